@@ -1,0 +1,482 @@
+/* libcld: run tensor graphs on the devices of a cld daemon.
+ *
+ *     cld_client *c = cld_connect(NULL);
+ *     cld_graph *g = cld_graph_new(c);
+ *     cld_value x = cld_input(g, "x", CLD_F32, CLD_SHAPE(CLD_ANY, 784));
+ *     cld_value w = cld_constant(g, CLD_F32, CLD_SHAPE(784, 10), weights);
+ *     cld_output(g, "y", cld_softmax(g, cld_matmul(g, x, w), -1));
+ *     cld_program *p = cld_load(g, NULL);
+ *     cld_job *job = cld_run(p, CLD_BIND({"x", CLD_HOST(CLD_F32, CLD_SHAPE(64, 784), pixels)}));
+ *     if (cld_job_status(job) != CLD_OK) fprintf(stderr, "%s\n", cld_job_error(job));
+ *
+ * Errors. A call that makes an object returns one even when it fails. The object keeps the status
+ * and the message, and passes them to whatever is made from it, so one check at the end is enough.
+ * NULL comes back only when memory has run out, and every call takes NULL as such an object.
+ * Messages are never NULL, and live as long as their object.
+ *
+ * Ownership. Each object is freed by its own function, in any order: an object keeps alive what
+ * it needs. Arguments are borrowed for the length of the call. Pointers that a call returns belong
+ * to the object asked.
+ *
+ * Threads. A graph belongs to one thread at a time. Everything else may be used from any number
+ * of threads at once, except while it is being freed. The library starts no thread, and never
+ * prints, exits or raises a signal.
+ *
+ * Order. Jobs of one client that touch the same tensor take effect in the order submitted. Other
+ * jobs may run in any order, unless one is told to wait for another.
+ *
+ * Fork and restart. After a fork, or once the daemon has gone, the next call that needs the daemon
+ * connects again; a child never uses its parent's connection. Programs and shared memory keep
+ * working. Jobs that were under way, and jobs that use an older tensor, end with CLD_DISCONNECTED.
+ *
+ * Compatibility. Structures that begin with `size` can grow: set it to their sizeof, as the
+ * CLD_..._OPTIONS macros do. A zero field, or a NULL structure, means the default. */
+#ifndef CLD_H
+#define CLD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#include <initializer_list>
+#define CLD_ARRAY(type, ...) std::initializer_list<type>{__VA_ARGS__}.begin()
+#define CLD_COUNT(type, ...) std::initializer_list<type>{__VA_ARGS__}.size()
+extern "C" {
+#else
+#define CLD_ARRAY(type, ...) ((const type[]){__VA_ARGS__})
+#define CLD_COUNT(type, ...) (sizeof((const type[]){__VA_ARGS__}) / sizeof(type))
+#endif
+
+#define CLD_API __attribute__((visibility("default")))
+
+typedef struct cld_client cld_client;
+typedef struct cld_graph cld_graph;
+typedef struct cld_program cld_program;
+typedef struct cld_tensor cld_tensor;
+typedef struct cld_shared cld_shared;
+typedef struct cld_job cld_job;
+typedef struct cld_report cld_report;
+
+/* The release of this library, such as "0.1.0". */
+CLD_API const char *cld_version(void);
+
+/* Statuses */
+
+typedef int32_t cld_status;
+enum {
+    CLD_OK = 0,
+    CLD_INVALID = 1,      /* The request is wrong. */
+    CLD_UNSUPPORTED = 2,  /* It is right, but this daemon or device cannot do it. */
+    CLD_DENIED = 3,       /* This user may not. */
+    CLD_OVER_QUOTA = 4,   /* It would pass a limit. */
+    CLD_BUSY = 5,         /* Not now. */
+    CLD_DEADLINE = 6,     /* The job's deadline passed. */
+    CLD_CANCELLED = 7,    /* By the client, or because a job that it waited for failed. */
+    CLD_DEVICE_LOST = 8,  /* The device's worker died, and its tensors with it. */
+    CLD_DISCONNECTED = 9, /* There is no daemon, or it went away. */
+    CLD_NO_MEMORY = 10,   /* On the host or on the device. */
+    CLD_INTERNAL = 11,    /* A fault of cld or of the driver. */
+
+    /* These two describe a job that is still under way. */
+    CLD_PENDING = 100,
+    CLD_INTERRUPTED = 101
+};
+
+CLD_API const char *cld_status_name(cld_status status);
+/* Whether the same request may succeed later. */
+CLD_API int32_t cld_status_can_retry(cld_status status);
+
+/* Types and shapes */
+
+/* The numbers are ONNX's. A bool is one byte. */
+typedef int32_t cld_type;
+enum {
+    CLD_F32 = 1,
+    CLD_U8 = 2,
+    CLD_I8 = 3,
+    CLD_U16 = 4,
+    CLD_I16 = 5,
+    CLD_I32 = 6,
+    CLD_I64 = 7,
+    CLD_BOOL = 9,
+    CLD_F16 = 10,
+    CLD_F64 = 11,
+    CLD_U32 = 12,
+    CLD_U64 = 13,
+    CLD_BF16 = 16
+};
+
+CLD_API const char *cld_type_name(cld_type type);
+/* Bytes per element; 0 for a number that is no type. */
+CLD_API size_t cld_type_size(cld_type type);
+
+/* An open dimension or, as a rank, an open number of dimensions. */
+#define CLD_ANY (-1)
+
+/* A shape borrows its dimensions. Those of CLD_SHAPE last to the end of the enclosing block in C,
+ * and of the enclosing statement in C++. */
+typedef struct cld_shape {
+    int32_t rank;
+    const int64_t *dims;
+} cld_shape;
+
+CLD_API cld_shape cld_shape_of(int32_t rank, const int64_t *dims);
+/* The number of elements, or -1 if a dimension is open or the product overflows. */
+CLD_API int64_t cld_shape_count(cld_shape shape);
+#define CLD_SHAPE(...)                                                                             \
+    cld_shape_of((int32_t)CLD_COUNT(int64_t, __VA_ARGS__), CLD_ARRAY(int64_t, __VA_ARGS__))
+#define CLD_SCALAR cld_shape_of(0, NULL)
+
+/* Clients and devices */
+
+/* A selector names a device by index, by kind ("gpu", "cpu", "accelerator"), by UUID, or by a part
+ * of its name in any case. */
+typedef struct cld_connect_options {
+    uint32_t size;
+    /* Nonzero: fail if no device matches. Otherwise the daemon's best stands in, and
+     * cld_client_warning says so. */
+    uint32_t require_device;
+    const char
+        *socket; /* $CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock */
+    const char *device; /* A selector. $CLD_DEVICE, else the best: a GPU if there is one. */
+} cld_connect_options;
+#define CLD_CONNECT_OPTIONS(...)                                                                   \
+    (&(cld_connect_options){.size = sizeof(cld_connect_options), __VA_ARGS__})
+
+CLD_API cld_client *cld_connect(const cld_connect_options *options);
+/* The connection closes, and the daemon drops all that it held, once the client's objects are
+ * freed too. */
+CLD_API void cld_client_free(cld_client *client);
+/* How the latest attempt to connect went. */
+CLD_API cld_status cld_client_status(cld_client *client);
+CLD_API const char *cld_client_error(cld_client *client);
+/* What a user should be told about the choice of device, or "". */
+CLD_API const char *cld_client_warning(cld_client *client);
+
+enum { CLD_DEVICE_OTHER = 0, CLD_DEVICE_CPU = 1, CLD_DEVICE_GPU = 2, CLD_DEVICE_ACCELERATOR = 3 };
+
+typedef struct cld_device {
+    uint32_t size;
+    int32_t index;
+    int32_t kind;
+    uint32_t compute_units;
+    uint64_t memory, max_allocation;
+    const char *name, *vendor, *platform, *version, *driver, *uuid, *extensions;
+} cld_device;
+
+/* Devices are numbered from 0, best first. NULL past the last. */
+CLD_API const cld_device *cld_device_at(cld_client *client, int32_t index);
+/* The first that matches, or NULL. A NULL selector gives the client's own device. */
+CLD_API const cld_device *cld_device_find(cld_client *client, const char *selector);
+
+/* Graphs */
+
+/* A value of one graph. CLD_NONE is an omitted input, and what a failed call returns. */
+typedef uint32_t cld_value;
+#define CLD_NONE 0u
+
+CLD_API cld_graph *cld_graph_new(cld_client *client);
+CLD_API void cld_graph_free(cld_graph *graph);
+/* The first error met in building. Operators, types and shapes are checked by cld_load. */
+CLD_API cld_status cld_graph_status(const cld_graph *graph);
+CLD_API const char *cld_graph_error(const cld_graph *graph);
+/* Fails the graph, unless it has failed already: for libraries that build parts of graphs. */
+CLD_API void cld_graph_fail(cld_graph *graph, cld_status status, const char *message);
+CLD_API void cld_graph_set_metadata(cld_graph *graph, const char *key, const char *value);
+
+/* An input or output. */
+typedef struct cld_port {
+    uint32_t size;
+    cld_type type; /* 0 where it is not known. */
+    const char *name;
+    cld_shape shape;
+    const char *const *dim_names; /* NULL, or one per dimension, "" for none. */
+    cld_value default_value;      /* A constant: jobs may then leave this input out. */
+    uint32_t reserved;
+} cld_port;
+
+CLD_API cld_value cld_input(cld_graph *graph, const char *name, cld_type type, cld_shape shape);
+CLD_API cld_value cld_input_port(cld_graph *graph, const cld_port *port);
+CLD_API void cld_output(cld_graph *graph, const char *name, cld_value value);
+/* The port's type and shape are what the program tells of this output. They are not enforced. */
+CLD_API void cld_output_port(cld_graph *graph, const cld_port *port, cld_value value);
+
+/* Copies the elements, which are dense and row-major. */
+CLD_API cld_value cld_constant(cld_graph *graph, cld_type type, cld_shape shape, const void *data);
+CLD_API cld_value cld_f32(cld_graph *graph, float scalar);
+CLD_API cld_value cld_i64s(cld_graph *graph, size_t count, const int64_t *list);
+#define CLD_I64S(graph, ...)                                                                       \
+    cld_i64s(graph, CLD_COUNT(int64_t, __VA_ARGS__), CLD_ARRAY(int64_t, __VA_ARGS__))
+
+/* Any operator, as ONNX specifies it. */
+typedef struct cld_operator {
+    uint32_t size;
+    uint32_t opset;     /* 0: CLD_OPSET, so that a compiled program never changes its meaning. */
+    const char *op;     /* "MatMul" */
+    const char *domain; /* NULL: ONNX's own. */
+    const char *name;   /* For messages. */
+} cld_operator;
+#define CLD_OPSET 23
+
+/* Adds a node, and fills `outputs` with its values. */
+CLD_API void cld_node(cld_graph *graph, const cld_operator *op, size_t input_count,
+                      const cld_value *inputs, size_t output_count, cld_value *outputs);
+/* Adds a node of CLD_OPSET with one output. */
+CLD_API cld_value cld_op(cld_graph *graph, const char *op, size_t count, const cld_value *inputs);
+#define CLD_OP(graph, op, ...)                                                                     \
+    cld_op(graph, op, CLD_COUNT(cld_value, __VA_ARGS__), CLD_ARRAY(cld_value, __VA_ARGS__))
+
+/* A subgraph, for If, Loop and Scan. Inputs, nodes and outputs added between these calls belong to
+ * it, and it can use the values around it. Its inputs need no name, type or shape. Blocks nest. */
+typedef uint32_t cld_block;
+CLD_API void cld_block_begin(cld_graph *graph);
+CLD_API cld_block cld_block_end(cld_graph *graph);
+
+/* These set an attribute of the latest node in the current block. */
+CLD_API void cld_set_int(cld_graph *graph, const char *name, int64_t value);
+CLD_API void cld_set_float(cld_graph *graph, const char *name, double value);
+CLD_API void cld_set_string(cld_graph *graph, const char *name, const char *value);
+CLD_API void cld_set_ints(cld_graph *graph, const char *name, size_t count, const int64_t *values);
+CLD_API void cld_set_floats(cld_graph *graph, const char *name, size_t count, const double *values);
+CLD_API void cld_set_strings(cld_graph *graph, const char *name, size_t count,
+                             const char *const *values);
+CLD_API void cld_set_tensor(cld_graph *graph, const char *name, cld_value constant);
+CLD_API void cld_set_block(cld_graph *graph, const char *name, cld_block block);
+/* Says that nothing needs this output of the latest node: ONNX's empty output name. */
+CLD_API void cld_omit_output(cld_graph *graph, size_t index);
+
+/* Shorthands for common operators. They broadcast as NumPy does; negative axes count back. */
+CLD_API cld_value cld_add(cld_graph *graph, cld_value a, cld_value b);
+CLD_API cld_value cld_sub(cld_graph *graph, cld_value a, cld_value b);
+CLD_API cld_value cld_mul(cld_graph *graph, cld_value a, cld_value b);
+CLD_API cld_value cld_div(cld_graph *graph, cld_value a, cld_value b);
+CLD_API cld_value cld_matmul(cld_graph *graph, cld_value a, cld_value b);
+CLD_API cld_value cld_relu(cld_graph *graph, cld_value x);
+CLD_API cld_value cld_softmax(cld_graph *graph, cld_value x, int32_t axis);
+/* The axis is dropped from the result. */
+CLD_API cld_value cld_sum(cld_graph *graph, cld_value x, int32_t axis);
+CLD_API cld_value cld_mean(cld_graph *graph, cld_value x, int32_t axis);
+CLD_API cld_value cld_cast(cld_graph *graph, cld_value x, cld_type type);
+/* One dimension may be CLD_ANY. */
+CLD_API cld_value cld_reshape(cld_graph *graph, cld_value x, cld_shape shape);
+/* Dimension i of the result is dimension order.dims[i] of x. */
+CLD_API cld_value cld_transpose(cld_graph *graph, cld_value x, cld_shape order);
+CLD_API cld_value cld_gather(cld_graph *graph, cld_value x, cld_value indices, int32_t axis);
+
+/* Programs */
+
+enum {
+    CLD_PRECISION_EXACT = 0, /* f32 means f32. */
+    CLD_PRECISION_F16 = 1    /* Operands of matrix products may be held as f16. Sums stay f32. */
+};
+enum { CLD_MATMUL_DEFAULT = 0, CLD_MATMUL_AUTO = 1, CLD_MATMUL_NATIVE = 2, CLD_MATMUL_CLBLAST = 3 };
+
+typedef struct cld_load_options {
+    uint32_t size;
+    int32_t precision;
+    int32_t matmul;
+    uint32_t deterministic; /* Nonzero: equal inputs always give equal bits on one device. */
+    const char *device;     /* A selector, which must match. NULL: the client's device. */
+} cld_load_options;
+#define CLD_LOAD_OPTIONS(...) (&(cld_load_options){.size = sizeof(cld_load_options), __VA_ARGS__})
+
+/* Sends the graph and waits until the daemon has checked it. It compiles nothing: see
+ * cld_prepare. The graph can be freed, extended or loaded again afterwards. */
+CLD_API cld_program *cld_load(cld_graph *graph, const cld_load_options *options);
+CLD_API void cld_program_free(cld_program *program);
+CLD_API cld_status cld_program_status(const cld_program *program);
+CLD_API const char *cld_program_error(const cld_program *program);
+/* NULL past the last. */
+CLD_API const cld_port *cld_program_input(const cld_program *program, size_t index);
+CLD_API const cld_port *cld_program_output(const cld_program *program, size_t index);
+CLD_API const char *cld_program_metadata_key(const cld_program *program, size_t index);
+/* NULL for an unknown key. */
+CLD_API const char *cld_program_metadata(const cld_program *program, const char *key);
+CLD_API const cld_device *cld_program_device(const cld_program *program);
+/* 64 hexadecimal digits, equal for equal programs. */
+CLD_API const char *cld_program_digest(const cld_program *program);
+
+/* Tensors: typed, shaped memory that stays on a device */
+
+typedef struct cld_tensor_options {
+    uint32_t size;
+    uint32_t resizable; /* Nonzero: it takes the shape of what is written to it, as a cache does. */
+    const char *device; /* A selector, which must match. NULL: the client's device. */
+} cld_tensor_options;
+#define CLD_TENSOR_OPTIONS(...)                                                                    \
+    (&(cld_tensor_options){.size = sizeof(cld_tensor_options), __VA_ARGS__})
+
+/* A tensor of zeros. This does not wait: if the device has no room, the first job says so. */
+CLD_API cld_tensor *cld_tensor_new(cld_client *client, cld_type type, cld_shape shape,
+                                   const cld_tensor_options *options);
+CLD_API void cld_tensor_free(cld_tensor *tensor);
+CLD_API cld_status cld_tensor_status(const cld_tensor *tensor);
+CLD_API const char *cld_tensor_error(const cld_tensor *tensor);
+
+/* Shared memory: host memory that the daemon reads and writes in place */
+
+/* Zeroed and page-aligned. After a fork, parent and child share its contents. */
+CLD_API cld_shared *cld_shared_new(cld_client *client, size_t size);
+CLD_API void cld_shared_free(cld_shared *shared);
+/* NULL if making it failed. */
+CLD_API void *cld_shared_data(const cld_shared *shared);
+CLD_API cld_status cld_shared_status(const cld_shared *shared);
+CLD_API const char *cld_shared_error(const cld_shared *shared);
+
+/* Data: what a job reads or writes */
+
+enum { CLD_PLACE_NONE = 0, CLD_PLACE_HOST = 1, CLD_PLACE_SHARED = 2, CLD_PLACE_TENSOR = 3 };
+
+/* Made by the functions below. Its size never changes. */
+typedef struct cld_data {
+    int32_t place;
+    cld_type type;
+    cld_shape shape;
+    const void *elements;
+    const int64_t *strides;
+    void *object;
+    uint64_t offset;
+    uint64_t reserved[2];
+} cld_data;
+
+/* Ordinary memory, for reading only. It is free again when the submitting call returns. */
+CLD_API cld_data cld_host(cld_type type, cld_shape shape, const void *elements);
+/* Strides count bytes, and may be zero or negative. */
+CLD_API cld_data cld_host_strided(cld_type type, cld_shape shape, const void *elements,
+                                  const int64_t *strides);
+/* Dense elements at a multiple of their size. The memory is the job's until it completes. As an
+ * output, the type and shape must be the result's. */
+CLD_API cld_data cld_in_shared(cld_type type, cld_shape shape, cld_shared *shared, size_t offset);
+CLD_API cld_data cld_in_tensor(cld_tensor *tensor);
+#define CLD_HOST cld_host
+#define CLD_SHARED cld_in_shared
+#define CLD_TENSOR cld_in_tensor
+
+typedef struct cld_binding {
+    const char *name;
+    cld_data data;
+} cld_binding;
+
+typedef struct cld_bindings {
+    size_t count;
+    const cld_binding *items;
+} cld_bindings;
+
+CLD_API cld_bindings cld_bind(size_t count, const cld_binding *items);
+#define CLD_BIND(...)                                                                              \
+    cld_bind(CLD_COUNT(cld_binding, __VA_ARGS__), CLD_ARRAY(cld_binding, __VA_ARGS__))
+#define CLD_NOTHING cld_bind(0, NULL)
+
+/* Jobs. Each ends exactly once: done, failed with a reason, or cancelled. One that fails after it
+ * has started leaves its output tensors and shared memory with unspecified contents. */
+
+enum { CLD_PRIORITY_NORMAL = 0, CLD_PRIORITY_LOW = 1, CLD_PRIORITY_HIGH = 2 };
+
+typedef struct cld_job_options {
+    uint32_t size;
+    int32_t priority;
+    size_t after_count;
+    cld_job *const *after; /* Jobs of this client. If one fails, this job is cancelled. */
+    void *user_data;
+} cld_job_options;
+#define CLD_JOB_OPTIONS(...) (&(cld_job_options){.size = sizeof(cld_job_options), __VA_ARGS__})
+
+/* Starts a run whose outputs go to the host. It blocks only while the socket is full. */
+CLD_API cld_job *cld_submit(cld_program *program, cld_bindings inputs);
+/* `outputs` sends some of the outputs to tensors or shared memory, even ones that are inputs. */
+CLD_API cld_job *cld_submit_with(cld_program *program, cld_bindings inputs, cld_bindings outputs,
+                                 const cld_job_options *options);
+/* Submits, and waits for the end whatever signals come. */
+CLD_API cld_job *cld_run(cld_program *program, cld_bindings inputs);
+
+enum { CLD_EXPLAIN_GRAPH = 1, CLD_EXPLAIN_PLAN = 2, CLD_EXPLAIN_KERNELS = 4 };
+
+/* Starts planning and compiling for inputs of these types and shapes, whose elements may be NULL.
+ * A run that comes unprepared waits for the same work. `explain` selects cld_job_text. */
+CLD_API cld_job *cld_prepare(cld_program *program, cld_bindings inputs, uint32_t explain,
+                             const cld_job_options *options);
+/* Starts a copy into a tensor, from anywhere on the host or on its device. */
+CLD_API cld_job *cld_write(cld_tensor *tensor, cld_data source, const cld_job_options *options);
+/* Starts a copy out of a tensor: into shared memory or, with a NULL target, to the job's output. */
+CLD_API cld_job *cld_read(cld_tensor *tensor, const cld_data *target,
+                          const cld_job_options *options);
+
+#define CLD_FOREVER (-1)
+
+/* The job's status once it has ended; CLD_PENDING after `timeout_ms`; CLD_INTERRUPTED if a signal
+ * handler ran on this thread meanwhile. */
+CLD_API cld_status cld_wait(cld_job *job, int64_t timeout_ms);
+/* Asks the job to stop. It still ends, as cancelled or, if it was too late, as it would have. */
+CLD_API void cld_cancel(cld_job *job);
+/* A job that is still under way runs on, and its result is dropped. */
+CLD_API void cld_job_free(cld_job *job);
+
+/* A descriptor for your own event loop, readable whenever cld_next may have something. It stays
+ * the same when the client connects again, but not across a fork. Do not read or close it. */
+CLD_API int cld_fd(cld_client *client);
+/* The next job to end that neither this call, cld_wait nor cld_run has yet reported. NULL after
+ * `timeout_ms`, after a signal, or at once if no job is under way. */
+CLD_API cld_job *cld_next(cld_client *client, int64_t timeout_ms);
+
+/* These never wait. The status is CLD_PENDING until a waiting call has seen the job end. */
+CLD_API cld_status cld_job_status(cld_job *job);
+CLD_API const char *cld_job_error(cld_job *job);
+CLD_API void *cld_job_user_data(cld_job *job);
+CLD_API const char *cld_job_text(cld_job *job);
+
+typedef struct cld_result {
+    uint32_t size;
+    cld_type type;
+    const char *name;
+    cld_shape shape;
+    const void *data; /* Dense and aligned. NULL if it went to a tensor. */
+    size_t bytes;
+} cld_result;
+
+/* An output of a job that succeeded, or NULL. A NULL name gives the first. */
+CLD_API const cld_result *cld_job_output(cld_job *job, const char *name);
+CLD_API const cld_result *cld_job_output_at(cld_job *job, size_t index);
+
+enum { CLD_TIME_QUEUED = 0, CLD_TIME_STARTED = 1, CLD_TIME_ENDED = 2 };
+/* Nanoseconds of the daemon's CLOCK_MONOTONIC, or 0 for a step never reached. */
+CLD_API uint64_t cld_job_time(cld_job *job, int32_t step);
+
+/* The daemon's state */
+
+typedef struct cld_daemon_info {
+    uint32_t size;
+    uint32_t pid;
+    uint64_t uptime_ms;
+    const char *release;
+} cld_daemon_info;
+
+typedef struct cld_worker_info {
+    uint32_t size;
+    int32_t device;
+    uint32_t pid, restarts;
+    const char *state; /* "starting", "ready" or "down" */
+    uint64_t jobs, plans, compilations, cache_loads, measurements; /* Since the worker started. */
+    uint64_t memory, programs, tensors, queued;                    /* Now. */
+} cld_worker_info;
+
+typedef struct cld_client_info {
+    uint32_t size;
+    uint32_t pid, uid;
+    uint32_t programs, tensors, shared, jobs;
+    uint64_t id;
+} cld_client_info;
+
+/* Asks the daemon, and waits for its answer. */
+CLD_API cld_report *cld_report_new(cld_client *client);
+CLD_API void cld_report_free(cld_report *report);
+CLD_API cld_status cld_report_status(const cld_report *report);
+CLD_API const char *cld_report_error(const cld_report *report);
+/* NULL if the report failed, or past the last. */
+CLD_API const cld_daemon_info *cld_report_daemon(const cld_report *report);
+CLD_API const cld_worker_info *cld_report_worker(const cld_report *report, size_t index);
+CLD_API const cld_client_info *cld_report_client(const cld_report *report, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,9 @@
+# Each folder is a library, and LINKS is what it may stand on.
+function(cld_add_layer name)
+  cmake_parse_arguments(LAYER "" "" LINKS ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
+  add_library(cld_${name} STATIC ${sources})
+  target_link_libraries(cld_${name} PUBLIC ${LAYER_LINKS})
+endfunction()
+
+cld_add_layer(base LINKS cld_proto m)

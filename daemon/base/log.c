@@ -1,0 +1,20 @@
+#include "daemon/base/log.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+static const char *process_name = "cld";
+
+void log_set_name(const char *name) { process_name = name; }
+
+void log_line(const char *level, const char *format, ...) {
+    char line[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    for (char *c = line; *c; c++)
+        if (iscntrl((unsigned char)*c)) *c = ' ';
+    fprintf(stderr, "%s: %s%s\n", process_name, level, line);
+}

@@ -1,0 +1,81 @@
+#include "daemon/base/memory.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/log.h"
+
+enum { FIRST_BLOCK = 4 << 10, LARGEST_BLOCK = 256 << 10, FIRST_ITEMS = 4 };
+
+struct arena_block {
+    struct arena_block *older;
+    size_t used, size;
+    alignas(max_align_t) char bytes[];
+};
+
+static void *checked(void *memory) {
+    if (memory) return memory;
+    log_error("out of memory");
+    abort();
+}
+
+void *allocate(size_t count, size_t size) { return checked(calloc(MAX(count, 1), MAX(size, 1))); }
+
+void *reallocate(void *memory, size_t count, size_t size) {
+    return checked(reallocarray(memory, MAX(count, 1), MAX(size, 1)));
+}
+
+void *duplicate(const void *memory, size_t size) {
+    void *copy = reallocate(NULL, 1, size);
+    return size ? memcpy(copy, memory, size) : copy;
+}
+
+void *arena_allocate(struct arena *arena, size_t count, size_t size) {
+    if (__builtin_mul_overflow(count, size, &size)) checked(NULL);
+    size = ROUND_UP(size, alignof(max_align_t));
+    struct arena_block *block = arena->newest;
+    if (!block || block->size - block->used < size) {
+        size_t usual = block ? MIN(2 * block->size, LARGEST_BLOCK) : FIRST_BLOCK;
+        block = allocate(1, sizeof *block + MAX(size, usual));
+        block->size = MAX(size, usual);
+        block->older = arena->newest;
+        arena->newest = block;
+    }
+    block->used += size;
+    return block->bytes + block->used - size;
+}
+
+void *arena_duplicate(struct arena *arena, const void *memory, size_t size) {
+    void *copy = arena_allocate(arena, 1, size);
+    return size ? memcpy(copy, memory, size) : copy;
+}
+
+char *arena_format(struct arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = arena_allocate(arena, 1, size);
+    va_start(arguments, format);
+    vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+// The capacity is implied: the next power of two.
+void *arena_grow(struct arena *arena, void *items, size_t count, size_t size) {
+    if (count == 0) return arena_allocate(arena, FIRST_ITEMS, size);
+    if (count < FIRST_ITEMS || (count & (count - 1))) return items;
+    return memcpy(arena_allocate(arena, 2 * count, size), items, count * size);
+}
+
+void arena_deinit(struct arena *arena) {
+    while (arena->newest) {
+        struct arena_block *block = arena->newest;
+        arena->newest = block->older;
+        free(block);
+    }
+}

@@ -1,0 +1,42 @@
+#include "daemon/base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/memory.h"
+
+static void reserve(struct text *text, size_t more) {
+    if (text->length + more < text->capacity) return;
+    text->capacity = 2 * (text->length + more) + 256;
+    text->characters = reallocate(text->characters, text->capacity, 1);
+}
+
+void text_add(struct text *text, const char *format, ...) {
+    for (size_t length = 0;;) {
+        reserve(text, length);
+        size_t room = text->capacity - text->length;
+        va_list arguments;
+        va_start(arguments, format);
+        length = (size_t)vsnprintf(text->characters + text->length, room, format, arguments);
+        va_end(arguments);
+        if (length >= room) continue;
+        text->length += length;
+        return;
+    }
+}
+
+void text_add_bytes(struct text *text, const void *bytes, size_t size) {
+    reserve(text, size);
+    if (size) memcpy(text->characters + text->length, bytes, size);
+    text->length += size;
+    text->characters[text->length] = 0;
+}
+
+const char *text_string(const struct text *text) { return text->length ? text->characters : ""; }
+
+void text_deinit(struct text *text) {
+    free(text->characters);
+    *text = (struct text){0};
+}

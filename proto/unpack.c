@@ -1,0 +1,27 @@
+#include "proto/unpack.h"
+
+#include <stdlib.h>
+
+// Graphs of many small nodes expand the most, about twelve times.
+enum { EXPANSION = 24, ALLOWANCE = 1 << 20, CEILING = 512 << 20, MALLOC_OVERHEAD = 16 };
+
+static void *spend(void *data, size_t size) {
+    size_t *budget = data;
+    if (size > *budget || size + MALLOC_OVERHEAD > *budget) return NULL;
+    *budget -= size + MALLOC_OVERHEAD;
+    return malloc(size);
+}
+
+static void give_back(void *data, void *memory) {
+    (void)data;
+    free(memory);
+}
+
+void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
+                     size_t size) {
+    size_t budget = size + ALLOWANCE + (size < CEILING / EXPANSION ? size * EXPANSION : CEILING);
+    ProtobufCAllocator allocator = {spend, give_back, &budget};
+    return protobuf_c_message_unpack(descriptor, &allocator, size, bytes);
+}
+
+void message_free(void *message) { protobuf_c_message_free_unpacked(message, NULL); }

@@ -1,0 +1,13 @@
+// Unpacking on a budget. protobuf-c can take 72 times a message's size, so a stranger's message
+// gets an allocator that says no.
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// NULL if the bytes are malformed or would take more memory than an honest message of their size.
+// The result does not point into `bytes`.
+void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
+                     size_t size);
+void message_free(void *message);
