@@ -19,7 +19,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_definitions(_GNU_SOURCE CLD_RELEASE="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
-                    -Wno-missing-field-initializers $<$<BOOL:${CLD_WERROR}>:-Werror>)
+                    -Wno-missing-field-initializers -Wno-missing-braces
+                    $<$<BOOL:${CLD_WERROR}>:-Werror>)
 if(CLD_SANITIZE)
   add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

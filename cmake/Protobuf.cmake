@@ -9,6 +9,7 @@ function(cld_add_schema target name)
     COMMAND ${PROTOC_C} --c_out=${out} -I${CMAKE_CURRENT_SOURCE_DIR} ${name}.proto
     DEPENDS ${name}.proto)
   target_sources(${target} PRIVATE ${out}/${name}.pb-c.c)
+  set_source_files_properties(${out}/${name}.pb-c.c PROPERTIES COMPILE_OPTIONS -w)
   target_include_directories(${target} SYSTEM PUBLIC ${out})
   target_link_libraries(${target} PUBLIC PkgConfig::PROTOBUF_C)
 endfunction()
