@@ -2,10 +2,9 @@
 #pragma once
 
 #include <stddef.h>
+#include <sys/param.h> // MIN and MAX
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 #define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
 
