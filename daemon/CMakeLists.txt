@@ -7,3 +7,8 @@ function(cld_add_layer name)
 endfunction()
 
 cld_add_layer(base LINKS cld_proto m)
+
+pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libuv inih)
+cld_add_layer(server LINKS cld_base PkgConfig::SERVER)
+add_executable(cld main.c)
+target_link_libraries(cld PRIVATE cld_server cld_worker)

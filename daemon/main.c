@@ -1,0 +1,73 @@
+// The one executable is the server and, when the server starts it again, a probe or a worker.
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/base/log.h"
+#include "daemon/server/child.h"
+#include "daemon/server/server.h"
+#include "daemon/worker/worker.h"
+
+enum { EXIT_USAGE = 2 };
+
+static const char usage[] =
+    "Usage: cld [--socket PATH] [--cache-dir DIR] [--config FILE]\n"
+    "\n"
+    "Shares this machine's OpenCL devices among its processes. Runs in the foreground until\n"
+    "SIGTERM or SIGINT.\n"
+    "\n"
+    "  --socket PATH    where clients connect\n"
+    "                   ($CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock)\n"
+    "  --cache-dir DIR  where compiled kernels are kept ($XDG_CACHE_HOME/cld, else ~/.cache/cld)\n"
+    "  --config FILE    an INI file that sets socket, cache_dir, cache_size, matmul or kernels\n"
+    "  --help           show this text\n"
+    "  --version        show the release\n";
+
+static _Noreturn void exit_misused(void) {
+    fputs("Try `cld --help`.\n", stderr);
+    exit(EXIT_USAGE);
+}
+
+static struct config_flags read_flags(int argc, char **argv) {
+    static const struct option options[] = {
+        {"socket", required_argument, NULL, 's'}, {"cache-dir", required_argument, NULL, 'd'},
+        {"config", required_argument, NULL, 'c'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},      {0},
+    };
+    struct config_flags flags = {0};
+    for (int option, index = 0; (option = getopt_long(argc, argv, "h", options, &index)) != -1;) {
+        switch (option) {
+        case 's': flags.socket = optarg; break;
+        case 'd': flags.cache_dir = optarg; break;
+        case 'c': flags.file = optarg; break;
+        case 'h': fputs(usage, stdout); exit(EXIT_SUCCESS);
+        case 'V': puts("cld " CLD_RELEASE); exit(EXIT_SUCCESS);
+        default: exit_misused();
+        }
+        if (*optarg) continue;
+        log_error("--%s is empty", options[index].name);
+        exit_misused();
+    }
+    if (optind == argc) return flags;
+    log_error("unexpected argument \"%s\"", argv[optind]);
+    exit_misused();
+}
+
+static int serve(struct config_flags flags) {
+    struct config config;
+    struct error error = {0};
+    int status = EXIT_FAILURE;
+    if (config_init(&config, &flags, &error)) status = server_main(&config);
+    else log_error("%s", error.message);
+    config_deinit(&config);
+    return status;
+}
+
+int main(int argc, char **argv) {
+    struct worker_settings settings;
+    switch (child_enter(argc, argv, &settings)) {
+    case ROLE_PROBE: return probe_main(CHILD_LINK);
+    case ROLE_WORKER: return worker_main(CHILD_LINK, &settings);
+    default: return serve(read_flags(argc, argv));
+    }
+}

@@ -1,0 +1,141 @@
+#include "daemon/server/connection.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/server/descriptors.h"
+#include "daemon/server/requests.h"
+
+// The server's list
+
+static int compare_id(const void *key, const void *item) {
+    uint64_t id = *(const uint64_t *)key, other = (*(struct connection *const *)item)->id;
+    return (id > other) - (id < other);
+}
+
+static struct connection **find_place(struct server *server, uint64_t id) {
+    if (server->connection_count == 0) return NULL;
+    return bsearch(&id, server->connections, server->connection_count, sizeof(void *), compare_id);
+}
+
+struct connection *connection_find(struct server *server, uint64_t id) {
+    struct connection **place = find_place(server, id);
+    return place ? *place : NULL;
+}
+
+static void enlist(struct server *server, struct connection *connection) {
+    connection->id = ++server->latest_id;
+    server->connections =
+        reallocate(server->connections, server->connection_count + 1, sizeof(void *));
+    server->connections[server->connection_count++] = connection;
+}
+
+static void delist(struct server *server, const struct connection *connection) {
+    struct connection **place = find_place(server, connection->id);
+    size_t later = (size_t)(server->connections + --server->connection_count - place);
+    memmove(place, place + 1, later * sizeof(void *));
+}
+
+// Sending
+
+bool connection_reply(struct connection *connection, const Cld__Reply *reply, const int *fds,
+                      size_t fd_count) {
+    return endpoint_send(connection->endpoint, &reply->base, fds, fd_count);
+}
+
+bool connection_order(struct connection *connection, uint32_t device, Cld__Order *order,
+                      const int *fds, size_t fd_count) {
+    struct endpoint *link = connection->server->supervisors[device].link;
+    size_t backlog = endpoint_backlog(link);
+    order->client = connection->id;
+    if (!endpoint_send(link, &order->base, fds, fd_count)) return false;
+    connection->known_to |= DEVICE_BIT(device);
+    connection->order_backlog[device] += endpoint_backlog(link) - backlog;
+    return true;
+}
+
+void connection_throttle(struct connection *connection) {
+    if (!connection->endpoint) return;
+    const uint32_t *unanswered = connection->objects.unanswered_counts;
+    bool over = unanswered[OBJECT_JOB] + unanswered[OBJECT_PROGRAM] >= MAX_UNANSWERED ||
+                connection->objects.unanswered_bytes >= MAX_UNANSWERED_BYTES ||
+                endpoint_backlog(connection->endpoint) >= MAX_BACKLOG_BYTES;
+    for (uint32_t device = 0; device < connection->server->device_count; device++)
+        over = over || connection->order_backlog[device] >= MAX_BACKLOG_BYTES;
+    endpoint_pause(connection->endpoint, over);
+}
+
+// Closing
+
+static void on_closed(uv_handle_t *handle) { free(handle->data); }
+
+static void close_connection(struct connection *connection) {
+    for (uint32_t device = 0; device < connection->server->device_count; device++)
+        if (connection->known_to & DEVICE_BIT(device))
+            connection_order(connection, device, ORDER(LEAVE, .leave = true), NULL, 0);
+    objects_deinit(&connection->objects);
+    delist(connection->server, connection);
+    endpoint_free(connection->endpoint);
+    connection->endpoint = NULL;
+    uv_close((uv_handle_t *)&connection->handshake, on_closed);
+}
+
+void connection_refuse(struct connection *connection, cld_status status, const char *format, ...) {
+    struct error error = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&error, status, format, arguments);
+    va_end(arguments);
+
+    Cld__Goodbye goodbye = CLD__GOODBYE__INIT;
+    goodbye.status = (Cld__Status)status;
+    goodbye.message = error.message;
+    connection_reply(connection, REPLY(GOODBYE, .goodbye = &goodbye), NULL, 0);
+    close_connection(connection);
+}
+
+// Opening
+
+static void on_frame(void *owner, struct frame *frame) {
+    request_serve(owner, frame);
+    connection_throttle(owner);
+}
+
+static void on_drained(void *owner) { connection_throttle(owner); }
+
+static void on_ended(void *owner, const char *problem) {
+    if (problem) connection_refuse(owner, CLD_INVALID, "%s", problem);
+    else close_connection(owner);
+}
+
+static void on_handshake_timeout(uv_timer_t *timer) {
+    connection_refuse(timer->data, CLD_DEADLINE, "no Hello came within %d ms", HANDSHAKE_MS);
+}
+
+void connection_open(struct server *server, int fd) {
+    static const struct endpoint_handlers handlers = {on_frame, on_drained, on_ended};
+    struct connection *connection =
+        allocate(1, sizeof *connection + server->device_count * sizeof(size_t));
+    connection->server = server;
+    objects_init(&connection->objects);
+    enlist(server, connection);
+
+    connection->endpoint = endpoint_new(&server->loop, &handlers, connection);
+    endpoint_set_frame_limit(connection->endpoint, MAX_HELLO_BYTES);
+    endpoint_attach(connection->endpoint, fd);
+    uv_timer_init(&server->loop, &connection->handshake);
+    connection->handshake.data = connection;
+    uv_timer_start(&connection->handshake, on_handshake_timeout, HANDSHAKE_MS, 0);
+
+    socklen_t size = sizeof connection->peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->peer, &size) < 0)
+        connection_refuse(connection, CLD_DENIED, "the kernel does not say who is connecting");
+    else if (descriptor_is_reserved(fd))
+        connection_refuse(connection, CLD_BUSY, "the daemon has no descriptors for more clients");
+}
+
+void connection_welcome(struct connection *connection) {
+    connection->welcomed = true;
+    uv_timer_stop(&connection->handshake);
+    endpoint_set_frame_limit(connection->endpoint, FRAME_MAX_SIZE);
+}

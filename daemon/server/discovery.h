@@ -1,0 +1,24 @@
+// Finds the devices, in a probe process, so that no driver is ever loaded into the server.
+#pragma once
+
+#include <uv.h>
+
+#include "daemon/base/error.h"
+#include "worker.pb-c.h"
+
+// Takes ownership of `inventory`, which lists at least one device, best first. It is NULL on error.
+typedef void discovery_handler(void *owner, Cld__Inventory *inventory, const struct error *error);
+
+struct discovery {
+    struct child *probe;
+    struct endpoint *link;
+    Cld__Inventory *inventory;
+    char exit[128];
+    discovery_handler *handler;
+    void *owner;
+};
+
+// The handler runs once, unless this fails or discovery_cancel comes first.
+bool discovery_start(struct discovery *discovery, uv_loop_t *loop, discovery_handler *handler,
+                     void *owner, struct error *error);
+void discovery_cancel(struct discovery *discovery);

@@ -1,0 +1,23 @@
+// What one client may take of the server. docs/protocol.md states these for those who write
+// clients.
+#pragma once
+
+enum {
+    MAX_DEVICES = 64, // A set of devices is the bits of one word.
+
+    // Past these, the connection is closed.
+    HANDSHAKE_MS = 5000,
+    MAX_HELLO_BYTES = 64 << 10,
+
+    // Past these, a request fails.
+    MAX_PREDECESSORS = 1024,
+    MAX_KEPT_DESCRIPTORS = 1024,
+
+    // Past these, the server reads no more from the client until the excess has cleared.
+    MAX_UNANSWERED = 4096,
+    MAX_UNANSWERED_BYTES = 128 << 20,
+    MAX_BACKLOG_BYTES = 4 << 20, // Of unread replies, and of orders queued for one worker.
+
+    // The last descriptors of the process are for passing through, and for starting workers.
+    RESERVED_DESCRIPTORS = 64,
+};

@@ -1,0 +1,18 @@
+// The Unix socket on which clients connect.
+#pragma once
+
+#include <uv.h>
+
+#include "daemon/base/error.h"
+
+struct listener;
+
+// Takes ownership of `fd`.
+typedef void listener_handler(void *owner, int fd);
+
+// Replaces a stale socket, and not a live one. `path` must outlive the listener. Clients can
+// connect from here on, and wait until listener_start.
+struct listener *listener_new(uv_loop_t *loop, const char *path, struct error *error);
+void listener_start(struct listener *listener, listener_handler *handler, void *owner);
+// Removes the socket.
+void listener_free(struct listener *listener);

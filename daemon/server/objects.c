@@ -1,0 +1,130 @@
+#include "daemon/server/objects.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/base/memory.h"
+#include "daemon/server/descriptors.h"
+#include "daemon/server/limits.h"
+#include "proto/unpack.h"
+
+static const char *const kind_names[] = {[OBJECT_PROGRAM] = "a program",
+                                         [OBJECT_TENSOR] = "a tensor",
+                                         [OBJECT_SHARED] = "shared memory",
+                                         [OBJECT_JOB] = "a job"};
+
+static void drop_contents(struct objects *objects, struct object *object) {
+    objects->fd_count -= object->fd_count;
+    while (object->fd_count) close(object->fds[--object->fd_count]);
+    message_free(object->program.load);
+    object->program.load = NULL;
+}
+
+static void vacate(struct objects *objects, const struct object *object) {
+    if (objects_at(objects, object->handle) == object) objects->by_handle[object->handle] = NULL;
+}
+
+static void object_free(struct objects *objects, struct object *object) {
+    vacate(objects, object);
+    drop_contents(objects, object);
+    free(object->job.waits);
+    free(object->fds);
+    free(object->message);
+    free(object);
+}
+
+void objects_init(struct objects *objects) {
+    *objects = (struct objects){0};
+    TAILQ_INIT(&objects->unanswered);
+}
+
+void objects_deinit(struct objects *objects) {
+    for (struct object *object = TAILQ_FIRST(&objects->unanswered), *next; object; object = next) {
+        next = TAILQ_NEXT(object, unanswered_order);
+        object_free(objects, object);
+    }
+    for (size_t handle = 0; handle < objects->capacity; handle++)
+        if (objects->by_handle[handle]) object_free(objects, objects->by_handle[handle]);
+    free(objects->by_handle);
+    objects_init(objects);
+}
+
+struct object *objects_at(const struct objects *objects, uint32_t handle) {
+    return handle < objects->capacity ? objects->by_handle[handle] : NULL;
+}
+
+static void make_room(struct objects *objects, uint32_t handle) {
+    size_t old = objects->capacity;
+    if (handle < old) return;
+    objects->capacity = MIN(2 * (size_t)handle, MAX_HANDLE + 1);
+    objects->by_handle = reallocate(objects->by_handle, objects->capacity, sizeof(void *));
+    memset(objects->by_handle + old, 0, (objects->capacity - old) * sizeof(void *));
+}
+
+struct object *objects_add(struct objects *objects, enum object_kind kind, uint32_t handle) {
+    if (handle == 0 || handle > MAX_HANDLE || objects_at(objects, handle)) return NULL;
+    make_room(objects, handle);
+    struct object *object = allocate(1, sizeof *object);
+    object->kind = kind;
+    object->handle = handle;
+    objects->counts[kind]++;
+    return objects->by_handle[handle] = object;
+}
+
+struct object *objects_find(const struct objects *objects, enum object_kind kind, uint32_t handle,
+                            struct error *error) {
+    struct object *object = objects_at(objects, handle);
+    if (object && !object->released && object->kind == kind) return object;
+    error_set(error, CLD_INVALID, "handle %" PRIu32 " should be %s, but is %s", handle,
+              kind_names[kind], object && !object->released ? kind_names[object->kind] : "unknown");
+    return NULL;
+}
+
+bool objects_keep_fds(struct objects *objects, struct object *object, struct frame *frame,
+                      struct error *error) {
+    if (objects->fd_count + frame->fd_count > MAX_KEPT_DESCRIPTORS)
+        return error_set(error, CLD_OVER_QUOTA,
+                         "a client may hold %d descriptors, for shared memory and constants",
+                         MAX_KEPT_DESCRIPTORS);
+    for (size_t i = 0; i < frame->fd_count; i++)
+        if (descriptor_is_reserved(frame->fds[i]))
+            return error_set(error, CLD_BUSY, "the daemon is out of descriptors");
+    object->fds = duplicate(frame->fds, frame->fd_count * sizeof *frame->fds);
+    object->fd_count = frame->fd_count;
+    objects->fd_count += frame->fd_count;
+    frame->fd_count = 0;
+    return true;
+}
+
+void objects_fail(struct objects *objects, struct object *object, cld_status status,
+                  const char *message) {
+    if (object->status != CLD_OK) return;
+    object->status = status;
+    object->message = duplicate(message, strlen(message) + 1);
+    drop_contents(objects, object);
+}
+
+void objects_await_answer(struct objects *objects, struct object *object, size_t request_bytes) {
+    object->unanswered = true;
+    object->request_bytes = request_bytes;
+    TAILQ_INSERT_TAIL(&objects->unanswered, object, unanswered_order);
+    objects->unanswered_counts[object->kind]++;
+    objects->unanswered_bytes += request_bytes;
+}
+
+void objects_take_answer(struct objects *objects, struct object *object) {
+    object->unanswered = false;
+    TAILQ_REMOVE(&objects->unanswered, object, unanswered_order);
+    objects->unanswered_counts[object->kind]--;
+    objects->unanswered_bytes -= object->request_bytes;
+    if (object->released) object_free(objects, object);
+}
+
+void objects_release(struct objects *objects, struct object *object) {
+    object->released = true;
+    objects->counts[object->kind]--;
+    if (!object->unanswered) object_free(objects, object);
+    else if (object->kind != OBJECT_JOB) vacate(objects, object); // Only a job keeps its handle.
+}

@@ -1,0 +1,20 @@
+// Which workers hold a client's programs and shared memory.
+//
+// A worker is sent one when a job there first needs it. So shared memory is mapped only where it
+// is used, and a new worker gets back what its predecessor held with no step of its own.
+#pragma once
+
+#include "daemon/server/connection.h"
+
+// Sends a program or shared memory to the device's worker, unless that has it.
+bool placement_ensure(struct connection *connection, struct object *object, uint32_t device,
+                      struct error *error);
+// Takes a program, tensor or shared memory away from every worker that has it.
+void placement_withdraw(struct connection *connection, struct object *object);
+// The device's worker has died, and its tensors with it.
+void placement_forget(struct connection *connection, uint32_t device);
+
+// The outcome of loading a program, from its worker or the server. May free the program.
+void placement_loaded(struct connection *connection, struct object *program, Cld__Loaded *loaded);
+void placement_fail_load(struct connection *connection, struct object *program,
+                         struct error *error);

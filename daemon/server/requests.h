@@ -1,0 +1,7 @@
+// Serves a client's requests. A bad request fails alone; a broken protocol closes the connection.
+#pragma once
+
+#include "daemon/server/connection.h"
+
+// Takes the descriptors that it keeps out of the frame.
+void request_serve(struct connection *connection, struct frame *frame);

@@ -1,0 +1,131 @@
+#include "daemon/server/submissions.h"
+
+#include <stdlib.h>
+
+#include "daemon/server/operands.h"
+
+// Waits
+
+static void add_wait(struct object *job, struct object *predecessor) {
+    struct wait *wait = &job->job.waits[job->job.wait_count++];
+    wait->job = job;
+    LIST_INSERT_HEAD(&predecessor->job.successors, wait, siblings);
+    job->job.waits_left++;
+}
+
+static void end_wait(struct wait *wait) {
+    LIST_REMOVE(wait, siblings);
+    wait->job->job.waits_left--;
+    wait->job = NULL;
+}
+
+static void end_all_waits(struct object *job) {
+    for (size_t i = 0; i < job->job.wait_count; i++)
+        if (job->job.waits[i].job) end_wait(&job->job.waits[i]);
+    free(job->job.waits);
+    job->job.waits = NULL;
+    job->job.wait_count = 0;
+}
+
+// However long the chain, the message names its first failure, once.
+static bool inherit_failure(struct object *job, const struct object *predecessor,
+                            struct error *error) {
+    job->job.inherits_failure = true;
+    const char *preface =
+        predecessor->job.inherits_failure ? "" : "a job that it waited for did not succeed: ";
+    return error_set(error, CLD_CANCELLED, "%s%s", preface, predecessor->message);
+}
+
+static bool wait_for_predecessors(struct connection *connection, struct object *job,
+                                  const Cld__Submit *submit, struct error *error) {
+    if (submit->n_after > MAX_PREDECESSORS)
+        return error_set(error, CLD_INVALID, "a job can wait for %d others, not for %zu",
+                         MAX_PREDECESSORS, submit->n_after);
+    if (submit->n_after) job->job.waits = allocate(submit->n_after, sizeof *job->job.waits);
+    for (size_t i = 0; i < submit->n_after; i++) {
+        struct object *predecessor =
+            objects_find(&connection->objects, OBJECT_JOB, submit->after[i], error);
+        if (!predecessor) return false;
+        if (predecessor == job) return error_set(error, CLD_INVALID, "a job waits for itself");
+        if (predecessor->status != CLD_OK) return inherit_failure(job, predecessor, error);
+        if (predecessor->unanswered) add_wait(job, predecessor);
+    }
+    return true;
+}
+
+static void tell_successors(struct connection *connection, struct object *job) {
+    for (struct wait *wait; (wait = LIST_FIRST(&job->job.successors));) {
+        struct object *successor = wait->job;
+        end_wait(wait);
+        if (job->status != CLD_OK) {
+            struct error error = {0};
+            inherit_failure(successor, job, &error);
+            submission_abort(connection, successor, error.message);
+        } else if (successor->job.waits_left == 0) {
+            connection_order(connection, successor->device,
+                             ORDER(RESUME, .resume = successor->handle), NULL, 0);
+        }
+    }
+}
+
+// Starting and stopping
+
+static bool check_priority(Cld__Priority priority, struct error *error) {
+    return protobuf_c_enum_descriptor_get_value(&cld__priority__descriptor, (int)priority) ||
+           error_set(error, CLD_UNSUPPORTED, "unknown priority %d", (int)priority);
+}
+
+void submission_start(struct connection *connection, struct object *job, Cld__Submit *submit) {
+    struct error error = {0};
+    if (check_priority(submit->priority, &error) &&
+        operands_resolve(connection, submit, &job->device, &error) &&
+        wait_for_predecessors(connection, job, submit, &error)) {
+        Cld__Order *order = ORDER(SUBMIT, .submit = submit, .held = job->job.waits_left > 0);
+        connection_order(connection, job->device, order, NULL, 0);
+    } else {
+        submission_fail(connection, job, &error);
+    }
+}
+
+void submission_abort(struct connection *connection, struct object *job, const char *message) {
+    if (job->job.aborted) return;
+    job->job.aborted = true;
+    end_all_waits(job);
+    Cld__Abort abort = CLD__ABORT__INIT;
+    abort.job = job->handle;
+    abort.message = (char *)message;
+    connection_order(connection, job->device, ORDER(ABORT, .abort = &abort), NULL, 0);
+}
+
+// Ending
+
+static void finish(struct connection *connection, struct object *job,
+                   const Cld__Completion *completion) {
+    if (completion->status != CLD__STATUS__STATUS_OK)
+        objects_fail(&connection->objects, job, (cld_status)completion->status,
+                     completion->message);
+    end_all_waits(job);
+    tell_successors(connection, job);
+    objects_take_answer(&connection->objects, job);
+}
+
+void submission_fail(struct connection *connection, struct object *job, struct error *error) {
+    Cld__Completion completion = CLD__COMPLETION__INIT;
+    completion.handle = job->handle;
+    completion.status = (Cld__Status)error->status;
+    completion.message = error->message;
+    connection_reply(connection, REPLY(COMPLETION, .completion = &completion), NULL, 0);
+    finish(connection, job, &completion);
+}
+
+void submission_complete(struct connection *connection, struct object *job,
+                         Cld__Completion *completion, const struct frame *frame) {
+    const Cld__Reply *reply = REPLY(COMPLETION, .completion = completion);
+    struct error error = {0};
+    if (frame->size > FRAME_MAX_SIZE)
+        error_set(&error, CLD_OVER_QUOTA, "the job's result does not fit in a frame");
+    else if (!connection_reply(connection, reply, frame->fds, frame->fd_count))
+        error_set(&error, CLD_BUSY, "the daemon is out of descriptors");
+    if (error.status == CLD_OK) finish(connection, job, completion);
+    else submission_fail(connection, job, &error);
+}

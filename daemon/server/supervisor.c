@@ -1,0 +1,110 @@
+#include "daemon/server/supervisor.h"
+
+#include <inttypes.h>
+
+#include "daemon/base/log.h"
+#include "daemon/base/memory.h"
+#include "daemon/server/child.h"
+#include "proto/unpack.h"
+
+enum {
+    FIRST_DELAY_MS = 25,
+    LONGEST_DELAY_MS = 5000,
+    HEALTHY_MS = 10000, // A worker that lived this long did not die of starting.
+    LOST_GRACE_MS = 500,
+    STOP_GRACE_MS = 10000,
+};
+
+static void open_link(struct supervisor *supervisor);
+static void start_worker(struct supervisor *supervisor);
+
+static void lose_worker(struct supervisor *supervisor) {
+    if (supervisor->state == WORKER_DOWN) return;
+    uint64_t lifetime = uv_now(supervisor->restart.loop) - supervisor->started_ms;
+    bool healthy = supervisor->counters.jobs > 0 || lifetime >= HEALTHY_MS;
+    supervisor->delay_ms = healthy ? 0 : supervisor->delay_ms;
+    supervisor->delay_ms = MIN(MAX(2 * supervisor->delay_ms, FIRST_DELAY_MS), LONGEST_DELAY_MS);
+
+    supervisor->state = WORKER_DOWN;
+    supervisor->handlers->lost(supervisor);
+    endpoint_free(supervisor->link);
+    open_link(supervisor);
+    supervisor->handlers->drained(supervisor);
+    child_set_deadline(supervisor->worker, LOST_GRACE_MS);
+}
+
+static void on_ended(void *owner, const char *problem) {
+    struct supervisor *supervisor = owner;
+    if (problem) log_error("the worker of device %" PRIu32 ": %s", supervisor->device, problem);
+    lose_worker(supervisor);
+}
+
+static void on_frame(void *owner, struct frame *frame) {
+    struct supervisor *supervisor = owner;
+    Cld__Notice *notice = cld__notice__unpack(NULL, frame->size, frame->bytes);
+    if (!notice) {
+        on_ended(supervisor, "a malformed notice");
+        return;
+    }
+    supervisor->state = WORKER_READY;
+    if (notice->counters) {
+        ProtobufCMessage base = supervisor->counters.base; // The notice's own may point into it.
+        supervisor->counters = *notice->counters;
+        supervisor->counters.base = base;
+    }
+    if (notice->reply)
+        supervisor->handlers->reply(supervisor, notice->client, notice->reply, frame);
+    message_free(notice);
+}
+
+static void on_drained(void *owner) {
+    struct supervisor *supervisor = owner;
+    supervisor->handlers->drained(supervisor);
+}
+
+static void open_link(struct supervisor *supervisor) {
+    static const struct endpoint_handlers handlers = {on_frame, on_drained, on_ended};
+    supervisor->link = endpoint_new(supervisor->restart.loop, &handlers, supervisor);
+    cld__counters__init(&supervisor->counters);
+}
+
+static void on_restart(uv_timer_t *timer) {
+    struct supervisor *supervisor = timer->data;
+    supervisor->restarts++;
+    start_worker(supervisor);
+}
+
+// The next worker waits for this, since only now is the device's memory free.
+static void on_worker_exit(void *owner, const char *how) {
+    struct supervisor *supervisor = owner;
+    supervisor->worker = NULL;
+    if (!supervisor->link) return;
+    lose_worker(supervisor);
+    log_warning("the worker of device %" PRIu32 " %s; another starts in %" PRIu64 " ms",
+                supervisor->device, how, supervisor->delay_ms);
+    uv_timer_start(&supervisor->restart, on_restart, supervisor->delay_ms, 0);
+}
+
+static void start_worker(struct supervisor *supervisor) {
+    uv_loop_t *loop = supervisor->restart.loop;
+    struct error error = {0};
+    supervisor->state = WORKER_STARTING;
+    supervisor->started_ms = uv_now(loop);
+    supervisor->worker = child_start(loop, &supervisor->settings, supervisor->link, on_worker_exit,
+                                     supervisor, &error);
+    if (!supervisor->worker) on_worker_exit(supervisor, error.message);
+}
+
+void supervisor_start(struct supervisor *supervisor, uv_loop_t *loop) {
+    uv_timer_init(loop, &supervisor->restart);
+    supervisor->restart.data = supervisor;
+    open_link(supervisor);
+    start_worker(supervisor);
+}
+
+void supervisor_stop(struct supervisor *supervisor) {
+    endpoint_free(supervisor->link);
+    supervisor->link = NULL;
+    child_set_deadline(supervisor->worker, STOP_GRACE_MS);
+    uv_close((uv_handle_t *)&supervisor->restart, NULL);
+}

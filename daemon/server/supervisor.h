@@ -1,0 +1,44 @@
+// Keeps a worker running on one device.
+//
+// There is always a link to send orders on. When a worker is lost, its link goes with it, and
+// later orders queue on a fresh one for the worker that will take its place.
+#pragma once
+
+#include <uv.h>
+
+#include "daemon/base/settings.h"
+#include "daemon/server/endpoint.h"
+#include "worker.pb-c.h"
+
+enum worker_state { WORKER_DOWN, WORKER_STARTING, WORKER_READY };
+
+struct supervisor;
+
+struct supervisor_handlers {
+    void (*reply)(struct supervisor *supervisor, uint64_t client, Cld__Reply *reply,
+                  const struct frame *frame);
+    // The link's backlog is back at 0.
+    void (*drained)(struct supervisor *supervisor);
+    // All that the worker held is gone, and it answers nothing more.
+    void (*lost)(struct supervisor *supervisor);
+};
+
+struct supervisor {
+    // Set these, and zero the rest, before supervisor_start.
+    uint32_t device;
+    struct worker_settings settings;
+    const struct supervisor_handlers *handlers;
+    void *owner;
+
+    struct endpoint *link; // NULL once stopped.
+    struct child *worker;
+    enum worker_state state;
+    uint32_t restarts;
+    Cld__Counters counters; // The latest.
+    uv_timer_t restart;
+    uint64_t started_ms, delay_ms;
+};
+
+void supervisor_start(struct supervisor *supervisor, uv_loop_t *loop);
+// The supervisor must last until the loop has run out.
+void supervisor_stop(struct supervisor *supervisor);
