@@ -1,0 +1,53 @@
+"""Fixtures for tests against a real daemon."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from support import Daemon, build_folder
+from support.models import fetch_minilm
+
+POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
+
+
+@pytest.fixture(scope="session")
+def kernel_cache():
+    """One cache folder for every daemon that does not test the cache, since compiling is slow."""
+    return Path(os.environ.get("CLD_TEST_CACHE") or build_folder() / "test-cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _pocl_only(tmp_path_factory):
+    """Tests see PoCL alone, unless $OCL_ICD_VENDORS chooses other drivers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("CLD_DEVICE", raising=False)
+        if "OCL_ICD_VENDORS" not in os.environ and POCL_ICD.exists():
+            vendors = tmp_path_factory.mktemp("vendors")
+            (vendors / POCL_ICD.name).symlink_to(POCL_ICD)
+            patch.setenv("OCL_ICD_VENDORS", str(vendors))
+        yield
+
+
+@pytest.fixture(scope="session")
+def daemon(kernel_cache):
+    """The daemon that tests share. Leave its workers alone: a death among them fails the run."""
+    with Daemon(cache_dir=kernel_cache) as shared:
+        yield shared
+    assert "another starts" not in shared.log, shared.log
+
+
+@pytest.fixture
+def start_daemon(kernel_cache):
+    """Starts daemons for one test, with the arguments of Daemon. `cache_dir=None` starts cold."""
+    with contextlib.ExitStack() as daemons:
+        yield lambda **options: daemons.enter_context(
+            Daemon(**{"cache_dir": kernel_cache, **options})
+        )
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    """The path of MiniLM's model.onnx. vocab.txt and tokenizer.json are in `minilm.parents[1]`."""
+    return fetch_minilm() / "onnx" / "model.onnx"

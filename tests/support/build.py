@@ -1,0 +1,27 @@
+"""Where the programs under test are."""
+
+import os
+import shutil
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+_PROGRAM_FOLDERS = ["bin", "examples", "tests/bench", "tests/integration"]
+
+
+def build_folder() -> Path:
+    """$CLD_BUILD, else the folder of `./dev build`."""
+    return Path(os.environ.get("CLD_BUILD") or ROOT / "build").resolve()
+
+
+def find_program(name: str) -> Path:
+    """A program of the build or, on a machine that has no build, of the PATH."""
+    build = build_folder()
+    if (build / "bin").is_dir() or os.environ.get("CLD_BUILD"):
+        path = os.pathsep.join(str(build / folder) for folder in _PROGRAM_FOLDERS)
+    else:
+        path = os.environ.get("PATH", os.defpath)
+    found = shutil.which(name, path=path)
+    if not found:
+        raise FileNotFoundError(f"{name} is in none of {path}")
+    return Path(found)

@@ -1,0 +1,29 @@
+"""Pretrained models, from the Hugging Face hub. As a script, prints the folder of MiniLM."""
+
+import sys
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+
+
+def fetch(repository: str, name: str) -> Path:
+    """A file of a model. Once it is in the hub client's cache, this needs no network."""
+    cached = try_to_load_from_cache(repository, name)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+
+
+def fetch_minilm() -> Path:
+    """The folder that holds onnx/model.onnx, vocab.txt and tokenizer.json."""
+    files = [fetch(MINILM, name) for name in ["onnx/model.onnx", "tokenizer.json", "vocab.txt"]]
+    return files[-1].parent
+
+
+if __name__ == "__main__":
+    try:
+        print(fetch_minilm())
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:  # The hub client's errors share no narrower base.
+        sys.exit(f"cannot fetch {MINILM} from the Hugging Face hub: {error}")
