@@ -7,6 +7,9 @@ function(cld_add_layer name)
 endfunction()
 
 cld_add_layer(base LINKS cld_proto m)
+cld_add_layer(graph LINKS cld_base)
+cld_add_layer(ops LINKS cld_graph)
+target_compile_options(cld_ops PRIVATE -fwrapv)
 
 pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libuv inih)
 cld_add_layer(server LINKS cld_base PkgConfig::SERVER)

@@ -1,0 +1,114 @@
+#include "daemon/graph/graph.h"
+
+#include <inttypes.h>
+
+#include "daemon/graph/fold.h"
+
+bool graph_attempt(struct graph *graph, void (*build)(void *context), void *context) {
+    jmp_buf escape;
+    graph->escape = &escape;
+    if (setjmp(escape)) {
+        graph->escape = NULL;
+        return false;
+    }
+    build(context);
+    graph->escape = NULL;
+    return true;
+}
+
+void graph_escape(struct graph *graph) { longjmp(*graph->escape, 1); }
+
+void graph_fail(struct graph *graph, cld_status status, const char *format, ...) {
+    struct error cause = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&cause, status, format, arguments);
+    va_end(arguments);
+    if (graph->label) error_set(&graph->error, status, "%s: %s", graph->label, cause.message);
+    else graph->error = cause;
+    graph_escape(graph);
+}
+
+void graph_match(struct graph *graph, int64_t a, int64_t b, const char *what,
+                 const struct node *first, const struct node *second) {
+    if (a == b) return;
+    graph->conflict[0] = a;
+    graph->conflict[1] = b;
+    graph_fail(graph, CLD_INVALID, "%s, %s x %s", what, shape_of(first), shape_of(second));
+}
+
+void graph_deinit(struct graph *graph) { arena_deinit(&graph->arena); }
+
+void graph_check_shape(struct graph *graph, cld_type type, const struct shape *shape) {
+    size_t bytes;
+    if (!type_size(type))
+        graph_fail(graph, CLD_UNSUPPORTED, "element type %" PRId32 " is not supported", type);
+    if (!tensor_bytes(type, shape->rank, shape->dims, &bytes))
+        graph_fail(graph, CLD_INVALID, "the shape %s is negative or too large",
+                   shape_text(&graph->arena, shape));
+}
+
+// A literal cuts the node off from its operands. Other known nodes stay as they are, so that a
+// kernel's text does not depend on whether its tensors happen to be small enough to fold.
+static bool suits_literal(const struct node *node) {
+    if (count_of(node) == 0) return true;
+    if (!node->known) return false;
+    if (count_of(node) == 1) return true;
+    bool fuses = node->primitive <= VIEW;
+    return !fuses && !type_is_float(node->type);
+}
+
+struct node *graph_add(struct graph *graph, const struct node *draft) {
+    graph_check_shape(graph, draft->type, &draft->shape);
+    if (graph->node_count >= MAX_NODES)
+        graph_fail(graph, CLD_OVER_QUOTA, "the graph needs more than %d primitives", MAX_NODES);
+
+    struct node *node = arena_duplicate(&graph->arena, draft, sizeof *draft);
+    node->graph = graph;
+    node->id = graph->node_count++;
+    node->label = graph->label;
+    node->stored = node->type;
+    node->operands = arena_duplicate(&graph->arena, draft->operands,
+                                     draft->operand_count * sizeof(struct node *));
+    if (!node->known) node->known = fold(node);
+    if (suits_literal(node)) {
+        node->primitive = LITERAL;
+        node->operand_count = 0;
+        node->data.bytes = NULL;
+    }
+    node->constant = node->primitive != INPUT && node->primitive != NONCE;
+    for (size_t i = 0; i < node->operand_count; i++) node->constant &= node->operands[i]->constant;
+    return node;
+}
+
+// Depth first, on a stack of its own: a chain of nodes can be as long as a client likes.
+node_list graph_order(struct graph *graph, const node_list *results) {
+    struct visit {
+        struct node *node;
+        size_t next;
+    } *stack = ARENA_NEW(&graph->arena, struct visit, graph->node_count + 1);
+    bool *seen = ARENA_NEW(&graph->arena, bool, graph->node_count);
+    node_list order = {0};
+    struct node top = {.operands = results->items, .operand_count = results->count};
+    stack[0].node = &top;
+    for (size_t depth = 1; depth;) {
+        struct visit *visit = &stack[depth - 1];
+        if (visit->next == visit->node->operand_count) {
+            if (--depth) LIST_ADD(&graph->arena, order, visit->node);
+            continue;
+        }
+        struct node *operand = visit->node->operands[visit->next++];
+        if (!seen[operand->id]) stack[depth++] = (struct visit){operand};
+        seen[operand->id] = true;
+    }
+    return order;
+}
+
+const char *shape_of(const struct node *node) {
+    return shape_text(&node->graph->arena, &node->shape);
+}
+
+struct node *memory_of(struct node *node, struct layout *layout) {
+    *layout = node->primitive == VIEW ? *node->layout : layout_dense(&node->shape);
+    return node->primitive == VIEW ? node->operands[0] : node;
+}

@@ -1,0 +1,160 @@
+// The builder's ways to move elements that strides cannot express.
+#include "daemon/graph/builder.h"
+
+static void expect(tensor x, cld_type type, int rank) {
+    if (x->type != type || (rank >= 0 && rank_of(x) != rank))
+        graph_fail(x->graph, CLD_INVALID, "%s %s does not fit here: %s is needed",
+                   type_name(x->type), shape_of(x), type_name(type));
+}
+
+tensor concat(const tensor *pieces, size_t count, int axis) {
+    tensor first = pieces[0];
+    struct graph *graph = first->graph;
+    axis = resolve_axis(graph, axis, rank_of(first));
+    struct shape shape = first->shape;
+    shape.dims[axis] = 0;
+    node_list filled = {0};
+    for (size_t p = 0; p < count; p++) {
+        tensor piece = pieces[p];
+        expect(piece, first->type, -1);
+        graph_match(graph, rank_of(first), rank_of(piece), "ranks differ", first, piece);
+        for (int i = 0; i < shape.rank; i++)
+            if (i != axis)
+                graph_match(graph, shape.dims[i], size_of(piece, i), "sizes differ", first, piece);
+        shape.dims[axis] += size_of(piece, axis);
+        graph_check_shape(graph, first->type, &shape);
+        if (count_of(piece)) LIST_ADD(&graph->arena, filled, piece);
+    }
+    if (filled.count == 1) return filled.items[0];
+    return graph_add(graph, &(struct node){.primitive = CONCAT,
+                                           first->type,
+                                           .shape = shape,
+                                           filled.items,
+                                           filled.count,
+                                           .axis = axis});
+}
+
+// `base` lays the result over the table, all but the indexed axis. It is a view of the table's
+// own positions, so that fusion and its bounds check treat it like any other view.
+static tensor look_up(tensor table, tensor indices, struct layout base, int64_t step,
+                      int64_t extent) {
+    struct graph *graph = table->graph;
+    expect(indices, CLD_I64, -1);
+    graph_check_shape(graph, table->type, &base.shape);
+    if (shape_count(&base.shape) == 0) return literal(graph, table->type, base.shape, NULL);
+    if (extent == 0) graph_fail(graph, CLD_INVALID, "an empty dimension cannot be indexed");
+    return graph_add(graph, &(struct node){.primitive = GATHER,
+                                           table->type,
+                                           .shape = base.shape,
+                                           OPERANDS(table, broadcast(indices, base.shape),
+                                                    view(iota(graph, count_of(table)), base)),
+                                           .gather = {step, extent}});
+}
+
+tensor gather(tensor x, tensor indices, int axis) {
+    axis = resolve_axis(x->graph, axis, rank_of(x));
+    struct layout from, base = {0};
+    tensor table = memory_of(x, &from);
+    base.offset = from.offset;
+    for (int i = 0; i < rank_of(x); i++) {
+        for (int j = 0; i == axis && j < rank_of(indices); j++)
+            append_dim(x->graph, &base.shape, size_of(indices, j));
+        if (i == axis) continue;
+        append_dim(x->graph, &base.shape, size_of(x, i));
+        base.strides[base.shape.rank - 1] = from.strides[i];
+    }
+    indices = unsqueeze(indices, AXES(axis + rank_of(indices), base.shape.rank) >> axis);
+    return look_up(table, indices, base, from.strides[axis], size_of(x, axis));
+}
+
+tensor gather_elements(tensor x, tensor indices, int axis) {
+    axis = resolve_axis(x->graph, axis, rank_of(x));
+    graph_match(x->graph, rank_of(x), rank_of(indices), "ranks differ", x, indices);
+    for (int i = 0; i < rank_of(x); i++)
+        if (i != axis && size_of(indices, i) > size_of(x, i))
+            graph_match(x->graph, size_of(x, i), size_of(indices, i), "sizes differ", x, indices);
+    struct layout base;
+    tensor table = memory_of(x, &base);
+    int64_t step = base.strides[axis];
+    base.shape = indices->shape;
+    base.strides[axis] = 0;
+    return look_up(table, indices, base, step, size_of(x, axis));
+}
+
+tensor pad(tensor x, const int64_t *before, const int64_t *after, tensor filler) {
+    struct graph *graph = x->graph;
+    expect(filler, x->type, 0);
+    struct shape shape = x->shape;
+    for (int i = 0; i < shape.rank; i++) {
+        bool sane = before[i] > -MAX_TENSOR_BYTES && before[i] < MAX_TENSOR_BYTES &&
+                    after[i] > -MAX_TENSOR_BYTES && after[i] < MAX_TENSOR_BYTES;
+        if (!sane) graph_fail(graph, CLD_INVALID, "the padding is too large");
+        shape.dims[i] += before[i] + after[i];
+    }
+    if (count_of(x) == 0) return broadcast(filler, shape);
+
+    struct layout base;
+    tensor table = memory_of(x, &base), inside = NULL, shift = NULL;
+    for (int i = 0; i < shape.rank; i++) {
+        if (before[i] == 0 && after[i] == 0) continue;
+        tensor at = subtract(coordinate(graph, shape, i), integer(graph, before[i]));
+        tensor nearest = clamp(at, integer(graph, 0), integer(graph, size_of(x, i) - 1));
+        tensor step = multiply(nearest, integer(graph, base.strides[i]));
+        inside = inside ? binary(AND, inside, equal(at, nearest)) : equal(at, nearest);
+        shift = shift ? add(shift, step) : step;
+    }
+    if (!inside) return x;
+
+    // The position in the table: that of the axes left alone, plus the shift along the others.
+    for (int i = 0; i < shape.rank; i++)
+        if (before[i] || after[i]) base.shape.dims[i] = 1;
+    tensor at = add(view(iota(graph, count_of(table)), base), shift);
+    return where(inside, look_up(table, at, (struct layout){shape}, 1, count_of(table)), filler);
+}
+
+tensor scatter(enum primitive combine, tensor x, tensor indices, tensor updates) {
+    struct graph *graph = x->graph;
+    expect(x, x->type, 3);
+    expect(updates, x->type, 3);
+    expect(indices, CLD_I64, -1);
+    graph_match(graph, size_of(x, 0), size_of(updates, 0), "sizes differ", x, updates);
+    graph_match(graph, size_of(x, 2), size_of(updates, 2), "sizes differ", x, updates);
+    indices = broadcast(indices, updates->shape);
+    if (count_of(updates) == 0) return x;
+    if (x->type == CLD_BOOL && combine == ADD) combine = OR;
+    return graph_add(graph, &(struct node){.primitive = SCATTER,
+                                           x->type,
+                                           .shape = x->shape,
+                                           OPERANDS(x, indices, updates),
+                                           .combine = {combine}});
+}
+
+tensor argsort(tensor x, int axis, bool descending) {
+    struct graph *graph = x->graph;
+    axis = resolve_axis(graph, axis, rank_of(x));
+    // Keys that a client changed in mid-sort would leave places unwritten, so they are copied.
+    tensor keys = unary(COPY, merge_axes(merge_axes(x, axis + 1, rank_of(x)), 0, axis));
+    tensor order = broadcast(coordinate(graph, keys->shape, 1), keys->shape);
+    for (int64_t width = 1; width < size_of(keys, 1); width *= 2)
+        order = graph_add(graph, &(struct node){.primitive = MERGE,
+                                                CLD_I64,
+                                                .shape = keys->shape,
+                                                OPERANDS(keys, order),
+                                                .merge = {width, descending}});
+    return reshape(order, x->shape);
+}
+
+tensor suppress(tensor boxes, tensor eligible, tensor overlap, tensor limit) {
+    expect(boxes, CLD_F32, 3);
+    expect(eligible, CLD_BOOL, 2);
+    expect(overlap, CLD_F32, 0);
+    expect(limit, CLD_I64, 0);
+    struct shape lines = SHAPE(size_of(eligible, 0), size_of(eligible, 1), 1);
+    boxes = broadcast(boxes, SHAPE(lines.dims[0], lines.dims[1], 4));
+    struct node draft = {.primitive = SUPPRESS,
+                         CLD_BOOL,
+                         .shape = lines,
+                         OPERANDS(boxes, reshape(eligible, lines), broadcast(overlap, lines),
+                                  broadcast(limit, lines))};
+    return reshape(graph_add(boxes->graph, &draft), eligible->shape);
+}

@@ -1,0 +1,102 @@
+// The builder's reductions, scans and matrix products.
+#include "daemon/graph/builder.h"
+#include "daemon/graph/fold.h"
+
+enum { BATCH_RANK = 3 };
+
+static void check_combines(enum primitive combine, tensor x) {
+    if (x->type == CLD_BOOL && combine != MAXIMUM && combine != MINIMUM)
+        graph_fail(x->graph, CLD_INVALID, "%s is not defined on bool", primitives[combine].name);
+}
+
+tensor reduce(enum primitive combine, tensor x, axis_set axes) {
+    check_combines(combine, x);
+    struct shape shape = x->shape;
+    axes &= AXES(0, shape.rank);
+    for (int i = 0; i < shape.rank; i++) {
+        if (shape.dims[i] == 1) axes &= ~AXIS(i);
+        if (axes & AXIS(i)) shape.dims[i] = 1;
+    }
+    if (!axes) return x;
+    if (count_of(x) == 0)
+        return broadcast(scalar(x->graph, x->type, identity_of(combine, x->type)), shape);
+    return graph_add(
+        x->graph,
+        &(struct node){
+            .primitive = REDUCE, x->type, .shape = shape, OPERANDS(x), .combine = {combine, axes}});
+}
+
+tensor mean(tensor x, axis_set axes) {
+    tensor sum = reduce(ADD, widen(x), axes);
+    return cast(divide(sum, like(sum, (double)shape_count_over(&x->shape, axes))), x->type);
+}
+
+tensor scan(enum primitive combine, tensor x, int axis) {
+    check_combines(combine, x);
+    axis = resolve_axis(x->graph, axis, rank_of(x));
+    tensor lines = merge_axes(merge_axes(x, axis + 1, rank_of(x)), 0, axis);
+    struct node draft = {
+        .primitive = SCAN, x->type, .shape = lines->shape, OPERANDS(lines), .combine = {combine}};
+    return reshape(graph_add(x->graph, &draft), x->shape);
+}
+
+// Brings an operand to [b0,b1,b2,rows,columns].
+static tensor batched(tensor x, struct shape batch) {
+    append_dim(x->graph, &batch, size_of(x, -2));
+    append_dim(x->graph, &batch, size_of(x, -1));
+    x = broadcast(x, batch);
+    int surplus = batch.rank - 2 - BATCH_RANK;
+    return surplus > 0 ? merge_axes(x, 0, surplus + 1) : unsqueeze(x, AXES(0, -surplus));
+}
+
+// The leading dimensions of both operands, broadcast together.
+static struct shape batch_shape(tensor a, tensor b) {
+    struct shape shape = {MAX(rank_of(a), rank_of(b)) - 2};
+    for (int i = 0, back = shape.rank + 2; i < shape.rank; i++, back--) {
+        int64_t first = back <= rank_of(a) ? size_of(a, -back) : 1;
+        int64_t second = back <= rank_of(b) ? size_of(b, -back) : 1;
+        if (first != 1 && second != 1)
+            graph_match(a->graph, first, second, "batch sizes differ", a, b);
+        shape.dims[i] = first == 1 ? second : first;
+    }
+    return shape;
+}
+
+static tensor matrix_product(tensor a, tensor b) {
+    struct graph *graph = a->graph;
+    struct shape batch = batch_shape(a, b), shape = batch;
+    int64_t depth = size_of(a, -1);
+    append_dim(graph, &shape, size_of(a, -2));
+    append_dim(graph, &shape, size_of(b, -1));
+    graph_check_shape(graph, a->type, &shape);
+    if (depth == 0 || shape_count(&shape) == 0) return broadcast(like(a, 0), shape);
+
+    // One matrix on the right makes it one tall product, which reads that matrix once.
+    if (count_of(b) == depth * size_of(b, -1)) {
+        a = merge_axes(a, 0, rank_of(a) - 1);
+        b = merge_axes(b, 0, rank_of(b) - 1);
+        batch = SCALAR;
+    }
+    a = batched(a, batch);
+    b = batched(b, batch);
+    struct node draft = {
+        .primitive = MATMUL, a->type, .shape = a->shape, OPERANDS(a, b), .matmul = {depth}};
+    draft.shape.dims[BATCH_RANK + 1] = size_of(b, -1);
+    return reshape(graph_add(graph, &draft), shape);
+}
+
+tensor matmul(tensor a, tensor b) {
+    struct graph *graph = a->graph;
+    if (a->type != b->type || a->type == CLD_BOOL)
+        graph_fail(graph, CLD_INVALID, "%s cannot be multiplied by %s", type_name(a->type),
+                   type_name(b->type));
+    if (rank_of(a) == 0 || rank_of(b) == 0)
+        graph_fail(graph, CLD_INVALID, "a matrix product takes no scalars");
+    bool row = rank_of(a) == 1, column = rank_of(b) == 1;
+    graph_match(graph, size_of(a, -1), size_of(b, column ? 0 : -2), "inner sizes differ", a, b);
+
+    tensor product =
+        matrix_product(row ? unsqueeze(a, AXIS(0)) : a, column ? unsqueeze(b, AXIS(1)) : b);
+    int rank = rank_of(product);
+    return squeeze(product, (row ? AXIS(rank - 2) : 0) | (column ? AXIS(rank - 1) : 0));
+}

@@ -1,0 +1,20 @@
+#include <string.h>
+
+#include "daemon/ops/operator.h"
+
+// One line per file of this folder.
+#define FAMILIES(X) X(control)
+
+#define DECLARE(name) extern OPERATOR_FAMILY(name);
+#define MENTION(name) name##_operators,
+
+FAMILIES(DECLARE)
+const struct operator_info *const operator_families[] = {FAMILIES(MENTION) NULL};
+
+const struct operator_info *operator_find(const char *domain, const char *name) {
+    if (*domain && strcmp(domain, "ai.onnx") != 0) return NULL;
+    for (const struct operator_info *const *family = operator_families; *family; family++)
+        for (const struct operator_info *info = *family; info->name; info++)
+            if (!strcmp(info->name, name)) return info;
+    return NULL;
+}
