@@ -18,6 +18,8 @@
  * it needs. Arguments are borrowed for the length of the call. Pointers that a call returns belong
  * to the object asked.
  *
+ * Text. Names and other strings are UTF-8. A byte that is not is sent as \xNN, and NULL as "".
+ *
  * Threads. A graph belongs to one thread at a time. Everything else may be used from any number
  * of threads at once, except while it is being freed. The library starts no thread, and never
  * prints, exits or raises a signal.
@@ -37,15 +39,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Temporaries for the macros below, which evaluate each argument once. */
 #ifdef __cplusplus
 #include <initializer_list>
+template <typename type, size_t count> char (&cld_one_byte_each(const type (&)[count]))[count];
 #define CLD_ARRAY(type, ...) std::initializer_list<type>{__VA_ARGS__}.begin()
-#define CLD_COUNT(type, ...) std::initializer_list<type>{__VA_ARGS__}.size()
+#define CLD_COUNT(type, ...) sizeof(cld_one_byte_each<type>({__VA_ARGS__}))
 extern "C" {
 #else
 #define CLD_ARRAY(type, ...) ((const type[]){__VA_ARGS__})
 #define CLD_COUNT(type, ...) (sizeof((const type[]){__VA_ARGS__}) / sizeof(type))
 #endif
+#define CLD_SIZED(type, ...) CLD_ARRAY(type, {.size = sizeof(type), __VA_ARGS__})
 
 #define CLD_API __attribute__((visibility("default")))
 
@@ -136,12 +141,11 @@ typedef struct cld_connect_options {
     /* Nonzero: fail if no device matches. Otherwise the daemon's best stands in, and
      * cld_client_warning says so. */
     uint32_t require_device;
-    const char
-        *socket; /* $CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock */
+    /* $CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock. */
+    const char *socket;
     const char *device; /* A selector. $CLD_DEVICE, else the best: a GPU if there is one. */
 } cld_connect_options;
-#define CLD_CONNECT_OPTIONS(...)                                                                   \
-    (&(cld_connect_options){.size = sizeof(cld_connect_options), __VA_ARGS__})
+#define CLD_CONNECT_OPTIONS(...) CLD_SIZED(cld_connect_options, __VA_ARGS__)
 
 CLD_API cld_client *cld_connect(const cld_connect_options *options);
 /* The connection closes, and the daemon drops all that it held, once the client's objects are
@@ -278,7 +282,7 @@ typedef struct cld_load_options {
     uint32_t deterministic; /* Nonzero: equal inputs always give equal bits on one device. */
     const char *device;     /* A selector, which must match. NULL: the client's device. */
 } cld_load_options;
-#define CLD_LOAD_OPTIONS(...) (&(cld_load_options){.size = sizeof(cld_load_options), __VA_ARGS__})
+#define CLD_LOAD_OPTIONS(...) CLD_SIZED(cld_load_options, __VA_ARGS__)
 
 /* Sends the graph and waits until the daemon has checked it. It compiles nothing: see
  * cld_prepare. The graph can be freed, extended or loaded again afterwards. */
@@ -286,7 +290,7 @@ CLD_API cld_program *cld_load(cld_graph *graph, const cld_load_options *options)
 CLD_API void cld_program_free(cld_program *program);
 CLD_API cld_status cld_program_status(const cld_program *program);
 CLD_API const char *cld_program_error(const cld_program *program);
-/* NULL past the last. */
+/* NULL past the last. A program that the daemon refused tells what its graph declared. */
 CLD_API const cld_port *cld_program_input(const cld_program *program, size_t index);
 CLD_API const cld_port *cld_program_output(const cld_program *program, size_t index);
 CLD_API const char *cld_program_metadata_key(const cld_program *program, size_t index);
@@ -303,8 +307,7 @@ typedef struct cld_tensor_options {
     uint32_t resizable; /* Nonzero: it takes the shape of what is written to it, as a cache does. */
     const char *device; /* A selector, which must match. NULL: the client's device. */
 } cld_tensor_options;
-#define CLD_TENSOR_OPTIONS(...)                                                                    \
-    (&(cld_tensor_options){.size = sizeof(cld_tensor_options), __VA_ARGS__})
+#define CLD_TENSOR_OPTIONS(...) CLD_SIZED(cld_tensor_options, __VA_ARGS__)
 
 /* A tensor of zeros. This does not wait: if the device has no room, the first job says so. */
 CLD_API cld_tensor *cld_tensor_new(cld_client *client, cld_type type, cld_shape shape,
@@ -379,7 +382,7 @@ typedef struct cld_job_options {
     cld_job *const *after; /* Jobs of this client. If one fails, this job is cancelled. */
     void *user_data;
 } cld_job_options;
-#define CLD_JOB_OPTIONS(...) (&(cld_job_options){.size = sizeof(cld_job_options), __VA_ARGS__})
+#define CLD_JOB_OPTIONS(...) CLD_SIZED(cld_job_options, __VA_ARGS__)
 
 /* Starts a run whose outputs go to the host. It blocks only while the socket is full. */
 CLD_API cld_job *cld_submit(cld_program *program, cld_bindings inputs);
@@ -412,13 +415,15 @@ CLD_API void cld_cancel(cld_job *job);
 CLD_API void cld_job_free(cld_job *job);
 
 /* A descriptor for your own event loop, readable whenever cld_next may have something. It stays
- * the same when the client connects again, but not across a fork. Do not read or close it. */
+ * the same when the client connects again, but not across a fork. Do not read or close it. -1 if
+ * the process has run out of descriptors. */
 CLD_API int cld_fd(cld_client *client);
 /* The next job to end that neither this call, cld_wait nor cld_run has yet reported. NULL after
  * `timeout_ms`, after a signal, or at once if no job is under way. */
 CLD_API cld_job *cld_next(cld_client *client, int64_t timeout_ms);
 
-/* These never wait. The status is CLD_PENDING until a waiting call has seen the job end. */
+/* These never wait. The status is CLD_PENDING until the library has seen the job end, which it does
+ * only inside calls that wait or that need the daemon. */
 CLD_API cld_status cld_job_status(cld_job *job);
 CLD_API const char *cld_job_error(cld_job *job);
 CLD_API void *cld_job_user_data(cld_job *job);

@@ -1,0 +1,15 @@
+// Checks and conversions for what callers pass in.
+#pragma once
+
+#include "client/lib/error.h"
+
+// Copies a structure that begins with its size, as far as both sides know it. The rest is zero.
+void read_sized(void *known, size_t size, const void *given);
+
+// Checks that a type and shape describe a dense tensor, and gives its size. Messages begin with
+// `role` and, unless it is NULL, `name`.
+bool measure_tensor(const char *role, const char *name, cld_type type, cld_shape shape,
+                    size_t *bytes, struct error *error);
+
+// Copies the elements of host data, which is not empty, in row-major order.
+void gather_elements(void *target, const cld_data *source);

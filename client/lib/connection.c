@@ -1,0 +1,274 @@
+#include "client/lib/connection.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "client/lib/client.h"
+#include "client/lib/program.h"
+#include "client/lib/report.h"
+#include "proto/unpack.h"
+
+#define SYSTEM_SOCKET "/run/cld/cld.sock"
+#define USER_SOCKET "%s/cld/cld.sock"
+#define ADVICE "start it with `cld`, or set CLD_SOCKET to the socket of one that is running"
+
+// A daemon answers only once it has found its devices, and a driver can be slow to start.
+enum { ACCEPT_TIMEOUT_S = 5, WELCOME_TIMEOUT_MS = 60000 };
+
+// Losing the connection
+
+void connection_drop(cld_client *client, cld_status status, const char *reason) {
+    struct connection *connection = &client->connection;
+    const char *kept = client_keep_text(client, reason);
+    connection->status = status;
+    connection->reason = kept ? kept : cld_status_name(status);
+    connection->attempt_failed = connection->state != CONNECTION_READY;
+    connection->state = CONNECTION_DOWN;
+    waiters_forget_socket(&client->waiters, connection->channel.fd);
+    channel_deinit(&connection->channel);
+
+    // Handles go first, so that no buffer of an abandoned job is taken for one that can be reused.
+    struct handles handles = client->handles;
+    client->handles = (struct handles){0};
+    for (size_t i = 0; i < handles.count; i++) {
+        if (!handles.objects[i]) continue;
+        handles.objects[i]->handle = 0;
+        if (handles.objects[i]->kind != REMOTE_JOB) handles.objects[i] = NULL;
+    }
+    for (size_t i = 0; i < handles.count; i++)
+        if (handles.objects[i]) job_abandon((cld_job *)handles.objects[i]);
+    handles_deinit(&handles);
+    pool_empty(client);
+    reports_abandon(client);
+    wake_waiters(client);
+}
+
+static void drop_for(cld_client *client, struct error *error) {
+    connection_drop(client, error->status, error_message(error));
+    error_deinit(error);
+}
+
+// `deed` is what the daemon did.
+static void blame_daemon(cld_client *client, cld_status status, const char *deed,
+                         const char *detail) {
+    struct error error = {0};
+    error_set(&error, status, "the daemon at %s %s%s%s", client->connection.path, deed,
+              detail ? ": " : "", detail ? detail : "");
+    drop_for(client, &error);
+}
+
+bool connection_lost(const cld_client *client, struct error *error) {
+    return error_set(error, CLD_DISCONNECTED, "%s", client->connection.reason);
+}
+
+// Receiving
+
+static void take_welcome(cld_client *client, const Cld__Welcome *welcome) {
+    struct error error = {0};
+    if (welcome->version != PROTOCOL_VERSION) {
+        blame_daemon(client, CLD_UNSUPPORTED, "speaks another version of the protocol", NULL);
+    } else if (!devices_update(client, welcome, &error)) {
+        drop_for(client, &error);
+    } else {
+        client->connection.state = CONNECTION_READY;
+        client->connection.attempt_failed = false;
+    }
+}
+
+// False if the reply answers nothing that was asked. Whoever keeps a part of it takes the part out.
+static bool dispatch(cld_client *client, Cld__Reply *reply, const struct frame *frame) {
+    switch (reply->body_case) {
+    case CLD__REPLY__BODY_WELCOME:
+        if (client->connection.state != CONNECTION_GREETING) return false;
+        take_welcome(client, reply->welcome);
+        return true;
+    case CLD__REPLY__BODY_GOODBYE:
+        blame_daemon(client,
+                     reply->goodbye->status ? (cld_status)reply->goodbye->status : CLD_DISCONNECTED,
+                     "closed the connection", reply->goodbye->message);
+        return true;
+    case CLD__REPLY__BODY_LOADED: return program_take_answer(client, &reply->loaded);
+    case CLD__REPLY__BODY_COMPLETION:
+        return job_take_completion(client, &reply->completion,
+                                   frame->fd_count ? frame->fds[0] : -1);
+    case CLD__REPLY__BODY_REPORT: return report_take_answer(client, &reply->report);
+    default: return true; // A newer daemon's news, which we can do without.
+    }
+}
+
+static void take_frame(cld_client *client, struct frame *frame) {
+    Cld__Reply *reply = message_unpack(&cld__reply__descriptor, frame->bytes, frame->size);
+    if (!reply) blame_daemon(client, CLD_DISCONNECTED, "sent a reply that cannot be read", NULL);
+    else if (!dispatch(client, reply, frame))
+        blame_daemon(client, CLD_DISCONNECTED, "sent a reply that was not asked for", NULL);
+    message_free(reply);
+    frame_close_fds(frame);
+}
+
+// Handles all that has arrived. Returns how the reading ended.
+static enum channel_result receive(cld_client *client) {
+    struct connection *connection = &client->connection;
+    while (connection->state != CONNECTION_DOWN) {
+        struct frame frame;
+        enum channel_result result = channel_next(&connection->channel, &frame);
+        if (result == CHANNEL_OK) take_frame(client, &frame);
+        else if (result == CHANNEL_AGAIN) result = channel_fill(&connection->channel);
+        if (result != CHANNEL_OK) return result;
+    }
+    return CHANNEL_CLOSED;
+}
+
+void connection_exchange(cld_client *client) {
+    struct connection *connection = &client->connection;
+    if (connection->state == CONNECTION_DOWN) return;
+    // Even when sending fails, the daemon's last words are still to be read.
+    enum channel_result sent = channel_flush(&connection->channel), received = receive(client);
+    if (connection->state == CONNECTION_DOWN) return;
+    if (received == CHANNEL_BROKEN)
+        blame_daemon(client, CLD_DISCONNECTED, "cannot be understood", connection->channel.problem);
+    else if (sent == CHANNEL_CLOSED || received == CHANNEL_CLOSED)
+        blame_daemon(client, CLD_DISCONNECTED, "has gone away", NULL);
+    else wake_waiters(client);
+}
+
+// Sending
+
+bool connection_queue(cld_client *client, Cld__Request *request, int fd, struct error *error) {
+    struct connection *connection = &client->connection;
+    if (connection->state == CONNECTION_DOWN) return connection_lost(client, error);
+    request->release = client->handles.released;
+    request->n_release = client->handles.released_count;
+    size_t size = cld__request__get_packed_size(request), backlog = connection->channel.backlog;
+    if (size > FRAME_MAX_SIZE)
+        return error_set(error, CLD_UNSUPPORTED, "the request takes %zu bytes, and the limit is %d",
+                         size, FRAME_MAX_SIZE);
+    if (!channel_queue(&connection->channel, &request->base, &fd, fd >= 0))
+        return error_from_system(error, "queue a request");
+    connection->queued_bytes += connection->channel.backlog - backlog;
+    client->handles.released_count = 0;
+    return true;
+}
+
+bool connection_create(cld_client *client, struct remote *object, uint32_t *field,
+                       Cld__Request *request, int fd, struct error *error) {
+    if (!handles_add(&client->handles, object, error)) return false;
+    *field = object->handle;
+    if (connection_queue(client, request, fd, error)) return true;
+    handles_withdraw(&client->handles, object);
+    return false;
+}
+
+static bool has_sent(const cld_client *client, const void *bytes) {
+    const struct connection *connection = &client->connection;
+    return connection->queued_bytes - connection->channel.backlog >= *(const uint64_t *)bytes;
+}
+
+void connection_flush(cld_client *client) {
+    struct connection *connection = &client->connection;
+    if (channel_flush(&connection->channel) == CHANNEL_OK) {
+        wake_waiters(client); // Other senders' frames may have gone out with ours.
+        return;
+    }
+    uint64_t bytes = connection->queued_bytes;
+    wake_reader(&client->waiters);
+    wait_until(client, has_sent, &bytes, CLD_FOREVER);
+}
+
+void connection_send_releases(cld_client *client) {
+    if (!client->handles.released_count) return;
+    Cld__Request request = CLD__REQUEST__INIT;
+    struct error ignored = {0}; // The releases then ride on a later request.
+    if (connection_queue(client, &request, -1, &ignored)) connection_flush(client);
+    error_deinit(&ignored);
+}
+
+// Connecting
+
+// A connected socket, or -1 with errno set.
+static int connect_to(const char *path) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (strlen(path) >= sizeof address.sun_path) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    memcpy(address.sun_path, path, strlen(path));
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) return -1;
+    struct timeval timeout = {.tv_sec = ACCEPT_TIMEOUT_S};
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    if (TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof address)) == 0)
+        return fd;
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+static bool nobody_listens(int cause) { return cause == ENOENT || cause == ECONNREFUSED; }
+
+// Reads errno. `also_tried` may be NULL.
+static bool explain_refusal(const char *path, const char *also_tried, struct error *error) {
+    if (nobody_listens(errno))
+        return error_set(error, CLD_DISCONNECTED, "no cld daemon at %s%s%s (%m): " ADVICE,
+                         also_tried ? also_tried : "", also_tried ? " or " : "", path);
+    cld_status status = CLD_DISCONNECTED;
+    if (errno == EACCES || errno == EPERM) status = CLD_DENIED;
+    else if (errno == EAGAIN) status = CLD_BUSY;
+    else if (errno == ENAMETOOLONG) status = CLD_INVALID;
+    return error_set(error, status, "cannot connect to the daemon at %s: %m", path);
+}
+
+static bool open_socket(cld_client *client, struct error *error) {
+    struct connection *connection = &client->connection;
+    char user_socket[PATH_MAX];
+    snprintf(user_socket, sizeof user_socket, USER_SOCKET, connection->runtime_folder);
+    const char *path = *connection->runtime_folder ? user_socket : SYSTEM_SOCKET, *tried = NULL;
+    if (*connection->socket) path = connection->socket;
+
+    int fd = connect_to(path);
+    // The runtime folder can be another user's, as it is after su.
+    if (fd < 0 && path == user_socket && (nobody_listens(errno) || errno == EACCES)) {
+        tried = path;
+        path = SYSTEM_SOCKET;
+        fd = connect_to(path);
+    }
+    if (fd < 0) return explain_refusal(path, tried, error);
+    channel_init(&connection->channel, fd);
+    connection->path = client_keep_text(client, path);
+    if (!connection->path) return error_no_memory(error);
+    return waiters_watch_socket(&client->waiters, fd, error);
+}
+
+static void greet(cld_client *client) {
+    Cld__Hello hello = CLD__HELLO__INIT;
+    hello.version = PROTOCOL_VERSION;
+    Cld__Request request = CLD__REQUEST__INIT;
+    request.body_case = CLD__REQUEST__BODY_HELLO;
+    request.hello = &hello;
+    struct error error = {0};
+    client->connection.state = CONNECTION_GREETING;
+    if (open_socket(client, &error) && connection_queue(client, &request, -1, &error))
+        connection_flush(client);
+    else drop_for(client, &error);
+}
+
+static bool greeting_is_over(const cld_client *client, const void *unused) {
+    (void)unused;
+    return client->connection.state != CONNECTION_GREETING;
+}
+
+bool connection_open(cld_client *client, struct error *error) {
+    struct connection *connection = &client->connection;
+    // An idle client learns only here that its daemon has gone, in time to turn to the next one.
+    connection_exchange(client);
+    if (connection->state == CONNECTION_DOWN) greet(client);
+    if (!wait_until(client, greeting_is_over, NULL, WELCOME_TIMEOUT_MS))
+        blame_daemon(client, CLD_DISCONNECTED, "does not answer", NULL);
+    if (connection->state == CONNECTION_READY) return true;
+    return error && error_set(error, connection->status, "%s", connection->reason);
+}

@@ -1,0 +1,25 @@
+// The daemon's devices, and the choice among them.
+#pragma once
+
+#include "cld.pb-c.h"
+#include "client/lib/error.h"
+
+struct devices {
+    const char *selector; // The client's preference, or "".
+    bool required;
+
+    const cld_device *all;
+    size_t count;
+    const cld_device *own; // NULL if the daemon has none.
+    const char *warning;
+    const char *release; // The daemon's.
+    ProtobufCBinaryData instance;
+};
+
+// Takes the devices of a daemon that has just answered, and chooses the client's own.
+bool devices_update(cld_client *client, const Cld__Welcome *welcome, struct error *error);
+// The device that `selector` names, or for NULL the client's own.
+const cld_device *devices_select(const struct devices *devices, const char *selector,
+                                 struct error *error);
+// A device of an earlier daemon as the present one numbers it, or NULL.
+const cld_device *devices_recognise(const struct devices *devices, const cld_device *earlier);

@@ -1,0 +1,201 @@
+#include "client/lib/operands.h"
+
+#include <sys/param.h>
+
+#include "client/lib/arguments.h"
+#include "client/lib/client.h"
+#include "client/lib/tensor.h"
+#include "proto/types.h"
+
+// Enough for any device to work on an input where it lies.
+enum { STAGING_ALIGNMENT = 4096 };
+
+struct operand {
+    struct operand *next;
+    enum operand_role role;
+    const char *name;
+    const cld_data *data;
+    bool staged;
+    Cld__Operand message;
+    Cld__Region region; // Its size is the operand's, wherever that goes.
+};
+
+static const char *role_name(const struct operand *operand) {
+    if (operand->role == OPERAND_OUTPUT) return operand->name ? "output" : "the target";
+    return operand->name ? "input" : "the source";
+}
+
+static bool refuse(struct operands *operands, const struct operand *operand, cld_status status,
+                   const char *problem) {
+    struct error *error = &operands->job->error;
+    if (!operand->name) return error_set(error, status, "%s: %s", role_name(operand), problem);
+    return error_set(error, status, "%s \"%s\": %s", role_name(operand), operand->name, problem);
+}
+
+static bool describe_layout(struct operands *operands, struct operand *operand) {
+    const cld_data *data = operand->data;
+    size_t bytes;
+    if (!measure_tensor(role_name(operand), operand->name, data->type, data->shape, &bytes,
+                        &operands->job->error))
+        return false;
+    operand->region.size = bytes;
+    operand->message.type = (Cld__Type)data->type;
+    operand->message.n_dims = (size_t)data->shape.rank;
+    operand->message.dims = (int64_t *)data->shape.dims;
+    return true;
+}
+
+static void place_in_region(struct operand *operand) {
+    operand->message.place_case = CLD__OPERAND__PLACE_REGION;
+    operand->message.region = &operand->region;
+}
+
+static bool place_inline(struct operands *operands, struct operand *operand) {
+    size_t bytes = operand->region.size;
+    uint8_t *elements = (uint8_t *)operand->data->elements;
+    if (bytes && operand->data->strides) {
+        elements = ARENA_NEW(&operands->arena, uint8_t, bytes);
+        if (!elements) return false;
+        gather_elements(elements, operand->data);
+    }
+    operand->staged = false;
+    operand->message.place_case = CLD__OPERAND__PLACE_DATA;
+    operand->message.data = (ProtobufCBinaryData){bytes, elements};
+    return true;
+}
+
+static bool describe_host(struct operands *operands, struct operand *operand) {
+    if (operand->role == OPERAND_OUTPUT)
+        return refuse(operands, operand, CLD_INVALID,
+                      "ordinary memory cannot be written to; use a tensor or shared memory");
+    if (operand->region.size && !operand->data->elements)
+        return refuse(operands, operand, CLD_INVALID, "its elements are NULL");
+    if (operand->region.size <= INLINE_DATA_LIMIT) return place_inline(operands, operand);
+    operand->staged = true;
+    operand->region.offset = roundup(operands->staged_size, STAGING_ALIGNMENT);
+    operands->staged_size = operand->region.offset + operand->region.size;
+    place_in_region(operand);
+    return true;
+}
+
+static bool check_owner(struct operands *operands, const struct operand *operand,
+                        const cld_client *owner) {
+    return owner == operands->job->client ||
+           refuse(operands, operand, CLD_INVALID, "it belongs to another client");
+}
+
+static bool describe_shared(struct operands *operands, struct operand *operand) {
+    const cld_shared *shared = operand->data->object;
+    if (!error_inherit(&operands->job->error, ERROR_OF(shared)) ||
+        !check_owner(operands, operand, shared->client))
+        return false;
+    uint64_t offset = operand->data->offset;
+    if (offset > shared->size || operand->region.size > shared->size - offset)
+        return refuse(operands, operand, CLD_INVALID,
+                      "it reaches past the end of its shared memory");
+    if (offset % type_size(operand->data->type))
+        return refuse(operands, operand, CLD_INVALID,
+                      "its offset is no multiple of the element size");
+    operand->region.offset = offset;
+    place_in_region(operand);
+    return true;
+}
+
+static bool describe(struct operands *operands, struct operand *operand) {
+    const cld_data *data = operand->data;
+    if (data->place == CLD_PLACE_TENSOR) {
+        const cld_tensor *tensor = data->object;
+        operand->message.place_case = CLD__OPERAND__PLACE_TENSOR;
+        return error_inherit(&operands->job->error, ERROR_OF(tensor)) &&
+               check_owner(operands, operand, tensor->client);
+    }
+    if (data->place != CLD_PLACE_HOST && data->place != CLD_PLACE_SHARED)
+        return refuse(operands, operand, CLD_INVALID, "it has no data");
+    if (!describe_layout(operands, operand)) return false;
+    if (operand->role == OPERAND_SHAPE) return true;
+    return data->place == CLD_PLACE_HOST ? describe_host(operands, operand)
+                                         : describe_shared(operands, operand);
+}
+
+Cld__Operand *operands_add(struct operands *operands, enum operand_role role, const char *name,
+                           const cld_data *data) {
+    struct operand *operand = ARENA_NEW(&operands->arena, struct operand, 1);
+    if (!operand) return NULL;
+    *operand = (struct operand){operands->first,
+                                role,
+                                name,
+                                data,
+                                .message = CLD__OPERAND__INIT,
+                                .region = CLD__REGION__INIT};
+    operands->first = operand;
+    operand->message.name = arena_text(&operands->arena, name);
+    return operand->message.name && describe(operands, operand) ? &operand->message : NULL;
+}
+
+bool operands_add_all(struct operands *operands, enum operand_role role, cld_bindings bindings,
+                      Cld__Operand ***field, size_t *count) {
+    *field = ARENA_NEW(&operands->arena, Cld__Operand *, bindings.count);
+    if (!*field) return false;
+    for (*count = 0; *count < bindings.count; ++*count) {
+        const cld_binding *binding = bindings.items ? &bindings.items[*count] : NULL;
+        if (!binding || !binding->name)
+            return error_set(&operands->job->error, CLD_INVALID, "a binding has no name");
+        (*field)[*count] = operands_add(operands, role, binding->name, &binding->data);
+        if (!(*field)[*count]) return false;
+    }
+    return true;
+}
+
+bool operands_stage(struct operands *operands) {
+    cld_job *job = operands->job;
+    if (!operands->staged_size) return true;
+    // A long pipeline goes on through the socket, which holds it back when the daemon is behind.
+    if (pool_is_strained(&job->client->pool) && operands->staged_size <= FRAME_MAX_SIZE / 2) {
+        for (struct operand *operand = operands->first; operand; operand = operand->next)
+            if (operand->staged && !place_inline(operands, operand)) return false;
+        return true;
+    }
+    job->staging = pool_take(job->client, operands->staged_size, &job->error);
+    if (!job->staging) return false;
+    client_unlock(job->client);
+    for (const struct operand *operand = operands->first; operand; operand = operand->next)
+        if (operand->staged)
+            gather_elements(job->staging->data + operand->region.offset, operand->data);
+    client_lock(job->client);
+    return true;
+}
+
+static bool keep_shared_output(cld_job *job, const struct operand *operand,
+                               struct mapping *mapping) {
+    const char *name = operand->name ? arena_text(&job->arena, operand->name) : NULL;
+    struct shared_output *output = ARENA_NEW(&job->arena, struct shared_output, 1);
+    if (!output || job->error.status != CLD_OK) return false;
+    *output = (struct shared_output){job->shared_outputs, name, mapping, operand->region.offset};
+    job->shared_outputs = output;
+    mapping->references++;
+    return true;
+}
+
+static bool resolve(struct operands *operands, struct operand *operand) {
+    cld_job *job = operands->job;
+    if (operand->message.place_case == CLD__OPERAND__PLACE_TENSOR) {
+        const cld_tensor *tensor = operand->data->object;
+        operand->message.tensor = tensor->remote.handle;
+        return tensor->remote.handle || refuse(operands, operand, CLD_DISCONNECTED, TENSOR_LOST);
+    }
+    if (operand->message.place_case != CLD__OPERAND__PLACE_REGION) return true;
+    if (operand->staged) {
+        operand->region.shared = job->staging->remote.handle;
+        return operand->region.shared || connection_lost(job->client, &job->error);
+    }
+    cld_shared *shared = operand->data->object;
+    if (!shared_register(shared, &job->error)) return false;
+    operand->region.shared = shared->mapping->remote.handle;
+    return operand->role != OPERAND_OUTPUT || keep_shared_output(job, operand, shared->mapping);
+}
+
+bool operands_resolve(struct operands *operands) {
+    for (struct operand *operand = operands->first; operand; operand = operand->next)
+        if (!resolve(operands, operand)) return false;
+    return true;
+}

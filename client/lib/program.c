@@ -1,0 +1,214 @@
+#include "client/lib/program.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/lib/arguments.h"
+#include "client/lib/client.h"
+#include "client/lib/graph.h"
+#include "proto/unpack.h"
+
+// Loading
+
+static bool send_load(cld_program *program, struct error *error) {
+    const struct devices *devices = &program->client->devices;
+    const cld_device *device = devices_recognise(devices, program->device);
+    if (!device && program->pinned)
+        return error_set(error, CLD_UNSUPPORTED, "the daemon no longer has %s",
+                         program->device->name);
+    if (!device) device = devices_select(devices, NULL, error);
+    if (!device) return false;
+    program->device = device;
+    program->load.device = (uint32_t)device->index;
+
+    Cld__Request request = CLD__REQUEST__INIT;
+    request.body_case = CLD__REQUEST__BODY_LOAD;
+    request.load = &program->load;
+    if (!connection_create(program->client, &program->remote, &program->load.handle, &request,
+                           program->constants, error))
+        return false;
+    message_free(program->answer);
+    program->answer = NULL;
+    connection_flush(program->client);
+    return true;
+}
+
+bool program_take_answer(cld_client *client, Cld__Loaded **loaded) {
+    cld_program *program = handles_find(&client->handles, (*loaded)->handle, REMOTE_PROGRAM);
+    if (!program || program->answer) return false;
+    program->answer = *loaded;
+    *loaded = NULL;
+    // Without a handle, the next job tries again: the cause may have passed by then.
+    if (program->answer->status) handles_release(&client->handles, &program->remote);
+    return true;
+}
+
+static bool is_settled(const cld_client *client, const void *subject) {
+    (void)client;
+    const cld_program *program = subject;
+    return program->answer || !program->remote.handle;
+}
+
+bool program_open(cld_program *program, struct error *error) {
+    if (!program->remote.handle && !send_load(program, error)) return false;
+    wait_until(program->client, is_settled, program, CLD_FOREVER);
+    if (program->remote.handle) return true;
+    const Cld__Loaded *answer = program->answer;
+    if (!answer || !answer->status) return connection_lost(program->client, error);
+    return error_set(error, (cld_status)answer->status, "%s", answer->message);
+}
+
+// A copy, since the caller may go on to extend or free the graph.
+static Cld__Graph *copy_graph(const Cld__Graph *graph) {
+    size_t size = cld__graph__get_packed_size(graph);
+    uint8_t *bytes = malloc(size);
+    if (!bytes) return NULL;
+    Cld__Graph *copy = cld__graph__unpack(NULL, cld__graph__pack(graph, bytes), bytes);
+    free(bytes);
+    return copy;
+}
+
+static bool take_source(cld_program *program, cld_graph *graph, const cld_load_options *options) {
+    struct error *error = &program->error;
+    if (!error_inherit(error, &graph->error)) return false;
+    if (graph->current->outer) return error_set(error, CLD_INVALID, "a block was never ended");
+    if (options->precision < CLD_PRECISION_EXACT || options->precision > CLD_PRECISION_F16)
+        return error_set(error, CLD_INVALID, "%d is no precision", options->precision);
+    if (options->matmul < CLD_MATMUL_DEFAULT || options->matmul > CLD_MATMUL_CLBLAST)
+        return error_set(error, CLD_INVALID, "%d is no choice of matrix product", options->matmul);
+    program->pinned = options->device && *options->device;
+    program->load.precision = (Cld__Precision)options->precision;
+    program->load.matmul = (Cld__Matmul)options->matmul;
+    program->load.deterministic = options->deterministic != 0;
+    program->load.graph = copy_graph(&graph->message);
+    if (!program->load.graph) return error_no_memory(error);
+    return blob_seal(&graph->blob, &program->constants, error);
+}
+
+static const char *const *keep_dim_names(struct arena *arena, const Cld__Port *port) {
+    if (!port->n_dims || port->n_dim_names != port->n_dims) return NULL;
+    const char **names = ARENA_NEW(arena, const char *, port->n_dims);
+    for (size_t i = 0; names && i < port->n_dims; i++)
+        names[i] = arena_text(arena, port->dim_names[i]);
+    return names;
+}
+
+static struct ports keep_ports(struct arena *arena, Cld__Port *const *messages, size_t count) {
+    cld_port *ports = ARENA_NEW(arena, cld_port, count);
+    for (size_t i = 0; ports && i < count; i++) {
+        const Cld__Port *port = messages[i];
+        ports[i] = (cld_port){.size = sizeof(cld_port),
+                              .type = (cld_type)port->type,
+                              .name = arena_text(arena, port->name),
+                              .shape.rank = port->unranked ? CLD_ANY : (int32_t)port->n_dims,
+                              .shape.dims = ARENA_COPY(arena, port->dims, port->n_dims),
+                              .dim_names = keep_dim_names(arena, port),
+                              .default_value = port->default_value};
+    }
+    return (struct ports){ports, count};
+}
+
+// A program that the daemon refused still tells what its graph declared.
+static void describe(cld_program *program, bool loaded) {
+    struct error lack = {0};
+    struct arena *arena = &program->arena;
+    arena->error = &lack;
+    if (loaded) {
+        const Cld__Loaded *answer = program->answer;
+        program->inputs = keep_ports(arena, answer->inputs, answer->n_inputs);
+        program->outputs = keep_ports(arena, answer->outputs, answer->n_outputs);
+        for (size_t i = 0; i < answer->digest.len && i < DIGEST_SIZE; i++)
+            snprintf(&program->digest[2 * i], sizeof "00", "%02x", answer->digest.data[i]);
+    } else {
+        const Cld__Block *block = program->load.graph->blocks[0];
+        program->inputs = keep_ports(arena, block->inputs, block->n_inputs);
+        program->outputs = keep_ports(arena, block->outputs, block->n_outputs);
+    }
+    if (!error_inherit(&program->error, &lack)) program->inputs.count = program->outputs.count = 0;
+    error_deinit(&lack);
+    arena->error = NULL;
+}
+
+cld_program *cld_load(cld_graph *graph, const cld_load_options *options) {
+    cld_program *program = graph ? malloc(sizeof *program) : NULL;
+    if (!program) return NULL;
+    cld_client *client = client_ref(graph->client);
+    *program = (cld_program){
+        .remote.kind = REMOTE_PROGRAM, .client = client, .load = CLD__LOAD__INIT, .constants = -1};
+    cld_load_options known;
+    read_sized(&known, sizeof known, options);
+    if (!take_source(program, graph, &known)) return program;
+
+    client_lock(client);
+    if (connection_open(client, &program->error))
+        program->device = devices_select(&client->devices, known.device, &program->error);
+    bool loaded = program->device && program_open(program, &program->error);
+    if (!loaded) connection_send_releases(client);
+    client_unlock(client);
+    describe(program, loaded);
+    return program;
+}
+
+void cld_program_free(cld_program *program) {
+    if (!program) return;
+    client_lock(program->client);
+    handles_release(&program->client->handles, &program->remote);
+    connection_send_releases(program->client);
+    client_unlock(program->client);
+    client_unref(program->client);
+    if (program->constants >= 0) close(program->constants);
+    message_free(program->load.graph);
+    message_free(program->answer);
+    arena_deinit(&program->arena);
+    error_deinit(&program->error);
+    free(program);
+}
+
+// What a program tells
+
+cld_status cld_program_status(const cld_program *program) {
+    return error_status(ERROR_OF(program));
+}
+
+const char *cld_program_error(const cld_program *program) {
+    return error_message(ERROR_OF(program));
+}
+
+const cld_port *cld_program_input(const cld_program *program, size_t index) {
+    return program && index < program->inputs.count ? &program->inputs.items[index] : NULL;
+}
+
+const cld_port *cld_program_output(const cld_program *program, size_t index) {
+    return program && index < program->outputs.count ? &program->outputs.items[index] : NULL;
+}
+
+static const Cld__Property *property_at(const cld_program *program, size_t index) {
+    const Cld__Graph *graph = program ? program->load.graph : NULL;
+    return graph && index < graph->n_metadata ? graph->metadata[index] : NULL;
+}
+
+const char *cld_program_metadata_key(const cld_program *program, size_t index) {
+    const Cld__Property *property = property_at(program, index);
+    return property ? property->key : NULL;
+}
+
+const char *cld_program_metadata(const cld_program *program, const char *key) {
+    const Cld__Property *property;
+    for (size_t i = 0; key && (property = property_at(program, i)); i++)
+        if (strcmp(property->key, key) == 0) return property->value;
+    return NULL;
+}
+
+const cld_device *cld_program_device(const cld_program *program) {
+    if (!program) return NULL;
+    client_lock(program->client);
+    const cld_device *device = program->device;
+    client_unlock(program->client);
+    return device;
+}
+
+const char *cld_program_digest(const cld_program *program) {
+    return program ? program->digest : "";
+}

@@ -1,0 +1,179 @@
+// Starting jobs: runs, preparations and copies.
+#include "client/lib/arguments.h"
+#include "client/lib/client.h"
+#include "client/lib/operands.h"
+#include "client/lib/program.h"
+#include "client/lib/tensor.h"
+
+struct submission {
+    cld_job *job;
+    cld_job_options options;
+    struct operands operands;
+    Cld__Submit message;
+    Cld__Region spill;
+
+    cld_program *program;        // NULL for a copy.
+    uint32_t *program_field;     // Where in the message its handle goes.
+    const struct remote *origin; // Whose outputs come to the host, if any do.
+    bool blocking;
+};
+
+static bool begin(struct submission *submission, cld_client *client,
+                  const cld_job_options *options) {
+    *submission = (struct submission){.message = CLD__SUBMIT__INIT, .spill = CLD__REGION__INIT};
+    read_sized(&submission->options, sizeof submission->options, options);
+    cld_job *job = job_new(client, submission->options.user_data);
+    if (!job) return false;
+    submission->job = job;
+    submission->operands = (struct operands){.job = job, .arena.error = &job->error};
+    int32_t priority = submission->options.priority;
+    if (priority < CLD_PRIORITY_NORMAL || priority > CLD_PRIORITY_HIGH)
+        error_set(&job->error, CLD_INVALID, "%d is no priority", priority);
+    submission->message.priority = (Cld__Priority)priority;
+    return true;
+}
+
+// The daemon hears only of predecessors that are still under way.
+static bool add_predecessors(struct submission *submission) {
+    const cld_job_options *options = &submission->options;
+    struct error *error = &submission->job->error;
+    Cld__Submit *message = &submission->message;
+    if (!options->after_count) return true;
+    if (!options->after) return error_set(error, CLD_INVALID, "the jobs to wait for are NULL");
+    message->after = ARENA_NEW(&submission->operands.arena, uint32_t, options->after_count);
+    if (!message->after) return false;
+    for (size_t i = 0; i < options->after_count; i++) {
+        cld_job *earlier = options->after[i];
+        if (earlier && earlier->client != submission->job->client)
+            return error_set(error, CLD_INVALID, "a job can wait only for jobs of its own client");
+        if (earlier && !earlier->ended) message->after[message->n_after++] = earlier->remote.handle;
+        else if (cld_job_status(earlier) != CLD_OK)
+            return error_set(error, CLD_CANCELLED, "a job that this one waited for failed: %s",
+                             cld_job_error(earlier));
+    }
+    return true;
+}
+
+// The job can do without: the daemon then sends memory of its own.
+static void offer_spill(struct submission *submission) {
+    cld_job *job = submission->job;
+    if (!submission->origin) return;
+    job->origin = submission->origin->handle;
+    if (!submission->origin->spill_size || pool_is_strained(&job->client->pool)) return;
+    struct error ignored = {0};
+    job->spill = pool_take(job->client, submission->origin->spill_size, &ignored);
+    error_deinit(&ignored);
+    if (!job->spill) return;
+    submission->spill.shared = job->spill->remote.handle;
+    submission->spill.size = job->spill->size;
+    submission->message.spill = &submission->spill;
+}
+
+static bool queue(struct submission *submission) {
+    cld_job *job = submission->job;
+    cld_client *client = job->client;
+    cld_program *program = submission->program;
+    if (!connection_open(client, &job->error) || (program && !program_open(program, &job->error)) ||
+        !operands_stage(&submission->operands))
+        return false;
+
+    // From here on the lock is held, so the handles that are looked up stay valid.
+    if (program) *submission->program_field = program->remote.handle;
+    if (program && !program->remote.handle) return connection_lost(client, &job->error);
+    if (!operands_resolve(&submission->operands) || !add_predecessors(submission)) return false;
+    offer_spill(submission);
+    Cld__Request request = CLD__REQUEST__INIT;
+    request.body_case = CLD__REQUEST__BODY_SUBMIT;
+    request.submit = &submission->message;
+    return connection_create(client, &job->remote, &submission->message.handle, &request, -1,
+                             &job->error);
+}
+
+// Sends the job, or ends it here if it has failed already.
+static cld_job *finish(struct submission *submission) {
+    cld_job *job = submission->job;
+    cld_client *client = job->client;
+    client_lock(client);
+    bool queued = job->error.status == CLD_OK && queue(submission);
+    job_begin(job, !submission->blocking);
+    if (!queued) job_end(job);
+    wake_waiters(client);
+    connection_flush(client);
+    if (submission->blocking) job_await(job);
+    client_unlock(client);
+    arena_deinit(&submission->operands.arena);
+    return job;
+}
+
+static bool use_program(struct submission *submission, cld_program *program, uint32_t *field) {
+    submission->program = program;
+    submission->program_field = field;
+    return error_inherit(&submission->job->error, &program->error);
+}
+
+static cld_job *start_run(cld_program *program, cld_bindings inputs, cld_bindings outputs,
+                          const cld_job_options *options, bool blocking) {
+    struct submission submission;
+    if (!program || !begin(&submission, program->client, options)) return NULL;
+    Cld__Run run = CLD__RUN__INIT;
+    submission.message.work_case = CLD__SUBMIT__WORK_RUN;
+    submission.message.run = &run;
+    submission.origin = &program->remote;
+    submission.blocking = blocking;
+    if (use_program(&submission, program, &run.program) &&
+        operands_add_all(&submission.operands, OPERAND_INPUT, inputs, &run.inputs, &run.n_inputs))
+        operands_add_all(&submission.operands, OPERAND_OUTPUT, outputs, &run.outputs,
+                         &run.n_outputs);
+    return finish(&submission);
+}
+
+cld_job *cld_submit(cld_program *program, cld_bindings inputs) {
+    return start_run(program, inputs, CLD_NOTHING, NULL, false);
+}
+
+cld_job *cld_submit_with(cld_program *program, cld_bindings inputs, cld_bindings outputs,
+                         const cld_job_options *options) {
+    return start_run(program, inputs, outputs, options, false);
+}
+
+cld_job *cld_run(cld_program *program, cld_bindings inputs) {
+    return start_run(program, inputs, CLD_NOTHING, NULL, true);
+}
+
+cld_job *cld_prepare(cld_program *program, cld_bindings inputs, uint32_t explain,
+                     const cld_job_options *options) {
+    struct submission submission;
+    if (!program || !begin(&submission, program->client, options)) return NULL;
+    Cld__Prepare prepare = CLD__PREPARE__INIT;
+    prepare.explain = explain;
+    submission.message.work_case = CLD__SUBMIT__WORK_PREPARE;
+    submission.message.prepare = &prepare;
+    if (use_program(&submission, program, &prepare.program))
+        operands_add_all(&submission.operands, OPERAND_SHAPE, inputs, &prepare.inputs,
+                         &prepare.n_inputs);
+    return finish(&submission);
+}
+
+// `tensor` is one of the two sides. With no target, the data comes to the host.
+static cld_job *start_copy(cld_tensor *tensor, const cld_data *source, const cld_data *target,
+                           const cld_job_options *options) {
+    struct submission submission;
+    if (!tensor || !begin(&submission, tensor->client, options)) return NULL;
+    Cld__Copy copy = CLD__COPY__INIT;
+    submission.message.work_case = CLD__SUBMIT__WORK_COPY;
+    submission.message.copy = &copy;
+    copy.source = operands_add(&submission.operands, OPERAND_INPUT, NULL, source);
+    if (target) copy.target = operands_add(&submission.operands, OPERAND_OUTPUT, NULL, target);
+    else submission.origin = &tensor->remote;
+    return finish(&submission);
+}
+
+cld_job *cld_write(cld_tensor *tensor, cld_data source, const cld_job_options *options) {
+    cld_data target = cld_in_tensor(tensor);
+    return start_copy(tensor, &source, &target, options);
+}
+
+cld_job *cld_read(cld_tensor *tensor, const cld_data *target, const cld_job_options *options) {
+    cld_data source = cld_in_tensor(tensor);
+    return start_copy(tensor, &source, target, options);
+}

@@ -1,0 +1,13 @@
+// A tensor lives in the daemon alone, so it is lost with the connection that made it.
+#pragma once
+
+#include "client/lib/handles.h"
+
+#define TENSOR_LOST                                                                                \
+    "the tensor was lost with its connection, in a fork or when the daemon went away"
+
+struct cld_tensor {
+    struct remote remote;
+    struct error error;
+    cld_client *client;
+};
