@@ -1,0 +1,46 @@
+#include "client/onnx/reader.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+// On top of the file's own size.
+enum { INLINING_ALLOWANCE = 256 << 20 };
+
+bool reader_fail(struct reader *reader, cld_status status, const char *format, ...) {
+    char *cause, *message;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&cause, format, arguments) < 0) cause = NULL;
+    va_end(arguments);
+    if (!cause || asprintf(&message, "%s: %s", reader->path, cause) < 0) message = NULL;
+    cld_graph_fail(reader->graph, status, message);
+    free(message);
+    free(cause);
+    return false;
+}
+
+bool reader_is_sound(const struct reader *reader) {
+    return cld_graph_status(reader->graph) == CLD_OK;
+}
+
+void *reader_allocate(struct reader *reader, size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory) reader_fail(reader, CLD_NO_MEMORY, "out of memory");
+    return memory;
+}
+
+bool reader_charge(struct reader *reader, size_t size) {
+    if (reader->call_depth) reader->inlined_size += size;
+    return reader->inlined_size <= reader->file_size + INLINING_ALLOWANCE ||
+           reader_fail(reader, CLD_UNSUPPORTED,
+                       "its functions make too large a graph when inlined");
+}
+
+bool reader_descend(struct reader *reader) {
+    if (reader->nesting == MAX_NESTING)
+        return reader_fail(reader, CLD_UNSUPPORTED,
+                           "subgraphs and functions nest more than %d deep", MAX_NESTING);
+    reader->nesting++;
+    return true;
+}

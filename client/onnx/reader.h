@@ -1,0 +1,36 @@
+// The ONNX reader works in three steps. file.c unpacks the model. body.c turns each of its graphs
+// and functions into a body, whose names are resolved and whose nodes are in an order that can run.
+// emit.c replays bodies as calls of libcld, a function once for each node that calls it.
+//
+// The state of failure is the graph's: every function here that returns false or NULL has set it.
+#pragma once
+
+#include <stdbool.h>
+
+#include "cld_onnx.h"
+#include "onnx.pb-c.h"
+
+// Of subgraphs and function calls together.
+enum { MAX_NESTING = 64 };
+
+struct reader {
+    cld_graph *graph;
+    const char *path;
+    size_t file_size;
+    Onnx__Model *model;
+
+    struct function *functions; // Sorted by domain, name and overload.
+    size_t nesting, call_depth;
+    size_t inlined_size; // Roughly the bytes that the calls so far would take, written out.
+};
+
+// Fails the graph with a message that begins with the file's name.
+bool reader_fail(struct reader *reader, cld_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+bool reader_is_sound(const struct reader *reader);
+// Zeroed, and released with free.
+void *reader_allocate(struct reader *reader, size_t count, size_t size);
+// Counts what is added inside functions, where a small file could ask for a graph of any size.
+bool reader_charge(struct reader *reader, size_t size);
+// Goes one level deeper. The caller comes back by decrementing `nesting`.
+bool reader_descend(struct reader *reader);

@@ -1,0 +1,14 @@
+// ONNX's tensors and types as cld's constants and ports.
+#pragma once
+
+#include "client/onnx/reader.h"
+
+// CLD_NONE on failure. Messages call the tensor by `name`.
+cld_value tensor_add(struct reader *reader, const Onnx__Tensor *tensor, const char *name);
+cld_value tensor_add_sparse(struct reader *reader, const Onnx__SparseTensor *sparse,
+                            const char *name);
+
+// `default_value` is CLD_NONE or a constant.
+cld_value port_add_input(struct reader *reader, const Onnx__ValueInfo *info,
+                         cld_value default_value);
+void port_add_output(struct reader *reader, const Onnx__ValueInfo *info, cld_value value);
