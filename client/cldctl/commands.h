@@ -1,0 +1,11 @@
+// The commands. Each gets a connected client, and returns false after a complaint.
+#pragma once
+
+#include "client/cldctl/options.h"
+
+bool command_bench(cld_client *client, const struct options *options);
+bool command_devices(cld_client *client, const struct options *options);
+bool command_explain(cld_client *client, const struct options *options);
+bool command_inspect(cld_client *client, const struct options *options);
+bool command_run(cld_client *client, const struct options *options);
+bool command_status(cld_client *client, const struct options *options);

@@ -1,0 +1,28 @@
+// A loaded model, with the inputs that the command line gives it.
+#pragma once
+
+#include "client/cldctl/npy.h"
+#include "client/cldctl/options.h"
+
+typedef const cld_port *port_getter(const cld_program *program, size_t index);
+
+struct model {
+    cld_program *program;
+    size_t input_count;
+    struct array *arrays; // By input. One that is left out has no type.
+    cld_binding *bindings;
+    cld_bindings inputs;
+};
+
+// A command that takes --shape gets made-up data for the inputs that have no file. The model needs
+// model_deinit even after a failure.
+bool model_init(struct model *model, cld_client *client, const struct options *options);
+void model_deinit(struct model *model);
+
+// Waits for a job, and complains if it fails.
+bool model_await(cld_job *job);
+
+// Splits NAME=VALUE where the longest name of a port ends, as both sides may contain "=". Where
+// there is one port, the value alone will do. NULL after a complaint.
+const char *model_split(const cld_program *program, port_getter *port_at, const char *word,
+                        size_t *index);

@@ -1,0 +1,29 @@
+// NumPy's .npy files. bf16, which NumPy lacks, is a two-byte void, as ml_dtypes saves it.
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "cld.h"
+
+enum { ARRAY_MAX_RANK = 64, NPY_PROBLEM_SIZE = 256 };
+
+// Dense, row-major and little-endian, however the file had it.
+struct array {
+    cld_type type;
+    int32_t rank;
+    int64_t dims[ARRAY_MAX_RANK];
+    void *elements; // Released with free.
+};
+
+static inline cld_shape array_shape(const struct array *array) {
+    return cld_shape_of(array->rank, array->dims);
+}
+
+// The size of the elements, or -1 if it overflows.
+int64_t array_bytes(cld_type type, cld_shape shape);
+
+// On failure there is nothing to free, and `problem` says why.
+bool npy_read(FILE *file, struct array *array, char problem[NPY_PROBLEM_SIZE]);
+// On failure errno says why.
+bool npy_write(FILE *file, cld_type type, cld_shape shape, const void *elements);

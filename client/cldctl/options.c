@@ -1,0 +1,200 @@
+#include "client/cldctl/options.h"
+
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cldctl/print.h"
+
+enum { MAX_CLIENTS = 512, MAX_SECONDS = 86400, DEFAULT_SECONDS = 3, HELP_COLUMN = 34 };
+
+enum option_id {
+    OPTION_INPUT,
+    OPTION_OUTPUT,
+    OPTION_SHAPE,
+    OPTION_CLIENTS,
+    OPTION_SECONDS,
+    OPTION_GRAPH,
+    OPTION_PLAN,
+    OPTION_KERNELS,
+    OPTION_JSON,
+    OPTION_PRECISION,
+    OPTION_MATMUL,
+    OPTION_PRIORITY,
+    OPTION_DEVICE,
+    OPTION_SOCKET,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_COUNT,
+};
+
+// Where `value` lists choices, their order is that of cld.h's numbers.
+static const struct {
+    const char *name, *value, *help;
+    unsigned needs;
+} table[OPTION_COUNT] = {
+    [OPTION_INPUT] = {"input", "NAME=FILE.npy", "an input of the model", TAKES_INPUTS},
+    [OPTION_OUTPUT] = {"output", "NAME=FILE.npy", "where to save an output", TAKES_OUTPUTS},
+    [OPTION_SHAPE] = {"shape", "NAME=1,32", "the shape of an input that has no file", TAKES_SHAPES},
+    [OPTION_CLIENTS] = {"clients", "N", "processes that run at once (1)", TAKES_LOAD},
+    [OPTION_SECONDS] = {"seconds", "S", "how long to measure (3)", TAKES_LOAD},
+    [OPTION_GRAPH] = {"graph", NULL, "show the graph of primitives", TAKES_SECTIONS},
+    [OPTION_PLAN] = {"plan", NULL, "show the launches and their memory", TAKES_SECTIONS},
+    [OPTION_KERNELS] = {"kernels", NULL, "show the OpenCL source", TAKES_SECTIONS},
+    [OPTION_JSON] = {"json", NULL, "print JSON", TAKES_JSON},
+    [OPTION_PRECISION] = {"precision", "f32|f16", "for the operands of matrix products (f32)",
+                          TAKES_MODEL},
+    [OPTION_MATMUL] = {"matmul", "auto|native|clblast", "whose matrix products to use",
+                       TAKES_MODEL},
+    [OPTION_PRIORITY] = {"priority", "normal|low|high", "of the jobs", TAKES_MODEL},
+    [OPTION_DEVICE] = {"device", "SELECTOR", "an index, cpu, gpu, a UUID or a part of a name"},
+    [OPTION_SOCKET] = {"socket", "PATH", "the daemon's socket ($CLD_SOCKET)"},
+    [OPTION_HELP] = {"help", NULL, "describe the command"},
+    [OPTION_VERSION] = {"version", NULL, "print the release"},
+};
+
+static bool applies(enum option_id id, const struct command *command) {
+    return !table[id].needs || (command && command->takes & table[id].needs);
+}
+
+// The choices are numbered from `first`.
+static bool parse_choice(enum option_id id, const char *word, int32_t first, int32_t *choice) {
+    *choice = first;
+    for (const char *rest = table[id].value; *rest; ++*choice) {
+        size_t length = strcspn(rest, "|");
+        if (strlen(word) == length && memcmp(rest, word, length) == 0) return true;
+        rest += length + (rest[length] == '|');
+    }
+    return complain("--%s takes %s, not \"%s\"", table[id].name, table[id].value, word);
+}
+
+static bool parse_clients(const char *word, size_t *clients) {
+    char *end;
+    *clients = strtoul(word, &end, 10);
+    return (!*end && *clients >= 1 && *clients <= MAX_CLIENTS) ||
+           complain("--clients takes a number from 1 to %d, not \"%s\"", MAX_CLIENTS, word);
+}
+
+static bool parse_seconds(const char *word, double *seconds) {
+    char *end;
+    *seconds = strtod(word, &end);
+    return (!*end && *seconds > 0 && *seconds <= MAX_SECONDS) ||
+           complain("--seconds takes a number above 0 and up to %d, not \"%s\"", MAX_SECONDS, word);
+}
+
+static bool apply(struct options *options, enum option_id id, const char *word) {
+    switch (id) {
+    case OPTION_INPUT: options->inputs.items[options->inputs.count++] = word; break;
+    case OPTION_OUTPUT: options->outputs.items[options->outputs.count++] = word; break;
+    case OPTION_SHAPE: options->shapes.items[options->shapes.count++] = word; break;
+    case OPTION_CLIENTS: return parse_clients(word, &options->clients);
+    case OPTION_SECONDS: return parse_seconds(word, &options->seconds);
+    case OPTION_GRAPH: options->sections |= CLD_EXPLAIN_GRAPH; break;
+    case OPTION_PLAN: options->sections |= CLD_EXPLAIN_PLAN; break;
+    case OPTION_KERNELS: options->sections |= CLD_EXPLAIN_KERNELS; break;
+    case OPTION_JSON: options->json = true; break;
+    case OPTION_PRECISION:
+        return parse_choice(id, word, CLD_PRECISION_EXACT, &options->load.precision);
+    case OPTION_MATMUL: return parse_choice(id, word, CLD_MATMUL_AUTO, &options->load.matmul);
+    case OPTION_PRIORITY:
+        return parse_choice(id, word, CLD_PRIORITY_NORMAL, &options->job.priority);
+    case OPTION_DEVICE:
+        options->connect.device = word;
+        options->connect.require_device = true;
+        break;
+    case OPTION_SOCKET: options->connect.socket = word; break;
+    case OPTION_HELP: options->help = true; break;
+    case OPTION_VERSION: options->version = true; break;
+    case OPTION_COUNT: break;
+    }
+    return true;
+}
+
+static bool take_word(struct options *options, const struct command *commands, const char *word) {
+    if (!options->command) {
+        while (commands->name && strcmp(commands->name, word) != 0) commands++;
+        options->command = commands->name ? commands : NULL;
+        return options->command || complain("there is no command \"%s\"; see cldctl --help", word);
+    }
+    if (options->model || !(options->command->takes & TAKES_MODEL))
+        return complain("%s does not expect \"%s\"", options->command->name, word);
+    options->model = word;
+    return true;
+}
+
+static bool check(const struct options *options, const bool given[OPTION_COUNT]) {
+    const struct command *command = options->command;
+    if (options->help || options->version) return true;
+    if (!command) return complain("a command is needed; see cldctl --help");
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        if (given[id] && !applies(id, command))
+            return complain("%s does not take --%s", command->name, table[id].name);
+    return options->model || !(command->takes & TAKES_MODEL) ||
+           complain("%s needs a model: an ONNX file", command->name);
+}
+
+bool options_parse(struct options *options, const struct command *commands, int count,
+                   char **arguments) {
+    *options = (struct options){.inputs.items = allocate((size_t)count, sizeof(char *)),
+                                .outputs.items = allocate((size_t)count, sizeof(char *)),
+                                .shapes.items = allocate((size_t)count, sizeof(char *)),
+                                .connect.size = sizeof options->connect,
+                                .load.size = sizeof options->load,
+                                .job.size = sizeof options->job,
+                                .clients = 1,
+                                .seconds = DEFAULT_SECONDS};
+    // Values above those of characters, which getopt uses for its own answers.
+    enum { FIRST_VALUE = 256, PLAIN_WORD = 1 };
+    struct option known[OPTION_COUNT + 1] = {0};
+    for (int id = 0; id < OPTION_COUNT; id++)
+        known[id] =
+            (struct option){table[id].name, table[id].value ? required_argument : no_argument,
+                            .val = FIRST_VALUE + id};
+
+    bool given[OPTION_COUNT] = {0};
+    for (int found; (found = getopt_long(count, arguments, "-:h", known, NULL)) != -1;) {
+        if (found == ':') return complain("%s needs a value", arguments[optind - 1]);
+        if (found == '?')
+            return complain("there is no option %s; see cldctl --help", arguments[optind - 1]);
+        if (found == PLAIN_WORD) {
+            if (!take_word(options, commands, optarg)) return false;
+            continue;
+        }
+        enum option_id id = found == 'h' ? OPTION_HELP : (enum option_id)(found - FIRST_VALUE);
+        given[id] = true;
+        if (!apply(options, id, optarg)) return false;
+    }
+    for (; optind < count; optind++)
+        if (!take_word(options, commands, arguments[optind])) return false;
+    return check(options, given);
+}
+
+void options_deinit(struct options *options) {
+    free(options->inputs.items);
+    free(options->outputs.items);
+    free(options->shapes.items);
+}
+
+static const char *operand_of(const struct command *command) {
+    return command->takes & TAKES_MODEL ? " MODEL.onnx" : "";
+}
+
+void options_print_help(const struct options *options, const struct command *commands) {
+    const struct command *command = options->command;
+    if (command) {
+        printf("Usage: cldctl %s%s [OPTIONS]\n\n%s\n", command->name, operand_of(command),
+               command->summary);
+    } else {
+        puts("Usage: cldctl COMMAND [OPTIONS]\n\nCommands (each has its own --help):");
+        for (; commands->name; commands++) {
+            int width = printf("  %s%s", commands->name, operand_of(commands));
+            printf("%*s%s\n", HELP_COLUMN - width, "", commands->summary);
+        }
+    }
+    puts("\nOptions:");
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        if (!applies(id, command)) continue;
+        int width = printf("  --%s %s", table[id].name, table[id].value ? table[id].value : "");
+        printf("%*s%s\n", HELP_COLUMN - width, "", table[id].help);
+    }
+}

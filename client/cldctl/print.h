@@ -1,0 +1,31 @@
+// What cldctl prints. Names and messages come from files, drivers and other users, so all text is
+// stripped of control characters on its way out.
+#pragma once
+
+#include <cjson/cJSON.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "cld.h"
+
+// Prints like printf, keeping the line breaks of the result.
+void print_lines(const char *format, ...) __attribute__((format(printf, 1, 2)));
+// Prints like printf, with no control character at all. The caller ends the line.
+void print_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+// Prints a message on standard error. Returns false, so that a check can end in `return`.
+bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// "f32[batch,?,384]"; `dim_names` may be NULL.
+void print_type(cld_type type, cld_shape shape, const char *const *dim_names);
+void print_size(uint64_t bytes);
+// The type, shape, range and first elements.
+void print_summary(const cld_result *result);
+
+// Prints the value, and deletes it.
+void print_json(cJSON *json);
+// A new object at the end of an array.
+cJSON *json_append_object(cJSON *array);
+
+// Zeroed. Ends the program when memory has run out.
+void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
+void *or_die(void *memory) __attribute__((returns_nonnull));
