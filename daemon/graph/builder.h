@@ -45,6 +45,10 @@ tensor cast(tensor x, cld_type type);
 tensor bitcast(tensor x, cld_type type);
 // f32 for f16 and bf16. Do long formulas in it, and cast the result back.
 tensor widen(tensor x);
+// As widen, and f64 for integers.
+tensor as_real(tensor x);
+// The remainder with the sign of the divisor.
+tensor modulo(tensor a, tensor b);
 // Integers from -size to size - 1 become i64 from 0 to size - 1. Any other fails the job.
 tensor check_index(tensor index, int64_t size);
 
@@ -61,6 +65,8 @@ static inline tensor plus(tensor x, double term) { return add(x, like(x, term));
 static inline tensor times(tensor x, double factor) { return multiply(x, like(x, factor)); }
 static inline tensor square(tensor x) { return multiply(x, x); }
 static inline tensor logical_not(tensor x) { return binary(XOR, x, number(x->graph, CLD_BOOL, 1)); }
+static inline tensor is_nan(tensor x) { return logical_not(equal(x, x)); }
+static inline tensor reciprocal(tensor x) { return divide(like(x, 1), x); }
 static inline tensor clamp(tensor x, tensor low, tensor high) {
     return minimum(maximum(x, low), high);
 }
@@ -88,6 +94,8 @@ tensor move_axis(tensor x, int from, int to);
 tensor transpose(tensor x);
 // `count` elements along `axis`. The step may be negative or 0.
 tensor slice(tensor x, int axis, int64_t start, int64_t count, int64_t step);
+// Reverses `axis`.
+tensor flip(tensor x, int axis);
 // Drops `axis` by taking one index of it.
 tensor pick(tensor x, int axis, int64_t index);
 // Sliding windows: `axis` comes to count windows, and a new last axis runs through each.
@@ -109,6 +117,7 @@ tensor concat(const tensor *pieces, size_t count, int axis);
     concat((tensor[]){__VA_ARGS__}, LENGTH(((tensor[]){__VA_ARGS__})), axis)
 // Adds `filler`, a scalar, around each axis. Negative amounts crop.
 tensor pad(tensor x, const int64_t *before, const int64_t *after, tensor filler);
+tensor pad_axis(tensor x, int axis, int64_t before, int64_t after, tensor filler);
 // The axes of `indices` take the place of `axis`.
 tensor gather(tensor x, tensor indices, int axis);
 // Has the shape of `indices`, which has the rank of x and supplies the coordinate along `axis`.

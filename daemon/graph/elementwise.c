@@ -116,6 +116,14 @@ tensor bitcast(tensor x, cld_type type) {
 
 tensor widen(tensor x) { return cast(x, type_widened(x->type)); }
 
+tensor as_real(tensor x) { return type_is_float(x->type) ? widen(x) : cast(x, CLD_F64); }
+
+tensor modulo(tensor a, tensor b) {
+    tensor rest = binary(REMAINDER, a, b), zero = like(a, 0);
+    tensor opposed = where(less(b, zero), less(zero, rest), less(rest, zero));
+    return where(opposed, add(rest, b), rest);
+}
+
 tensor check_index(tensor index, int64_t size) {
     struct graph *graph = index->graph;
     if (type_is_float(index->type) || index->type == CLD_BOOL)

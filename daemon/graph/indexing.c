@@ -112,6 +112,14 @@ tensor pad(tensor x, const int64_t *before, const int64_t *after, tensor filler)
     return where(inside, look_up(table, at, (struct layout){shape}, 1, count_of(table)), filler);
 }
 
+tensor pad_axis(tensor x, int axis, int64_t before, int64_t after, tensor filler) {
+    axis = resolve_axis(x->graph, axis, rank_of(x));
+    int64_t befores[MAX_RANK] = {0}, afters[MAX_RANK] = {0};
+    befores[axis] = before;
+    afters[axis] = after;
+    return pad(x, befores, afters, filler);
+}
+
 tensor scatter(enum primitive combine, tensor x, tensor indices, tensor updates) {
     struct graph *graph = x->graph;
     expect(x, x->type, 3);

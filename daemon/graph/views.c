@@ -164,6 +164,10 @@ tensor slice(tensor x, int axis, int64_t start, int64_t count, int64_t step) {
     return view(x, layout);
 }
 
+tensor flip(tensor x, int axis) {
+    return slice(x, axis, size_of(x, axis) - 1, size_of(x, axis), -1);
+}
+
 tensor pick(tensor x, int axis, int64_t index) {
     axis = resolve_axis(x->graph, axis, rank_of(x));
     return squeeze(slice(x, axis, index, 1, 1), AXIS(axis));

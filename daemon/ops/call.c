@@ -22,6 +22,15 @@ tensor ranked_input(struct call *call, size_t index, int rank) {
     return x;
 }
 
+tensor float_input(struct call *call, size_t index) {
+    tensor x = input(call, index);
+    if (!type_is_float(x->type))
+        refuse(call, "input %zu is %s, not a floating type", index, type_name(x->type));
+    return widen(x);
+}
+
+tensor as_output(struct call *call, tensor x) { return cast(x, input(call, 0)->type); }
+
 bool wants_output(struct call *call, size_t index) {
     return index < call->output_count && call->node->outputs[index];
 }

@@ -56,6 +56,10 @@ tensor input(struct call *call, size_t index);
 tensor ranked_input(struct call *call, size_t index, int rank);
 // NULL if it is omitted.
 tensor optional_input(struct call *call, size_t index);
+// Fails unless it holds floats, and widens it. Hand the result of the formula to as_output.
+tensor float_input(struct call *call, size_t index);
+// Casts to the type of the first input.
+tensor as_output(struct call *call, tensor x);
 bool wants_output(struct call *call, size_t index);
 // Does nothing if that output is not wanted.
 void set_output(struct call *call, size_t index, tensor x);
