@@ -3,7 +3,18 @@
 #include "daemon/ops/operator.h"
 
 // One line per file of this folder.
-#define FAMILIES(X) X(control)
+#define FAMILIES(X)                                                                                \
+    X(activations)                                                                                 \
+    X(arithmetic)                                                                                  \
+    X(casts)                                                                                       \
+    X(control)                                                                                     \
+    X(creation)                                                                                    \
+    X(einsum)                                                                                      \
+    X(indexing)                                                                                    \
+    X(linear)                                                                                      \
+    X(normalization)                                                                               \
+    X(reduction)                                                                                   \
+    X(shapes)
 
 #define DECLARE(name) extern OPERATOR_FAMILY(name);
 #define MENTION(name) name##_operators,

@@ -1,0 +1,95 @@
+// The Reduce operators, ArgMax and ArgMin, and running totals.
+#include "daemon/ops/reduction.h"
+
+#include <math.h>
+
+#include "daemon/graph/fold.h"
+#include "daemon/ops/operator.h"
+
+enum formula { MAX_OF, MIN_OF, SUM, PRODUCT, MEAN, SUM_SQUARE, L1, L2, LOG_SUM, LOG_SUM_EXP };
+
+static tensor log_sum_exp(tensor x, axis_set axes) {
+    // Taking out the peak keeps exp in range. An infinite one would leave NaN.
+    tensor peak = reduce(MAXIMUM, x, axes);
+    peak = where(less(unary(ABS, peak), like(x, INFINITY)), peak, like(x, 0));
+    return add(peak, unary(LOG, reduce(ADD, unary(EXP, subtract(x, peak)), axes)));
+}
+
+static tensor apply(enum formula formula, tensor x, axis_set axes) {
+    switch (formula) {
+    case MAX_OF: return reduce(MAXIMUM, x, axes);
+    case MIN_OF: return reduce(MINIMUM, x, axes);
+    case SUM: return reduce(ADD, x, axes);
+    case PRODUCT: return reduce(MULTIPLY, x, axes);
+    case MEAN: return mean(type_is_signed(x->type) ? cast(x, CLD_I64) : x, axes);
+    case SUM_SQUARE: return reduce(ADD, square(x), axes);
+    case L1: return reduce(ADD, unary(ABS, x), axes);
+    case L2: return unary(SQRT, reduce(ADD, square(as_real(x)), axes));
+    case LOG_SUM: return unary(LOG, reduce(ADD, as_real(x), axes));
+    default: return log_sum_exp(as_real(x), axes);
+    }
+}
+
+static tensor kept_or_dropped(struct call *call, tensor x, axis_set axes) {
+    return int_attribute(call, "keepdims", 1) ? x : squeeze(x, axes);
+}
+
+static tensor lower_reduce(struct call *call) {
+    tensor x = widen(input(call, 0));
+    struct ints listed = ints_of(call, "axes", 1);
+    axis_set axes = 0;
+    for (size_t i = 0; i < listed.count; i++) // Repeats are allowed here.
+        axes |= AXIS(resolve_axis(call->graph, listed.items[i], rank_of(x)));
+    if (!axes && !int_attribute(call, "noop_with_empty_axes", 0)) axes = AXES(0, rank_of(x));
+    return kept_or_dropped(call, as_output(call, apply(call->variant, x, axes)), axes);
+}
+
+tensor position_of_extreme(enum primitive extreme, tensor x, int axis) {
+    struct graph *graph = x->graph;
+    tensor last = integer(graph, size_of(x, axis) - 1);
+    tensor found = equal(x, reduce(extreme, x, AXIS(axis)));
+    if (type_is_float(x->type)) found = binary(OR, found, is_nan(x));
+    return reduce(MINIMUM, where(found, coordinate(graph, x->shape, axis), last), AXIS(axis));
+}
+
+static tensor lower_arg(struct call *call) {
+    tensor x = input(call, 0);
+    int axis = axis_attribute(call, "axis", 0, rank_of(x));
+    if (size_of(x, axis) == 0) refuse(call, "axis %d of %s is empty", axis, shape_of(x));
+    bool from_end = int_attribute(call, "select_last_index", 0);
+    tensor position = position_of_extreme(call->variant, from_end ? flip(x, axis) : x, axis);
+    if (from_end) position = subtract(integer(call->graph, size_of(x, axis) - 1), position);
+    return kept_or_dropped(call, position, AXIS(axis));
+}
+
+static tensor lower_running_total(struct call *call) {
+    tensor x = widen(input(call, 0));
+    int axis = resolve_axis(call->graph, host_int(call, input(call, 1)), rank_of(x));
+    bool reverse = int_attribute(call, "reverse", 0);
+    if (reverse) x = flip(x, axis);
+    if (int_attribute(call, "exclusive", 0))
+        x = pad_axis(x, axis, 1, -1,
+                     scalar(call->graph, x->type, identity_of(call->variant, x->type)));
+    x = scan(call->variant, x, axis);
+    return as_output(call, reverse ? flip(x, axis) : x);
+}
+
+#define REDUCING "axes keepdims noop_with_empty_axes"
+
+OPERATOR_FAMILY(reduction) = {
+    {"ArgMax", lower_arg, 1, 1, 1, "axis keepdims select_last_index", MAXIMUM},
+    {"ArgMin", lower_arg, 1, 1, 1, "axis keepdims select_last_index", MINIMUM},
+    {"CumProd", lower_running_total, 2, 2, 1, "exclusive reverse", MULTIPLY},
+    {"CumSum", lower_running_total, 2, 2, 1, "exclusive reverse", ADD},
+    {"ReduceL1", lower_reduce, 1, 2, 1, REDUCING, L1},
+    {"ReduceL2", lower_reduce, 1, 2, 1, REDUCING, L2},
+    {"ReduceLogSum", lower_reduce, 1, 2, 1, REDUCING, LOG_SUM},
+    {"ReduceLogSumExp", lower_reduce, 1, 2, 1, REDUCING, LOG_SUM_EXP},
+    {"ReduceMax", lower_reduce, 1, 2, 1, REDUCING, MAX_OF},
+    {"ReduceMean", lower_reduce, 1, 2, 1, REDUCING, MEAN},
+    {"ReduceMin", lower_reduce, 1, 2, 1, REDUCING, MIN_OF},
+    {"ReduceProd", lower_reduce, 1, 2, 1, REDUCING, PRODUCT},
+    {"ReduceSum", lower_reduce, 1, 2, 1, REDUCING, SUM},
+    {"ReduceSumSquare", lower_reduce, 1, 2, 1, REDUCING, SUM_SQUARE},
+    {0},
+};
