@@ -1,13 +1,13 @@
 // Tensors made from attributes and from shapes.
+#include "daemon/ops/creation.h"
+
 #include <math.h>
 
-#include "daemon/ops/operator.h"
-
-static tensor integer_list(struct call *call, const int64_t *items, size_t count) {
-    return literal(call->graph, CLD_I64, SHAPE((int64_t)count), items);
+tensor integer_list(struct call *call, struct ints list) {
+    return literal(call->graph, CLD_I64, SHAPE((int64_t)list.count), list.items);
 }
 
-static tensor float_list(struct call *call, struct floats list) {
+tensor float_list(struct call *call, struct floats list) {
     float *items = ARENA_NEW(&call->graph->arena, float, list.count);
     for (size_t i = 0; i < list.count; i++) items[i] = (float)list.items[i];
     return literal(call->graph, CLD_F32, SHAPE((int64_t)list.count), items);
@@ -22,8 +22,7 @@ static tensor lower_constant(struct call *call) {
         return number(call->graph, CLD_F32, float_attribute(call, "value_float", 0));
     if (has_attribute(call, "value_floats"))
         return float_list(call, floats_attribute(call, "value_floats"));
-    struct ints list = ints_attribute(call, "value_ints");
-    return integer_list(call, list.items, list.count);
+    return integer_list(call, ints_attribute(call, "value_ints"));
 }
 
 static tensor lower_constant_of_shape(struct call *call) {
@@ -40,7 +39,7 @@ static tensor lower_shape(struct call *call) {
     const struct shape *shape = &input(call, 0)->shape;
     int start = clamped_axis(int_attribute(call, "start", 0), shape->rank);
     int end = clamped_axis(int_attribute(call, "end", shape->rank), shape->rank);
-    return integer_list(call, shape->dims + start, MAX(end - start, 0));
+    return integer_list(call, (struct ints){MAX(end - start, 0), shape->dims + start});
 }
 
 static tensor lower_size(struct call *call) {

@@ -12,8 +12,12 @@
     X(einsum)                                                                                      \
     X(indexing)                                                                                    \
     X(linear)                                                                                      \
+    X(losses)                                                                                      \
+    X(ngrams)                                                                                      \
     X(normalization)                                                                               \
+    X(random)                                                                                      \
     X(reduction)                                                                                   \
+    X(selection)                                                                                   \
     X(shapes)
 
 #define DECLARE(name) extern OPERATOR_FAMILY(name);
