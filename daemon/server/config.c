@@ -10,10 +10,11 @@
 #include <uv.h>
 
 #define DEFAULT_CACHE_BYTES (UINT64_C(1) << 30)
+#define NO_BREAK_SPACE "\xC2\xA0"
 
 struct reader {
     struct config *config;
-    FILE *file;
+    const char *rest;
     int line;
     struct error error;
     unsigned seen; // A bit for each row of `settings`.
@@ -139,32 +140,43 @@ static int on_setting(void *data, const char *section, const char *name, const c
 // line as two. Stops at the first mistake, which leaves `line` at it.
 static char *read_line(char *line, int capacity, void *data) {
     struct reader *reader = data;
-    if (reader->error.status != CLD_OK) return NULL;
-    char *text = NULL;
-    size_t size = 0;
-    ssize_t length = getline(&text, &size, reader->file);
-    if (length > 0) {
-        reader->line++;
-        const char *start = text + strspn(text, " \t");
-        if (strlen(text) != (size_t)length)
-            error_set(&reader->error, CLD_INVALID, "this is not text; save the file as UTF-8");
-        else if (snprintf(line, (size_t)capacity, "%s", start) >= capacity && !strchr("#;", *start))
-            error_set(&reader->error, CLD_INVALID, "the line has over %d bytes", capacity - 2);
-    }
-    free(text);
-    return length > 0 && reader->error.status == CLD_OK ? line : NULL;
+    if (reader->error.status != CLD_OK || !*reader->rest) return NULL;
+    reader->line++;
+    const char *start = reader->rest + strspn(reader->rest, " \t");
+    int length = (int)strcspn(start, "\r\n");
+    const char *end = start + length;
+    reader->rest = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
+    if (snprintf(line, (size_t)capacity, "%.*s", length, start) < capacity || strchr("#;", *start))
+        return line;
+    error_set(&reader->error, CLD_INVALID, "the line has over %d bytes", capacity - 1);
+    return NULL;
+}
+
+static bool parse(struct config *config, const char *path, char *text, struct error *error) {
+    // Text pasted from a web page has these, and they look like any other space.
+    for (char *gap = text; (gap = strstr(gap, NO_BREAK_SPACE));)
+        memset(gap, ' ', strlen(NO_BREAK_SPACE));
+    struct reader reader = {.config = config, .rest = text};
+    int bad_line = ini_parse_stream(read_line, &reader, on_setting, &reader);
+    if (reader.error.status != CLD_OK && (bad_line == 0 || bad_line == reader.line))
+        return error_set(error, CLD_INVALID, "%s, line %d: %s", path, reader.line,
+                         reader.error.message);
+    return bad_line == 0 ||
+           error_set(error, CLD_INVALID, "%s, line %d: expected NAME = VALUE", path, bad_line);
 }
 
 static bool read_file(struct config *config, const char *path, struct error *error) {
-    struct reader reader = {.config = config, .file = fopen(path, "re")};
-    int bad_line = reader.file ? ini_parse_stream(read_line, &reader, on_setting, &reader) : 0;
-    if (!reader.file || ferror(reader.file))
+    FILE *file = fopen(path, "re");
+    char *text = NULL;
+    size_t capacity = 0;
+    ssize_t length = file ? getdelim(&text, &capacity, '\0', file) : -1;
+    if (length < 0 && !(file && feof(file)))
         error_set(error, CLD_INVALID, "cannot read %s: %s", path, strerror(errno));
-    else if (reader.error.status != CLD_OK && (bad_line == 0 || bad_line == reader.line))
-        error_set(error, CLD_INVALID, "%s, line %d: %s", path, reader.line, reader.error.message);
-    else if (bad_line)
-        error_set(error, CLD_INVALID, "%s, line %d: expected NAME = VALUE", path, bad_line);
-    if (reader.file) fclose(reader.file);
+    else if (length > 0 && text[length - 1] == '\0')
+        error_set(error, CLD_INVALID, "%s is not UTF-8 text", path);
+    else if (length > 0) parse(config, path, text, error);
+    free(text);
+    if (file) fclose(file);
     return error->status == CLD_OK;
 }
 

@@ -1,0 +1,105 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "daemon/server/config.h"
+
+static bool read_bytes(struct config *config, const char *text, size_t size, struct error *error) {
+    int fd = memfd_create("cld.ini", 0);
+    assert_int_equal(write(fd, text, size), size);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    bool good = config_init(config, &(struct config_flags){.file = path}, error);
+    close(fd);
+    return good;
+}
+
+static struct config read_good(const char *text) {
+    struct config config;
+    struct error error = {0};
+    if (!read_bytes(&config, text, strlen(text), &error)) fail_msg("%s: %s", text, error.message);
+    return config;
+}
+
+static void expect_mistake(const char *text, size_t size, const char *words) {
+    struct config config;
+    struct error error = {0};
+    assert_false(read_bytes(&config, text, size, &error));
+    if (!strstr(error.message, words)) fail_msg("\"%s\" lacks \"%s\"", error.message, words);
+    config_deinit(&config);
+}
+
+static void an_empty_file_keeps_the_defaults(void **state) {
+    (void)state;
+    struct config config = read_good("");
+    assert_int_equal(config.workers.cache_bytes, 1 << 30);
+    assert_int_equal(config.workers.matmul, CLD_MATMUL_AUTO);
+    assert_int_equal(config.workers.kernels, KERNELS_AUTO);
+    config_deinit(&config);
+}
+
+static void loose_files_mean_the_same_as_a_clean_one(void **state) {
+    (void)state;
+    static const char *const texts[] = {
+        "[cld]\ncache_dir = /a b#c\ncache_size = 512M\nmatmul = clblast\nkernels = gpu\n",
+        "cache_dir=/a b#c\ncache_size=536870912\nmatmul=clblast\nkernels=gpu",
+        "cache_dir =\u00A0/a b#c\rcache_size = 512M\rmatmul = clblast\rkernels = gpu\r",
+        "\xEF\xBB\xBF[cld]\r\ncache_dir = /a b#c\r\ncache_size = 0.5 GiB\r\nmatmul = clblast\r\n"
+        "kernels = gpu\r\n",
+        "[ CLD ]\n  Cache-Dir : '/a b#c'  \n\tcache size = 512 mb # half\n\n; note\n"
+        "    MATMUL = \"CLBlast\" # quoted\n  # note\n kernels = GPU ; why not\n",
+    };
+    for (size_t i = 0; i < LENGTH(texts); i++) {
+        struct config config = read_good(texts[i]);
+        assert_string_equal(config.workers.cache_dir, "/a b#c");
+        assert_int_equal(config.workers.cache_bytes, 512 << 20);
+        assert_int_equal(config.workers.matmul, CLD_MATMUL_CLBLAST);
+        assert_int_equal(config.workers.kernels, KERNELS_GPU);
+        config_deinit(&config);
+    }
+}
+
+static void a_mistake_names_its_line(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"# one\n\ncolour = red\n", "line 3: unknown setting \"colour\""},
+        {"matmul = auto\nmatmul = native\n", "line 2: matmul is set twice"},
+        {"kernels = fast\n", "line 1: kernels must be auto, portable or gpu, not \"fast\""},
+        {"socket =\n", "line 1: socket must be a path"},
+        {"cache_size = 1,5G\n", "line 1: cache_size must be a size"},
+        {"cache_size = -1\n", "line 1: cache_size must be a size"},
+        {"cache_size = 1e30\n", "line 1: cache_size must be a size"},
+        {"cache_size = 5 parsecs\n", "line 1: cache_size must be a size"},
+        {"[other]\nmatmul = auto\n", "line 2: matmul is under [other]"},
+        {"matmul = auto\nnonsense\ncolour = red\n", "line 2: expected NAME = VALUE"},
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++)
+        expect_mistake(cases[i][0], strlen(cases[i][0]), cases[i][1]);
+
+    static const char utf16[] = "\xFF\xFEm\0=\0";
+    expect_mistake(utf16, sizeof utf16 - 1, "is not UTF-8 text");
+}
+
+static void only_a_comment_may_be_overlong(void **state) {
+    (void)state;
+    char text[1024];
+    int size = snprintf(text, sizeof text, "#%0300d\nsocket = /%0300d\n", 0, 0);
+    expect_mistake(text, (size_t)size, "line 2: the line has over");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_empty_file_keeps_the_defaults),
+        cmocka_unit_test(loose_files_mean_the_same_as_a_clean_one),
+        cmocka_unit_test(a_mistake_names_its_line),
+        cmocka_unit_test(only_a_comment_may_be_overlong),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
