@@ -3,9 +3,8 @@
 
 build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler libprotobuf-c-dev libuv1-dev
-    libinih-dev libssl-dev ocl-icd-opencl-dev libclblast-dev libcjson-dev
+    libinih-dev libssl-dev ocl-icd-opencl-dev libclblast-dev libcjson-dev libutf8proc-dev
 )
-example_packages=(libutf8proc-dev)
 test_packages=(g++ libcmocka-dev oclgrind)
 lint_packages=(clang-format-14 clang-tidy-14 shellcheck) # Other releases format differently.
 

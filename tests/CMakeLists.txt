@@ -17,13 +17,14 @@ function(cld_add_programs folder pattern)
 endfunction()
 
 # Unit tests need no daemon.
-cld_add_programs(unit test_*.c cld_server cld_worker cld_proto PkgConfig::CMOCKA)
+cld_add_programs(unit test_*.c cld_server cld_worker cld_proto cldctl_npy PkgConfig::CMOCKA)
 foreach(program ${programs})
   add_test(NAME ${program} COMMAND ${program})
 endforeach()
 
 # integration/test_c_clients.py runs these against a daemon.
 cld_add_programs(integration test_*.c cld_client cld_onnx PkgConfig::CMOCKA)
+cld_add_programs(integration tokenize.c wordpiece)
 
 cld_add_programs(bench *.c cld_client cld_onnx)
 add_custom_target(benchmarks DEPENDS ${programs})
