@@ -15,6 +15,7 @@ enum object_kind { OBJECT_PROGRAM, OBJECT_TENSOR, OBJECT_SHARED, OBJECT_JOB, OBJ
 // One entry of a job's `after`, while that predecessor is under way.
 struct wait {
     struct object *job;
+    bool over;
     LIST_ENTRY(wait) siblings;
 };
 

@@ -16,12 +16,12 @@ static void add_wait(struct object *job, struct object *predecessor) {
 static void end_wait(struct wait *wait) {
     LIST_REMOVE(wait, siblings);
     wait->job->job.waits_left--;
-    wait->job = NULL;
+    wait->over = true;
 }
 
 static void end_all_waits(struct object *job) {
     for (size_t i = 0; i < job->job.wait_count; i++)
-        if (job->job.waits[i].job) end_wait(&job->job.waits[i]);
+        if (!job->job.waits[i].over) end_wait(&job->job.waits[i]);
     free(job->job.waits);
     job->job.waits = NULL;
     job->job.wait_count = 0;
