@@ -1,6 +1,7 @@
 // cldctl bench. Each client is a process of its own, with its own connection. It warms up, says
 // that it is ready, and waits until all are. Then it runs one job after another, and sends back
 // their times.
+#include <assert.h>
 #include <fcntl.h>
 #include <math.h>
 #include <signal.h>
@@ -127,7 +128,7 @@ static bool measure(struct bench *bench, struct samples *samples) {
     close(bench->gate[1]);
     for (size_t i = 0; i < bench->child_count; i++)
         succeeded &= collect(&bench->children[i], samples);
-    return (succeeded && samples->count) || complain("not every client finished");
+    return succeeded || complain("not every client finished");
 }
 
 static double milliseconds(const struct sample *sample) {
@@ -144,6 +145,7 @@ static double percentile(const struct samples *samples, size_t percent) {
 }
 
 static void print_figures(const struct bench *bench, struct samples *samples) {
+    assert(samples->items); // Each client that finished has run at least once.
     qsort(samples->items, samples->count, sizeof *samples->items, compare_durations);
     double first = INFINITY, last = 0;
     for (size_t i = 0; i < samples->count; i++) {

@@ -40,9 +40,16 @@ static void claim(cld_job *job) {
     wake_waiters(job->client);
 }
 
+// The daemon may have refused a buffer for want of resources, and would fail every job given it.
+static void distrust_buffers(cld_job *job) {
+    if (job->staging) handles_release(&job->client->handles, &job->staging->remote);
+    if (job->spill) handles_release(&job->client->handles, &job->spill->remote);
+}
+
 void job_end(cld_job *job) {
     cld_client *client = job->client;
     handles_release(&client->handles, &job->remote);
+    if (cld_status_can_retry(job->error.status)) distrust_buffers(job);
     pool_return(client, &job->staging);
     if (job->error.status != CLD_OK) pool_return(client, &job->spill);
     if (!job->claimed) TAILQ_INSERT_TAIL(&client->jobs.ended, job, link);

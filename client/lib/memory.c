@@ -108,8 +108,7 @@ const char *cld_shared_error(const cld_shared *shared) { return error_message(ER
 
 // The pool
 
-// Sizes come in few classes, so that a buffer also suits the next job, whose shapes differ a
-// little.
+// Sizes come in few classes, so that a buffer suits later jobs of slightly other shapes.
 static size_t size_class(size_t size) {
     size_t step = SMALLEST_BUFFER;
     while (step < size && step < LARGEST_STEP) step *= 2;

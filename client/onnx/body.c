@@ -166,8 +166,9 @@ static struct body *body_new(struct reader *reader, Onnx__Node *const *nodes, si
     struct body *body = reader_allocate(reader, 1, sizeof *body);
     if (!body) return NULL;
     for (size_t i = 0; i < node_count; i++) name_count += nodes[i]->n_outputs;
-    body->definitions = reader_allocate(reader, name_count, sizeof *body->definitions);
-    body->steps = reader_allocate(reader, node_count, sizeof *body->steps);
+    *body =
+        (struct body){.definitions = reader_allocate(reader, name_count, sizeof(struct definition)),
+                      .steps = reader_allocate(reader, node_count, sizeof(struct step))};
     bool made = body->definitions && body->steps;
     for (size_t i = 0; made && i < node_count; i++) made = add_step(reader, body, nodes[i]);
     if (made) return body;
