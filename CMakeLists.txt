@@ -34,6 +34,7 @@ include(cmake/Protobuf.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(client)
+add_subdirectory(kernels)
 add_subdirectory(daemon)
 if(CLD_TESTS)
   enable_testing()

@@ -54,14 +54,12 @@ static void check_meaning(enum primitive primitive, tensor x) {
                       primitive == SHIFT_LEFT || primitive == SHIFT_RIGHT;
     if (!(type_is_float(x->type) ? info->on_floats : info->on_integers) ||
         (x->type == CLD_BOOL && arithmetic))
-        graph_fail(x->graph, CLD_INVALID, "%s is not defined on %s", info->name,
-                   type_name(x->type));
+        graph_refute(x->graph, "%s is not defined on %s", info->name, type_name(x->type));
 }
 
 static void check_same_type(tensor a, tensor b) {
     if (a->type != b->type)
-        graph_fail(a->graph, CLD_INVALID, "types differ, %s and %s", type_name(a->type),
-                   type_name(b->type));
+        graph_refute(a->graph, "types differ, %s and %s", type_name(a->type), type_name(b->type));
 }
 
 static tensor convert(enum primitive primitive, tensor x, cld_type type) {
@@ -87,8 +85,7 @@ tensor binary(enum primitive primitive, tensor a, tensor b) {
 
 tensor where(tensor condition, tensor a, tensor b) {
     if (condition->type != CLD_BOOL)
-        graph_fail(a->graph, CLD_INVALID, "the condition is %s, not bool",
-                   type_name(condition->type));
+        graph_refute(a->graph, "the condition is %s, not bool", type_name(condition->type));
     check_same_type(a, b);
     a = broadcast(a, broadcast_shape(a, b));
     struct shape shape = broadcast_shape(condition, a);
@@ -127,7 +124,7 @@ tensor modulo(tensor a, tensor b) {
 tensor check_index(tensor index, int64_t size) {
     struct graph *graph = index->graph;
     if (type_is_float(index->type) || index->type == CLD_BOOL)
-        graph_fail(graph, CLD_INVALID, "indices are %s, not integers", type_name(index->type));
+        graph_refute(graph, "indices are %s, not integers", type_name(index->type));
     if (size <= 0 && count_of(index))
         graph_fail(graph, CLD_INVALID, "an empty dimension cannot be indexed");
     return graph_add(graph,

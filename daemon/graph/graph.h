@@ -87,6 +87,9 @@ _Noreturn void graph_fail(struct graph *graph, cld_status status, const char *fo
 // a graph that can never run from one that merely dislikes the sizes it was tried with.
 void graph_match(struct graph *graph, int64_t a, int64_t b, const char *what,
                  const struct node *first, const struct node *second);
+// Fails as invalid, for a reason that no choice of sizes could mend.
+#define graph_refute(graph, ...)                                                                   \
+    ((graph)->conflict[0] = -1, graph_fail(graph, CLD_INVALID, __VA_ARGS__))
 void graph_deinit(struct graph *graph);
 
 // Fails unless a tensor can have this shape.

@@ -88,10 +88,10 @@ static tensor matrix_product(tensor a, tensor b) {
 tensor matmul(tensor a, tensor b) {
     struct graph *graph = a->graph;
     if (a->type != b->type || a->type == CLD_BOOL)
-        graph_fail(graph, CLD_INVALID, "%s cannot be multiplied by %s", type_name(a->type),
-                   type_name(b->type));
+        graph_refute(graph, "%s cannot be multiplied by %s", type_name(a->type),
+                     type_name(b->type));
     if (rank_of(a) == 0 || rank_of(b) == 0)
-        graph_fail(graph, CLD_INVALID, "a matrix product takes no scalars");
+        graph_refute(graph, "a matrix product takes no scalars");
     bool row = rank_of(a) == 1, column = rank_of(b) == 1;
     graph_match(graph, size_of(a, -1), size_of(b, column ? 0 : -2), "inner sizes differ", a, b);
 

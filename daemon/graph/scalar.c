@@ -3,6 +3,12 @@
 #include <math.h>
 #include <string.h>
 
+union raw {
+    uint64_t bits;
+    float f32;
+    double f64;
+};
+
 bool type_is_float(cld_type type) { return type_widened(type) == CLD_F32 || type == CLD_F64; }
 
 bool type_is_signed(cld_type type) {
@@ -21,11 +27,7 @@ static double f16_value(uint64_t bits) {
 }
 
 union scalar scalar_read(cld_type type, const void *data, int64_t index) {
-    union {
-        uint64_t bits;
-        float f32;
-        double f64;
-    } raw = {0};
+    union raw raw = {0};
     memcpy(&raw, (const char *)data + index * type_size(type), type_size(type));
     switch (type) {
     case CLD_F16: return (union scalar){f16_value(raw.bits)};
@@ -34,6 +36,21 @@ union scalar scalar_read(cld_type type, const void *data, int64_t index) {
     case CLD_F64: return (union scalar){raw.f64};
     default: return scalar_narrow(type, (union scalar){.whole = (int64_t)raw.bits});
     }
+}
+
+static uint64_t f16_bits(double real) {
+    uint64_t sign = signbit(real) ? 0x8000 : 0;
+    if (!isfinite(real)) return sign | (isnan(real) ? 0x7E00 : 0x7C00);
+    int exponent = fabs(real) < 0x1p-14 ? -14 : ilogb(real);
+    return sign | (((uint64_t)(exponent + 14) << 10) + (uint64_t)ldexp(fabs(real), 10 - exponent));
+}
+
+void scalar_write(cld_type type, union scalar scalar, void *data, int64_t index) {
+    union raw raw = {(uint64_t)scalar.whole};
+    if (type == CLD_F16) raw.bits = f16_bits(scalar.real);
+    if (type == CLD_F32 || type == CLD_BF16) raw.f32 = (float)scalar.real;
+    if (type == CLD_BF16) raw.bits >>= 16;
+    memcpy((char *)data + index * type_size(type), &raw, type_size(type));
 }
 
 static double round_to_format(double real, int digits, int lowest_exponent, double largest) {

@@ -21,6 +21,8 @@ cld_type type_widened(cld_type type);
 
 // Element `index` of dense, possibly unaligned data.
 union scalar scalar_read(cld_type type, const void *data, int64_t index);
+// Writes a value that `type` holds exactly.
+void scalar_write(cld_type type, union scalar scalar, void *data, int64_t index);
 // Rounds or wraps as storing in `type` would.
 union scalar scalar_narrow(cld_type type, union scalar scalar);
 // The same as the CAST primitive.

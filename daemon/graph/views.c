@@ -5,8 +5,7 @@
 
 int resolve_axis(struct graph *graph, int64_t axis, int rank) {
     if (axis < -rank || axis >= rank)
-        graph_fail(graph, CLD_INVALID, "axis %" PRId64 " is out of range for %d dimensions", axis,
-                   rank);
+        graph_refute(graph, "axis %" PRId64 " is out of range for %d dimensions", axis, rank);
     return (int)(axis < 0 ? axis + rank : axis);
 }
 
@@ -127,7 +126,7 @@ tensor permute(tensor x, const int *order) {
     axis_set taken = 0;
     for (int i = 0; i < rank_of(x); i++) {
         int axis = resolve_axis(x->graph, order[i], rank_of(x));
-        if (taken & AXIS(axis)) graph_fail(x->graph, CLD_INVALID, "axis %d is named twice", axis);
+        if (taken & AXIS(axis)) graph_refute(x->graph, "axis %d is named twice", axis);
         taken |= AXIS(axis);
         to.shape.dims[i] = from.shape.dims[axis];
         to.strides[i] = from.strides[axis];

@@ -1,0 +1,27 @@
+// Writes a group's expression as the function `compute`, which the templates call.
+//
+// On a CPU one dimension of the space runs along the lanes of a vector. Terms that vary along it
+// are vectors, and the others stay scalars. `count` says how many lanes are real; the rest repeat
+// the last real one, so they can neither fault nor read out of bounds.
+#pragma once
+
+#include "daemon/codegen/writer.h"
+
+enum traversal {
+    BY_POINT,   // compute(row, column, count): reductions, if any, are plain loops inside it.
+    BY_ROW,     // compute(row, scratch): the lanes or the work-group share a row's reductions.
+    BY_PRODUCT, // compute(batch, row, column, count, sum)
+};
+
+// The last dimension with this role, or -1.
+int last_with_role(const struct group *group, enum role role);
+
+// `lane_axis` is -1 if the expression is to be scalar.
+void write_expression(struct writer *writer, enum traversal traversal, int lane_axis);
+
+// Fills in a formula of the primitive table.
+const char *formula_text(struct writer *writer, enum primitive primitive, cld_type type, int lanes,
+                         const char *const *operands);
+const char *cast_text(struct writer *writer, cld_type from, cld_type to, int lanes, const char *x);
+// "float16", or "float" for one lane.
+const char *vector_type(struct writer *writer, cld_type type, int lanes);

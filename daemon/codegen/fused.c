@@ -1,0 +1,77 @@
+// Launches for groups of elementwise work and reductions.
+#include <stdlib.h>
+
+#include "daemon/codegen/expression.h"
+
+enum {
+    SHORTEST_SHARED_ROW = 8,
+    CPU_ITEM_ELEMENTS = 8192, // Enough to hide the cost of starting a work-item.
+    CPU_SPAN = 2048,
+};
+
+// Sharing a row pays when memory runs along it. Otherwise neighbours should take different rows.
+static bool memory_runs_along_rows(const struct group *group) {
+    int inner = last_with_role(group, ROLE_INNER);
+    if (last_with_role(group, ROLE_OUTER) < 0) return true;
+    if (group->space.dims[inner] < SHORTEST_SHARED_ROW) return false;
+    for (size_t i = 0; i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        bool has_address = term->kind == TERM_LOAD || term->kind == TERM_POSITION;
+        if (has_address && llabs(term->access.strides[inner]) == 1) return true;
+    }
+    return false;
+}
+
+// A CPU's work-item takes several units of work if they are small.
+static void launch_units(struct writer *writer, int64_t units, int64_t elements_each) {
+    int64_t each = CEIL_DIV(CPU_ITEM_ELEMENTS, elements_each);
+    pass_index(writer, "units", units);
+    pass_index(writer, "units_each", each);
+    launch_items(writer, CEIL_DIV(units, each));
+}
+
+static void write_rows(struct writer *writer) {
+    const struct target *target = writer->planner->target;
+    int64_t rows = group_count(writer->group, ROLE_OUTER);
+    int64_t length = group_count(writer->group, ROLE_INNER);
+    write_expression(writer, BY_ROW, last_with_role(writer->group, ROLE_INNER));
+    if (target->vector_bytes) {
+        launch_units(writer, rows, length);
+    } else {
+        // About four elements each, in a group whose size is a power of two.
+        size_t size = 32, limit = MIN(256, target->max_group_size);
+        while (size < limit && (int64_t)size * 4 < length) size *= 2;
+        while (size > limit) size /= 2;
+        writer->launch.groups = rows;
+        writer->launch.group_size = size;
+    }
+    writer_finish(writer, "rows.cl");
+}
+
+static void write_points(struct writer *writer) {
+    const struct group *group = writer->group;
+    int last = last_with_role(group, ROLE_OUTER);
+    int64_t points = group_count(group, ROLE_OUTER),
+            columns = last < 0 ? 1 : group->space.dims[last];
+    write_expression(writer, BY_POINT, last);
+    pass_index(writer, "columns", columns);
+    if (writer->planner->target->vector_bytes) {
+        int64_t depth = group_count(group, ROLE_INNER);
+        int64_t span = ROUND_UP(CEIL_DIV(CPU_SPAN, depth), writer->lanes);
+        pass_index(writer, "span", span);
+        launch_units(writer, points / columns * CEIL_DIV(columns, span),
+                     MIN(columns, span) * depth);
+    } else {
+        pass_index(writer, "points", points);
+        launch_items(writer, points);
+    }
+    writer_finish(writer, "points.cl");
+}
+
+void write_fused(struct planner *planner, const struct group *group) {
+    struct writer writer;
+    writer_init(&writer, planner, group, group->reduces ? "reduce" : "map");
+    writer.lanes = lanes_for(planner->target, CLD_F32);
+    if (group->reduces && memory_runs_along_rows(group)) write_rows(&writer);
+    else write_points(&writer);
+}

@@ -1,0 +1,15 @@
+// Lays buffers out in one block of memory, so that those alive at the same time do not overlap.
+#pragma once
+
+#include <stddef.h>
+
+enum { BUFFER_ALIGNMENT = 256 };
+
+struct lifetime {
+    size_t size;
+    size_t first, last; // The launches that first write it and last read it.
+    size_t offset;      // The answer.
+};
+
+// `lifetimes` are in order of `first`. Returns the size of the block.
+size_t place_lifetimes(struct lifetime *lifetimes, size_t count);

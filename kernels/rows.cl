@@ -1,0 +1,14 @@
+// Calls compute for every row of a reduction.
+#if LANES == 1
+kernel void run(PARAMETERS) {
+    LOCATE_BUFFERS
+    local ulong scratch[256];
+    compute(ARGUMENTS, get_group_id(0), scratch);
+}
+#else
+kernel void run(PARAMETERS) {
+    LOCATE_BUFFERS
+    index first = get_global_id(0) * units_each;
+    for (index row = first; row < min(first + units_each, units); row++) compute(ARGUMENTS, row, 0);
+}
+#endif

@@ -1,0 +1,12 @@
+// Combines `count` updates into each line. With one work-item to a line, they take effect in order.
+#include "lines.cl"
+
+kernel void run(PARAMETERS) {
+    FIND_LINE(teams);
+    for (index i = member; i < count; i += teams) {
+        long at = ALONG(indices, i);
+        if (at < 0 || at >= length) continue;
+        Value old = READ(out, OUT(at)), update = ALONG(updates, i);
+        WRITE(out, OUT(at), COMBINE(old, update));
+    }
+}
