@@ -6,10 +6,19 @@ function(cld_add_layer name)
   target_link_libraries(cld_${name} PUBLIC ${LAYER_LINKS})
 endfunction()
 
-cld_add_layer(base LINKS cld_proto m)
+find_package(OpenSSL REQUIRED)
+cld_add_layer(base LINKS cld_proto OpenSSL::Crypto m)
 cld_add_layer(graph LINKS cld_base)
 cld_add_layer(ops LINKS cld_graph)
 target_compile_options(cld_ops PRIVATE -fwrapv)
+
+cld_add_layer(passes LINKS cld_graph)
+cld_add_layer(codegen LINKS cld_passes cld_kernels)
+
+find_package(OpenCL REQUIRED)
+find_library(CLBLAST clblast REQUIRED)
+cld_add_layer(device LINKS cld_base OpenCL::OpenCL ${CLBLAST} Threads::Threads)
+cld_add_layer(worker LINKS cld_ops cld_codegen cld_device)
 
 pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libuv inih)
 cld_add_layer(server LINKS cld_base PkgConfig::SERVER)

@@ -11,21 +11,22 @@ tensor optional_input(struct call *call, size_t index) {
 
 tensor input(struct call *call, size_t index) {
     tensor x = optional_input(call, index);
-    if (!x) refuse(call, "input %zu is missing", index);
+    if (!x) graph_refute(call->graph, "input %zu is missing", index);
     return x;
 }
 
 tensor ranked_input(struct call *call, size_t index, int rank) {
     tensor x = input(call, index);
     if (rank_of(x) != rank)
-        refuse(call, "input %zu has %d dimensions, not %d", index, rank_of(x), rank);
+        graph_refute(call->graph, "input %zu has %d dimensions, not %d", index, rank_of(x), rank);
     return x;
 }
 
 tensor float_input(struct call *call, size_t index) {
     tensor x = input(call, index);
     if (!type_is_float(x->type))
-        refuse(call, "input %zu is %s, not a floating type", index, type_name(x->type));
+        graph_refute(call->graph, "input %zu is %s, not a floating type", index,
+                     type_name(x->type));
     return widen(x);
 }
 
@@ -54,18 +55,18 @@ static const Cld__Attribute *of_kind(struct call *call, const char *name,
                                         [CLD__ATTRIBUTE__KIND__KIND_BLOCK] = "a graph"};
     const Cld__Attribute *attribute = named(call, name);
     if (attribute && attribute->kind != kind)
-        refuse(call, "attribute \"%s\" must hold %s", name, kinds[kind]);
+        graph_refute(call->graph, "attribute \"%s\" must hold %s", name, kinds[kind]);
     return attribute;
 }
 
 static void require(struct call *call, const char *name) {
-    if (!named(call, name)) refuse(call, "attribute \"%s\" is missing", name);
+    if (!named(call, name)) graph_refute(call->graph, "attribute \"%s\" is missing", name);
 }
 
 // Whether a list that must hold one item was given.
 static bool single(struct call *call, const char *name, size_t count) {
     if (named(call, name) && count != 1)
-        refuse(call, "attribute \"%s\" has %zu values, not one", name, count);
+        graph_refute(call->graph, "attribute \"%s\" has %zu values, not one", name, count);
     return count == 1;
 }
 
@@ -113,7 +114,8 @@ int choice_attribute(struct call *call, const char *name, const char *choices) {
     const char *chosen = string_attribute(call, name, NULL);
     int index = chosen ? word_index(choices, chosen) : 0;
     if (index < 0)
-        refuse(call, "attribute \"%s\" is \"%s\", not one of: %s", name, chosen, choices);
+        graph_refute(call->graph, "attribute \"%s\" is \"%s\", not one of: %s", name, chosen,
+                     choices);
     return index;
 }
 

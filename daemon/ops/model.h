@@ -23,6 +23,7 @@ struct model {
     const Cld__Graph *graph;
     struct model_value *values;
     const struct operator_info ***operators; // By block and node.
+    Cld__Port **outputs;                     // With the types and shapes that model_try found.
     struct arena arena;
 };
 

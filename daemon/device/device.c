@@ -1,0 +1,133 @@
+// Opening a device, and its memory.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/device/opencl.h"
+
+static void configure_drivers(struct device *device, const char *cache_dir) {
+    setenv("POCL_CACHE_DIR", cache_private_folder(device->cache), true);
+    // Otherwise PoCL compiles again at the first launch of each size, stalling every other launch.
+    // This way the binary that we cache is the finished machine code.
+    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", true);
+    // NVIDIA's binaries are PTX, which its driver compiles once more and keeps here.
+    setenv("CUDA_CACHE_PATH", arena_format(&device->arena, "%s/nvidia", cache_dir), true);
+}
+
+static void learn_facts(struct device *device) {
+    struct device_facts *facts = &device->facts;
+    const Cld__Device *description = opencl_describe(&device->arena, device->id);
+    bool cpu = description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
+    int lanes = (int)opencl_number(device->id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
+    facts->description = description;
+    facts->vector_bytes = cpu ? 4 * MIN(MAX(lanes, 4), 16) : 0;
+    facts->max_group_size = (int)opencl_number(device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    facts->has_f64 = strstr(description->extensions, "cl_khr_fp64");
+    facts->works_in_host_memory = cpu;
+    if (strstr(description->extensions, "cl_nv_device_attribute_query") &&
+        strstr(description->platform, "NVIDIA"))
+        facts->nvidia_capability =
+            (int)(10 * opencl_number(device->id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
+                  opencl_number(device->id, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV));
+
+    // By default a GPU may miss a quotient by 2.5 units, and floor(6 / 3) would be 1.
+    bool exact =
+        opencl_number(device->id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    device->build_options = exact ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+}
+
+static bool open_queue(struct device *device, struct queue *queue, struct error *error) {
+    cl_int code;
+    queue->handle = clCreateCommandQueue(device->context, device->id, 0, &code);
+    return opencl_check(code, "making a queue", error);
+}
+
+static bool open_context(struct device *device, const struct worker_settings *settings,
+                         struct error *error) {
+    device->cache = cache_open(settings->cache_dir, settings->cache_bytes, error);
+    if (!device->cache) return false;
+    configure_drivers(device, settings->cache_dir);
+    if (!opencl_find_device(settings->platform_index, settings->device_index, &device->id))
+        return error_set(error, CLD_DEVICE_LOST, "the device is no longer there");
+    learn_facts(device);
+    cl_int code;
+    device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);
+    return opencl_check(code, "opening the device", error) &&
+           open_queue(device, &device->jobs, error) && open_queue(device, &device->side, error);
+}
+
+struct device *device_open(const struct worker_settings *settings, struct error *error) {
+    struct device *device = allocate(1, sizeof *device);
+    device->programs = programs_new();
+    if (open_context(device, settings, error)) return device;
+    device_close(device);
+    return NULL;
+}
+
+void device_close(struct device *device) {
+    if (!device) return;
+    blas_release();
+    programs_free(device->programs);
+    if (device->jobs.handle) clReleaseCommandQueue(device->jobs.handle);
+    if (device->side.handle) clReleaseCommandQueue(device->side.handle);
+    if (device->context) clReleaseContext(device->context);
+    cache_close(device->cache);
+    arena_deinit(&device->arena);
+    free(device);
+}
+
+void device_abandon(struct device *device) { cache_remove_private_folder(device->cache); }
+
+const struct device_facts *device_facts(const struct device *device) { return &device->facts; }
+
+struct device_counters device_counters(const struct device *device) {
+    return (struct device_counters){device->compilations, device->cache_loads, device->memory};
+}
+
+struct queue *device_job_queue(struct device *device) {
+    return &device->jobs;
+}
+
+struct queue *device_side_queue(struct device *device) {
+    return &device->side;
+}
+
+static struct memory *make_memory(struct device *device, void *bytes, size_t size,
+                                  struct error *error) {
+    cl_int code;
+    cl_mem handle =
+        clCreateBuffer(device->context, bytes ? CL_MEM_USE_HOST_PTR : 0, size, bytes, &code);
+    if (!opencl_check(code, "allocating device memory", error)) return NULL;
+    struct memory *memory = allocate(1, sizeof *memory);
+    *memory = (struct memory){device, handle, bytes ? 0 : size, ++device->memory_ids};
+    device->memory += memory->charged;
+    return memory;
+}
+
+// Drivers allocate lazily, and would report a lack of memory only in the middle of a job.
+struct memory *memory_new(struct device *device, size_t size, struct error *error) {
+    const Cld__Device *description = device->facts.description;
+    uint64_t used = device->memory;
+    if (size > description->max_allocation)
+        error_set(error, CLD_NO_MEMORY,
+                  "%zu bytes are needed in one piece, and %s allows at most %" PRIu64, size,
+                  description->name, description->max_allocation);
+    if (size + used > description->memory)
+        error_set(error, CLD_NO_MEMORY,
+                  "%zu bytes are needed, and %" PRIu64 " of the %" PRIu64 " on %s are in use", size,
+                  used, description->memory, description->name);
+    return error->status ? NULL : make_memory(device, NULL, MAX(size, 1), error);
+}
+
+struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error) {
+    return error->status ? NULL : make_memory(device, bytes, size, error);
+}
+
+void memory_free(struct memory *memory) {
+    if (!memory) return;
+    clReleaseMemObject(memory->handle);
+    memory->device->memory -= memory->charged;
+    free(memory);
+}
+
+uint64_t memory_id(const struct memory *memory) { return memory->id; }

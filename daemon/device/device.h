@@ -1,0 +1,113 @@
+// One OpenCL device. Nothing outside this folder sees OpenCL itself.
+//
+// A device, its memory and its queues can be used from any thread; a kernel from one at a time.
+// Calls that take an error do nothing once it is set, so a run of them needs one check.
+#pragma once
+
+#include <stddef.h>
+
+#include "daemon/base/error.h"
+#include "daemon/base/memory.h"
+#include "daemon/base/settings.h"
+#include "worker.pb-c.h"
+
+struct device;
+struct memory;
+struct kernel;
+struct queue;
+struct event;
+
+// Every device of every platform that works. All of it lives in `arena`.
+void device_inventory(struct arena *arena, Cld__Inventory *inventory);
+
+struct device_facts {
+    const Cld__Device *description;
+    int vector_bytes; // 0 unless it is a CPU.
+    int max_group_size;
+    int nvidia_capability;
+    bool has_f64;
+    bool works_in_host_memory; // See memory_wrap.
+};
+
+struct device_counters {
+    uint64_t compilations, cache_loads, memory;
+};
+
+// Call it before starting threads: it sets the drivers' environment variables.
+struct device *device_open(const struct worker_settings *settings, struct error *error);
+void device_close(struct device *device);
+// For a process that exits without closing: removes the drivers' temporary files.
+void device_abandon(struct device *device);
+const struct device_facts *device_facts(const struct device *device);
+struct device_counters device_counters(const struct device *device);
+
+// A small fact, kept in the disk cache for this device and driver.
+bool device_recall(struct device *device, const char *key, void *fact, size_t size);
+void device_remember(struct device *device, const char *key, const void *fact, size_t size);
+
+// Memory
+
+// Its contents are whatever was there before.
+struct memory *memory_new(struct device *device, size_t size, struct error *error);
+// Lets kernels work in host memory, on a device that can. `bytes` must outlive the result.
+struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error);
+void memory_free(struct memory *memory);
+// Never the same for two, even after one is freed.
+uint64_t memory_id(const struct memory *memory);
+
+struct place {
+    struct memory *memory;
+    size_t offset;
+};
+
+// Kernels
+
+// Takes the program from memory, else from the disk cache, else compiles it. A kernel has its own
+// arguments, however many share the program.
+struct kernel *kernel_new(struct device *device, const char *source, const char *name,
+                          struct error *error);
+// Another of the same program.
+struct kernel *kernel_copy(const struct kernel *kernel, const char *name, struct error *error);
+void kernel_free(struct kernel *kernel);
+void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, size_t size,
+                      struct error *error);
+void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *memory,
+                       struct error *error);
+
+// Queues. Commands run in order, and host memory stays in use until they are done.
+
+// Jobs run on one queue. Work that prepares for jobs runs beside it on another.
+struct queue *device_job_queue(struct device *device);
+struct queue *device_side_queue(struct device *device);
+
+void queue_write(struct queue *queue, struct place to, const void *from, size_t size,
+                 struct error *error);
+void queue_read(struct queue *queue, void *to, struct place from, size_t size, struct error *error);
+void queue_copy(struct queue *queue, struct place to, struct place from, size_t size,
+                struct error *error);
+void queue_zero(struct queue *queue, struct place to, size_t size, struct error *error);
+void queue_launch(struct queue *queue, struct kernel *kernel, size_t groups, size_t group_size,
+                  struct error *error);
+
+struct matrices {
+    struct place place;
+    bool transposed;
+    size_t line_stride, batch_stride;
+};
+
+struct gemm {
+    cld_type type;
+    size_t batches, rows, columns, depth;
+    struct matrices a, b;
+    struct place c; // Dense.
+};
+
+// By CLBlast, which compiles at first use, for seconds.
+void queue_gemm(struct queue *queue, const struct gemm *gemm, struct error *error);
+
+// Waits for all commands, even if the error is set.
+void queue_finish(struct queue *queue, struct error *error);
+// Starts the commands so far, and returns an event that follows them.
+struct event *queue_mark(struct queue *queue, struct error *error);
+// Waits for the event, and frees it.
+void event_wait(struct event *event, struct error *error);

@@ -1,0 +1,45 @@
+// What the files of this folder share.
+#pragma once
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <CL/cl_ext.h>
+#include <stdatomic.h>
+
+#include "daemon/device/cache.h"
+#include "daemon/device/device.h"
+
+struct queue {
+    cl_command_queue handle;
+};
+
+struct memory {
+    struct device *device;
+    cl_mem handle;
+    size_t charged;
+    uint64_t id;
+};
+
+struct device {
+    cl_device_id id;
+    cl_context context;
+    struct queue jobs, side;
+    struct device_facts facts;
+    const char *build_options;
+    struct arena arena;
+    struct cache *cache;
+    struct programs *programs;
+    _Atomic uint64_t compilations, cache_loads, memory, memory_ids;
+};
+
+// True for CL_SUCCESS. Otherwise it sets the error, with the code's name.
+bool opencl_check(cl_int code, const char *action, struct error *error);
+
+bool opencl_find_device(uint32_t platform_index, uint32_t device_index, cl_device_id *device);
+Cld__Device *opencl_describe(struct arena *arena, cl_device_id device);
+// Any numeric property of up to 64 bits, or 0.
+uint64_t opencl_number(cl_device_id device, cl_device_info property);
+
+struct programs *programs_new(void);
+void programs_free(struct programs *programs);
+void blas_release(void);

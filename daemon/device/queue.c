@@ -1,0 +1,61 @@
+#include "daemon/device/opencl.h"
+
+void queue_write(struct queue *queue, struct place to, const void *from, size_t size,
+                 struct error *error) {
+    if (error->status || !size) return;
+    opencl_check(clEnqueueWriteBuffer(queue->handle, to.memory->handle, CL_FALSE, to.offset, size,
+                                      from, 0, NULL, NULL),
+                 "writing to the device", error);
+}
+
+void queue_read(struct queue *queue, void *to, struct place from, size_t size,
+                struct error *error) {
+    if (error->status || !size) return;
+    opencl_check(clEnqueueReadBuffer(queue->handle, from.memory->handle, CL_FALSE, from.offset,
+                                     size, to, 0, NULL, NULL),
+                 "reading from the device", error);
+}
+
+void queue_copy(struct queue *queue, struct place to, struct place from, size_t size,
+                struct error *error) {
+    if (error->status || !size) return;
+    opencl_check(clEnqueueCopyBuffer(queue->handle, from.memory->handle, to.memory->handle,
+                                     from.offset, to.offset, size, 0, NULL, NULL),
+                 "copying on the device", error);
+}
+
+void queue_zero(struct queue *queue, struct place to, size_t size, struct error *error) {
+    static const cl_ulong2 zeros;
+    if (error->status || !size) return;
+    size_t width = (to.offset | size) % sizeof zeros ? 1 : sizeof zeros;
+    opencl_check(clEnqueueFillBuffer(queue->handle, to.memory->handle, &zeros, width, to.offset,
+                                     size, 0, NULL, NULL),
+                 "clearing device memory", error);
+}
+
+void queue_launch(struct queue *queue, struct kernel *kernel, size_t groups, size_t group_size,
+                  struct error *error) {
+    if (error->status) return;
+    size_t items = groups * group_size;
+    opencl_check(clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, 1, NULL, &items,
+                                        &group_size, 0, NULL, NULL),
+                 "launching a kernel", error);
+}
+
+void queue_finish(struct queue *queue, struct error *error) {
+    opencl_check(clFinish(queue->handle), "waiting for the device", error);
+}
+
+struct event *queue_mark(struct queue *queue, struct error *error) {
+    cl_event event = NULL;
+    if (opencl_check(clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, &event),
+                     "marking the queue", error))
+        opencl_check(clFlush(queue->handle), "starting the queue", error);
+    return (struct event *)event;
+}
+
+void event_wait(struct event *event, struct error *error) {
+    cl_event handle = (cl_event)event;
+    opencl_check(clWaitForEvents(1, &handle), "waiting for the device", error);
+    clReleaseEvent(handle);
+}

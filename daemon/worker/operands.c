@@ -1,0 +1,236 @@
+#include "daemon/worker/operands.h"
+
+#include <string.h>
+
+#define invalid(job, ...) error_set(&(job)->error, CLD_INVALID, __VA_ARGS__)
+
+static struct share *hold_share(struct job *job, const Cld__Region *region) {
+    struct share *share = client_handle(job->client, region->shared)->share;
+    if (!share) invalid(job, "handle %u is no shared memory", region->shared);
+    else if (share->error.status)
+        error_set(&job->error, share->error.status, "%s", share->error.message);
+    if (job->error.status) return NULL;
+    share->references++;
+    LIST_ADD(&job->arena, job->shares, share);
+    return share;
+}
+
+static struct resident *hold_resident(struct job *job, uint32_t number) {
+    struct resident *resident = client_handle(job->client, number)->resident;
+    if (!resident) invalid(job, "handle %u is no tensor", number);
+    else if (resident->error.status)
+        error_set(&job->error, resident->error.status, "%s", resident->error.message);
+    if (job->error.status) return NULL;
+    for (size_t i = 0; i < job->claims.count; i++)
+        if (job->claims.items[i]->resident == resident) return resident;
+    struct claim *claim = ARENA_NEW(&job->arena, struct claim, 1);
+    *claim = (struct claim){job, resident};
+    resident->references++;
+    TAILQ_INSERT_TAIL(&resident->claims, claim, link);
+    LIST_ADD(&job->arena, job->claims, claim);
+    return resident;
+}
+
+static void hold_all(struct job *job, Cld__Operand *const *wires, size_t count) {
+    bool uses_data = job->submit->work_case != CLD__SUBMIT__WORK_PREPARE;
+    for (size_t i = 0; i < count && !job->error.status; i++) {
+        struct operand *operand = &job->given[job->given_count++];
+        const Cld__Operand *wire = operand->wire = wires[i];
+        if (wire && wire->place_case == CLD__OPERAND__PLACE_TENSOR)
+            operand->resident = hold_resident(job, wire->tensor);
+        if (wire && wire->place_case == CLD__OPERAND__PLACE_REGION && uses_data)
+            operand->share = hold_share(job, wire->region);
+    }
+}
+
+static void hold_program(struct job *job, uint32_t number, size_t operand_count) {
+    job->program = client_handle(job->client, number)->program;
+    if (job->program) program_ref(job->program);
+    else invalid(job, "handle %u is no program", number);
+    if (operand_count > (size_t)2 * MAX_PORTS) invalid(job, "the job has too many operands");
+    else job->given = ARENA_NEW(&job->arena, struct operand, operand_count);
+}
+
+void operands_hold(struct job *job) {
+    const Cld__Submit *submit = job->submit;
+    switch (submit->work_case) {
+    case CLD__SUBMIT__WORK_RUN:
+        hold_program(job, submit->run->program, submit->run->n_inputs + submit->run->n_outputs);
+        hold_all(job, submit->run->inputs, submit->run->n_inputs);
+        hold_all(job, submit->run->outputs, submit->run->n_outputs);
+        break;
+    case CLD__SUBMIT__WORK_PREPARE:
+        hold_program(job, submit->prepare->program, submit->prepare->n_inputs);
+        hold_all(job, submit->prepare->inputs, submit->prepare->n_inputs);
+        return;
+    case CLD__SUBMIT__WORK_COPY:
+        job->given = ARENA_NEW(&job->arena, struct operand, 2);
+        hold_all(job, (Cld__Operand *[]){submit->copy->source, submit->copy->target}, 2);
+        break;
+    default: invalid(job, "the job has no work");
+    }
+    if (submit->spill) job->spill = hold_share(job, submit->spill);
+}
+
+// Learns an operand's type, shape and host address.
+static bool inspect(struct job *job, struct operand *operand, const char *what, bool is_input) {
+    const Cld__Operand *wire = operand->wire;
+    if (operand->resident) {
+        operand->type = operand->resident->type;
+        operand->shape = operand->resident->shape;
+        operand->size = operand->resident->size;
+        return true;
+    }
+    operand->type = wire->type;
+    if (!read_shape(wire->type, wire->n_dims, wire->dims, &operand->shape, &operand->size, what,
+                    &job->error))
+        return false;
+    if (job->submit->work_case == CLD__SUBMIT__WORK_PREPARE) return true;
+    if (operand->share) {
+        operand->host = operand->share->bytes + wire->region->offset;
+        if (wire->region->offset % type_size(operand->type))
+            return invalid(job, "%s does not start at a multiple of its element size", what);
+        return wire->region->size >= operand->size ||
+               invalid(job, "%s needs %zu bytes, and its region has %zu", what, operand->size,
+                       (size_t)wire->region->size);
+    }
+    if (!is_input) return invalid(job, "%s is neither a tensor nor shared memory", what);
+    size_t size = wire->place_case == CLD__OPERAND__PLACE_DATA ? wire->data.len : 0;
+    operand->host = size ? (char *)wire->data.data : NULL;
+    return size == operand->size ||
+           invalid(job, "%s needs %zu bytes, and has %zu", what, operand->size, size);
+}
+
+static const char *port_names(struct job *job, Cld__Port *const *ports, size_t count) {
+    const char *names = count ? "" : "none";
+    for (size_t i = 0; i < count && strlen(names) < sizeof job->error.message; i++)
+        names = arena_format(&job->arena, "%s%s\"%s\"", names, i ? ", " : "", ports[i]->name);
+    return names;
+}
+
+static struct operand *assign(struct job *job, const struct operand *given, size_t given_count,
+                              Cld__Port *const *ports, size_t port_count, const char *kind) {
+    struct operand *operands = ARENA_NEW(&job->arena, struct operand, port_count);
+    for (size_t g = 0; g < given_count && !job->error.status; g++) {
+        const char *name = given[g].wire->name;
+        size_t at = g < port_count && !strcmp(ports[g]->name, name) ? g : 0;
+        while (at < port_count && strcmp(ports[at]->name, name) != 0) at++;
+        if (at == port_count)
+            invalid(job, "the program has no %s \"%s\"; it has %s", kind, name,
+                    port_names(job, ports, port_count));
+        else if (operands[at].wire) invalid(job, "%s \"%s\" is given twice", kind, name);
+        else operands[at] = given[g];
+    }
+    for (size_t i = 0; i < port_count; i++) operands[i].name = ports[i]->name;
+    return operands;
+}
+
+static const char *declared_shape(struct job *job, const Cld__Port *port) {
+    const char *text = "";
+    for (size_t i = 0; i < port->n_dims; i++) {
+        const char *name = port->n_dim_names && *port->dim_names[i] ? port->dim_names[i] : "?";
+        if (port->dims[i] != CLD_ANY) name = arena_format(&job->arena, "%ld", (long)port->dims[i]);
+        text = arena_format(&job->arena, "%s%s%s", text, i ? "," : "", name);
+    }
+    return port->unranked ? "" : arena_format(&job->arena, "[%s]", text);
+}
+
+static bool fits_port(const struct operand *input, const Cld__Port *port) {
+    if (input->type != (cld_type)port->type) return false;
+    if (port->unranked) return true;
+    if ((size_t)input->shape.rank != port->n_dims) return false;
+    for (size_t i = 0; i < port->n_dims; i++)
+        if (port->dims[i] != CLD_ANY && port->dims[i] != input->shape.dims[i]) return false;
+    return true;
+}
+
+static const char *title(struct job *job, const char *kind, const struct operand *operand) {
+    return job->program ? arena_format(&job->arena, "%s \"%s\"", kind, operand->name)
+                        : "the target";
+}
+
+static void match_input(struct job *job, struct operand *input, const Cld__Port *port) {
+    if (!input->wire && !port->default_value) invalid(job, "input \"%s\" is missing", port->name);
+    if (input->wire && inspect(job, input, title(job, "input", input), true) &&
+        !fits_port(input, port))
+        invalid(job, "input \"%s\" is %s%s, and the program takes %s%s", port->name,
+                type_name(input->type), shape_text(&job->arena, &input->shape),
+                type_name(port->type), declared_shape(job, port));
+    stage_key_add_input(&job->key, input->wire ? &input->shape : NULL);
+}
+
+static void match_output(struct job *job, struct operand *output) {
+    if (output->wire && output->wire->place_case == CLD__OPERAND__PLACE__NOT_SET)
+        output->wire = NULL;
+    if (output->wire) inspect(job, output, title(job, "output", output), false);
+    for (const struct operand *other = job->outputs; output->resident && other < output; other++)
+        if (other->resident == output->resident)
+            invalid(job, "outputs \"%s\" and \"%s\" go to one tensor", other->name, output->name);
+}
+
+static void match_copy(struct job *job) {
+    job->inputs = &job->given[0];
+    job->outputs = &job->given[1];
+    job->input_count = job->output_count = 1;
+    job->outputs->name = "";
+    if (!job->inputs->wire || (!job->inputs->resident && !job->outputs->resident))
+        invalid(job, "a copy needs a source, and a tensor on one side");
+    else if (inspect(job, job->inputs, "the source", true)) match_output(job, job->outputs);
+}
+
+void operands_match(struct job *job) {
+    if (!job->program) {
+        match_copy(job);
+        return;
+    }
+    const Cld__Block *ports = program_block(job->program);
+    bool runs = job->submit->work_case == CLD__SUBMIT__WORK_RUN;
+    size_t given = runs ? job->submit->run->n_inputs : job->given_count;
+    job->input_count = ports->n_inputs;
+    job->inputs = assign(job, job->given, given, ports->inputs, ports->n_inputs, "input");
+    for (size_t i = 0; i < job->input_count && !job->error.status; i++)
+        match_input(job, &job->inputs[i], ports->inputs[i]);
+    if (!runs) return;
+    job->output_count = ports->n_outputs;
+    job->outputs = assign(job, job->given + given, job->given_count - given, ports->outputs,
+                          ports->n_outputs, "output");
+    for (size_t i = 0; i < job->output_count && !job->error.status; i++)
+        match_output(job, &job->outputs[i]);
+}
+
+bool output_accept(struct job *job, struct operand *output, cld_type type,
+                   const struct shape *shape, size_t size) {
+    bool adapts = output->resident && output->resident->resizable;
+    if (output->wire && (output->type != type || !(adapts || shape_equal(&output->shape, shape))))
+        return invalid(job, "%s is %s%s, and cannot take %s%s", title(job, "the place for", output),
+                       type_name(output->type), shape_text(&job->arena, &output->shape),
+                       type_name(type), shape_text(&job->arena, shape));
+    output->type = type;
+    output->shape = *shape;
+    output->size = size;
+    return true;
+}
+
+void outputs_describe(struct job *job, Cld__Completion *completion) {
+    completion->outputs = ARENA_NEW(&job->arena, Cld__Operand *, job->output_count);
+    completion->n_outputs = job->output_count;
+    for (size_t i = 0; i < job->output_count; i++) {
+        struct operand *output = &job->outputs[i];
+        Cld__Operand *wire = completion->outputs[i] = ARENA_NEW(&job->arena, Cld__Operand, 1);
+        cld__operand__init(wire);
+        wire->name = (char *)output->name;
+        wire->type = (Cld__Type)output->type;
+        wire->dims = output->shape.dims;
+        wire->n_dims = output->shape.rank;
+        if (output->resident) {
+            wire->place_case = CLD__OPERAND__PLACE_TENSOR;
+            wire->tensor = output->wire->tensor;
+        } else if (output->wire || output->region.size) {
+            wire->place_case = CLD__OPERAND__PLACE_REGION;
+            wire->region = output->wire ? output->wire->region : &output->region;
+        } else {
+            wire->place_case = CLD__OPERAND__PLACE_DATA;
+            wire->data = (ProtobufCBinaryData){output->size, (uint8_t *)output->host};
+        }
+    }
+}

@@ -1,0 +1,82 @@
+#include "daemon/worker/pool.h"
+
+#include <stdlib.h>
+
+enum { SMALLEST_BLOCK = 1024, MAX_SPARE_BLOCKS = 256, SPARE_SHARE = 8 };
+
+struct pool {
+    struct device *device;
+    TAILQ_HEAD(block_list, block) spare; // The most recently used first.
+    size_t spare_count, spare_bytes;
+};
+
+struct pool *pool_new(struct device *device) {
+    struct pool *pool = allocate(1, sizeof *pool);
+    pool->device = device;
+    TAILQ_INIT(&pool->spare);
+    return pool;
+}
+
+static struct block *withdraw(struct pool *pool, struct block *block) {
+    TAILQ_REMOVE(&pool->spare, block, link);
+    pool->spare_count--;
+    pool->spare_bytes -= block->size;
+    return block;
+}
+
+static void drop_oldest(struct pool *pool) {
+    struct block *block = withdraw(pool, TAILQ_LAST(&pool->spare, block_list));
+    memory_free(block->memory);
+    free(block);
+}
+
+void pool_trim(struct pool *pool) {
+    while (pool->spare_count) drop_oldest(pool);
+}
+
+void pool_free(struct pool *pool) {
+    pool_trim(pool);
+    free(pool);
+}
+
+// Four sizes to each doubling, so that shapes which are close share blocks.
+static size_t size_class(const struct pool *pool, size_t size) {
+    size_t step = SMALLEST_BLOCK;
+    while (step * 8 < size) step *= 2;
+    size_t rounded = ROUND_UP(MAX(size, 1), step);
+    return rounded <= device_facts(pool->device)->description->max_allocation ? rounded : size;
+}
+
+struct block *block_take(struct pool *pool, size_t size, struct error *error) {
+    if (error->status) return NULL;
+    size = size_class(pool, size);
+    struct block *block;
+    TAILQ_FOREACH (block, &pool->spare, link)
+        if (block->size == size) return block_ref(withdraw(pool, block));
+
+    struct memory *memory = memory_new(pool->device, size, error);
+    if (!memory && pool->spare_count) {
+        pool_trim(pool);
+        error->status = CLD_OK;
+        memory = memory_new(pool->device, size, error);
+    }
+    if (!memory) return NULL;
+    block = allocate(1, sizeof *block);
+    *block = (struct block){pool, memory, size, 1};
+    return block;
+}
+
+struct block *block_ref(struct block *block) {
+    block->references++;
+    return block;
+}
+
+void block_unref(struct block *block) {
+    if (!block || --block->references) return;
+    struct pool *pool = block->pool;
+    TAILQ_INSERT_HEAD(&pool->spare, block, link);
+    pool->spare_count++;
+    pool->spare_bytes += block->size;
+    size_t limit = device_facts(pool->device)->description->memory / SPARE_SHARE;
+    while (pool->spare_count > MAX_SPARE_BLOCKS || pool->spare_bytes > limit) drop_oldest(pool);
+}

@@ -1,0 +1,24 @@
+// Blocks of device memory for tensors and running jobs, reused so that a warm job allocates none.
+//
+// A block may hold another client's data: all of it that a client can read must be written first.
+#pragma once
+
+#include "daemon/worker/state.h"
+
+struct block {
+    struct pool *pool;
+    struct memory *memory;
+    size_t size;
+    unsigned references;
+    TAILQ_ENTRY(block) link;
+};
+
+struct pool *pool_new(struct device *device);
+void pool_free(struct pool *pool);
+// Gives the unused blocks back to the driver.
+void pool_trim(struct pool *pool);
+
+// At least `size` bytes. NULL once the error is set.
+struct block *block_take(struct pool *pool, size_t size, struct error *error);
+struct block *block_ref(struct block *block);
+void block_unref(struct block *block);

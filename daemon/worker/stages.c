@@ -1,0 +1,183 @@
+#include "daemon/worker/stages.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/worker/job.h"
+#include "daemon/worker/tuner.h"
+
+enum { MAX_CACHED_STAGES = 256, LEFT_OUT = -1 };
+
+// What a task builds, out of the way of jobs that use the stage meanwhile.
+struct stage_draft {
+    struct stage stage;
+    struct executable *executable;
+    struct error error;
+};
+
+void stage_key_add_input(struct text *key, const struct shape *shape) {
+    int64_t rank = shape ? shape->rank : LEFT_OUT;
+    text_add_bytes(key, &rank, sizeof rank);
+    if (shape) text_add_bytes(key, shape->dims, rank * sizeof *shape->dims);
+}
+
+static struct circumstances read_key(struct arena *arena, const struct text *key, size_t inputs) {
+    const struct shape **shapes = ARENA_NEW(arena, const struct shape *, inputs);
+    const int64_t *word = (const int64_t *)key->characters;
+    size_t used = 0;
+    for (size_t i = 0; i < inputs; i++) {
+        int64_t rank = word[used++];
+        if (rank == LEFT_OUT) continue;
+        struct shape *shape = ARENA_NEW(arena, struct shape, 1);
+        while (shape->rank < rank) shape->dims[shape->rank++] = word[used++];
+        shapes[i] = shape;
+    }
+    used *= sizeof *word;
+    return (struct circumstances){shapes, text_string(key) + used, key->length - used};
+}
+
+static bool make_plan(const struct program *program, const struct text *key, struct stage *stage,
+                      struct plan *plan, struct text *listing, struct error *error) {
+    struct graph graph = {0};
+    struct circumstances given = read_key(&graph.arena, key, program_block(program)->n_inputs);
+    bool planned = lower_stage(&graph, &program->model, &given, stage) &&
+                   plan_init(plan, &graph, &stage->results, &program->options, listing);
+    if (!planned) *error = graph.error;
+    graph_deinit(&graph);
+    return planned;
+}
+
+void stage_explain(const struct program *program, const struct text *key, uint32_t parts,
+                   struct text *text, struct error *error) {
+    struct stage stage;
+    struct plan plan = {0};
+    if (make_plan(program, key, &stage, &plan, parts & CLD_EXPLAIN_GRAPH ? text : NULL, error)) {
+        if (parts & CLD_EXPLAIN_PLAN) plan_print(text, &plan);
+        if (parts & CLD_EXPLAIN_KERNELS) plan_print_kernels(text, &plan);
+        if (!stage.is_last)
+            text_add(text, "The rest depends on data, and is planned when a job gets this far.\n");
+    }
+    plan_deinit(&plan);
+}
+
+static void build(struct task *task) {
+    struct prepared_stage *stage = CONTAINER(task, struct prepared_stage, task);
+    struct program *program = stage->program;
+    struct stage_draft *draft = stage->draft;
+    struct plan plan = {0};
+    if (make_plan(program, &stage->key, &draft->stage, &plan, NULL, &draft->error))
+        draft->executable =
+            executable_new(program->worker->device, &plan, &program->constants, &draft->error);
+    plan_deinit(&plan);
+}
+
+static void discard(struct prepared_stage *stage) {
+    TAILQ_REMOVE(&stage->program->stages, stage, link);
+    stage->program->stage_count--;
+    executable_free(stage->executable);
+    text_deinit(&stage->key);
+    free(stage);
+}
+
+static bool is_unused(const struct prepared_stage *stage) {
+    return !stage->users && !stage->building;
+}
+
+static bool has_users(struct task *task) {
+    struct prepared_stage *stage = CONTAINER(task, struct prepared_stage, task);
+    return stage->users;
+}
+
+static void evict(struct program *program) {
+    struct prepared_stage *stage = TAILQ_LAST(&program->stages, stage_list);
+    while (stage && program->stage_count > MAX_CACHED_STAGES) {
+        struct prepared_stage *newer = TAILQ_PREV(stage, stage_list, link);
+        if (is_unused(stage)) discard(stage);
+        stage = newer;
+    }
+}
+
+// A newer stage with the same key hides an older one, which jobs under way go on using.
+static struct prepared_stage *find(struct program *program, const struct text *key) {
+    struct prepared_stage *stage, *unfinished = NULL;
+    TAILQ_FOREACH (stage, &program->stages, link) {
+        if (stage->key.length != key->length || stage->error.status ||
+            memcmp(text_string(&stage->key), text_string(key), key->length) != 0)
+            continue;
+        if (stage->executable) return stage;
+        unfinished = stage;
+    }
+    return unfinished;
+}
+
+static void promote(struct prepared_stage *stage) {
+    TAILQ_REMOVE(&stage->program->stages, stage, link);
+    TAILQ_INSERT_HEAD(&stage->program->stages, stage, link);
+}
+
+static void finish_building(struct task *task) {
+    struct prepared_stage *stage = CONTAINER(task, struct prepared_stage, task);
+    struct program *program = stage->program;
+    struct stage_draft *draft = stage->draft;
+    stage->executable = draft->executable;
+    stage->error = draft->error;
+    stage->is_last = draft->stage.is_last;
+    stage->question = draft->stage.question;
+    stage->question_size = draft->stage.question_size;
+    program->worker->counters.plans += stage->executable != NULL;
+    free(draft);
+    promote(stage);
+
+    stage->users++;
+    stage->building = false;
+    jobs_wake(program->worker, stage);
+    stage_release(stage);
+    evict(program);
+    program_unref(program);
+}
+
+static struct prepared_stage *start_building(struct program *program, const struct text *key,
+                                             struct task task) {
+    struct prepared_stage *stage = allocate(1, sizeof *stage);
+    stage->program = program_ref(program);
+    text_add_bytes(&stage->key, key->characters, key->length);
+    stage->building = true;
+    stage->tuned = tuner_generation(program->worker->tuner);
+    stage->draft = allocate(1, sizeof *stage->draft);
+    stage->task = task;
+    stage->task.run = build;
+    stage->task.finish = finish_building;
+    TAILQ_INSERT_HEAD(&program->stages, stage, link);
+    program->stage_count++;
+    tasks_add(program->worker->tasks, &stage->task);
+    return stage;
+}
+
+struct prepared_stage *stage_acquire(struct program *program, const struct text *key,
+                                     uint64_t client) {
+    struct prepared_stage *stage = find(program, key);
+    if (!stage) stage = start_building(program, key, (struct task){client, has_users});
+    promote(stage);
+    stage->users++;
+
+    // A faster kernel has been found since. This job does not wait for the plan that uses it.
+    uint64_t generation = tuner_generation(program->worker->tuner);
+    if (stage->executable && stage->tuned != generation) {
+        stage->tuned = generation;
+        start_building(program, key, (struct task){TUNER_OWNER});
+    }
+    return stage;
+}
+
+void stage_release(struct prepared_stage *stage) {
+    if (!stage) return;
+    stage->users--;
+    if (is_unused(stage) && !stage->executable) discard(stage);
+}
+
+void stages_clear(struct program *program) {
+    for (struct prepared_stage *stage = TAILQ_FIRST(&program->stages), *next; stage; stage = next) {
+        next = TAILQ_NEXT(stage, link);
+        discard(stage);
+    }
+}

@@ -1,0 +1,39 @@
+// A program's cache of executables, one for each stage and set of circumstances that jobs have met.
+#pragma once
+
+#include "daemon/ops/lower.h"
+#include "daemon/worker/executable.h"
+#include "daemon/worker/program.h"
+
+struct prepared_stage {
+    struct program *program;
+    unsigned users;
+    struct text key;
+
+    // These three are valid once `executable` is set. Until then, either it is `building`, or
+    // `error` says why it never will be.
+    struct executable *executable;
+    bool is_last;
+    size_t question, question_size;
+    bool building;
+    struct error error;
+
+    uint64_t tuned; // The tuner's generation when it was built.
+    struct stage_draft *draft;
+    struct task task;
+    TAILQ_ENTRY(prepared_stage) link;
+};
+
+// A key is the shape of each input in turn, NULL for one left out, followed by the answers so far.
+void stage_key_add_input(struct text *key, const struct shape *shape);
+
+// Finds the stage or starts building it; jobs_wake is called for it when that ends. The program
+// must outlive the use.
+struct prepared_stage *stage_acquire(struct program *program, const struct text *key,
+                                     uint64_t client);
+void stage_release(struct prepared_stage *stage);
+void stages_clear(struct program *program);
+
+// Describes the stage, as chosen by CLD_EXPLAIN_ bits. For any thread.
+void stage_explain(const struct program *program, const struct text *key, uint32_t parts,
+                   struct text *text, struct error *error);

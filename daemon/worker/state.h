@@ -1,0 +1,41 @@
+// What the parts of a worker share.
+//
+// One thread, the main one, owns all of this state and enqueues every job's commands. It never
+// waits for the device or the compiler. Tasks (tasks.h) plan and compile on other threads, and the
+// scheduler's waiter watches the device; both report back through `wakeup`.
+#pragma once
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "daemon/device/device.h"
+#include "daemon/passes/target.h"
+#include "proto/channel.h"
+
+struct worker {
+    const struct worker_settings *settings;
+    struct device *device;
+    struct target target;
+    struct channel link;
+    int wakeup; // An eventfd.
+    Cld__Counters counters, reported;
+    uint64_t nonce; // For the next job. It starts at random.
+
+    struct pool *pool;
+    struct tasks *tasks;
+    struct scheduler *scheduler;
+    struct tuner *tuner;
+    TAILQ_HEAD(, client) clients;
+    TAILQ_HEAD(, program) programs; // The loaded ones, each with a digest of its own.
+    TAILQ_HEAD(, job) jobs, woken;
+};
+
+// From any thread.
+void worker_wake(struct worker *worker);
+// `fd` is borrowed, or -1.
+void worker_reply(struct worker *worker, uint64_t client, Cld__Reply *reply, int fd);
+// The device cannot be trusted any more, and only a new process can use it.
+_Noreturn void worker_give_up(struct worker *worker, const struct error *error);
+
+void start_thread(struct worker *worker, pthread_t *thread, void *(*run)(void *), void *argument);
+uint64_t nanoseconds(void);
