@@ -46,7 +46,7 @@ tensor bitcast(tensor x, cld_type type);
 // f32 for f16 and bf16. Do long formulas in it, and cast the result back.
 tensor widen(tensor x);
 // As widen, and f64 for integers.
-tensor as_real(tensor x);
+tensor floating(tensor x);
 // The remainder with the sign of the divisor.
 tensor modulo(tensor a, tensor b);
 // Integers from -size to size - 1 become i64 from 0 to size - 1. Any other fails the job.

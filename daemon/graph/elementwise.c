@@ -113,7 +113,7 @@ tensor bitcast(tensor x, cld_type type) {
 
 tensor widen(tensor x) { return cast(x, type_widened(x->type)); }
 
-tensor as_real(tensor x) { return type_is_float(x->type) ? widen(x) : cast(x, CLD_F64); }
+tensor floating(tensor x) { return type_is_float(x->type) ? widen(x) : cast(x, CLD_F64); }
 
 tensor modulo(tensor a, tensor b) {
     tensor rest = binary(REMAINDER, a, b), zero = like(a, 0);

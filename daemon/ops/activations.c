@@ -52,7 +52,7 @@ static tensor lower_prelu(struct call *call) {
 }
 
 static tensor lower_shrink(struct call *call) {
-    tensor x = as_real(input(call, 0));
+    tensor x = floating(input(call, 0));
     double bias = float_attribute(call, "bias", 0), lambda = float_attribute(call, "lambd", 0.5);
     tensor above = where(less(like(x, lambda), x), plus(x, -bias), like(x, 0));
     return as_output(call, where(less(x, like(x, -lambda)), plus(x, bias), above));

@@ -41,7 +41,7 @@ static tensor lower_mean(struct call *call) {
 
 // Until opset 13, Erf took integers too.
 static tensor lower_erf(struct call *call) {
-    return as_output(call, unary(ERF, as_real(input(call, 0))));
+    return as_output(call, unary(ERF, floating(input(call, 0))));
 }
 
 static tensor lower_reciprocal(struct call *call) { return reciprocal(input(call, 0)); }
@@ -107,7 +107,7 @@ static tensor integer_power(tensor base, tensor exponent) {
 }
 
 static tensor real_power(tensor base, tensor exponent) {
-    base = exponent->type == CLD_F64 ? cast(base, CLD_F64) : as_real(base);
+    base = exponent->type == CLD_F64 ? cast(base, CLD_F64) : floating(base);
     return binary(POWER, base, cast(exponent, base->type));
 }
 

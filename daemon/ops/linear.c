@@ -12,7 +12,7 @@ static tensor gemm_operand(struct call *call, size_t index, const char *transpos
 static tensor lower_gemm(struct call *call) {
     tensor y = widen(matmul(gemm_operand(call, 0, "transA"), gemm_operand(call, 1, "transB")));
     double alpha = float_attribute(call, "alpha", 1), beta = float_attribute(call, "beta", 1);
-    if (alpha != 1 || beta != 1) y = times(as_real(y), alpha);
+    if (alpha != 1 || beta != 1) y = times(floating(y), alpha);
     if (optional_input(call, 2) && beta != 0) {
         tensor c = cast(input(call, 2), y->type);
         y = add(y, broadcast(beta == 1 ? c : times(c, beta), y->shape));

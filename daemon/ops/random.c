@@ -87,7 +87,7 @@ static tensor lower_bernoulli(struct call *call) {
 
 // With Gumbel noise added to log probabilities, each class is the largest as often as it should be.
 static tensor lower_multinomial(struct call *call) {
-    tensor logs = unsqueeze(as_real(ranked_input(call, 0, 2)), AXIS(1));
+    tensor logs = unsqueeze(floating(ranked_input(call, 0, 2)), AXIS(1));
     struct shape shape = logs->shape;
     shape.dims[1] = int_attribute(call, "sample_size", 1);
     if (shape.dims[2] == 0) refuse(call, "there are no classes");

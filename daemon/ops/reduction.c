@@ -24,9 +24,9 @@ static tensor apply(enum formula formula, tensor x, axis_set axes) {
     case MEAN: return mean(type_is_signed(x->type) ? cast(x, CLD_I64) : x, axes);
     case SUM_SQUARE: return reduce(ADD, square(x), axes);
     case L1: return reduce(ADD, unary(ABS, x), axes);
-    case L2: return unary(SQRT, reduce(ADD, square(as_real(x)), axes));
-    case LOG_SUM: return unary(LOG, reduce(ADD, as_real(x), axes));
-    default: return log_sum_exp(as_real(x), axes);
+    case L2: return unary(SQRT, reduce(ADD, square(floating(x)), axes));
+    case LOG_SUM: return unary(LOG, reduce(ADD, floating(x), axes));
+    default: return log_sum_exp(floating(x), axes);
     }
 }
 
