@@ -167,6 +167,13 @@ int64_t host_int(struct call *call, tensor x) {
     return host_ints(call, x).items[0];
 }
 
+int64_t host_int_keeping(struct call *call, tensor x, tensor kept) {
+    call->lowering->kept = kept;
+    int64_t answer = host_int(call, x);
+    call->lowering->kept = NULL;
+    return answer;
+}
+
 struct ints ints_of(struct call *call, const char *attribute, size_t input_index) {
     tensor list = optional_input(call, input_index);
     return list ? host_ints(call, list) : ints_attribute(call, attribute);

@@ -75,6 +75,11 @@ static void add_result(struct lowering *lowering, tensor x) {
     LIST_ADD(&lowering->graph->arena, lowering->stage->results, x);
 }
 
+static void keep(struct lowering *lowering, tensor x) {
+    while (x->primitive == VIEW) x = x->operands[0];
+    if (!is_leaf(x->primitive) && !x->constant && !x->is_result) add_result(lowering, x);
+}
+
 // Keeps what later operators will use. Anything missed here is merely computed again.
 static void keep_live_values(struct lowering *lowering) {
     const struct model *model = lowering->model;
@@ -82,9 +87,9 @@ static void keep_live_values(struct lowering *lowering) {
         tensor x = lowering->values[id];
         if (!x || model->values[id].last_use < lowering->positions[model->values[id].block])
             continue;
-        while (x->primitive == VIEW) x = x->operands[0];
-        if (!is_leaf(x->primitive) && !x->constant && !x->is_result) add_result(lowering, x);
+        keep(lowering, x);
     }
+    if (lowering->kept) keep(lowering, lowering->kept);
 }
 
 static void ask(struct lowering *lowering, tensor x) {

@@ -109,6 +109,9 @@ struct ints host_ints(struct call *call, tensor x);
 struct floats host_floats(struct call *call, tensor x);
 // Fails unless x has one element.
 int64_t host_int(struct call *call, tensor x);
+// The same, and `kept` is computed before the split. Otherwise only operators' results outlive it,
+// and the work that x shares with the rest of the lowering is done again.
+int64_t host_int_keeping(struct call *call, tensor x, tensor kept);
 // A list that older opsets give as an attribute and newer ones as an input.
 struct ints ints_of(struct call *call, const char *attribute, size_t input_index);
 

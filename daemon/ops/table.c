@@ -6,19 +6,27 @@
 #define FAMILIES(X)                                                                                \
     X(activations)                                                                                 \
     X(arithmetic)                                                                                  \
+    X(attention)                                                                                   \
     X(casts)                                                                                       \
     X(control)                                                                                     \
+    X(convolution)                                                                                 \
     X(creation)                                                                                    \
+    X(detection)                                                                                   \
     X(einsum)                                                                                      \
     X(indexing)                                                                                    \
     X(linear)                                                                                      \
     X(losses)                                                                                      \
     X(ngrams)                                                                                      \
     X(normalization)                                                                               \
+    X(pooling)                                                                                     \
+    X(quantization)                                                                                \
     X(random)                                                                                      \
+    X(recurrent)                                                                                   \
     X(reduction)                                                                                   \
+    X(resampling)                                                                                  \
     X(selection)                                                                                   \
-    X(shapes)
+    X(shapes)                                                                                      \
+    X(signal)
 
 #define DECLARE(name) extern OPERATOR_FAMILY(name);
 #define MENTION(name) name##_operators,
