@@ -393,12 +393,20 @@ def test_a_refusal_names_its_cause(reader, cause):
     assert cause in reader.refusal(REFUSALS[cause])
 
 
-def test_a_damaged_file_never_crashes_the_reader(reader, daemon):
+def a_little_of_everything():
     body = branch([call("F", ["w"], ["sum"])], "sum")
     functions = [function("F", [node("LeakyRelu", ["a"], ["b"], alpha=0.5)])]
-    whole = model(
-        [body], [TRUE, numpy_helper.from_array(WEIGHTS, "w")], functions=functions
-    ).SerializeToString()
+    source = model([body], [TRUE, numpy_helper.from_array(WEIGHTS, "w")], functions=functions)
+    helper.set_model_props(source, {"key": "value"})
+    return source
+
+
+def test_any_allocation_may_fail(reader, daemon):
+    daemon.run("starved", reader.save(a_little_of_everything()))
+
+
+def test_a_damaged_file_never_crashes_the_reader(reader, daemon):
+    whole = a_little_of_everything().SerializeToString()
     chance = random.Random(1)
     for _ in range(100):
         damaged = bytearray(whole)
