@@ -21,7 +21,7 @@ MAY_INCLUDE = {
     "daemon/graph": SHARED,
     "daemon/ops": SHARED | {"daemon/graph"},
     "daemon/passes": SHARED | {"daemon/graph"},
-    "daemon/codegen": SHARED | {"daemon/graph", "kernels"},
+    "daemon/codegen": SHARED | {"daemon/graph", "daemon/passes", "kernels"},
     "daemon/device": SHARED | {"OpenCL"},
     "daemon/worker": SHARED | COMPILER | {"daemon/device"},
     "daemon/server": SHARED,

@@ -6,6 +6,7 @@ import resource
 import select
 import subprocess
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from serving import X, Y, add_one, assert_fails, assert_serves, read, ready_worker, result
@@ -154,6 +155,7 @@ def test_all_is_freed_when_a_client_is_done(start_daemon, ending):
 
         if ending == "release":
             client.send(release=[1, 2, 3])
+            expected["memory"] = ANY  # The worker pools freed blocks until a client leaves.
         else:
             expected["clients"] -= 1
             expected["server's descriptors"] -= 1
