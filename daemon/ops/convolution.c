@@ -84,7 +84,7 @@ static tensor lower_deform_conv(struct call *call) {
                                     size_of(x, FIRST_SPATIAL + i));
     }
     tensor plane = reshape(iota(graph, batch * channels), SHAPE(batch, groups, channels / groups));
-    tensor patches = interpolate(ADD, x, unsqueeze(plane, AXES(3, frame.rank + 1)), taps);
+    tensor patches = interpolate(x, unsqueeze(plane, AXES(3, frame.rank + 1)), taps);
     if (optional_input(call, 4))
         patches = multiply(patches,
                            unsqueeze(as_real(unpacked_input(call, 4, &geometry, frame)), AXIS(2)));

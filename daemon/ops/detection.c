@@ -82,10 +82,12 @@ static tensor lower_roi_align(struct call *call) {
         taps[i] = taps_around(clamp(at, zero, like(at, size - 1)), PLAIN_FILTER(LINEAR));
         taps[i] = mask_taps(taps[i], binary(AND, counts, is_near));
     }
-    enum primitive combine = averages ? ADD : MAXIMUM;
-    tensor y = reduce(combine, interpolate(combine, x, region_planes(x, images), taps), SAMPLES);
+    // The maximum is over the weighted pixels, not over the samples that they sum to.
+    axis_set pooled = AXES(0, 2) | SAMPLES << 2;
+    tensor y = weighted_pixels(x, region_planes(x, images), taps);
+    y = reduce(averages ? ADD : MAXIMUM, y, pooled);
     if (averages) y = divide(y, maximum(multiply(count[0], count[1]), like(y, 1)));
-    return cast(squeeze(y, SAMPLES), x->type);
+    return cast(squeeze(y, pooled), x->type);
 }
 
 // Halves go away from zero.

@@ -46,7 +46,7 @@ struct taps mask_taps_outside(struct taps taps, int64_t size) {
     return mask_taps(taps, equal(taps.index, nearest_inside(taps.index, size)));
 }
 
-tensor interpolate(enum primitive combine, tensor images, tensor plane, const struct taps *taps) {
+tensor weighted_pixels(tensor images, tensor plane, const struct taps *taps) {
     int rank = rank_of(images) - FIRST_SPATIAL;
     tensor index = plane, weight = like(taps->weight, 1);
     for (int i = 0; i < rank; i++) {
@@ -56,6 +56,11 @@ tensor interpolate(enum primitive combine, tensor images, tensor plane, const st
         index = add(times(index, size), unsqueeze(nearest_inside(taps[i].index, size), earlier));
         weight = multiply(weight, unsqueeze(taps[i].weight, earlier));
     }
-    tensor shares = multiply(cast(gather(flatten(images), index, 0), weight->type), weight);
-    return squeeze(reduce(combine, shares, AXES(0, rank)), AXES(0, rank));
+    return multiply(cast(gather(flatten(images), index, 0), weight->type), weight);
+}
+
+tensor interpolate(tensor images, tensor plane, const struct taps *taps) {
+    tensor terms = weighted_pixels(images, plane, taps);
+    axis_set axes = AXES(0, rank_of(images) - FIRST_SPATIAL);
+    return squeeze(reduce(ADD, terms, axes), axes);
 }

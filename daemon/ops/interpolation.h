@@ -28,8 +28,10 @@ struct taps mask_taps_outside(struct taps taps, int64_t size);
 
 // Reads images [batch, channels, spatial...] with one `taps` per spatial axis. `plane` is
 // batch * channels + channel for each sample; it has the rank of the samples, and broadcasts with
-// them. Taps past an edge read that edge. The weighted pixels are combined by ADD or MAXIMUM.
-tensor interpolate(enum primitive combine, tensor images, tensor plane, const struct taps *taps);
+// them. Taps past an edge read that edge.
+tensor interpolate(tensor images, tensor plane, const struct taps *taps);
+// The terms of those sums, with one more axis in front for each spatial axis.
+tensor weighted_pixels(tensor images, tensor plane, const struct taps *taps);
 
 // x in a type that positions and weights can have: f64 stays, and all else becomes f32.
 tensor as_real(tensor x);

@@ -231,7 +231,7 @@ static tensor lower_grid_sample(struct call *call) {
     struct shape planes = SHAPE(size_of(x, 0), size_of(x, 1));
     tensor plane = reshape(iota(call->graph, shape_count(&planes)), planes);
     plane = unsqueeze(plane, AXES(FIRST_SPATIAL, rank_of(x)));
-    return cast(interpolate(ADD, x, plane, taps), x->type);
+    return cast(interpolate(x, plane, taps), x->type);
 }
 
 static tensor lower_affine_grid(struct call *call) {
