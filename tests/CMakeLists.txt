@@ -25,6 +25,10 @@ endforeach()
 # integration/test_c_clients.py runs these against a daemon.
 cld_add_programs(integration test_*.c cld_client cld_onnx PkgConfig::CMOCKA)
 cld_add_programs(integration tokenize.c wordpiece)
+cld_add_programs(integration splice.c cld_onnx)
+cld_add_programs(integration starved.c cld_onnx)
+cld_add_programs(integration survivor.c cld_client)
+cld_add_programs(integration list_operators.c cld_ops)
 
 cld_add_programs(bench *.c cld_client cld_onnx)
 add_custom_target(benchmarks DEPENDS ${programs})

@@ -51,3 +51,16 @@ def start_daemon(kernel_cache):
 def minilm():
     """The path of MiniLM's model.onnx. vocab.txt and tokenizer.json are in `minilm.parents[1]`."""
     return fetch_minilm() / "onnx" / "model.onnx"
+
+
+@pytest.fixture(scope="session")
+def gpu_kernels(kernel_cache):
+    """A daemon that runs the portable GPU kernels, whatever its device."""
+    with Daemon(cache_dir=kernel_cache, config="kernels = gpu\nmatmul = native") as shared:
+        yield shared
+
+
+@pytest.fixture(params=["daemon", "gpu_kernels"])
+def any_kernels(request):
+    """The device's own family of kernels, and then the portable GPU one."""
+    return request.getfixturevalue(request.param)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import onnx
+import onnx.parser
 
 from .daemon import Daemon, DaemonError
 
@@ -21,12 +22,18 @@ class RefusedError(Exception):
     """cld declined the model or its inputs. The message is the reason that it gave."""
 
 
-def run_model(daemon: Daemon, model: onnx.ModelProto, inputs: Mapping[str, Array]) -> list[Array]:
-    """The model's outputs, in order."""
+def run_model(
+    daemon: Daemon, model: onnx.ModelProto | Path, inputs: Mapping[str, Array], *flags: str
+) -> list[Array]:
+    """The model's outputs, in order. `flags` are for `cldctl run`."""
     with tempfile.TemporaryDirectory(prefix="cld-model-") as name:
         folder = Path(name)
-        onnx.save(model, folder / "model.onnx")
-        arguments = []
+        file = model if isinstance(model, Path) else folder / "model.onnx"
+        if isinstance(model, Path):
+            model = onnx.load(file, load_external_data=False)
+        else:
+            onnx.save(model, file)
+        arguments = list(flags)
         for i, (port, array) in enumerate(inputs.items()):
             path = folder / f"input{i}.npy"
             np.save(path, array.view(_BFLOAT16_IN_FILES) if array.dtype == BFLOAT16 else array)
@@ -35,7 +42,7 @@ def run_model(daemon: Daemon, model: onnx.ModelProto, inputs: Mapping[str, Array
         for output, path in zip(model.graph.output, paths, strict=True):
             arguments += ["--output", f"{output.name}={path}"]
 
-        result = daemon.cldctl("run", folder / "model.onnx", *arguments, check=False)
+        result = daemon.cldctl("run", file, *arguments, check=False)
         reason = result.stderr.replace(f"{folder}/", "").strip().removeprefix("cldctl: ")
         if result.returncode == 1 and reason:
             raise RefusedError(reason)
@@ -57,3 +64,17 @@ def assert_agrees(actual: Array, expected: Array) -> None:
         )
     else:
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-7)
+
+
+def range_error(actual: Array, expected: Array) -> float:
+    """The largest difference, as a share of the range of the expected values."""
+    if actual.shape != expected.shape:
+        raise AssertionError(f"{list(actual.shape)} is not {list(expected.shape)}")
+    wanted = expected.astype(np.float64)
+    spread = max(float(np.ptp(wanted)), float(np.abs(wanted).max()), 1e-30)
+    return float(np.abs(actual.astype(np.float64) - wanted).max()) / spread
+
+
+def parse_model(graph: str, opset: int = 20) -> onnx.ModelProto:
+    """A model from a graph in ONNX's text form."""
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]>\n{graph}')

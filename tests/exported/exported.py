@@ -1,0 +1,107 @@
+"""Exports models from PyTorch with random weights, and runs each from four clients at once.
+
+Every client's result is compared with PyTorch's in f32. Needs torch, torchvision and transformers.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from support import Daemon
+from support.inference import range_error, run_model
+
+CLIENTS = 4
+RUNS_EACH = 3
+TOLERANCES = {"f32": 1e-4, "f16": 1e-2}  # Of the output's range.
+
+
+@dataclass
+class Subject:
+    module: Any
+    inputs: Callable[[int], dict[str, Any]]  # For a client's number.
+    open_axes: list[int]
+
+
+def bert() -> Subject:
+    import transformers
+
+    def inputs(client: int) -> dict[str, Any]:
+        ids = torch.randint(0, 30522, [(2, 128), (1, 128), (32, 128), (3, 77)][client])
+        mask = torch.ones_like(ids)
+        mask[-1, 50:] = 0
+        return {"input_ids": ids, "attention_mask": mask}
+
+    config = transformers.BertConfig(return_dict=False)
+    return Subject(transformers.BertModel(config), inputs, [0, 1])
+
+
+def resnet() -> Subject:
+    import torchvision
+
+    def inputs(client: int) -> dict[str, Any]:
+        return {"x": torch.randn([2, 1, 32, 3][client], 3, 224, 224)}
+
+    return Subject(torchvision.models.resnet50(), inputs, [0])
+
+
+SUBJECTS = {"bert": bert, "resnet": resnet}
+
+
+def export(subject: Subject, path: Path) -> None:
+    example = subject.inputs(0)
+    axes = dict.fromkeys(subject.open_axes, torch.export.Dim.DYNAMIC)
+    torch.onnx.export(
+        subject.module.eval(),
+        (),
+        path,
+        kwargs=example,
+        dynamic_shapes=dict.fromkeys(example, axes),
+        verbose=False,
+    )
+
+
+def check(daemon: Daemon, name: str, folder: Path) -> bool:
+    subject, path = SUBJECTS[name](), folder / f"{name}.onnx"
+    export(subject, path)
+    feeds = [subject.inputs(client) for client in range(CLIENTS)]
+    with torch.no_grad():
+        results = [subject.module(**inputs) for inputs in feeds]
+    expected = [(y[0] if isinstance(y, tuple) else y).numpy() for y in results]
+
+    def error_of(client: int, precision: str) -> float:
+        arrays = {port: x.numpy() for port, x in feeds[client].items()}
+        runs = (run_model(daemon, path, arrays, "--precision", precision) for _ in range(RUNS_EACH))
+        errors = [range_error(outputs[0], expected[client]) for outputs in runs]
+        return float(torch.tensor(errors).max())  # Unlike max, it keeps a NaN.
+
+    passed = True
+    for precision, tolerance in TOLERANCES.items():
+        with ThreadPoolExecutor(CLIENTS) as clients:
+            errors = list(clients.map(error_of, range(CLIENTS), [precision] * CLIENTS))
+        passed &= all(error <= tolerance for error in errors)
+        print(f"{name} {precision}: errors of", ", ".join(f"{e:.1e}" for e in errors), flush=True)
+    return passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(SUBJECTS), help=", ".join(SUBJECTS))
+    parser.add_argument("--keep", type=Path, help="leave the exported models in this folder")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as folder, Daemon() as daemon:
+        print(json.loads(daemon.cldctl("devices", "--json").stdout)[0]["name"])
+        passed = [check(daemon, name, options.keep or Path(folder)) for name in options.names]
+    sys.exit(0 if all(passed) else "some results are out of tolerance")
+
+
+if __name__ == "__main__":
+    main()

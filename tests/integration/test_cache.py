@@ -1,0 +1,86 @@
+"""The cache of compiled kernels, and the measurements behind `matmul = auto`."""
+
+import subprocess
+
+import numpy as np
+
+from support import find_program, wait_until
+from support.inference import parse_model, range_error, run_model
+
+MODEL = parse_model("""two_kernels (float[N, 20] x) => (float[N, 20] y, float[N, 20] z) {
+                           y = Softmax(x)  z = Neg(x) }""")
+X = np.linspace(-1, 1, 60, dtype=np.float32).reshape(3, 20)
+
+
+def run_once(start_daemon, folder, **options):
+    """The counters of a daemon's whole life, and its log."""
+    daemon = start_daemon(cache_dir=folder, **options)
+    for x in [X, X[:2]]:
+        y, z = run_model(daemon, MODEL, {"x": x})
+        np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+        np.testing.assert_array_equal(z, -x)
+    (worker,) = daemon.status()["workers"]
+    daemon.stop()
+    return (worker["compilations"], worker["cache_loads"]), daemon.log
+
+
+def entries(folder):
+    return sorted((folder / "programs").iterdir())
+
+
+def test_a_restart_compiles_nothing_and_damage_is_mended(start_daemon, tmp_path):
+    assert run_once(start_daemon, tmp_path)[0] == (2, 0)
+    assert run_once(start_daemon, tmp_path)[0] == (0, 2)
+    assert not list(tmp_path.glob("worker-*"))
+
+    first, second = entries(tmp_path)
+    whole = first.read_bytes()
+    flipped = whole[:999] + bytes([whole[999] ^ 1]) + whole[1000:]
+    for damaged in [flipped, whole[: len(whole) // 2], b"", second.read_bytes()]:
+        first.write_bytes(damaged)
+        counts, log = run_once(start_daemon, tmp_path)
+        assert counts == (1, 1)
+        assert f"{first.name} is damaged" in log
+    assert run_once(start_daemon, tmp_path)[0] == (0, 2)
+
+
+def test_the_cache_stays_within_its_limit(start_daemon, tmp_path):
+    (tmp_path / "programs").mkdir()
+    (tmp_path / "programs" / "old").write_bytes(bytes(1 << 20))
+    (tmp_path / "worker-crashed" / "files").mkdir(parents=True)
+    run_once(start_daemon, tmp_path, config="cache_size = 1M")
+    assert len(entries(tmp_path)) == 2
+    assert not (tmp_path / "programs" / "old").exists()
+    assert not (tmp_path / "worker-crashed").exists()
+
+
+def test_another_client_is_served_while_one_compiles(start_daemon, tmp_path):
+    daemon = start_daemon(cache_dir=None)
+    run_model(daemon, MODEL, {"x": X})
+    # Each output is a kernel of its own, as it adds a different number of terms.
+    nodes = "\n".join(f"y{n} = Sum({', '.join(['x'] * n)})" for n in range(2, 150))
+    outputs = ", ".join(f"float[4] y{n}" for n in range(2, 150))
+    path = tmp_path / "slow.onnx"
+    path.write_bytes(
+        parse_model(f"slow (float[4] x) => ({outputs}) {{ {nodes} }}").SerializeToString()
+    )
+    command = [find_program("cldctl"), "bench", path]
+    with subprocess.Popen(command, env=daemon.env, stdout=subprocess.DEVNULL) as slow:
+        try:
+            wait_until(lambda: daemon.status()["workers"][0]["compilations"] > 2)
+            np.testing.assert_array_equal(run_model(daemon, MODEL, {"x": X[:2]})[1], -X[:2])
+            assert daemon.status()["workers"][0]["compilations"] < 150
+        finally:
+            slow.kill()
+
+
+def test_auto_times_clblast_after_the_job_and_remembers(start_daemon, tmp_path):
+    model = parse_model("product (float[256, 256] a) => (float[256, 256] y) { y = MatMul(a, a) }")
+    a = np.random.default_rng(0).uniform(-1, 1, (256, 256)).astype(np.float32)
+    daemon = start_daemon(cache_dir=tmp_path, config="kernels = gpu")
+    assert range_error(run_model(daemon, model, {"a": a})[0], a @ a) <= 1e-6
+    assert "CLBlast" not in daemon.log
+    wait_until(lambda: daemon.status()["workers"][0]["measurements"] == 1, "the measurement")
+    assert "ms, CLBlast" in daemon.log
+    assert range_error(run_model(daemon, model, {"a": a})[0], a @ a) <= 1e-6
+    assert min(entry.stat().st_size for entry in entries(tmp_path)) < 100  # The verdict.

@@ -1,0 +1,192 @@
+// The compiler, with no device and no socket.
+#include <math.h>
+
+#include "daemon/codegen/plan.h"
+#include "daemon/graph/builder.h"
+#include "daemon/passes/lifetimes.h"
+#include "tests/support/check.h"
+
+static const struct target cpu = {"a CPU", 32, 4, 4096, 0, true};
+static const struct target hopper = {"a GPU", 0, 132, 1024, 90, false};
+static const float weights[1024 * 1024];
+
+static struct fixture {
+    struct graph graph;
+    struct plan plan;
+    tensor (*formula)(struct graph *graph);
+    node_list results;
+    struct text kinds;
+} it;
+
+static int clean_up(void **state) {
+    (void)state;
+    graph_deinit(&it.graph);
+    plan_deinit(&it.plan);
+    text_deinit(&it.kinds);
+    it = (struct fixture){0};
+    return 0;
+}
+
+static void build(void *context) {
+    (void)context;
+    tensor result = it.formula(&it.graph);
+    result->is_result = true;
+    LIST_ADD(&it.graph.arena, it.results, result);
+}
+
+// The kind of each launch of a job, or the error.
+static const char *launches(tensor (*formula)(struct graph *), const struct target *target,
+                            int32_t precision) {
+    clean_up(NULL);
+    it.formula = formula;
+    struct compile_options options = {target, precision, CLD_MATMUL_NATIVE};
+    if (!graph_attempt(&it.graph, build, NULL) ||
+        !plan_init(&it.plan, &it.graph, &it.results, &options, NULL))
+        return it.graph.error.message;
+    for (size_t i = 0; i < it.plan.launches.count; i++)
+        text_add(&it.kinds, "%s%s", i ? ", " : "", it.plan.launches.items[i].kind);
+    return text_string(&it.kinds);
+}
+
+static tensor layer(tensor x, size_t index) {
+    tensor matrix = graph_weight(x->graph, 2 * index, CLD_F32, SHAPE(1024, 1024), weights);
+    tensor bias = graph_weight(x->graph, 2 * index + 1, CLD_F32, SHAPE(1024), weights);
+    return unary(TANH, add(matmul(x, matrix), times(bias, 2)));
+}
+
+static tensor two_layers(struct graph *graph) {
+    return layer(layer(graph_input(graph, 0, CLD_F32, SHAPE(8, 512, 1024)), 0), 1);
+}
+
+TEST(bias_and_activation_join_the_product_and_weights_are_packed_once) {
+    assert_string_equal(launches(two_layers, &cpu, 0), "matmul cpu, matmul cpu");
+    assert_int_equal(it.plan.setup.count, 4);
+}
+
+TEST(tensor_cores_are_used_only_when_asked_for) {
+    assert_string_equal(launches(two_layers, &hopper, 0), "matmul tiled, matmul tiled");
+    assert_string_equal(launches(two_layers, &hopper, CLD_PRECISION_F16),
+                        "pack, matmul wgmma, matmul wgmma");
+}
+
+static tensor normalized(tensor x, axis_set axes) {
+    tensor centered = subtract(x, mean(x, axes));
+    return divide(centered, unary(SQRT, plus(mean(square(centered), axes), 1e-5)));
+}
+
+static tensor group_norm(struct graph *graph) {
+    tensor x = graph_input(graph, 0, CLD_F32, SHAPE(2, 12, 5, 7));
+    tensor grouped = normalized(reshape(x, SHAPE(2, 3, 140)), AXIS(2));
+    return multiply(reshape(grouped, x->shape), graph_input(graph, 1, CLD_F32, SHAPE(12, 1, 1)));
+}
+
+static tensor residual_norm(struct graph *graph) {
+    tensor x = graph_input(graph, 0, CLD_F32, SHAPE(7, 1024));
+    return normalized(add(x, layer(x, 0)), AXIS(1));
+}
+
+TEST(the_reductions_of_a_row_share_a_kernel) {
+    assert_string_equal(launches(group_norm, &cpu, 0), "reduce");
+    assert_string_equal(launches(residual_norm, &cpu, 0), "matmul cpu, reduce");
+}
+
+static tensor many_views(struct graph *graph) {
+    tensor x = graph_input(graph, 0, CLD_F32, SHAPE(6, 10));
+    tensor turned = reshape(transpose(unary(EXP, x)), SHAPE(5, 12));
+    return unary(ABS, slice(turned, 0, 4, 3, -2));
+}
+
+TEST(views_cost_no_launch) { assert_string_equal(launches(many_views, &cpu, 0), "map"); }
+
+static tensor long_chain(struct graph *graph) {
+    tensor x = graph_input(graph, 0, CLD_F32, SHAPE(100));
+    for (int i = 0; i < 100000; i++) x = unary(SIN, x);
+    return x;
+}
+
+TEST(a_long_chain_is_cut_into_kernels_that_reuse_memory) {
+    launches(long_chain, &cpu, 0);
+    assert_in_range(it.plan.launches.count, 100, 1000);
+    assert_int_equal(it.plan.scratch_size, 2 * 512);
+}
+
+static tensor mismatch(struct graph *graph) {
+    graph->label = "MatMul \"fc1\"";
+    return matmul(graph_input(graph, 0, CLD_F32, SHAPE(8, 384)),
+                  graph_input(graph, 1, CLD_F32, SHAPE(512, 10)));
+}
+
+static tensor stray_view(struct graph *graph) {
+    return view(graph_input(graph, 0, CLD_F32, SHAPE(4)), (struct layout){SHAPE(3), {INT64_MAX}});
+}
+
+static tensor doubles(struct graph *graph) {
+    return unary(EXP, graph_input(graph, 0, CLD_F64, SHAPE(4)));
+}
+
+TEST(errors_name_their_cause) {
+    assert_string_equal(launches(mismatch, &cpu, 0),
+                        "MatMul \"fc1\": inner sizes differ, [8,384] x [512,10]");
+    assert_contains(launches(stray_view, &cpu, 0), "reach outside");
+    assert_string_equal(launches(doubles, &hopper, 0),
+                        "f64 needs the extension cl_khr_fp64, which a GPU lacks");
+}
+
+static int64_t position(const struct layout *layout, int64_t index) {
+    int64_t at = layout->offset;
+    for (int i = layout->shape.rank; i--; index /= layout->shape.dims[i])
+        at += index % layout->shape.dims[i] * layout->strides[i];
+    return at;
+}
+
+static struct layout random_layout(unsigned *seed) {
+    struct layout layout = {{1 + rand_r(seed) % 3}, .offset = rand_r(seed) % 30};
+    for (int i = 0; i < layout.shape.rank; i++) {
+        layout.shape.dims[i] = 1 + rand_r(seed) % 6;
+        layout.strides[i] = rand_r(seed) % 19 - 6;
+    }
+    return layout;
+}
+
+TEST(composed_layouts_reach_the_same_elements) {
+    unsigned seed = 1, composed = 0;
+    for (int trial = 0; trial < 200000; trial++) {
+        struct layout walk = random_layout(&seed), inner = random_layout(&seed), both;
+        if (!layout_fits(&walk, shape_count(&inner.shape)) || !layout_compose(&walk, &inner, &both))
+            continue;
+        composed++;
+        for (int64_t i = 0; i < shape_count(&walk.shape); i++)
+            assert_int_equal(position(&both, i), position(&inner, position(&walk, i)));
+    }
+    assert_true(composed > 1000);
+}
+
+TEST(buffers_alive_together_never_overlap) {
+    struct lifetime all[300];
+    unsigned seed = 2;
+    size_t sum = 0;
+    for (size_t i = 0; i < LENGTH(all); i++) {
+        all[i] = (struct lifetime){1 + rand_r(&seed) % 5000, i, i + rand_r(&seed) % 9};
+        sum += all[i].size;
+    }
+    size_t total = place_lifetimes(all, LENGTH(all));
+    assert_true(total < sum / 10);
+    for (size_t i = 0; i < LENGTH(all); i++) {
+        assert_true(all[i].offset + all[i].size <= total);
+        for (size_t j = i + 1; j < LENGTH(all) && all[j].first <= all[i].last; j++)
+            assert_true(all[i].offset + all[i].size <= all[j].offset ||
+                        all[j].offset + all[j].size <= all[i].offset);
+    }
+}
+
+TEST(every_16_bit_float_survives_the_host) {
+    for (uint32_t bits = 0; bits <= UINT16_MAX; bits++)
+        for (cld_type type = CLD_F16; type <= CLD_BF16; type += CLD_BF16 - CLD_F16) {
+            uint16_t back;
+            union scalar value = scalar_narrow(type, scalar_read(type, &bits, 0));
+            scalar_write(type, value, &back, 0);
+            if (!isnan(value.real)) assert_int_equal(back, bits);
+        }
+}
+
+int main(void) { return run_tests_between(NULL, clean_up); }
