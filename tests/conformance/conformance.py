@@ -12,6 +12,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,6 +24,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from support import Daemon, DaemonError
 from support.inference import BFLOAT16, Array, RefusedError, assert_agrees, run_model
+
+Runner = Callable[[onnx.ModelProto, dict[str, Array]], list[Array]]
 
 SAMPLE = Path(__file__).with_name("sample.txt")
 
@@ -54,14 +57,14 @@ def read_arrays(data_set: Path, role: str, ports: list[onnx.ValueInfoProto]) -> 
 
 
 def check_values(
-    daemon: Daemon, model: onnx.ModelProto, inputs: dict[str, Array], expected: list[Array]
+    run: Runner, model: onnx.ModelProto, inputs: dict[str, Array], expected: list[Array]
 ) -> None:
-    for actual, wanted in zip(run_model(daemon, model, inputs), expected, strict=True):
+    for actual, wanted in zip(run(model, inputs), expected, strict=True):
         assert_agrees(actual, wanted)
 
 
 def check_distribution(
-    daemon: Daemon, model: onnx.ModelProto, inputs: dict[str, Array], expected: list[Array]
+    run: Runner, model: onnx.ModelProto, inputs: dict[str, Array], expected: list[Array]
 ) -> None:
     """Repeats the first input many times over, for cld and for ONNX's reference evaluator.
 
@@ -72,7 +75,7 @@ def check_distribution(
     first = model.graph.input[0].name
     inputs = {**inputs, first: np.concatenate([inputs[first]] * DRAWS)}
     references = ReferenceEvaluator(model).run(None, inputs)
-    outputs = run_model(daemon, model, inputs)
+    outputs = run(model, inputs)
     for actual, reference, stored in zip(outputs, references, expected, strict=True):
         actual = actual.reshape(DRAWS, -1, *actual.shape[1:])
         assert_agrees(np.zeros_like(actual[0]), np.zeros_like(stored))
@@ -84,7 +87,7 @@ def check_distribution(
                 raise AssertionError(f"moment {power} differs from the reference's")
 
 
-def judge(daemon: Daemon, case: Path) -> tuple[Verdict, str]:
+def judge(run: Runner, case: Path) -> tuple[Verdict, str]:
     """The verdict, and its reason."""
     is_random = NUMPY_RANDOM.match(case.name)
     check = check_distribution if is_random else check_values
@@ -97,7 +100,7 @@ def judge(daemon: Daemon, case: Path) -> tuple[Verdict, str]:
     try:
         for data_set in data_sets:
             expected = read_arrays(data_set, "output", list(model.graph.output))
-            check(daemon, model, read_arrays(data_set, "input", ports), list(expected.values()))
+            check(run, model, read_arrays(data_set, "input", ports), list(expected.values()))
     except RefusedError as error:
         return Verdict.REFUSED, str(error)
     except (AssertionError, ValueError) as error:
@@ -135,6 +138,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--jobs", type=int, default=min(os.cpu_count() or 1, 8), help="cases at a time")
     add("--cache-dir", type=Path, help="keep compiled kernels here; by default start cold")
     add("--config", type=Path, help="a configuration file for the daemon")
+    add("--device", help="the device to require, as for cldctl")
     add("--verbose", action="store_true", help="name the cases that pass too")
     options = parser.parse_intermixed_args()
     if options.jobs < 1:
@@ -146,12 +150,17 @@ def main() -> bool:
     options = parse_arguments()
     names = choose_cases(options)
     config = options.config.read_text() if options.config else None
+    flags = ["--device", options.device] if options.device else []
     tally: collections.Counter[Verdict] = collections.Counter()
     with (
         Daemon(config=config, cache_dir=options.cache_dir) as daemon,
         ThreadPoolExecutor(options.jobs) as pool,
     ):
-        results = pool.map(lambda name: judge(daemon, options.folder / name), names)
+
+        def run(model: onnx.ModelProto, inputs: dict[str, Array]) -> list[Array]:
+            return run_model(daemon, model, inputs, *flags)
+
+        results = pool.map(lambda name: judge(run, options.folder / name), names)
         for name, (verdict, reason) in zip(names, results, strict=True):
             tally[verdict] += 1
             if reason or options.verbose:
