@@ -24,8 +24,9 @@ PATIENCE = 240.0
 
 _HELLO = struct.pack("<II", 4, 0) + b"\x12\x02\x08\x01"  # Request{hello: {version: 1}}
 _FAULT = re.compile(r"ERROR: \w+Sanitizer|runtime error:|Assertion .* failed")
+_KNOWN_LEAKS = Path(__file__).with_name("leaks.txt")
 _SANITIZERS = {
-    "LSAN_OPTIONS": f"suppressions={Path(__file__).with_name('leaks.txt')}:print_suppressions=0",
+    "LSAN_OPTIONS": f'suppressions="{_KNOWN_LEAKS}":print_suppressions=0',
     "UBSAN_OPTIONS": "print_stacktrace=1",
 }
 
