@@ -36,7 +36,7 @@ struct lowering {
     const struct circumstances *given;
     struct stage *stage;
     tensor *values;
-    tensor kept; // One more value that outlives the next question, or NULL.
+    tensor kept;         // One more value that outlives the next question, or NULL.
     uint32_t *positions; // The node being lowered, by block.
     size_t answers_used, stages, job_values, operators_lowered;
 };

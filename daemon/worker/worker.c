@@ -135,8 +135,9 @@ static void serve(struct worker *worker) {
         struct pollfd sources[] = {{worker->link.fd, POLLIN | (worker->link.backlog ? POLLOUT : 0)},
                                    {worker->wakeup, POLLIN}};
         bool may_tune = TAILQ_EMPTY(&worker->jobs) && tuner_has_work(worker->tuner);
-        if (poll(sources, LENGTH(sources), may_tune ? QUIET_MS : -1) == 0)
-            tuner_work(worker->tuner);
+        // A long compilation moves the counters, and wakes nobody until it is over.
+        int timeout = may_tune || !tasks_idle(worker->tasks) ? QUIET_MS : -1;
+        if (poll(sources, LENGTH(sources), timeout) == 0 && may_tune) tuner_work(worker->tuner);
         if (sources[1].revents) await_wakeup(worker);
         if (sources[0].revents & ~POLLOUT && !read_orders(worker)) return;
         advance(worker);
