@@ -6,12 +6,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
+_START = Path.cwd()  # Tests change the working folder.
 _PROGRAM_FOLDERS = ["bin", "examples", "tests/bench", "tests/integration"]
 
 
 def build_folder() -> Path:
     """$CLD_BUILD, else the folder of `./dev build`."""
-    return Path(os.environ.get("CLD_BUILD") or ROOT / "build").resolve()
+    return _START / (os.environ.get("CLD_BUILD") or ROOT / "build")
 
 
 def find_program(name: str) -> Path:

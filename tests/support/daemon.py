@@ -37,7 +37,7 @@ class DaemonError(Exception):
 
 def wait_until(condition: Callable[[], T | None], what: str = "the condition") -> T:
     """Polls until `condition` gives something true, and returns that."""
-    deadline = time.monotonic() + PATIENCE / 4
+    deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
