@@ -25,6 +25,7 @@ endforeach()
 # integration/test_c_clients.py runs these against a daemon.
 cld_add_programs(integration test_*.c cld_client cld_onnx PkgConfig::CMOCKA)
 cld_add_programs(integration tokenize.c wordpiece)
+cld_add_programs(integration encode.c bpe)
 cld_add_programs(integration splice.c cld_onnx)
 cld_add_programs(integration starved.c cld_onnx)
 cld_add_programs(integration survivor.c cld_client)

@@ -9,3 +9,17 @@ target_link_libraries(wordpiece PUBLIC PkgConfig::UTF8PROC)
 
 add_executable(search search/main.c search/corpus.c search/embedder.c search/team.c search/gpus.c)
 target_link_libraries(search PRIVATE wordpiece cld_client cld_onnx Threads::Threads)
+
+add_library(model_folder STATIC folder.c search/util.c)
+target_include_directories(model_folder PUBLIC .)
+target_link_libraries(model_folder PUBLIC PkgConfig::CJSON PkgConfig::UTF8PROC)
+
+add_library(bpe STATIC generate/bpe.c generate/words.c)
+target_link_libraries(bpe PUBLIC model_folder)
+
+add_executable(generate generate/main.c generate/decoder.c)
+target_link_libraries(generate PRIVATE bpe cld_client cld_onnx)
+
+pkg_check_modules(STB REQUIRED IMPORTED_TARGET stb)
+add_executable(classify classify/main.c classify/preprocess.c)
+target_link_libraries(classify PRIVATE model_folder cld_client cld_onnx PkgConfig::STB)

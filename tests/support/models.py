@@ -6,6 +6,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+BPE_FILES = ["merges.txt", "tokenizer.json", "vocab.json"]
 
 
 def fetch(repository: str, name: str) -> Path:
@@ -17,6 +18,12 @@ def fetch(repository: str, name: str) -> Path:
 def fetch_minilm() -> Path:
     """The folder that holds onnx/model.onnx, vocab.txt and tokenizer.json."""
     files = [fetch(MINILM, name) for name in ["onnx/model.onnx", "tokenizer.json", "vocab.txt"]]
+    return files[-1].parent
+
+
+def fetch_gpt2_vocabulary() -> Path:
+    """The folder that holds BPE_FILES."""
+    files = [fetch("distilbert/distilgpt2", name) for name in BPE_FILES]
     return files[-1].parent
 
 
