@@ -4,6 +4,7 @@
 build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler libprotobuf-c-dev libuv1-dev
     libinih-dev libssl-dev ocl-icd-opencl-dev libclblast-dev libcjson-dev libutf8proc-dev
+    libstb-dev
 )
 test_packages=(g++ libcmocka-dev oclgrind)
 lint_packages=(clang-format-14 clang-tidy-14 shellcheck) # Other releases format differently.
@@ -47,7 +48,7 @@ install_driver() {
 
 # install_python NAME: requirements/NAME.txt, in the environment that $python belongs to.
 install_python() {
-    local venv=$root/build/venv wanted
+    local venv=${python%/bin/python} wanted
     if [ ! -x "$venv/bin/pip" ]; then
         python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv ca-certificates
         python3 -m venv "$venv"
