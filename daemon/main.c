@@ -19,7 +19,7 @@ static const char usage[] =
     "  --socket PATH    where clients connect\n"
     "                   ($CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock)\n"
     "  --cache-dir DIR  where compiled kernels are kept ($XDG_CACHE_HOME/cld, else ~/.cache/cld)\n"
-    "  --config FILE    an INI file that sets socket, cache_dir, cache_size, matmul or kernels\n"
+    "  --config FILE    an INI file of settings\n"
     "  --help           show this text\n"
     "  --version        show the release\n";
 

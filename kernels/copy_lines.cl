@@ -1,6 +1,6 @@
 #include "lines.cl"
 
-kernel void run(PARAMETERS) {
+kernel void run(KERNEL_PARAMETERS) {
     FIND_LINE(length);
     WRITE(out, OUT(member), ALONG(x, member));
 }

@@ -2,7 +2,7 @@
 
 // Finds the work-item's line, and its number `member` among the `members` that share the line.
 #define FIND_LINE(members)                                                                         \
-    LOCATE_BUFFERS                                                                                 \
+    UNPACK_PARAMETERS                                                                              \
     index item = get_global_id(0);                                                                 \
     if (item >= items) return;                                                                     \
     index across = item % inner, member = item / inner % (members), line = item / inner / (members)

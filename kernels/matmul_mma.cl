@@ -10,28 +10,19 @@
 INLINE uint swizzle(int row, int chunk) { return row * 64 + ((chunk ^ ((row >> 1) & 3)) << 4); }
 
 #define FETCH(step)                                                                                \
-    UNROLL for (int i = 0; i < 4; i++) {                                                           \
-        int row = (item >> 2) + 32 * i;                                                            \
-        uint to = base + (step) % STAGES * STAGE_BYTES + swizzle(row, item & 3);                   \
+    FOR_UNROLLED (int i = 0; i < 4; i++) {                                                         \
+        int line = (item >> 2) + 32 * i;                                                           \
+        uint to = base + (step) % STAGES * STAGE_BYTES + swizzle(line, item & 3);                  \
         index k = (step)*32 + (item & 3) * 8;                                                      \
-        copy16(to, a + min(tile.row + row, rows - 1) * a_3, k, depth);                             \
-        copy16(to + B_OFFSET, b + min(tile.column + row, columns - 1) * b_3, k, depth);            \
+        copy16(to, a, lines[i].at + tap.at,                                                        \
+               k < depth && line < rows - tile.row && IS_INSIDE(lines[i], tap));                   \
+        copy16(to + B_OFFSET, b, b_lines[i] + k, k < depth && line < columns - tile.column);       \
     }                                                                                              \
-    asm volatile("cp.async.commit_group;")
+    ADVANCE(tap, 32);                                                                              \
+    COMMIT_COPIES
 
-#define LDMATRIX(r, address)                                                                       \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"                   \
-                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])                                  \
-                 : "r"(address))
-
-#define MMA(d, a, b0, b1)                                                                          \
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." OPERAND "." OPERAND ".f32 "              \
-                 "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                           \
-                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                  \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-
-kernel __attribute__((reqd_work_group_size(128, 1, 1))) void run(PARAMETERS) {
-    LOCATE_BUFFERS
+kernel __attribute__((reqd_work_group_size(128, 1, 1))) void run(KERNEL_PARAMETERS) {
+    UNPACK_PARAMETERS
     local uint4 memory[STAGES * STAGE_BYTES / 16];
     uint base = (uint)(size_t)memory;
     int item = get_local_id(0), warp = item >> 5, lane = item & 31;
@@ -40,43 +31,54 @@ kernel __attribute__((reqd_work_group_size(128, 1, 1))) void run(PARAMETERS) {
     a += MATRIX(a, tile.batch);
     b += MATRIX(b, tile.batch);
 
+    struct spot lines[4];
+    index b_lines[4];
+    FOR_UNROLLED (int i = 0; i < 4; i++) {
+        lines[i] = LINE_AT(min(tile.row + (item >> 2) + 32 * i, rows - 1));
+        b_lines[i] = min(tile.column + (item >> 2) + 32 * i, columns - 1) * b_3;
+    }
+    FIRST_TAP(tap, (item & 3) * 8);
+
     float sums[4][8][4] = {0};
     FETCH(0);
     FETCH(1);
     for (int step = 0; step < CEIL_DIV(depth, 32); step++) {
-        asm volatile("cp.async.wait_group 1;");
+        AWAIT_COPIES(1);
         barrier(CLK_LOCAL_MEM_FENCE);
         FETCH(step + 2);
 
         uint stage = base + step % STAGES * STAGE_BYTES;
-        UNROLL for (int k = 0; k < 2; k++) {
-            uint left[4][4], right[4][4];
-            UNROLL for (int i = 0; i < 4; i++) {
+        FOR_UNROLLED (int k = 0; k < 2; k++) {
+            uint firsts[4][4], seconds[4][4];
+            FOR_UNROLLED (int i = 0; i < 4; i++) {
                 int row = warp_row + i * 16 + (lane & 15);
                 int column = warp_column + i * 16 + (lane & 7) + (lane >> 4) * 8;
-                LDMATRIX(left[i], stage + swizzle(row, k * 2 + (lane >> 4)));
-                LDMATRIX(right[i], stage + B_OFFSET + swizzle(column, k * 2 + (lane >> 3 & 1)));
+                LDMATRIX(firsts[i], stage + swizzle(row, k * 2 + (lane >> 4)), "");
+                LDMATRIX(seconds[i], stage + B_OFFSET + swizzle(column, k * 2 + (lane >> 3 & 1)),
+                         "");
             }
-            UNROLL for (int i = 0; i < 4; i++)
-                UNROLL for (int j = 0; j < 8; j++)
-                    MMA(sums[i][j], left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
+            FOR_UNROLLED (int i = 0; i < 4; i++)
+                FOR_UNROLLED (int j = 0; j < 8; j++)
+                    MMA(sums[i][j], firsts[i], seconds[j / 2][j % 2 * 2],
+                        seconds[j / 2][j % 2 * 2 + 1]);
         }
     }
-    asm volatile("cp.async.wait_group 0;");
+    AWAIT_COPIES(0);
 
     // Local memory has room for half of the tile's sums at a time.
     local float *staged = (local float *)memory;
-    _Pragma("unroll 1") for (int top = 0; top < 128; top += 64, tile.row += 64) {
+#pragma unroll 1
+    for (int half_row = 0; half_row < 128; half_row += 64, tile.row += 64) {
         barrier(CLK_LOCAL_MEM_FENCE);
         local float *mine = staged + (lane >> 2) * PITCH(128) + warp_column + (lane & 3) * 2;
-        if (warp_row == top) {
-            UNROLL for (int n = 0; n < 64; n++) {
+        if (warp_row == half_row) {
+            FOR_UNROLLED (int n = 0; n < 64; n++) {
                 int i = n / 16, j = n / 2 % 8, lower = n % 2;
                 *(local float2 *)(mine + (i * 16 + lower * 8) * PITCH(128) + j * 8) =
                     (float2)(sums[i][j][2 * lower], sums[i][j][2 * lower + 1]);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        finish_rows(ARGUMENTS, tile, staged, 64, 128);
+        finish_tile(ARGUMENTS, tile, staged, 64, 128, 128);
     }
 }

@@ -1,85 +1,176 @@
-// A product with Hopper's wgmma instructions. Two warpgroups compute a 128 x 256 tile, and the depth
-// advances by 64 through four stages of local memory.
+// A product with Hopper's wgmma instructions. Each warpgroup computes 64 rows of a HEIGHT x WIDTH
+// tile, and the depth advances by 64 through STAGES stages of local memory. With OVERLAP, one
+// step's products are still running while the next begins.
 //
-// NVIDIA's OpenCL compiler targets sm_90, where wgmma is refused. Those instructions pass through it
-// as marked comments, which daemon/device/build.c uncovers as it retargets the PTX to sm_90a.
+// With SPLIT, several work-groups share a tile, each for `span` of the depth. They leave their sums
+// in `partials`, and the last to finish adds them up, always in the same order.
+//
+// NVIDIA's OpenCL compiler targets sm_90, where wgmma is refused. Those instructions pass through
+// it as marked comments, which daemon/device/build.c uncovers as it retargets the PTX to sm_90a.
 #include "tensor_cores.cl"
 
-#define STAGES 4
-#define STAGE_BYTES 49152
-#define B_OFFSET 16384
+#define ITEMS (2 * HEIGHT)
+#define PASS (ITEMS / 8) // The rows that the work-items copy at once.
+#define B_OFFSET (HEIGHT * 128)
+#define STAGE_BYTES ((HEIGHT + WIDTH) * 128)
+#define AHEAD (STAGES - 1 - OVERLAP)
+#define B_STRIDE (B_RUNS_IN_DEPTH ? 1 : b_4)
 
-// An operand in local memory: rows of 128 bytes under the 128-byte swizzle.
-INLINE ulong descriptor(uint address) {
-    return ((address & 0x3FFFF) >> 4) | (1UL << 16) | (64UL << 32) | (1UL << 62);
+// An operand in local memory: rows of 128 bytes under the 128-byte swizzle. If its rows run across
+// and not in depth, each 64 columns are a block of 8192 bytes.
+INLINE ulong descriptor(uint address, bool in_depth) {
+    return ((address & 0x3FFFF) >> 4) | (in_depth ? 1UL : 512UL) << 16 | 64UL << 32 | 1UL << 62;
 }
 
-#define FETCH(step) \
-    if ((step) * 64 < depth) { \
-        uint to = slot + (step) % STAGES * STAGE_BYTES; \
-        index k = (step) * 64 + (item & 7) * 8; \
-        UNROLL for (int i = 0; i < 4; i++) copy16(to + i * 4096, a + a_rows[i], k, depth); \
-        UNROLL for (int i = 0; i < 8; i++) copy16(to + B_OFFSET + i * 4096, b + b_rows[i], k, depth); \
-    } \
-    asm volatile("cp.async.commit_group;")
+#if B_RUNS_IN_DEPTH
+#define TURNED "0"
+#define B_COLUMN(i) (tile.column + row + PASS * (i))
+#define B_DEEP(i) (chunk * 8)
+#else
+#define TURNED "1"
+#define B_COLUMN(i) (tile.column + PASS * (i) / 64 * 64 + chunk * 8)
+#define B_DEEP(i) ((row + PASS * (i)) % 64)
+#endif
 
-#define F4(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define F16(d, i) F4(d, i), F4(d, i + 4), F4(d, i + 8), F4(d, i + 12)
-#define F64(d, i) F16(d, i), F16(d, i + 16), F16(d, i + 32), F16(d, i + 48)
-#define WGMMA(d, a, b) \
-    asm volatile("//@wgmma.mma_async.sync.aligned.m64n256k16.f32." OPERAND "." OPERAND " {" \
-                 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15," \
-                 "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31," \
-                 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
-                 "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63," \
-                 "%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79," \
-                 "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95," \
-                 "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111," \
-                 "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127" \
-                 "}, %128, %129, 1, 1, 1, 0, 0;" \
-                 : F64(d, 0), F64(d, 64) : "l"(a), "l"(b))
+// Lines past the end are zeros. Were they to repeat the last one, all would wait for its memory.
+#define FETCH(step)                                                                                \
+    if ((step)*64 < depth) {                                                                       \
+        uint to = slot + (step) % STAGES * STAGE_BYTES;                                            \
+        bool real = (step)*64 + chunk * 8 < depth;                                                 \
+        FOR_UNROLLED (int i = 0; i < 4; i++)                                                       \
+            copy16(to + i * PASS * 128, a, lines[i].at + tap.at,                                   \
+                   real && tile.row + row + PASS * i < rows && IS_INSIDE(lines[i], tap));          \
+        FOR_UNROLLED (int i = 0; i < WIDTH / PASS; i++)                                            \
+            copy16(to + B_OFFSET + i * PASS * 128, b, b_lines[i] + (step)*64 * B_STRIDE,           \
+                   B_COLUMN(i) < columns && (step)*64 + B_DEEP(i) < depth);                        \
+        ADVANCE(tap, 64);                                                                          \
+    }                                                                                              \
+    COMMIT_COPIES
 
-kernel __attribute__((reqd_work_group_size(256, 1, 1))) void run(PARAMETERS) {
-    LOCATE_BUFFERS
+// The registers of the sums, by the width of the tile.
+#define NAMES_32 "%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17"
+#define NAMES_64 NAMES_32 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
+#define NAMES_128                                                                                  \
+    NAMES_64 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"                    \
+             ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
+#define NAMES_256                                                                                  \
+    NAMES_128 ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81"                   \
+              ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97"                   \
+              ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113"     \
+              ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
+#define SUMS_8(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define SUMS_32(i) SUMS_8(i), SUMS_8(i + 4), SUMS_8(i + 8), SUMS_8(i + 12)
+#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 16)
+#define SUMS_128(i) SUMS_64(i), SUMS_64(i + 32)
+#define SUMS_256(i) SUMS_128(i), SUMS_128(i + 64)
+#define QUOTE_NOW(text) #text
+#define QUOTE(text) QUOTE_NOW(text)
+
+#define FORM "m64n" QUOTE(WIDTH) "k16.f32." OPERAND "." OPERAND
+#define REGISTERS "{" PASTE(NAMES_, WIDTH) "}"
+#define WGMMA(first, second)                                                                       \
+    asm volatile("//@wgmma.mma_async.sync.aligned." FORM " " REGISTERS                             \
+                 ", %0, %1, 1, 1, 1, 0, " TURNED ";"                                               \
+                 : "+l"(first), "+l"(second), PASTE(SUMS_, WIDTH)(0))
+
+#if SPLIT
+// False for every work-group of a tile but the last, whose sums become the whole ones.
+INLINE bool join_parts(float *sums, global float4 *partials, global uint *counters, int parts,
+                       local uint *arrivals) {
+    int tiles = get_num_groups(0) / parts, tile = get_group_id(0) % tiles, item = get_local_id(0);
+    FOR_UNROLLED (int n = 0; n < WIDTH / 8; n++)
+        partials[(get_group_id(0) * (WIDTH / 8) + n) * ITEMS + item] =
+            (float4)(sums[4 * n], sums[4 * n + 1], sums[4 * n + 2], sums[4 * n + 3]);
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    if (item == 0) {
+        uint before; // The last arrival wraps the counter back to 0.
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(before)
+                     : "l"(counters + tile), "r"(parts - 1)
+                     : "memory");
+        *arrivals = before + 1;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    if (*arrivals != parts) return false;
+
+    FOR_UNROLLED (int n = 0; n < WIDTH / 2; n++) sums[n] = 0;
+#pragma unroll 2
+    for (int part = 0; part < parts; part++)
+        FOR_UNROLLED (int n = 0; n < WIDTH / 8; n++) {
+            float x, y, z, w;
+            asm volatile(
+                "ld.global.cg.v4.f32 {%0,%1,%2,%3}, [%4];"
+                : "=f"(x), "=f"(y), "=f"(z), "=f"(w)
+                : "l"(partials + ((part * tiles + tile) * (WIDTH / 8) + n) * ITEMS + item));
+            sums[4 * n] += x, sums[4 * n + 1] += y, sums[4 * n + 2] += z, sums[4 * n + 3] += w;
+        }
+    return true;
+}
+#endif
+
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
+    UNPACK_PARAMETERS
     local uint4 memory[(STAGES * STAGE_BYTES + 1024) / 16];
     uint base = ((uint)(size_t)memory + 1023) & ~1023u;
     int item = get_local_id(0), warpgroup = item >> 7, warp = item >> 5, lane = item & 31;
-    struct tile tile = find_tile(rows, columns, 128, 256);
+    struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);
+#if SPLIT
+    index parts = CEIL_DIV(depth, span), skipped = tile.batch * span;
+    depth = min(depth - skipped, span);
+    tile.batch = 0;
+    b += skipped * B_STRIDE;
+#else
+    index skipped = 0;
     a += MATRIX(a, tile.batch);
     b += MATRIX(b, tile.batch);
+#endif
 
-    int row = item >> 3;
-    uint slot = base + row * 128 + (((item & 7) ^ (row & 7)) << 4);
-    index a_rows[4], b_rows[8];
-    UNROLL for (int i = 0; i < 4; i++) a_rows[i] = min(tile.row + row + 32 * i, rows - 1) * a_3;
-    UNROLL for (int i = 0; i < 8; i++) b_rows[i] = min(tile.column + row + 32 * i, columns - 1) * b_3;
+    int row = item >> 3, chunk = item & 7;
+    uint slot = base + row * 128 + ((chunk ^ (row & 7)) << 4);
+    struct spot lines[4];
+    index b_lines[WIDTH / PASS];
+    FOR_UNROLLED (int i = 0; i < 4; i++)
+        lines[i] = LINE_AT(min(tile.row + row + PASS * i, rows - 1));
+    FOR_UNROLLED (int i = 0; i < WIDTH / PASS; i++)
+        b_lines[i] = min(B_COLUMN(i), columns) * (B_RUNS_IN_DEPTH ? b_3 : 1) + B_DEEP(i) * B_STRIDE;
+    FIRST_TAP(tap, skipped + chunk * 8);
 
-    float sums[128];
-    UNROLL for (int i = 0; i < 128; i++) sums[i] = 0;
-    FETCH(0);
-    FETCH(1);
+    float sums[WIDTH / 2];
+    FOR_UNROLLED (int i = 0; i < WIDTH / 2; i++) sums[i] = 0;
+#pragma unroll 1
+    for (int step = 0; step < AHEAD; step++) {
+        FETCH(step);
+    }
     for (int step = 0; step < CEIL_DIV(depth, 64); step++) {
-        asm volatile("cp.async.wait_group 1;");
+        AWAIT_COPIES(AHEAD - 1);
         asm volatile("fence.proxy.async.shared::cta;");
         barrier(CLK_LOCAL_MEM_FENCE);
 
         uint stage = base + step % STAGES * STAGE_BYTES;
         asm volatile("//@wgmma.fence.sync.aligned;");
-        UNROLL for (int k = 0; k < 4; k++)
-            WGMMA(sums, descriptor(stage + warpgroup * 8192 + k * 32), descriptor(stage + B_OFFSET + k * 32));
+        FOR_UNROLLED (int k = 0; k < 4; k++) {
+            ulong first = descriptor(stage + warpgroup * 8192 + k * 32, true);
+            ulong second =
+                descriptor(stage + B_OFFSET + k * (B_RUNS_IN_DEPTH ? 32 : 2048), B_RUNS_IN_DEPTH);
+            WGMMA(first, second);
+        }
         asm volatile("//@wgmma.commit_group.sync.aligned;");
-        FETCH(step + 2);
-        asm volatile("//@wgmma.wait_group.sync.aligned 1;");
+        FETCH(step + AHEAD);
+        asm volatile("//@wgmma.wait_group.sync.aligned " QUOTE(OVERLAP) ";");
     }
     asm volatile("//@wgmma.wait_group.sync.aligned 0;");
     // Keeps the compiler from reading the sums before the wait.
-    UNROLL for (int i = 0; i < 128; i++) asm volatile("" : "+f"(sums[i])::"memory");
+    FOR_UNROLLED (int i = 0; i < WIDTH / 2; i++) asm volatile("" : "+f"(sums[i])::"memory");
+#if SPLIT
+    if (!join_parts(sums, (global float4 *)partials, counters, parts, (local uint *)memory)) return;
+#endif
 
     barrier(CLK_LOCAL_MEM_FENCE);
     local float *staged = (local float *)memory;
-    local float *mine = staged + (warp * 16 + (lane >> 2)) * PITCH(256) + (lane & 3) * 2;
-    UNROLL for (int n = 0; n < 64; n++)
-        *(local float2 *)(mine + n % 2 * 8 * PITCH(256) + n / 2 * 8) = (float2)(sums[2 * n], sums[2 * n + 1]);
+    local float *mine = staged + (warp * 16 + (lane >> 2)) * PITCH(WIDTH) + (lane & 3) * 2;
+    FOR_UNROLLED (int n = 0; n < WIDTH / 4; n++)
+        *(local float2 *)(mine + n % 2 * 8 * PITCH(WIDTH) + n / 2 * 8) =
+            (float2)(sums[2 * n], sums[2 * n + 1]);
     barrier(CLK_LOCAL_MEM_FENCE);
-    finish_rows(ARGUMENTS, tile, staged, 128, 256);
+    finish_tile(ARGUMENTS, tile, staged, HEIGHT, WIDTH, ITEMS);
 }

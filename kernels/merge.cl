@@ -1,5 +1,5 @@
-// One round of a stable merge sort of the keys x. `order` is sorted within runs of `width`, and each
-// work-item finds the place of one element by a binary search of the neighbouring run.
+// One round of a stable merge sort of the keys x. `order` is sorted within runs of `width`, and
+// each work-item finds the place of one element by a binary search of the neighbouring run.
 #include "lines.cl"
 
 // NaN is the largest.
@@ -7,7 +7,7 @@ INLINE bool is_less(Value a, Value b) { return a < b || (a == a && b != b); }
 
 #define PRECEDES(a, b) (descending ? is_less(b, a) : is_less(a, b))
 
-kernel void run(PARAMETERS) {
+kernel void run(KERNEL_PARAMETERS) {
     FIND_LINE(length);
     long mine = ALONG(order, member);
     Value key = ALONG(x, mine);

@@ -2,10 +2,12 @@
 // filled up with copies of the last column. A work-item takes BLOCK rows of one panel.
 #include "batches.cl"
 
-kernel void run(PARAMETERS) {
-    LOCATE_BUFFERS
-    index panels = CEIL_DIV(columns, panel), blocks = CEIL_DIV(rows, BLOCK), item = get_global_id(0);
-    index at = item % panels, first = item / panels % blocks * BLOCK, batch = item / panels / blocks;
+kernel void run(KERNEL_PARAMETERS) {
+    UNPACK_PARAMETERS
+    index panels = CEIL_DIV(columns, panel), blocks = CEIL_DIV(rows, BLOCK),
+          item = get_global_id(0);
+    index at = item % panels, first = item / panels % blocks * BLOCK,
+          batch = item / panels / blocks;
     x += MATRIX(x, batch);
     out += (batch * panels + at) * rows * panel;
     for (index row = first; row < min(first + BLOCK, rows); row++)

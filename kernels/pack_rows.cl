@@ -5,8 +5,8 @@
 #define TILE 64
 #define ITEMS 256
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(PARAMETERS) {
-    LOCATE_BUFFERS
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
+    UNPACK_PARAMETERS
     local float tile[TILE][TILE + 1];
     index across = CEIL_DIV(columns, TILE), down = CEIL_DIV(rows, TILE), group = get_group_id(0);
     index left = group % across * TILE, top = group / across % down * TILE;
@@ -14,13 +14,13 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(PARAMETERS) {
     int near = get_local_id(0) % TILE, far = get_local_id(0) / TILE;
     x += MATRIX(x, batch);
 
-    UNROLL for (int step = 0; step < TILE; step += ITEMS / TILE) {
+    FOR_UNROLLED (int step = 0; step < TILE; step += ITEMS / TILE) {
         int i = x_4 == 1 ? far + step : near, j = x_4 == 1 ? near : far + step;
         bool inside = top + i < rows && left + j < columns;
         tile[i][j] = inside ? READ(x, (top + i) * x_3 + (left + j) * x_4) : 0;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    UNROLL for (int i = far; i < TILE; i += ITEMS / TILE) {
+    FOR_UNROLLED (int i = far; i < TILE; i += ITEMS / TILE) {
         if (top + i < rows && left + near < padded)
             WRITE(out, (batch * rows + top + i) * padded + left + near, tile[i][near]);
     }

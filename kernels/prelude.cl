@@ -1,19 +1,39 @@
 // What every kernel starts with: access to each type in memory, and checks of indices.
 //
 // The generator defines these first:
-//   LANES           the width of vectors; 1 on a GPU
+//   ON_CPU, NVIDIA  the family of kernels, and whether they may hold inline PTX
+//   LANES           the width of vectors, or 1
 //   index           int or long, whichever reaches every element
-//   PARAMETERS      the kernel's parameters, and ARGUMENTS their names
-//   LOCATE_BUFFERS  moves each pointer to where its tensor starts
+//   BUFFERS(X)      X(type, name) for each buffer, and NUMBERS(X) for every other argument
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("unroll")
+#define FOR_UNROLLED _Pragma("unroll") for
 #define PASTE_NOW(a, b) a##b
 #define PASTE(a, b) PASTE_NOW(a, b)
+#define VECTOR(type) PASTE(type, LANES)
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
+
+// The numbers come as one argument, because drivers take time over each in every launch. Among
+// them is where each buffer's tensor starts. A kernel begins with UNPACK_PARAMETERS, and can then
+// hand all its ARGUMENTS to a function that takes PARAMETERS.
+#define AS_KERNEL_POINTER(type, name) global type *restrict name,
+#define AS_POINTER(type, name) global type *name,
+#define AS_NUMBER(type, name) type name,
+#define AS_NAME(type, name) name,
+#define AS_FIELD(type, name) type name;
+#define AS_LOCAL(type, name) type name = numbers.name;
+#define AT_START(type, name) name += name##_start;
+#define KERNEL_PARAMETERS BUFFERS(AS_KERNEL_POINTER) struct numbers numbers
+#define UNPACK_PARAMETERS NUMBERS(AS_LOCAL) BUFFERS(AT_START)
+#define PARAMETERS BUFFERS(AS_POINTER) NUMBERS(AS_NUMBER) int end_of_list
+#define ARGUMENTS BUFFERS(AS_NAME) NUMBERS(AS_NAME) 0
+
+struct numbers {
+    NUMBERS(AS_FIELD)
+};
 
 // Templates reach their operands through these, whatever their type.
 #define READ(x, at) PASTE(read_, TYPE_##x)(x + (at))
@@ -32,7 +52,7 @@
 #define bf16_encode(n, value) PASTE(to_bf16_, n)(value)
 #define ROUND_TO(codec, n, value) codec##_decode(n, codec##_encode(n, value))
 
-#define DEFINE_CODECS(n)                                                                           \
+#define DEFINE_F16_CODEC(n)                                                                        \
     INLINE PASTE(float, n) PASTE(from_f16_, n)(PASTE(ushort, n) bits) {                            \
         return PASTE(vload_half, n)(0, (const half *)&bits);                                       \
     }                                                                                              \
@@ -40,14 +60,21 @@
         PASTE(ushort, n) bits;                                                                     \
         PASTE(vstore_half, n)(value, 0, (half *)&bits);                                            \
         return bits;                                                                               \
-    }                                                                                              \
+    }
+
+#define DEFINE_BF16_CODEC(n)                                                                       \
     INLINE PASTE(ushort, n) PASTE(to_bf16_, n)(PASTE(float, n) value) {                            \
         PASTE(uint, n) bits = PASTE(as_uint, n)(value);                                            \
         bits = value != value ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1);                \
         return PASTE(convert_ushort, n)(bits >> 16);                                               \
     }
 
-DEFINE_CODECS()
+DEFINE_F16_CODEC()
+DEFINE_BF16_CODEC()
+#if LANES > 1
+DEFINE_F16_CODEC(LANES)
+DEFINE_BF16_CODEC(LANES)
+#endif
 
 #define DEFINE_SCALAR_ACCESS(name, Stored, Value, codec)                                           \
     INLINE Value read_##name(global const Stored *at) { return codec##_decode(, *at); }            \
@@ -70,27 +97,8 @@ INLINE long check_index(global struct job_header *header, uint check, long posit
     return 0;
 }
 
-#if LANES == 1
-#define DEFINE_ACCESS DEFINE_SCALAR_ACCESS
-
-// Combines every work-item's `total` by an expression of a and b. The group's size is a power of 2.
-#define COMBINE_ACROSS(Value, result, total, expression)                                           \
-    Value result;                                                                                  \
-    {                                                                                              \
-        local Value *totals = (local Value *)scratch;                                              \
-        int item = get_local_id(0);                                                                \
-        totals[item] = total;                                                                      \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                              \
-        for (int apart = get_local_size(0) / 2; apart; apart /= 2) {                               \
-            if (item < apart) {                                                                    \
-                Value a = totals[item], b = totals[item + apart];                                  \
-                totals[item] = expression;                                                         \
-            }                                                                                      \
-            barrier(CLK_LOCAL_MEM_FENCE);                                                          \
-        }                                                                                          \
-        result = totals[0];                                                                        \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                              \
-    }
+#if ON_CPU
+#include "cpu.cl"
 #else
-#include "vectors.cl"
+#include "gpu.cl"
 #endif

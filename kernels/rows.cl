@@ -1,13 +1,13 @@
 // Calls compute for every row of a reduction.
-#if LANES == 1
-kernel void run(PARAMETERS) {
-    LOCATE_BUFFERS
+#if !ON_CPU
+kernel void run(KERNEL_PARAMETERS) {
+    UNPACK_PARAMETERS
     local ulong scratch[256];
     compute(ARGUMENTS, get_group_id(0), scratch);
 }
 #else
-kernel void run(PARAMETERS) {
-    LOCATE_BUFFERS
+kernel void run(KERNEL_PARAMETERS) {
+    UNPACK_PARAMETERS
     index first = get_global_id(0) * units_each;
     for (index row = first; row < min(first + units_each, units); row++) compute(ARGUMENTS, row, 0);
 }

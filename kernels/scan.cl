@@ -1,7 +1,7 @@
 // Running totals. A work-item takes a line.
 #include "lines.cl"
 
-kernel void run(PARAMETERS) {
+kernel void run(KERNEL_PARAMETERS) {
     FIND_LINE(1);
     Value total = ALONG(x, 0);
     WRITE(out, OUT(0), total);

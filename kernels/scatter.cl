@@ -1,7 +1,7 @@
 // Combines `count` updates into each line. With one work-item to a line, they take effect in order.
 #include "lines.cl"
 
-kernel void run(PARAMETERS) {
+kernel void run(KERNEL_PARAMETERS) {
     FIND_LINE(teams);
     for (index i = member; i < count; i += teams) {
         long at = ALONG(indices, i);

@@ -14,7 +14,7 @@ INLINE float intersection_over_union(float4 a, float4 b) {
     return shared > 0 ? shared / (area(a.lo, a.hi) + area(b.lo, b.hi) - shared) : 0;
 }
 
-kernel void run(PARAMETERS) {
+kernel void run(KERNEL_PARAMETERS) {
     FIND_LINE(1);
     for (index i = 0; i < length; i++) out[OUT(i)] = ALONG(eligible, i);
     long room = ALONG(limit, 0);

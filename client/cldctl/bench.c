@@ -27,8 +27,10 @@ struct samples {
 };
 
 struct bench {
+    cld_client *client;
     const struct model *model;
     const struct options *options;
+    cld_bindings inputs, outputs;
     int gate[2]; // A pipe. Its closing starts the measurement.
     struct child {
         pid_t pid;
@@ -57,7 +59,7 @@ static void samples_add(struct samples *samples, struct sample sample) {
 static bool run_for(const struct bench *bench, double seconds, struct samples *samples) {
     for (double deadline = now() + seconds;;) {
         double start = now();
-        cld_job *job = cld_submit_with(bench->model->program, bench->model->inputs, CLD_NOTHING,
+        cld_job *job = cld_submit_with(bench->model->program, bench->inputs, bench->outputs,
                                        &bench->options->job);
         bool succeeded = model_await(job);
         cld_job_free(job);
@@ -67,7 +69,32 @@ static bool run_for(const struct bench *bench, double seconds, struct samples *s
     }
 }
 
-static bool be_client(const struct bench *bench, FILE *report) {
+// The tensors last until the process ends. If one cannot be made, the first run says so.
+static void move_to_device(struct bench *bench) {
+    const cld_program *program = bench->model->program;
+    cld_binding *inputs = allocate(bench->inputs.count, sizeof *inputs);
+    for (size_t i = 0; i < bench->inputs.count; i++) {
+        const cld_binding *given = &bench->inputs.items[i];
+        cld_tensor *tensor =
+            cld_tensor_new(bench->client, given->data.type, given->data.shape, NULL);
+        cld_job_free(cld_write(tensor, given->data, NULL));
+        inputs[i] = (cld_binding){given->name, CLD_TENSOR(tensor)};
+    }
+    size_t count = 0;
+    while (cld_program_output(program, count)) count++;
+    cld_binding *outputs = allocate(count, sizeof *outputs);
+    for (size_t i = 0; i < count; i++) {
+        const cld_port *port = cld_program_output(program, i);
+        cld_tensor *tensor = cld_tensor_new(bench->client, port->type, CLD_SHAPE(0),
+                                            CLD_TENSOR_OPTIONS(.resizable = 1));
+        outputs[i] = (cld_binding){port->name, CLD_TENSOR(tensor)};
+    }
+    bench->inputs.items = inputs;
+    bench->outputs = cld_bind(count, outputs);
+}
+
+static bool be_client(struct bench *bench, FILE *report) {
+    if (bench->options->resident) move_to_device(bench);
     // The first run connects and loads, and so has a turn of its own.
     if (!run_for(bench, 0, NULL) || !run_for(bench, WARM_UP_SECONDS, NULL)) return false;
     char nothing;
@@ -175,11 +202,12 @@ static void print_figures(const struct bench *bench, struct samples *samples) {
 bool command_bench(cld_client *client, const struct options *options) {
     struct model model;
     struct samples samples = {0};
-    struct bench bench = {&model, options,
+    struct bench bench = {client, &model, options,
                           .children = allocate(options->clients, sizeof(struct child))};
+    bool succeeded = model_init(&model, client, options);
+    bench.inputs = model.inputs;
     // One run before forking compiles the model, and makes a bad input one message instead of many.
-    bool succeeded = model_init(&model, client, options) && run_for(&bench, 0, NULL) &&
-                     measure(&bench, &samples);
+    succeeded = succeeded && run_for(&bench, 0, NULL) && measure(&bench, &samples);
     if (succeeded) print_figures(&bench, &samples);
     free(samples.items);
     free(bench.children);

@@ -7,5 +7,6 @@ bool command_bench(cld_client *client, const struct options *options);
 bool command_devices(cld_client *client, const struct options *options);
 bool command_explain(cld_client *client, const struct options *options);
 bool command_inspect(cld_client *client, const struct options *options);
+bool command_profile(cld_client *client, const struct options *options);
 bool command_run(cld_client *client, const struct options *options);
 bool command_status(cld_client *client, const struct options *options);

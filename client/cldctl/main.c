@@ -14,6 +14,8 @@ static const struct command commands[] = {
     {"run", "Run a model once", TAKES_MODEL | TAKES_INPUTS | TAKES_OUTPUTS, command_run},
     {"bench", "Time a model, as its clients see it",
      TAKES_MODEL | TAKES_INPUTS | TAKES_SHAPES | TAKES_LOAD | TAKES_JSON, command_bench},
+    {"profile", "Time each kernel of a model; --json gives a trace for Perfetto",
+     TAKES_MODEL | TAKES_INPUTS | TAKES_SHAPES | TAKES_JSON, command_profile},
     {"explain", "Show what a model is compiled to",
      TAKES_MODEL | TAKES_INPUTS | TAKES_SHAPES | TAKES_SECTIONS, command_explain},
     {0},

@@ -14,6 +14,7 @@ enum option_id {
     OPTION_SHAPE,
     OPTION_CLIENTS,
     OPTION_SECONDS,
+    OPTION_RESIDENT,
     OPTION_GRAPH,
     OPTION_PLAN,
     OPTION_KERNELS,
@@ -38,6 +39,7 @@ static const struct {
     [OPTION_SHAPE] = {"shape", "NAME=1,32", "the shape of an input that has no file", TAKES_SHAPES},
     [OPTION_CLIENTS] = {"clients", "N", "processes that run at once (1)", TAKES_LOAD},
     [OPTION_SECONDS] = {"seconds", "S", "how long to measure (3)", TAKES_LOAD},
+    [OPTION_RESIDENT] = {"resident", NULL, "keep inputs and outputs on the device", TAKES_LOAD},
     [OPTION_GRAPH] = {"graph", NULL, "show the graph of primitives", TAKES_SECTIONS},
     [OPTION_PLAN] = {"plan", NULL, "show the launches and their memory", TAKES_SECTIONS},
     [OPTION_KERNELS] = {"kernels", NULL, "show the OpenCL source", TAKES_SECTIONS},
@@ -89,6 +91,7 @@ static bool apply(struct options *options, enum option_id id, const char *word) 
     case OPTION_SHAPE: options->shapes.items[options->shapes.count++] = word; break;
     case OPTION_CLIENTS: return parse_clients(word, &options->clients);
     case OPTION_SECONDS: return parse_seconds(word, &options->seconds);
+    case OPTION_RESIDENT: options->resident = true; break;
     case OPTION_GRAPH: options->sections |= CLD_EXPLAIN_GRAPH; break;
     case OPTION_PLAN: options->sections |= CLD_EXPLAIN_PLAN; break;
     case OPTION_KERNELS: options->sections |= CLD_EXPLAIN_KERNELS; break;

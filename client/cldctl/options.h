@@ -40,7 +40,7 @@ struct options {
     size_t clients;
     double seconds;
     uint32_t sections; // CLD_EXPLAIN_ bits.
-    bool json, help, version;
+    bool resident, json, help, version;
 };
 
 // `commands` ends with one that has no name. False after a complaint.

@@ -17,8 +17,11 @@ target_link_libraries(model_folder PUBLIC PkgConfig::CJSON PkgConfig::UTF8PROC)
 add_library(bpe STATIC generate/bpe.c generate/words.c)
 target_link_libraries(bpe PUBLIC model_folder)
 
-add_executable(generate generate/main.c generate/decoder.c)
-target_link_libraries(generate PRIVATE bpe cld_client cld_onnx)
+add_library(decoder STATIC generate/decoder.c)
+target_link_libraries(decoder PUBLIC model_folder cld_client cld_onnx)
+
+add_executable(generate generate/main.c)
+target_link_libraries(generate PRIVATE bpe decoder)
 
 pkg_check_modules(STB REQUIRED IMPORTED_TARGET stb)
 add_executable(classify classify/main.c classify/preprocess.c)

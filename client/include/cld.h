@@ -381,6 +381,7 @@ typedef struct cld_job_options {
     size_t after_count;
     cld_job *const *after; /* Jobs of this client. If one fails, this job is cancelled. */
     void *user_data;
+    uint64_t profile; /* Nonzero: a run notes the time of each kernel, for cld_job_launch. */
 } cld_job_options;
 #define CLD_JOB_OPTIONS(...) CLD_SIZED(cld_job_options, __VA_ARGS__)
 
@@ -446,6 +447,16 @@ enum { CLD_TIME_QUEUED = 0, CLD_TIME_STARTED = 1, CLD_TIME_ENDED = 2 };
 /* Nanoseconds of the daemon's CLOCK_MONOTONIC, or 0 for a step never reached. */
 CLD_API uint64_t cld_job_time(cld_job *job, int32_t step);
 
+typedef struct cld_launch {
+    uint32_t size;
+    const char *kind, *label;  /* The kind of kernel, and an operator that it computes. */
+    uint64_t start_ns, end_ns; /* By the device's clock. */
+    double flops, bytes;       /* Exact for the arithmetic of matrix products; otherwise rough. */
+} cld_launch;
+
+/* The kernels of a profiled run that succeeded, in order. NULL past the last. */
+CLD_API const cld_launch *cld_job_launch(cld_job *job, size_t index);
+
 /* The daemon's state */
 
 typedef struct cld_daemon_info {
@@ -461,7 +472,7 @@ typedef struct cld_worker_info {
     uint32_t pid, restarts;
     const char *state; /* "starting", "ready" or "down" */
     uint64_t jobs, plans, compilations, cache_loads, measurements; /* Since the worker started. */
-    uint64_t memory, programs, tensors, queued;                    /* Now. */
+    uint64_t memory, programs, tensors, queued, unmeasured;        /* Now. */
 } cld_worker_info;
 
 typedef struct cld_client_info {

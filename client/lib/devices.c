@@ -120,7 +120,12 @@ bool devices_update(cld_client *client, const Cld__Welcome *welcome, struct erro
     bool same_daemon = known.len && known.len == welcome->instance.len &&
                        memcmp(known.data, welcome->instance.data, known.len) == 0;
     if (!same_daemon && !keep_devices(client, welcome)) return error_no_memory(error);
-    return choose_own(client, error);
+    bool chosen = choose_own(client, error);
+    const cld_device *own = chosen ? client->devices.own : NULL;
+    bool listed = own && (size_t)own->index < welcome->n_devices;
+    client->devices.busy_wait_ns =
+        listed ? INT64_C(1000) * welcome->devices[own->index]->busy_wait_us : 0;
+    return chosen;
 }
 
 const cld_device *cld_device_at(cld_client *client, int32_t index) {

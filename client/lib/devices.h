@@ -11,6 +11,7 @@ struct devices {
     const cld_device *all;
     size_t count;
     const cld_device *own; // NULL if the daemon has none.
+    int64_t busy_wait_ns;  // What the daemon advises for that one.
     const char *warning;
     const char *release; // The daemon's.
     ProtobufCBinaryData instance;

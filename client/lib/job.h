@@ -38,6 +38,7 @@ struct cld_job {
     Cld__Completion *completion;
     cld_result *results;
     size_t result_count;
+    cld_launch *launches;
 };
 
 struct job_queue {

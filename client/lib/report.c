@@ -67,6 +67,7 @@ static cld_worker_info describe_worker(const Cld__WorkerReport *worker) {
                              .compilations = counters->compilations,
                              .cache_loads = counters->cache_loads,
                              .measurements = counters->measurements,
+                             .unmeasured = counters->unmeasured,
                              .memory = counters->memory,
                              .programs = counters->programs,
                              .tensors = counters->tensors,

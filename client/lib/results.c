@@ -54,10 +54,22 @@ static void remember_spill_size(const cld_job *job, size_t size) {
     if (origin) origin->spill_size = size;
 }
 
+static void collect_launches(cld_job *job) {
+    size_t count = job->completion->n_launches;
+    if (count) job->launches = ARENA_NEW(&job->arena, cld_launch, count);
+    for (size_t i = 0; job->launches && i < count; i++) {
+        const Cld__Launch *launch = job->completion->launches[i];
+        job->launches[i] =
+            (cld_launch){sizeof(cld_launch), launch->kind,  launch->label, launch->start_ns,
+                         launch->end_ns,     launch->flops, launch->bytes};
+    }
+}
+
 void results_collect(cld_job *job, int fd) {
     const Cld__Completion *completion = job->completion;
     if (fd >= 0) job->overflow = mapping_new(fd, PROT_READ, &job->error);
     job->results = ARENA_NEW(&job->arena, cld_result, completion->n_outputs);
+    collect_launches(job);
     if (job->error.status != CLD_OK) return;
 
     size_t spill_size = 0;
@@ -88,4 +100,9 @@ const cld_result *cld_job_output(cld_job *job, const char *name) {
     for (size_t i = 0; (result = cld_job_output_at(job, i)); i++)
         if (!name || strcmp(result->name, name) == 0) break;
     return result;
+}
+
+const cld_launch *cld_job_launch(cld_job *job, size_t index) {
+    bool exists = cld_job_status(job) == CLD_OK && index < job->completion->n_launches;
+    return exists ? &job->launches[index] : NULL;
 }

@@ -120,6 +120,7 @@ static cld_job *start_run(cld_program *program, cld_bindings inputs, cld_binding
     submission.message.run = &run;
     submission.origin = &program->remote;
     submission.blocking = blocking;
+    run.profile = submission.options.profile != 0;
     if (use_program(&submission, program, &run.program) &&
         operands_add_all(&submission.operands, OPERAND_INPUT, inputs, &run.inputs, &run.n_inputs))
         operands_add_all(&submission.operands, OPERAND_OUTPUT, outputs, &run.outputs,

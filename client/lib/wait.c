@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sched.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
@@ -93,16 +95,37 @@ static struct timespec to_timespec(int64_t nanoseconds) {
     return (struct timespec){nanoseconds / SECOND, nanoseconds % SECOND};
 }
 
+// As ppoll, but it does not sleep for the first `busy` nanoseconds. Signals are let in only within
+// ppoll, so that none goes unnoticed.
+static int poll_busily(struct pollfd *watched, nfds_t count, int64_t busy, int64_t duration) {
+    sigset_t all, usual;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &usual);
+    int ready = 0;
+    for (int64_t start = now(), spent = 0; !ready && spent <= duration; spent = now() - start) {
+        struct timespec timeout = to_timespec(spent < busy ? 0 : duration - spent);
+        ready = ppoll(watched, count, &timeout, &usual);
+        if (!ready) sched_yield();
+    }
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    return ready;
+}
+
 // This and the next return whether a signal interrupted them.
 static bool sleep_as_reader(cld_client *client, struct waiter *waiter, int64_t duration) {
     const struct channel *channel = &client->connection.channel;
     struct pollfd watched[] = {{channel->fd, channel->backlog ? POLLIN | POLLOUT : POLLIN},
                                {client->waiters.doorbell, POLLIN}};
     struct timespec timeout = to_timespec(duration);
+    // Replies that have lately come too late for it are not worth a processor.
+    int64_t busy = client->devices.busy_wait_ns, start = now();
+    bool soon = duration && client->waiters.last_sleep_ns < busy;
     client->waiters.reader = waiter;
     client_unlock(client);
-    bool interrupted = ppoll(watched, 2, &timeout, NULL) < 0 && errno == EINTR;
+    int ready = soon ? poll_busily(watched, 2, busy, duration) : ppoll(watched, 2, &timeout, NULL);
+    bool interrupted = ready < 0 && errno == EINTR;
     client_lock(client);
+    client->waiters.last_sleep_ns = now() - start;
     client->waiters.reader = NULL;
 
     if (watched[1].revents) event_set(client->waiters.doorbell, false);

@@ -12,7 +12,8 @@
 struct waiters {
     LIST_HEAD(, waiter) all;
     struct waiter *reader;
-    int doorbell; // An eventfd that wakes the reader.
+    int doorbell;          // An eventfd that wakes the reader.
+    int64_t last_sleep_ns; // The reader's.
 
     // The epoll descriptor of cld_fd, made on demand. It watches the socket, and an eventfd that is
     // raised while ended jobs wait for cld_next.

@@ -9,7 +9,10 @@ enum kernel_family {
     KERNELS_AUTO,     // The best for the device, vendor-specific ones included.
     KERNELS_PORTABLE, // The best for the device in plain OpenCL C.
     KERNELS_GPU,      // The portable GPU kernels, even on a CPU: for checking them.
+    KERNELS_SM80,     // Those for NVIDIA's sm_80, on any device where they pass their check.
 };
+
+static inline bool wants_gpu_kernels(enum kernel_family family) { return family >= KERNELS_GPU; }
 
 struct worker_settings {
     uint32_t platform_index, device_index; // In the order of the ICD loader.
@@ -17,4 +20,15 @@ struct worker_settings {
     uint64_t cache_bytes;
     int32_t matmul; // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
     enum kernel_family kernels;
+    int32_t busy_wait_us; // Or BUSY_WAIT_AUTO, which the server settles before a worker starts.
 };
+
+enum { BUSY_WAIT_AUTO = -1 };
+
+// How long to poll before sleeping, since a processor that has slept takes about 0.1 ms to wake.
+// With no job under way, it is just long enough for a client to follow one job with the next.
+static inline uint64_t busy_wait_ns(const struct worker_settings *settings, bool has_jobs) {
+    enum { BETWEEN_JOBS_US = 200 };
+    bool whole = has_jobs || settings->busy_wait_us < BETWEEN_JOBS_US;
+    return (uint64_t)(whole ? settings->busy_wait_us : BETWEEN_JOBS_US) * 1000;
+}

@@ -34,6 +34,10 @@ void text_add_bytes(struct text *text, const void *bytes, size_t size) {
     text->characters[text->length] = 0;
 }
 
+void text_add_all(struct text *text, const char *const *strings) {
+    for (; *strings; strings++) text_add_bytes(text, *strings, strlen(*strings));
+}
+
 const char *text_string(const struct text *text) { return text->length ? text->characters : ""; }
 
 void text_deinit(struct text *text) {

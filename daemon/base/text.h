@@ -9,6 +9,9 @@ struct text {
 };
 
 void text_add(struct text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// Adds strings up to a NULL, several times as fast as text_add does.
+void text_add_all(struct text *text, const char *const *strings);
+#define TEXT_ADD_ALL(text, ...) text_add_all(text, (const char *const[]){__VA_ARGS__, NULL})
 void text_add_bytes(struct text *text, const void *bytes, size_t size);
 // Never NULL. Valid until the text changes.
 const char *text_string(const struct text *text);

@@ -26,7 +26,8 @@ struct emitter {
 };
 
 static void line(struct emitter *emitter, const char *text) {
-    text_add(&emitter->writer->body, "%*s%s\n", 4 * emitter->indent, "", text);
+    for (int i = 0; i < emitter->indent; i++) TEXT_ADD_ALL(&emitter->writer->body, "    ");
+    TEXT_ADD_ALL(&emitter->writer->body, text, "\n");
 }
 
 #define TEXT(...) format(emitter->writer, __VA_ARGS__)
@@ -48,6 +49,31 @@ static axis_set axes_with_role(const struct group *group, enum role role) {
 static const struct term *resolved(const struct term *term) {
     while (term->kind == TERM_ALIAS) term = term->operands[0];
     return term;
+}
+
+static bool is_aligned_access(const struct group *group, const struct access *access, int axis,
+                              int lanes) {
+    int64_t misfit = access->offset;
+    for (int i = 0; i < group->space.rank; i++)
+        if (i != axis) misfit |= access->strides[i];
+    return access->strides[axis] != 1 || misfit % lanes == 0;
+}
+
+bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes) {
+    if (axis < 0) return false;
+    if (target->vector_bytes) return true;
+    bool suits = group->space.dims[axis] % lanes == 0 &&
+                 is_aligned_access(group, &group->store, axis, lanes);
+    for (size_t i = 0; suits && i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        if (term->kind == TERM_LOAD) suits = is_aligned_access(group, &term->access, axis, lanes);
+        if (term->kind != TERM_COMPUTE || term->node->primitive != GATHER) continue;
+        const struct term *base = resolved(term->operands[2]);
+        suits = base->access.strides[axis] != 1 ||
+                (is_aligned_access(group, &base->access, axis, lanes) &&
+                 term->node->gather.step % lanes == 0);
+    }
+    return suits;
 }
 
 static struct slot *slot_of(struct emitter *emitter, const struct term *term) {
@@ -236,9 +262,10 @@ static void open_loop(struct emitter *emitter) {
         if (!emitter->inner_count)
             emitter->inner_count =
                 pass_index(emitter->writer, "length", group_count(emitter->group, ROLE_INNER));
-        LINE("for (index j = get_local_id(0); j < length; j += get_local_size(0)) {");
+        LINE("for (index j = get_local_id(0) * LANES; j < length; j += get_local_size(0) * LANES) "
+             "{");
         emitter->indent++;
-        LINE("index rest = j;");
+        LINE("index rest = j, count = LANES;");
         write_coordinates(emitter, "rest", emitter->inner);
         return;
     }
@@ -274,7 +301,7 @@ static const char *reduce_text(struct emitter *emitter, const struct term *term)
     LINE("%s %s = %s;", vector, total, identity);
     open_loop(emitter);
     const char *operands[] = {total, value_in_lanes(emitter, term->operands[0], lanes)};
-    if (across_lanes) {
+    if (across_lanes && !group_shares_row(emitter)) {
         LINE("%s part = %s;", vector, operands[1]);
         operands[1] = "part";
         LINE("if (count < LANES) FILL_SPARE_LANES(%s, part, %s);", value_type(type), identity);

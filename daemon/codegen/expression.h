@@ -1,6 +1,6 @@
 // Writes a group's expression as the function `compute`, which the templates call.
 //
-// On a CPU one dimension of the space runs along the lanes of a vector. Terms that vary along it
+// One dimension of the space can run along the lanes of a vector. Terms that vary along it
 // are vectors, and the others stay scalars. `count` says how many lanes are real; the rest repeat
 // the last real one, so they can neither fault nor read out of bounds.
 #pragma once
@@ -15,6 +15,9 @@ enum traversal {
 
 // The last dimension with this role, or -1.
 int last_with_role(const struct group *group, enum role role);
+
+// Whether vectors can run along `axis`, which may be -1. On a GPU all must be whole and aligned.
+bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes);
 
 // `lane_axis` is -1 if the expression is to be scalar.
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis);

@@ -18,7 +18,8 @@ static cld_type integer_like(cld_type type, bool is_signed) {
 
 // The driver's functions work lane by lane on some CPUs, so vectors of f32 use our own.
 static const char *function_prefix(struct writer *writer, cld_type type, int lanes) {
-    if (lanes == 1 || type_widened(type) != CLD_F32) return "";
+    if (lanes == 1 || !writer->planner->target->vector_bytes || type_widened(type) != CLD_F32)
+        return "";
     writer->uses_math = true;
     return "vector_";
 }

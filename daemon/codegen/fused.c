@@ -30,17 +30,29 @@ static void launch_units(struct writer *writer, int64_t units, int64_t elements_
     launch_items(writer, CEIL_DIV(units, each));
 }
 
+// A GPU falls back to scalars. On a CPU the templates step by vectors whatever the expression does.
+static int choose_lanes(struct writer *writer, enum role role) {
+    const struct target *target = writer->planner->target;
+    int axis = last_with_role(writer->group, role);
+    writer->lanes = lanes_for(target, CLD_F32);
+    if (!target->vector_bytes && !suits_vectors(writer->group, target, axis, writer->lanes))
+        writer->lanes = 1;
+    return axis;
+}
+
 static void write_rows(struct writer *writer) {
     const struct target *target = writer->planner->target;
     int64_t rows = group_count(writer->group, ROLE_OUTER);
     int64_t length = group_count(writer->group, ROLE_INNER);
-    write_expression(writer, BY_ROW, last_with_role(writer->group, ROLE_INNER));
+    write_expression(writer, BY_ROW, choose_lanes(writer, ROLE_INNER));
     if (target->vector_bytes) {
         launch_units(writer, rows, length);
     } else {
-        // About four elements each, in a group whose size is a power of two.
+        // With rows to spare, each work-item takes more of its row, and fewer must agree on a
+        // total.
+        int64_t each = rows >= 16 * target->compute_units ? 32 : 4;
         size_t size = 32, limit = MIN(256, target->max_group_size);
-        while (size < limit && (int64_t)size * 4 < length) size *= 2;
+        while (size < limit && (int64_t)size * each < length) size *= 2;
         while (size > limit) size /= 2;
         writer->launch.groups = rows;
         writer->launch.group_size = size;
@@ -50,7 +62,7 @@ static void write_rows(struct writer *writer) {
 
 static void write_points(struct writer *writer) {
     const struct group *group = writer->group;
-    int last = last_with_role(group, ROLE_OUTER);
+    int last = choose_lanes(writer, ROLE_OUTER);
     int64_t points = group_count(group, ROLE_OUTER),
             columns = last < 0 ? 1 : group->space.dims[last];
     write_expression(writer, BY_POINT, last);
@@ -63,7 +75,7 @@ static void write_points(struct writer *writer) {
                      MIN(columns, span) * depth);
     } else {
         pass_index(writer, "points", points);
-        launch_items(writer, points);
+        launch_items(writer, points / writer->lanes);
     }
     writer_finish(writer, "points.cl");
 }
@@ -71,7 +83,6 @@ static void write_points(struct writer *writer) {
 void write_fused(struct planner *planner, const struct group *group) {
     struct writer writer;
     writer_init(&writer, planner, group, group->reduces ? "reduce" : "map");
-    writer.lanes = lanes_for(planner->target, CLD_F32);
     if (group->reduces && memory_runs_along_rows(group)) write_rows(&writer);
     else write_points(&writer);
 }

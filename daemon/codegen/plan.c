@@ -8,6 +8,8 @@
 #include "daemon/passes/fuse.h"
 #include "daemon/passes/lifetimes.h"
 #include "daemon/passes/products.h"
+#include "daemon/passes/projections.h"
+#include "daemon/passes/share.h"
 
 static size_t stored_size(const struct node *node) {
     return count_of(node) * type_size(node->stored);
@@ -98,6 +100,16 @@ static void write_group(struct planner *planner, const struct group *group) {
     else write_line_kernel(planner, group);
 }
 
+// Where f32 operands were narrowed, the result is too. Batched products are left out: they are
+// mostly attention scores, whose masks lie beyond the range of f16.
+static void narrow_result(const struct group *group) {
+    const struct node *product = group->product;
+    struct node *result = group->result;
+    if (product && on_tensor_cores(product) && product->type == CLD_F32 &&
+        batch_count(product) == 1 && result->stored == CLD_F32 && !result->is_result)
+        result->stored = CLD_F16;
+}
+
 struct preparation {
     struct graph *graph;
     const node_list *results;
@@ -117,7 +129,10 @@ static void prepare(void *context) {
         graph_fail(graph, CLD_UNSUPPORTED, "f64 needs the extension cl_khr_fp64, which %s lacks",
                    target->name);
     }
-    choose_product_kernels(&order, preparation->options);
+    share_equal_nodes(graph, &order);
+    order = graph_order(graph, preparation->results);
+    merge_projections(graph, &order);
+    choose_product_kernels(graph, preparation->results, preparation->options);
     preparation->order = graph_order(graph, preparation->results);
 }
 
@@ -136,6 +151,7 @@ bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
         add_buffer(&planner, node, (struct buffer){SPACE_RESULT, .index = i});
     }
     group_list groups = fuse(graph, &preparation.order);
+    for (size_t i = 0; i < groups.count; i++) narrow_result(groups.items[i]);
     for (size_t i = 0; i < groups.count; i++) write_group(&planner, groups.items[i]);
     derive_keys(plan);
     place_scratch(plan, &graph->arena);

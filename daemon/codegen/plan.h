@@ -37,7 +37,7 @@ struct buffer {
 
 enum { NOT_A_BUFFER = -1 };
 
-// A buffer is passed as two arguments: its memory, and the element at which to start.
+// A kernel takes its buffers, and then one struct with every argument's value in turn.
 struct argument {
     int32_t buffer;
     uint32_t size; // Of the value, or of one element of the buffer.
@@ -62,6 +62,7 @@ struct launch {
     LIST(struct argument) arguments;
     int32_t writes;
     double flops, bytes;
+    bool on_tensor_cores;
 };
 
 typedef LIST(struct launch) launch_list;

@@ -1,34 +1,28 @@
-// Launches for matrix products, and for packing their operands.
+// Launches for matrix products.
+#include "daemon/codegen/product.h"
+
 #include "daemon/codegen/expression.h"
-#include "daemon/passes/products.h"
 
-struct sizes {
-    int64_t batches, rows, columns, depth;
-};
-
-static struct sizes sizes_of(const struct node *product) {
-    return (struct sizes){shape_count_over(&product->shape, AXES(0, BATCH_AXES)),
-                          product->shape.dims[ROW_AXIS], product->shape.dims[COLUMN_AXIS],
-                          product->matmul.depth};
-}
-
-static double flops_of(struct sizes sizes) {
-    return 2.0 * (double)(sizes.batches * sizes.rows * sizes.columns) * (double)sizes.depth;
-}
-
-static void pass_batch_sizes(struct writer *writer, const struct node *node) {
+void pass_batch_sizes(struct writer *writer, const struct node *node) {
     pass_index(writer, "batches_1", node->shape.dims[1]);
     pass_index(writer, "batches_2", node->shape.dims[2]);
 }
 
-static void launch_tiles(struct writer *writer, struct sizes sizes, int rows, int columns,
-                         size_t group_size) {
-    writer->launch.groups =
-        sizes.batches * CEIL_DIV(sizes.rows, rows) * CEIL_DIV(sizes.columns, columns);
+void launch_tiles(struct writer *writer, struct product_sizes sizes, int height, int width,
+                  size_t group_size) {
+    writer->launch.groups = tiles_in(sizes, height, width);
     writer->launch.group_size = group_size;
 }
 
-static const char *on_cpu(struct writer *writer, struct sizes sizes) {
+// A vector of sums may not run across two dimensions of the result.
+static int lane_axis_of(const struct group *group, const struct target *target, int lanes) {
+    int axis = last_with_role(group, ROLE_COLUMN);
+    if (!suits_vectors(group, target, axis, lanes)) return -1;
+    int64_t size = group->space.dims[axis];
+    return size == group_count(group, ROLE_COLUMN) || size % lanes == 0 ? axis : -1;
+}
+
+static const char *on_cpu(struct writer *writer, struct product_sizes sizes) {
     const struct target *target = writer->planner->target;
     struct layout layout;
     int64_t panel = memory_of(writer->group->product->operands[1], &layout)->panel;
@@ -47,59 +41,139 @@ static const char *on_cpu(struct writer *writer, struct sizes sizes) {
     return "matmul_cpu.cl";
 }
 
-static bool runs_along(struct node *operand, int axis) {
+// Tells the template whether an operand's memory runs in depth, and whether it suits vectors.
+static void define_direction(struct writer *writer, char name, struct node *operand,
+                             int depth_axis) {
     struct layout layout;
     memory_of(operand, &layout);
-    return layout.strides[axis] == 1;
+    bool in_depth = layout.strides[depth_axis] == 1;
+    int along = in_depth ? depth_axis : ROW_AXIS + COLUMN_AXIS - depth_axis;
+    define_number(writer, format(writer, "%c_RUNS_IN_DEPTH", name), in_depth);
+    define_number(writer, format(writer, "%c_ALIGNED", name), is_aligned(&layout, along, 4));
 }
 
-static const char *tiled(struct writer *writer, struct sizes sizes) {
-    const struct target *target = writer->planner->target;
+static const char *tiled(struct writer *writer, struct product_sizes sizes) {
     const struct node *product = writer->group->product;
-    int side = target->max_group_size >= 256 ? 16 : 8;
-    int64_t large_tiles = sizes.batches * (sizes.rows / 128) * (sizes.columns / 128);
-    int each = large_tiles >= target->compute_units && type_size(product->type) <= 4 ? 8 : 4;
+    int size = product->matmul.tile->height, side = MIN(size / 4, 16);
     define_number(writer, "SIDE", side);
-    define_number(writer, "EACH", each);
-    define_number(writer, "A_RUNS_IN_DEPTH", runs_along(product->operands[0], COLUMN_AXIS));
-    define_number(writer, "B_RUNS_IN_DEPTH", runs_along(product->operands[1], ROW_AXIS));
-    launch_tiles(writer, sizes, side * each, side * each, (size_t)side * side);
+    define_number(writer, "EACH", size / side);
+    define_direction(writer, 'A', product->operands[0], COLUMN_AXIS);
+    define_direction(writer, 'B', product->operands[1], ROW_AXIS);
+    launch_tiles(writer, sizes, size, size, (size_t)side * side);
     return "matmul_tiled.cl";
 }
 
-static const char *on_tensor_cores(struct writer *writer, struct sizes sizes) {
+static const char *by_vector(struct writer *writer, struct product_sizes sizes) {
+    struct layout a, b;
+    memory_of(writer->group->product->operands[0], &a);
+    memory_of(writer->group->product->operands[1], &b);
+    bool in_depth = b.strides[ROW_AXIS] == 1;
+    bool aligned = in_depth ? is_aligned(&a, COLUMN_AXIS, 4) && is_aligned(&b, ROW_AXIS, 4)
+                            : is_aligned(&b, COLUMN_AXIS, 4);
+    int columns = in_depth ? 8 : 16;
+    define_number(writer, "B_RUNS_IN_DEPTH", in_depth);
+    define_number(writer, "RUN", aligned ? 4 : 1);
+    define_number(writer, "COLUMNS", columns);
+    define_number(writer, "ITEMS", VECTOR_KERNEL_ITEMS);
+    launch_tiles(writer, sizes, 1, columns, VECTOR_KERNEL_ITEMS);
+    return "matmul_vector.cl";
+}
+
+static const char *depthwise(struct writer *writer, struct product_sizes sizes) {
+    const struct target *target = writer->planner->target;
+    int run = lane_axis_of(writer->group, target, writer->lanes) >= 0 ? writer->lanes : 1;
+    int64_t width = writer->group->product->matmul.window->positions[1];
+    launch_items(writer,
+                 target->vector_bytes ? sizes.rows / width : sizes.rows * sizes.columns / run);
+    return "depthwise.cl";
+}
+
+static const char *with_mma(struct writer *writer, struct product_sizes sizes) {
+    launch_tiles(writer, sizes, 128, 128, 128);
+    return "matmul_mma.cl";
+}
+
+static const char *with_wgmma(struct writer *writer, struct product_sizes sizes) {
     const struct node *product = writer->group->product;
-    bool wide = product->matmul.kernel == MATMUL_WGMMA;
-    define(writer, "OPERAND", product->type == CLD_BF16 ? "\"bf16\"" : "\"f16\"");
-    launch_tiles(writer, sizes, 128, wide ? 256 : 128, wide ? 256 : 128);
-    return wide ? "matmul_wgmma.cl" : "matmul_mma.cl";
+    const struct tile *tile = product->matmul.tile;
+    struct layout b;
+    memory_of(product->operands[1], &b);
+    define_number(writer, "HEIGHT", tile->height);
+    define_number(writer, "WIDTH", tile->width);
+    define_number(writer, "STAGES", tile->stages);
+    define_number(writer, "OVERLAP", tile->overlap);
+    define_number(writer, "B_RUNS_IN_DEPTH", b.strides[COLUMN_AXIS] == 1);
+
+    // Constants are computed beside the jobs, and so may not use their counters.
+    int64_t parts = product->constant ? 1 : depth_parts(sizes, tile, writer->planner->target);
+    int64_t span = ROUND_UP(CEIL_DIV(sizes.depth, parts), 64);
+    sizes.batches *= CEIL_DIV(sizes.depth, span);
+    launch_tiles(writer, sizes, tile->height, tile->width, (size_t)2 * tile->height);
+    define_number(writer, "SPLIT", parts > 1);
+    if (parts > 1) {
+        pass_index(writer, "span", span);
+        pass_scratch(writer, "partials", writer->launch.groups * tile->height * tile->width);
+        pass_counters(writer);
+    }
+    return "matmul_wgmma.cl";
+}
+
+static void pass_window(struct writer *writer, const struct node *product) {
+    const struct sliding *window = product->matmul.window;
+    const int64_t *image = product->operands[0]->shape.dims;
+    define_number(writer, "WINDOWS", window != NULL);
+    if (!window) return;
+    const struct {
+        const char *name;
+        int64_t value;
+    } numbers[] = {
+        {"height", image[2]},
+        {"width", image[3]},
+        {"channels", image[4]},
+        {"window_width", window->kernel[1]},
+        {"top", window->before[0]},
+        {"left", window->before[1]},
+        {"stride_y", window->strides[0]},
+        {"stride_x", window->strides[1]},
+        {"dilation_y", window->dilations[0]},
+        {"dilation_x", window->dilations[1]},
+        {"out_height", window->positions[0]},
+        {"out_width", window->positions[1]},
+    };
+    for (size_t i = 0; i < LENGTH(numbers); i++)
+        pass_index(writer, numbers[i].name, numbers[i].value);
+    if (product->operand_count > 2) {
+        struct layout layout;
+        pass_buffer(writer, "zeros", memory_of(product->operands[2], &layout), 0);
+    }
 }
 
 static const struct {
     const char *kind;
-    const char *(*configure)(struct writer *writer, struct sizes sizes); // Returns the template.
+    const char *(*configure)(struct writer *writer,
+                             struct product_sizes sizes); // Returns the template.
+    bool ends_in_scalars;
 } kernels[] = {
     [MATMUL_CPU] = {"matmul cpu", on_cpu},
     [MATMUL_TILED] = {"matmul tiled", tiled},
-    [MATMUL_MMA] = {"matmul mma", on_tensor_cores},
-    [MATMUL_WGMMA] = {"matmul wgmma", on_tensor_cores},
+    [MATMUL_MMA] = {"matmul mma", with_mma},
+    [MATMUL_WGMMA] = {"matmul wgmma", with_wgmma},
+    [MATMUL_ATTENTION_MMA] = {"attention mma", attend_with_mma},
+    [MATMUL_ATTENTION_CPU] = {"attention cpu", attend_on_cpu},
+    [MATMUL_DEPTHWISE] = {"depthwise", depthwise},
+    [MATMUL_VECTOR] = {"matmul vector", by_vector, true},
+    [MATMUL_ATTENTION_VECTOR] = {"attention vector", attend_by_vector, true},
 };
-
-// A vector of sums may not run across two dimensions of the result.
-static int lane_axis_of(const struct group *group, int lanes) {
-    int axis = last_with_role(group, ROLE_COLUMN);
-    if (axis < 0 || lanes == 1) return -1;
-    int64_t size = group->space.dims[axis];
-    return size == group_count(group, ROLE_COLUMN) || size % lanes == 0 ? axis : -1;
-}
 
 void write_product(struct planner *planner, const struct group *group) {
     const struct node *product = group->product;
-    struct sizes sizes = sizes_of(product);
+    struct product_sizes sizes = sizes_of(product);
     struct writer writer;
     writer_init(&writer, planner, group, kernels[product->matmul.kernel].kind);
     writer.lanes = lanes_for(planner->target, product->type);
-    int lane_axis = lane_axis_of(group, writer.lanes);
+    int lane_axis = kernels[product->matmul.kernel].ends_in_scalars
+                        ? -1
+                        : lane_axis_of(group, planner->target, writer.lanes);
     write_expression(&writer, BY_PRODUCT, lane_axis);
 
     define(&writer, "Sum", value_type(product->type));
@@ -110,13 +184,17 @@ void write_product(struct planner *planner, const struct group *group) {
     pass_index(&writer, "rows", sizes.rows);
     pass_index(&writer, "columns", sizes.columns);
     pass_index(&writer, "depth", sizes.depth);
+    pass_window(&writer, product);
     writer.launch.flops = flops_of(sizes);
+    writer.launch.on_tensor_cores = on_tensor_cores(product);
+    if (on_tensor_cores(product))
+        define(&writer, "OPERAND", product->type == CLD_BF16 ? "\"bf16\"" : "\"f16\"");
     writer_finish(&writer, kernels[product->matmul.kernel].configure(&writer, sizes));
 }
 
 void write_library_product(struct planner *planner, const struct group *group) {
     const struct node *product = group->result;
-    struct sizes sizes = sizes_of(product);
+    struct product_sizes sizes = sizes_of(product);
     struct library_product *call = ARENA_NEW(&planner->plan->arena, struct library_product, 1);
     *call = (struct library_product){product->type, sizes.batches, sizes.rows, sizes.columns,
                                      sizes.depth};
@@ -137,27 +215,4 @@ void write_library_product(struct planner *planner, const struct group *group) {
     writer.launch.library = call;
     writer.launch.flops = flops_of(sizes);
     writer_finish(&writer, NULL);
-}
-
-void write_pack(struct planner *planner, const struct group *group) {
-    enum { PANEL_DEPTH = 64, TILE = 64 };
-    const struct node *pack = group->result;
-    struct writer writer;
-    writer_init(&writer, planner, group, "pack");
-    struct layout from = pass_operand(&writer, "x", pack->operands[0]);
-    int64_t batches = shape_count_over(&from.shape, AXES(0, BATCH_AXES));
-    int64_t rows = from.shape.dims[ROW_AXIS], columns = from.shape.dims[COLUMN_AXIS];
-    pass_result(&writer, 0);
-    pass_batch_sizes(&writer, pack);
-    pass_index(&writer, "rows", rows);
-    pass_index(&writer, "columns", columns);
-    if (pack->panel) {
-        writer.lanes = lanes_for(planner->target, pack->type);
-        define_number(&writer, "BLOCK", PANEL_DEPTH);
-        pass_index(&writer, "panel", pack->panel);
-        launch_items(&writer, batches * CEIL_DIV(rows, PANEL_DEPTH) * pack->shape.dims[ROW_AXIS]);
-    } else {
-        launch_tiles(&writer, (struct sizes){batches, rows, columns}, TILE, TILE, 256);
-    }
-    writer_finish(&writer, pack->panel ? "pack_panels.cl" : "pack_rows.cl");
 }

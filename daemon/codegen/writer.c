@@ -24,7 +24,7 @@ const char *value_type(cld_type type) { return types[type].value; }
 
 int lanes_for(const struct target *target, cld_type type) {
     int lanes = target->vector_bytes / (int)type_size(type_widened(type));
-    return MAX(1, MIN(lanes, 16));
+    return target->vector_bytes ? MIN(lanes, 16) : 4;
 }
 
 void writer_init(struct writer *writer, struct planner *planner, const struct group *group,
@@ -46,7 +46,7 @@ const char *format(struct writer *writer, const char *pattern, ...) {
 }
 
 void define(struct writer *writer, const char *name, const char *value) {
-    text_add(&writer->macros, "#define %s %s\n", name, value);
+    TEXT_ADD_ALL(&writer->macros, "#define ", name, " ", value, "\n");
 }
 
 void define_number(struct writer *writer, const char *name, int64_t value) {
@@ -54,9 +54,7 @@ void define_number(struct writer *writer, const char *name, int64_t value) {
 }
 
 static void declare(struct writer *writer, const char *type, const char *name) {
-    const char *comma = writer->names.length ? ", " : "";
-    text_add(&writer->parameters, "%s%s %s", comma, type, name);
-    text_add(&writer->names, "%s%s", comma, name);
+    TEXT_ADD_ALL(&writer->numbers, " X(", type, ", ", name, ")");
 }
 
 static void add_argument(struct writer *writer, struct argument argument) {
@@ -81,11 +79,10 @@ const char *pass_scalar(struct writer *writer, const char *name, cld_type type,
     return name;
 }
 
-static void pass_memory(struct writer *writer, const char *type, const char *name,
-                        struct argument argument) {
-    declare(writer, format(writer, "global %s *restrict", type), name);
-    declare(writer, "ulong", format(writer, "%s_start", name));
-    text_add(&writer->locate, " %s += %s_start;", name, name);
+static void pass_memory(struct writer *writer, const char *qualifier, const char *type,
+                        const char *name, struct argument argument) {
+    TEXT_ADD_ALL(&writer->buffers, " X(", qualifier, type, ", ", name, ")");
+    TEXT_ADD_ALL(&writer->numbers, " X(ulong, ", name, "_start)");
     add_argument(writer, argument);
 }
 
@@ -95,9 +92,10 @@ static int32_t pass_node(struct writer *writer, const char *qualifier, const cha
     size_t size = type_size(node->stored);
     writer->wide |= count_of(node) >= NARROW_LIMIT;
     writer->accessed |= 1U << node->stored;
-    writer->launch.bytes +=
-        (double)MIN(count_of(node), shape_count(&writer->group->space)) * (double)size;
-    pass_memory(writer, format(writer, "%s%s", qualifier, types[node->stored].stored), name,
+    int64_t touched = count_of(node);
+    if (!writer->group->product) touched = MIN(touched, shape_count(&writer->group->space));
+    writer->launch.bytes += (double)touched * (double)size;
+    pass_memory(writer, qualifier, types[node->stored].stored, name,
                 (struct argument){buffer, (uint32_t)size, start});
     return buffer;
 }
@@ -114,25 +112,52 @@ const char *pass_result(struct writer *writer, int64_t start) {
     return "out";
 }
 
+// Returns 1 + its index.
+static int32_t add_buffer(struct plan *plan, struct buffer buffer) {
+    LIST_ADD(&plan->arena, plan->buffers, buffer);
+    return (int32_t)plan->buffers.count;
+}
+
 const char *pass_header(struct writer *writer) {
     struct planner *planner = writer->planner;
-    if (!planner->header) {
-        struct buffer header = {SPACE_HEADER, sizeof(struct job_header)};
-        LIST_ADD(&planner->plan->arena, planner->plan->buffers, header);
-        planner->header = (int32_t)planner->plan->buffers.count;
-    }
+    if (!planner->header)
+        planner->header =
+            add_buffer(planner->plan, (struct buffer){SPACE_HEADER, sizeof(struct job_header)});
     if (!writer->uses_header)
-        pass_memory(writer, "struct job_header", "header",
+        pass_memory(writer, "", "struct job_header", "header",
                     (struct argument){planner->header - 1, sizeof(struct job_header)});
     writer->uses_header = true;
     return "header";
+}
+
+const char *pass_scratch(struct writer *writer, const char *name, size_t count) {
+    int32_t buffer =
+        add_buffer(writer->planner->plan, (struct buffer){SPACE_SCRATCH, count * sizeof(float)});
+    pass_memory(writer, "", "float", name, (struct argument){buffer - 1, sizeof(float)});
+    return name;
+}
+
+const char *pass_counters(struct writer *writer) {
+    static const char name[] = "counters";
+    struct planner *planner = writer->planner;
+    if (!planner->counters) {
+        size_t size = planner->target->compute_units * sizeof(uint32_t);
+
+        struct buffer zeros = {SPACE_FIXED, size,
+                               .bytes = arena_allocate(&planner->plan->arena, 1, size),
+                               .key = digest_of(name, sizeof name)};
+        planner->counters = add_buffer(planner->plan, zeros);
+    }
+    pass_memory(writer, "", "uint", name,
+                (struct argument){planner->counters - 1, sizeof(uint32_t)});
+    return name;
 }
 
 struct layout pass_operand(struct writer *writer, const char *name, struct node *operand) {
     struct layout layout;
     const struct node *memory = memory_of(operand, &layout);
     pass_buffer(writer, name, memory, layout.offset);
-    define(writer, format(writer, "TYPE_%s", name), type_name(memory->stored));
+    TEXT_ADD_ALL(&writer->macros, "#define TYPE_", name, " ", type_name(memory->stored), "\n");
     for (int i = 0; i < layout.shape.rank; i++)
         pass_index(writer, format(writer, "%s_%d", name, i), layout.strides[i]);
     return layout;
@@ -155,18 +180,19 @@ static const char *shared_source(struct planner *planner, const char *source) {
 
 static const char *assemble(struct writer *writer, const char *template) {
     struct text *text = &writer->macros;
-    text_add(text, "#define LANES %d\n#define index %s\n", writer->lanes,
-             writer->wide ? "long" : "int");
-    text_add(text, "#define PARAMETERS %s\n#define ARGUMENTS %s\n#define LOCATE_BUFFERS%s\n",
-             text_string(&writer->parameters), text_string(&writer->names),
-             text_string(&writer->locate));
-    text_add(text, "#include \"prelude.cl\"\n%s",
-             writer->uses_math ? "#include \"math.cl\"\n" : "");
+    define_number(writer, "ON_CPU", writer->planner->target->vector_bytes > 0);
+    define_number(writer, "NVIDIA", writer->planner->target->nvidia_capability >= 70);
+    define_number(writer, "LANES", writer->lanes);
+    define(writer, "index", writer->wide ? "long" : "int");
+    define(writer, "BUFFERS(X)", text_string(&writer->buffers));
+    define(writer, "NUMBERS(X)", text_string(&writer->numbers));
+    TEXT_ADD_ALL(text, "#include \"prelude.cl\"\n",
+                 writer->uses_math ? "#include \"math.cl\"\n" : "");
     for (cld_type type = 0; type < (cld_type)LENGTH(types); type++)
         if (writer->accessed & 1U << type)
-            text_add(text, "DEFINE_ACCESS(%s, %s, %s, %s)\n", type_name(type), types[type].stored,
-                     types[type].value, types[type].codec);
-    text_add(text, "%s#include \"%s\"\n", text_string(&writer->body), template);
+            TEXT_ADD_ALL(text, "DEFINE_ACCESS(", type_name(type), ", ", types[type].stored, ", ",
+                         types[type].value, ", ", types[type].codec, ")\n");
+    TEXT_ADD_ALL(text, text_string(&writer->body), "#include \"", template, "\"\n");
     return shared_source(writer->planner, text_string(text));
 }
 
@@ -178,8 +204,7 @@ void writer_finish(struct writer *writer, const char *template) {
     launch_list *list = writer->group->result->constant ? &plan->setup : &plan->launches;
     LIST_ADD(&plan->arena, *list, writer->launch);
     text_deinit(&writer->macros);
-    text_deinit(&writer->parameters);
-    text_deinit(&writer->names);
-    text_deinit(&writer->locate);
+    text_deinit(&writer->buffers);
+    text_deinit(&writer->numbers);
     text_deinit(&writer->body);
 }

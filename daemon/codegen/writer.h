@@ -12,8 +12,8 @@ struct planner {
     struct plan *plan;
     struct graph *graph;
     const struct target *target;
-    int32_t *buffers; // By node: 1 + its index in the plan.
-    int32_t header;   // Likewise.
+    int32_t *buffers;         // By node: 1 + its index in the plan.
+    int32_t header, counters; // Likewise.
     LIST(const char *) sources;
 };
 
@@ -23,7 +23,7 @@ struct writer {
     struct planner *planner;
     const struct group *group;
     struct launch launch;
-    struct text macros, parameters, names, locate, body;
+    struct text macros, buffers, numbers, body;
     LIST(size_t) indices; // The arguments whose width depends on `wide`.
     int lanes;            // Of the vectors in this kernel; 1 for none.
     uint32_t accessed;    // A bit for each type in memory.
@@ -48,6 +48,11 @@ const char *pass_buffer(struct writer *writer, const char *name, const struct no
                         int64_t start);
 const char *pass_result(struct writer *writer, int64_t start);
 const char *pass_header(struct writer *writer);
+// Floats that only this launch uses.
+const char *pass_scratch(struct writer *writer, const char *name, size_t count);
+// One counter for each compute unit, as `counters`. A launch finds them zero and must leave them
+// so. All of a program's launches share them, which needs those to run one at a time.
+const char *pass_counters(struct writer *writer);
 
 // Passes an operand that is in memory as NAME, with its strides as NAME_0, NAME_1..., and defines
 // TYPE_NAME for the prelude's macros.
@@ -58,7 +63,7 @@ void launch_items(struct writer *writer, int64_t count);
 
 // OpenCL C's name for a value of `type` in registers.
 const char *value_type(cld_type type);
-// The lanes that fill a register of the target with `type`.
+// The lanes of the target's vectors of `type`.
 int lanes_for(const struct target *target, cld_type type);
 
 // One for each kind of group.

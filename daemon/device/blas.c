@@ -13,7 +13,7 @@ static CLBlastTranspose transposition(const struct matrices *matrices) {
          gemm->depth, 1, a->place.memory->handle, a->place.offset / (size), a->line_stride,        \
          a->batch_stride, b->place.memory->handle, b->place.offset / (size), b->line_stride,       \
          b->batch_stride, 0, gemm->c.memory->handle, gemm->c.offset / (size), gemm->columns,       \
-         gemm->rows * gemm->columns, gemm->batches, &queue->handle, NULL)
+         gemm->rows * gemm->columns, gemm->batches, &queue->handle, (cl_event *)timed)
 
 // CLBlast counts elements in an int.
 static bool is_in_reach(struct place place, size_t element_size) {
@@ -22,7 +22,8 @@ static bool is_in_reach(struct place place, size_t element_size) {
     return size / element_size <= INT_MAX;
 }
 
-void queue_gemm(struct queue *queue, const struct gemm *gemm, struct error *error) {
+void queue_gemm(struct queue *queue, const struct gemm *gemm, struct event **timed,
+                struct error *error) {
     const struct matrices *a = &gemm->a, *b = &gemm->b;
     size_t size = gemm->type == CLD_F64 ? sizeof(double) : sizeof(float);
     if (error->status) return;

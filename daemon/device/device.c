@@ -38,9 +38,11 @@ static void learn_facts(struct device *device) {
     if (strstr(description->platform, "Oclgrind")) device->build_options = "-w -Drestrict=";
 }
 
-static bool open_queue(struct device *device, struct queue *queue, struct error *error) {
+static bool open_queue(struct device *device, cl_command_queue *queue, bool timed,
+                       struct error *error) {
     cl_int code;
-    queue->handle = clCreateCommandQueue(device->context, device->id, 0, &code);
+    *queue = clCreateCommandQueue(device->context, device->id,
+                                  timed ? CL_QUEUE_PROFILING_ENABLE : 0, &code);
     return opencl_check(code, "making a queue", error);
 }
 
@@ -52,10 +54,14 @@ static bool open_context(struct device *device, const struct worker_settings *se
     if (!opencl_find_device(settings->platform_index, settings->device_index, &device->id))
         return error_set(error, CLD_DEVICE_LOST, "the device is no longer there");
     learn_facts(device);
+    // The GPU kernels need buffers that are aligned, which a client's memory need not be.
+    device->facts.works_in_host_memory &= !wants_gpu_kernels(settings->kernels);
     cl_int code;
     device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);
     return opencl_check(code, "opening the device", error) &&
-           open_queue(device, &device->jobs, error) && open_queue(device, &device->side, error);
+           open_queue(device, &device->jobs.handle, false, error) &&
+           open_queue(device, &device->jobs.other, true, error) &&
+           open_queue(device, &device->side.handle, true, error);
 }
 
 struct device *device_open(const struct worker_settings *settings, struct error *error) {
@@ -70,6 +76,13 @@ void device_close(struct device *device) {
     if (!device) return;
     blas_release();
     programs_free(device->programs);
+    if (device->pinned_bytes) {
+        clEnqueueUnmapMemObject(device->side.handle, device->pinned, device->pinned_bytes, 0, NULL,
+                                NULL);
+        clFinish(device->side.handle);
+    }
+    if (device->pinned) clReleaseMemObject(device->pinned);
+    if (device->jobs.other) clReleaseCommandQueue(device->jobs.other);
     if (device->jobs.handle) clReleaseCommandQueue(device->jobs.handle);
     if (device->side.handle) clReleaseCommandQueue(device->side.handle);
     if (device->context) clReleaseContext(device->context);
@@ -92,6 +105,16 @@ struct queue *device_job_queue(struct device *device) {
 
 struct queue *device_side_queue(struct device *device) {
     return &device->side;
+}
+
+void *device_pin(struct device *device, size_t size) {
+    if (device->facts.works_in_host_memory) return NULL;
+    device->pinned = clCreateBuffer(device->context, CL_MEM_ALLOC_HOST_PTR, size, NULL, NULL);
+    if (device->pinned)
+        device->pinned_bytes =
+            clEnqueueMapBuffer(device->side.handle, device->pinned, CL_TRUE,
+                               CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, NULL);
+    return device->pinned_bytes;
 }
 
 static struct memory *make_memory(struct device *device, void *bytes, size_t size,

@@ -47,6 +47,9 @@ void device_remember(struct device *device, const char *key, const void *fact, s
 
 // Memory
 
+// Host memory that the device reaches directly, or NULL. Call it once; the device frees it.
+void *device_pin(struct device *device, size_t size);
+
 // Its contents are whatever was there before.
 struct memory *memory_new(struct device *device, size_t size, struct error *error);
 // Lets kernels work in host memory, on a device that can. `bytes` must outlive the result.
@@ -80,14 +83,18 @@ void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *mem
 struct queue *device_job_queue(struct device *device);
 struct queue *device_side_queue(struct device *device);
 
+// Whether the job queue's commands from now on can be timed. The side queue's always can.
+void queue_set_timed(struct queue *queue, bool timed, struct error *error);
+
 void queue_write(struct queue *queue, struct place to, const void *from, size_t size,
                  struct error *error);
 void queue_read(struct queue *queue, void *to, struct place from, size_t size, struct error *error);
 void queue_copy(struct queue *queue, struct place to, struct place from, size_t size,
                 struct error *error);
 void queue_zero(struct queue *queue, struct place to, size_t size, struct error *error);
+// `timed` is NULL, or receives an event for event_times.
 void queue_launch(struct queue *queue, struct kernel *kernel, size_t groups, size_t group_size,
-                  struct error *error);
+                  struct event **timed, struct error *error);
 
 struct matrices {
     struct place place;
@@ -103,7 +110,8 @@ struct gemm {
 };
 
 // By CLBlast, which compiles at first use, for seconds.
-void queue_gemm(struct queue *queue, const struct gemm *gemm, struct error *error);
+void queue_gemm(struct queue *queue, const struct gemm *gemm, struct event **timed,
+                struct error *error);
 
 // Waits for all commands, even if the error is set.
 void queue_finish(struct queue *queue, struct error *error);
@@ -111,3 +119,5 @@ void queue_finish(struct queue *queue, struct error *error);
 struct event *queue_mark(struct queue *queue, struct error *error);
 // Waits for the event, and frees it.
 void event_wait(struct event *event, struct error *error);
+// Tells when a command that is done ran, and frees its event.
+void event_times(struct event *event, uint64_t *start_ns, uint64_t *end_ns);

@@ -10,7 +10,9 @@
 #include "daemon/device/device.h"
 
 struct queue {
-    cl_command_queue handle;
+    // Timing slows transfers down, so it has a queue of its own, which takes over when asked.
+    cl_command_queue handle, other;
+    bool timed;
 };
 
 struct memory {
@@ -24,6 +26,8 @@ struct device {
     cl_device_id id;
     cl_context context;
     struct queue jobs, side;
+    cl_mem pinned;
+    void *pinned_bytes;
     struct device_facts facts;
     const char *build_options;
     struct arena arena;

@@ -1,5 +1,14 @@
 #include "daemon/device/opencl.h"
 
+void queue_set_timed(struct queue *queue, bool timed, struct error *error) {
+    if (error->status || queue->timed == timed) return;
+    cl_event last = (cl_event)queue_mark(queue, error);
+    if (last && opencl_check(clEnqueueBarrierWithWaitList(queue->other, 1, &last, NULL),
+                             "changing queues", error))
+        *queue = (struct queue){queue->other, queue->handle, timed};
+    if (last) clReleaseEvent(last);
+}
+
 void queue_write(struct queue *queue, struct place to, const void *from, size_t size,
                  struct error *error) {
     if (error->status || !size) return;
@@ -34,11 +43,11 @@ void queue_zero(struct queue *queue, struct place to, size_t size, struct error 
 }
 
 void queue_launch(struct queue *queue, struct kernel *kernel, size_t groups, size_t group_size,
-                  struct error *error) {
+                  struct event **timed, struct error *error) {
     if (error->status) return;
     size_t items = groups * group_size;
     opencl_check(clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, 1, NULL, &items,
-                                        &group_size, 0, NULL, NULL),
+                                        &group_size, 0, NULL, (cl_event *)timed),
                  "launching a kernel", error);
 }
 
@@ -57,5 +66,12 @@ struct event *queue_mark(struct queue *queue, struct error *error) {
 void event_wait(struct event *event, struct error *error) {
     cl_event handle = (cl_event)event;
     opencl_check(clWaitForEvents(1, &handle), "waiting for the device", error);
+    clReleaseEvent(handle);
+}
+
+void event_times(struct event *event, uint64_t *start_ns, uint64_t *end_ns) {
+    cl_event handle = (cl_event)event;
+    clGetEventProfilingInfo(handle, CL_PROFILING_COMMAND_START, sizeof *start_ns, start_ns, NULL);
+    clGetEventProfilingInfo(handle, CL_PROFILING_COMMAND_END, sizeof *end_ns, end_ns, NULL);
     clReleaseEvent(handle);
 }

@@ -86,6 +86,8 @@ tensor flatten(tensor x);
 tensor unsqueeze(tensor x, axis_set axes);
 tensor squeeze(tensor x, axis_set axes);
 tensor broadcast(tensor x, struct shape shape);
+// Undoes broadcasting: the axes along which x repeats itself come to have size 1.
+tensor without_repeats(tensor x);
 struct shape broadcast_shape(tensor a, tensor b);
 // Axis i of the result is axis order[i] of x.
 tensor permute(tensor x, const int *order);

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "daemon/graph/channels.h"
+
 static struct shape image_shape(int64_t batch, int64_t channels, const int64_t *sizes, int rank) {
     struct shape shape = SHAPE(batch, channels);
     for (int i = 0; i < rank; i++) shape.dims[shape.rank++] = sizes[i];
@@ -98,7 +100,61 @@ tensor filter_patches(tensor patches, tensor weights, int64_t groups) {
                                      patches->shape.dims + end, rank_of(patches) - end));
 }
 
+// Kernels count pixels in an int.
+static bool suits_a_window(tensor x, tensor weights, const struct geometry *geometry,
+                           int64_t groups) {
+    enum { MOST_PIXELS = 1 << 20 };
+    bool suits = geometry->rank <= 2 && count_of(x) && count_of(weights) &&
+                 x->type == weights->type && x->type != CLD_BOOL &&
+                 (groups == 1 ? size_of(x, CHANNELS) == size_of(weights, CHANNELS)
+                              : size_of(x, CHANNELS) == groups && size_of(weights, 0) == groups &&
+                                    size_of(weights, CHANNELS) == 1);
+    for (int i = 0; suits && i < geometry->rank; i++)
+        suits = geometry->kernel[i] == size_of(weights, FIRST_SPATIAL + i) &&
+                geometry->positions[i] > 0 && geometry->before[i] >= 0 &&
+                MAX(MAX(geometry->before[i], size_of(x, FIRST_SPATIAL + i)),
+                    covered_extent(geometry, i)) < MOST_PIXELS &&
+                MAX(geometry->strides[i], geometry->dilations[i]) < MOST_PIXELS;
+    return suits;
+}
+
+// One product, whose kernel finds each window in the image for itself.
+static tensor convolve_in_place(tensor x, tensor weights, const struct geometry *geometry,
+                                bool depthwise) {
+    struct graph *graph = x->graph;
+    struct sliding window = {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {1, 1}, depthwise};
+    struct shape shape = SHAPE(size_of(x, 0));
+    bool pointwise = !depthwise;
+    for (int i = 0, at = 2 - geometry->rank; i < geometry->rank; i++, at++) {
+        window.kernel[at] = geometry->kernel[i];
+        window.strides[at] = geometry->strides[i];
+        window.dilations[at] = geometry->dilations[i];
+        window.before[at] = geometry->before[i];
+        window.positions[at] = shape.dims[shape.rank++] = geometry->positions[i];
+        pointwise &= geometry->kernel[i] == 1 && geometry->strides[i] == 1 &&
+                     !geometry->before[i] &&
+                     geometry->positions[i] == size_of(x, FIRST_SPATIAL + i);
+    }
+    tensor image = channels_last(x);
+    tensor filters = transpose(merge_axes(channels_last(weights), 1, rank_of(weights)));
+    if (pointwise) return channels_first(matmul(image, filters));
+
+    if (geometry->rank == 1) image = unsqueeze(image, AXIS(1));
+    struct node draft = {
+        .primitive = MATMUL,
+        x->type,
+        .shape = SHAPE(1, 1, 1, 1, size_of(weights, 0)),
+        OPERANDS(unsqueeze(image, AXIS(0)), unsqueeze(filters, AXES(0, 3))),
+        .matmul = {size_of(filters, 0), arena_duplicate(&graph->arena, &window, sizeof window)}};
+    append_dim(graph, &shape, size_of(weights, 0));
+    graph_check_shape(graph, x->type, &shape);
+    draft.shape.dims[3] = shape_count(&shape) / size_of(weights, 0);
+    return channels_first(reshape(graph_add(graph, &draft), shape));
+}
+
 tensor convolve(tensor x, tensor weights, const struct geometry *geometry, int64_t groups) {
+    if (suits_a_window(x, weights, geometry, groups))
+        return convolve_in_place(x, weights, geometry, groups > 1);
     return filter_patches(patches_of(x, geometry, like(x, 0)), weights, groups);
 }
 

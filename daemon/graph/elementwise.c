@@ -1,5 +1,5 @@
 // The builder's leaves and elementwise nodes.
-#include "daemon/graph/builder.h"
+#include "daemon/graph/channels.h"
 
 tensor graph_input(struct graph *graph, size_t index, cld_type type, struct shape shape) {
     return graph_add(graph,
@@ -62,9 +62,20 @@ static void check_same_type(tensor a, tensor b) {
         graph_refute(a->graph, "types differ, %s and %s", type_name(a->type), type_name(b->type));
 }
 
+// The operands have one shape.
+static tensor apply(enum primitive primitive, cld_type type, size_t count, tensor *operands) {
+    bool turned = false;
+    for (size_t i = 0; i < count; i++) turned |= runs_along_channels(operands[i]);
+    turned &= primitive != COPY; // A copy is asked for to get the dense order.
+    for (size_t i = 0; turned && i < count; i++) operands[i] = channels_last(operands[i]);
+    struct node draft = {
+        .primitive = primitive, type, .shape = operands[0]->shape, operands, count};
+    tensor result = graph_add(operands[0]->graph, &draft);
+    return turned ? channels_first(result) : result;
+}
+
 static tensor convert(enum primitive primitive, tensor x, cld_type type) {
-    return graph_add(x->graph,
-                     &(struct node){.primitive = primitive, type, .shape = x->shape, OPERANDS(x)});
+    return apply(primitive, type, 1, &x);
 }
 
 tensor unary(enum primitive primitive, tensor x) {
@@ -77,10 +88,7 @@ tensor binary(enum primitive primitive, tensor a, tensor b) {
     check_meaning(primitive, a);
     struct shape shape = broadcast_shape(a, b);
     cld_type type = primitives[primitive].gives_bool ? CLD_BOOL : a->type;
-    return graph_add(a->graph, &(struct node){.primitive = primitive,
-                                              type,
-                                              .shape = shape,
-                                              OPERANDS(broadcast(a, shape), broadcast(b, shape))});
+    return apply(primitive, type, 2, (tensor[]){broadcast(a, shape), broadcast(b, shape)});
 }
 
 tensor where(tensor condition, tensor a, tensor b) {
@@ -91,11 +99,8 @@ tensor where(tensor condition, tensor a, tensor b) {
     struct shape shape = broadcast_shape(condition, a);
     if (condition->known && count_of(condition) == 1)
         return broadcast(condition->known->whole ? a : b, shape);
-    return graph_add(a->graph, &(struct node){.primitive = WHERE,
-                                              a->type,
-                                              .shape = shape,
-                                              OPERANDS(broadcast(condition, shape),
-                                                       broadcast(a, shape), broadcast(b, shape))});
+    tensor operands[] = {broadcast(condition, shape), broadcast(a, shape), broadcast(b, shape)};
+    return apply(WHERE, a->type, 3, operands);
 }
 
 tensor cast(tensor x, cld_type type) { return x->type == type ? x : convert(CAST, x, type); }

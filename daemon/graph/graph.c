@@ -109,6 +109,20 @@ const char *shape_of(const struct node *node) {
 }
 
 struct node *memory_of(struct node *node, struct layout *layout) {
-    *layout = node->primitive == VIEW ? *node->layout : layout_dense(&node->shape);
-    return node->primitive == VIEW ? node->operands[0] : node;
+    *layout = layout_dense(&node->shape);
+    while (node->primitive == VIEW && layout_compose(layout, node->layout, layout))
+        node = node->operands[0];
+    return node;
+}
+
+struct node *under_reshapes(struct node *node) {
+    while (node->primitive == VIEW && layout_is_dense(node->layout) &&
+           count_of(node) == count_of(node->operands[0]))
+        node = node->operands[0];
+    return node;
+}
+
+const union scalar *scalar_of(const struct node *node) {
+    if (node->primitive == VIEW) node = node->operands[0];
+    return node->primitive == LITERAL && count_of(node) == 1 ? node->known : NULL;
 }

@@ -19,11 +19,25 @@ enum {
 };
 
 enum matmul_kernel {
+    MATMUL_UNDECIDED,
     MATMUL_CPU,
     MATMUL_TILED,
+    MATMUL_VECTOR,
+    MATMUL_DEPTHWISE,
+    MATMUL_CLBLAST,
     MATMUL_MMA,
     MATMUL_WGMMA,
-    MATMUL_CLBLAST,
+    // The operands of these are the queries, the values, the keys and maybe a bias.
+    MATMUL_ATTENTION_MMA,
+    MATMUL_ATTENTION_VECTOR,
+    MATMUL_ATTENTION_CPU,
+};
+
+// Makes a product a convolution. Its left operand is then an image [1,batch,height,width,channels],
+// whose windows are the rows, and the depth runs through [kernel y, kernel x, channels].
+struct sliding {
+    int64_t kernel[2], strides[2], dilations[2], before[2], positions[2];
+    bool depthwise; // Each column reads only its own channel, so the depth is just the kernel's.
 };
 
 struct node {
@@ -39,6 +53,10 @@ struct node {
     bool constant;             // It is the same in every job.
     bool is_result;
     uint32_t id;
+    struct { // Tells a pass that the node is a softmax along its last axis, and of what.
+        struct node *scores;
+        bool zeroes_empty_rows;
+    } softmax;
 
     union {
         size_t input; // INPUT
@@ -57,7 +75,11 @@ struct node {
         } combine;
         struct {
             int64_t depth;
+            const struct sliding *window; // NULL for a plain product.
             enum matmul_kernel kernel;
+            const struct tile *tile; // For the kernels that have a choice.
+            double scale;            // These two are for attention.
+            bool zeroes_empty_rows;
         } matmul;
         struct {
             int64_t width;
@@ -109,3 +131,7 @@ const char *shape_of(const struct node *node);
 
 // What a kernel that needs `node` in memory reads: the node under a view, through its layout.
 struct node *memory_of(struct node *node, struct layout *layout);
+// The node of which this one is a mere reshaping, or else itself.
+struct node *under_reshapes(struct node *node);
+// The number, if all of the node's elements are one known number. Otherwise NULL.
+const union scalar *scalar_of(const struct node *node);

@@ -1,5 +1,7 @@
 // The builder's ways to move elements that strides cannot express.
-#include "daemon/graph/builder.h"
+#include <stdlib.h>
+
+#include "daemon/graph/channels.h"
 
 static void expect(tensor x, cld_type type, int rank) {
     if (x->type != type || (rank >= 0 && rank_of(x) != rank))
@@ -26,12 +28,16 @@ tensor concat(const tensor *pieces, size_t count, int axis) {
         if (count_of(piece)) LIST_ADD(&graph->arena, filled, piece);
     }
     if (filled.count == 1) return filled.items[0];
-    return graph_add(graph, &(struct node){.primitive = CONCAT,
-                                           first->type,
-                                           .shape = shape,
-                                           filled.items,
-                                           filled.count,
-                                           .axis = axis});
+    bool turned = runs_along_channels(first);
+    for (size_t p = 0; turned && p < filled.count; p++)
+        filled.items[p] = channels_last(filled.items[p]);
+    struct node draft = {
+        .primitive = CONCAT, first->type, .shape = shape, filled.items, filled.count, .axis = axis};
+    if (!turned) return graph_add(graph, &draft);
+    draft.axis = moved_axis(axis, shape.rank);
+    for (int i = 0; i < shape.rank; i++)
+        draft.shape.dims[moved_axis(i, shape.rank)] = shape.dims[i];
+    return channels_first(graph_add(graph, &draft));
 }
 
 // `base` lays the result over the table, all but the indexed axis. It is a view of the table's
@@ -43,12 +49,20 @@ static tensor look_up(tensor table, tensor indices, struct layout base, int64_t 
     graph_check_shape(graph, table->type, &base.shape);
     if (shape_count(&base.shape) == 0) return literal(graph, table->type, base.shape, NULL);
     if (extent == 0) graph_fail(graph, CLD_INVALID, "an empty dimension cannot be indexed");
-    return graph_add(graph, &(struct node){.primitive = GATHER,
-                                           table->type,
-                                           .shape = base.shape,
-                                           OPERANDS(table, broadcast(indices, base.shape),
-                                                    view(iota(graph, count_of(table)), base)),
-                                           .gather = {step, extent}});
+    tensor operands[] = {table, broadcast(indices, base.shape),
+                         view(iota(graph, count_of(table)), base)};
+    int rank = base.shape.rank;
+    bool turned = !table->constant && rank > 2 && base.shape.dims[CHANNELS] > 1 &&
+                  base.strides[CHANNELS] == 1;
+    for (int i = 1; turned && i < 3; i++) operands[i] = channels_last(operands[i]);
+    struct node draft = {.primitive = GATHER,
+                         table->type,
+                         .shape = operands[1]->shape,
+                         operands,
+                         3,
+                         .gather = {step, extent}};
+    tensor result = graph_add(graph, &draft);
+    return turned ? channels_first(result) : result;
 }
 
 tensor gather(tensor x, tensor indices, int axis) {
@@ -81,6 +95,8 @@ tensor gather_elements(tensor x, tensor indices, int axis) {
     return look_up(table, indices, base, step, size_of(x, axis));
 }
 
+static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+
 tensor pad(tensor x, const int64_t *before, const int64_t *after, tensor filler) {
     struct graph *graph = x->graph;
     expect(filler, x->type, 0);
@@ -93,23 +109,28 @@ tensor pad(tensor x, const int64_t *before, const int64_t *after, tensor filler)
     }
     if (count_of(x) == 0) return broadcast(filler, shape);
 
+    // One index moves through the table along all the padded axes, in units of their common stride.
     struct layout base;
     tensor table = memory_of(x, &base), inside = NULL, shift = NULL;
+    int64_t step = 0, extent = 1;
+    for (int i = 0; i < shape.rank; i++)
+        if (before[i] || after[i]) step = common_divisor(step, llabs(base.strides[i]));
+    step = MAX(step, 1);
     for (int i = 0; i < shape.rank; i++) {
         if (before[i] == 0 && after[i] == 0) continue;
+        int64_t last = size_of(x, i) - 1, units = base.strides[i] / step;
         tensor at = subtract(coordinate(graph, shape, i), integer(graph, before[i]));
-        tensor nearest = clamp(at, integer(graph, 0), integer(graph, size_of(x, i) - 1));
-        tensor step = multiply(nearest, integer(graph, base.strides[i]));
+        tensor nearest = clamp(at, integer(graph, 0), integer(graph, last));
+        tensor part = multiply(units < 0 ? subtract(nearest, integer(graph, last)) : nearest,
+                               integer(graph, units));
         inside = inside ? binary(AND, inside, equal(at, nearest)) : equal(at, nearest);
-        shift = shift ? add(shift, step) : step;
+        shift = shift ? add(shift, part) : part;
+        if (units < 0) base.offset += last * base.strides[i];
+        extent += last * llabs(units);
+        base.strides[i] = 0;
     }
-    if (!inside) return x;
-
-    // The position in the table: that of the axes left alone, plus the shift along the others.
-    for (int i = 0; i < shape.rank; i++)
-        if (before[i] || after[i]) base.shape.dims[i] = 1;
-    tensor at = add(view(iota(graph, count_of(table)), base), shift);
-    return where(inside, look_up(table, at, (struct layout){shape}, 1, count_of(table)), filler);
+    base.shape = shape;
+    return inside ? where(inside, look_up(table, shift, base, step, extent), filler) : x;
 }
 
 tensor pad_axis(tensor x, int axis, int64_t before, int64_t after, tensor filler) {

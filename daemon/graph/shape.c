@@ -27,6 +27,11 @@ const char *shape_text(struct arena *arena, const struct shape *shape) {
     return arena_format(arena, "[%s]", dims);
 }
 
+bool layout_equal(const struct layout *a, const struct layout *b) {
+    return shape_equal(&a->shape, &b->shape) && a->offset == b->offset &&
+           !memcmp(a->strides, b->strides, a->shape.rank * sizeof *a->strides);
+}
+
 struct layout layout_dense(const struct shape *shape) {
     struct layout layout = {*shape};
     int64_t stride = 1;

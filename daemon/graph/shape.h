@@ -36,6 +36,7 @@ struct layout {
     int64_t offset;
 };
 
+bool layout_equal(const struct layout *a, const struct layout *b);
 // Row-major.
 struct layout layout_dense(const struct shape *shape);
 // The same positions in the same order, with as few dimensions as can be.

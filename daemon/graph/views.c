@@ -32,8 +32,10 @@ tensor view(tensor x, struct layout layout) {
 
     if (shape_equal(&layout.shape, &x->shape) && layout_is_dense(&layout)) return x;
     // A view that knows its elements may stand on a node that does not.
-    bool keeps_known = x->primitive == VIEW && (!x->known || x->operands[0]->known);
-    if (keeps_known && layout_compose(&layout, x->layout, &layout)) x = x->operands[0];
+    while (x->primitive == VIEW && (!x->known || x->operands[0]->known) &&
+           layout_compose(&layout, x->layout, &layout))
+        x = x->operands[0];
+    if (shape_equal(&layout.shape, &x->shape) && layout_is_dense(&layout)) return x;
     return graph_add(
         graph, &(struct node){.primitive = VIEW,
                               x->type,
@@ -107,6 +109,14 @@ tensor broadcast(tensor x, struct shape shape) {
         graph_fail(x->graph, CLD_INVALID, "%s does not broadcast to %s", shape_of(x),
                    shape_text(&x->graph->arena, &shape));
     return view(x, to);
+}
+
+tensor without_repeats(tensor x) {
+    struct layout layout;
+    tensor memory = memory_of(x, &layout);
+    for (int i = 0; i < rank_of(x); i++)
+        if (layout.strides[i] == 0) layout.shape.dims[i] = 1;
+    return view(memory, layout);
 }
 
 struct shape broadcast_shape(tensor a, tensor b) {

@@ -96,7 +96,10 @@ static tensor guarded_softmax(tensor scores) {
     tensor peak = reduce(MAXIMUM, scores, AXIS(3));
     peak = where(equal(peak, like(peak, -INFINITY)), like(peak, 0), peak);
     tensor shares = unary(EXP, subtract(scores, peak));
-    return divide(shares, maximum(reduce(ADD, shares, AXIS(3)), like(shares, 1)));
+    shares = divide(shares, maximum(reduce(ADD, shares, AXIS(3)), like(shares, 1)));
+    shares->softmax.scores = scores;
+    shares->softmax.zeroes_empty_rows = true;
+    return shares;
 }
 
 static tensor lower_attention(struct call *call) {

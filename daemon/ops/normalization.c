@@ -10,7 +10,9 @@ static tensor below_peak(tensor x, axis_set axes) { return subtract(x, reduce(MA
 
 tensor softmax(tensor x, axis_set axes) {
     tensor weights = unary(EXP, below_peak(widen(x), axes));
-    return cast(multiply(weights, reciprocal(reduce(ADD, weights, axes))), x->type);
+    tensor shares = cast(multiply(weights, reciprocal(reduce(ADD, weights, axes))), x->type);
+    if (rank_of(x) && axes == AXIS(rank_of(x) - 1)) shares->softmax.scores = x;
+    return shares;
 }
 
 tensor log_softmax(tensor x, axis_set axes) {

@@ -102,11 +102,20 @@ static struct shape unpooled_shape(struct call *call, tensor x) {
         shape.dims[FIRST_SPATIAL + i] =
             covered_extent(&geometry, i) - geometry.before[i] - geometry.after[i];
     }
-    if (optional_input(call, 2)) shape = shape_from(call, host_ints(call, input(call, 2)));
-    if (shape.rank != rank_of(x))
-        refuse(call, "output_shape has %d values, not %d", shape.rank, rank_of(x));
     graph_check_shape(call->graph, x->type, &shape);
     return shape;
+}
+
+// Indices count in the image that the windows cover. An output_shape adds to the end of each axis.
+static tensor with_output_shape(struct call *call, tensor y) {
+    if (!optional_input(call, 2)) return y;
+    struct shape shape = shape_from(call, host_ints(call, input(call, 2)));
+    if (shape.rank != rank_of(y))
+        refuse(call, "output_shape has %d values, not %d", shape.rank, rank_of(y));
+    graph_check_shape(call->graph, y->type, &shape);
+    int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+    for (int i = 0; i < shape.rank; i++) after[i] = shape.dims[i] - size_of(y, i);
+    return pad(y, before, after, like(y, 0));
 }
 
 // Windows that overlap can name the same pixel, so each pixel first finds the last that names it.
@@ -114,13 +123,14 @@ static tensor lower_max_unpool(struct call *call) {
     struct graph *graph = call->graph;
     tensor x = image_input(call, 0), none = integer(graph, -1);
     struct shape shape = unpooled_shape(call, x), line = SHAPE(1, count_of(x), 1);
-    if (count_of(x) == 0) return broadcast(like(x, 0), shape);
+    if (count_of(x) == 0) return with_output_shape(call, broadcast(like(x, 0), shape));
     int64_t pixels = shape_count(&shape);
     tensor targets = check_index(broadcast(input(call, 1), x->shape), pixels);
     tensor source = scatter(MAXIMUM, broadcast(none, SHAPE(1, pixels, 1)), reshape(targets, line),
                             coordinate(graph, line, 1));
     source = reshape(source, shape);
-    return where(equal(source, none), like(x, 0), gather(flatten(x), source, 0));
+    return with_output_shape(call,
+                             where(equal(source, none), like(x, 0), gather(flatten(x), source, 0)));
 }
 
 #define WINDOWS "auto_pad ceil_mode dilations kernel_shape pads strides"

@@ -48,13 +48,20 @@ static enum interpolation interpolation_attribute(struct call *call, enum interp
     return choice > CUBIC ? choice - CUBIC : choice;
 }
 
+// Before it was made whole. A scale such as 1/3 is taken to mean the fraction that it is nearest
+// to.
+static float exact_length(const struct resized_axis *axis) {
+    bool whole = axis->scale == (float)((double)axis->to / axis->from);
+    return whole ? axis->to : axis->scale * axis->from;
+}
+
 static float source_position(enum mapping mapping, const struct resized_axis *axis, float at) {
     float centered = (at + 0.5F) / axis->scale - 0.5F, from = axis->from, to = axis->to;
     switch (mapping) {
     case HALF_PIXEL_SYMMETRIC: return centered + from / 2 * (1 - to / (axis->scale * from));
     case PYTORCH_HALF_PIXEL: return to > 1 ? centered : 0;
     case TF_HALF_PIXEL: return (at + 0.5F) / axis->scale;
-    case ALIGN_CORNERS: return to > 1 ? at * (from - 1) / (to - 1) : 0;
+    case ALIGN_CORNERS: return to > 1 ? at * (from - 1) / (exact_length(axis) - 1) : 0;
     case ASYMMETRIC: return at / axis->scale;
     case CROP: return to > 1 ? at / (to - 1) : 0.5F; // As a share of the region.
     default: return centered;

@@ -10,8 +10,10 @@ enum { MAX_TERMS = 192, MAX_ARGUMENT_BYTES = 720, SCALAR_BYTES = 8, LOAD_BYTES =
 
 struct facts {
     struct term *uses;
-    bool stored;       // Something reads it from memory.
-    bool from_weights; // It is constant, and made of more than scalars and coordinates.
+    bool stored;          // Something reads it from memory.
+    bool from_weights;    // It is constant, and made of more than scalars and coordinates.
+    bool follows_product; // It could be computed by a product's kernel, as that stores its sums.
+    size_t readers, loose_ends;
     size_t last_heavy; // 1 + the place of the latest product or reduction that it can fuse with.
 };
 
@@ -26,26 +28,38 @@ static struct facts *facts_of(struct fuser *fuser, const struct node *node) {
     return &fuser->facts[node->id];
 }
 
-static bool is_scalar(const struct node *node) {
-    if (node->primitive == VIEW) node = node->operands[0];
-    return node->primitive == LITERAL && count_of(node) == 1;
-}
-
 static int argument_bytes(const struct node *node) {
-    return is_scalar(node) ? SCALAR_BYTES : LOAD_BYTES;
+    return scalar_of(node) ? SCALAR_BYTES : LOAD_BYTES;
 }
 
 static bool is_native_product(const struct node *node) {
     return node->primitive == MATMUL && node->matmul.kernel != MATMUL_CLBLAST;
 }
 
+// A node follows a product if every way from that product leads through it. The product counts
+// the ways that are still open: the readers of all that was made from it, until they are reached.
+static void follow_product(struct fuser *fuser, struct node *node) {
+    struct facts *facts = facts_of(fuser, node);
+    if (!facts->last_heavy) return;
+    struct node *heavy = fuser->order->items[facts->last_heavy - 1];
+    size_t *loose_ends = &facts_of(fuser, heavy)->loose_ends;
+    for (size_t i = 0; node != heavy && i < node->operand_count; i++)
+        *loose_ends -= facts_of(fuser, node->operands[i])->last_heavy == facts->last_heavy;
+    facts->follows_product =
+        !*loose_ends && is_native_product(heavy) && count_of(heavy) == count_of(node);
+    *loose_ends += facts->readers + node->is_result;
+}
+
 static void learn_facts(struct fuser *fuser) {
+    for (size_t n = 0; n < fuser->order->count; n++)
+        for (size_t i = 0; i < fuser->order->items[n]->operand_count; i++)
+            facts_of(fuser, fuser->order->items[n]->operands[i])->readers++;
     for (size_t n = 0; n < fuser->order->count; n++) {
         struct node *node = fuser->order->items[n];
         struct facts *facts = facts_of(fuser, node);
         facts->stored = node->is_result;
         facts->from_weights =
-            node->primitive == WEIGHT || (node->primitive == LITERAL && !is_scalar(node));
+            node->primitive == WEIGHT || (node->primitive == LITERAL && !scalar_of(node));
         for (size_t i = 0; i < node->operand_count; i++) {
             const struct facts *operand = facts_of(fuser, node->operands[i]);
             facts->from_weights |= node->constant && operand->from_weights;
@@ -53,14 +67,8 @@ static void learn_facts(struct fuser *fuser) {
                 facts->last_heavy = MAX(facts->last_heavy, operand->last_heavy);
         }
         if (node->primitive == MATMUL || node->primitive == REDUCE) facts->last_heavy = n + 1;
+        follow_product(fuser, node);
     }
-}
-
-// Whether the node could be computed by a product's kernel, as it stores its sums.
-static bool follows_product(struct fuser *fuser, const struct node *node) {
-    size_t place = facts_of(fuser, node)->last_heavy;
-    const struct node *heavy = place ? fuser->order->items[place - 1] : NULL;
-    return heavy && is_native_product(heavy) && count_of(heavy) == count_of(node);
 }
 
 static struct term *new_term(struct fuser *fuser, struct group *group, struct node *node,
@@ -251,7 +259,7 @@ static bool worth_taking(struct fuser *fuser, const struct term *term) {
     if (facts_of(fuser, node)->from_weights && !group->result->constant) return false;
     // What cannot bring its product along is better done by the product's kernel.
     bool visits_once = !group->reduces && shape_count(&group->space) == count_of(node);
-    return visits_once || !follows_product(fuser, node);
+    return visits_once || !facts_of(fuser, node)->follows_product;
 }
 
 static bool take_all(struct fuser *fuser, struct node *node) {
@@ -271,7 +279,7 @@ static void place(struct fuser *fuser, struct node *node) {
     if (is_leaf(node->primitive)) {
         for (struct term *term = facts->uses; term; term = term->next_use) {
             if (node->primitive == IOTA) term->kind = TERM_POSITION;
-            else if (is_scalar(node)) term->kind = TERM_SCALAR;
+            else if (scalar_of(node)) term->kind = TERM_SCALAR;
         }
         if (node->primitive == IOTA && facts->stored) store(fuser, node);
     } else if (facts->stored || (facts->uses && !(can_be_taken(node) && take_all(fuser, node)))) {

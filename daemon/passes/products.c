@@ -2,9 +2,21 @@
 
 #include <math.h>
 
-#include "daemon/graph/builder.h"
+#include "daemon/passes/attention.h"
+#include "daemon/passes/tiles.h"
 
-static int64_t batch_count(tensor x) { return shape_count_over(&x->shape, AXES(0, BATCH_AXES)); }
+int64_t batch_count(const struct node *x) {
+    return shape_count_over(&x->shape, AXES(0, BATCH_AXES));
+}
+
+struct product_sizes sizes_of(const struct node *product) {
+    return (struct product_sizes){batch_count(product), product->shape.dims[ROW_AXIS],
+                                  product->shape.dims[COLUMN_AXIS], product->matmul.depth};
+}
+
+double flops_of(struct product_sizes sizes) {
+    return 2.0 * (double)(sizes.batches * sizes.rows * sizes.columns) * (double)sizes.depth;
+}
 
 bool batch_stride(const struct layout *operand, int64_t *stride) {
     struct layout batches = *operand;
@@ -12,6 +24,34 @@ bool batch_stride(const struct layout *operand, int64_t *stride) {
     batches = layout_simplify(&batches);
     *stride = batches.strides[0];
     return batches.shape.rank <= 1 && *stride >= 0;
+}
+
+bool is_aligned(const struct layout *operand, int along, int64_t count) {
+    int64_t misfit = operand->shape.dims[along] | operand->offset;
+    for (int i = 0; i < operand->shape.rank; i++)
+        if (i != along && operand->shape.dims[i] > 1) misfit |= operand->strides[i];
+    return operand->strides[along] == 1 && misfit % count == 0;
+}
+
+// Gives a convolution's image dense, aligned channels, with zeros added to make whole `runs`.
+static void align_channels(tensor product, int64_t run) {
+    tensor image = product->operands[0];
+    struct layout layout;
+    memory_of(image, &layout);
+    if (is_aligned(&layout, COLUMN_AXIS, run)) return;
+    int64_t channels = size_of(image, COLUMN_AXIS), added = ROUND_UP(channels, run) - channels;
+    tensor zero = like(product, 0), filters = split_axis(product->operands[1], ROW_AXIS, channels);
+    const int64_t before[6] = {0}, after[6] = {[COLUMN_AXIS] = added};
+    product->operands[0] = unary(COPY, pad(image, before, after, zero));
+    product->operands[1] = merge_axes(pad(filters, before, after, zero), ROW_AXIS, ROW_AXIS + 2);
+    product->matmul.depth = size_of(product->operands[1], ROW_AXIS);
+}
+
+static void add_operand(tensor product, tensor operand) {
+    tensor *operands = ARENA_NEW(&product->graph->arena, tensor, product->operand_count + 1);
+    for (size_t i = 0; i < product->operand_count; i++) operands[i] = product->operands[i];
+    operands[product->operand_count++] = operand;
+    product->operands = operands;
 }
 
 // Matrices that the batch repeats are packed once.
@@ -31,9 +71,40 @@ static tensor packed(tensor x, cld_type type, int64_t panel, int64_t lines, int6
     return broadcast(graph_add(x->graph, &draft), shape);
 }
 
+// Depthwise convolution
+
+static bool is_depthwise(tensor product, const struct compile_options *options) {
+    (void)options;
+    return product->matmul.window && product->matmul.window->depthwise;
+}
+
+static void arrange_for_depthwise(tensor product, const struct compile_options *options) {
+    bool in_fours = !options->target->vector_bytes && size_of(product, COLUMN_AXIS) % 4 == 0;
+    for (int i = 0; i < 2; i++) {
+        struct layout layout;
+        memory_of(product->operands[i], &layout);
+        if (!is_aligned(&layout, COLUMN_AXIS, in_fours ? 4 : 1))
+            product->operands[i] = unary(COPY, product->operands[i]);
+    }
+}
+
 // CPU
 
 static void arrange_for_cpu(tensor product, const struct compile_options *options) {
+    if (product->matmul.window) {
+        // The few channels of a photo are not worth bringing together.
+        enum { FEW_CHANNELS = 4 };
+        struct layout image;
+        memory_of(product->operands[0], &image);
+        int64_t channels = image.shape.dims[COLUMN_AXIS], stride = image.strides[COLUMN_AXIS];
+        if (channels > FEW_CHANNELS || stride < 0) {
+            align_channels(product, 1);
+            stride = 1;
+        }
+        // A tap that falls in the padding reads a pixel of zeros instead.
+        struct shape pixel = SHAPE((channels - 1) * stride + 1);
+        add_operand(product, unary(COPY, broadcast(like(product, 0), pixel)));
+    }
     cld_type type = type_widened(product->type);
     int64_t lanes = MIN(options->target->vector_bytes / (int64_t)type_size(type), 16);
     int64_t columns = size_of(product, COLUMN_AXIS);
@@ -56,53 +127,130 @@ static bool suits_mma(tensor product, const struct compile_options *options) {
            (narrowed || type_widened(product->type) != product->type);
 }
 
-// Its tiles are large, so a small product would leave most of the device idle.
 static bool suits_wgmma(tensor product, const struct compile_options *options) {
-    int64_t columns = size_of(product, COLUMN_AXIS);
-    int64_t tiles =
-        batch_count(product) * CEIL_DIV(size_of(product, ROW_AXIS), 128) * CEIL_DIV(columns, 256);
-    return suits_mma(product, options) && options->target->nvidia_capability == 90 &&
-           columns > 128 && tiles * 3 >= options->target->compute_units;
+    return suits_mma(product, options) && options->target->nvidia_capability == 90;
 }
 
-static bool can_be_stored_narrow(tensor x) {
-    return x->primitive >= COPY && x->primitive <= MATMUL && !x->is_result;
+static cld_type operand_type(tensor product) {
+    return product->type == CLD_BF16 ? CLD_BF16 : CLD_F16;
 }
 
-// The kernels copy 16 bytes at a time along the depth. A value that is computed in such a layout is
-// stored in 16 bits to begin with, for all its readers; any other is packed.
-static tensor in_aligned_rows(tensor x, cld_type type) {
+// A value that is computed in a layout that suits is stored in 16 bits to begin with, for all its
+// readers.
+static bool narrow_in_place(tensor x, int along, cld_type type) {
     struct layout layout;
     tensor memory = memory_of(x, &layout);
-    int64_t depth = size_of(x, COLUMN_AXIS), misfit = depth | layout.offset;
-    for (int i = 0; i < COLUMN_AXIS; i++)
-        if (size_of(x, i) > 1) misfit |= layout.strides[i];
-    if (misfit % 8 || layout.strides[COLUMN_AXIS] != 1 ||
-        (memory->stored != type && !can_be_stored_narrow(memory)))
-        return packed(x, type, 0, size_of(x, ROW_AXIS), ROUND_UP(depth, 8));
+    bool computed = memory->primitive >= COPY && memory->primitive <= MATMUL && !memory->is_result;
+    if (!is_aligned(&layout, along, 8) || (memory->stored != type && !computed)) return false;
     memory->stored = type;
-    return x;
+    return true;
+}
+
+// The kernels copy 16 bytes at a time along the rows.
+static tensor in_aligned_rows(tensor x, cld_type type) {
+    if (narrow_in_place(x, COLUMN_AXIS, type)) return x;
+    return packed(x, type, 0, size_of(x, ROW_AXIS), ROUND_UP(size_of(x, COLUMN_AXIS), 8));
 }
 
 static void arrange_for_tensor_cores(tensor product, const struct compile_options *options) {
-    (void)options;
-    cld_type type = product->type == CLD_BF16 ? CLD_BF16 : CLD_F16;
+    if (product->matmul.window) align_channels(product, 8);
+    cld_type type = operand_type(product);
     product->operands[0] = in_aligned_rows(product->operands[0], type);
-    product->operands[1] = in_aligned_rows(transpose(product->operands[1]), type);
+    tensor b = product->operands[1] = transpose(product->operands[1]);
+    // wgmma can read b across as well, which spares a job the packing.
+    bool as_it_lies = product->matmul.kernel == MATMUL_WGMMA && !b->constant &&
+                      narrow_in_place(b, ROW_AXIS, type);
+    if (!as_it_lies) product->operands[1] = in_aligned_rows(b, type);
+    (void)options;
+}
+
+// Few rows
+
+static bool has_few_rows(tensor product, const struct compile_options *options) {
+    const struct target *target = options->target;
+    return !target->vector_bytes && target->max_group_size >= VECTOR_KERNEL_ITEMS &&
+           !product->matmul.window &&
+           size_of(product, ROW_AXIS) <= (suits_mma(product, options) ? 1 : 4);
+}
+
+// Weights are packed as for the tensor cores, so a prompt and the tokens after it share one copy.
+static void arrange_for_vector(tensor product, const struct compile_options *options) {
+    tensor b = product->operands[1];
+    if (b->constant && suits_mma(product, options))
+        product->operands[1] = transpose(in_aligned_rows(transpose(b), operand_type(product)));
+}
+
+// Attention
+
+static bool is_attention(tensor product, struct attention *found) {
+    enum { WIDEST_HEAD = 128 };
+    return size_of(product, COLUMN_AXIS) <= WIDEST_HEAD && find_attention(product, found) &&
+           size_of(found->queries, COLUMN_AXIS) <= WIDEST_HEAD;
+}
+
+static bool suits_attention_mma(tensor product, const struct compile_options *options) {
+    return suits_mma(product, options) && is_attention(product, &(struct attention){0});
+}
+
+static bool suits_attention_cpu(tensor product, const struct compile_options *options) {
+    return suits_cpu(product, options) && type_widened(product->type) == CLD_F32 &&
+           is_attention(product, &(struct attention){0});
+}
+
+static bool has_aligned_rows(tensor x) {
+    struct layout layout;
+    memory_of(x, &layout);
+    return is_aligned(&layout, COLUMN_AXIS, 4);
+}
+
+static bool suits_attention_vector(tensor product, const struct compile_options *options) {
+    struct attention found;
+    return has_few_rows(product, options) && type_widened(product->type) == CLD_F32 &&
+           is_attention(product, &found) && has_aligned_rows(found.queries) &&
+           has_aligned_rows(found.keys) && has_aligned_rows(product->operands[1]);
+}
+
+static void arrange_for_attention(tensor product, const struct compile_options *options) {
+    (void)options;
+    struct attention found;
+    find_attention(product, &found);
+    product->operands[0] = found.queries;
+    add_operand(product, found.keys);
+    for (int i = 0; i < 3 && on_tensor_cores(product); i++)
+        product->operands[i] = in_aligned_rows(product->operands[i], operand_type(product));
+    if (found.bias) add_operand(product, found.bias);
+    product->matmul.scale = found.scale;
+    product->matmul.zeroes_empty_rows = found.zeroes_empty_rows;
+}
+
+// Other GPUs
+
+static void arrange_for_tiles(tensor product, const struct compile_options *options) {
+    (void)options;
+    if (product->matmul.window) align_channels(product, 4);
+}
+
+// Makes the product a sum of shallower ones, which run as a batch.
+static void split_depth(tensor product, const struct compile_options *options) {
+    int64_t parts = depth_parts(sizes_of(product), product->matmul.tile, options->target);
+    while (product->matmul.depth % (4 * parts) && parts > 1) parts--;
+    if (parts == 1 || product->matmul.window || type_size(product->type) < 4) return;
+    int64_t span = product->matmul.depth / parts;
+    tensor a = split_axis(squeeze(product->operands[0], AXES(0, BATCH_AXES)), 1, span);
+    tensor b = split_axis(squeeze(product->operands[1], AXES(0, BATCH_AXES)), 0, span);
+    tensor partials = matmul(move_axis(a, 1, 0), b), batch = under_reshapes(partials);
+    batch->matmul.kernel = MATMUL_TILED;
+    batch->matmul.tile = product->matmul.tile;
+    product->primitive = COPY;
+    product->operands[0] = reshape(reduce(ADD, partials, AXIS(0)), product->shape);
+    product->operand_count = 1;
 }
 
 // CLBlast
 
-static int32_t rounded_log2(int64_t size) { return (int32_t)lround(log2((double)size)); }
-
 static bool suits_clblast(tensor product, const struct compile_options *options) {
-    if (product->type != CLD_F32 && product->type != CLD_F64) return false;
-    if (options->matmul != CLD_MATMUL_AUTO) return options->matmul == CLD_MATMUL_CLBLAST;
-    if (!options->prefers_clblast || product->constant || suits_mma(product, options)) return false;
-    struct product_kind kind = {
-        product->type, rounded_log2(batch_count(product)), rounded_log2(size_of(product, ROW_AXIS)),
-        rounded_log2(size_of(product, COLUMN_AXIS)), rounded_log2(product->matmul.depth)};
-    return options->prefers_clblast(options->context, &kind);
+    return clblast_takes(product->type) && !product->matmul.window &&
+           options->matmul == CLD_MATMUL_CLBLAST;
 }
 
 bool has_dense_lines(const struct layout *operand, int along, int across) {
@@ -122,27 +270,71 @@ static void arrange_for_clblast(tensor product, const struct compile_options *op
     }
 }
 
-// The first that suits is taken.
+// The first that suits is taken, unless a measurement says otherwise.
 static const struct candidate {
     enum matmul_kernel kernel;
     bool (*suits)(tensor product, const struct compile_options *options);
     void (*arrange)(tensor product, const struct compile_options *options);
+    bool has_tiles;
 } candidates[] = {
     {MATMUL_CLBLAST, suits_clblast, arrange_for_clblast},
-    {MATMUL_WGMMA, suits_wgmma, arrange_for_tensor_cores},
+    {MATMUL_DEPTHWISE, is_depthwise, arrange_for_depthwise},
+    {MATMUL_ATTENTION_CPU, suits_attention_cpu, arrange_for_attention},
+    {MATMUL_ATTENTION_VECTOR, suits_attention_vector, arrange_for_attention},
+    {MATMUL_ATTENTION_MMA, suits_attention_mma, arrange_for_attention},
+    {MATMUL_VECTOR, has_few_rows, arrange_for_vector},
+    {MATMUL_WGMMA, suits_wgmma, arrange_for_tensor_cores, true},
     {MATMUL_MMA, suits_mma, arrange_for_tensor_cores},
     {MATMUL_CPU, suits_cpu, arrange_for_cpu},
-    {MATMUL_TILED}, // It suits everything, and reads any strides.
+    {MATMUL_TILED, NULL, arrange_for_tiles, true}, // It suits everything.
 };
 
-void choose_product_kernels(const node_list *order, const struct compile_options *options) {
-    for (size_t n = 0; n < order->count; n++) {
-        tensor product = order->items[n];
-        if (product->primitive != MATMUL) continue;
-        const struct candidate *candidate = candidates;
-        while (candidate->suits && !candidate->suits(product, options)) candidate++;
-        product->graph->label = product->label;
-        product->matmul.kernel = candidate->kernel;
-        if (candidate->arrange) candidate->arrange(product, options);
+// Keeps the leading `bits` bits.
+static int64_t rounded(int64_t size, int bits) {
+    int dropped = MAX(ilogb((double)size) + 1 - bits, 0);
+    return llround(ldexp((double)size, -dropped)) << dropped;
+}
+
+// Columns and depth are mostly those of weights, which come in few sizes and so can be kept finer.
+static int measured_choice(tensor product, const struct compile_options *options) {
+    if (options->matmul != CLD_MATMUL_AUTO || !options->choose || product->constant)
+        return CHOICE_DEFAULT;
+    struct product_sizes sizes = sizes_of(product);
+    int bits = sizes.batches == 1 ? 4 : 1;
+    struct product_kind kind = {on_tensor_cores(product) ? CLD_F16 : product->type,
+                                product->matmul.kernel,
+                                {rounded(sizes.batches, 1), rounded(sizes.rows, 2),
+                                 rounded(sizes.columns, bits),
+                                 ROUND_UP(rounded(sizes.depth, bits), 8)}};
+    return options->choose(options->context, &kind);
+}
+
+static void assign(tensor product, const struct candidate *candidate,
+                   const struct compile_options *options) {
+    product->matmul.kernel = candidate->kernel;
+    int choice = candidate->has_tiles ? measured_choice(product, options) : CHOICE_DEFAULT;
+    if (choice == CHOICE_CLBLAST && !product->matmul.window) {
+        assign(product, &candidates[0], options);
+        return;
+    }
+    candidate->arrange(product, options);
+    if (candidate->has_tiles) product->matmul.tile = choose_tile(product, options->target, choice);
+    if (candidate->kernel == MATMUL_TILED) split_depth(product, options);
+}
+
+// Attention goes in a round of its own, since it does away with the product that makes its scores.
+void choose_product_kernels(struct graph *graph, const node_list *results,
+                            const struct compile_options *options) {
+    for (int round = 0; round < 2; round++) {
+        node_list order = graph_order(graph, results);
+        for (size_t n = 0; n < order.count; n++) {
+            tensor product = order.items[n];
+            if (product->primitive != MATMUL || product->matmul.kernel) continue;
+            graph->label = product->label;
+            const struct candidate *candidate = candidates;
+            while (candidate->suits && !candidate->suits(product, options)) candidate++;
+            if (round == 1 || candidate->arrange == arrange_for_attention)
+                assign(product, candidate, options);
+        }
     }
 }

@@ -15,17 +15,25 @@ struct target {
     bool has_f64;
 };
 
-// Products that are alike enough to share one measurement: each size is rounded to a power of two.
+struct product_sizes {
+    int64_t batches, rows, columns, depth;
+};
+
+// Products that are alike enough to share one measurement. Their sizes are rounded.
 struct product_kind {
     cld_type type;
-    int32_t batch_log2, rows_log2, columns_log2, depth_log2;
+    int32_t kernel; // The default one.
+    struct product_sizes sizes;
 };
+
+// Any greater choice is 1 + an index into the table of tiles.
+enum { CHOICE_CLBLAST = -1, CHOICE_DEFAULT };
 
 struct compile_options {
     const struct target *target;
     int32_t precision;
     int32_t matmul;
     // Decides for CLD_MATMUL_AUTO, at once. May be NULL.
-    bool (*prefers_clblast)(void *context, const struct product_kind *kind);
+    int (*choose)(void *context, const struct product_kind *kind);
     void *context;
 };

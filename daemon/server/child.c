@@ -25,6 +25,7 @@ enum argument {
     ARGUMENT_CACHE_BYTES,
     ARGUMENT_MATMUL,
     ARGUMENT_KERNELS,
+    ARGUMENT_BUSY_WAIT,
     ARGUMENT_COUNT,
 };
 
@@ -62,6 +63,7 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         .cache_bytes = number(argv[ARGUMENT_CACHE_BYTES]),
         .matmul = (int32_t)number(argv[ARGUMENT_MATMUL]),
         .kernels = (enum kernel_family)number(argv[ARGUMENT_KERNELS]),
+        .busy_wait_us = (int32_t)number(argv[ARGUMENT_BUSY_WAIT]),
     };
     return ROLE_WORKER;
 }
@@ -79,6 +81,7 @@ static char **command_line(struct arena *arena, const struct worker_settings *se
     argv[ARGUMENT_CACHE_BYTES] = arena_format(arena, "%" PRIu64, settings->cache_bytes);
     argv[ARGUMENT_MATMUL] = arena_format(arena, "%" PRId32, settings->matmul);
     argv[ARGUMENT_KERNELS] = arena_format(arena, "%u", settings->kernels);
+    argv[ARGUMENT_BUSY_WAIT] = arena_format(arena, "%" PRId32, settings->busy_wait_us);
     return argv;
 }
 

@@ -75,11 +75,27 @@ static bool read_matmul(struct config *config, const char *value) {
 }
 
 static bool read_kernels(struct config *config, const char *value) {
-    static const char *const names[] = {
-        [KERNELS_AUTO] = "auto", [KERNELS_PORTABLE] = "portable", [KERNELS_GPU] = "gpu"};
+    static const char *const names[] = {[KERNELS_AUTO] = "auto",
+                                        [KERNELS_PORTABLE] = "portable",
+                                        [KERNELS_GPU] = "gpu",
+                                        [KERNELS_SM80] = "sm80"};
     int family = find_word(value, names, LENGTH(names));
     if (family >= 0) config->workers.kernels = (enum kernel_family)family;
     return family >= 0;
+}
+
+static bool read_busy_wait(struct config *config, const char *value) {
+    enum { LONGEST_US = 1000000 };
+    static const char *const units[] = {"us", "ms"};
+    if (strcasecmp(value, "auto") == 0) return true;
+    char *unit;
+    double time = strtod(value, &unit);
+    unit += strspn(unit, " \t");
+    int found = find_word(unit, units, LENGTH(units));
+    if (found == 1) time *= 1000;
+    if (!isdigit((unsigned char)*value) || time > LONGEST_US) return false;
+    config->workers.busy_wait_us = (int32_t)time;
+    return found >= 0 || (time == 0 && !*unit);
 }
 
 static const struct setting {
@@ -90,7 +106,8 @@ static const struct setting {
     {"cache_dir", "a path", read_cache_dir},
     {"cache_size", "a size such as 512M or 2G", read_cache_size},
     {"matmul", "auto, native or clblast", read_matmul},
-    {"kernels", "auto, portable or gpu", read_kernels},
+    {"kernels", "auto, portable, sm80 or gpu", read_kernels},
+    {"busy_wait", "auto, 0, or a time such as 200us or 5ms, up to 1000ms", read_busy_wait},
 };
 
 // The file
@@ -195,8 +212,9 @@ static const char *default_cache_dir(struct config *config) {
 }
 
 bool config_init(struct config *config, const struct config_flags *flags, struct error *error) {
-    *config =
-        (struct config){.workers = {.cache_bytes = DEFAULT_CACHE_BYTES, .matmul = CLD_MATMUL_AUTO}};
+    *config = (struct config){.workers = {.cache_bytes = DEFAULT_CACHE_BYTES,
+                                          .matmul = CLD_MATMUL_AUTO,
+                                          .busy_wait_us = BUSY_WAIT_AUTO}};
     config->socket = default_socket(config);
     config->workers.cache_dir = default_cache_dir(config);
     if (flags->file && !read_file(config, flags->file, error)) return false;

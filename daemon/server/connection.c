@@ -49,6 +49,8 @@ bool connection_order(struct connection *connection, uint32_t device, Cld__Order
     size_t backlog = endpoint_backlog(link);
     order->client = connection->id;
     if (!endpoint_send(link, &order->base, fds, fd_count)) return false;
+    if (order->body_case == CLD__ORDER__BODY_SUBMIT)
+        supervisor_stay_awake(&connection->server->supervisors[device], true);
     connection->known_to |= DEVICE_BIT(device);
     connection->order_backlog[device] += endpoint_backlog(link) - backlog;
     return true;

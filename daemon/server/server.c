@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +45,17 @@ static void on_stop_signal(uv_signal_t *handle, int number) {
 
 static void on_client(void *owner, int fd) { connection_open(owner, fd); }
 
+// The worker, its driver, the server and the client each take a processor while they poll, so
+// there must be some to spare, and the kernels must need none.
+static int32_t default_busy_wait(const Cld__Device *device) {
+    enum { ENOUGH_PROCESSORS = 8, USUAL_US = 5000 };
+    cpu_set_t usable;
+    bool spare = device->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU &&
+                 !sched_getaffinity(0, sizeof usable, &usable) &&
+                 CPU_COUNT(&usable) >= ENOUGH_PROCESSORS;
+    return spare ? USUAL_US : 0;
+}
+
 static void start_supervisor(struct server *server, uint32_t device) {
     const Cld__Inventory__Entry *entry = server->inventory->entries[device];
     struct supervisor *supervisor = &server->supervisors[device];
@@ -53,6 +65,9 @@ static void start_supervisor(struct server *server, uint32_t device) {
                                       .owner = server};
     supervisor->settings.platform_index = entry->platform_index;
     supervisor->settings.device_index = entry->device_index;
+    if (supervisor->settings.busy_wait_us == BUSY_WAIT_AUTO)
+        supervisor->settings.busy_wait_us = default_busy_wait(entry->device);
+    entry->device->busy_wait_us = (uint32_t)supervisor->settings.busy_wait_us;
     log_info("device %" PRIu32 ": %s (%s)", device, entry->device->name, entry->device->platform);
     supervisor_start(supervisor, &server->loop);
 }

@@ -1,6 +1,7 @@
 #include "daemon/server/supervisor.h"
 
 #include <inttypes.h>
+#include <sched.h>
 
 #include "daemon/base/log.h"
 #include "daemon/base/memory.h"
@@ -33,6 +34,18 @@ static void lose_worker(struct supervisor *supervisor) {
     child_set_deadline(supervisor->worker, LOST_GRACE_MS);
 }
 
+static void on_awake(uv_idle_t *idle) {
+    struct supervisor *supervisor = idle->data;
+    if (uv_hrtime() < supervisor->awake_until_ns) sched_yield();
+    else uv_idle_stop(idle);
+}
+
+void supervisor_stay_awake(struct supervisor *supervisor, bool has_jobs) {
+    if (!supervisor->settings.busy_wait_us) return;
+    supervisor->awake_until_ns = uv_hrtime() + busy_wait_ns(&supervisor->settings, has_jobs);
+    uv_idle_start(&supervisor->awake, on_awake);
+}
+
 static void on_ended(void *owner, const char *problem) {
     struct supervisor *supervisor = owner;
     if (problem) log_error("the worker of device %" PRIu32 ": %s", supervisor->device, problem);
@@ -52,8 +65,10 @@ static void on_frame(void *owner, struct frame *frame) {
         supervisor->counters = *notice->counters;
         supervisor->counters.base = base;
     }
-    if (notice->reply)
+    if (notice->reply) {
+        supervisor_stay_awake(supervisor, supervisor->counters.queued);
         supervisor->handlers->reply(supervisor, notice->client, notice->reply, frame);
+    }
     message_free(notice);
 }
 
@@ -97,7 +112,8 @@ static void start_worker(struct supervisor *supervisor) {
 
 void supervisor_start(struct supervisor *supervisor, uv_loop_t *loop) {
     uv_timer_init(loop, &supervisor->restart);
-    supervisor->restart.data = supervisor;
+    uv_idle_init(loop, &supervisor->awake);
+    supervisor->restart.data = supervisor->awake.data = supervisor;
     open_link(supervisor);
     start_worker(supervisor);
 }
@@ -107,4 +123,5 @@ void supervisor_stop(struct supervisor *supervisor) {
     supervisor->link = NULL;
     child_set_deadline(supervisor->worker, STOP_GRACE_MS);
     uv_close((uv_handle_t *)&supervisor->restart, NULL);
+    uv_close((uv_handle_t *)&supervisor->awake, NULL);
 }

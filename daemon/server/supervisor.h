@@ -37,8 +37,12 @@ struct supervisor {
     Cld__Counters counters; // The latest.
     uv_timer_t restart;
     uint64_t started_ms, delay_ms;
+    uv_idle_t awake; // Keeps the loop from sleeping.
+    uint64_t awake_until_ns;
 };
 
 void supervisor_start(struct supervisor *supervisor, uv_loop_t *loop);
+// Polls for a while instead of sleeping, if the device is set up so.
+void supervisor_stay_awake(struct supervisor *supervisor, bool has_jobs);
 // The supervisor must last until the loop has run out.
 void supervisor_stop(struct supervisor *supervisor);

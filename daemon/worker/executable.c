@@ -1,73 +1,13 @@
 #include "daemon/worker/executable.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/codegen/source.h"
 #include "daemon/graph/fold.h"
 
-struct bound_launch {
-    struct kernel *kernel;
-    struct bound_buffer {
-        const struct argument *argument;
-        unsigned index;
-        uint64_t memory_id, start; // As last set.
-    } * buffers;
-    size_t buffer_count;
-};
-
-// One kernel for each source, to copy the others from.
-struct originals {
-    struct arena arena;
-    LIST(struct original {
-        const char *source;
-        struct kernel *kernel;
-    })
-    list;
-};
-
-static struct kernel *make_kernel(struct device *device, struct originals *originals,
-                                  const char *source, struct error *error) {
-    for (size_t i = 0; i < originals->list.count; i++)
-        if (originals->list.items[i].source == source)
-            return kernel_copy(originals->list.items[i].kernel, KERNEL_NAME, error);
-    struct text whole = {0};
-    source_expand(&whole, source);
-    struct kernel *kernel = kernel_new(device, text_string(&whole), KERNEL_NAME, error);
-    text_deinit(&whole);
-    LIST_ADD(&originals->arena, originals->list, {source, kernel});
-    return kernel;
-}
-
-// Makes the kernels of the launches that are `wanted`, or of all, and sets their plain values.
-static struct bound_launch *bind_launches(struct device *device, struct plan *plan,
-                                          const launch_list *launches, const bool *wanted,
-                                          struct error *error) {
-    struct bound_launch *all = ARENA_NEW(&plan->arena, struct bound_launch, launches->count);
-    struct originals originals = {0};
-    for (size_t n = 0; n < launches->count && !error->status; n++) {
-        const struct launch *launch = &launches->items[n];
-        struct bound_launch *bound = &all[n];
-        if (!launch->source || (wanted && !wanted[launch->writes])) continue;
-        bound->kernel = make_kernel(device, &originals, launch->source, error);
-        for (unsigned i = 0, index = 0; i < launch->arguments.count; i++, index++) {
-            const struct argument *argument = &launch->arguments.items[i];
-            if (argument->buffer == NOT_A_BUFFER) {
-                kernel_set_value(bound->kernel, index, &argument->value, argument->size, error);
-                continue;
-            }
-            bound->buffers = arena_grow(&plan->arena, bound->buffers, bound->buffer_count,
-                                        sizeof *bound->buffers);
-            bound->buffers[bound->buffer_count++] = (struct bound_buffer){argument, index++};
-        }
-    }
-    arena_deinit(&originals.arena);
-    return all;
-}
-
-static void free_kernels(struct bound_launch *launches, size_t count) {
-    for (size_t n = 0; launches && n < count; n++) kernel_free(launches[n].kernel);
-}
+// Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.
+enum { MAX_BUFFERS = 128 };
 
 static struct place locate(const struct executable *executable, const struct bindings *bindings,
                            const struct argument *argument) {
@@ -84,47 +24,25 @@ static struct place locate(const struct executable *executable, const struct bin
     return place;
 }
 
-static struct gemm gemm_of(const struct library_product *call, const struct place *places) {
-    return (struct gemm){call->type,
-                         call->batches,
-                         call->rows,
-                         call->columns,
-                         call->depth,
-                         {places[0], call->a.transposed, call->a.line_stride, call->a.batch_stride},
-                         {places[1], call->b.transposed, call->b.line_stride, call->b.batch_stride},
-                         places[2]};
-}
-
-static void enqueue(const struct executable *executable, struct queue *queue,
-                    const struct launch *launch, struct bound_launch *bound,
-                    const struct bindings *bindings, struct error *error) {
+static void enqueue(const struct executable *executable, struct launcher *launcher,
+                    const launch_list *launches, size_t index, struct queue *queue,
+                    const struct bindings *bindings, struct event **timed, struct error *error) {
     if (error->status) return;
-    if (launch->library) {
-        struct place places[3];
-        for (size_t i = 0; i < LENGTH(places); i++)
-            places[i] = locate(executable, bindings, &launch->arguments.items[i]);
-        struct gemm gemm = gemm_of(launch->library, places);
-        queue_gemm(queue, &gemm, error);
-        return;
+    const struct launch *launch = &launches->items[index];
+    struct place places[MAX_BUFFERS];
+    for (size_t i = 0, count = 0; i < launch->arguments.count; i++) {
+        const struct argument *argument = &launch->arguments.items[i];
+        if (argument->buffer == NOT_A_BUFFER) continue;
+        assert(count < MAX_BUFFERS);
+        places[count++] = locate(executable, bindings, argument);
     }
-    for (size_t i = 0; i < bound->buffer_count; i++) {
-        struct bound_buffer *buffer = &bound->buffers[i];
-        struct place place = locate(executable, bindings, buffer->argument);
-        uint64_t start = place.offset / buffer->argument->size, id = memory_id(place.memory);
-        if (id != buffer->memory_id)
-            kernel_set_memory(bound->kernel, buffer->index, place.memory, error);
-        if (start != buffer->start || !buffer->memory_id)
-            kernel_set_value(bound->kernel, buffer->index + 1, &start, sizeof start, error);
-        buffer->memory_id = error->status ? 0 : id;
-        buffer->start = start;
-    }
-    queue_launch(queue, bound->kernel, launch->groups, launch->group_size, error);
+    launcher_enqueue(launcher, queue, index, places, timed, error);
 }
 
 void executable_launch(struct executable *executable, struct queue *queue, size_t index,
-                       const struct bindings *bindings, struct error *error) {
-    enqueue(executable, queue, &executable->plan.launches.items[index],
-            &executable->launches[index], bindings, error);
+                       const struct bindings *bindings, struct event **timed, struct error *error) {
+    enqueue(executable, &executable->launcher, &executable->plan.launches, index, queue, bindings,
+            timed, error);
 }
 
 void plan_check_header(const struct plan *plan, const struct job_header *header,
@@ -196,11 +114,15 @@ static void run_setup(struct setup *setup) {
     struct plan *plan = &setup->executable->plan;
     struct queue *queue = device_side_queue(setup->device);
     struct error *error = setup->error;
-    struct bound_launch *bound =
-        bind_launches(setup->device, plan, &plan->setup, setup->missing, error);
+    struct launcher launcher;
+    launcher_init(&launcher, setup->device, plan, &plan->setup, setup->missing, error);
     struct job_header header = {0};
     struct bindings bindings = {0};
-    if (plan->checks.count) {
+    // Freeing device memory stalls the jobs, so a plan that computes nothing here allocates none.
+    bool checks = false;
+    for (size_t n = 0; n < plan->setup.count && plan->checks.count; n++)
+        checks |= setup->missing[plan->setup.items[n].writes];
+    if (checks) {
         bindings.header.memory = memory_new(setup->device, sizeof header, error);
         queue_zero(queue, bindings.header, sizeof header, error);
     }
@@ -208,16 +130,16 @@ static void run_setup(struct setup *setup) {
         const struct launch *launch = &plan->setup.items[n];
         if (!setup->missing[launch->writes]) continue;
         make_buffers_of(setup, launch);
-        enqueue(setup->executable, queue, launch, &bound[n], &bindings, error);
+        enqueue(setup->executable, &launcher, &plan->setup, n, queue, &bindings, NULL, error);
         release_inputs_of(setup, launch);
     }
     for (size_t n = 0; n < plan->launches.count; n++)
         make_buffers_of(setup, &plan->launches.items[n]);
-    if (plan->checks.count) queue_read(queue, &header, bindings.header, sizeof header, error);
+    if (checks) queue_read(queue, &header, bindings.header, sizeof header, error);
     queue_finish(queue, error);
     plan_check_header(plan, &header, error);
     memory_free(bindings.header.memory);
-    free_kernels(bound, plan->setup.count);
+    launcher_deinit(&launcher);
 }
 
 static void release_constants(struct executable *executable) {
@@ -249,16 +171,19 @@ static void make_constants(struct executable *executable, struct device *device,
 }
 
 // CLBlast compiles at first use, which must not happen on the thread that runs jobs.
-static void rehearse(struct device *device, const struct plan *plan, const struct launch *launch,
+static void rehearse(struct executable *executable, struct device *device, size_t index,
                      struct error *error) {
+    const struct plan *plan = &executable->plan;
+    const struct launch *launch = &plan->launches.items[index];
     struct place places[3];
     for (size_t i = 0; i < LENGTH(places); i++) {
         size_t size = plan->buffers.items[launch->arguments.items[i].buffer].size;
         places[i] = (struct place){memory_new(device, size, error)};
         queue_zero(device_side_queue(device), places[i], size, error);
     }
-    struct gemm gemm = gemm_of(launch->library, places);
-    queue_gemm(device_side_queue(device), &gemm, error);
+    if (!error->status)
+        launcher_enqueue(&executable->launcher, device_side_queue(device), index, places, NULL,
+                         error);
     queue_finish(device_side_queue(device), error);
     for (size_t i = 0; i < LENGTH(places); i++) memory_free(places[i].memory);
 }
@@ -270,10 +195,9 @@ struct executable *executable_new(struct device *device, struct plan *taken,
     *plan = *taken;
     *taken = (struct plan){0};
     executable->constants = ARENA_NEW(&plan->arena, struct constant *, plan->buffers.count);
-    executable->launches = bind_launches(device, plan, &plan->launches, NULL, error);
+    launcher_init(&executable->launcher, device, plan, &plan->launches, NULL, error);
     for (size_t n = 0; n < plan->launches.count; n++)
-        if (plan->launches.items[n].library)
-            rehearse(device, plan, &plan->launches.items[n], error);
+        if (plan->launches.items[n].library) rehearse(executable, device, n, error);
     if (!error->status) make_constants(executable, device, store, error);
     if (!error->status) return executable;
     executable_free(executable);
@@ -282,7 +206,7 @@ struct executable *executable_new(struct device *device, struct plan *taken,
 
 void executable_free(struct executable *executable) {
     if (!executable) return;
-    free_kernels(executable->launches, executable->plan.launches.count);
+    launcher_deinit(&executable->launcher);
     release_constants(executable);
     plan_deinit(&executable->plan);
     free(executable);

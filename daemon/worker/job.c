@@ -87,6 +87,8 @@ static void answer(struct job *job) {
     completion.ended_ns = nanoseconds();
     if (!job->error.status) {
         completion.text = (char *)text_string(&job->explanation);
+        completion.launches = job->profile.launches.items;
+        completion.n_launches = job->profile.launches.count;
         outputs_describe(job, &completion);
     }
     Cld__Reply reply = CLD__REPLY__INIT;
@@ -100,11 +102,13 @@ static void end(struct job *job) {
     struct worker *worker = job->worker;
     worker->counters.jobs++;
     worker->counters.queued--;
+    profile_finish(&job->profile);
     if (job->client) answer(job);
     give_up_turns(job);
     for (size_t i = 0; i < job->shares.count; i++) share_unref(job->shares.items[i]);
     for (size_t i = 0; i < job->blocks.count; i++) block_unref(job->blocks.items[i]);
     block_unref(job->scratch);
+    staging_return(&worker->staging, &job->slab);
     if (job->overflow) munmap(job->overflow, job->overflow_size);
     if (job->overflow_fd >= 0) close(job->overflow_fd);
     stage_release(job->stage);
@@ -158,9 +162,18 @@ static bool begin(struct job *job) {
     return false;
 }
 
+static void look_ahead(struct job *job) {
+    if (job->submit->work_case != CLD__SUBMIT__WORK_RUN) return;
+    struct handle *handle = client_handle(job->client, job->submit->run->program);
+    if (handle->program) foresee(&handle->trail, job->program, &job->key);
+}
+
 // False if the job must wait for the stage to be built.
 static bool find_stage(struct job *job) {
-    if (!job->stage) job->stage = stage_acquire(job->program, &job->key, job->client->id);
+    if (!job->stage) {
+        job->stage = stage_acquire(job->program, &job->key, job->client->id);
+        if (!job->started_ns) look_ahead(job);
+    }
     if (job->stage->building) {
         job->awaited = job->stage;
         return false;
@@ -172,7 +185,7 @@ static bool find_stage(struct job *job) {
 // Called when all of a stage's slices are done.
 static void leave_stage(struct job *job) {
     struct prepared_stage *stage = job->stage;
-    plan_check_header(&stage->executable->plan, &job->header, &job->error);
+    if (job->header) plan_check_header(&stage->executable->plan, job->header, &job->error);
     if (stage->is_last) return;
     text_add_bytes(&job->key, job->answer, stage->question_size);
     block_unref(job->scratch);
@@ -210,7 +223,10 @@ void jobs_advance(struct worker *worker) {
 
 // A guess that is good enough to cut slices by.
 static double seconds_of(const struct target *target, const struct launch *launch) {
-    double flops = target->vector_bytes ? 50e9 : 300e9, bytes = 10e9;
+    double flops = target->vector_bytes      ? 50e9
+                   : launch->on_tensor_cores ? 3e12
+                                             : 300e9,
+           bytes = 20e9;
     return 5e-6 + (launch->flops / flops + launch->bytes / bytes) / target->compute_units;
 }
 
@@ -222,9 +238,12 @@ static bool feed_stage(struct job *job, double seconds) {
     job->stage_bound = true;
     while (job->next_launch < launches->count && !job->error.status) {
         if (seconds <= 0) return true;
-        seconds -= seconds_of(&worker->target, &launches->items[job->next_launch]);
-        executable_launch(executable, device_job_queue(worker->device), job->next_launch++,
-                          &job->bindings, &job->error);
+        const struct launch *launch = &launches->items[job->next_launch];
+        bool timed = job->submit->run->profile && job->profile.launches.count < MAX_PROFILED;
+        seconds -= seconds_of(&worker->target, launch);
+        executable_launch(
+            executable, device_job_queue(worker->device), job->next_launch++, &job->bindings,
+            timed ? profile_add(&job->profile, &job->arena, launch) : NULL, &job->error);
     }
     stage_collect(job);
     return false;
@@ -233,6 +252,8 @@ static bool feed_stage(struct job *job, double seconds) {
 bool job_feed(struct job *job, double seconds) {
     if (!job->started_ns) job->started_ns = nanoseconds();
     job->slices++;
+    queue_set_timed(device_job_queue(job->worker->device),
+                    job->program && job->submit->run->profile, &job->error);
     if (!job->program) operands_copy(job);
     else if (feed_stage(job, seconds)) return true;
     job->fed = !job->program || job->stage->is_last;
@@ -240,7 +261,14 @@ bool job_feed(struct job *job, double seconds) {
     return false;
 }
 
-void job_slice_done(struct job *job) {
+bool job_ends_soon(const struct job *job) {
+    enum { SOON_NS = 500000, SMALL_COPY = 1 << 18 };
+    if (!job->program) return job->inputs->size <= SMALL_COPY;
+    return job->stage->wait_ns && job->stage->wait_ns <= SOON_NS;
+}
+
+void job_slice_done(struct job *job, uint64_t wait_ns) {
+    if (job->stage) job->stage->wait_ns = wait_ns;
     job->slices--;
     wake(job);
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/worker/objects.h"
+#include "daemon/worker/profile.h"
 #include "daemon/worker/stages.h"
 
 // A place in the line for a tensor.
@@ -60,9 +61,11 @@ struct job {
     LIST(struct place) values;
     struct bindings bindings;
     struct block *scratch;
-    struct job_header header;
+    struct slab slab;
+    struct job_header *header; // As read back, if the plan has checks.
     char *answer;
 
+    struct profile profile;
     struct text explanation;
     struct error explanation_error;
     struct task task;
@@ -83,4 +86,6 @@ void jobs_advance(struct worker *worker);
 
 // For the scheduler. Enqueues about `seconds` of work; false once the job has no more for now.
 bool job_feed(struct job *job, double seconds);
-void job_slice_done(struct job *job);
+// Whether what has been enqueued for it is likely to take only a moment more.
+bool job_ends_soon(const struct job *job);
+void job_slice_done(struct job *job, uint64_t wait_ns);

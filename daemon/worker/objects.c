@@ -36,6 +36,7 @@ struct handle *client_handle(struct client *client, uint32_t number) {
 
 void handle_release(struct handle *handle) {
     program_unref(handle->program);
+    text_deinit(&handle->trail.key);
     resident_unref(handle->resident);
     share_unref(handle->share);
     *handle = (struct handle){.job = handle->job};

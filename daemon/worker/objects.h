@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/graph/shape.h"
+#include "daemon/worker/foresight.h"
 #include "daemon/worker/pool.h"
 
 struct resident {
@@ -26,6 +27,7 @@ struct share {
 
 struct handle {
     struct program *program;
+    struct trail trail; // Of the jobs of that program.
     struct resident *resident;
     struct share *share;
     struct job *job;

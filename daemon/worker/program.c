@@ -49,12 +49,12 @@ static bool choose_options(struct program *program) {
         (unsigned)load->matmul > CLD_MATMUL_CLBLAST)
         return error_set(&program->error, CLD_UNSUPPORTED, "an option has an unknown value");
     // A measurement can change the kernel, and with it the order of summation.
-    program->options = (struct compile_options){
-        .target = &worker->target,
-        .precision = load->precision,
-        .matmul = load->matmul ? (int32_t)load->matmul : worker->settings->matmul,
-        .prefers_clblast = load->deterministic ? NULL : tuner_prefers_clblast,
-        .context = worker->tuner};
+    program->options = (struct compile_options){.target = worker_target(worker),
+                                                .precision = load->precision,
+                                                .matmul = load->matmul ? (int32_t)load->matmul
+                                                                       : worker->settings->matmul,
+                                                .choose = load->deterministic ? NULL : tuner_choice,
+                                                .context = worker->tuner};
     return true;
 }
 

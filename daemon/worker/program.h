@@ -21,7 +21,7 @@ struct program {
     struct compile_options options;
     struct constants constants;
     TAILQ_HEAD(stage_list, prepared_stage) stages; // The most recently used first.
-    size_t stage_count;
+    size_t expected_count;                         // Of the stages that are being built.
 
     struct task task;
     bool listed;

@@ -18,6 +18,7 @@ struct scheduler {
         struct job *job;
         struct event *event; // NULL tells the waiter to stop.
         struct error error;
+        uint64_t enqueued_ns;
     } slices[DEPTH];
     uint64_t started, collected;
     _Atomic uint64_t done;
@@ -67,7 +68,7 @@ void scheduler_collect(struct scheduler *scheduler) {
     while (scheduler->collected < scheduler->done) {
         struct slice *slice = &scheduler->slices[scheduler->collected++ % DEPTH];
         if (slice->error.status) worker_give_up(scheduler->worker, &slice->error);
-        job_slice_done(slice->job);
+        job_slice_done(slice->job, nanoseconds() - slice->enqueued_ns);
     }
 }
 
@@ -81,6 +82,14 @@ static bool goes_before(const struct job *a, const struct job *b) {
     return a->client->last_turn < b->client->last_turn;
 }
 
+static void await_here(struct worker *worker, struct job *job) {
+    struct error error = {0};
+    uint64_t start = nanoseconds();
+    queue_finish(device_job_queue(worker->device), &error);
+    if (error.status) worker_give_up(worker, &error);
+    job_slice_done(job, nanoseconds() - start);
+}
+
 bool scheduler_feed(struct scheduler *scheduler) {
     struct job *best = TAILQ_FIRST(&scheduler->ready), *job;
     if (!best || scheduler->started - scheduler->collected == DEPTH) return false;
@@ -88,9 +97,16 @@ bool scheduler_feed(struct scheduler *scheduler) {
         if (goes_before(job, best)) best = job;
     best->client->last_turn = ++scheduler->turn;
     if (!job_feed(best, SLICE_SECONDS)) scheduler_withdraw(scheduler, best);
+    bool alone =
+        scheduler->worker->counters.queued == 1 && scheduler->started == scheduler->collected;
+    if (alone && !best->ready && job_ends_soon(best)) {
+        await_here(scheduler->worker, best);
+        return true;
+    }
 
     struct slice *slice = &scheduler->slices[scheduler->started++ % DEPTH];
     slice->job = best;
+    slice->enqueued_ns = nanoseconds();
     slice->event = queue_mark(device_job_queue(scheduler->worker->device), &slice->error);
     if (slice->error.status) worker_give_up(scheduler->worker, &slice->error);
     sem_post(&scheduler->waiting);

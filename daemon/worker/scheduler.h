@@ -3,7 +3,8 @@
 // Kernels cannot be interrupted, so only two short slices are on the device at a time: one running
 // and one behind it. The next comes from the highest priority and, within it, from the client that
 // has waited longest. A waiter thread learns when each is done, because OpenCL's callbacks are slow
-// and do not fire on failure.
+// and do not fire on failure. Waking it and being woken by it take longer than a small job does, so
+// the main thread itself waits for a job that is alone and was quick the last time.
 #pragma once
 
 #include "daemon/worker/state.h"

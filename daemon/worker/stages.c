@@ -6,7 +6,7 @@
 #include "daemon/worker/job.h"
 #include "daemon/worker/tuner.h"
 
-enum { MAX_CACHED_STAGES = 256, LEFT_OUT = -1 };
+enum { MAX_CACHED_STAGES = 256, MAX_FORESEEN_STAGES = 48, LEFT_OUT = -1 };
 
 // What a task builds, out of the way of jobs that use the stage meanwhile.
 struct stage_draft {
@@ -73,7 +73,7 @@ static void build(struct task *task) {
 
 static void discard(struct prepared_stage *stage) {
     TAILQ_REMOVE(&stage->program->stages, stage, link);
-    stage->program->stage_count--;
+
     executable_free(stage->executable);
     text_deinit(&stage->key);
     free(stage);
@@ -88,12 +88,26 @@ static bool has_users(struct task *task) {
     return stage->users;
 }
 
+// Each stage that is being built holds a reference to its program.
+static bool is_still_loaded(struct task *task) {
+    const struct program *program = CONTAINER(task, struct prepared_stage, task)->program;
+    return program->references > program->expected_count;
+}
+
+// Stages that were foreseen serve about one job each, and so get only a part of the room.
 static void evict(struct program *program) {
-    struct prepared_stage *stage = TAILQ_LAST(&program->stages, stage_list);
-    while (stage && program->stage_count > MAX_CACHED_STAGES) {
-        struct prepared_stage *newer = TAILQ_PREV(stage, stage_list, link);
-        if (is_unused(stage)) discard(stage);
-        stage = newer;
+    size_t count = 0, foreseen = 0;
+    for (struct prepared_stage *stage = TAILQ_FIRST(&program->stages), *older; stage;
+         stage = older) {
+        older = TAILQ_NEXT(stage, link);
+        bool fits =
+            count < MAX_CACHED_STAGES && (!stage->expected || foreseen < MAX_FORESEEN_STAGES);
+        if (!fits && is_unused(stage)) {
+            discard(stage);
+        } else {
+            count++;
+            foreseen += stage->expected;
+        }
     }
 }
 
@@ -125,6 +139,7 @@ static void finish_building(struct task *task) {
     stage->question = draft->stage.question;
     stage->question_size = draft->stage.question_size;
     program->worker->counters.plans += stage->executable != NULL;
+    program->expected_count -= stage->expected;
     free(draft);
     promote(stage);
 
@@ -148,7 +163,7 @@ static struct prepared_stage *start_building(struct program *program, const stru
     stage->task.run = build;
     stage->task.finish = finish_building;
     TAILQ_INSERT_HEAD(&program->stages, stage, link);
-    program->stage_count++;
+
     tasks_add(program->worker->tasks, &stage->task);
     return stage;
 }
@@ -164,9 +179,19 @@ struct prepared_stage *stage_acquire(struct program *program, const struct text 
     uint64_t generation = tuner_generation(program->worker->tuner);
     if (stage->executable && stage->tuned != generation) {
         stage->tuned = generation;
-        start_building(program, key, (struct task){TUNER_OWNER});
+        start_building(program, key, (struct task){OWNER_TUNER});
     }
     return stage;
+}
+
+void stage_expect(struct program *program, const struct text *key) {
+    enum { MOST_EXPECTED = 16 };
+    if (program->expected_count == MOST_EXPECTED || find(program, key)) return;
+    program->expected_count++;
+    start_building(
+        program, key,
+        (struct task){OWNER_FORESIGHT(program->worker->expected_stages++), is_still_loaded})
+        ->expected = true;
 }
 
 void stage_release(struct prepared_stage *stage) {

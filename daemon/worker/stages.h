@@ -18,7 +18,9 @@ struct prepared_stage {
     bool building;
     struct error error;
 
-    uint64_t tuned; // The tuner's generation when it was built.
+    uint64_t wait_ns; // From the enqueuing of its last command to its end, when it last ran.
+    bool expected;    // It was begun before any job asked for it.
+    uint64_t tuned;   // The tuner's generation when it was built.
     struct stage_draft *draft;
     struct task task;
     TAILQ_ENTRY(prepared_stage) link;
@@ -31,6 +33,8 @@ void stage_key_add_input(struct text *key, const struct shape *shape);
 // must outlive the use.
 struct prepared_stage *stage_acquire(struct program *program, const struct text *key,
                                      uint64_t client);
+// Starts building a stage that a job is likely to want soon.
+void stage_expect(struct program *program, const struct text *key);
 void stage_release(struct prepared_stage *stage);
 void stages_clear(struct program *program);
 

@@ -1,8 +1,8 @@
 // What the parts of a worker share.
 //
 // One thread, the main one, owns all of this state and enqueues every job's commands. It never
-// waits for the device or the compiler. Tasks (tasks.h) plan and compile on other threads, and the
-// scheduler's waiter watches the device; both report back through `wakeup`.
+// waits for the compiler, and for the device only a moment. Tasks (tasks.h) plan and compile on
+// other threads, and the scheduler's waiter watches the device; both report back through `wakeup`.
 #pragma once
 
 #include <pthread.h>
@@ -10,18 +10,23 @@
 
 #include "daemon/device/device.h"
 #include "daemon/passes/target.h"
+#include "daemon/worker/staging.h"
 #include "proto/channel.h"
 
 struct worker {
     const struct worker_settings *settings;
     struct device *device;
-    struct target target;
+    struct target target; // To compile for it, use worker_target.
+    pthread_mutex_t vetting;
+    bool vetted;
     struct channel link;
     int wakeup; // An eventfd.
     Cld__Counters counters, reported;
     uint64_t nonce; // For the next job. It starts at random.
+    uint64_t expected_stages;
 
     struct pool *pool;
+    struct staging staging;
     struct tasks *tasks;
     struct scheduler *scheduler;
     struct tuner *tuner;
@@ -30,6 +35,8 @@ struct worker {
     TAILQ_HEAD(, job) jobs, woken;
 };
 
+// For tasks, since it may wait for the vendor's kernels to be vetted.
+const struct target *worker_target(struct worker *worker);
 // From any thread.
 void worker_wake(struct worker *worker);
 // `fd` is borrowed, or -1.

@@ -7,6 +7,10 @@
 
 #include "daemon/worker/state.h"
 
+// Owners that are no clients. Several threads can plan ahead at once.
+#define OWNER_TUNER UINT64_MAX
+#define OWNER_FORESIGHT(turn) (UINT64_MAX - 1 - (turn) % 8)
+
 struct task {
     uint64_t owner;
     bool (*is_wanted)(struct task *task); // On the main thread, before it runs. May be NULL.

@@ -22,6 +22,11 @@ static struct place borrow(struct job *job, size_t size) {
     return keep(job, block_take(job->worker->pool, size, &job->error));
 }
 
+// For data that is about to travel.
+static void *host_room(struct job *job, size_t size) {
+    return staging_take(&job->worker->staging, &job->slab, &job->arena, size);
+}
+
 // Where kernels can reach an operand's shared memory, if they can.
 static struct place in_share(const struct operand *operand) {
     const struct share *share = operand->share;
@@ -41,7 +46,7 @@ static void upload_parcel(struct job *job) {
         (size == BUFFER_ALIGNMENT && !job->stage->executable->plan.uses_header))
         return;
 
-    struct job_header *header = arena_allocate(&job->arena, size, 1);
+    struct job_header *header = host_room(job, size);
     header->nonce = job->worker->nonce++;
     struct place place = job->bindings.header = borrow(job, size);
     place.offset = BUFFER_ALIGNMENT;
@@ -84,7 +89,7 @@ static void place_on_host(struct job *job) {
          output++) {
         if (output->wire) continue;
         if (output->size <= MIN(INLINE_DATA_LIMIT, INLINE_TOTAL - in_frame)) {
-            output->host = arena_allocate(&job->arena, output->size, 1);
+            output->host = host_room(job, output->size);
             in_frame += output->size;
             continue;
         }
@@ -174,15 +179,17 @@ void stage_bind(struct job *job) {
 void stage_collect(struct job *job) {
     const struct prepared_stage *stage = job->stage;
     const struct plan *plan = &stage->executable->plan;
-    if (plan->checks.count && plan->uses_header)
-        queue_read(queue_of(job), &job->header, job->bindings.header, sizeof job->header,
+    if (plan->checks.count && plan->uses_header) {
+        job->header = host_room(job, sizeof *job->header);
+        queue_read(queue_of(job), job->header, job->bindings.header, sizeof *job->header,
                    &job->error);
+    }
     if (stage->is_last) {
         for (size_t i = 0; i < job->output_count; i++)
             deliver(job, &job->outputs[i], job->bindings.results[i]);
         return;
     }
-    job->answer = arena_allocate(&job->arena, stage->question_size, 1);
+    job->answer = host_room(job, stage->question_size);
     queue_read(queue_of(job), job->answer, job->values.items[stage->question], stage->question_size,
                &job->error);
 }

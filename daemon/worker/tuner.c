@@ -1,34 +1,39 @@
 #include "daemon/worker/tuner.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/log.h"
 #include "daemon/graph/builder.h"
-#include "daemon/worker/executable.h"
+#include "daemon/passes/tiles.h"
+#include "daemon/worker/sample.h"
 #include "daemon/worker/tasks.h"
 
-// The work of a product is the logarithm of its count of multiplications.
-enum { MAX_KINDS = 256, LEAST_WORK = 24, MOST_WORK = 37, TIMED_RUNS = 3 };
-// CLBlast cannot take on the work that follows a product, so it must win by a margin.
-#define MARGIN 1.25
-
-enum verdict { UNDECIDED, NATIVE_WINS, CLBLAST_WINS };
+enum { MAX_KINDS = 256, TIMED_RUNS = 5, NAME_SIZE = 200 };
+// Multiplications. Below the first there is nothing to win, and above the second a trial is long.
+#define LEAST_WORK 0x1p24
+#define MOST_WORK 0x1p37
+// A sample lacks the work that follows a product, so a rival must win by a margin. CLBlast's is
+// wider, since it cannot take that work on.
+#define TILE_MARGIN 1.1
+#define CLBLAST_MARGIN 1.25
 
 struct tuner {
     struct worker *worker;
     pthread_mutex_t lock;
     struct trial {
         struct product_kind kind;
-        enum verdict verdict;
+        int choice;
     } trials[MAX_KINDS];
     size_t count, decided;
     uint64_t generation;
+    bool improved; // Since the generation last changed.
 
     struct task task;
     bool running, timed;
-    enum verdict verdict; // Of the running trial.
+    int choice; // Of the running trial.
     uint64_t jobs_before;
 };
 
@@ -41,144 +46,153 @@ struct tuner *tuner_new(struct worker *worker) {
 
 void tuner_free(struct tuner *tuner) { free(tuner); }
 
-bool tuner_prefers_clblast(void *context, const struct product_kind *kind) {
+static void name_kind(const struct product_kind *kind, char name[NAME_SIZE]) {
+    const struct product_sizes *sizes = &kind->sizes;
+    snprintf(name, NAME_SIZE,
+             "cld " CLD_RELEASE " %s products of about %ld x [%ld,%ld] x [%ld,%ld] on kernel %d",
+             type_name(kind->type), sizes->batches, sizes->rows, sizes->depth, sizes->depth,
+             sizes->columns, kind->kernel);
+}
+
+// A tile that won is taken up at once. CLBlast has to be compiled by a trial first.
+static void add_kind(struct tuner *tuner, const struct product_kind *kind) {
+    char name[NAME_SIZE];
+    name_kind(kind, name);
+    struct trial *trial = &tuner->trials[tuner->count++];
+    *trial = (struct trial){*kind};
+    int choice;
+    if (device_recall(tuner->worker->device, name, &choice, sizeof choice) &&
+        choice != CHOICE_CLBLAST)
+        trial->choice = choice;
+}
+
+int tuner_choice(void *context, const struct product_kind *kind) {
     struct tuner *tuner = context;
-    int work = kind->batch_log2 + kind->rows_log2 + kind->columns_log2 + kind->depth_log2;
-    if (tuner->worker->target.vector_bytes || work < LEAST_WORK || work > MOST_WORK) return false;
+    double work = flops_of(kind->sizes) / 2;
+    if (work < LEAST_WORK || work > MOST_WORK) return CHOICE_DEFAULT;
     pthread_mutex_lock(&tuner->lock);
     size_t at = 0;
     while (at < tuner->count && memcmp(&tuner->trials[at].kind, kind, sizeof *kind) != 0) at++;
-    if (at == tuner->count && at < MAX_KINDS) tuner->trials[tuner->count++].kind = *kind;
-    bool prefers = at < MAX_KINDS && tuner->trials[at].verdict == CLBLAST_WINS;
+    if (at == tuner->count && at < MAX_KINDS) add_kind(tuner, kind);
+    int choice = at < MAX_KINDS ? tuner->trials[at].choice : CHOICE_DEFAULT;
     pthread_mutex_unlock(&tuner->lock);
-    return prefers;
+    return choice;
 }
 
 uint64_t tuner_generation(const struct tuner *tuner) { return tuner->generation; }
 
-struct sample {
-    struct graph graph;
-    const struct product_kind *kind;
-    node_list results;
-};
+// On tensor cores b lies as packed weights do.
+static tensor product_of(struct graph *graph, const void *context) {
+    const struct product_kind *kind = context;
+    struct product_sizes sizes = kind->sizes;
+    tensor a = graph_input(graph, 0, kind->type, SHAPE(sizes.batches, sizes.rows, sizes.depth));
+    if (kind->kernel == MATMUL_TILED)
+        return matmul(
+            a, graph_input(graph, 1, kind->type, SHAPE(sizes.batches, sizes.depth, sizes.columns)));
+    return matmul(a, transpose(graph_input(graph, 1, kind->type,
+                                           SHAPE(sizes.batches, sizes.columns, sizes.depth))));
+}
 
-static void build_sample(void *context) {
-    struct sample *sample = context;
-    const struct product_kind *kind = sample->kind;
-    int64_t batch = INT64_C(1) << kind->batch_log2, rows = INT64_C(1) << kind->rows_log2;
-    int64_t columns = INT64_C(1) << kind->columns_log2, depth = INT64_C(1) << kind->depth_log2;
-    tensor product =
-        matmul(graph_input(&sample->graph, 0, kind->type, SHAPE(batch, rows, depth)),
-               graph_input(&sample->graph, 1, kind->type, SHAPE(batch, depth, columns)));
-    product->is_result = true;
-    LIST_ADD(&sample->graph.arena, sample->results, product);
+static int given_choice(void *context, const struct product_kind *kind) {
+    (void)kind;
+    return *(int *)context;
 }
 
 // The shortest of a few runs, in seconds.
-static double time_runs(struct device *device, struct executable *executable, struct error *error) {
-    struct queue *queue = device_side_queue(device);
-    const struct plan *plan = &executable->plan;
-    struct place values[2] = {0}, result = {0};
-    struct bindings bindings = {values, &result, {memory_new(device, plan->scratch_size, error)}};
-    for (size_t i = 0; i < plan->buffers.count; i++) {
-        const struct buffer *buffer = &plan->buffers.items[i];
-        if (buffer->space != SPACE_VALUE && buffer->space != SPACE_RESULT) continue;
-        struct place *place = buffer->space == SPACE_VALUE ? &values[buffer->index] : &result;
-        place->memory = memory_new(device, buffer->size, error);
-        queue_zero(queue, *place, buffer->size, error);
-    }
-    uint64_t best = UINT64_MAX;
-    for (int run = 0; run <= TIMED_RUNS; run++) {
-        uint64_t start = nanoseconds();
-        for (size_t n = 0; n < plan->launches.count; n++)
-            executable_launch(executable, queue, n, &bindings, error);
-        queue_finish(queue, error);
-        if (run > 0) best = MIN(best, nanoseconds() - start);
-    }
-    memory_free(values[0].memory);
-    memory_free(values[1].memory);
-    memory_free(result.memory);
-    memory_free(bindings.scratch.memory);
-    return (double)best * 1e-9;
+static double time_choice(struct worker *worker, const struct product_kind *kind, int choice,
+                          struct error *error) {
+    struct compile_options options = {worker_target(worker), CLD_PRECISION_EXACT, CLD_MATMUL_AUTO,
+                                      given_choice, &choice};
+    struct sample sample;
+    sample_init(&sample, worker->device, product_of, kind, &options, error);
+    double best = INFINITY;
+    for (int run = 0; run < TIMED_RUNS; run++) best = fmin(best, sample_run(&sample, error));
+    sample_deinit(&sample);
+    return best;
 }
 
-static double time_product(struct worker *worker, const struct product_kind *kind, int32_t matmul,
-                           struct error *error) {
-    struct sample sample = {.kind = kind};
-    struct compile_options options = {&worker->target, CLD_PRECISION_EXACT, matmul};
-    struct plan plan = {0};
-    struct constants store;
-    constants_init(&store);
-    if (!graph_attempt(&sample.graph, build_sample, &sample) ||
-        !plan_init(&plan, &sample.graph, &sample.results, &options, NULL))
-        *error = sample.graph.error;
-    graph_deinit(&sample.graph);
-    struct executable *executable = executable_new(worker->device, &plan, &store, error);
-    double seconds = executable ? time_runs(worker->device, executable, error) : 0;
-    executable_free(executable);
-    return seconds;
+static bool is_candidate(const struct product_kind *kind, int choice) {
+    if (choice == CHOICE_CLBLAST) return kind->kernel == MATMUL_TILED && clblast_takes(kind->type);
+    return choice != CHOICE_DEFAULT && tiles[choice - 1].kernel == (enum matmul_kernel)kind->kernel;
 }
 
-static void name_trial(const struct tuner *tuner, char *name, size_t size) {
-    const struct product_kind *kind = &tuner->trials[tuner->decided].kind;
-    snprintf(name, size, "cld " CLD_RELEASE " %s products of about %ld x [%ld,%ld] x [%ld,%ld]",
-             type_name(kind->type), 1L << kind->batch_log2, 1L << kind->rows_log2,
-             1L << kind->depth_log2, 1L << kind->depth_log2, 1L << kind->columns_log2);
+static int fastest_choice(struct worker *worker, const struct product_kind *kind, const char *name,
+                          struct error *error) {
+    double usual = time_choice(worker, kind, CHOICE_DEFAULT, error), best = usual;
+    int winner = CHOICE_DEFAULT;
+    struct text times = {0};
+    for (int choice = CHOICE_CLBLAST; choice <= tile_count && !error->status; choice++) {
+        if (!is_candidate(kind, choice)) continue;
+        double seconds = time_choice(worker, kind, choice, error);
+        if (choice == CHOICE_CLBLAST) text_add(&times, ", CLBlast");
+        else text_add(&times, ", %d x %d", tiles[choice - 1].height, tiles[choice - 1].width);
+        text_add(&times, " %.3f ms", seconds * 1e3);
+        seconds *= choice == CHOICE_CLBLAST ? CLBLAST_MARGIN : TILE_MARGIN;
+        if (seconds < best) winner = choice;
+        best = fmin(best, seconds);
+    }
+    if (!error->status) log_info("%s: default %.3f ms%s", name, usual * 1e3, text_string(&times));
+    text_deinit(&times);
+    return winner;
 }
 
 static void run_trial(struct task *task) {
     struct tuner *tuner = CONTAINER(task, struct tuner, task);
     const struct product_kind *kind = &tuner->trials[tuner->decided].kind;
     struct error error = {0};
-    char name[200];
-    name_trial(tuner, name, sizeof name);
-    tuner->timed = false;
+    char name[NAME_SIZE];
+    name_kind(kind, name);
     bool recalled =
-        device_recall(tuner->worker->device, name, &tuner->verdict, sizeof tuner->verdict);
-    if (recalled && tuner->verdict == NATIVE_WINS) return;
-
-    // Even a remembered winner runs once here, so that it is compiled before any plan uses it.
-    double library = time_product(tuner->worker, kind, CLD_MATMUL_CLBLAST, &error);
-    if (!recalled) {
-        double native = time_product(tuner->worker, kind, CLD_MATMUL_NATIVE, &error);
-        tuner->verdict = library * MARGIN < native ? CLBLAST_WINS : NATIVE_WINS;
-        tuner->timed = !error.status;
-        if (tuner->timed)
-            log_info("%s: native %.3f ms, CLBlast %.3f ms", name, native * 1e3, library * 1e3);
-    }
+        device_recall(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
+    if (!recalled) tuner->choice = fastest_choice(tuner->worker, kind, name, &error);
+    // Even a remembered CLBlast runs here, so that it is compiled before any plan uses it.
+    else if (tuner->choice == CHOICE_CLBLAST)
+        time_choice(tuner->worker, kind, CHOICE_CLBLAST, &error);
+    tuner->timed = !recalled && !error.status;
     if (!error.status) return;
     log_warning("%s could not be timed: %s", name, error.message);
-    tuner->verdict = NATIVE_WINS;
+    tuner->choice = CHOICE_DEFAULT;
+}
+
+static void decide(struct tuner *tuner) {
+    struct trial *trial = &tuner->trials[tuner->decided];
+    if (tuner->timed) {
+        char name[NAME_SIZE];
+        name_kind(&trial->kind, name);
+        device_remember(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
+        tuner->worker->counters.measurements++;
+    }
+    pthread_mutex_lock(&tuner->lock);
+    tuner->improved |= trial->choice != tuner->choice;
+    trial->choice = tuner->choice;
+    tuner->decided++;
+    pthread_mutex_unlock(&tuner->lock);
 }
 
 static void finish_trial(struct task *task) {
     struct tuner *tuner = CONTAINER(task, struct tuner, task);
-    struct worker *worker = tuner->worker;
+    const Cld__Counters *counters = &tuner->worker->counters;
+    // Jobs that ran meanwhile have spoilt the times, so the kind waits for another chance.
+    bool disturbed = counters->jobs != tuner->jobs_before || counters->queued;
     tuner->running = false;
-    if (tuner->timed) {
-        // Jobs that ran meanwhile have spoilt the times, so the kind waits for another chance.
-        if (worker->counters.jobs != tuner->jobs_before || worker->counters.queued) return;
-        char name[200];
-        name_trial(tuner, name, sizeof name);
-        device_remember(worker->device, name, &tuner->verdict, sizeof tuner->verdict);
-        worker->counters.measurements++;
-    }
-    pthread_mutex_lock(&tuner->lock);
-    tuner->trials[tuner->decided++].verdict = tuner->verdict;
-    pthread_mutex_unlock(&tuner->lock);
-    tuner->generation += tuner->verdict == CLBLAST_WINS;
+    if (!disturbed || !tuner->timed) decide(tuner);
+    if (!disturbed) tuner_work(tuner);
+    if (tuner->running) return;
+    tuner->generation += tuner->improved;
+    tuner->improved = false;
 }
 
-bool tuner_has_work(struct tuner *tuner) {
+size_t tuner_backlog(struct tuner *tuner) {
     pthread_mutex_lock(&tuner->lock);
-    bool has_work = !tuner->running && tuner->decided < tuner->count;
+    size_t backlog = tuner->count - tuner->decided;
     pthread_mutex_unlock(&tuner->lock);
-    return has_work;
+    return backlog;
 }
 
 void tuner_work(struct tuner *tuner) {
+    if (tuner->running || !tuner_backlog(tuner)) return;
     tuner->running = true;
     tuner->jobs_before = tuner->worker->counters.jobs;
-    tuner->task = (struct task){TUNER_OWNER, .run = run_trial, .finish = finish_trial};
+    tuner->task = (struct task){OWNER_TUNER, .run = run_trial, .finish = finish_trial};
     tasks_add(tuner->worker->tasks, &tuner->task);
 }

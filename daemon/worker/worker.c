@@ -1,7 +1,9 @@
 // The worker's main loop, and its end of the link to the server.
 #include "daemon/worker/worker.h"
 
+#include <malloc.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -13,6 +15,7 @@
 #include "daemon/worker/job.h"
 #include "daemon/worker/scheduler.h"
 #include "daemon/worker/tuner.h"
+#include "daemon/worker/vetting.h"
 #include "proto/unpack.h"
 
 enum { QUIET_MS = 500 }; // Without a job, before the tuner may use the device.
@@ -42,11 +45,21 @@ void start_thread(struct worker *worker, pthread_t *thread, void *(*run)(void *)
         give_up_because(worker, "cannot start a thread");
 }
 
+const struct target *worker_target(struct worker *worker) {
+    pthread_mutex_lock(&worker->vetting);
+    if (!worker->vetted)
+        worker->target.nvidia_capability = vetted_capability(worker->device, &worker->target);
+    worker->vetted = true;
+    pthread_mutex_unlock(&worker->vetting);
+    return &worker->target;
+}
+
 static void refresh_counters(struct worker *worker) {
     struct device_counters device = device_counters(worker->device);
     worker->counters.compilations = device.compilations;
     worker->counters.cache_loads = device.cache_loads;
     worker->counters.memory = device.memory;
+    worker->counters.unmeasured = (uint32_t)tuner_backlog(worker->tuner);
 }
 
 void worker_reply(struct worker *worker, uint64_t client, Cld__Reply *reply, int fd) {
@@ -62,7 +75,7 @@ void worker_reply(struct worker *worker, uint64_t client, Cld__Reply *reply, int
 
 static void report_changes(struct worker *worker) {
     refresh_counters(worker);
-    size_t start = offsetof(Cld__Counters, jobs), end = offsetof(Cld__Counters, measurements) + 4;
+    size_t start = offsetof(Cld__Counters, jobs), end = offsetof(Cld__Counters, unmeasured) + 4;
     if (memcmp((char *)&worker->reported + start, (char *)&worker->counters + start, end - start) !=
         0)
         worker_reply(worker, 0, NULL, -1);
@@ -129,15 +142,25 @@ static void await_wakeup(struct worker *worker) {
     eventfd_read(worker->wakeup, &count);
 }
 
+// True if a source became ready meanwhile.
+static bool poll_busily(const struct worker *worker, struct pollfd *sources, size_t count) {
+    uint64_t end = nanoseconds() + busy_wait_ns(worker->settings, !TAILQ_EMPTY(&worker->jobs));
+    for (; nanoseconds() < end; sched_yield())
+        if (poll(sources, count, 0)) return true;
+    return false;
+}
+
 static void serve(struct worker *worker) {
     worker_reply(worker, 0, NULL, -1);
     while (channel_flush(&worker->link) != CHANNEL_CLOSED) {
         struct pollfd sources[] = {{worker->link.fd, POLLIN | (worker->link.backlog ? POLLOUT : 0)},
                                    {worker->wakeup, POLLIN}};
-        bool may_tune = TAILQ_EMPTY(&worker->jobs) && tuner_has_work(worker->tuner);
+        bool may_tune = TAILQ_EMPTY(&worker->jobs) && tuner_backlog(worker->tuner);
         // A long compilation moves the counters, and wakes nobody until it is over.
         int timeout = may_tune || !tasks_idle(worker->tasks) ? QUIET_MS : -1;
-        if (poll(sources, LENGTH(sources), timeout) == 0 && may_tune) tuner_work(worker->tuner);
+        bool quiet = !poll_busily(worker, sources, LENGTH(sources)) &&
+                     poll(sources, LENGTH(sources), timeout) == 0;
+        if (quiet && may_tune) tuner_work(worker->tuner);
         if (sources[1].revents) await_wakeup(worker);
         if (sources[0].revents & ~POLLOUT && !read_orders(worker)) return;
         advance(worker);
@@ -163,19 +186,27 @@ static void shut_down(struct worker *worker) {
 }
 
 static struct target target_of(const struct device_facts *facts, enum kernel_family family) {
+    const int capabilities[] = {[KERNELS_AUTO] = facts->nvidia_capability, [KERNELS_SM80] = 80};
     return (struct target){.name = facts->description->name,
-                           .vector_bytes = family == KERNELS_GPU ? 0 : facts->vector_bytes,
+                           .vector_bytes = wants_gpu_kernels(family) ? 0 : facts->vector_bytes,
                            .compute_units = MAX((int)facts->description->compute_units, 1),
                            .max_group_size = facts->max_group_size,
-                           .nvidia_capability =
-                               family == KERNELS_AUTO ? facts->nvidia_capability : 0,
+                           .nvidia_capability = capabilities[family],
                            .has_f64 = facts->has_f64};
 }
 
+// Every plan takes and drops a few megabytes. Faulting them in afresh would double its cost.
+static void keep_freed_memory(void) {
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 32 << 20);
+    mallopt(M_TOP_PAD, 16 << 20);
+}
+
 int worker_main(int link, const struct worker_settings *settings) {
+    keep_freed_memory();
     struct error error = {0};
     struct worker worker = {settings, device_open(settings, &error),
-                            .counters = CLD__COUNTERS__INIT};
+                            .vetting = PTHREAD_MUTEX_INITIALIZER, .counters = CLD__COUNTERS__INIT};
     if (!worker.device) {
         log_error("%s", error.message);
         return EXIT_FAILURE;
@@ -191,6 +222,7 @@ int worker_main(int link, const struct worker_settings *settings) {
     TAILQ_INIT(&worker.jobs);
     TAILQ_INIT(&worker.woken);
     worker.pool = pool_new(worker.device);
+    staging_init(&worker.staging, worker.device);
     worker.tasks = tasks_new(&worker);
     worker.tuner = tuner_new(&worker);
     worker.scheduler = scheduler_new(&worker);

@@ -32,6 +32,9 @@ SAMPLE = Path(__file__).with_name("sample.txt")
 NUMPY_RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")
 """The cases whose stored outputs are draws from NumPy's generator."""
 
+FAULTY = re.compile(r"test_dft_inverse(_opset19)?$")
+"""The cases that store 1.9e-7, a rounding error of NumPy's, for an exact 0. They allow 1e-7."""
+
 DRAWS = 4000
 STANDARD_ERRORS = 6  # Chance passes this twice in a billion comparisons.
 
@@ -39,6 +42,7 @@ STANDARD_ERRORS = 6  # Chance passes this twice in a billion comparisons.
 class Verdict(enum.Enum):
     PASS = "pass"
     RANDOM = "pass by distribution"
+    EXACT = "right where the case is not"
     REFUSED = "refused"
     WRONG = "wrong"
     BROKEN = "broken"
@@ -61,6 +65,20 @@ def check_values(
 ) -> None:
     for actual, wanted in zip(run(model, inputs), expected, strict=True):
         assert_agrees(actual, wanted)
+
+
+def check_in_f64(
+    run: Runner, model: onnx.ModelProto, inputs: dict[str, Array], expected: list[Array]
+) -> None:
+    """Takes the expected values from ONNX's reference evaluator in f64, with the same tolerance."""
+    wide = {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in inputs.items()}
+    exact = ReferenceEvaluator(model).run(None, wide)
+    check_values(
+        run,
+        model,
+        inputs,
+        [np.asarray(y, stored.dtype) for y, stored in zip(exact, expected, strict=True)],
+    )
 
 
 def check_distribution(
@@ -89,8 +107,13 @@ def check_distribution(
 
 def judge(run: Runner, case: Path) -> tuple[Verdict, str]:
     """The verdict, and its reason."""
-    is_random = NUMPY_RANDOM.match(case.name)
-    check = check_distribution if is_random else check_values
+    check, verdict, reason = check_values, Verdict.PASS, ""
+    if NUMPY_RANDOM.match(case.name):
+        check, verdict = check_distribution, Verdict.RANDOM
+        reason = "its stored output depends on NumPy's random generator"
+    if FAULTY.match(case.name):
+        check, verdict = check_in_f64, Verdict.EXACT
+        reason = "its stored output is further from the exact one than the tolerance"
     model = onnx.load(case / "model.onnx")
     constants = {tensor.name for tensor in model.graph.initializer}
     ports = [port for port in model.graph.input if port.name not in constants]
@@ -107,9 +130,7 @@ def judge(run: Runner, case: Path) -> tuple[Verdict, str]:
         return Verdict.WRONG, " ".join(str(error).split())[:400]
     except (DaemonError, subprocess.TimeoutExpired) as error:
         return Verdict.BROKEN, str(error)
-    if is_random:
-        return Verdict.RANDOM, "its stored output depends on NumPy's random generator"
-    return Verdict.PASS, ""
+    return verdict, reason
 
 
 def choose_cases(options: argparse.Namespace) -> list[str]:
@@ -170,7 +191,9 @@ def main() -> bool:
         print(f"{passed} of {len(names)} cases pass ({passed / len(names):.1%}): {counts}")
         if "another starts" in daemon.log:
             raise DaemonError(f"a worker died:\n{daemon.log}")
-    return passed + (0 if options.sample else tally[Verdict.REFUSED]) == len(names)
+    return passed + (0 if options.sample else tally[Verdict.REFUSED] + tally[Verdict.EXACT]) == len(
+        names
+    )
 
 
 if __name__ == "__main__":

@@ -55,8 +55,9 @@ def minilm():
 
 @pytest.fixture(scope="session")
 def gpu_kernels(kernel_cache):
-    """A daemon that runs the portable GPU kernels, whatever its device."""
-    with Daemon(cache_dir=kernel_cache, config="kernels = gpu\nmatmul = native") as shared:
+    """A daemon that runs the portable GPU kernels, or the family in $CLD_TEST_KERNELS."""
+    config = f"kernels = {os.environ.get('CLD_TEST_KERNELS', 'gpu')}\nmatmul = native"
+    with Daemon(cache_dir=kernel_cache, config=config) as shared:
         yield shared
 
 

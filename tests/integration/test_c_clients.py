@@ -10,3 +10,7 @@ PROGRAMS = sorted(source.stem for source in Path(__file__).parent.glob("test_*.c
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_c_client(daemon, program):
     daemon.run(program)
+
+
+def test_jobs_behave_the_same_with_busy_waiting(start_daemon):
+    start_daemon(config="busy_wait = 2ms").run("test_client_jobs")

@@ -1,5 +1,6 @@
 """The cache of compiled kernels, and the measurements behind `matmul = auto`."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -74,13 +75,13 @@ def test_another_client_is_served_while_one_compiles(start_daemon, tmp_path):
             slow.kill()
 
 
-def test_auto_times_clblast_after_the_job_and_remembers(start_daemon, tmp_path):
+def test_auto_times_the_candidates_after_the_job_and_remembers(start_daemon, tmp_path):
     model = parse_model("product (float[256, 256] a) => (float[256, 256] y) { y = MatMul(a, a) }")
     a = np.random.default_rng(0).uniform(-1, 1, (256, 256)).astype(np.float32)
     daemon = start_daemon(cache_dir=tmp_path, config="kernels = gpu")
     assert range_error(run_model(daemon, model, {"a": a})[0], a @ a) <= 1e-6
     assert "CLBlast" not in daemon.log
     wait_until(lambda: daemon.status()["workers"][0]["measurements"] == 1, "the measurement")
-    assert "ms, CLBlast" in daemon.log
+    assert re.search("ms, CLBlast .* ms, 128 x 128 .* ms, 64 x 64", daemon.log)
     assert range_error(run_model(daemon, model, {"a": a})[0], a @ a) <= 1e-6
     assert min(entry.stat().st_size for entry in entries(tmp_path)) < 100  # The verdict.

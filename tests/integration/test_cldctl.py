@@ -186,6 +186,11 @@ def test_bench_counts_the_runs_of_all_its_clients(daemon, adder):
     assert figures["runs_per_s"] == pytest.approx(figures["runs"] / figures["seconds"])
 
 
+def test_bench_can_keep_its_data_on_the_device(daemon, adder):
+    options = ["--shape", "a=4", "--resident", "--seconds", 0.01, "--json"]
+    assert json.loads(daemon.cldctl("bench", adder, *options).stdout)["runs"] > 0
+
+
 def test_bench_makes_up_valid_indices(daemon):
     inputs = [port("table", [2]), port("ids", ["n"], TensorProto.INT64)]
     save_model(

@@ -125,7 +125,8 @@ def test_an_index_out_of_range_names_its_node(any_kernels):
 
 
 EVERY_PORTABLE_KERNEL = """
-    every (float[2, 9, 11] a, float[11, 13] b, int64[3] at) => (float[] y, int64[] top, int64[] kept) {
+    every (float[2, 9, 11] a, float[11, 13] b, int64[3] at)
+        => (float[] y, int64[] top, int64[] kept) {
         product = MatMul(a, b)
         biased = Tanh(product)
         rows = Softmax(biased)
@@ -149,6 +150,18 @@ EVERY_PORTABLE_KERNEL = """
     }"""
 
 
+FUSED_KERNELS = """
+    fused (float[1, 8, 5, 6] x, float[4, 8, 3, 3] w, float[4, 1, 3, 3] each, float[1, 4, 1, 8] q,
+           float[1, 4, 9, 8] k) => (float[] image, float[] mixed, float[] scores, float[] thin) {
+        dense = Conv<pads=[1, 1, 1, 1]>(x, w)
+        image = Conv<group=4, pads=[1, 1, 1, 1]>(dense, each)
+        mixed = Attention(q, k, k)
+        turned = Transpose<perm=[0, 1, 3, 2]>(k)
+        scores = MatMul(q, turned)
+        thin = MatMul(scores, k)
+    }"""
+
+
 def test_portable_kernels_are_clean_under_oclgrind(start_daemon, tmp_path):
     """The simulator reports accesses out of bounds, races and barriers that some items skip."""
     import onnxruntime
@@ -166,5 +179,40 @@ def test_portable_kernels_are_clean_under_oclgrind(start_daemon, tmp_path):
         assert range_error(actual, wanted) <= 1e-5
     a, b = numbers(130, 9), numbers(9, 129)  # The wider tile.
     assert range_error(run_model(daemon, product_model(), {"a": a, "b": b})[0], a @ b) <= 1e-6
+    model, shapes = (
+        parse_model(FUSED_KERNELS, opset=23),
+        {
+            "x": (1, 8, 5, 6),
+            "w": (4, 8, 3, 3),
+            "each": (4, 1, 3, 3),
+            "q": (1, 4, 1, 8),
+            "k": (1, 4, 9, 8),
+        },
+    )
+    feeds = {name: numbers(*shape) for name, shape in shapes.items()}
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    for actual, wanted in zip(run_model(daemon, model, feeds), expected, strict=True):
+        assert range_error(actual, wanted) <= 1e-5
     daemon.stop()
     assert log.read_text() == ""
+
+
+def test_vendor_kernels_that_fail_their_check_are_not_used(start_daemon, tmp_path):
+    daemon = start_daemon(config="kernels = sm80")
+    if "NVIDIA" in daemon.cldctl("devices").stdout:
+        pytest.skip("they work on this device")
+    a, b = numbers(70, 48), numbers(48, 100)
+    (y,) = run_model(daemon, product_model(), {"a": a, "b": b}, "--precision", "f16")
+    assert range_error(y, a.astype(float) @ b) <= 1e-6
+    assert "the kernels for sm_80 are not used" in daemon.log
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((300007,), [0]), ((2, 3, 131101), [1, 2]), ((140000, 2), [0])]
+)
+def test_long_reductions(any_kernels, shape, axes):
+    model = parse_model(f"""total (int32[] x) => (int32[] y)
+        <int64[{len(axes)}] axes = {set(axes)}> {{ y = ReduceSum(x, axes) }}""")
+    x = numbers(*shape, dtype=np.int32)
+    (y,) = run_model(any_kernels, model, {"x": x})
+    np.testing.assert_array_equal(y, x.sum(tuple(axes), keepdims=True))

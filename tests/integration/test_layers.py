@@ -23,7 +23,7 @@ MAY_INCLUDE = {
     "daemon/passes": SHARED | {"daemon/graph"},
     "daemon/codegen": SHARED | {"daemon/graph", "daemon/passes", "kernels"},
     "daemon/device": SHARED | {"OpenCL"},
-    "daemon/worker": SHARED | COMPILER | {"daemon/device"},
+    "daemon/worker": SHARED | COMPILER | {"daemon/device", "kernels"},
     "daemon/server": SHARED,
     "daemon/main.c": SHARED | {"daemon/server", "daemon/worker"},
 }

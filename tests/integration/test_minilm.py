@@ -32,15 +32,26 @@ def test_agrees_on_the_gpu_kernels(gpu_kernels, minilm, judge):
     np.testing.assert_allclose(hidden, judge.run(None, feeds)[0], rtol=0, atol=1e-3)
 
 
-def test_new_lengths_need_few_kernels(daemon, minilm):
-    """Counts the distinct kernels of each plan, so that a warm cache hides none."""
+def test_f16_keeps_the_meaning(daemon, minilm, judge):
+    feeds = tokens(3, 50)
+    (hidden,), (exact,) = (
+        run_model(daemon, minilm, feeds, "--precision", "f16"),
+        judge.run(None, feeds),
+    )
+    lengths = np.linalg.norm(hidden, axis=-1) * np.linalg.norm(exact, axis=-1)
+    assert np.min((hidden * exact).sum(-1) / lengths) > 0.999
 
-    def kernels(length):
-        shapes = [f"--shape={name}=1,{length}" for name in tokens(1, 1)]
-        text = daemon.cldctl("explain", minilm, "--kernels", *shapes).stdout
-        return {kernel.partition("\n")[2].strip() for kernel in text.split("// Kernel ")[1:]}
 
-    seen = kernels(12) | kernels(40) | kernels(100)
-    further = set().union(*map(kernels, [2, 5, 8, 16, 31, 32, 33, 64, 65, 384, 512]))
-    assert len(seen) > 5
-    assert len(further - seen) <= 5
+def test_new_lengths_need_few_kernels(start_daemon, minilm):
+    """A new worker also counts what it loads from the cache, so that a warm one hides nothing."""
+    daemon = start_daemon()
+
+    def kernels_after(*lengths):
+        for length in lengths:
+            daemon.cldctl("explain", minilm, "--plan", f"--shape=input_ids=1,{length}")
+        (worker,) = daemon.status()["workers"]
+        return worker["compilations"] + worker["cache_loads"]
+
+    first = kernels_after(12, 40, 100)
+    assert first > 5
+    assert kernels_after(2, 5, 8, 16, 31, 32, 33, 64, 65, 384, 512) - first <= 5

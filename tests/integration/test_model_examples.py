@@ -24,7 +24,8 @@ decoder (int64[1, n] input_ids, int64[1, n] position_ids, int64[1, total] attent
     => (float[1, n, {TOKENS}] logits,
         float[1, {HEADS}, total, {HEAD_WIDTH}] "present.0.key",
         float[1, {HEADS}, total, {HEAD_WIDTH}] "present.0.value")
-    <int64[4] by_head = {{1, -1, {3 * HEADS}, {HEAD_WIDTH}}}, int64[3] by_token = {{1, -1, {WIDTH}}}>
+    <int64[4] by_head = {{1, -1, {3 * HEADS}, {HEAD_WIDTH}}},
+     int64[3] by_token = {{1, -1, {WIDTH}}}>
 {{
     words = Gather(word_vectors, input_ids)
     places = Gather(place_vectors, position_ids)

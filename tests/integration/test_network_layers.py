@@ -75,7 +75,7 @@ LAYERS = {
         19,
         IMAGE,
         None,
-        f32(1, 1, 0.6, 1.7),
+        f32(1, 1, 4 / 7 + 1e-8, 2),
         mode="linear",
         coordinate_transformation_mode="align_corners",
     ),
@@ -193,3 +193,17 @@ REFUSED = [
 def test_is_refused_with_its_reason(daemon, node, reason):
     with pytest.raises(RefusedError, match=reason):
         node.run(daemon)
+
+
+def test_aligned_corners_span_the_length_before_it_is_made_whole(daemon):
+    """As the specification has it. ONNX Runtime takes the whole length."""
+    aligned = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    (y,) = Node("Resize", 19, f32(0, 1, 2, 3, 4), None, f32(0.7), **aligned).run(daemon)
+    np.testing.assert_allclose(y, np.arange(3) * 4 / 2.5, rtol=1e-6)
+
+
+def test_an_output_shape_pads_what_is_unpooled(daemon):
+    """As the specification has it. In ONNX Runtime the indices count in the output."""
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    node = Node("MaxUnpool", 11, f32([[[7]]]), ints([[[2]]]), [1, 1, 3, 3], **window)
+    np.testing.assert_array_equal(node.run(daemon)[0], [[[[0, 0, 0], [7, 0, 0], [0, 0, 0]]]])

@@ -3,6 +3,7 @@
 
 #include "daemon/codegen/plan.h"
 #include "daemon/graph/builder.h"
+#include "daemon/ops/normalization.h"
 #include "daemon/passes/lifetimes.h"
 #include "tests/support/check.h"
 
@@ -67,6 +68,33 @@ TEST(tensor_cores_are_used_only_when_asked_for) {
     assert_string_equal(launches(two_layers, &hopper, 0), "matmul tiled, matmul tiled");
     assert_string_equal(launches(two_layers, &hopper, CLD_PRECISION_F16),
                         "pack, matmul wgmma, matmul wgmma");
+}
+
+static int64_t queries;
+
+static tensor attention(struct graph *graph) {
+    tensor q = graph_input(graph, 0, CLD_F16, SHAPE(12, queries, 64));
+    tensor k = graph_input(graph, 1, CLD_F16, SHAPE(12, 300, 64));
+    return matmul(softmax(times(matmul(q, transpose(k)), 0.125), AXIS(2)), k);
+}
+
+TEST(attention_is_one_launch) {
+    queries = 128;
+    assert_string_equal(launches(attention, &hopper, 0), "attention mma");
+    assert_string_equal(launches(attention, &cpu, 0), "attention cpu");
+    queries = 1;
+    assert_string_equal(launches(attention, &hopper, 0), "attention vector");
+}
+
+static tensor few_rows(struct graph *graph) {
+    return layer(graph_input(graph, 0, CLD_F32, SHAPE(queries, 1024)), 0);
+}
+
+TEST(few_rows_still_fill_the_device) {
+    queries = 1;
+    assert_string_equal(launches(few_rows, &hopper, 0), "matmul vector");
+    queries = 32;
+    assert_string_equal(launches(few_rows, &hopper, 0), "matmul tiled, reduce");
 }
 
 static tensor normalized(tensor x, axis_set axes) {

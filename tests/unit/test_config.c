@@ -66,12 +66,31 @@ static void loose_files_mean_the_same_as_a_clean_one(void **state) {
     }
 }
 
+static void a_time_has_its_unit(void **state) {
+    (void)state;
+    static const struct {
+        const char *text;
+        int32_t microseconds;
+    } cases[] = {{"", BUSY_WAIT_AUTO},
+                 {"busy_wait = Auto", BUSY_WAIT_AUTO},
+                 {"busy_wait = 0", 0},
+                 {"busy_wait = 200us", 200},
+                 {"busy wait = 1.5 MS", 1500}};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        struct config config = read_good(cases[i].text);
+        assert_int_equal(config.workers.busy_wait_us, cases[i].microseconds);
+        config_deinit(&config);
+    }
+}
+
 static void a_mistake_names_its_line(void **state) {
     (void)state;
     static const char *const cases[][2] = {
         {"# one\n\ncolour = red\n", "line 3: unknown setting \"colour\""},
         {"matmul = auto\nmatmul = native\n", "line 2: matmul is set twice"},
-        {"kernels = fast\n", "line 1: kernels must be auto, portable or gpu, not \"fast\""},
+        {"kernels = fast\n", "line 1: kernels must be auto, portable, sm80 or gpu, not \"fast\""},
+        {"busy_wait = 5\n", "line 1: busy_wait must be auto, 0, or a time"},
+        {"busy_wait = 1001ms\n", "line 1: busy_wait must be"},
         {"socket =\n", "line 1: socket must be a path"},
         {"cache_size = 1,5G\n", "line 1: cache_size must be a size"},
         {"cache_size = -1\n", "line 1: cache_size must be a size"},
@@ -98,6 +117,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_empty_file_keeps_the_defaults),
         cmocka_unit_test(loose_files_mean_the_same_as_a_clean_one),
+        cmocka_unit_test(a_time_has_its_unit),
         cmocka_unit_test(a_mistake_names_its_line),
         cmocka_unit_test(only_a_comment_may_be_overlong),
     };

@@ -53,7 +53,7 @@ static cld_value likeliest_next(cld_graph *graph, cld_value logits) {
     return token;
 }
 
-static cld_program *load(const struct decoder *decoder, const char *model_path) {
+static cld_program *load(const struct decoder *decoder, const char *model_path, int32_t precision) {
     size_t count = decoder->cache_count;
     cld_onnx_link *links = checked(calloc(count + 1, sizeof *links)), *logits = &links[count];
     for (size_t i = 0; i < count; i++) links[i].name = decoder->caches[i].present;
@@ -63,7 +63,7 @@ static cld_program *load(const struct decoder *decoder, const char *model_path) 
     cld_onnx_add(graph, model_path, 0, NULL, count + 1, links);
     cld_output(graph, "next", likeliest_next(graph, logits->value));
     for (size_t i = 0; i < count; i++) cld_output(graph, links[i].name, links[i].value);
-    cld_program *program = cld_load(graph, NULL);
+    cld_program *program = cld_load(graph, CLD_LOAD_OPTIONS(.precision = precision));
     cld_graph_free(graph);
     free(links);
     if (cld_program_status(program) != CLD_OK) errx(EXIT_FAILURE, "%s", cld_program_error(program));
@@ -80,7 +80,7 @@ static void add_positions(struct decoder *decoder, const struct settings *config
     }
 }
 
-struct decoder *decoder_new(const char *folder) {
+struct decoder *decoder_new(const char *folder, int32_t precision) {
     struct settings config = settings_read(folder, "config.json");
     struct decoder *decoder = checked(calloc(1, sizeof *decoder));
     decoder->client = cld_connect(NULL);
@@ -90,7 +90,7 @@ struct decoder *decoder_new(const char *folder) {
     settings_deinit(&config);
 
     char *model_path = folder_path(folder, "model.onnx");
-    decoder->program = load(decoder, model_path);
+    decoder->program = load(decoder, model_path, precision);
     free(model_path);
     return decoder;
 }

@@ -7,7 +7,7 @@
 struct decoder;
 
 // Connects, and loads the folder's model.onnx, whose sizes are in its config.json.
-struct decoder *decoder_new(const char *folder);
+struct decoder *decoder_new(const char *folder, int32_t precision);
 void decoder_free(struct decoder *decoder);
 
 const cld_device *decoder_device(const struct decoder *decoder);

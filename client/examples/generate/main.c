@@ -51,7 +51,7 @@ int main(int argc, char **argv) {
     int64_t boundary = bpe_end_of_text(bpe);
     struct ids start = prompt.count ? prompt : (struct ids){&boundary, 1};
 
-    struct decoder *decoder = decoder_new(argv[1]);
+    struct decoder *decoder = decoder_new(argv[1], CLD_PRECISION_EXACT);
     bool fits = start.count <= decoder_room(decoder);
     if (fits) {
         warnx("starting; the first time, this compiles the model's kernels");

@@ -1,0 +1,25 @@
+// The tile sizes that a GPU's product kernels come in, and which to take when none was measured.
+#pragma once
+
+#include "daemon/passes/products.h"
+
+struct tile {
+    enum matmul_kernel kernel;
+    int height, width;
+    int stages, overlap; // See kernels/matmul_wgmma.cl.
+    // The default is the first tile that has this depth, and this many tiles per compute unit.
+    int least_depth;
+    double least_waves;
+};
+
+extern const struct tile tiles[];
+extern const int tile_count;
+
+int64_t tiles_in(struct product_sizes sizes, int height, int width);
+
+// `wanted` is 1 + an index into `tiles`. It is ignored if it is 0 or does not suit the product.
+const struct tile *choose_tile(const struct node *product, const struct target *target, int wanted);
+
+// Into how many parts to cut the depth, where the tiles are too few to fill the device.
+int64_t depth_parts(struct product_sizes sizes, const struct tile *tile,
+                    const struct target *target);

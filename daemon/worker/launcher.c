@@ -1,0 +1,116 @@
+#include "daemon/worker/launcher.h"
+
+#include <string.h>
+
+#include "daemon/codegen/source.h"
+
+struct bound_launch {
+    const struct launch *launch;
+    struct kernel *shared, *own;
+    bool has_run;
+    struct bound_buffer {
+        const struct argument *argument;
+        uint64_t memory_id, *start; // As last set on its own kernel. The second lies in `numbers`.
+    } * buffers;
+    unsigned buffer_count;
+    void *numbers;
+    size_t numbers_size;
+};
+
+static struct kernel *original_of(struct launcher *launcher, struct device *device,
+                                  struct arena *arena, const char *source, struct error *error) {
+    for (size_t i = 0; i < launcher->originals.count; i++)
+        if (launcher->originals.items[i].source == source)
+            return launcher->originals.items[i].kernel;
+    struct text whole = {0};
+    source_expand(&whole, source);
+    struct kernel *kernel = kernel_new(device, text_string(&whole), KERNEL_NAME, error);
+    text_deinit(&whole);
+    LIST_ADD(arena, launcher->originals, {source, kernel});
+    return kernel;
+}
+
+// As OpenCL C lays out a struct: each field at a multiple of its size.
+static void lay_out_numbers(struct arena *arena, const struct launch *launch,
+                            struct bound_launch *bound) {
+    char *numbers = bound->numbers = ARENA_NEW(arena, uint64_t, launch->arguments.count);
+    size_t end = 0;
+    for (size_t i = 0; i < launch->arguments.count; i++) {
+        const struct argument *argument = &launch->arguments.items[i];
+        size_t size = argument->buffer == NOT_A_BUFFER ? argument->size : sizeof(uint64_t),
+               at = ROUND_UP(end, size);
+        memcpy(numbers + at, &argument->value, size);
+        end = at + size;
+        if (argument->buffer == NOT_A_BUFFER) continue;
+        bound->buffers =
+            arena_grow(arena, bound->buffers, bound->buffer_count, sizeof *bound->buffers);
+        bound->buffers[bound->buffer_count++] =
+            (struct bound_buffer){argument, .start = (uint64_t *)(numbers + at)};
+    }
+    bound->numbers_size = ROUND_UP(end, sizeof(uint64_t));
+}
+
+void launcher_init(struct launcher *launcher, struct device *device, struct plan *plan,
+                   const launch_list *launches, const bool *wanted, struct error *error) {
+    *launcher = (struct launcher){ARENA_NEW(&plan->arena, struct bound_launch, launches->count),
+                                  launches->count};
+    for (size_t n = 0; n < launches->count && !error->status; n++) {
+        const struct launch *launch = &launches->items[n];
+        struct bound_launch *bound = &launcher->launches[n];
+        bound->launch = launch;
+        if (!launch->source || (wanted && !wanted[launch->writes])) continue;
+        bound->shared = original_of(launcher, device, &plan->arena, launch->source, error);
+        lay_out_numbers(&plan->arena, launch, bound);
+    }
+}
+
+void launcher_deinit(struct launcher *launcher) {
+    for (size_t n = 0; n < launcher->count; n++) kernel_free(launcher->launches[n].own);
+    for (size_t i = 0; i < launcher->originals.count; i++)
+        kernel_free(launcher->originals.items[i].kernel);
+}
+
+static struct gemm gemm_of(const struct library_product *call, const struct place *places) {
+    return (struct gemm){call->type,
+                         call->batches,
+                         call->rows,
+                         call->columns,
+                         call->depth,
+                         {places[0], call->a.transposed, call->a.line_stride, call->a.batch_stride},
+                         {places[1], call->b.transposed, call->b.line_stride, call->b.batch_stride},
+                         places[2]};
+}
+
+static void set_arguments(struct bound_launch *bound, struct kernel *kernel,
+                          const struct place *places, struct error *error) {
+    bool moved = false;
+    for (unsigned i = 0; i < bound->buffer_count; i++) {
+        struct bound_buffer *buffer = &bound->buffers[i];
+        uint64_t start = places[i].offset / buffer->argument->size,
+                 id = memory_id(places[i].memory);
+        if (id != buffer->memory_id) kernel_set_memory(kernel, i, places[i].memory, error);
+        moved |= start != *buffer->start || !buffer->memory_id;
+        *buffer->start = start;
+    }
+    if (moved)
+        kernel_set_value(kernel, bound->buffer_count, bound->numbers, bound->numbers_size, error);
+    for (unsigned i = 0; i < bound->buffer_count; i++)
+        bound->buffers[i].memory_id =
+            bound->own && !error->status ? memory_id(places[i].memory) : 0;
+}
+
+void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t index,
+                      const struct place *places, struct event **timed, struct error *error) {
+    struct bound_launch *bound = &launcher->launches[index];
+    const struct launch *launch = bound->launch;
+    if (launch->library) {
+        struct gemm gemm = gemm_of(launch->library, places);
+        queue_gemm(queue, &gemm, timed, error);
+        return;
+    }
+    if (bound->has_run && !bound->own) bound->own = kernel_copy(bound->shared, KERNEL_NAME, error);
+    bound->has_run = true;
+    struct kernel *kernel = bound->own ? bound->own : bound->shared;
+    set_arguments(bound, kernel, places, error);
+    queue_launch(queue, kernel, launch->groups, launch->group_size, timed, error);
+}
