@@ -31,5 +31,6 @@ cld_add_programs(integration starved.c cld_onnx)
 cld_add_programs(integration survivor.c cld_client)
 cld_add_programs(integration list_operators.c cld_ops)
 
-cld_add_programs(bench *.c cld_client cld_onnx)
+find_package(OpenCL REQUIRED)
+cld_add_programs(bench *.c decoder OpenCL::OpenCL)
 add_custom_target(benchmarks DEPENDS ${programs})

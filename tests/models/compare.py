@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from bench.bench import median_seconds, take_turns
+from bench.timing import median_seconds, model_seconds, take_turns
 from models.detector import detector
 from models.judge import TOLERANCE, Decoder, Vocabulary, greedy_text, open_session, worst_error
 from support import ROOT, Daemon, DaemonError, build_folder
 from support.inference import Array, RefusedError
+from support.models import exported
 
 Feeds = dict[str, Array]
 
@@ -56,29 +56,12 @@ FEEDS: dict[str, Callable[[Path], Feeds]] = {
 
 
 def folder_of(name: str) -> Path:
+    if name != "detector":
+        return exported(name)
     folder = ROOT / "build" / "models" / name
-    if name == "detector":
-        folder.mkdir(parents=True, exist_ok=True)
-        onnx.save(detector(DETECTOR_SIZE, DETECTOR_WIDTH), folder / "model.onnx")
-    else:
-        subprocess.run([ROOT / "dev", "export", name], check=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(detector(DETECTOR_SIZE, DETECTOR_WIDTH), folder / "model.onnx")
     return folder
-
-
-def milliseconds_per_run(daemon: Daemon, model: Path, feeds: Feeds) -> tuple[float, float]:
-    """Of cld, and of ONNX Runtime."""
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = ["--seconds", str(TIMING_SECONDS), "--json"]
-        for port, array in feeds.items():
-            np.save(f"{folder}/{port}.npy", array)
-            arguments += ["--input", f"{port}={folder}/{port}.npy"]
-
-        def ours() -> float:
-            report = json.loads(daemon.cldctl("bench", model, *arguments).stdout)
-            return float(report["p50_ms"]) / 1e3
-
-        run = partial(open_session(model).run, None, feeds)
-        return take_turns(ours, partial(median_seconds, run, TIMING_SECONDS))
 
 
 def compare(daemon: Daemon, name: str) -> tuple[bool, str]:
@@ -86,7 +69,10 @@ def compare(daemon: Daemon, name: str) -> tuple[bool, str]:
     folder = folder_of(name)
     model, feeds = folder / "model.onnx", FEEDS[name](folder)
     error = worst_error(daemon, model, feeds)
-    ours, theirs = milliseconds_per_run(daemon, model, feeds)
+    ours, theirs = take_turns(
+        partial(model_seconds, daemon, model, feeds, TIMING_SECONDS),
+        partial(median_seconds, partial(open_session(model).run, None, feeds), TIMING_SECONDS),
+    )
     figures = f"error {error:7.1e}  cld {ours:8.1f} ms  ONNX Runtime {theirs:8.1f} ms"
     if name != "gpt2":
         return error <= TOLERANCE, figures

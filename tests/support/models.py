@@ -1,5 +1,6 @@
 """Pretrained models, from the Hugging Face hub. As a script, prints the folder of MiniLM."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -25,6 +26,13 @@ def fetch_gpt2_vocabulary() -> Path:
     """The folder that holds BPE_FILES."""
     files = [fetch("distilbert/distilgpt2", name) for name in BPE_FILES]
     return files[-1].parent
+
+
+def exported(name: str) -> Path:
+    """The folder of a model that `./dev export` knows."""
+    root = Path(__file__).resolve().parents[2]
+    subprocess.run([root / "dev", "export", name], check=True)
+    return root / "build" / "models" / name
 
 
 if __name__ == "__main__":

@@ -7,74 +7,26 @@ import argparse
 import json
 import sys
 import tempfile
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from exported.subjects import SUBJECTS, export
 from support import Daemon
 from support.inference import range_error, run_model
 
-CLIENTS = 4
+BATCHES = [2, 1, 32, 3]  # One for each client.
+CLIENTS = len(BATCHES)
 RUNS_EACH = 3
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}  # Of the output's range.
-
-
-@dataclass
-class Subject:
-    module: Any
-    inputs: Callable[[int], dict[str, Any]]  # For a client's number.
-    open_axes: list[int]
-
-
-def bert() -> Subject:
-    import transformers
-
-    def inputs(client: int) -> dict[str, Any]:
-        ids = torch.randint(0, 30522, [(2, 128), (1, 128), (32, 128), (3, 77)][client])
-        mask = torch.ones_like(ids)
-        mask[-1, 50:] = 0
-        return {"input_ids": ids, "attention_mask": mask}
-
-    config = transformers.BertConfig(return_dict=False)
-    return Subject(transformers.BertModel(config), inputs, [0, 1])
-
-
-def resnet() -> Subject:
-    import torchvision
-
-    def inputs(client: int) -> dict[str, Any]:
-        return {"x": torch.randn([2, 1, 32, 3][client], 3, 224, 224)}
-
-    return Subject(torchvision.models.resnet50(), inputs, [0])
-
-
-SUBJECTS = {"bert": bert, "resnet": resnet}
-
-
-def export(subject: Subject, path: Path) -> None:
-    example = subject.inputs(0)
-    axes = dict.fromkeys(subject.open_axes, torch.export.Dim.DYNAMIC)
-    torch.onnx.export(
-        subject.module.eval(),
-        (),
-        path,
-        kwargs=example,
-        dynamic_shapes=dict.fromkeys(example, axes),
-        verbose=False,
-    )
 
 
 def check(daemon: Daemon, name: str, folder: Path) -> bool:
     subject, path = SUBJECTS[name](), folder / f"{name}.onnx"
     export(subject, path)
-    feeds = [subject.inputs(client) for client in range(CLIENTS)]
-    with torch.no_grad():
-        results = [subject.module(**inputs) for inputs in feeds]
-    expected = [(y[0] if isinstance(y, tuple) else y).numpy() for y in results]
+    feeds = [subject.inputs(batch) for batch in BATCHES]
+    expected = [subject.result(inputs) for inputs in feeds]
 
     def error_of(client: int, precision: str) -> float:
         arrays = {port: x.numpy() for port, x in feeds[client].items()}

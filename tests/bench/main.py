@@ -1,0 +1,86 @@
+"""Measures cld beside its peers, in one run. docs/performance.md gives the method."""
+
+import argparse
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+# These would hold OpenBLAS to kernels for an older processor.
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+
+from bench import on_cpu, on_gpu
+from bench.basics import matmul_rows, planning_rows, round_trip_rows
+from bench.timing import Bench, Row
+from support import Daemon
+
+Work = dict[str, Callable[[Bench], list[Row]]]
+
+CPU_WORK: Work = {
+    "matmul f32 1024": partial(matmul_rows, peer="OpenBLAS", kind="f32", size=1024),
+    "matmul f32 1024 by CLBlast": partial(
+        matmul_rows, peer="OpenBLAS", kind="f32", size=1024, kernel="clblast"
+    ),
+    "MiniLM f32 1 x 32": partial(on_cpu.minilm_rows, batch=1, length=32),
+    "MiniLM f32 8 x 128": partial(on_cpu.minilm_rows, batch=8, length=128),
+    "ResNet-50 f32 batch 1": on_cpu.resnet_rows,
+    "planning 30,000 nodes": partial(planning_rows, layers=10000),
+}
+
+GPU_WORK: Work = {
+    "matmul f16 4096": partial(matmul_rows, peer="cuBLAS", kind="f16", size=4096),
+    "matmul f16 8192": partial(matmul_rows, peer="cuBLAS", kind="f16", size=8192),
+    "matmul f32 4096": partial(matmul_rows, peer="cuBLAS", kind="f32", size=4096),
+    "matmul f32 4096 by CLBlast": partial(
+        matmul_rows, peer="cuBLAS", kind="f32", size=4096, kernel="clblast"
+    ),
+    "ResNet-50 f16 batch 1": partial(on_gpu.network_rows, name="resnet", batch=1),
+    "ResNet-50 f16 batch 32": partial(on_gpu.network_rows, name="resnet", batch=32),
+    "BERT-base f16 1 x 128": partial(on_gpu.network_rows, name="bert", batch=1),
+    "BERT-base f16 32 x 128": partial(on_gpu.network_rows, name="bert", batch=32),
+    "GPT-2 f16, one token": on_gpu.generation_rows,
+}
+
+
+def line(work: str, row: Row) -> str:
+    def figure(ms: float) -> str:
+        return f"{ms:9.3f} ms" + (
+            f" {row.flops / ms / 1e6:7.0f} GFLOP/s" if row.flops else " " * 16
+        )
+
+    ratio = row.peer_ms / row.cld_ms
+    return f"{work:28}{figure(row.cld_ms)}  {row.peer:15}{figure(row.peer_ms)}{ratio:7.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("only", nargs="*", help="only rows whose name has one of these texts")
+    parser.add_argument("--seconds", type=float, default=1.0, help="per side and round")
+    parser.add_argument("--cache-dir", type=Path, help="keep compiled kernels here")
+    parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    options = parser.parse_args()
+
+    with Daemon(cache_dir=options.cache_dir) as daemon, tempfile.TemporaryDirectory() as folder:
+        device = json.loads(daemon.cldctl("devices", "--json").stdout)[0]
+        work = GPU_WORK if device["kind"] == "gpu" else CPU_WORK
+        work = {**work, "1 KiB round trip": partial(round_trip_rows, device=device["name"])}
+        names = [name for name in work if any(part in name for part in options.only or [""])]
+        if not names:
+            parser.error(f"no row matches; there are: {'; '.join(work)}")
+        print(f"{device['name']}, driver {device['driver']}")
+        print(f"{'work':28}{'cld':>12}{'':18}{'peer':43}{'speed':>7}")
+        rows = []
+        for name in names:
+            for row in work[name](Bench(daemon, Path(folder), options.seconds)):
+                print(line(name, row), flush=True)
+                rows.append({"work": name, **asdict(row)})
+    if options.json:
+        options.json.write_text(json.dumps({"device": device["name"], "rows": rows}, indent=2))
+
+
+if __name__ == "__main__":
+    main()

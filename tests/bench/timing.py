@@ -1,0 +1,87 @@
+"""How the benchmarks time and check both sides."""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from support import Daemon, wait_until
+from support.inference import Array, range_error, run_model
+
+ROUNDS = 3
+SETTLE_SECONDS = 0.3  # OpenBLAS and ONNX Runtime keep their threads spinning after a call.
+
+Timer = Callable[[], float]
+"""Measures one round, and gives its seconds for one run."""
+
+
+@dataclass
+class Bench:
+    daemon: Daemon
+    folder: Path  # For models.
+    seconds: float  # For each side and round.
+
+
+@dataclass
+class Row:
+    peer: str
+    cld_ms: float
+    peer_ms: float
+    flops: float = 0.0
+
+
+def median_seconds(run: Callable[[], object], seconds: float) -> float:
+    run()
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(times) < ROUNDS or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def take_turns(*timers: Timer) -> list[float]:
+    """The milliseconds of each, as the median of its rounds."""
+
+    def settled(timer: Timer) -> float:
+        time.sleep(SETTLE_SECONDS)
+        return timer()
+
+    rounds = [[settled(timer) for timer in timers] for _ in range(ROUNDS)]
+    return [1e3 * statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def check(actual: Array, expected: Array, tolerance: float) -> None:
+    if not (error := range_error(actual, expected)) <= tolerance:
+        sys.exit(f"cld's result is off by {error:.1e} of its range")
+
+
+def await_tuner(daemon: Daemon) -> None:
+    """It uses the device when cld is idle, which is when a peer is timed."""
+    wait_until(lambda: not daemon.status()["workers"][0]["unmeasured"], "the tuner")
+
+
+def tuned_result(daemon: Daemon, model: Path, feeds: Mapping[str, Array], *flags: str) -> Array:
+    """The first output, from the kernels that will be timed."""
+    run_model(daemon, model, feeds, *flags)
+    await_tuner(daemon)
+    return run_model(daemon, model, feeds, *flags)[0]
+
+
+def model_seconds(
+    daemon: Daemon, model: Path, feeds: Mapping[str, Array], seconds: float, *flags: str
+) -> float:
+    """As `cldctl bench` sees it, through the socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [*flags, "--seconds", str(seconds), "--json"]
+        for i, (port, array) in enumerate(feeds.items()):
+            np.save(f"{folder}/{i}.npy", array)
+            arguments += ["--input", f"{port}={folder}/{i}.npy"]
+        return float(json.loads(daemon.cldctl("bench", model, *arguments).stdout)["p50_ms"]) / 1e3
