@@ -34,6 +34,7 @@ static void line(struct emitter *emitter, const char *text) {
 #define LINE(...) line(emitter, TEXT(__VA_ARGS__))
 
 int last_with_role(const struct group *group, enum role role) {
+    assert(group->space.rank <= MAX_RANK);
     int axis = group->space.rank - 1;
     while (axis >= 0 && group->roles[axis] != role) axis--;
     return axis;
@@ -112,7 +113,7 @@ static const char *size_text(struct emitter *emitter, int axis) {
 
 // Takes a row-major index over `axes` apart.
 static void write_coordinates(struct emitter *emitter, const char *flat, axis_set axes) {
-    for (int i = emitter->group->space.rank - 1; i >= 0; i--) {
+    for (int i = MAX_RANK - 1; i >= 0; i--) {
         if (!(axes & AXIS(i))) continue;
         axes &= ~AXIS(i);
         if (!axes) {

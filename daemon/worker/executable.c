@@ -13,6 +13,9 @@ static struct place locate(const struct executable *executable, const struct bin
                            const struct argument *argument) {
     const struct buffer *buffer = &executable->plan.buffers.items[argument->buffer];
     struct place place = {0};
+    // Setup launches have neither values nor results.
+    assert(buffer->space != SPACE_VALUE || bindings->values);
+    assert(buffer->space != SPACE_RESULT || bindings->results);
     switch (buffer->space) {
     case SPACE_VALUE: place = bindings->values[buffer->index]; break;
     case SPACE_RESULT: place = bindings->results[buffer->index]; break;

@@ -9,7 +9,7 @@ static struct share *hold_share(struct job *job, const Cld__Region *region) {
     if (!share) invalid(job, "handle %u is no shared memory", region->shared);
     else if (share->error.status)
         error_set(&job->error, share->error.status, "%s", share->error.message);
-    if (job->error.status) return NULL;
+    if (!share || job->error.status) return NULL;
     share->references++;
     LIST_ADD(&job->arena, job->shares, share);
     return share;
@@ -20,7 +20,7 @@ static struct resident *hold_resident(struct job *job, uint32_t number) {
     if (!resident) invalid(job, "handle %u is no tensor", number);
     else if (resident->error.status)
         error_set(&job->error, resident->error.status, "%s", resident->error.message);
-    if (job->error.status) return NULL;
+    if (!resident || job->error.status) return NULL;
     for (size_t i = 0; i < job->claims.count; i++)
         if (job->claims.items[i]->resident == resident) return resident;
     struct claim *claim = ARENA_NEW(&job->arena, struct claim, 1);

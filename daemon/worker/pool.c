@@ -24,15 +24,17 @@ static struct block *withdraw(struct pool *pool, struct block *block) {
     return block;
 }
 
-static void drop_oldest(struct pool *pool) {
-    struct block *block = withdraw(pool, TAILQ_LAST(&pool->spare, block_list));
-    memory_free(block->memory);
-    free(block);
+// Drops the oldest blocks until there are no more than these.
+static void shrink(struct pool *pool, size_t count, size_t bytes) {
+    for (struct block *block = TAILQ_LAST(&pool->spare, block_list), *newer;
+         block && (pool->spare_count > count || pool->spare_bytes > bytes); block = newer) {
+        newer = TAILQ_PREV(block, block_list, link);
+        memory_free(withdraw(pool, block)->memory);
+        free(block);
+    }
 }
 
-void pool_trim(struct pool *pool) {
-    while (pool->spare_count) drop_oldest(pool);
-}
+void pool_trim(struct pool *pool) { shrink(pool, 0, 0); }
 
 void pool_free(struct pool *pool) {
     pool_trim(pool);
@@ -78,5 +80,5 @@ void block_unref(struct block *block) {
     pool->spare_count++;
     pool->spare_bytes += block->size;
     size_t limit = device_facts(pool->device)->description->memory / SPARE_SHARE;
-    while (pool->spare_count > MAX_SPARE_BLOCKS || pool->spare_bytes > limit) drop_oldest(pool);
+    shrink(pool, MAX_SPARE_BLOCKS, limit);
 }

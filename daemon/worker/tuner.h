@@ -10,8 +10,8 @@
 struct tuner *tuner_new(struct worker *worker);
 void tuner_free(struct tuner *tuner);
 
-// For compile_options, from any thread.
-int tuner_choice(void *tuner, const struct product_kind *kind);
+// For compile_options, with the tuner as the context. From any thread.
+int tuner_choice(void *context, const struct product_kind *kind);
 // Changes whenever defaults have been beaten, and so plans made earlier could be better.
 uint64_t tuner_generation(const struct tuner *tuner);
 

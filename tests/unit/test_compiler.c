@@ -162,7 +162,7 @@ TEST(errors_name_their_cause) {
 
 static int64_t position(const struct layout *layout, int64_t index) {
     int64_t at = layout->offset;
-    for (int i = layout->shape.rank; i--; index /= layout->shape.dims[i])
+    for (int i = layout->shape.rank; i-- && layout->shape.dims[i]; index /= layout->shape.dims[i])
         at += index % layout->shape.dims[i] * layout->strides[i];
     return at;
 }
