@@ -117,7 +117,9 @@ def detector(size: int, width: int) -> onnx.ModelProto:
     net = Network()
     maps = features(net, width)
     boxes = decode_boxes(net, head(net, maps, 4 * BINS), size)
-    scores = net.node("Sigmoid", head(net, maps, CLASSES), output="scores")
+    # Otherwise the best scores lie within a rounding of 1 and of each other, and tie.
+    logits = net.node("Mul", head(net, maps, CLASSES), net.constant(0.125))
+    scores = net.node("Sigmoid", logits, output="scores")
     limits = [net.integers(20), net.constant([0.45]), net.constant([0.5])]
     kept = net.node("NonMaxSuppression", boxes, scores, *limits, output="kept")
     cells = net.node("Gather", kept, net.constant(2, np.int64), axis=1)
