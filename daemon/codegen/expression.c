@@ -34,7 +34,7 @@ static void line(struct emitter *emitter, const char *text) {
 #define LINE(...) line(emitter, TEXT(__VA_ARGS__))
 
 int last_with_role(const struct group *group, enum role role) {
-    assert(group->space.rank <= MAX_RANK);
+    assert(group->space.rank >= 0 && group->space.rank <= MAX_RANK);
     int axis = group->space.rank - 1;
     while (axis >= 0 && group->roles[axis] != role) axis--;
     return axis;
