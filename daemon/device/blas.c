@@ -8,12 +8,13 @@ static CLBlastTranspose transposition(const struct matrices *matrices) {
     return matrices->transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
 }
 
-#define GEMM(name, size)                                                                           \
+#define GEMM(name)                                                                                 \
     name(CLBlastLayoutRowMajor, transposition(a), transposition(b), gemm->rows, gemm->columns,     \
-         gemm->depth, 1, a->place.memory->handle, a->place.offset / (size), a->line_stride,        \
-         a->batch_stride, b->place.memory->handle, b->place.offset / (size), b->line_stride,       \
-         b->batch_stride, 0, gemm->c.memory->handle, gemm->c.offset / (size), gemm->columns,       \
-         gemm->rows * gemm->columns, gemm->batches, &queue->handle, (cl_event *)timed)
+         gemm->depth, 1, a->place.memory->handle, a->place.offset / size + n * a->batch_stride,    \
+         a->line_stride, b->place.memory->handle, b->place.offset / size + n * b->batch_stride,    \
+         b->line_stride, 0, gemm->c.memory->handle,                                                \
+         gemm->c.offset / size + n * gemm->rows * gemm->columns, gemm->columns, &queue->handle,    \
+         event)
 
 // CLBlast counts elements in an int.
 static bool is_in_reach(struct place place, size_t element_size) {
@@ -32,9 +33,12 @@ void queue_gemm(struct queue *queue, const struct gemm *gemm, struct event **tim
         error_set(error, CLD_UNSUPPORTED, "CLBlast cannot address over 2^31 elements");
         return;
     }
-    CLBlastStatusCode code = gemm->type == CLD_F64 ? GEMM(CLBlastDgemmStridedBatched, size)
-                                                   : GEMM(CLBlastSgemmStridedBatched, size);
-    opencl_check(code, "CLBlast's matrix product", error);
+    // CLBlast's batched call ignores offsets when large matrices happen to fit its tiles.
+    for (size_t n = 0; n < gemm->batches && !error->status; n++) {
+        cl_event *event = n + 1 == gemm->batches ? (cl_event *)timed : NULL;
+        opencl_check(gemm->type == CLD_F64 ? GEMM(CLBlastDgemm) : GEMM(CLBlastSgemm),
+                     "CLBlast's matrix product", error);
+    }
 }
 
 void blas_release(void) { CLBlastClearCache(); }

@@ -90,6 +90,11 @@ def test_clblast_can_be_chosen(daemon, tmp_path):
     (y,) = run_model(daemon, product_model(body=body), {"a": a, "b": b}, "--matmul", "clblast")
     assert range_error(y, np.maximum(a @ b.transpose(0, 2, 1), 0)) <= 1e-6
 
+    # Matrices that fit CLBlast's tiles take another path. These two lie in one buffer.
+    a, b = numbers(2, 1024, 1024)
+    (y,) = run_model(daemon, product_model(), {"a": a, "b": b}, "--matmul", "clblast")
+    assert range_error(y, a @ b) <= 1e-5
+
     path = tmp_path / "model.onnx"
     path.write_bytes(product_model().SerializeToString())
     explain = ["explain", path, "--plan", "--shape", "a=4,4", "--shape", "b=4,4", "--matmul"]
