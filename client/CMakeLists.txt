@@ -1,4 +1,5 @@
 pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
+pkg_check_modules(CLDCTL REQUIRED IMPORTED_TARGET libcjson nanomsg libevent_core libevent_extra)
 
 # A shared library of one folder's files.
 function(cld_add_library target name folder)
@@ -19,6 +20,6 @@ target_link_libraries(cldctl_npy PUBLIC cld_client)
 file(GLOB cldctl_sources CONFIGURE_DEPENDS cldctl/*.c)
 list(FILTER cldctl_sources EXCLUDE REGEX "/npy\\.c$")
 add_executable(cldctl ${cldctl_sources})
-target_link_libraries(cldctl PRIVATE cldctl_npy cld_onnx PkgConfig::CJSON m)
+target_link_libraries(cldctl PRIVATE cldctl_npy cld_onnx PkgConfig::CLDCTL m)
 
 add_subdirectory(examples)

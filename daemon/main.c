@@ -1,4 +1,5 @@
-// The one executable is the server and, when the server starts it again, a probe or a worker.
+// The one executable is the server and, when the server starts it again, a probe, a worker or the
+// feed.
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,6 +69,7 @@ int main(int argc, char **argv) {
     switch (child_enter(argc, argv, &settings)) {
     case ROLE_PROBE: return probe_main(CHILD_LINK);
     case ROLE_WORKER: return worker_main(CHILD_LINK, &settings);
+    case ROLE_FEED: return feed_main(CHILD_LINK, argv[argc - 1]);
     default: return serve(read_flags(argc, argv));
     }
 }

@@ -10,7 +10,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     UNPACK_PARAMETERS
     local float weights[ITEMS], scratch[ITEMS], totals[TEAMS];
     local float4 shares[ITEMS];
-    index batch = get_group_id(0) / rows, row = get_group_id(0) % rows;
+    index batch = GROUP_ID / rows, row = GROUP_ID % rows;
     int item = get_local_id(0), team = item / (HEAD / 4), column = item % (HEAD / 4) * 4;
     a += MATRIX(a, batch) + row * a_3;
     keys += MATRIX(keys, batch);

@@ -8,7 +8,7 @@
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
     local float tile[TILE][TILE + 1];
-    index across = CEIL_DIV(columns, TILE), down = CEIL_DIV(rows, TILE), group = get_group_id(0);
+    index across = CEIL_DIV(columns, TILE), down = CEIL_DIV(rows, TILE), group = GROUP_ID;
     index left = group % across * TILE, top = group / across % down * TILE;
     index batch = group / across / down, padded = CEIL_DIV(columns, 8) * 8;
     int near = get_local_id(0) % TILE, far = get_local_id(0) / TILE;

@@ -16,6 +16,9 @@
 #define VECTOR(type) PASTE(type, LANES)
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 
+// A long launch comes in parts, so kernels use this instead of get_group_id(0).
+#define GROUP_ID (get_group_id(0) + get_global_offset(1))
+
 // The numbers come as one argument, because drivers take time over each in every launch. Among
 // them is where each buffer's tensor starts. A kernel begins with UNPACK_PARAMETERS, and can then
 // hand all its ARGUMENTS to a function that takes PARAMETERS.

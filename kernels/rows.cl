@@ -3,7 +3,7 @@
 kernel void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
     local ulong scratch[256];
-    compute(ARGUMENTS, get_group_id(0), scratch);
+    compute(ARGUMENTS, GROUP_ID, scratch);
 }
 #else
 kernel void run(KERNEL_PARAMETERS) {

@@ -4,7 +4,7 @@
 build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler libprotobuf-c-dev libuv1-dev
     libinih-dev libssl-dev ocl-icd-opencl-dev libclblast-dev libcjson-dev libutf8proc-dev
-    libstb-dev
+    libstb-dev libnanomsg-dev libevent-dev
 )
 test_packages=(g++ libcmocka-dev oclgrind)
 lint_packages=(clang-format-14 clang-tidy-14 shellcheck) # Other releases format differently.

@@ -16,9 +16,11 @@
 #include "client/cldctl/print.h"
 
 #define WARM_UP_SECONDS 0.2
+#define DEFAULT_SECONDS 3.0
 
 struct sample {
     double start, end; // Seconds of a clock that all processes share.
+    double device_seconds, batch_size;
 };
 
 struct samples {
@@ -62,9 +64,11 @@ static bool run_for(const struct bench *bench, double seconds, struct samples *s
         cld_job *job = cld_submit_with(bench->model->program, bench->inputs, bench->outputs,
                                        &bench->options->job);
         bool succeeded = model_await(job);
+        double device_seconds = (double)cld_job_device_time(job) * 1e-9,
+               batch_size = cld_job_batch_size(job);
         cld_job_free(job);
         double end = now();
-        if (samples) samples_add(samples, (struct sample){start, end});
+        if (samples) samples_add(samples, (struct sample){start, end, device_seconds, batch_size});
         if (!succeeded || end >= deadline) return succeeded;
     }
 }
@@ -102,7 +106,8 @@ static bool be_client(struct bench *bench, FILE *report) {
         return false;
     struct samples samples = {0};
     bool succeeded =
-        run_for(bench, bench->options->seconds, &samples) &&
+        run_for(bench, bench->options->seconds ? bench->options->seconds : DEFAULT_SECONDS,
+                &samples) &&
         fwrite(samples.items, sizeof *samples.items, samples.count, report) == samples.count &&
         fflush(report) == 0;
     free(samples.items);
@@ -174,10 +179,12 @@ static double percentile(const struct samples *samples, size_t percent) {
 static void print_figures(const struct bench *bench, struct samples *samples) {
     assert(samples->items); // Each client that finished has run at least once.
     qsort(samples->items, samples->count, sizeof *samples->items, compare_durations);
-    double first = INFINITY, last = 0;
+    double first = INFINITY, last = 0, device_seconds = 0, batch_size = 0;
     for (size_t i = 0; i < samples->count; i++) {
         first = fmin(first, samples->items[i].start);
         last = fmax(last, samples->items[i].end);
+        device_seconds += samples->items[i].device_seconds;
+        batch_size += samples->items[i].batch_size / (double)samples->count;
     }
     double seconds = last - first, rate = (double)samples->count / seconds;
     const char *device = cld_program_device(bench->model->program)->name;
@@ -196,6 +203,8 @@ static void print_figures(const struct bench *bench, struct samples *samples) {
     cJSON_AddNumberToObject(json, "p50_ms", percentile(samples, 50));
     cJSON_AddNumberToObject(json, "p99_ms", percentile(samples, 99));
     cJSON_AddNumberToObject(json, "runs_per_s", rate);
+    cJSON_AddNumberToObject(json, "device_seconds", device_seconds);
+    cJSON_AddNumberToObject(json, "batch_size", batch_size);
     print_json(json);
 }
 

@@ -5,8 +5,15 @@
 
 bool command_bench(cld_client *client, const struct options *options);
 bool command_devices(cld_client *client, const struct options *options);
+bool command_events(cld_client *client, const struct options *options);
 bool command_explain(cld_client *client, const struct options *options);
 bool command_inspect(cld_client *client, const struct options *options);
+bool command_list(cld_client *client, const struct options *options);
+bool command_load(cld_client *client, const struct options *options);
+bool command_metrics(cld_client *client, const struct options *options);
 bool command_profile(cld_client *client, const struct options *options);
+bool command_quotas(cld_client *client, const struct options *options);
 bool command_run(cld_client *client, const struct options *options);
 bool command_status(cld_client *client, const struct options *options);
+bool command_top(cld_client *client, const struct options *options);
+bool command_unload(cld_client *client, const struct options *options);

@@ -4,8 +4,9 @@
 #include "client/cldctl/print.h"
 
 bool command_explain(cld_client *client, const struct options *options) {
-    uint32_t sections =
-        options->sections ? options->sections : CLD_EXPLAIN_GRAPH | CLD_EXPLAIN_PLAN;
+    uint32_t sections = options->sections
+                            ? options->sections
+                            : CLD_EXPLAIN_GRAPH | CLD_EXPLAIN_PLAN | CLD_EXPLAIN_BATCHING;
     struct model model;
     bool explained = model_init(&model, client, options);
     if (explained) {

@@ -1,5 +1,4 @@
 // cldctl inspect: what a model takes and gives, and whether it can run.
-#include "cld_onnx.h"
 #include "client/cldctl/commands.h"
 #include "client/cldctl/model.h"
 #include "client/cldctl/print.h"
@@ -69,7 +68,7 @@ static void print_program(const cld_program *program) {
 }
 
 bool command_inspect(cld_client *client, const struct options *options) {
-    cld_program *program = cld_onnx_load(client, options->model, &options->load);
+    cld_program *program = model_open(client, options);
     if (options->json) print_json(program_to_json(program));
     else print_program(program);
     fflush(stdout);

@@ -140,7 +140,8 @@ static bool make_up_elements(const cld_port *port, struct array *array, unsigned
     return true;
 }
 
-static bool bind_inputs(struct model *model, bool make_up) {
+static bool bind_inputs(struct model *model, unsigned takes) {
+    bool make_up = takes & TAKES_SHAPES, publishes = takes & TAKES_ACCESS;
     unsigned short seed[3] = {1, 2, 3};
     size_t count = 0;
     for (size_t i = 0; i < model->input_count; i++) {
@@ -150,6 +151,8 @@ static bool bind_inputs(struct model *model, bool make_up) {
         if (!array->type && !make_up)
             return complain("input \"%s\" is missing: add --input %s=FILE.npy", port->name,
                             port->name);
+        // Loading needs no inputs, and only warms a model up with them if it can.
+        if (!array->type && port->shape.rank == CLD_ANY && publishes) return true;
         if (!array->type && !assume_shape(model, port, array)) return false;
         if (!array->elements && !make_up_elements(port, array, seed)) return false;
         model->bindings[count++] =
@@ -159,8 +162,13 @@ static bool bind_inputs(struct model *model, bool make_up) {
     return true;
 }
 
+cld_program *model_open(cld_client *client, const struct options *options) {
+    return options->model ? cld_onnx_load(client, options->model, &options->load)
+                          : cld_open_program(client, options->name);
+}
+
 bool model_init(struct model *model, cld_client *client, const struct options *options) {
-    *model = (struct model){.program = cld_onnx_load(client, options->model, &options->load)};
+    *model = (struct model){.program = model_open(client, options)};
     if (cld_program_status(model->program) != CLD_OK)
         return complain("%s", cld_program_error(model->program));
     while (cld_program_input(model->program, model->input_count)) model->input_count++;
@@ -168,7 +176,7 @@ bool model_init(struct model *model, cld_client *client, const struct options *o
     model->bindings = allocate(model->input_count, sizeof *model->bindings);
     return take_words(model, options->inputs, read_file) &&
            take_words(model, options->shapes, parse_shape) &&
-           bind_inputs(model, options->command->takes & TAKES_SHAPES);
+           bind_inputs(model, options->command->takes);
 }
 
 void model_deinit(struct model *model) {

@@ -14,6 +14,9 @@ struct model {
     cld_bindings inputs;
 };
 
+// From its file or, if there is none, by its name.
+cld_program *model_open(cld_client *client, const struct options *options);
+
 // A command that takes --shape gets made-up data for the inputs that have no file. The model needs
 // model_deinit even after a failure.
 bool model_init(struct model *model, cld_client *client, const struct options *options);

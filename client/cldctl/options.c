@@ -1,19 +1,24 @@
 #include "client/cldctl/options.h"
 
 #include <getopt.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/cldctl/print.h"
 
-enum { MAX_CLIENTS = 512, MAX_SECONDS = 86400, DEFAULT_SECONDS = 3, HELP_COLUMN = 34 };
+enum { MAX_CLIENTS = 1024, MAX_WEIGHT = 1000, MAX_SECONDS = 86400, HELP_COLUMN = 34 };
 
 enum option_id {
+    OPTION_NAME,
+    OPTION_ACCESS,
     OPTION_INPUT,
     OPTION_OUTPUT,
     OPTION_SHAPE,
     OPTION_CLIENTS,
     OPTION_SECONDS,
+    OPTION_REPEATS,
+    OPTION_LISTEN,
     OPTION_RESIDENT,
     OPTION_GRAPH,
     OPTION_PLAN,
@@ -21,7 +26,15 @@ enum option_id {
     OPTION_JSON,
     OPTION_PRECISION,
     OPTION_MATMUL,
+    OPTION_DETERMINISTIC,
+    OPTION_BATCHING,
+    OPTION_PAD,
+    OPTION_FILL,
+    OPTION_DEVICES,
     OPTION_PRIORITY,
+    OPTION_DEADLINE,
+    OPTION_WEIGHT,
+    OPTION_LABEL,
     OPTION_DEVICE,
     OPTION_SOCKET,
     OPTION_HELP,
@@ -34,21 +47,37 @@ static const struct {
     const char *name, *value, *help;
     unsigned needs;
 } table[OPTION_COUNT] = {
+    [OPTION_NAME] = {"name", "NAME", "the model's name in the daemon", TAKES_MODEL},
+    [OPTION_ACCESS] = {"access", "private|read", "whether other users may run it (read)",
+                       TAKES_ACCESS},
     [OPTION_INPUT] = {"input", "NAME=FILE.npy", "an input of the model", TAKES_INPUTS},
     [OPTION_OUTPUT] = {"output", "NAME=FILE.npy", "where to save an output", TAKES_OUTPUTS},
     [OPTION_SHAPE] = {"shape", "NAME=1,32", "the shape of an input that has no file", TAKES_SHAPES},
     [OPTION_CLIENTS] = {"clients", "N", "processes that run at once (1)", TAKES_LOAD},
-    [OPTION_SECONDS] = {"seconds", "S", "how long to measure (3)", TAKES_LOAD},
+    [OPTION_SECONDS] = {"seconds", "S", "how long to measure (bench 3, top 1)", TAKES_SECONDS},
+    [OPTION_REPEATS] = {"count", "N", "stop after this many", TAKES_COUNT},
+    [OPTION_LISTEN] = {"listen", "ADDRESS:PORT", "serve them by HTTP instead", TAKES_LISTEN},
     [OPTION_RESIDENT] = {"resident", NULL, "keep inputs and outputs on the device", TAKES_LOAD},
     [OPTION_GRAPH] = {"graph", NULL, "show the graph of primitives", TAKES_SECTIONS},
-    [OPTION_PLAN] = {"plan", NULL, "show the launches and their memory", TAKES_SECTIONS},
+    [OPTION_PLAN] = {"plan", NULL, "show the launches, their memory, and batching", TAKES_SECTIONS},
     [OPTION_KERNELS] = {"kernels", NULL, "show the OpenCL source", TAKES_SECTIONS},
     [OPTION_JSON] = {"json", NULL, "print JSON", TAKES_JSON},
     [OPTION_PRECISION] = {"precision", "f32|f16", "for the operands of matrix products (f32)",
                           TAKES_MODEL},
     [OPTION_MATMUL] = {"matmul", "auto|native|clblast", "whose matrix products to use",
                        TAKES_MODEL},
+    [OPTION_DETERMINISTIC] = {"deterministic", NULL, "give equal bits for equal inputs",
+                              TAKES_MODEL},
+    [OPTION_BATCHING] = {"batching", "auto|declared|off", "whether jobs may run as one (auto)",
+                         TAKES_MODEL},
+    [OPTION_PAD] = {"pad", "DIMENSION", "batch jobs that differ in it, by padding", TAKES_MODEL},
+    [OPTION_FILL] = {"fill", "NAME=NUMBER", "what an input is padded with (0)", TAKES_MODEL},
+    [OPTION_DEVICES] = {"devices", "SELECTOR,...", "run on all that match; or \"all\"",
+                        TAKES_MODEL},
     [OPTION_PRIORITY] = {"priority", "normal|low|high", "of the jobs", TAKES_MODEL},
+    [OPTION_DEADLINE] = {"deadline", "SECONDS", "after which a job is given up", TAKES_MODEL},
+    [OPTION_WEIGHT] = {"weight", "N", "its share among this user's clients (1)", TAKES_MODEL},
+    [OPTION_LABEL] = {"label", "TEXT", "what reports call this client", TAKES_MODEL},
     [OPTION_DEVICE] = {"device", "SELECTOR", "an index, cpu, gpu, a UUID or a part of a name"},
     [OPTION_SOCKET] = {"socket", "PATH", "the daemon's socket ($CLD_SOCKET)"},
     [OPTION_HELP] = {"help", NULL, "describe the command"},
@@ -70,30 +99,65 @@ static bool parse_choice(enum option_id id, const char *word, int32_t first, int
     return complain("--%s takes %s, not \"%s\"", table[id].name, table[id].value, word);
 }
 
-static bool parse_clients(const char *word, size_t *clients) {
+static bool parse_count(enum option_id id, const char *word, size_t most, size_t *count) {
     char *end;
-    *clients = strtoul(word, &end, 10);
-    return (!*end && *clients >= 1 && *clients <= MAX_CLIENTS) ||
-           complain("--clients takes a number from 1 to %d, not \"%s\"", MAX_CLIENTS, word);
+    *count = strtoul(word, &end, 10);
+    return (!*end && *count >= 1 && *count <= most) ||
+           complain("--%s takes a number from 1 to %zu, not \"%s\"", table[id].name, most, word);
 }
 
-static bool parse_seconds(const char *word, double *seconds) {
+static bool parse_seconds(enum option_id id, const char *word, double *seconds) {
     char *end;
     *seconds = strtod(word, &end);
     return (!*end && *seconds > 0 && *seconds <= MAX_SECONDS) ||
-           complain("--seconds takes a number above 0 and up to %d, not \"%s\"", MAX_SECONDS, word);
+           complain("--%s takes a number above 0 and up to %d, not \"%s\"", table[id].name,
+                    MAX_SECONDS, word);
+}
+
+static bool parse_filler(const char *word, cld_filler *filler) {
+    const char *sign = strrchr(word, '=');
+    char *end = NULL;
+    filler->input = or_die(strndup(word, sign ? (size_t)(sign - word) : 0));
+    if (sign) filler->value = strtod(sign + 1, &end);
+    return (sign && end > sign + 1 && !*end) ||
+           complain("--fill takes NAME=NUMBER, not \"%s\"", word);
 }
 
 static bool apply(struct options *options, enum option_id id, const char *word) {
+    bool good = true;
+    size_t count;
+    double seconds;
+    int32_t choice;
     switch (id) {
+    case OPTION_NAME: options->name = word; break;
+    case OPTION_ACCESS: return parse_choice(id, word, CLD_ACCESS_PRIVATE, &options->access);
+    case OPTION_REPEATS: return parse_count(id, word, INT32_MAX, &options->count);
+    case OPTION_LISTEN: options->listen = word; break;
+    case OPTION_DETERMINISTIC: options->load.deterministic = true; break;
+    case OPTION_BATCHING:
+        good = parse_choice(id, word, CLD_BATCHING_AUTO, &choice);
+        options->load.batching = choice;
+        break;
+    case OPTION_PAD: options->load.padded_dimension = word; break;
+    case OPTION_FILL: return parse_filler(word, &options->fillers[options->load.filler_count++]);
+    case OPTION_DEVICES: options->load.devices = word; break;
+    case OPTION_DEADLINE:
+        good = parse_seconds(id, word, &seconds);
+        options->job.deadline_us = good ? (uint64_t)ceil(seconds * 1e6) : 0;
+        break;
+    case OPTION_WEIGHT:
+        good = parse_count(id, word, MAX_WEIGHT, &count);
+        options->connect.weight = count;
+        break;
+    case OPTION_LABEL: options->connect.label = word; break;
     case OPTION_INPUT: options->inputs.items[options->inputs.count++] = word; break;
     case OPTION_OUTPUT: options->outputs.items[options->outputs.count++] = word; break;
     case OPTION_SHAPE: options->shapes.items[options->shapes.count++] = word; break;
-    case OPTION_CLIENTS: return parse_clients(word, &options->clients);
-    case OPTION_SECONDS: return parse_seconds(word, &options->seconds);
+    case OPTION_CLIENTS: return parse_count(id, word, MAX_CLIENTS, &options->clients);
+    case OPTION_SECONDS: return parse_seconds(id, word, &options->seconds);
     case OPTION_RESIDENT: options->resident = true; break;
     case OPTION_GRAPH: options->sections |= CLD_EXPLAIN_GRAPH; break;
-    case OPTION_PLAN: options->sections |= CLD_EXPLAIN_PLAN; break;
+    case OPTION_PLAN: options->sections |= CLD_EXPLAIN_PLAN | CLD_EXPLAIN_BATCHING; break;
     case OPTION_KERNELS: options->sections |= CLD_EXPLAIN_KERNELS; break;
     case OPTION_JSON: options->json = true; break;
     case OPTION_PRECISION:
@@ -110,7 +174,7 @@ static bool apply(struct options *options, enum option_id id, const char *word) 
     case OPTION_VERSION: options->version = true; break;
     case OPTION_COUNT: break;
     }
-    return true;
+    return good;
 }
 
 static bool take_word(struct options *options, const struct command *commands, const char *word) {
@@ -119,9 +183,24 @@ static bool take_word(struct options *options, const struct command *commands, c
         options->command = commands->name ? commands : NULL;
         return options->command || complain("there is no command \"%s\"; see cldctl --help", word);
     }
-    if (options->model || !(options->command->takes & TAKES_MODEL))
+    const char **operand = options->command->takes & TAKES_NAME ? &options->name : &options->model;
+    if (*operand || !(options->command->takes & (TAKES_MODEL | TAKES_NAME)))
         return complain("%s does not expect \"%s\"", options->command->name, word);
-    options->model = word;
+    *operand = word;
+    return true;
+}
+
+static bool check_model(const struct options *options, const bool given[OPTION_COUNT]) {
+    const char *command = options->command->name;
+    if (options->command->takes & TAKES_ACCESS)
+        return (options->model && options->name) ||
+               complain("%s needs a model, as an ONNX file, and a --name", command);
+    if (!options->model == !options->name)
+        return complain("%s needs a model: either an ONNX file or a --name", command);
+    for (enum option_id id = OPTION_PRECISION; options->name && id <= OPTION_DEVICES; id++)
+        if (given[id])
+            return complain("--%s was settled when \"%s\" was loaded", table[id].name,
+                            options->name);
     return true;
 }
 
@@ -132,8 +211,9 @@ static bool check(const struct options *options, const bool given[OPTION_COUNT])
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         if (given[id] && !applies(id, command))
             return complain("%s does not take --%s", command->name, table[id].name);
-    return options->model || !(command->takes & TAKES_MODEL) ||
-           complain("%s needs a model: an ONNX file", command->name);
+    if (command->takes & TAKES_NAME && !options->name)
+        return complain("%s needs a name", command->name);
+    return !(command->takes & TAKES_MODEL) || check_model(options, given);
 }
 
 bool options_parse(struct options *options, const struct command *commands, int count,
@@ -144,8 +224,10 @@ bool options_parse(struct options *options, const struct command *commands, int 
                                 .connect.size = sizeof options->connect,
                                 .load.size = sizeof options->load,
                                 .job.size = sizeof options->job,
-                                .clients = 1,
-                                .seconds = DEFAULT_SECONDS};
+                                .fillers = allocate((size_t)count, sizeof(cld_filler)),
+                                .access = CLD_ACCESS_READ,
+                                .clients = 1};
+    options->load.fillers = options->fillers;
     // Values above those of characters, which getopt uses for its own answers.
     enum { FIRST_VALUE = 256, PLAIN_WORD = 1 };
     struct option known[OPTION_COUNT + 1] = {0};
@@ -176,10 +258,14 @@ void options_deinit(struct options *options) {
     free(options->inputs.items);
     free(options->outputs.items);
     free(options->shapes.items);
+    for (size_t i = 0; i < options->load.filler_count; i++) free((char *)options->fillers[i].input);
+    free(options->fillers);
 }
 
 static const char *operand_of(const struct command *command) {
-    return command->takes & TAKES_MODEL ? " MODEL.onnx" : "";
+    return command->takes & TAKES_MODEL  ? " MODEL.onnx"
+           : command->takes & TAKES_NAME ? " NAME"
+                                         : "";
 }
 
 void options_print_help(const struct options *options, const struct command *commands) {

@@ -11,9 +11,14 @@ enum {
     TAKES_INPUTS = 1 << 1,
     TAKES_OUTPUTS = 1 << 2,
     TAKES_SHAPES = 1 << 3,
-    TAKES_LOAD = 1 << 4, // How hard and how long to work.
+    TAKES_LOAD = 1 << 4, // How hard to work.
     TAKES_SECTIONS = 1 << 5,
     TAKES_JSON = 1 << 6,
+    TAKES_NAME = 1 << 7,   // As its operand.
+    TAKES_ACCESS = 1 << 8, // It gives the model its --name, instead of opening one by that.
+    TAKES_SECONDS = 1 << 9,
+    TAKES_COUNT = 1 << 10,
+    TAKES_LISTEN = 1 << 11,
 };
 
 struct options;
@@ -32,14 +37,16 @@ struct words {
 
 struct options {
     const struct command *command;
-    const char *model;
+    const char *model, *name, *listen;
     struct words inputs, outputs, shapes;
     cld_connect_options connect;
     cld_load_options load;
     cld_job_options job;
-    size_t clients;
-    double seconds;
-    uint32_t sections; // CLD_EXPLAIN_ bits.
+    cld_filler *fillers;
+    int32_t access;
+    size_t clients, count; // The second is 0 for no end.
+    double seconds;        // 0 for the command's own default.
+    uint32_t sections;     // CLD_EXPLAIN_ bits.
     bool resident, json, help, version;
 };
 

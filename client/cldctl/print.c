@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <pwd.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,12 +73,21 @@ void print_type(cld_type type, cld_shape shape, const char *const *dim_names) {
     putchar(']');
 }
 
-void print_size(uint64_t bytes) {
+const char *spell_size(char text[SHORT_TEXT], uint64_t bytes) {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
     double amount = (double)bytes / 1024;
     size_t unit = 0;
     for (; amount >= 1024 && unit + 1 < sizeof units / sizeof *units; unit++) amount /= 1024;
-    printf("%.1f %s", amount, units[unit]);
+    snprintf(text, SHORT_TEXT, "%.1f %s", amount, units[unit]);
+    return text;
+}
+
+const char *spell_owner(char text[SHORT_TEXT], const char *tenant, uint32_t uid) {
+    const struct passwd *user = *tenant ? NULL : getpwuid(uid);
+    if (*tenant) snprintf(text, SHORT_TEXT, "tenant %s", tenant);
+    else if (user) snprintf(text, SHORT_TEXT, "%s", user->pw_name);
+    else snprintf(text, SHORT_TEXT, "%u", uid);
+    return text;
 }
 
 static double widen_f16(uint16_t bits) {

@@ -17,9 +17,18 @@ bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 // "f32[batch,?,384]"; `dim_names` may be NULL.
 void print_type(cld_type type, cld_shape shape, const char *const *dim_names);
-void print_size(uint64_t bytes);
 // The type, shape, range and first elements.
 void print_summary(const cld_result *result);
+
+// "12.5 MiB"
+enum { SHORT_TEXT = 64 };
+const char *spell_size(char text[SHORT_TEXT], uint64_t bytes);
+// The tenant or, if that is "", the user's name or number.
+const char *spell_owner(char text[SHORT_TEXT], const char *tenant, uint32_t uid);
+
+#define ADD_NUMBER(object, source, field)                                                          \
+    cJSON_AddNumberToObject(object, #field, (double)(source)->field)
+#define ADD_STRING(object, source, field) cJSON_AddStringToObject(object, #field, (source)->field)
 
 // Prints the value, and deletes it.
 void print_json(cJSON *json);

@@ -144,6 +144,9 @@ typedef struct cld_connect_options {
     /* $CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock. */
     const char *socket;
     const char *device; /* A selector. $CLD_DEVICE, else the best: a GPU if there is one. */
+    const char *label;  /* What reports call this client. The name of the program. */
+    /* Its share of a busy device, against the other clients of its user or tenant: up to 1000. */
+    uint64_t weight;
 } cld_connect_options;
 #define CLD_CONNECT_OPTIONS(...) CLD_SIZED(cld_connect_options, __VA_ARGS__)
 
@@ -275,12 +278,35 @@ enum {
 };
 enum { CLD_MATMUL_DEFAULT = 0, CLD_MATMUL_AUTO = 1, CLD_MATMUL_NATIVE = 2, CLD_MATMUL_CLBLAST = 3 };
 
+/* Waiting jobs of one program, from any clients, can run as one, joined along the first axis of
+ * their inputs. Each still gets its own results, which may then differ in their last bits. */
+enum {
+    CLD_BATCHING_AUTO = 0,     /* If the compiler can see that rows never mix. */
+    CLD_BATCHING_DECLARED = 1, /* You vouch for that: otherwise clients see each other's data. */
+    CLD_BATCHING_OFF = 2
+};
+
+typedef struct cld_filler {
+    const char *input;
+    double value;
+} cld_filler;
+
 typedef struct cld_load_options {
     uint32_t size;
     int32_t precision;
     int32_t matmul;
     uint32_t deterministic; /* Nonzero: equal inputs always give equal bits on one device. */
     const char *device;     /* A selector, which must match. NULL: the client's device. */
+    /* Instead of `device`: selectors parted by commas, or "all". The program is placed on every
+     * device that matches. A job runs where its tensors are, or else on the least loaded. */
+    const char *devices;
+    int64_t batching;
+    /* The name of an open dimension. Jobs that differ in it can still batch: their inputs are
+     * padded at the end, and their outputs trimmed. You vouch that padding does not change the
+     * results. */
+    const char *padded_dimension;
+    size_t filler_count;
+    const cld_filler *fillers; /* An input that has none is padded with 0. */
 } cld_load_options;
 #define CLD_LOAD_OPTIONS(...) CLD_SIZED(cld_load_options, __VA_ARGS__)
 
@@ -296,6 +322,7 @@ CLD_API const cld_port *cld_program_output(const cld_program *program, size_t in
 CLD_API const char *cld_program_metadata_key(const cld_program *program, size_t index);
 /* NULL for an unknown key. */
 CLD_API const char *cld_program_metadata(const cld_program *program, const char *key);
+/* The first, if it has several. */
 CLD_API const cld_device *cld_program_device(const cld_program *program);
 /* 64 hexadecimal digits, equal for equal programs. */
 CLD_API const char *cld_program_digest(const cld_program *program);
@@ -315,6 +342,10 @@ CLD_API cld_tensor *cld_tensor_new(cld_client *client, cld_type type, cld_shape 
 CLD_API void cld_tensor_free(cld_tensor *tensor);
 CLD_API cld_status cld_tensor_status(const cld_tensor *tensor);
 CLD_API const char *cld_tensor_error(const cld_tensor *tensor);
+/* As it was made. The type is 0 if that failed. */
+CLD_API cld_type cld_tensor_type(const cld_tensor *tensor);
+CLD_API cld_shape cld_tensor_shape(const cld_tensor *tensor);
+CLD_API const cld_device *cld_tensor_device(const cld_tensor *tensor);
 
 /* Shared memory: host memory that the daemon reads and writes in place */
 
@@ -382,6 +413,9 @@ typedef struct cld_job_options {
     cld_job *const *after; /* Jobs of this client. If one fails, this job is cancelled. */
     void *user_data;
     uint64_t profile; /* Nonzero: a run notes the time of each kernel, for cld_job_launch. */
+    /* Nonzero: it ends with CLD_DEADLINE this many microseconds after it reaches the daemon, unless
+     * all its work is on the device by then. */
+    uint64_t deadline_us;
 } cld_job_options;
 #define CLD_JOB_OPTIONS(...) CLD_SIZED(cld_job_options, __VA_ARGS__)
 
@@ -393,13 +427,18 @@ CLD_API cld_job *cld_submit_with(cld_program *program, cld_bindings inputs, cld_
 /* Submits, and waits for the end whatever signals come. */
 CLD_API cld_job *cld_run(cld_program *program, cld_bindings inputs);
 
-enum { CLD_EXPLAIN_GRAPH = 1, CLD_EXPLAIN_PLAN = 2, CLD_EXPLAIN_KERNELS = 4 };
+enum {
+    CLD_EXPLAIN_GRAPH = 1,
+    CLD_EXPLAIN_PLAN = 2,
+    CLD_EXPLAIN_KERNELS = 4,
+    CLD_EXPLAIN_BATCHING = 8
+};
 
 /* Starts planning and compiling for inputs of these types and shapes, whose elements may be NULL.
  * A run that comes unprepared waits for the same work. `explain` selects cld_job_text. */
 CLD_API cld_job *cld_prepare(cld_program *program, cld_bindings inputs, uint32_t explain,
                              const cld_job_options *options);
-/* Starts a copy into a tensor, from anywhere on the host or on its device. */
+/* Starts a copy into a tensor, from the host or from a tensor on any device. */
 CLD_API cld_job *cld_write(cld_tensor *tensor, cld_data source, const cld_job_options *options);
 /* Starts a copy out of a tensor: into shared memory or, with a NULL target, to the job's output. */
 CLD_API cld_job *cld_read(cld_tensor *tensor, const cld_data *target,
@@ -447,6 +486,12 @@ enum { CLD_TIME_QUEUED = 0, CLD_TIME_STARTED = 1, CLD_TIME_ENDED = 2 };
 /* Nanoseconds of the daemon's CLOCK_MONOTONIC, or 0 for a step never reached. */
 CLD_API uint64_t cld_job_time(cld_job *job, int32_t step);
 
+/* Of a job that has ended: where it ran or NULL, its part of that device's time in nanoseconds, and
+ * how many jobs ran as one with it, itself included. */
+CLD_API const cld_device *cld_job_device(cld_job *job);
+CLD_API uint64_t cld_job_device_time(cld_job *job);
+CLD_API uint32_t cld_job_batch_size(cld_job *job);
+
 typedef struct cld_launch {
     uint32_t size;
     const char *kind, *label;  /* The kind of kernel, and an operator that it computes. */
@@ -457,13 +502,38 @@ typedef struct cld_launch {
 /* The kernels of a profiled run that succeeded, in order. NULL past the last. */
 CLD_API const cld_launch *cld_job_launch(cld_job *job, size_t index);
 
-/* The daemon's state */
+/* Names. One space of them serves all users and tenants. A name is up to 128 bytes with no control
+ * characters, and belongs to whoever published it. These calls wait for the daemon. */
+
+/* What other users and tenants may do. */
+enum { CLD_ACCESS_PRIVATE = 0, CLD_ACCESS_READ = 1, CLD_ACCESS_WRITE = 2 };
+
+/* These three give a job that has ended, for its status. Publishing takes the name from whatever of
+ * yours had it; those who have opened that keep it.
+ *
+ * A program keeps its name, and stays loaded, until it is unpublished or the daemon stops. */
+CLD_API cld_job *cld_publish_program(cld_program *program, const char *name, int32_t access);
+/* A tensor keeps its name until you free it, and its contents until all who have opened it have.
+ * It cannot be resizable. Jobs that touch it, of any clients, take effect in the order in which
+ * they reach the daemon. */
+CLD_API cld_job *cld_publish_tensor(cld_tensor *tensor, const char *name, int32_t access);
+CLD_API cld_job *cld_unpublish(cld_client *client, const char *name);
+
+/* After a fork or a restart it is opened again: in the same version if the daemon still has that,
+ * and otherwise in the one that has the name by then. */
+CLD_API cld_program *cld_open_program(cld_client *client, const char *name);
+CLD_API cld_tensor *cld_open_tensor(cld_client *client, const char *name);
+
+/* The daemon's state. Administrators, who are root and the daemon's user, are told everything.
+ * Others get no counters of workers, and only their own account and its clients. */
 
 typedef struct cld_daemon_info {
     uint32_t size;
     uint32_t pid;
     uint64_t uptime_ms;
     const char *release;
+    const char *feed;       /* The nanomsg address of its events, or "". */
+    uint64_t administrator; /* Nonzero if the asker is one. */
 } cld_daemon_info;
 
 typedef struct cld_worker_info {
@@ -473,6 +543,8 @@ typedef struct cld_worker_info {
     const char *state; /* "starting", "ready" or "down" */
     uint64_t jobs, plans, compilations, cache_loads, measurements; /* Since the worker started. */
     uint64_t memory, programs, tensors, queued, unmeasured;        /* Now. */
+    uint64_t device_ns, batches, batched_jobs, evictions;          /* Since the worker started. */
+    uint64_t idle_programs; /* Kept warm now, though nobody holds them. */
 } cld_worker_info;
 
 typedef struct cld_client_info {
@@ -480,7 +552,42 @@ typedef struct cld_client_info {
     uint32_t pid, uid;
     uint32_t programs, tensors, shared, jobs;
     uint64_t id;
+    const char *label, *tenant; /* The second is "" for a client of the daemon's own socket. */
+    uint64_t weight, completed;
+    uint64_t device_ns, device_memory; /* They lag by up to 0.1 s. */
 } cld_client_info;
+
+#define CLD_UNLIMITED UINT64_MAX
+
+typedef struct cld_quota {
+    const char *name;
+    uint64_t used, limit;
+} cld_quota;
+
+/* A tenant or, if that is "", a user. */
+typedef struct cld_account_info {
+    uint32_t size;
+    uint32_t uid;
+    const char *tenant;
+    uint32_t weight;
+    int32_t highest_priority;
+    uint64_t completed, failed, device_ns;
+    size_t quota_count;
+    const cld_quota *quotas;
+} cld_account_info;
+
+/* Something published, with its owner. A program has a digest, and a tensor a type and shape. */
+typedef struct cld_name_info {
+    uint32_t size;
+    uint32_t uid;
+    const char *tenant, *name, *digest;
+    int32_t access;
+    cld_type type;
+    cld_shape shape;
+    uint64_t bytes;
+    size_t device_count;
+    const uint32_t *devices;
+} cld_name_info;
 
 /* Asks the daemon, and waits for its answer. */
 CLD_API cld_report *cld_report_new(cld_client *client);
@@ -491,6 +598,8 @@ CLD_API const char *cld_report_error(const cld_report *report);
 CLD_API const cld_daemon_info *cld_report_daemon(const cld_report *report);
 CLD_API const cld_worker_info *cld_report_worker(const cld_report *report, size_t index);
 CLD_API const cld_client_info *cld_report_client(const cld_report *report, size_t index);
+CLD_API const cld_account_info *cld_report_account(const cld_report *report, size_t index);
+CLD_API const cld_name_info *cld_report_name(const cld_report *report, size_t index);
 
 #ifdef __cplusplus
 }

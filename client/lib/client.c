@@ -1,8 +1,10 @@
 // The life of a client, and what becomes of it in a fork.
 #include "client/lib/client.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "client/lib/arguments.h"
 
@@ -62,7 +64,10 @@ static cld_client *client_new(const cld_connect_options *options) {
     waiters_init(&client->waiters);
     TAILQ_INIT(&client->pool.idle);
     TAILQ_INIT(&client->jobs.ended);
-    STAILQ_INIT(&client->reports);
+    STAILQ_INIT(&client->questions);
+    client->connection.label =
+        arena_text(&client->arena, options->label ? options->label : program_invocation_short_name);
+    client->connection.weight = (uint32_t)MIN(options->weight, UINT32_MAX);
     client->connection.socket = keep_setting(client, options->socket, "CLD_SOCKET");
     client->connection.runtime_folder = keep_setting(client, NULL, "XDG_RUNTIME_DIR");
     client->devices.selector = keep_setting(client, options->device, "CLD_DEVICE");

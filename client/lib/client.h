@@ -14,6 +14,7 @@
 #include "client/lib/handles.h"
 #include "client/lib/job.h"
 #include "client/lib/memory.h"
+#include "client/lib/question.h"
 #include "client/lib/wait.h"
 
 struct cld_client {
@@ -33,7 +34,7 @@ struct cld_client {
     struct devices devices;
     struct pool pool;
     struct job_queue jobs;
-    STAILQ_HEAD(, cld_report) reports; // Asked for, and not yet answered.
+    struct questions questions; // Asked, and not yet answered.
 };
 
 // These two are called without the lock. The second accepts NULL.

@@ -10,7 +10,6 @@
 
 #include "client/lib/client.h"
 #include "client/lib/program.h"
-#include "client/lib/report.h"
 #include "proto/unpack.h"
 
 #define SYSTEM_SOCKET "/run/cld/cld.sock"
@@ -44,7 +43,7 @@ void connection_drop(cld_client *client, cld_status status, const char *reason) 
         if (handles.objects[i]) job_abandon((cld_job *)handles.objects[i]);
     handles_deinit(&handles);
     pool_empty(client);
-    reports_abandon(client);
+    questions_abandon(client);
     wake_waiters(client);
 }
 
@@ -96,7 +95,12 @@ static bool dispatch(cld_client *client, Cld__Reply *reply, const struct frame *
     case CLD__REPLY__BODY_COMPLETION:
         return job_take_completion(client, &reply->completion,
                                    frame->fd_count ? frame->fds[0] : -1);
-    case CLD__REPLY__BODY_REPORT: return report_take_answer(client, &reply->report);
+    case CLD__REPLY__BODY_REPORT:
+        if (question_take_answer(client, &reply->report->base)) reply->report = NULL;
+        return !reply->report;
+    case CLD__REPLY__BODY_OUTCOME:
+        if (question_take_answer(client, &reply->outcome->base)) reply->outcome = NULL;
+        return !reply->outcome;
     default: return true; // A newer daemon's news, which we can do without.
     }
 }
@@ -247,6 +251,8 @@ static bool open_socket(cld_client *client, struct error *error) {
 static void greet(cld_client *client) {
     Cld__Hello hello = CLD__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;
+    hello.label = client->connection.label;
+    hello.weight = client->connection.weight;
     Cld__Request request = CLD__REQUEST__INIT;
     request.body_case = CLD__REQUEST__BODY_HELLO;
     request.hello = &hello;

@@ -12,6 +12,8 @@ enum connection_state { CONNECTION_DOWN, CONNECTION_GREETING, CONNECTION_READY }
 
 struct connection {
     const char *socket, *runtime_folder; // Settings; "" where there is none.
+    char *label;
+    uint32_t weight;
     enum connection_state state;
     struct channel channel;
     const char *path;      // Of the socket in use.

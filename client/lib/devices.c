@@ -1,5 +1,6 @@
 #include "client/lib/devices.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,15 +29,48 @@ static const cld_device *first_match(const struct devices *devices, const char *
     return NULL;
 }
 
+static void explain_miss(const struct devices *devices, const char *selector, struct error *error) {
+    char list[1024] = "";
+    for (size_t i = 0, used = 0; i < devices->count && used < sizeof list; i++)
+        used += snprintf(list + used, sizeof list - used, "%s%zu (%s)", i ? ", " : "", i,
+                         devices->all[i].name);
+    if (!devices->count) error_set(error, CLD_UNSUPPORTED, NO_DEVICE);
+    else
+        error_set(error, CLD_UNSUPPORTED, "no device matches \"%s\"; the daemon has %s", selector,
+                  list);
+}
+
 const cld_device *devices_select(const struct devices *devices, const char *selector,
                                  struct error *error) {
     const cld_device *device =
         selector && *selector ? first_match(devices, selector) : devices->own;
-    if (!devices->count) error_set(error, CLD_UNSUPPORTED, NO_DEVICE);
-    else if (!device)
-        error_set(error, CLD_UNSUPPORTED, "no device matches \"%s\": `cldctl devices` lists them",
-                  selector);
+    if (!device) explain_miss(devices, selector, error);
     return device;
+}
+
+uint64_t devices_select_all(const struct devices *devices, const char *selectors,
+                            struct error *error) {
+    uint64_t chosen = 0;
+    for (const char *rest = selectors; rest;
+         rest = strchr(rest, ',') ? strchr(rest, ',') + 1 : NULL) {
+        rest += strspn(rest, " ");
+        int length = (int)strcspn(rest, ",");
+        while (length && rest[length - 1] == ' ') length--;
+        char selector[256];
+        snprintf(selector, sizeof selector, "%.*s", length, rest);
+        uint64_t found = 0;
+        for (size_t i = 0; length && i < devices->count && i < MAX_PLACES; i++)
+            if (strcasecmp(selector, "all") == 0 || matches(&devices->all[i], selector))
+                found |= UINT64_C(1) << i;
+        if (!found) explain_miss(devices, selector, error);
+        if (!found) return 0;
+        chosen |= found;
+    }
+    return chosen;
+}
+
+const cld_device *devices_at(const struct devices *devices, uint32_t index) {
+    return index < devices->count ? &devices->all[index] : NULL;
 }
 
 const cld_device *devices_recognise(const struct devices *devices, const cld_device *earlier) {
@@ -102,8 +136,7 @@ static bool choose_own(cld_client *client, struct error *error) {
     }
     struct error problem = {0};
     if (earlier) error_set(&problem, CLD_UNSUPPORTED, "the daemon no longer has %s", earlier->name);
-    else if (!devices->count) error_set(&problem, CLD_UNSUPPORTED, NO_DEVICE);
-    else error_set(&problem, CLD_UNSUPPORTED, "no device matches \"%s\"", devices->selector);
+    else explain_miss(devices, devices->selector, &problem);
 
     if (devices->required) {
         error_inherit(error, &problem);

@@ -22,5 +22,11 @@ bool devices_update(cld_client *client, const Cld__Welcome *welcome, struct erro
 // The device that `selector` names, or for NULL the client's own.
 const cld_device *devices_select(const struct devices *devices, const char *selector,
                                  struct error *error);
+// A bit for each device that one of these selectors, parted by commas, matches. 0 if one misses.
+enum { MAX_PLACES = 64 };
+uint64_t devices_select_all(const struct devices *devices, const char *selectors,
+                            struct error *error);
+// NULL past the last.
+const cld_device *devices_at(const struct devices *devices, uint32_t index);
 // A device of an earlier daemon as the present one numbers it, or NULL.
 const cld_device *devices_recognise(const struct devices *devices, const cld_device *earlier);

@@ -67,6 +67,8 @@ bool job_take_completion(cld_client *client, Cld__Completion **completion, int f
     if (!job) return false;
     job->completion = *completion;
     *completion = NULL;
+    if (job->completion->queued_ns)
+        job->device = devices_at(&client->devices, job->completion->device);
     if (job->completion->status)
         error_set(&job->error, (cld_status)job->completion->status, "%s", job->completion->message);
     else if (!job->freed) results_collect(job, fd);
@@ -168,3 +170,9 @@ uint64_t cld_job_time(cld_job *job, int32_t step) {
     default: return 0;
     }
 }
+
+const cld_device *cld_job_device(cld_job *job) { return job && job->ended ? job->device : NULL; }
+
+uint64_t cld_job_device_time(cld_job *job) { return completion_of(job)->device_ns; }
+
+uint32_t cld_job_batch_size(cld_job *job) { return completion_of(job)->batch_size; }

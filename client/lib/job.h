@@ -36,6 +36,7 @@ struct cld_job {
     struct mapping *overflow;        // The daemon's, for the outputs that `spill` could not hold.
     struct shared_output *shared_outputs;
     Cld__Completion *completion;
+    const cld_device *device;
     cld_result *results;
     size_t result_count;
     cld_launch *launches;

@@ -12,7 +12,20 @@
 
 // Loading
 
-static bool send_load(cld_program *program, struct error *error) {
+static bool place_on_several(cld_program *program, uint32_t indices[MAX_PLACES],
+                             struct error *error) {
+    uint64_t chosen = devices_select_all(&program->client->devices, program->devices, error);
+    size_t count = 0;
+    for (uint32_t index = 0; index < MAX_PLACES; index++)
+        if (chosen >> index & 1) indices[count++] = index;
+    if (!count) return false;
+    program->device = devices_at(&program->client->devices, program->load.device = indices[0]);
+    program->load.more_devices = indices + 1;
+    program->load.n_more_devices = count - 1;
+    return true;
+}
+
+static bool place_on_one(cld_program *program, struct error *error) {
     const struct devices *devices = &program->client->devices;
     const cld_device *device = devices_recognise(devices, program->device);
     if (!device && program->pinned)
@@ -22,7 +35,14 @@ static bool send_load(cld_program *program, struct error *error) {
     if (!device) return false;
     program->device = device;
     program->load.device = (uint32_t)device->index;
+    return true;
+}
 
+static bool send_load(cld_program *program, struct error *error) {
+    uint32_t indices[MAX_PLACES];
+    if (program->load.graph && !(program->devices ? place_on_several(program, indices, error)
+                                                  : place_on_one(program, error)))
+        return false;
     Cld__Request request = CLD__REQUEST__INIT;
     request.body_case = CLD__REQUEST__BODY_LOAD;
     request.load = &program->load;
@@ -35,6 +55,24 @@ static bool send_load(cld_program *program, struct error *error) {
     return true;
 }
 
+void spell_digest(char text[DIGEST_TEXT_SIZE], ProtobufCBinaryData digest) {
+    for (size_t i = 0; i < digest.len && i < DIGEST_SIZE; i++)
+        snprintf(&text[2 * i], sizeof "00", "%02x", digest.data[i]);
+}
+
+// A name may lead to another version, and to other devices, each time.
+static void note_version(cld_program *program, const Cld__Loaded *answer) {
+    if (!program->load.graph)
+        program->device = devices_at(&program->client->devices, answer->device);
+    if (answer->digest.len != DIGEST_SIZE ||
+        memcmp(program->digest, answer->digest.data, DIGEST_SIZE) == 0)
+        return;
+    memcpy(program->digest, answer->digest.data, DIGEST_SIZE);
+    spell_digest(program->digest_text, answer->digest);
+    if (!program->load.graph)
+        program->load.digest = (ProtobufCBinaryData){DIGEST_SIZE, program->digest};
+}
+
 bool program_take_answer(cld_client *client, Cld__Loaded **loaded) {
     cld_program *program = handles_find(&client->handles, (*loaded)->handle, REMOTE_PROGRAM);
     if (!program || program->answer) return false;
@@ -42,6 +80,7 @@ bool program_take_answer(cld_client *client, Cld__Loaded **loaded) {
     *loaded = NULL;
     // Without a handle, the next job tries again: the cause may have passed by then.
     if (program->answer->status) handles_release(&client->handles, &program->remote);
+    else note_version(program, program->answer);
     return true;
 }
 
@@ -70,6 +109,26 @@ static Cld__Graph *copy_graph(const Cld__Graph *graph) {
     return copy;
 }
 
+static bool take_batching(cld_program *program, const cld_load_options *options) {
+    struct arena *arena = &program->arena;
+    Cld__Load *load = &program->load;
+    if (options->batching < CLD_BATCHING_AUTO || options->batching > CLD_BATCHING_OFF)
+        return error_set(&program->error, CLD_INVALID, "%lld is no kind of batching",
+                         (long long)options->batching);
+    if (options->filler_count && !options->fillers)
+        return error_set(&program->error, CLD_INVALID, "the fillers are NULL");
+    load->batching = (Cld__Batching)options->batching;
+    load->padded_dimension = arena_text(arena, options->padded_dimension);
+    for (size_t i = 0; i < options->filler_count; i++) {
+        Cld__Filler *filler = ARENA_NEW(arena, Cld__Filler, 1);
+        if (!filler || !arena_append(arena, &load->fillers, &load->n_fillers, filler)) return false;
+        cld__filler__init(filler);
+        filler->input = arena_text(arena, options->fillers[i].input);
+        filler->value = options->fillers[i].value;
+    }
+    return program->error.status == CLD_OK;
+}
+
 static bool take_source(cld_program *program, cld_graph *graph, const cld_load_options *options) {
     struct error *error = &program->error;
     if (!error_inherit(error, &graph->error)) return false;
@@ -79,6 +138,12 @@ static bool take_source(cld_program *program, cld_graph *graph, const cld_load_o
     if (options->matmul < CLD_MATMUL_DEFAULT || options->matmul > CLD_MATMUL_CLBLAST)
         return error_set(error, CLD_INVALID, "%d is no choice of matrix product", options->matmul);
     program->pinned = options->device && *options->device;
+    if (options->devices && *options->devices) {
+        if (program->pinned)
+            return error_set(error, CLD_INVALID, "a program takes a device or devices, not both");
+        program->devices = arena_text(&program->arena, options->devices);
+    }
+    if (!take_batching(program, options)) return false;
     program->load.precision = (Cld__Precision)options->precision;
     program->load.matmul = (Cld__Matmul)options->matmul;
     program->load.deterministic = options->deterministic != 0;
@@ -110,44 +175,74 @@ static struct ports keep_ports(struct arena *arena, Cld__Port *const *messages, 
     return (struct ports){ports, count};
 }
 
+static void keep_metadata(cld_program *program, Cld__Property *const *messages, size_t count) {
+    struct arena *arena = &program->arena;
+    program->metadata = ARENA_NEW(arena, struct property, count);
+    program->metadata_count = count;
+    for (size_t i = 0; program->metadata && i < count; i++)
+        program->metadata[i] = (struct property){arena_text(arena, messages[i]->key),
+                                                 arena_text(arena, messages[i]->value)};
+}
+
 // A program that the daemon refused still tells what its graph declared.
 static void describe(cld_program *program, bool loaded) {
     struct error lack = {0};
     struct arena *arena = &program->arena;
+    const Cld__Graph *graph = program->load.graph;
+    const Cld__Loaded *answer = program->answer;
     arena->error = &lack;
     if (loaded) {
-        const Cld__Loaded *answer = program->answer;
         program->inputs = keep_ports(arena, answer->inputs, answer->n_inputs);
         program->outputs = keep_ports(arena, answer->outputs, answer->n_outputs);
-        for (size_t i = 0; i < answer->digest.len && i < DIGEST_SIZE; i++)
-            snprintf(&program->digest[2 * i], sizeof "00", "%02x", answer->digest.data[i]);
-    } else {
-        const Cld__Block *block = program->load.graph->blocks[0];
-        program->inputs = keep_ports(arena, block->inputs, block->n_inputs);
-        program->outputs = keep_ports(arena, block->outputs, block->n_outputs);
+        keep_metadata(program, answer->metadata, answer->n_metadata);
+    } else if (graph) {
+        program->inputs = keep_ports(arena, graph->blocks[0]->inputs, graph->blocks[0]->n_inputs);
+        program->outputs =
+            keep_ports(arena, graph->blocks[0]->outputs, graph->blocks[0]->n_outputs);
+        keep_metadata(program, graph->metadata, graph->n_metadata);
     }
-    if (!error_inherit(&program->error, &lack)) program->inputs.count = program->outputs.count = 0;
+    if (!error_inherit(&program->error, &lack))
+        program->inputs.count = program->outputs.count = program->metadata_count = 0;
     error_deinit(&lack);
     arena->error = NULL;
 }
 
-cld_program *cld_load(cld_graph *graph, const cld_load_options *options) {
-    cld_program *program = graph ? malloc(sizeof *program) : NULL;
+static cld_program *program_new(cld_client *client) {
+    cld_program *program = malloc(sizeof *program);
     if (!program) return NULL;
-    cld_client *client = client_ref(graph->client);
-    *program = (cld_program){
-        .remote.kind = REMOTE_PROGRAM, .client = client, .load = CLD__LOAD__INIT, .constants = -1};
-    cld_load_options known;
-    read_sized(&known, sizeof known, options);
-    if (!take_source(program, graph, &known)) return program;
+    *program = (cld_program){.remote.kind = REMOTE_PROGRAM,
+                             .client = client_ref(client),
+                             .arena.error = &program->error,
+                             .load = CLD__LOAD__INIT,
+                             .constants = -1};
+    return program;
+}
 
+static void open_first(cld_program *program, const char *selector) {
+    cld_client *client = program->client;
     client_lock(client);
-    if (connection_open(client, &program->error))
-        program->device = devices_select(&client->devices, known.device, &program->error);
-    bool loaded = program->device && program_open(program, &program->error);
+    if (connection_open(client, &program->error) && program->load.graph)
+        program->device = devices_select(&client->devices, selector, &program->error);
+    bool loaded = program->error.status == CLD_OK && program_open(program, &program->error);
     if (!loaded) connection_send_releases(client);
     client_unlock(client);
     describe(program, loaded);
+}
+
+cld_program *cld_load(cld_graph *graph, const cld_load_options *options) {
+    cld_program *program = graph ? program_new(graph->client) : NULL;
+    cld_load_options known;
+    read_sized(&known, sizeof known, options);
+    if (program && take_source(program, graph, &known)) open_first(program, known.device);
+    return program;
+}
+
+cld_program *cld_open_program(cld_client *client, const char *name) {
+    cld_program *program = client ? program_new(client) : NULL;
+    if (!program) return NULL;
+    program->load.name = arena_text(&program->arena, name);
+    if (!name || !*name) error_set(&program->error, CLD_INVALID, "the name is empty");
+    if (program->error.status == CLD_OK) open_first(program, NULL);
     return program;
 }
 
@@ -184,18 +279,17 @@ const cld_port *cld_program_output(const cld_program *program, size_t index) {
     return program && index < program->outputs.count ? &program->outputs.items[index] : NULL;
 }
 
-static const Cld__Property *property_at(const cld_program *program, size_t index) {
-    const Cld__Graph *graph = program ? program->load.graph : NULL;
-    return graph && index < graph->n_metadata ? graph->metadata[index] : NULL;
+static const struct property *property_at(const cld_program *program, size_t index) {
+    return program && index < program->metadata_count ? &program->metadata[index] : NULL;
 }
 
 const char *cld_program_metadata_key(const cld_program *program, size_t index) {
-    const Cld__Property *property = property_at(program, index);
+    const struct property *property = property_at(program, index);
     return property ? property->key : NULL;
 }
 
 const char *cld_program_metadata(const cld_program *program, const char *key) {
-    const Cld__Property *property;
+    const struct property *property;
     for (size_t i = 0; key && (property = property_at(program, i)); i++)
         if (strcmp(property->key, key) == 0) return property->value;
     return NULL;
@@ -210,5 +304,5 @@ const cld_device *cld_program_device(const cld_program *program) {
 }
 
 const char *cld_program_digest(const cld_program *program) {
-    return program ? program->digest : "";
+    return program ? program->digest_text : "";
 }

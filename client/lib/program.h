@@ -5,7 +5,7 @@
 #include "client/lib/arena.h"
 #include "client/lib/handles.h"
 
-enum { DIGEST_SIZE = 32 };
+enum { DIGEST_SIZE = 32, DIGEST_TEXT_SIZE = 2 * DIGEST_SIZE + 1 };
 
 struct ports {
     cld_port *items;
@@ -18,16 +18,24 @@ struct cld_program {
     cld_client *client;
     struct arena arena;
 
-    Cld__Load load;
-    int constants; // A sealed memfd, or -1.
-    bool pinned;   // The caller chose the device, so no other may stand in.
+    Cld__Load load;      // With a graph, or else a name.
+    const char *devices; // Selectors, or NULL.
+    int constants;       // A sealed memfd, or -1.
+    bool pinned;         // The caller chose the device, so no other may stand in.
     const cld_device *device;
     Cld__Loaded *answer; // To the latest Load; NULL while that is awaited.
 
     struct ports inputs, outputs;
-    char digest[2 * DIGEST_SIZE + 1];
+    struct property {
+        const char *key, *value;
+    } * metadata;
+    size_t metadata_count;
+    uint8_t digest[DIGEST_SIZE];
+    char digest_text[DIGEST_TEXT_SIZE];
 };
 
 // Loads the program unless the present connection has it. May let go of the lock.
 bool program_open(cld_program *program, struct error *error);
 bool program_take_answer(cld_client *client, Cld__Loaded **loaded);
+
+void spell_digest(char text[DIGEST_TEXT_SIZE], ProtobufCBinaryData digest);

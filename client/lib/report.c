@@ -1,45 +1,20 @@
-#include "client/lib/report.h"
-
+// The daemon's state at one moment.
 #include <stdlib.h>
 
 #include "client/lib/client.h"
+#include "client/lib/program.h"
 #include "proto/unpack.h"
 
 struct cld_report {
     struct error error;
-    STAILQ_ENTRY(cld_report) link;
     struct arena arena;
     Cld__Report *answer;
     cld_daemon_info daemon;
     cld_worker_info *workers;
     cld_client_info *clients;
+    cld_account_info *accounts;
+    cld_name_info *names;
 };
-
-static cld_report *take_oldest(cld_client *client) {
-    cld_report *report = STAILQ_FIRST(&client->reports);
-    if (report) STAILQ_REMOVE_HEAD(&client->reports, link);
-    return report;
-}
-
-bool report_take_answer(cld_client *client, Cld__Report **answer) {
-    cld_report *report = take_oldest(client);
-    if (!report) return false;
-    report->daemon.release = arena_text(&report->arena, client->devices.release);
-    report->answer = *answer;
-    *answer = NULL;
-    return true;
-}
-
-void reports_abandon(cld_client *client) {
-    for (cld_report *report; (report = take_oldest(client));)
-        connection_lost(client, &report->error);
-}
-
-static bool is_settled(const cld_client *client, const void *subject) {
-    (void)client;
-    const cld_report *report = subject;
-    return report->answer || report->error.status != CLD_OK;
-}
 
 static void ask(cld_client *client, cld_report *report) {
     Cld__Query query = CLD__QUERY__INIT;
@@ -49,9 +24,8 @@ static void ask(cld_client *client, cld_report *report) {
     if (!connection_open(client, &report->error) ||
         !connection_queue(client, &request, -1, &report->error))
         return;
-    STAILQ_INSERT_TAIL(&client->reports, report, link);
-    connection_flush(client);
-    wait_until(client, is_settled, report, CLD_FOREVER);
+    report->daemon.release = arena_text(&report->arena, client->devices.release);
+    report->answer = question_await(client, &cld__report__descriptor, &report->error);
 }
 
 static cld_worker_info describe_worker(const Cld__WorkerReport *worker) {
@@ -71,7 +45,12 @@ static cld_worker_info describe_worker(const Cld__WorkerReport *worker) {
                              .memory = counters->memory,
                              .programs = counters->programs,
                              .tensors = counters->tensors,
-                             .queued = counters->queued};
+                             .queued = counters->queued,
+                             .device_ns = counters->device_ns,
+                             .batches = counters->batches,
+                             .batched_jobs = counters->batched_jobs,
+                             .evictions = counters->evictions,
+                             .idle_programs = counters->idle_programs};
 }
 
 static cld_client_info describe_client(const Cld__ClientReport *client) {
@@ -82,7 +61,46 @@ static cld_client_info describe_client(const Cld__ClientReport *client) {
                              .tensors = client->tensors,
                              .shared = client->shared,
                              .jobs = client->jobs,
-                             .id = client->id};
+                             .id = client->id,
+                             .label = client->label,
+                             .tenant = client->tenant,
+                             .weight = client->weight,
+                             .completed = client->completed,
+                             .device_ns = client->device_ns,
+                             .device_memory = client->device_memory};
+}
+
+static cld_account_info describe_account(struct arena *arena, const Cld__AccountReport *account) {
+    cld_quota *quotas = ARENA_NEW(arena, cld_quota, account->n_quotas);
+    for (size_t i = 0; quotas && i < account->n_quotas; i++)
+        quotas[i] = (cld_quota){account->quotas[i]->name, account->quotas[i]->used,
+                                account->quotas[i]->limit};
+    return (cld_account_info){.size = sizeof(cld_account_info),
+                              .uid = account->uid,
+                              .tenant = account->tenant,
+                              .weight = account->weight,
+                              .highest_priority = (int32_t)account->highest_priority,
+                              .completed = account->completed,
+                              .failed = account->failed,
+                              .device_ns = account->device_ns,
+                              .quota_count = account->n_quotas,
+                              .quotas = quotas};
+}
+
+static cld_name_info describe_name(struct arena *arena, const Cld__Entry *entry) {
+    char *digest = ARENA_NEW(arena, char, DIGEST_TEXT_SIZE);
+    if (digest) spell_digest(digest, entry->digest);
+    return (cld_name_info){.size = sizeof(cld_name_info),
+                           .uid = entry->uid,
+                           .tenant = entry->tenant,
+                           .name = entry->name,
+                           .digest = digest,
+                           .access = (int32_t)entry->access,
+                           .type = (cld_type)entry->type,
+                           .shape = {(int32_t)entry->n_dims, entry->dims},
+                           .bytes = entry->bytes,
+                           .device_count = entry->n_devices,
+                           .devices = entry->devices};
 }
 
 static void describe(cld_report *report) {
@@ -90,13 +108,21 @@ static void describe(cld_report *report) {
     report->daemon.size = sizeof(cld_daemon_info);
     report->daemon.pid = answer->pid;
     report->daemon.uptime_ms = answer->uptime_ms;
+    report->daemon.feed = answer->feed;
+    report->daemon.administrator = answer->administrator;
     report->workers = ARENA_NEW(&report->arena, cld_worker_info, answer->n_workers);
     report->clients = ARENA_NEW(&report->arena, cld_client_info, answer->n_clients);
-    if (!report->workers || !report->clients) return;
+    report->accounts = ARENA_NEW(&report->arena, cld_account_info, answer->n_accounts);
+    report->names = ARENA_NEW(&report->arena, cld_name_info, answer->n_entries);
+    if (report->error.status != CLD_OK) return;
     for (size_t i = 0; i < answer->n_workers; i++)
         report->workers[i] = describe_worker(answer->workers[i]);
     for (size_t i = 0; i < answer->n_clients; i++)
         report->clients[i] = describe_client(answer->clients[i]);
+    for (size_t i = 0; i < answer->n_accounts; i++)
+        report->accounts[i] = describe_account(&report->arena, answer->accounts[i]);
+    for (size_t i = 0; i < answer->n_entries; i++)
+        report->names[i] = describe_name(&report->arena, answer->entries[i]);
 }
 
 cld_report *cld_report_new(cld_client *client) {
@@ -134,4 +160,13 @@ const cld_worker_info *cld_report_worker(const cld_report *report, size_t index)
 
 const cld_client_info *cld_report_client(const cld_report *report, size_t index) {
     return succeeded(report) && index < report->answer->n_clients ? &report->clients[index] : NULL;
+}
+
+const cld_account_info *cld_report_account(const cld_report *report, size_t index) {
+    return succeeded(report) && index < report->answer->n_accounts ? &report->accounts[index]
+                                                                   : NULL;
+}
+
+const cld_name_info *cld_report_name(const cld_report *report, size_t index) {
+    return succeeded(report) && index < report->answer->n_entries ? &report->names[index] : NULL;
 }

@@ -51,7 +51,9 @@ static bool describe(cld_job *job, const Cld__Operand *output, cld_result *resul
 static void remember_spill_size(const cld_job *job, size_t size) {
     struct remote *origin = handles_find(&job->client->handles, job->origin, REMOTE_PROGRAM);
     if (!origin) origin = handles_find(&job->client->handles, job->origin, REMOTE_TENSOR);
-    if (origin) origin->spill_size = size;
+    // It shrinks slowly, since sizes often vary from job to job.
+    size_t before = origin ? origin->spill_size - origin->spill_size / 64 : 0;
+    if (origin) origin->spill_size = MAX(size, before > INLINE_DATA_LIMIT ? before : 0);
 }
 
 static void collect_launches(cld_job *job) {

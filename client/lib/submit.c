@@ -30,6 +30,7 @@ static bool begin(struct submission *submission, cld_client *client,
     if (priority < CLD_PRIORITY_NORMAL || priority > CLD_PRIORITY_HIGH)
         error_set(&job->error, CLD_INVALID, "%d is no priority", priority);
     submission->message.priority = (Cld__Priority)priority;
+    submission->message.deadline_us = submission->options.deadline_us;
     return true;
 }
 

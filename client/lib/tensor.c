@@ -4,6 +4,7 @@
 
 #include "client/lib/arguments.h"
 #include "client/lib/client.h"
+#include "proto/unpack.h"
 
 static bool create(cld_tensor *tensor, cld_type type, cld_shape shape,
                    const cld_tensor_options *options) {
@@ -11,6 +12,7 @@ static bool create(cld_tensor *tensor, cld_type type, cld_shape shape,
     if (!connection_open(client, &tensor->error)) return false;
     const cld_device *device = devices_select(&client->devices, options->device, &tensor->error);
     if (!device) return false;
+    tensor->device = device;
     Cld__NewTensor message = CLD__NEW_TENSOR__INIT;
     message.device = (uint32_t)device->index;
     message.type = (Cld__Type)type;
@@ -24,14 +26,55 @@ static bool create(cld_tensor *tensor, cld_type type, cld_shape shape,
                              &tensor->error);
 }
 
+static cld_tensor *tensor_new(cld_client *client) {
+    cld_tensor *tensor = client ? malloc(sizeof *tensor) : NULL;
+    if (tensor) *tensor = (cld_tensor){.remote.kind = REMOTE_TENSOR, .client = client_ref(client)};
+    return tensor;
+}
+
+static bool take_shape(cld_tensor *tensor, cld_type type, cld_shape shape) {
+    size_t bytes;
+    if (!measure_tensor("the tensor", NULL, type, shape, &bytes, &tensor->error)) return false;
+    if (bytes > INLINE_DATA_LIMIT) tensor->remote.spill_size = bytes;
+    tensor->type = type;
+    for (; tensor->rank < shape.rank; tensor->rank++)
+        tensor->dims[tensor->rank] = shape.dims[tensor->rank];
+    return true;
+}
+
+static void open_by_name(cld_tensor *tensor, const char *name) {
+    cld_client *client = tensor->client;
+    struct arena arena = {.error = &tensor->error};
+    Cld__OpenTensor message = CLD__OPEN_TENSOR__INIT;
+    message.name = arena_text(&arena, name);
+    Cld__Request request = CLD__REQUEST__INIT;
+    request.body_case = CLD__REQUEST__BODY_OPEN_TENSOR;
+    request.open_tensor = &message;
+    bool asked =
+        message.name && connection_open(client, &tensor->error) &&
+        connection_create(client, &tensor->remote, &message.handle, &request, -1, &tensor->error);
+    arena_deinit(&arena);
+    Cld__Outcome *outcome = asked ? question_await_outcome(client, &tensor->error) : NULL;
+    const Cld__Entry *entry = outcome ? outcome->entry : NULL;
+    if (entry && entry->n_devices &&
+        take_shape(tensor, (cld_type)entry->type, (cld_shape){(int32_t)entry->n_dims, entry->dims}))
+        tensor->device = devices_at(&client->devices, entry->devices[0]);
+    message_free(outcome);
+}
+
+cld_tensor *cld_open_tensor(cld_client *client, const char *name) {
+    cld_tensor *tensor = tensor_new(client);
+    if (!tensor) return NULL;
+    client_lock(client);
+    open_by_name(tensor, name);
+    client_unlock(client);
+    return tensor;
+}
+
 cld_tensor *cld_tensor_new(cld_client *client, cld_type type, cld_shape shape,
                            const cld_tensor_options *options) {
-    cld_tensor *tensor = client ? malloc(sizeof *tensor) : NULL;
-    if (!tensor) return NULL;
-    *tensor = (cld_tensor){.remote.kind = REMOTE_TENSOR, .client = client_ref(client)};
-    size_t bytes;
-    if (!measure_tensor("the tensor", NULL, type, shape, &bytes, &tensor->error)) return tensor;
-    if (bytes > INLINE_DATA_LIMIT) tensor->remote.spill_size = bytes;
+    cld_tensor *tensor = tensor_new(client);
+    if (!tensor || !take_shape(tensor, type, shape)) return tensor;
     cld_tensor_options known;
     read_sized(&known, sizeof known, options);
     client_lock(client);
@@ -65,4 +108,16 @@ cld_status cld_tensor_status(const cld_tensor *tensor) {
 
 const char *cld_tensor_error(const cld_tensor *tensor) {
     return is_lost(tensor) ? TENSOR_LOST : error_message(ERROR_OF(tensor));
+}
+
+cld_type cld_tensor_type(const cld_tensor *tensor) {
+    return tensor && tensor->device ? tensor->type : 0;
+}
+
+cld_shape cld_tensor_shape(const cld_tensor *tensor) {
+    return tensor ? cld_shape_of(tensor->rank, tensor->dims) : CLD_SCALAR;
+}
+
+const cld_device *cld_tensor_device(const cld_tensor *tensor) {
+    return tensor ? tensor->device : NULL;
 }

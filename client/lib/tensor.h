@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/lib/handles.h"
+#include "proto/types.h"
 
 #define TENSOR_LOST                                                                                \
     "the tensor was lost with its connection, in a fork or when the daemon went away"
@@ -10,4 +11,8 @@ struct cld_tensor {
     struct remote remote;
     struct error error;
     cld_client *client;
+    const cld_device *device;
+    cld_type type;
+    int32_t rank;
+    int64_t dims[MAX_WIRE_RANK];
 };

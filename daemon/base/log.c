@@ -1,8 +1,9 @@
 #include "daemon/base/log.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+
+#include "daemon/base/text.h"
 
 static const char *process_name = "cld";
 
@@ -14,7 +15,6 @@ void log_line(const char *level, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    for (char *c = line; *c; c++)
-        if (iscntrl((unsigned char)*c)) *c = ' ';
+    make_plain(line);
     fprintf(stderr, "%s: %s%s\n", process_name, level, line);
 }

@@ -1,4 +1,4 @@
-// Lines on standard error. Control characters are blanked, since clients choose some of the text.
+// Lines on standard error. They are made plain, since clients choose some of the text.
 #pragma once
 
 // Names this process in every line: "cld" until set. `name` must outlive all logging.

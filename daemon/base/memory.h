@@ -13,6 +13,9 @@ void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 void *reallocate(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
 void *duplicate(const void *memory, size_t size) __attribute__((returns_nonnull));
 
+// The bytes that the machine has.
+size_t host_memory(void);
+
 // Many zeroed allocations with one lifetime. An arena starts as {0}.
 struct arena {
     struct arena_block *newest;

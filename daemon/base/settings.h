@@ -18,12 +18,18 @@ struct worker_settings {
     uint32_t platform_index, device_index; // In the order of the ICD loader.
     const char *cache_dir;                 // Exists, and is writable.
     uint64_t cache_bytes;
-    int32_t matmul; // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
-    enum kernel_family kernels;
+    uint64_t device_memory; // The most to use of it.
+    uint64_t keep_warm_us;
+    uint64_t slice_us;    // 0 for what suits the device.
+    int32_t matmul;       // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
+    int32_t kernels;      // An enum kernel_family.
     int32_t busy_wait_us; // Or BUSY_WAIT_AUTO, which the server settles before a worker starts.
 };
 
 enum { BUSY_WAIT_AUTO = -1 };
+
+// The queues of a device on which jobs run side by side. One more is for work that prepares them.
+enum { LANE_COUNT = 4, SIDE_LANE = LANE_COUNT };
 
 // How long to poll before sleeping, since a processor that has slept takes about 0.1 ms to wake.
 // With no job under way, it is just long enough for a client to follow one job with the next.

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "daemon/base/memory.h"
 
@@ -43,4 +44,28 @@ const char *text_string(const struct text *text) { return text->length ? text->c
 void text_deinit(struct text *text) {
     free(text->characters);
     *text = (struct text){0};
+}
+
+static bool is_plain(utf8proc_int32_t character) {
+    const utf8proc_property_t *property = utf8proc_get_property(character);
+    bool steers = property->category == UTF8PROC_CATEGORY_CF &&
+                  property->bidi_class != UTF8PROC_BIDI_CLASS_BN;
+    return !steers && property->category != UTF8PROC_CATEGORY_CC &&
+           property->category != UTF8PROC_CATEGORY_ZL && property->category != UTF8PROC_CATEGORY_ZP;
+}
+
+bool make_plain(char *text) {
+    bool was_plain = true;
+    char *kept = text;
+    for (const char *end = text + strlen(text); text < end;) {
+        utf8proc_int32_t character;
+        utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)text, end - text, &character);
+        bool plain = length > 0 && is_plain(character);
+        if (plain) kept = (char *)memmove(kept, text, length) + length;
+        else *kept++ = '?';
+        was_plain &= plain;
+        text += MAX(length, 1);
+    }
+    *kept = '\0';
+    return was_plain;
 }

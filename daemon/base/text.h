@@ -1,6 +1,7 @@
 // A growing string. It starts as {0}.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 struct text {
@@ -16,3 +17,7 @@ void text_add_bytes(struct text *text, const void *bytes, size_t size);
 // Never NULL. Valid until the text changes.
 const char *text_string(const struct text *text);
 void text_deinit(struct text *text);
+
+// Puts "?" for each control character, line break, change of writing direction, and byte that is
+// not UTF-8. False if there was any.
+bool make_plain(char *text);

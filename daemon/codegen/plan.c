@@ -43,13 +43,15 @@ int32_t planner_buffer(struct planner *planner, const struct node *node) {
     if (node->primitive == WEIGHT) {
         buffer.bytes = node->data.bytes;
         buffer.bytes_outlive_plan = true;
-        buffer.key = digest_of(&node->data.index, sizeof node->data.index);
+        buffer.key = *node->data.digest;
     }
     return add_buffer(planner, node, buffer);
 }
 
 // A computed constant is known by the launches that compute it, whichever plan they are part of.
 static void derive_keys(struct plan *plan) {
+    // Given bytes are hashed from another start, or a client could pass a recipe off as its result.
+    static const char computed[] = "computed";
     for (size_t n = 0; n < plan->setup.count; n++) {
         const struct launch *launch = &plan->setup.items[n];
         struct text recipe = {0};
@@ -63,14 +65,17 @@ static void derive_keys(struct plan *plan) {
                 text_add_bytes(&recipe, &plan->buffers.items[argument->buffer].key,
                                sizeof(struct digest));
         }
-        digest_add(&plan->buffers.items[launch->writes].key, recipe.characters, recipe.length);
+        struct digest *key = &plan->buffers.items[launch->writes].key;
+        *key = digest_of(computed, sizeof computed);
+        digest_add(key, recipe.characters, recipe.length);
         text_deinit(&recipe);
     }
 }
 
-static void place_scratch(struct plan *plan, struct arena *temporary) {
+static void place_buffers(struct plan *plan, struct arena *temporary) {
     struct lifetime *lifetimes = ARENA_NEW(temporary, struct lifetime, plan->buffers.count);
     struct lifetime **by_buffer = ARENA_NEW(temporary, struct lifetime *, plan->buffers.count);
+    bool *counted = ARENA_NEW(temporary, bool, plan->buffers.count);
     size_t count = 0;
     for (size_t n = 0; n < plan->launches.count; n++) {
         const struct launch *launch = &plan->launches.items[n];
@@ -79,6 +84,8 @@ static void place_scratch(struct plan *plan, struct arena *temporary) {
             if (index == NOT_A_BUFFER) continue;
             const struct buffer *buffer = &plan->buffers.items[index];
             plan->uses_header |= buffer->space == SPACE_HEADER;
+            if (buffer->space == SPACE_FIXED && !counted[index]) plan->fixed_size += buffer->size;
+            counted[index] = true;
             if (buffer->space != SPACE_SCRATCH) continue;
             if (!by_buffer[index]) {
                 by_buffer[index] = &lifetimes[count++];
@@ -154,7 +161,7 @@ bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
     for (size_t i = 0; i < groups.count; i++) narrow_result(groups.items[i]);
     for (size_t i = 0; i < groups.count; i++) write_group(&planner, groups.items[i]);
     derive_keys(plan);
-    place_scratch(plan, &graph->arena);
+    place_buffers(plan, &graph->arena);
     return true;
 }
 

@@ -32,7 +32,8 @@ struct buffer {
     size_t index, offset;
     const void *bytes;
     bool bytes_outlive_plan; // They are the model's.
-    struct digest key;       // Fixed buffers of one program are equal if their keys are.
+    struct digest key;       // Fixed buffers, of any programs, are equal if their keys are.
+    size_t lane_stride;      // Where launches write a fixed buffer, each lane has a part of it.
 };
 
 enum { NOT_A_BUFFER = -1 };
@@ -80,6 +81,7 @@ struct plan {
     LIST(struct result) results;
     LIST(const char *) checks; // The label of each check of an index.
     size_t scratch_size;
+    size_t fixed_size; // Of the fixed buffers that jobs use.
     bool uses_header;
 };
 

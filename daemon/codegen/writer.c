@@ -1,5 +1,7 @@
 #include "daemon/codegen/writer.h"
 
+#include "daemon/base/settings.h"
+
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -143,9 +145,9 @@ const char *pass_counters(struct writer *writer) {
     if (!planner->counters) {
         size_t size = planner->target->compute_units * sizeof(uint32_t);
 
-        struct buffer zeros = {SPACE_FIXED, size,
-                               .bytes = arena_allocate(&planner->plan->arena, 1, size),
-                               .key = digest_of(name, sizeof name)};
+        struct buffer zeros = {SPACE_FIXED, (SIDE_LANE + 1) * size,
+                               .bytes = arena_allocate(&planner->plan->arena, SIDE_LANE + 1, size),
+                               .key = digest_of(name, sizeof name), .lane_stride = size};
         planner->counters = add_buffer(planner->plan, zeros);
     }
     pass_memory(writer, "", "uint", name,

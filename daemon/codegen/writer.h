@@ -51,7 +51,7 @@ const char *pass_header(struct writer *writer);
 // Floats that only this launch uses.
 const char *pass_scratch(struct writer *writer, const char *name, size_t count);
 // One counter for each compute unit, as `counters`. A launch finds them zero and must leave them
-// so. All of a program's launches share them, which needs those to run one at a time.
+// so. All launches in a lane share them.
 const char *pass_counters(struct writer *writer);
 
 // Passes an operand that is in memory as NAME, with its strides as NAME_0, NAME_1..., and defines

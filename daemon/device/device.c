@@ -30,6 +30,13 @@ static void learn_facts(struct device *device) {
             (int)(10 * opencl_number(device->id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
                   opencl_number(device->id, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV));
 
+    if (strstr(description->extensions, "cl_nv_create_buffer")) {
+        cl_platform_id platform = NULL;
+        clGetDeviceInfo(device->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
+        device->create_buffer_nv =
+            clGetExtensionFunctionAddressForPlatform(platform, "clCreateBufferNV");
+    }
+
     // By default a GPU may miss a quotient by 2.5 units, and floor(6 / 3) would be 1.
     bool exact =
         opencl_number(device->id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
@@ -54,13 +61,15 @@ static bool open_context(struct device *device, const struct worker_settings *se
     if (!opencl_find_device(settings->platform_index, settings->device_index, &device->id))
         return error_set(error, CLD_DEVICE_LOST, "the device is no longer there");
     learn_facts(device);
+    device->facts.capacity = MIN(device->facts.description->memory, settings->device_memory);
     // The GPU kernels need buffers that are aligned, which a client's memory need not be.
     device->facts.works_in_host_memory &= !wants_gpu_kernels(settings->kernels);
     cl_int code;
     device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);
-    return opencl_check(code, "opening the device", error) &&
-           open_queue(device, &device->jobs.handle, false, error) &&
-           open_queue(device, &device->jobs.other, true, error) &&
+    if (!opencl_check(code, "opening the device", error)) return false;
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        if (!open_queue(device, &device->lanes[lane].handle, false, error)) return false;
+    return open_queue(device, &device->lanes->other, true, error) &&
            open_queue(device, &device->side.handle, true, error);
 }
 
@@ -82,8 +91,9 @@ void device_close(struct device *device) {
         clFinish(device->side.handle);
     }
     if (device->pinned) clReleaseMemObject(device->pinned);
-    if (device->jobs.other) clReleaseCommandQueue(device->jobs.other);
-    if (device->jobs.handle) clReleaseCommandQueue(device->jobs.handle);
+    if (device->lanes->other) clReleaseCommandQueue(device->lanes->other);
+    for (int lane = 0; lane < LANE_COUNT && device->lanes[lane].handle; lane++)
+        clReleaseCommandQueue(device->lanes[lane].handle);
     if (device->side.handle) clReleaseCommandQueue(device->side.handle);
     if (device->context) clReleaseContext(device->context);
     cache_close(device->cache);
@@ -99,12 +109,8 @@ struct device_counters device_counters(const struct device *device) {
     return (struct device_counters){device->compilations, device->cache_loads, device->memory};
 }
 
-struct queue *device_job_queue(struct device *device) {
-    return &device->jobs;
-}
-
-struct queue *device_side_queue(struct device *device) {
-    return &device->side;
+struct queue *device_queue(struct device *device, int lane) {
+    return lane == SIDE_LANE ? &device->side : &device->lanes[lane];
 }
 
 void *device_pin(struct device *device, size_t size) {
@@ -137,15 +143,24 @@ struct memory *memory_new(struct device *device, size_t size, struct error *erro
         error_set(error, CLD_NO_MEMORY,
                   "%zu bytes are needed in one piece, and %s allows at most %" PRIu64, size,
                   description->name, description->max_allocation);
-    if (size + used > description->memory)
+    if (size + used > device->facts.capacity)
         error_set(error, CLD_NO_MEMORY,
                   "%zu bytes are needed, and %" PRIu64 " of the %" PRIu64 " on %s are in use", size,
-                  used, description->memory, description->name);
+                  used, device->facts.capacity, description->name);
     return error->status ? NULL : make_memory(device, NULL, MAX(size, 1), error);
 }
 
 struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error) {
     return error->status ? NULL : make_memory(device, bytes, size, error);
+}
+
+// The plain way, to wrap the memory and map it, would let a driver write to it while a client does.
+struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
+    enum { MEM_PINNED_NV = 1 << 1 };
+    if (!device->create_buffer_nv) return NULL;
+    cl_mem handle = device->create_buffer_nv(device->context, CL_MEM_USE_HOST_PTR, MEM_PINNED_NV,
+                                             size, bytes, NULL);
+    return handle ? duplicate(&(struct memory){device, handle}, sizeof(struct memory)) : NULL;
 }
 
 void memory_free(struct memory *memory) {

@@ -25,6 +25,7 @@ struct device_facts {
     int vector_bytes; // 0 unless it is a CPU.
     int max_group_size;
     int nvidia_capability;
+    uint64_t capacity; // The bytes of its memory that cld may use.
     bool has_f64;
     bool works_in_host_memory; // See memory_wrap.
 };
@@ -54,6 +55,9 @@ void *device_pin(struct device *device, size_t size);
 struct memory *memory_new(struct device *device, size_t size, struct error *error);
 // Lets kernels work in host memory, on a device that can. `bytes` must outlive the result.
 struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error);
+// Lets the device reach this host memory directly until the result is freed, which makes transfers
+// about ten times as fast. It takes 0.1 ms a megabyte. NULL if the driver has no way.
+struct memory *memory_pin(struct device *device, void *bytes, size_t size);
 void memory_free(struct memory *memory);
 // Never the same for two, even after one is freed.
 uint64_t memory_id(const struct memory *memory);
@@ -79,11 +83,13 @@ void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *mem
 
 // Queues. Commands run in order, and host memory stays in use until they are done.
 
-// Jobs run on one queue. Work that prepares for jobs runs beside it on another.
-struct queue *device_job_queue(struct device *device);
-struct queue *device_side_queue(struct device *device);
+// Jobs run in a few lanes, side by side. Work that prepares for jobs has a queue of its own.
+struct queue *device_queue(struct device *device, int lane);
+static inline struct queue *device_side_queue(struct device *device) {
+    return device_queue(device, SIDE_LANE);
+}
 
-// Whether the job queue's commands from now on can be timed. The side queue's always can.
+// Whether the first lane's commands from now on can be timed. The side queue's always can.
 void queue_set_timed(struct queue *queue, bool timed, struct error *error);
 
 void queue_write(struct queue *queue, struct place to, const void *from, size_t size,
@@ -92,9 +98,14 @@ void queue_read(struct queue *queue, void *to, struct place from, size_t size, s
 void queue_copy(struct queue *queue, struct place to, struct place from, size_t size,
                 struct error *error);
 void queue_zero(struct queue *queue, struct place to, size_t size, struct error *error);
+// The work-groups of a launch, or of a part of one.
+struct range {
+    size_t first, count;
+};
+
 // `timed` is NULL, or receives an event for event_times.
-void queue_launch(struct queue *queue, struct kernel *kernel, size_t groups, size_t group_size,
-                  struct event **timed, struct error *error);
+void queue_launch(struct queue *queue, struct kernel *kernel, struct range groups,
+                  size_t group_size, struct event **timed, struct error *error);
 
 struct matrices {
     struct place place;

@@ -25,7 +25,9 @@ struct memory {
 struct device {
     cl_device_id id;
     cl_context context;
-    struct queue jobs, side;
+    struct queue lanes[LANE_COUNT], side;
+    // From cl_nv_create_buffer, or NULL.
+    cl_mem (*create_buffer_nv)(cl_context, cl_mem_flags, cl_bitfield, size_t, void *, cl_int *);
     cl_mem pinned;
     void *pinned_bytes;
     struct device_facts facts;

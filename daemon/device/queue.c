@@ -42,12 +42,15 @@ void queue_zero(struct queue *queue, struct place to, size_t size, struct error 
                  "clearing device memory", error);
 }
 
-void queue_launch(struct queue *queue, struct kernel *kernel, size_t groups, size_t group_size,
-                  struct event **timed, struct error *error) {
+// OpenCL's offsets leave group ids alone, so the second dimension tells a kernel its first group.
+void queue_launch(struct queue *queue, struct kernel *kernel, struct range groups,
+                  size_t group_size, struct event **timed, struct error *error) {
     if (error->status) return;
-    size_t items = groups * group_size;
-    opencl_check(clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, 1, NULL, &items,
-                                        &group_size, 0, NULL, (cl_event *)timed),
+    size_t offsets[] = {groups.first * group_size, groups.first};
+    size_t items[] = {groups.count * group_size, 1}, sizes[] = {group_size, 1};
+    opencl_check(clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, groups.first ? 2 : 1,
+                                        groups.first ? offsets : NULL, items, sizes, 0, NULL,
+                                        (cl_event *)timed),
                  "launching a kernel", error);
 }
 

@@ -21,9 +21,9 @@ void append_dim(struct graph *graph, struct shape *shape, int64_t size);
 // Leaves
 
 tensor graph_input(struct graph *graph, size_t index, cld_type type, struct shape shape);
-// `bytes` outlive the graph.
+// `bytes` and their digest outlive the graph.
 tensor graph_weight(struct graph *graph, size_t index, cld_type type, struct shape shape,
-                    const void *bytes);
+                    const void *bytes, const struct digest *digest);
 // Copies dense elements.
 tensor literal(struct graph *graph, cld_type type, struct shape shape, const void *elements);
 tensor scalar(struct graph *graph, cld_type type, union scalar element);

@@ -7,9 +7,10 @@ tensor graph_input(struct graph *graph, size_t index, cld_type type, struct shap
 }
 
 tensor graph_weight(struct graph *graph, size_t index, cld_type type, struct shape shape,
-                    const void *bytes) {
+                    const void *bytes, const struct digest *digest) {
     return graph_add(
-        graph, &(struct node){.primitive = WEIGHT, type, .shape = shape, .data = {bytes, index}});
+        graph,
+        &(struct node){.primitive = WEIGHT, type, .shape = shape, .data = {bytes, index, digest}});
 }
 
 tensor literal(struct graph *graph, cld_type type, struct shape shape, const void *elements) {

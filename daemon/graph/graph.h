@@ -7,6 +7,7 @@
 
 #include <setjmp.h>
 
+#include "daemon/base/digest.h"
 #include "daemon/base/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/graph/primitive.h"
@@ -63,6 +64,7 @@ struct node {
         struct {      // WEIGHT and LITERAL. A literal without bytes has `known`.
             const void *bytes;
             size_t index;
+            const struct digest *digest; // Of a weight's bytes.
         } data;
         const struct layout *layout; // VIEW
         struct {

@@ -9,8 +9,8 @@ tensor lowering_value(struct lowering *lowering, uint32_t id) {
     if (value->constant && !lowering->values[id]) {
         struct shape shape = {(int)value->constant->n_dims};
         for (int i = 0; i < shape.rank; i++) shape.dims[i] = value->constant->dims[i];
-        lowering->values[id] =
-            graph_weight(lowering->graph, id, value->constant->type, shape, value->bytes);
+        lowering->values[id] = graph_weight(lowering->graph, id, value->constant->type, shape,
+                                            value->bytes, &value->digest);
     }
     return lowering->values[id];
 }

@@ -78,6 +78,7 @@ static bool check_constant(struct checker *checker, const Cld__Constant *constan
         return invalid(checker, "%s has a negative or too large shape", what);
 
     struct model_value *value = &checker->model->values[constant->value];
+    checker->model->weight_bytes += size;
     value->constant = constant;
     value->bytes = constant->data.data;
     if (!constant->blob)
@@ -234,6 +235,17 @@ bool model_init(struct model *model, const Cld__Graph *graph, const struct blob 
     bool valid = check_program(&checker);
     text_deinit(&checker.missing);
     return valid;
+}
+
+void model_hash(struct model *model, struct digest *digest) {
+    for (size_t i = 0; i < model->graph->n_constants; i++) {
+        const Cld__Constant *constant = model->graph->constants[i];
+        struct model_value *value = &model->values[constant->value];
+        size_t size = 0;
+        tensor_bytes(constant->type, constant->n_dims, constant->dims, &size);
+        digest_add(&value->digest, value->bytes, size);
+        digest_add(digest, &value->digest, sizeof value->digest);
+    }
 }
 
 void model_deinit(struct model *model) { arena_deinit(&model->arena); }

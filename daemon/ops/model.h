@@ -13,8 +13,9 @@ struct blob {
 
 struct model_value {
     const Cld__Constant *constant;
-    const void *bytes; // Of a constant.
-    uint32_t block;    // Where it is defined.
+    const void *bytes;    // These two are a constant's.
+    struct digest digest; // Zero until model_hash.
+    uint32_t block;       // Where it is defined.
     uint32_t last_use; // The last node of that block that needs it; the node count for an output.
     bool defined;
 };
@@ -24,12 +25,15 @@ struct model {
     struct model_value *values;
     const struct operator_info ***operators; // By block and node.
     Cld__Port **outputs;                     // With the types and shapes that model_try found.
+    size_t weight_bytes;                     // Of all constants.
     struct arena arena;
 };
 
 // Borrows `graph` and the blobs' bytes for the model's life. Call model_deinit even on failure.
 bool model_init(struct model *model, const Cld__Graph *graph, const struct blob *blobs,
                 size_t blob_count, struct error *error);
+// Hashes each constant, which planning needs, and adds them all to `digest`.
+void model_hash(struct model *model, struct digest *digest);
 void model_deinit(struct model *model);
 
 // MatMul "fc1", or MatMul #7 for the unnamed node 7 of its block.

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "daemon/base/log.h"
+#include "daemon/server/ferry.h"
+#include "daemon/server/names.h"
 #include "daemon/server/placement.h"
 #include "daemon/server/submissions.h"
 
@@ -33,20 +35,54 @@ static bool deliver(struct connection *connection, uint32_t device, Cld__Reply *
     return true;
 }
 
-static void on_reply(struct supervisor *supervisor, uint64_t client, Cld__Reply *reply,
-                     const struct frame *frame) {
-    struct connection *connection = connection_find(supervisor->owner, client);
-    if (!connection) return;
-    if (!deliver(connection, supervisor->device, reply, frame))
+// The jobs that came with the load fail, and the next one tries again.
+static void retry_load(struct connection *connection, uint32_t device, uint32_t handle) {
+    struct object *program = objects_at(&connection->objects, handle);
+    if (program && program->kind == OBJECT_PROGRAM && !program->unanswered)
+        placement_withdraw(connection, program, DEVICE_BIT(device));
+}
+
+static void take_usage(struct server *server, uint32_t device, const Cld__Notice *notice) {
+    for (size_t i = 0; i < notice->n_clients; i++) {
+        struct connection *connection = connection_find(server, notice->clients[i]->id);
+        if (!connection) continue;
+        connection->device_ns += notice->clients[i]->device_ns;
+        connection->devices[device].memory = notice->clients[i]->memory;
+    }
+    for (size_t i = 0; i < notice->n_accounts; i++) {
+        struct account *account = server->accounts.all.items[notice->accounts[i]->id - 1];
+        account->device_ns += notice->accounts[i]->device_ns;
+        account->device_memory[device] = notice->accounts[i]->memory;
+    }
+}
+
+static void on_notice(struct supervisor *supervisor, Cld__Notice *notice,
+                      const struct frame *frame) {
+    struct server *server = supervisor->owner;
+    take_usage(server, supervisor->device, notice);
+    struct connection *connection = connection_find(server, notice->client);
+    if (!connection) {
+        if (notice->reply && notice->reply->body_case == CLD__REPLY__BODY_COMPLETION)
+            ferries_complete(server, notice->client, notice->reply->completion, frame);
+        return;
+    }
+    if (notice->failed_load) retry_load(connection, supervisor->device, notice->failed_load);
+    else if (!notice->reply || !deliver(connection, supervisor->device, notice->reply, frame))
         log_error("the worker of device %" PRIu32 " answered what nobody asked",
                   supervisor->device);
     connection_throttle(connection);
 }
 
+static void on_ready(struct supervisor *supervisor) {
+    struct server *server = supervisor->owner;
+    FEED(&server->feed, "worker.ready", {"device", .number = supervisor->device},
+         {"restarts", .number = supervisor->restarts});
+}
+
 static void on_drained(struct supervisor *supervisor) {
     struct server *server = supervisor->owner;
     for (size_t i = 0; i < server->connection_count; i++) {
-        server->connections[i]->order_backlog[supervisor->device] = 0;
+        server->connections[i]->devices[supervisor->device].order_backlog = 0;
         connection_throttle(server->connections[i]);
     }
 }
@@ -67,10 +103,18 @@ static void on_lost(struct supervisor *supervisor) {
     struct error error = {0};
     error_set(&error, CLD_DEVICE_LOST, "the worker of device %" PRIu32 " (%s) died",
               supervisor->device, server->inventory->entries[supervisor->device]->device->name);
+    FEED(&server->feed, "worker.lost", {"device", .number = supervisor->device});
+    // All forget the old worker first, since what follows can send orders to the new one.
+    for (size_t i = 0; i < server->accounts.all.count; i++)
+        server->accounts.all.items[i]->device_memory[supervisor->device] = 0;
+    for (size_t i = 0; i < server->connection_count; i++)
+        placement_forget(server->connections[i], supervisor->device);
+    ferries_fail(server, supervisor->device, &error);
     for (size_t i = 0; i < server->connection_count; i++) {
         fail_unanswered(server->connections[i], supervisor->device, &error);
-        placement_forget(server->connections[i], supervisor->device);
+        connection_throttle(server->connections[i]);
     }
+    names_restore(server, supervisor->device);
 }
 
-const struct supervisor_handlers answer_handlers = {on_reply, on_drained, on_lost};
+const struct supervisor_handlers answer_handlers = {on_notice, on_ready, on_drained, on_lost};

@@ -16,6 +16,7 @@
 
 #define PROBE_FLAG "--internal-probe"
 #define WORKER_FLAG "--internal-worker"
+#define FEED_FLAG "--internal-feed"
 
 enum argument {
     ARGUMENT_ROLE = 1,
@@ -23,6 +24,9 @@ enum argument {
     ARGUMENT_DEVICE,
     ARGUMENT_CACHE_DIR,
     ARGUMENT_CACHE_BYTES,
+    ARGUMENT_DEVICE_MEMORY,
+    ARGUMENT_KEEP_WARM,
+    ARGUMENT_SLICE,
     ARGUMENT_MATMUL,
     ARGUMENT_KERNELS,
     ARGUMENT_BUSY_WAIT,
@@ -54,6 +58,10 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         settle("cld-probe");
         return ROLE_PROBE;
     }
+    if (argc == ARGUMENT_ROLE + 2 && strcmp(argv[ARGUMENT_ROLE], FEED_FLAG) == 0) {
+        settle("cld-feed");
+        return ROLE_FEED;
+    }
     if (argc != ARGUMENT_COUNT || strcmp(argv[ARGUMENT_ROLE], WORKER_FLAG) != 0) return ROLE_SERVER;
     settle("cld-worker");
     *settings = (struct worker_settings){
@@ -61,8 +69,11 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         .device_index = (uint32_t)number(argv[ARGUMENT_DEVICE]),
         .cache_dir = argv[ARGUMENT_CACHE_DIR],
         .cache_bytes = number(argv[ARGUMENT_CACHE_BYTES]),
+        .device_memory = number(argv[ARGUMENT_DEVICE_MEMORY]),
+        .keep_warm_us = number(argv[ARGUMENT_KEEP_WARM]),
+        .slice_us = number(argv[ARGUMENT_SLICE]),
         .matmul = (int32_t)number(argv[ARGUMENT_MATMUL]),
-        .kernels = (enum kernel_family)number(argv[ARGUMENT_KERNELS]),
+        .kernels = (int32_t)number(argv[ARGUMENT_KERNELS]),
         .busy_wait_us = (int32_t)number(argv[ARGUMENT_BUSY_WAIT]),
     };
     return ROLE_WORKER;
@@ -70,19 +81,38 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
 
 // The server's side
 
-static char **command_line(struct arena *arena, const struct worker_settings *settings) {
+static struct command own_command(struct arena *arena, char *flag) {
     char **argv = ARENA_NEW(arena, char *, ARGUMENT_COUNT + 1);
     argv[0] = program_invocation_name;
-    argv[ARGUMENT_ROLE] = settings ? WORKER_FLAG : PROBE_FLAG;
-    if (!settings) return argv;
+    argv[ARGUMENT_ROLE] = flag;
+    // Still this very program after an upgrade has replaced its file.
+    return (struct command){"/proc/self/exe", argv};
+}
+
+struct command probe_command(struct arena *arena) {
+    return own_command(arena, PROBE_FLAG);
+}
+
+struct command feed_command(struct arena *arena, const char *address) {
+    struct command command = own_command(arena, FEED_FLAG);
+    command.argv[ARGUMENT_ROLE + 1] = (char *)address;
+    return command;
+}
+
+struct command worker_command(struct arena *arena, const struct worker_settings *settings) {
+    struct command command = own_command(arena, WORKER_FLAG);
+    char **argv = command.argv;
     argv[ARGUMENT_PLATFORM] = arena_format(arena, "%" PRIu32, settings->platform_index);
     argv[ARGUMENT_DEVICE] = arena_format(arena, "%" PRIu32, settings->device_index);
     argv[ARGUMENT_CACHE_DIR] = arena_format(arena, "%s", settings->cache_dir);
     argv[ARGUMENT_CACHE_BYTES] = arena_format(arena, "%" PRIu64, settings->cache_bytes);
+    argv[ARGUMENT_DEVICE_MEMORY] = arena_format(arena, "%" PRIu64, settings->device_memory);
+    argv[ARGUMENT_KEEP_WARM] = arena_format(arena, "%" PRIu64, settings->keep_warm_us);
+    argv[ARGUMENT_SLICE] = arena_format(arena, "%" PRIu64, settings->slice_us);
     argv[ARGUMENT_MATMUL] = arena_format(arena, "%" PRId32, settings->matmul);
-    argv[ARGUMENT_KERNELS] = arena_format(arena, "%u", settings->kernels);
+    argv[ARGUMENT_KERNELS] = arena_format(arena, "%" PRId32, settings->kernels);
     argv[ARGUMENT_BUSY_WAIT] = arena_format(arena, "%" PRId32, settings->busy_wait_us);
-    return argv;
+    return command;
 }
 
 static void on_closed(uv_handle_t *handle) { free(handle->data); }
@@ -107,30 +137,25 @@ static void on_process_exit(uv_process_t *process, int64_t status, int signal) {
     child_free(child);
 }
 
-static int spawn(uv_loop_t *loop, struct child *child, const struct worker_settings *settings,
-                 int link) {
-    struct arena arena = {0};
+static int spawn(uv_loop_t *loop, struct child *child, struct command command, int link) {
     uv_stdio_container_t descriptors[] = {
         [STDOUT_FILENO] = {UV_INHERIT_FD, {.fd = STDERR_FILENO}},
         [STDERR_FILENO] = {UV_INHERIT_FD, {.fd = STDERR_FILENO}},
         [CHILD_LINK] = {UV_INHERIT_FD, {.fd = link}},
     };
     uv_process_options_t options = {
-        .file = "/proc/self/exe", // Still this very program after an upgrade has replaced its file.
-        .args = command_line(&arena, settings),
+        .file = command.file,
+        .args = command.argv,
         .stdio = descriptors,
         .stdio_count = LENGTH(descriptors),
         .flags = UV_PROCESS_DETACHED, // Ctrl-C goes to the server, which stops its children.
         .exit_cb = on_process_exit,
     };
-    int result = uv_spawn(loop, &child->process, &options);
-    arena_deinit(&arena);
-    return result;
+    return uv_spawn(loop, &child->process, &options);
 }
 
-struct child *child_start(uv_loop_t *loop, const struct worker_settings *settings,
-                          struct endpoint *link, child_handler *exited, void *owner,
-                          struct error *error) {
+struct child *child_start(uv_loop_t *loop, struct command command, struct endpoint *link,
+                          child_handler *exited, void *owner, struct error *error) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
         error_set(error, CLD_INTERNAL, "could not be started: %s", strerror(errno));
@@ -139,7 +164,7 @@ struct child *child_start(uv_loop_t *loop, const struct worker_settings *setting
     struct child *child = allocate(1, sizeof *child);
     *child = (struct child){.exited = exited, .owner = owner};
     uv_timer_init(loop, &child->deadline);
-    int result = spawn(loop, child, settings, ends[1]);
+    int result = spawn(loop, child, command, ends[1]);
     child->process.data = child->deadline.data = child;
     close(ends[1]);
     if (result < 0) {
@@ -148,8 +173,12 @@ struct child *child_start(uv_loop_t *loop, const struct worker_settings *setting
         child_free(child);
         return NULL;
     }
-    endpoint_set_frame_limit(link, UINT32_MAX);
-    endpoint_attach(link, ends[0]);
+    if (link) {
+        endpoint_set_frame_limit(link, UINT32_MAX);
+        endpoint_attach(link, ends[0]);
+    } else {
+        close(ends[0]);
+    }
     return child;
 }
 

@@ -1,203 +1,188 @@
 #include "daemon/server/config.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <ini.h>
-#include <limits.h>
-#include <stdio.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
-#include <uv.h>
+
+#include "daemon/base/text.h"
+#include "daemon/server/ini_file.h"
 
 #define DEFAULT_CACHE_BYTES (UINT64_C(1) << 30)
-#define NO_BREAK_SPACE "\xC2\xA0"
+#define DEFAULT_KEEP_WARM_US (UINT64_C(5) * 60 * 1000 * 1000)
 
-struct reader {
-    struct config *config;
-    const char *rest;
-    int line;
-    struct error error;
-    unsigned seen; // A bit for each row of `settings`.
+const struct policy open_policy = {
+    {UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED}, 1, CLD_PRIORITY_HIGH};
+
+// Settings
+
+#define CHOICE(expected, ...)                                                                      \
+    (&(const struct value_kind){expected, read_choice, sizeof(int32_t), {__VA_ARGS__}})
+#define IN(kind) (1U << SECTION_##kind)
+#define IN_POLICIES (IN(EVERYONE) | IN(USER) | IN(TENANT))
+#define FIELD(name) offsetof(struct section, name)
+
+static const struct setting {
+    const char *name;
+    unsigned sections;
+    size_t offset;
+    const struct value_kind *kind;
+} settings[] = {
+    {"socket", IN(CLD) | IN(TENANT), FIELD(socket), &path_value},
+    {"socket_mode", IN(CLD) | IN(TENANT), FIELD(socket_mode), &mode_value},
+    {"cache_dir", IN(CLD), FIELD(workers.cache_dir), &path_value},
+    {"cache_size", IN(CLD), FIELD(workers.cache_bytes), &size_value},
+    {"matmul", IN(CLD), FIELD(workers.matmul),
+     CHOICE("auto, native or clblast", NULL, "auto", "native", "clblast")},
+    {"kernels", IN(CLD), FIELD(workers.kernels),
+     CHOICE("auto, portable, sm80 or gpu", "auto", "portable", "gpu", "sm80")},
+    {"busy_wait", IN(CLD), FIELD(workers.busy_wait_us), &busy_wait_value},
+    {"keep_warm", IN(CLD), FIELD(workers.keep_warm_us), &time_value},
+    {"slice", IN(CLD), FIELD(workers.slice_us), &slice_value},
+    {"device_memory", IN(CLD), FIELD(workers.device_memory), &size_value},
+
+    {"connections", IN_POLICIES, FIELD(policy.limits[RESOURCE_CONNECTIONS]), &count_value},
+    {"handles", IN_POLICIES, FIELD(policy.limits[RESOURCE_HANDLES]), &count_value},
+    {"jobs", IN_POLICIES, FIELD(policy.limits[RESOURCE_JOBS]), &count_value},
+    {"host_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_HOST_MEMORY]), &size_value},
+    {"device_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_DEVICE_MEMORY]), &size_value},
+    {"weight", IN_POLICIES, FIELD(policy.weight), &weight_value},
+    {"highest_priority", IN_POLICIES, FIELD(policy.highest_priority),
+     CHOICE("low, normal or high", "normal", "low", "high")},
+
+    {"path", IN(MODEL), FIELD(model.path), &path_value},
+    {"devices", IN(MODEL), FIELD(model.devices), &text_value},
+    {"shape", IN(MODEL), FIELD(model.shape), &text_value},
+    {"pad", IN(MODEL), FIELD(model.pad), &text_value},
+    {"fill", IN(MODEL), FIELD(model.fill), &text_value},
+    {"precision", IN(MODEL), FIELD(model.precision), CHOICE("f32 or f16", "f32", "f16")},
+    {"batching", IN(MODEL), FIELD(model.batching),
+     CHOICE("auto, declared or off", "auto", "declared", "off")},
 };
+
+static const char *const section_words[] = {"cld", "everyone", "user", "tenant", "model"};
+
+// The one for this kind of section, or else any of that name.
+static const struct setting *find_setting(struct arena *arena, const char *typed,
+                                          enum section_kind kind) {
+    char *name = arena_format(arena, "%s", typed);
+    for (char *gap = name; (gap = strpbrk(gap, "- "));) *gap = '_';
+    const struct setting *found = NULL;
+    for (size_t i = 0; i < LENGTH(settings); i++)
+        if (strcasecmp(name, settings[i].name) == 0 &&
+            (!found || settings[i].sections & 1U << kind))
+            found = &settings[i];
+    return found;
+}
+
+static uint64_t bit_of(const struct setting *setting) {
+    return UINT64_C(1) << (setting - settings);
+}
+
+// Sections
+
+static bool find_user(const char *name, uid_t *uid, struct error *error) {
+    const struct passwd *user = getpwnam(name);
+    char *end;
+    unsigned long long number = strtoull(name, &end, 10);
+    *uid = user ? user->pw_uid : (uid_t)number;
+    return user || (isdigit((unsigned char)*name) && !*end && number == *uid) ||
+           error_set(error, CLD_INVALID, "there is no user \"%s\"", name);
+}
+
+// Splits "tenant  'a b' " into its kind and its name.
+static bool read_title(struct arena *arena, const char *title, struct section *section) {
+    title += strspn(title, " \t");
+    size_t length = strcspn(title, " \t:"), kind = SECTION_CLD;
+    while (length && kind < LENGTH(section_words) &&
+           (strlen(section_words[kind]) != length ||
+            strncasecmp(title, section_words[kind], length) != 0))
+        kind++;
+    const char *name = title + length + strspn(title + length, " \t:"), *end = name + strlen(name);
+    while (end > name && isspace((unsigned char)end[-1])) end--;
+    if (end - name >= 2 && strchr("\"'", *name) && end[-1] == *name) name++, end--;
+    char *kept = arena_format(arena, "%.*s", (int)(end - name), name);
+    *section = (struct section){(enum section_kind)kind, kept, .socket_mode = MODE_FROM_UMASK};
+    return kind < LENGTH(section_words) && (kind >= SECTION_USER) == (*kept != '\0') &&
+           make_plain(kept);
+}
+
+static struct section *find_section(struct config *config, const struct ini_line *line,
+                                    struct error *error) {
+    enum { LONGEST_TITLE = 48 }; // inih cuts a longer one short, and says nothing.
+    struct section wanted;
+    if (strlen(line->section) > LONGEST_TITLE)
+        error_set(error, CLD_INVALID, "the title of its section has over %d bytes", LONGEST_TITLE);
+    if (!read_title(&config->arena, line->section, &wanted))
+        error_set(error, CLD_INVALID,
+                  "%s is under [%s]; the sections are [cld], [everyone], [user NAME], [tenant "
+                  "NAME] and [model NAME]",
+                  line->name, line->section);
+    if (error->status ||
+        (wanted.kind == SECTION_USER && !find_user(wanted.name, &wanted.uid, error)))
+        return NULL;
+    if (wanted.kind < SECTION_USER)
+        return wanted.kind == SECTION_CLD ? &config->cld : &config->everyone;
+    for (size_t i = 0; i < config->named.count; i++) {
+        struct section *section = &config->named.items[i];
+        bool same = wanted.kind == SECTION_USER ? section->uid == wanted.uid
+                                                : !strcmp(section->name, wanted.name);
+        if (section->kind == wanted.kind && same) return section;
+    }
+    wanted.line = line->number;
+    LIST_ADD(&config->arena, config->named, wanted);
+    return &config->named.items[config->named.count - 1];
+}
+
+static bool apply(void *context, const struct ini_line *line, struct error *error) {
+    struct config *config = context;
+    struct section *section = find_section(config, line, error);
+    if (!section) return false;
+    const struct setting *setting = find_setting(&config->arena, line->name, section->kind);
+    if (!setting) return error_set(error, CLD_INVALID, "unknown setting \"%s\"", line->name);
+    if (!(setting->sections & 1U << section->kind)) {
+        int home = __builtin_ctz(setting->sections);
+        return error_set(error, CLD_INVALID, "%s belongs under [%s%s], not under [%s]",
+                         setting->name, section_words[home], home >= SECTION_USER ? " NAME" : "",
+                         section_words[section->kind]);
+    }
+    if (section->seen & bit_of(setting))
+        return error_set(error, CLD_INVALID, "%s is set twice", setting->name);
+    section->seen |= bit_of(setting);
+    return setting->kind->read(setting->kind, &config->arena, line->value,
+                               (char *)section + setting->offset) ||
+           error_set(error, CLD_INVALID, "%s must be %s, not \"%s\"", setting->name,
+                     setting->kind->expected, line->value);
+}
+
+// A user or tenant has what [everyone] has, unless its own section says otherwise.
+static bool complete(const struct config *config, struct section *section, const char *path,
+                     struct error *error) {
+    for (const struct setting *setting = settings; setting < settings + LENGTH(settings); setting++)
+        if (setting->sections == IN_POLICIES && !(section->seen & bit_of(setting)))
+            memcpy((char *)section + setting->offset,
+                   (const char *)&config->everyone + setting->offset, setting->kind->size);
+    const char *missing = section->kind == SECTION_TENANT && !section->socket      ? "socket"
+                          : section->kind == SECTION_MODEL && !section->model.path ? "path"
+                                                                                   : NULL;
+    return !missing ||
+           error_set(error, CLD_INVALID, "%s, line %d: [%s %s] needs a %s", path, section->line,
+                     section_words[section->kind], section->name, missing);
+}
+
+const struct policy *config_user_policy(const struct config *config, uid_t uid) {
+    for (size_t i = 0; i < config->named.count; i++)
+        if (config->named.items[i].kind == SECTION_USER && config->named.items[i].uid == uid)
+            return &config->named.items[i].policy;
+    return &config->everyone.policy;
+}
+
+// Defaults
 
 static const char *variable(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
 }
-
-static const char *under_home(struct config *config, const char *rest) {
-    char home[PATH_MAX];
-    size_t size = sizeof home;
-    return uv_os_homedir(home, &size) == 0 ? arena_format(&config->arena, "%s/%s", home, rest)
-                                           : NULL;
-}
-
-// Values
-
-static bool read_path(struct config *config, const char *value, const char **path) {
-    *path = strncmp(value, "~/", 2) == 0 ? under_home(config, value + 2) : value;
-    return *path && **path;
-}
-
-static bool read_socket(struct config *config, const char *value) {
-    return read_path(config, value, &config->socket);
-}
-
-static bool read_cache_dir(struct config *config, const char *value) {
-    return read_path(config, value, &config->workers.cache_dir);
-}
-
-static int find_word(const char *word, const char *const *words, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (words[i] && strcasecmp(word, words[i]) == 0) return (int)i;
-    return -1;
-}
-
-static bool read_cache_size(struct config *config, const char *value) {
-    static const char prefixes[] = "kmgt";
-    static const char *const units[] = {"", "b", "ib"};
-    char *unit;
-    double size = strtod(value, &unit);
-    unit += strspn(unit, " \t");
-    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
-    if (prefix) size *= (double)(UINT64_C(1024) << 10 * (prefix - prefixes));
-    if (!isdigit((unsigned char)*value) || size >= (double)INT64_MAX) return false;
-    config->workers.cache_bytes = (uint64_t)size;
-    return find_word(prefix ? unit + 1 : unit, units, LENGTH(units)) >= 0;
-}
-
-static bool read_matmul(struct config *config, const char *value) {
-    static const char *const names[] = {[CLD_MATMUL_AUTO] = "auto",
-                                        [CLD_MATMUL_NATIVE] = "native",
-                                        [CLD_MATMUL_CLBLAST] = "clblast"};
-    config->workers.matmul = find_word(value, names, LENGTH(names));
-    return config->workers.matmul >= 0;
-}
-
-static bool read_kernels(struct config *config, const char *value) {
-    static const char *const names[] = {[KERNELS_AUTO] = "auto",
-                                        [KERNELS_PORTABLE] = "portable",
-                                        [KERNELS_GPU] = "gpu",
-                                        [KERNELS_SM80] = "sm80"};
-    int family = find_word(value, names, LENGTH(names));
-    if (family >= 0) config->workers.kernels = (enum kernel_family)family;
-    return family >= 0;
-}
-
-static bool read_busy_wait(struct config *config, const char *value) {
-    enum { LONGEST_US = 1000000 };
-    static const char *const units[] = {"us", "ms"};
-    if (strcasecmp(value, "auto") == 0) return true;
-    char *unit;
-    double time = strtod(value, &unit);
-    unit += strspn(unit, " \t");
-    int found = find_word(unit, units, LENGTH(units));
-    if (found == 1) time *= 1000;
-    if (!isdigit((unsigned char)*value) || time > LONGEST_US) return false;
-    config->workers.busy_wait_us = (int32_t)time;
-    return found >= 0 || (time == 0 && !*unit);
-}
-
-static const struct setting {
-    const char *name, *expected;
-    bool (*read)(struct config *config, const char *value);
-} settings[] = {
-    {"socket", "a path", read_socket},
-    {"cache_dir", "a path", read_cache_dir},
-    {"cache_size", "a size such as 512M or 2G", read_cache_size},
-    {"matmul", "auto, native or clblast", read_matmul},
-    {"kernels", "auto, portable, sm80 or gpu", read_kernels},
-    {"busy_wait", "auto, 0, or a time such as 200us or 5ms, up to 1000ms", read_busy_wait},
-};
-
-// The file
-
-static const struct setting *find_setting(struct arena *arena, const char *typed) {
-    char *name = arena_format(arena, "%s", typed);
-    for (char *gap = name; (gap = strpbrk(gap, "- "));) *gap = '_';
-    for (size_t i = 0; i < LENGTH(settings); i++)
-        if (strcasecmp(name, settings[i].name) == 0) return &settings[i];
-    return NULL;
-}
-
-// inih leaves quotes, and comments that start with #, in a value.
-static const char *bare_value(struct arena *arena, const char *value) {
-    const char *closing = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
-    const char *end = closing ? closing : value;
-    while (*end && !(*end == '#' && (end == value || isspace((unsigned char)end[-1])))) end++;
-    while (end > value && isspace((unsigned char)end[-1])) end--;
-    if (closing && end == closing + 1) value++, end--;
-    return arena_format(arena, "%.*s", (int)(end - value), value);
-}
-
-static bool apply(struct reader *reader, const char *section, const char *name, const char *value) {
-    struct config *config = reader->config;
-    char word[8] = "cld";
-    if (sscanf(section, "%7s", word) == 1 && strcasecmp(word, "cld") != 0)
-        return error_set(&reader->error, CLD_INVALID, "%s is under [%s]; the one section is [cld]",
-                         name, section);
-    const struct setting *setting = find_setting(&config->arena, name);
-    if (!setting) return error_set(&reader->error, CLD_INVALID, "unknown setting \"%s\"", name);
-
-    unsigned bit = 1U << (setting - settings);
-    if (reader->seen & bit)
-        return error_set(&reader->error, CLD_INVALID, "%s is set twice", setting->name);
-    reader->seen |= bit;
-    value = bare_value(&config->arena, value);
-    return setting->read(config, value) ||
-           error_set(&reader->error, CLD_INVALID, "%s must be %s, not \"%s\"", setting->name,
-                     setting->expected, value);
-}
-
-static int on_setting(void *data, const char *section, const char *name, const char *value) {
-    return apply(data, section, name, value);
-}
-
-// Feeds inih, which alone would take an indented line as more of the value above it, and a long
-// line as two. Stops at the first mistake, which leaves `line` at it.
-static char *read_line(char *line, int capacity, void *data) {
-    struct reader *reader = data;
-    if (reader->error.status != CLD_OK || !*reader->rest) return NULL;
-    reader->line++;
-    const char *start = reader->rest + strspn(reader->rest, " \t");
-    int length = (int)strcspn(start, "\r\n");
-    const char *end = start + length;
-    reader->rest = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
-    if (snprintf(line, (size_t)capacity, "%.*s", length, start) < capacity || strchr("#;", *start))
-        return line;
-    error_set(&reader->error, CLD_INVALID, "the line has over %d bytes", capacity - 1);
-    return NULL;
-}
-
-static bool parse(struct config *config, const char *path, char *text, struct error *error) {
-    // Text pasted from a web page has these, and they look like any other space.
-    for (char *gap = text; (gap = strstr(gap, NO_BREAK_SPACE));)
-        memset(gap, ' ', strlen(NO_BREAK_SPACE));
-    struct reader reader = {.config = config, .rest = text};
-    int bad_line = ini_parse_stream(read_line, &reader, on_setting, &reader);
-    if (reader.error.status != CLD_OK && (bad_line == 0 || bad_line == reader.line))
-        return error_set(error, CLD_INVALID, "%s, line %d: %s", path, reader.line,
-                         reader.error.message);
-    return bad_line == 0 ||
-           error_set(error, CLD_INVALID, "%s, line %d: expected NAME = VALUE", path, bad_line);
-}
-
-static bool read_file(struct config *config, const char *path, struct error *error) {
-    FILE *file = fopen(path, "re");
-    char *text = NULL;
-    size_t capacity = 0;
-    ssize_t length = file ? getdelim(&text, &capacity, '\0', file) : -1;
-    if (length < 0 && !(file && feof(file)))
-        error_set(error, CLD_INVALID, "cannot read %s: %s", path, strerror(errno));
-    else if (length > 0 && text[length - 1] == '\0')
-        error_set(error, CLD_INVALID, "%s is not UTF-8 text", path);
-    else if (length > 0) parse(config, path, text, error);
-    free(text);
-    if (file) fclose(file);
-    return error->status == CLD_OK;
-}
-
-// Defaults
 
 static const char *default_socket(struct config *config) {
     const char *socket = variable("CLD_SOCKET"), *runtime = variable("XDG_RUNTIME_DIR");
@@ -208,19 +193,27 @@ static const char *default_socket(struct config *config) {
 static const char *default_cache_dir(struct config *config) {
     const char *caches = variable("XDG_CACHE_HOME");
     return caches ? arena_format(&config->arena, "%s/cld", caches)
-                  : under_home(config, ".cache/cld");
+                  : under_home(&config->arena, ".cache/cld");
 }
 
 bool config_init(struct config *config, const struct config_flags *flags, struct error *error) {
-    *config = (struct config){.workers = {.cache_bytes = DEFAULT_CACHE_BYTES,
-                                          .matmul = CLD_MATMUL_AUTO,
-                                          .busy_wait_us = BUSY_WAIT_AUTO}};
-    config->socket = default_socket(config);
-    config->workers.cache_dir = default_cache_dir(config);
-    if (flags->file && !read_file(config, flags->file, error)) return false;
-    if (flags->socket) config->socket = flags->socket;
-    if (flags->cache_dir) config->workers.cache_dir = flags->cache_dir;
-    return config->workers.cache_dir ||
+    *config = (struct config){.cld = {.socket_mode = MODE_FROM_UMASK,
+                                      .workers = {.cache_bytes = DEFAULT_CACHE_BYTES,
+                                                  .device_memory = UNLIMITED,
+                                                  .keep_warm_us = DEFAULT_KEEP_WARM_US,
+                                                  .matmul = CLD_MATMUL_AUTO,
+                                                  .busy_wait_us = BUSY_WAIT_AUTO}},
+                              .everyone = {SECTION_EVERYONE, .policy = open_policy}};
+    struct section *cld = &config->cld;
+    cld->socket = default_socket(config);
+    cld->workers.cache_dir = default_cache_dir(config);
+    if (flags->file && !ini_file_read(flags->file, &config->arena, apply, config, error))
+        return false;
+    for (size_t i = 0; i < config->named.count; i++)
+        if (!complete(config, &config->named.items[i], flags->file, error)) return false;
+    if (flags->socket) cld->socket = flags->socket;
+    if (flags->cache_dir) cld->workers.cache_dir = flags->cache_dir;
+    return cld->workers.cache_dir ||
            error_set(error, CLD_INVALID, "there is no home folder for the cache: give --cache-dir");
 }
 

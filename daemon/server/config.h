@@ -1,14 +1,57 @@
 // The daemon's settings. Flags come first, then the configuration file, then the defaults.
 #pragma once
 
+#include <sys/types.h>
+
 #include "daemon/base/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/settings.h"
+#include "daemon/server/values.h"
+
+enum resource {
+    RESOURCE_CONNECTIONS,
+    RESOURCE_HANDLES,
+    RESOURCE_JOBS,
+    RESOURCE_HOST_MEMORY,
+    RESOURCE_DEVICE_MEMORY, // On each device. Its worker keeps the count.
+    RESOURCE_COUNT
+};
+
+// What a user or a tenant may have.
+struct policy {
+    uint64_t limits[RESOURCE_COUNT];
+    uint32_t weight;
+    int32_t highest_priority;
+};
+
+extern const struct policy open_policy;
+
+enum section_kind { SECTION_CLD, SECTION_EVERYONE, SECTION_USER, SECTION_TENANT, SECTION_MODEL };
+
+enum { MODE_FROM_UMASK = -1 };
+
+// Each kind uses some of the fields.
+struct section {
+    enum section_kind kind;
+    const char *name;
+    int line;
+    uint64_t seen; // A bit for each setting.
+
+    const char *socket;
+    int32_t socket_mode;
+    struct worker_settings workers; // For every worker, less the device.
+    uid_t uid;
+    struct policy policy;
+    struct model_settings {
+        const char *path, *devices, *shape, *pad, *fill;
+        int32_t precision, batching;
+    } model;
+};
 
 struct config {
     struct arena arena;
-    const char *socket;
-    struct worker_settings workers; // For every worker, less the device.
+    struct section cld, everyone;
+    LIST(struct section) named; // Users, tenants and models.
 };
 
 // NULL where a flag was not given.
@@ -19,3 +62,5 @@ struct config_flags {
 // Needs config_deinit even if it fails.
 bool config_init(struct config *config, const struct config_flags *flags, struct error *error);
 void config_deinit(struct config *config);
+
+const struct policy *config_user_policy(const struct config *config, uid_t uid);

@@ -1,15 +1,20 @@
 #include "daemon/server/connection.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/text.h"
 #include "daemon/server/descriptors.h"
+#include "daemon/server/names.h"
 #include "daemon/server/requests.h"
+#include "daemon/server/submissions.h"
+#include "proto/unpack.h"
 
 // The server's list
 
 static int compare_id(const void *key, const void *item) {
-    uint64_t id = *(const uint64_t *)key, other = (*(struct connection *const *)item)->id;
+    uint64_t id = *(const uint64_t *)key, other = (*(struct connection *const *)item)->identity.id;
     return (id > other) - (id < other);
 }
 
@@ -24,14 +29,13 @@ struct connection *connection_find(struct server *server, uint64_t id) {
 }
 
 static void enlist(struct server *server, struct connection *connection) {
-    connection->id = ++server->latest_id;
     server->connections =
         reallocate(server->connections, server->connection_count + 1, sizeof(void *));
     server->connections[server->connection_count++] = connection;
 }
 
 static void delist(struct server *server, const struct connection *connection) {
-    struct connection **place = find_place(server, connection->id);
+    struct connection **place = find_place(server, connection->identity.id);
     size_t later = (size_t)(server->connections + --server->connection_count - place);
     memmove(place, place + 1, later * sizeof(void *));
 }
@@ -47,23 +51,20 @@ bool connection_order(struct connection *connection, uint32_t device, Cld__Order
                       const int *fds, size_t fd_count) {
     struct endpoint *link = connection->server->supervisors[device].link;
     size_t backlog = endpoint_backlog(link);
-    order->client = connection->id;
-    if (!endpoint_send(link, &order->base, fds, fd_count)) return false;
-    if (order->body_case == CLD__ORDER__BODY_SUBMIT)
-        supervisor_stay_awake(&connection->server->supervisors[device], true);
-    connection->known_to |= DEVICE_BIT(device);
-    connection->order_backlog[device] += endpoint_backlog(link) - backlog;
+    if (!order_send(&connection->identity, device, order, fds, fd_count)) return false;
+    connection->devices[device].order_backlog += endpoint_backlog(link) - backlog;
     return true;
 }
 
 void connection_throttle(struct connection *connection) {
     if (!connection->endpoint) return;
     const uint32_t *unanswered = connection->objects.unanswered_counts;
-    bool over = unanswered[OBJECT_JOB] + unanswered[OBJECT_PROGRAM] >= MAX_UNANSWERED ||
+    bool over = connection->parked ||
+                unanswered[OBJECT_JOB] + unanswered[OBJECT_PROGRAM] >= MAX_UNANSWERED ||
                 connection->objects.unanswered_bytes >= MAX_UNANSWERED_BYTES ||
                 endpoint_backlog(connection->endpoint) >= MAX_BACKLOG_BYTES;
     for (uint32_t device = 0; device < connection->server->device_count; device++)
-        over = over || connection->order_backlog[device] >= MAX_BACKLOG_BYTES;
+        over = over || connection->devices[device].order_backlog >= MAX_BACKLOG_BYTES;
     endpoint_pause(connection->endpoint, over);
 }
 
@@ -72,9 +73,12 @@ void connection_throttle(struct connection *connection) {
 static void on_closed(uv_handle_t *handle) { free(handle->data); }
 
 static void close_connection(struct connection *connection) {
-    for (uint32_t device = 0; device < connection->server->device_count; device++)
-        if (connection->known_to & DEVICE_BIT(device))
-            connection_order(connection, device, ORDER(LEAVE, .leave = true), NULL, 0);
+    if (connection->welcomed) FEED_CLIENT(connection, "client.left", {0});
+    submissions_abandon(connection);
+    names_forget_tensors(connection, NULL);
+    identity_leave(&connection->identity);
+    message_free(connection->parked);
+    charge_drop(&connection->charge);
     objects_deinit(&connection->objects);
     delist(connection->server, connection);
     endpoint_free(connection->endpoint);
@@ -89,6 +93,8 @@ void connection_refuse(struct connection *connection, cld_status status, const c
     error_set_list(&error, status, format, arguments);
     va_end(arguments);
 
+    FEED_CLIENT(connection, "client.refused", {"status", status_word(status)},
+                {"message", error.message});
     Cld__Goodbye goodbye = CLD__GOODBYE__INIT;
     goodbye.status = (Cld__Status)status;
     goodbye.message = error.message;
@@ -114,11 +120,25 @@ static void on_handshake_timeout(uv_timer_t *timer) {
     connection_refuse(timer->data, CLD_DEADLINE, "no Hello came within %d ms", HANDSHAKE_MS);
 }
 
-void connection_open(struct server *server, int fd) {
+static struct account *account_of(struct server *server, const struct ucred *peer) {
+    if (preloads_include(&server->preloads, peer->pid)) return server->own_account;
+    return accounts_for_user(&server->accounts, server->config, peer->uid);
+}
+
+void connection_open(struct server *server, int fd, struct account *tenant) {
     static const struct endpoint_handlers handlers = {on_frame, on_drained, on_ended};
     struct connection *connection =
-        allocate(1, sizeof *connection + server->device_count * sizeof(size_t));
+        allocate(1, sizeof *connection + server->device_count * sizeof *connection->devices);
+    struct error error = {0};
+    socklen_t size = sizeof connection->peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->peer, &size) < 0)
+        error_set(&error, CLD_DENIED, "the kernel does not say who is connecting");
+    if (descriptor_is_reserved(fd))
+        error_set(&error, CLD_BUSY, "the daemon has no descriptors for more clients");
+    struct account *account = tenant ? tenant : account_of(server, &connection->peer);
     connection->server = server;
+    connection->identity = identity_new(server, account, 1);
+    connection->charge = charge_new(account, RESOURCE_CONNECTIONS, 1, NULL, &error);
     objects_init(&connection->objects);
     enlist(server, connection);
 
@@ -128,16 +148,15 @@ void connection_open(struct server *server, int fd) {
     uv_timer_init(&server->loop, &connection->handshake);
     connection->handshake.data = connection;
     uv_timer_start(&connection->handshake, on_handshake_timeout, HANDSHAKE_MS, 0);
-
-    socklen_t size = sizeof connection->peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->peer, &size) < 0)
-        connection_refuse(connection, CLD_DENIED, "the kernel does not say who is connecting");
-    else if (descriptor_is_reserved(fd))
-        connection_refuse(connection, CLD_BUSY, "the daemon has no descriptors for more clients");
+    if (error.status) connection_refuse(connection, error.status, "%s", error.message);
 }
 
-void connection_welcome(struct connection *connection) {
+void connection_welcome(struct connection *connection, const Cld__Hello *hello) {
     connection->welcomed = true;
+    connection->identity.weight = MAX(hello->weight, 1);
+    snprintf(connection->label, sizeof connection->label, "%s", hello->label);
+    make_plain(connection->label);
     uv_timer_stop(&connection->handshake);
     endpoint_set_frame_limit(connection->endpoint, FRAME_MAX_SIZE);
+    FEED_CLIENT(connection, "client.connected", {0});
 }

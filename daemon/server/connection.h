@@ -5,26 +5,33 @@
 
 #include "daemon/server/limits.h"
 #include "daemon/server/objects.h"
+#include "daemon/server/orders.h"
 #include "daemon/server/server.h"
 
 struct connection {
     struct server *server;
-    uint64_t id; // Never used twice, so a late answer cannot reach a newer client.
+    struct identity identity;
     struct ucred peer;
+    char label[MAX_LABEL_BYTES + 1];
+    struct charge *charge;
     struct endpoint *endpoint; // NULL once closed.
     uv_timer_t handshake;
     bool welcomed;
+    Cld__Request *parked; // It waits for a model of the configuration, and so do all after it.
     struct objects objects;
-    uint64_t known_to;      // The devices whose workers have had orders from this client.
-    size_t order_backlog[]; // For each device, this client's part of the link's backlog.
+    uint64_t completed, device_ns;
+    struct {
+        size_t order_backlog; // This client's part of the link's.
+        uint64_t memory;      // As the worker last told.
+    } devices[];
 };
 
-// Takes ownership of `fd`.
-void connection_open(struct server *server, int fd);
+// Takes ownership of `fd`. `tenant` is NULL for the daemon's own socket.
+void connection_open(struct server *server, int fd, struct account *tenant);
 // NULL if the client has left.
 struct connection *connection_find(struct server *server, uint64_t id);
 // Ends the handshake.
-void connection_welcome(struct connection *connection);
+void connection_welcome(struct connection *connection, const Cld__Hello *hello);
 // Says Goodbye, and closes. The structure lasts to the end of this turn of the loop.
 void connection_refuse(struct connection *connection, cld_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
@@ -38,10 +45,14 @@ bool connection_order(struct connection *connection, uint32_t device, Cld__Order
 // Stops or resumes reading, by how much of this client's is waiting. Call it when that changes.
 void connection_throttle(struct connection *connection);
 
-// Initialisers for a message with one body: ORDER(RESUME, .resume = handle).
+// Publishes an event about this client, with the fields of FEED.
+#define FEED_CLIENT(connection, kind, ...)                                                         \
+    FEED(&(connection)->server->feed, kind, {"client", .number = (connection)->identity.id},       \
+         {"pid", .number = (connection)->peer.pid}, {"uid", .number = (connection)->peer.uid},     \
+         {"tenant", (connection)->identity.account->tenant}, {"label", (connection)->label},       \
+         __VA_ARGS__)
+
+// An initialiser for a reply with one body: REPLY(LOADED, .loaded = &loaded).
 #define REPLY(body, ...)                                                                           \
     (&(Cld__Reply){PROTOBUF_C_MESSAGE_INIT(&cld__reply__descriptor),                               \
                    .body_case = CLD__REPLY__BODY_##body, __VA_ARGS__})
-#define ORDER(body, ...)                                                                           \
-    (&(Cld__Order){PROTOBUF_C_MESSAGE_INIT(&cld__order__descriptor),                               \
-                   .body_case = CLD__ORDER__BODY_##body, __VA_ARGS__})

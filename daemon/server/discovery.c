@@ -85,7 +85,10 @@ bool discovery_start(struct discovery *discovery, uv_loop_t *loop, discovery_han
     struct error failure = {0};
     *discovery = (struct discovery){.handler = handler, .owner = owner};
     discovery->link = endpoint_new(loop, &handlers, discovery);
-    discovery->probe = child_start(loop, NULL, discovery->link, on_probe_exit, discovery, &failure);
+    struct arena arena = {0};
+    discovery->probe = child_start(loop, probe_command(&arena), discovery->link, on_probe_exit,
+                                   discovery, &failure);
+    arena_deinit(&arena);
     child_set_deadline(discovery->probe, PROBE_MS);
     return discovery->probe ||
            error_set(error, failure.status, "the process that lists the OpenCL devices %s",

@@ -2,6 +2,11 @@
 // clients.
 #pragma once
 
+#include <stdint.h>
+
+#define ALL_DEVICES UINT64_MAX
+#define DEVICE_BIT(device) (UINT64_C(1) << (device))
+
 enum {
     MAX_DEVICES = 64, // A set of devices is the bits of one word.
 
@@ -12,6 +17,11 @@ enum {
     // Past these, a request fails.
     MAX_PREDECESSORS = 1024,
     MAX_KEPT_DESCRIPTORS = 1024,
+    MAX_WEIGHT = 1000,
+    MAX_NAME_BYTES = 128,
+    MAX_NAMES = 1024, // Of one account.
+
+    MAX_LABEL_BYTES = 64, // The rest is cut off.
 
     // Past these, the server reads no more from the client until the excess has cleared.
     MAX_UNANSWERED = 4096,

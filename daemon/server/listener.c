@@ -49,7 +49,7 @@ static bool remove_stale(const struct sockaddr_un *address, struct error *error)
     return error->status == CLD_OK;
 }
 
-static bool listen_on(int fd, const char *path, struct error *error) {
+static bool listen_on(int fd, const char *path, int mode, struct error *error) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t length = strlen(path);
     if (length >= sizeof address.sun_path)
@@ -58,7 +58,8 @@ static bool listen_on(int fd, const char *path, struct error *error) {
     memcpy(address.sun_path, path, length + 1);
     if (fd < 0 || !make_folders_above(path, 0755)) return cannot_listen(path, error);
     if (!remove_stale(&address, error)) return false;
-    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, SOMAXCONN) < 0)
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
+        (mode >= 0 && chmod(path, (mode_t)mode) < 0) || listen(fd, SOMAXCONN) < 0)
         return cannot_listen(path, error);
     return true;
 }
@@ -68,9 +69,9 @@ static ino_t inode_at(const char *path) {
     return lstat(path, &file) == 0 ? file.st_ino : 0;
 }
 
-struct listener *listener_new(uv_loop_t *loop, const char *path, struct error *error) {
+struct listener *listener_new(uv_loop_t *loop, const char *path, int mode, struct error *error) {
     int fd = new_socket();
-    if (!listen_on(fd, path, error)) {
+    if (!listen_on(fd, path, mode, error)) {
         close(fd);
         return NULL;
     }

@@ -11,8 +11,8 @@ struct listener;
 typedef void listener_handler(void *owner, int fd);
 
 // Replaces a stale socket, and not a live one. `path` must outlive the listener. Clients can
-// connect from here on, and wait until listener_start.
-struct listener *listener_new(uv_loop_t *loop, const char *path, struct error *error);
+// connect from here on, and wait until listener_start. A negative mode leaves it to the umask.
+struct listener *listener_new(uv_loop_t *loop, const char *path, int mode, struct error *error);
 void listener_start(struct listener *listener, listener_handler *handler, void *owner);
 // Removes the socket.
 void listener_free(struct listener *listener);

@@ -16,10 +16,14 @@ static const char *const kind_names[] = {[OBJECT_PROGRAM] = "a program",
                                          [OBJECT_JOB] = "a job"};
 
 static void drop_contents(struct objects *objects, struct object *object) {
+    if (object->kind == OBJECT_SHARED && object->fd_count) close(object->shared.fd);
     objects->fd_count -= object->fd_count;
-    while (object->fd_count) close(object->fds[--object->fd_count]);
-    message_free(object->program.load);
-    object->program.load = NULL;
+    object->fd_count = 0;
+    charge_drop(&object->slot);
+    charge_drop(&object->memory);
+    while (object->job.kept_count) charge_drop(&object->job.kept[--object->job.kept_count]);
+    source_unref(object->program.source);
+    object->program.source = NULL;
 }
 
 static void vacate(struct objects *objects, const struct object *object) {
@@ -30,7 +34,8 @@ static void object_free(struct objects *objects, struct object *object) {
     vacate(objects, object);
     drop_contents(objects, object);
     free(object->job.waits);
-    free(object->fds);
+    free(object->job.kept);
+    message_free(object->tensor.request);
     free(object->message);
     free(object);
 }
@@ -82,8 +87,8 @@ struct object *objects_find(const struct objects *objects, enum object_kind kind
     return NULL;
 }
 
-bool objects_keep_fds(struct objects *objects, struct object *object, struct frame *frame,
-                      struct error *error) {
+bool objects_admit_fds(struct objects *objects, struct object *object, const struct frame *frame,
+                       struct error *error) {
     if (objects->fd_count + frame->fd_count > MAX_KEPT_DESCRIPTORS)
         return error_set(error, CLD_OVER_QUOTA,
                          "a client may hold %d descriptors, for shared memory and constants",
@@ -91,11 +96,16 @@ bool objects_keep_fds(struct objects *objects, struct object *object, struct fra
     for (size_t i = 0; i < frame->fd_count; i++)
         if (descriptor_is_reserved(frame->fds[i]))
             return error_set(error, CLD_BUSY, "the daemon is out of descriptors");
-    object->fds = duplicate(frame->fds, frame->fd_count * sizeof *frame->fds);
     object->fd_count = frame->fd_count;
     objects->fd_count += frame->fd_count;
-    frame->fd_count = 0;
     return true;
+}
+
+void objects_keep_charge(struct object *job, const struct object *used) {
+    size_t count = job->job.kept_count;
+    if (!used->memory || (count && job->job.kept[count - 1] == used->memory)) return;
+    job->job.kept = reallocate(job->job.kept, count + 1, sizeof *job->job.kept);
+    job->job.kept[job->job.kept_count++] = charge_ref(used->memory);
 }
 
 void objects_fail(struct objects *objects, struct object *object, cld_status status,
@@ -119,6 +129,7 @@ void objects_take_answer(struct objects *objects, struct object *object) {
     TAILQ_REMOVE(&objects->unanswered, object, unanswered_order);
     objects->unanswered_counts[object->kind]--;
     objects->unanswered_bytes -= object->request_bytes;
+    if (object->kind == OBJECT_JOB) drop_contents(objects, object);
     if (object->released) object_free(objects, object);
 }
 

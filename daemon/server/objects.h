@@ -4,11 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "cld.pb-c.h"
-#include "daemon/base/error.h"
-#include "proto/channel.h"
-
-#define DEVICE_BIT(device) (UINT64_C(1) << (device))
+#include "daemon/server/source.h"
 
 enum object_kind { OBJECT_PROGRAM, OBJECT_TENSOR, OBJECT_SHARED, OBJECT_JOB, OBJECT_KIND_COUNT };
 
@@ -33,17 +29,25 @@ struct object {
     size_t request_bytes;
     TAILQ_ENTRY(object) unanswered_order;
 
-    int *fds; // A program's blobs, or the shared memory.
-    size_t fd_count;
+    struct charge *slot, *memory; // Of the handles or jobs quota, and of host memory.
+    size_t fd_count;              // That it makes the server hold.
 
     struct {
-        Cld__Load *load;
-        bool announced; // The client has had its Loaded.
+        struct source *source;
     } program;
     struct {
+        Cld__NewTensor *request; // NULL for one that was opened by name.
+        bool read_only, published;
+    } tensor;
+    struct {
         uint64_t size;
+        int fd;
     } shared;
     struct {
+        struct charge **kept; // For the host memory of what it uses, which may be released first.
+        size_t kept_count;
+        struct ferry *ferry;
+        bool sent;
         struct wait *waits;
         size_t wait_count, waits_left;
         LIST_HEAD(, wait) successors;
@@ -73,9 +77,10 @@ struct object *objects_at(const struct objects *objects, uint32_t handle);
 struct object *objects_find(const struct objects *objects, enum object_kind kind, uint32_t handle,
                             struct error *error);
 
-// Moves the frame's descriptors into the object.
-bool objects_keep_fds(struct objects *objects, struct object *object, struct frame *frame,
-                      struct error *error);
+// Whether the server may hold on to the frame's descriptors, for this object.
+bool objects_admit_fds(struct objects *objects, struct object *object, const struct frame *frame,
+                       struct error *error);
+void objects_keep_charge(struct object *job, const struct object *used);
 // From here on the object holds nothing but the reason.
 void objects_fail(struct objects *objects, struct object *object, cld_status status,
                   const char *message);

@@ -6,7 +6,8 @@
 
 struct resolver {
     struct connection *connection;
-    uint32_t device;
+    struct object *job;
+    uint32_t device, source_device;
     struct error *error;
 };
 
@@ -14,22 +15,45 @@ struct resolver {
 static struct object *use(struct resolver *resolver, enum object_kind kind, uint32_t handle) {
     struct object *object =
         objects_find(&resolver->connection->objects, kind, handle, resolver->error);
+    if (object) objects_keep_charge(resolver->job, object);
     if (!object || object->status == CLD_OK) return object;
     error_set(resolver->error, object->status, "%s", object->message);
     return NULL;
 }
 
-static bool use_program(struct resolver *resolver, uint32_t handle) {
-    struct object *program = use(resolver, OBJECT_PROGRAM, handle);
-    if (!program) return false;
-    resolver->device = program->device;
-    return placement_ensure(resolver->connection, program, program->device, resolver->error);
+static bool is_tensor(const Cld__Operand *operand) {
+    return operand && operand->place_case == CLD__OPERAND__PLACE_TENSOR;
 }
 
-static bool use_tensor(struct resolver *resolver, uint32_t handle) {
+// Leaves only the device of the first tensor among the operands, if that is one of the choices.
+static uint64_t near_tensors(struct resolver *resolver, uint64_t choices,
+                             Cld__Operand *const *operands, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const struct object *tensor =
+            is_tensor(operands[i]) ? objects_at(&resolver->connection->objects, operands[i]->tensor)
+                                   : NULL;
+        if (tensor && choices & DEVICE_BIT(tensor->device)) return DEVICE_BIT(tensor->device);
+    }
+    return choices;
+}
+
+static bool use_program(struct resolver *resolver, const Cld__Run *run) {
+    struct object *program = use(resolver, OBJECT_PROGRAM, run->program);
+    if (!program) return false;
+    uint64_t choices =
+        near_tensors(resolver, placement_choices(program), run->inputs, run->n_inputs);
+    choices = near_tensors(resolver, choices, run->outputs, run->n_outputs);
+    resolver->device = resolver->source_device =
+        placement_least_loaded(resolver->connection->server, choices);
+    return placement_ensure(resolver->connection, program, resolver->device, resolver->error);
+}
+
+static bool use_tensor(struct resolver *resolver, uint32_t handle, bool writes) {
     const struct object *tensor = use(resolver, OBJECT_TENSOR, handle);
     if (!tensor) return false;
-    return tensor->device == resolver->device ||
+    if (writes && tensor->tensor.read_only)
+        return error_set(resolver->error, CLD_DENIED, "the tensor was published for reading only");
+    return tensor->device == (writes ? resolver->device : resolver->source_device) ||
            error_set(resolver->error, CLD_INVALID,
                      "a tensor is on device %" PRIu32 ", but the job runs on device %" PRIu32,
                      tensor->device, resolver->device);
@@ -47,12 +71,8 @@ static bool use_region(struct resolver *resolver, const Cld__Region *region) {
     return placement_ensure(resolver->connection, shared, resolver->device, resolver->error);
 }
 
-static bool is_tensor(const Cld__Operand *operand) {
-    return operand && operand->place_case == CLD__OPERAND__PLACE_TENSOR;
-}
-
 static bool use_output(struct resolver *resolver, const Cld__Operand *operand) {
-    if (is_tensor(operand)) return use_tensor(resolver, operand->tensor);
+    if (is_tensor(operand)) return use_tensor(resolver, operand->tensor, true);
     if (operand->place_case == CLD__OPERAND__PLACE_REGION)
         return use_region(resolver, operand->region);
     return error_set(resolver->error, CLD_INVALID,
@@ -62,11 +82,12 @@ static bool use_output(struct resolver *resolver, const Cld__Operand *operand) {
 static bool use_input(struct resolver *resolver, const Cld__Operand *operand) {
     if (operand->place_case == CLD__OPERAND__PLACE__NOT_SET)
         return error_set(resolver->error, CLD_INVALID, "input \"%s\" has no data", operand->name);
+    if (is_tensor(operand)) return use_tensor(resolver, operand->tensor, false);
     return operand->place_case == CLD__OPERAND__PLACE_DATA || use_output(resolver, operand);
 }
 
 static bool resolve_run(struct resolver *resolver, const Cld__Run *run) {
-    bool good = use_program(resolver, run->program);
+    bool good = use_program(resolver, run);
     for (size_t i = 0; good && i < run->n_inputs; i++) good = use_input(resolver, run->inputs[i]);
     for (size_t i = 0; good && i < run->n_outputs; i++)
         good = use_output(resolver, run->outputs[i]);
@@ -74,9 +95,12 @@ static bool resolve_run(struct resolver *resolver, const Cld__Run *run) {
 }
 
 static bool resolve_prepare(struct resolver *resolver, const Cld__Prepare *prepare) {
-    bool good = use_program(resolver, prepare->program);
+    bool good = use_program(resolver, &(Cld__Run){.program = prepare->program,
+                                                  .n_inputs = prepare->n_inputs,
+                                                  .inputs = prepare->inputs});
     for (size_t i = 0; good && i < prepare->n_inputs; i++)
-        if (is_tensor(prepare->inputs[i])) good = use_tensor(resolver, prepare->inputs[i]->tensor);
+        if (is_tensor(prepare->inputs[i]))
+            good = use_tensor(resolver, prepare->inputs[i]->tensor, false);
     return good;
 }
 
@@ -86,8 +110,12 @@ static bool resolve_copy(struct resolver *resolver, const Cld__Copy *copy) {
         return error_set(resolver->error, CLD_INVALID,
                          "a copy needs a source, and a tensor on at least one side");
     const struct object *tensor = use(resolver, OBJECT_TENSOR, side->tensor);
-    if (!tensor) return false;
+    const struct object *source = tensor && is_tensor(copy->source)
+                                      ? use(resolver, OBJECT_TENSOR, copy->source->tensor)
+                                      : tensor;
+    if (!source) return false;
     resolver->device = tensor->device;
+    resolver->source_device = source->device;
     return use_input(resolver, copy->source) &&
            (!copy->target || use_output(resolver, copy->target));
 }
@@ -103,10 +131,11 @@ static bool resolve_work(struct resolver *resolver, const Cld__Submit *submit) {
     }
 }
 
-bool operands_resolve(struct connection *connection, const Cld__Submit *submit, uint32_t *device,
-                      struct error *error) {
-    struct resolver resolver = {.connection = connection, .error = error};
+bool operands_resolve(struct connection *connection, struct object *job, const Cld__Submit *submit,
+                      uint32_t *source_device, struct error *error) {
+    struct resolver resolver = {connection, job, .error = error};
     if (!resolve_work(&resolver, submit)) return false;
-    *device = resolver.device;
+    job->device = resolver.device;
+    *source_device = resolver.source_device;
     return !submit->spill || use_region(&resolver, submit->spill);
 }

@@ -1,8 +1,8 @@
-// Checks the handles and regions that a job names, so that a worker can trust them.
+// Checks the handles that a job names, chooses its device, and sees that the worker has them all.
 #pragma once
 
 #include "daemon/server/connection.h"
 
-// Finds the device that the job must run on, and sends its worker what the job needs there.
-bool operands_resolve(struct connection *connection, const Cld__Submit *submit, uint32_t *device,
-                      struct error *error);
+// Sets the job's device. `source_device` is another only for a copy between devices.
+bool operands_resolve(struct connection *connection, struct object *job, const Cld__Submit *submit,
+                      uint32_t *source_device, struct error *error);

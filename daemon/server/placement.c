@@ -1,11 +1,11 @@
 #include "daemon/server/placement.h"
 
-static bool send_program(struct connection *connection, struct object *program) {
-    Cld__Load *load = program->program.load;
-    if (!connection_order(connection, program->device, ORDER(LOAD, .load = load), program->fds,
-                          program->fd_count))
-        return false;
-    objects_await_answer(&connection->objects, program, program->request_bytes);
+static bool send_program(struct connection *connection, struct object *program, uint32_t device) {
+    const struct source *source = program->program.source;
+    Cld__Order order = order_to_load(source, program->handle);
+    if (!connection_order(connection, device, &order, source->fds, source->fd_count)) return false;
+    if (!source->loaded)
+        objects_await_answer(&connection->objects, program, program->request_bytes);
     return true;
 }
 
@@ -13,25 +13,45 @@ static bool send_shared(struct connection *connection, struct object *shared, ui
     Cld__Share share = CLD__SHARE__INIT;
     share.handle = shared->handle;
     share.size = shared->shared.size;
-    return connection_order(connection, device, ORDER(SHARE, .share = &share), shared->fds, 1);
+    return connection_order(connection, device, ORDER(SHARE, .share = &share), &shared->shared.fd,
+                            1);
 }
 
 bool placement_ensure(struct connection *connection, struct object *object, uint32_t device,
                       struct error *error) {
     if (object->sent_to & DEVICE_BIT(device)) return true;
-    bool sent = object->kind == OBJECT_PROGRAM ? send_program(connection, object)
+    bool sent = object->kind == OBJECT_PROGRAM ? send_program(connection, object, device)
                                                : send_shared(connection, object, device);
     if (!sent) return error_set(error, CLD_BUSY, "the daemon is out of descriptors");
     object->sent_to |= DEVICE_BIT(device);
     return true;
 }
 
-void placement_withdraw(struct connection *connection, struct object *object) {
+uint64_t placement_choices(const struct object *program) {
+    const struct source *source = program->program.source;
+    return source->loaded ? source->devices : DEVICE_BIT(program->device);
+}
+
+uint32_t placement_least_loaded(const struct server *server, uint64_t devices) {
+    uint32_t best = 0;
+    uint64_t least = UINT64_MAX;
+    for (uint32_t device = 0; device < server->device_count; device++) {
+        const struct supervisor *supervisor = &server->supervisors[device];
+        uint64_t load =
+            supervisor->jobs + (supervisor->state == WORKER_READY ? 0 : (uint64_t)UINT32_MAX);
+        if (!(devices & DEVICE_BIT(device)) || load >= least) continue;
+        best = device;
+        least = load;
+    }
+    return best;
+}
+
+void placement_withdraw(struct connection *connection, struct object *object, uint64_t devices) {
     for (uint32_t device = 0; device < connection->server->device_count; device++)
-        if (object->sent_to & DEVICE_BIT(device))
+        if (object->sent_to & devices & DEVICE_BIT(device))
             connection_order(connection, device, ORDER(RELEASE, .release = object->handle), NULL,
                              0);
-    object->sent_to = 0;
+    object->sent_to &= ~devices;
 }
 
 void placement_forget(struct connection *connection, uint32_t device) {
@@ -44,20 +64,24 @@ void placement_forget(struct connection *connection, uint32_t device) {
             objects_fail(objects, object, CLD_DEVICE_LOST,
                          "the tensor was lost when its device's worker died");
     }
-    connection->known_to &= ~DEVICE_BIT(device);
+    connection->identity.known_to &= ~DEVICE_BIT(device);
+    connection->devices[device].memory = 0;
 }
 
-// The client hears of the first loading only. If a later one fails, the worker fails the jobs
-// that came with it, and the next job tries again.
 void placement_loaded(struct connection *connection, struct object *program, Cld__Loaded *loaded) {
-    bool failed = loaded->status != CLD__STATUS__STATUS_OK;
-    if (failed) placement_withdraw(connection, program);
-    if (!program->program.announced) {
-        program->program.announced = true;
-        if (failed)
-            objects_fail(&connection->objects, program, (cld_status)loaded->status,
-                         loaded->message);
-        connection_reply(connection, REPLY(LOADED, .loaded = loaded), NULL, 0);
+    loaded->handle = program->handle;
+    loaded->device = program->device;
+    connection_reply(connection, REPLY(LOADED, .loaded = loaded), NULL, 0);
+    if (loaded->status == CLD__STATUS__STATUS_OK) {
+        FEED_CLIENT(connection, "program.loaded", {"device", .number = program->device},
+                    {"bytes", .number = program->program.source->bytes});
+        if (!program->program.source->loaded) source_accept(program->program.source, loaded);
+    } else {
+        FEED_CLIENT(connection, "program.refused",
+                    {"status", status_word((cld_status)loaded->status)},
+                    {"message", loaded->message});
+        placement_withdraw(connection, program, ALL_DEVICES);
+        objects_fail(&connection->objects, program, (cld_status)loaded->status, loaded->message);
     }
     if (program->unanswered) objects_take_answer(&connection->objects, program);
 }
@@ -65,7 +89,6 @@ void placement_loaded(struct connection *connection, struct object *program, Cld
 void placement_fail_load(struct connection *connection, struct object *program,
                          struct error *error) {
     Cld__Loaded loaded = CLD__LOADED__INIT;
-    loaded.handle = program->handle;
     loaded.status = (Cld__Status)error->status;
     loaded.message = error->message;
     placement_loaded(connection, program, &loaded);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "daemon/server/child.h"
+#include "daemon/server/names.h"
 
 void reports_send_welcome(struct connection *connection, uint32_t version) {
     struct server *server = connection->server;
@@ -19,7 +20,8 @@ void reports_send_welcome(struct connection *connection, uint32_t version) {
     connection_reply(connection, REPLY(WELCOME, .welcome = &welcome), NULL, 0);
 }
 
-static Cld__WorkerReport *describe_worker(struct arena *arena, struct supervisor *supervisor) {
+static Cld__WorkerReport *describe_worker(struct arena *arena, struct supervisor *supervisor,
+                                          bool with_counters) {
     static char *const states[] = {
         [WORKER_DOWN] = "down", [WORKER_STARTING] = "starting", [WORKER_READY] = "ready"};
     Cld__WorkerReport *worker = ARENA_NEW(arena, Cld__WorkerReport, 1);
@@ -28,7 +30,8 @@ static Cld__WorkerReport *describe_worker(struct arena *arena, struct supervisor
     worker->pid = child_pid(supervisor->worker);
     worker->state = states[supervisor->state];
     worker->restarts = supervisor->restarts;
-    worker->counters = &supervisor->counters;
+    // They would show whether others hold the same constants.
+    if (with_counters) worker->counters = &supervisor->counters;
     return worker;
 }
 
@@ -37,35 +40,83 @@ static Cld__ClientReport *describe_client(struct arena *arena,
     const struct objects *objects = &connection->objects;
     Cld__ClientReport *client = ARENA_NEW(arena, Cld__ClientReport, 1);
     cld__client_report__init(client);
-    client->id = connection->id;
+    client->id = connection->identity.id;
     client->pid = (uint32_t)connection->peer.pid;
     client->uid = connection->peer.uid;
     client->programs = objects->counts[OBJECT_PROGRAM];
     client->tensors = objects->counts[OBJECT_TENSOR];
     client->shared = objects->counts[OBJECT_SHARED];
     client->jobs = objects->unanswered_counts[OBJECT_JOB];
+    client->label = (char *)connection->label;
+    client->tenant = (char *)connection->identity.account->tenant;
+    client->weight = connection->identity.weight;
+    client->completed = connection->completed;
+    client->device_ns = connection->device_ns;
+    for (uint32_t device = 0; device < connection->server->device_count; device++)
+        client->device_memory += connection->devices[device].memory;
     return client;
+}
+
+static Cld__AccountReport *describe_account(struct arena *arena, const struct account *account) {
+    Cld__AccountReport *report = ARENA_NEW(arena, Cld__AccountReport, 1);
+    cld__account_report__init(report);
+    report->uid = account->uid;
+    report->tenant = (char *)account->tenant;
+    report->weight = account->policy->weight;
+    report->highest_priority = (Cld__Priority)account->policy->highest_priority;
+    report->completed = account->completed;
+    report->failed = account->failed;
+    report->device_ns = account->device_ns;
+    report->quotas = ARENA_NEW(arena, Cld__Quota *, RESOURCE_COUNT);
+    for (int resource = 0; resource < RESOURCE_COUNT; resource++) {
+        Cld__Quota *quota = report->quotas[report->n_quotas++] = ARENA_NEW(arena, Cld__Quota, 1);
+        cld__quota__init(quota);
+        quota->name = (char *)resource_names[resource];
+        quota->used = account->used[resource];
+        quota->limit = account->policy->limits[resource];
+        for (int device = 0; resource == RESOURCE_DEVICE_MEMORY && device < MAX_DEVICES; device++)
+            quota->used = MAX(quota->used, account->device_memory[device]);
+    }
+    return report;
+}
+
+static void add_entries(Cld__Report *report, struct arena *arena, struct server *server,
+                        const struct account *asker) {
+    LIST(Cld__Entry *) entries = {0};
+    const struct entry *entry;
+    TAILQ_FOREACH (entry, &server->entries, link)
+        if (entry_is_open_to(entry, asker)) LIST_ADD(arena, entries, entry_describe(entry, arena));
+    report->entries = entries.items;
+    report->n_entries = entries.count;
 }
 
 void reports_send_report(struct connection *connection) {
     struct server *server = connection->server;
+    const struct account *asker = connection->identity.account;
     struct arena arena = {0};
     Cld__Report report = CLD__REPORT__INIT;
     report.pid = (uint32_t)getpid();
     report.uptime_ms = uv_now(&server->loop) - server->started_ms;
+    report.administrator = asker->administrator;
+    if (asker->administrator && server->feed.address) report.feed = server->feed.address;
 
     report.workers = ARENA_NEW(&arena, Cld__WorkerReport *, server->device_count);
     for (uint32_t i = 0; i < server->device_count; i++)
-        report.workers[report.n_workers++] = describe_worker(&arena, &server->supervisors[i]);
-
-    uid_t asker = connection->peer.uid;
-    bool sees_all = asker == 0 || asker == geteuid();
+        report.workers[report.n_workers++] =
+            describe_worker(&arena, &server->supervisors[i], asker->administrator);
     report.clients = ARENA_NEW(&arena, Cld__ClientReport *, server->connection_count);
     for (size_t i = 0; i < server->connection_count; i++) {
         const struct connection *other = server->connections[i];
-        if (other->welcomed && (sees_all || other->peer.uid == asker))
+        if (other->welcomed && (asker->administrator || other->identity.account == asker))
             report.clients[report.n_clients++] = describe_client(&arena, other);
     }
+    report.accounts = ARENA_NEW(&arena, Cld__AccountReport *, server->accounts.all.count);
+    for (size_t i = 0; i < server->accounts.all.count; i++) {
+        const struct account *account = server->accounts.all.items[i];
+        if (asker->administrator || account == asker)
+            report.accounts[report.n_accounts++] = describe_account(&arena, account);
+    }
+    add_entries(&report, &arena, server, asker);
     connection_reply(connection, REPLY(REPORT, .report = &report), NULL, 0);
     arena_deinit(&arena);
 }

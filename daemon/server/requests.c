@@ -3,9 +3,11 @@
 #include <inttypes.h>
 
 #include "daemon/server/descriptors.h"
+#include "daemon/server/names.h"
 #include "daemon/server/placement.h"
 #include "daemon/server/reports.h"
 #include "daemon/server/submissions.h"
+#include "proto/types.h"
 #include "proto/unpack.h"
 
 // Closes the connection if the handle cannot be had.
@@ -21,8 +23,14 @@ static struct object *create(struct connection *connection, enum object_kind kin
 static void release(struct connection *connection, uint32_t handle) {
     struct object *object = objects_at(&connection->objects, handle);
     if (!object || object->released) return;
-    placement_withdraw(connection, object);
+    if (object->tensor.published) names_forget_tensors(connection, object);
+    placement_withdraw(connection, object, ALL_DEVICES);
     objects_release(&connection->objects, object);
+}
+
+static bool take_slot(struct connection *connection, struct object *object, struct error *error) {
+    object->slot = charge_new(connection->identity.account, RESOURCE_HANDLES, 1, NULL, error);
+    return object->slot;
 }
 
 static bool check_device(const struct server *server, uint32_t device, struct error *error) {
@@ -37,7 +45,11 @@ static void serve_hello(struct connection *connection, Cld__Request *request, st
         connection_refuse(connection, CLD_UNSUPPORTED, "this daemon speaks protocol 1, not 0");
         return;
     }
-    connection_welcome(connection);
+    if (request->hello->weight > MAX_WEIGHT) {
+        connection_refuse(connection, CLD_INVALID, "a weight is at most %d", MAX_WEIGHT);
+        return;
+    }
+    connection_welcome(connection, request->hello);
     reports_send_welcome(connection, MIN(request->hello->version, PROTOCOL_VERSION));
 }
 
@@ -48,25 +60,41 @@ static bool check_load(const struct server *server, const Cld__Load *load,
         return error_set(error, CLD_UNSUPPORTED, "unknown precision %d", (int)load->precision);
     if (!protobuf_c_enum_descriptor_get_value(&cld__matmul__descriptor, (int)load->matmul))
         return error_set(error, CLD_UNSUPPORTED, "unknown matmul choice %d", (int)load->matmul);
+    if (!protobuf_c_enum_descriptor_get_value(&cld__batching__descriptor, (int)load->batching))
+        return error_set(error, CLD_UNSUPPORTED, "unknown batching %d", (int)load->batching);
+    for (size_t i = 0; i < load->n_more_devices; i++)
+        if (!check_device(server, load->more_devices[i], error)) return false;
     for (size_t i = 0; i < frame->fd_count; i++)
         if (!descriptor_check_blob(frame->fds[i], error)) return false;
     return check_device(server, load->device, error);
 }
 
-static void serve_load(struct connection *connection, Cld__Request *request, struct frame *frame) {
+static struct source *find_source(struct connection *connection, struct object *program,
+                                  Cld__Request *request, struct frame *frame, struct error *error) {
     Cld__Load *load = request->load;
-    struct object *program = create(connection, OBJECT_PROGRAM, load->handle);
-    if (!program) return;
-    program->device = load->device;
-    program->request_bytes = frame->size;
-    program->program.load = load;
+    if (*load->name) return names_open_program(connection, load, error);
+    if (!check_load(connection->server, load, frame, error) ||
+        !objects_admit_fds(&connection->objects, program, frame, error))
+        return NULL;
     request->load = NULL;
+    return source_new(load, frame);
+}
 
+static void serve_load(struct connection *connection, Cld__Request *request, struct frame *frame) {
+    struct object *program = create(connection, OBJECT_PROGRAM, request->load->handle);
+    if (!program) return;
     struct error error = {0};
-    if (!check_load(connection->server, load, frame, &error) ||
-        !objects_keep_fds(&connection->objects, program, frame, &error) ||
-        !placement_ensure(connection, program, load->device, &error))
+    struct source *source = program->program.source =
+        find_source(connection, program, request, frame, &error);
+    if (source) {
+        program->device = source->load->device;
+        program->request_bytes = frame->size;
+        program->memory = source_charge(source, connection->identity.account, &error);
+    }
+    if (!source || !take_slot(connection, program, &error) ||
+        !placement_ensure(connection, program, program->device, &error))
         placement_fail_load(connection, program, &error);
+    else if (source->loaded) placement_loaded(connection, program, source->loaded);
 }
 
 static void serve_new_tensor(struct connection *connection, Cld__Request *request,
@@ -76,27 +104,36 @@ static void serve_new_tensor(struct connection *connection, Cld__Request *reques
     struct object *tensor = create(connection, OBJECT_TENSOR, wanted->handle);
     if (!tensor) return;
     struct error error = {0};
-    if (!check_device(connection->server, wanted->device, &error)) {
+    if (wanted->n_dims > MAX_WIRE_RANK)
+        error_set(&error, CLD_UNSUPPORTED, "the tensor has %zu dimensions; the limit is %d",
+                  wanted->n_dims, MAX_WIRE_RANK);
+    if (!check_device(connection->server, wanted->device, &error) ||
+        !take_slot(connection, tensor, &error)) {
         objects_fail(&connection->objects, tensor, error.status, error.message);
         return;
     }
     tensor->device = wanted->device;
     tensor->sent_to = DEVICE_BIT(tensor->device);
+    tensor->tensor.request = wanted;
+    request->new_tensor = NULL;
     connection_order(connection, tensor->device, ORDER(NEW_TENSOR, .new_tensor = wanted), NULL, 0);
 }
 
 static void serve_share(struct connection *connection, Cld__Request *request, struct frame *frame) {
     struct object *shared = create(connection, OBJECT_SHARED, request->share->handle);
     if (!shared) return;
-    shared->shared.size = request->share->size;
+    uint64_t size = shared->shared.size = request->share->size;
     struct error error = {0};
     if (frame->fd_count != 1)
         error_set(&error, CLD_INVALID, "shared memory needs one descriptor, but came with %zu",
                   frame->fd_count);
-    else if (descriptor_check_shared(frame->fds[0], shared->shared.size, &error))
-        objects_keep_fds(&connection->objects, shared, frame, &error);
-    if (error.status != CLD_OK)
-        objects_fail(&connection->objects, shared, error.status, error.message);
+    else descriptor_check_shared(frame->fds[0], size, &error);
+    shared->memory =
+        charge_new(connection->identity.account, RESOURCE_HOST_MEMORY, size, NULL, &error);
+    if (take_slot(connection, shared, &error) &&
+        objects_admit_fds(&connection->objects, shared, frame, &error))
+        shared->shared.fd = frame->fds[--frame->fd_count];
+    else objects_fail(&connection->objects, shared, error.status, error.message);
 }
 
 static void serve_submit(struct connection *connection, Cld__Request *request,
@@ -112,12 +149,60 @@ static void serve_cancel(struct connection *connection, Cld__Request *request,
     (void)frame;
     struct object *job = objects_at(&connection->objects, request->cancel->job);
     if (job && job->kind == OBJECT_JOB && job->unanswered)
-        submission_abort(connection, job, "the client cancelled the job");
+        submission_abort(connection, job, CLD_CANCELLED, "the client cancelled the job");
 }
 
 static void serve_query(struct connection *connection, Cld__Request *request, struct frame *frame) {
     (void)request, (void)frame;
     reports_send_report(connection);
+}
+
+static void send_outcome(struct connection *connection, struct error *error,
+                         const struct entry *entry) {
+    struct arena arena = {0};
+    Cld__Outcome outcome = CLD__OUTCOME__INIT;
+    outcome.status = (Cld__Status)error->status;
+    outcome.message = error->message;
+    if (entry && !error->status) outcome.entry = entry_describe(entry, &arena);
+    connection_reply(connection, REPLY(OUTCOME, .outcome = &outcome), NULL, 0);
+    arena_deinit(&arena);
+}
+
+static void serve_publish(struct connection *connection, Cld__Request *request,
+                          struct frame *frame) {
+    (void)frame;
+    struct error error = {0};
+    names_publish(connection, request->publish, &error);
+    send_outcome(connection, &error, NULL);
+}
+
+static void serve_unpublish(struct connection *connection, Cld__Request *request,
+                            struct frame *frame) {
+    (void)frame;
+    struct error error = {0};
+    names_unpublish(connection, request->unpublish->name, &error);
+    send_outcome(connection, &error, NULL);
+}
+
+static void serve_open_tensor(struct connection *connection, Cld__Request *request,
+                              struct frame *frame) {
+    (void)frame;
+    struct object *tensor = create(connection, OBJECT_TENSOR, request->open_tensor->handle);
+    if (!tensor) return;
+    struct error error = {0};
+    const struct entry *entry = names_open_tensor(connection, request->open_tensor->name, &error);
+    if (entry && take_slot(connection, tensor, &error)) {
+        tensor->device = entry->tensor->device;
+        tensor->sent_to = DEVICE_BIT(tensor->device);
+        tensor->tensor.read_only = entry->access != CLD__ACCESS__ACCESS_WRITE &&
+                                   entry->holder.account != connection->identity.account;
+        Cld__Adopt adopt = {PROTOBUF_C_MESSAGE_INIT(&cld__adopt__descriptor), tensor->handle,
+                            entry->connection->identity.id, entry->tensor->handle};
+        connection_order(connection, tensor->device, ORDER(ADOPT, .adopt = &adopt), NULL, 0);
+    } else {
+        objects_fail(&connection->objects, tensor, error.status, error.message);
+    }
+    send_outcome(connection, &error, entry);
 }
 
 static const struct handler {
@@ -131,6 +216,9 @@ static const struct handler {
     [CLD__REQUEST__BODY_SUBMIT] = {serve_submit},
     [CLD__REQUEST__BODY_CANCEL] = {serve_cancel},
     [CLD__REQUEST__BODY_QUERY] = {serve_query},
+    [CLD__REQUEST__BODY_PUBLISH] = {serve_publish},
+    [CLD__REQUEST__BODY_UNPUBLISH] = {serve_unpublish},
+    [CLD__REQUEST__BODY_OPEN_TENSOR] = {serve_open_tensor},
 };
 
 static bool check_protocol(const struct connection *connection, const Cld__Request *request,
@@ -147,15 +235,38 @@ static bool check_protocol(const struct connection *connection, const Cld__Reque
     return true;
 }
 
+static bool opens_what_is_coming(struct server *server, const Cld__Request *request) {
+    return request->body_case == CLD__REQUEST__BODY_LOAD &&
+           preload_state_of(&server->preloads, request->load->name) == PRELOADING &&
+           !names_find(server, request->load->name);
+}
+
+static void serve_body(struct connection *connection, Cld__Request *taken, struct frame *frame) {
+    connection->parked = opens_what_is_coming(connection->server, taken) ? taken : NULL;
+    if (connection->parked) return;
+    if (handlers[taken->body_case].serve)
+        handlers[taken->body_case].serve(connection, taken, frame);
+    message_free(taken);
+}
+
 void request_serve(struct connection *connection, struct frame *frame) {
     Cld__Request *request = message_unpack(&cld__request__descriptor, frame->bytes, frame->size);
     struct error error = {0};
-    if (check_protocol(connection, request, frame, &error)) {
-        const struct handler *handler = &handlers[request->body_case];
-        for (size_t i = 0; i < request->n_release; i++) release(connection, request->release[i]);
-        if (handler->serve) handler->serve(connection, request, frame);
-    } else {
+    if (!check_protocol(connection, request, frame, &error)) {
         connection_refuse(connection, error.status, "%s", error.message);
+        message_free(request);
+        return;
     }
-    message_free(request);
+    for (size_t i = 0; i < request->n_release; i++) release(connection, request->release[i]);
+    serve_body(connection, request, frame);
+}
+
+// From the end, since a connection may close.
+void requests_unpark(struct server *server) {
+    for (size_t i = server->connection_count; i--;) {
+        struct connection *connection = server->connections[i];
+        if (!connection->parked) continue;
+        serve_body(connection, connection->parked, &(struct frame){0});
+        connection_throttle(connection);
+    }
 }

@@ -5,3 +5,5 @@
 
 // Takes the descriptors that it keeps out of the frame.
 void request_serve(struct connection *connection, struct frame *frame);
+// Serves the requests that waited for a model of the configuration, if it has come or failed.
+void requests_unpark(struct server *server);

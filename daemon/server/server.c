@@ -14,16 +14,20 @@
 #include "daemon/server/descriptors.h"
 #include "daemon/server/folders.h"
 #include "daemon/server/listener.h"
+#include "daemon/server/names.h"
 #include "proto/unpack.h"
 
 // Closes every handle. The loop runs out once the last child has exited.
 static void stop(struct server *server) {
     if (uv_is_closing((uv_handle_t *)server->stop_signals)) return;
-    listener_free(server->listener);
+    for (size_t i = 0; i < server->door_count; i++) listener_free(server->doors[i].listener);
+    preloads_stop(&server->preloads);
     discovery_cancel(&server->discovery);
     while (server->connection_count)
         connection_refuse(server->connections[server->connection_count - 1], CLD_DISCONNECTED,
                           "the daemon is stopping");
+    names_clear(server);
+    feed_stop(&server->feed);
     for (uint32_t i = 0; i < server->device_count; i++) supervisor_stop(&server->supervisors[i]);
     for (size_t i = 0; i < LENGTH(server->stop_signals); i++) {
         int number = server->stop_signals[i].signum;
@@ -43,24 +47,27 @@ static void on_stop_signal(uv_signal_t *handle, int number) {
     stop(handle->data);
 }
 
-static void on_client(void *owner, int fd) { connection_open(owner, fd); }
+static void on_client(void *owner, int fd) {
+    const struct door *door = owner;
+    connection_open(door->server, fd, door->tenant);
+}
 
-// The worker, its driver, the server and the client each take a processor while they poll, so
-// there must be some to spare, and the kernels must need none.
+// The worker, its driver, the server and the client each take a processor while they poll. To do so
+// for long, there must be some to spare, and the kernels must need none.
 static int32_t default_busy_wait(const Cld__Device *device) {
-    enum { ENOUGH_PROCESSORS = 8, USUAL_US = 5000 };
+    enum { ENOUGH_PROCESSORS = 8, LONG_US = 5000, BRIEF_US = 100 };
     cpu_set_t usable;
+    if (sched_getaffinity(0, sizeof usable, &usable) || CPU_COUNT(&usable) < 2) return 0;
     bool spare = device->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU &&
-                 !sched_getaffinity(0, sizeof usable, &usable) &&
                  CPU_COUNT(&usable) >= ENOUGH_PROCESSORS;
-    return spare ? USUAL_US : 0;
+    return spare ? LONG_US : BRIEF_US;
 }
 
 static void start_supervisor(struct server *server, uint32_t device) {
     const Cld__Inventory__Entry *entry = server->inventory->entries[device];
     struct supervisor *supervisor = &server->supervisors[device];
     *supervisor = (struct supervisor){.device = device,
-                                      .settings = server->config->workers,
+                                      .settings = server->config->cld.workers,
                                       .handlers = &answer_handlers,
                                       .owner = server};
     supervisor->settings.platform_index = entry->platform_index;
@@ -84,8 +91,11 @@ static void on_devices(void *owner, Cld__Inventory *inventory, const struct erro
     server->device_count = (uint32_t)MIN(inventory->n_entries, MAX_DEVICES);
     server->supervisors = allocate(server->device_count, sizeof *server->supervisors);
     for (uint32_t i = 0; i < server->device_count; i++) start_supervisor(server, i);
-    listener_start(server->listener, on_client, server);
-    log_info("listening on %s", server->config->socket);
+    feed_start(&server->feed, &server->loop, server->config->cld.socket);
+    for (size_t i = 0; i < server->door_count; i++)
+        listener_start(server->doors[i].listener, on_client, &server->doors[i]);
+    log_info("listening on %s", server->config->cld.socket);
+    preloads_start(server);
 }
 
 static bool make_cache_dir(const char *path, struct error *error) {
@@ -97,6 +107,31 @@ static bool make_cache_dir(const char *path, struct error *error) {
                   strerror(errno));
     arena_deinit(&arena);
     return error->status == CLD_OK;
+}
+
+static bool add_door(struct server *server, const struct section *section, struct account *tenant,
+                     struct error *error) {
+    struct listener *listener =
+        listener_new(&server->loop, section->socket, section->socket_mode, error);
+    server->doors[server->door_count++] = (struct door){server, listener, tenant};
+    return listener;
+}
+
+static bool add_doors(struct server *server, struct error *error) {
+    const struct config *config = server->config;
+    server->doors = allocate(1 + config->named.count, sizeof *server->doors);
+    bool good = add_door(server, &config->cld, NULL, error);
+    for (size_t i = 0; good && i < config->named.count; i++) {
+        const struct section *section = &config->named.items[i];
+        if (section->kind == SECTION_TENANT)
+            good =
+                add_door(server, section,
+                         accounts_add(&server->accounts, section->name, &section->policy), error);
+        if (section->kind != SECTION_MODEL || server->own_account) continue;
+        server->own_account = accounts_add(&server->accounts, "(daemon)", &open_policy);
+        server->own_account->administrator = true;
+    }
+    return good;
 }
 
 static bool start(struct server *server, struct error *error) {
@@ -111,13 +146,14 @@ static bool start(struct server *server, struct error *error) {
     server->started_ms = uv_now(&server->loop);
     uv_random(NULL, NULL, server->instance, sizeof server->instance, 0, NULL);
 
-    server->listener = listener_new(&server->loop, server->config->socket, error);
-    return server->listener && make_cache_dir(server->config->workers.cache_dir, error) &&
+    return add_doors(server, error) &&
+           make_cache_dir(server->config->cld.workers.cache_dir, error) &&
            discovery_start(&server->discovery, &server->loop, on_devices, server, error);
 }
 
 int server_main(const struct config *config) {
     struct server server = {.config = config};
+    TAILQ_INIT(&server.entries);
     struct error error = {0};
     int result = uv_loop_init(&server.loop);
     if (result < 0) {
@@ -128,6 +164,9 @@ int server_main(const struct config *config) {
     uv_run(&server.loop, UV_RUN_DEFAULT);
 
     uv_loop_close(&server.loop);
+    arena_deinit(&server.accounts.arena);
+    arena_deinit(&server.preloads.arena);
+    free(server.doors);
     free(server.connections);
     free(server.supervisors);
     message_free(server.inventory);

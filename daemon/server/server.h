@@ -7,15 +7,24 @@
 
 #include <uv.h>
 
-#include "daemon/server/config.h"
+#include "daemon/server/accounts.h"
 #include "daemon/server/discovery.h"
+#include "daemon/server/feed.h"
+#include "daemon/server/preloads.h"
 #include "daemon/server/supervisor.h"
 
 struct server {
     const struct config *config;
     uv_loop_t loop;
     uv_signal_t stop_signals[2];
-    struct listener *listener;
+    // The daemon's own socket, and then each tenant's.
+    struct door {
+        struct server *server;
+        struct listener *listener;
+        struct account *tenant;
+    } * doors;
+    size_t door_count;
+    struct feed feed;
     struct discovery discovery;
     uint8_t instance[16];
     uint64_t started_ms;
@@ -28,6 +37,12 @@ struct server {
     struct connection **connections; // In the order of their ids.
     size_t connection_count;
     uint64_t latest_id;
+    struct accounts accounts;
+    struct account *own_account; // For the models of the configuration, if there are any.
+    struct preloads preloads;
+    TAILQ_HEAD(, entry) entries;   // In the order of their names.
+    LIST_HEAD(, source) published; // Those that have, or had, a name.
+    LIST_HEAD(, ferry) ferries;
 };
 
 // Serves until SIGTERM or SIGINT, and returns the exit status of the process.

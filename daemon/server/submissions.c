@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/server/ferry.h"
 #include "daemon/server/operands.h"
 
 // Waits
@@ -60,7 +61,9 @@ static void tell_successors(struct connection *connection, struct object *job) {
         if (job->status != CLD_OK) {
             struct error error = {0};
             inherit_failure(successor, job, &error);
-            submission_abort(connection, successor, error.message);
+            submission_abort(connection, successor, error.status, error.message);
+        } else if (successor->job.waits_left == 0 && successor->job.ferry) {
+            ferry_resume(successor->job.ferry);
         } else if (successor->job.waits_left == 0) {
             connection_order(connection, successor->device,
                              ORDER(RESUME, .resume = successor->handle), NULL, 0);
@@ -70,40 +73,85 @@ static void tell_successors(struct connection *connection, struct object *job) {
 
 // Starting and stopping
 
-static bool check_priority(Cld__Priority priority, struct error *error) {
-    return protobuf_c_enum_descriptor_get_value(&cld__priority__descriptor, (int)priority) ||
-           error_set(error, CLD_UNSUPPORTED, "unknown priority %d", (int)priority);
+static bool check_priority(const struct account *account, Cld__Priority priority,
+                           struct error *error) {
+    static const struct {
+        int rank;
+        const char *name;
+    } classes[] = {[CLD_PRIORITY_LOW] = {0, "low"},
+                   [CLD_PRIORITY_NORMAL] = {1, "normal"},
+                   [CLD_PRIORITY_HIGH] = {2, "high"}};
+    int32_t highest = account->policy->highest_priority;
+    if ((unsigned)priority >= LENGTH(classes))
+        return error_set(error, CLD_UNSUPPORTED, "unknown priority %d", (int)priority);
+    return classes[priority].rank <= classes[highest].rank ||
+           error_set(error, CLD_DENIED, "the job needs the priority %s, and highest_priority is %s",
+                     classes[priority].name, classes[highest].name);
 }
 
 void submission_start(struct connection *connection, struct object *job, Cld__Submit *submit) {
+    struct account *account = connection->identity.account;
     struct error error = {0};
-    if (check_priority(submit->priority, &error) &&
-        operands_resolve(connection, submit, &job->device, &error) &&
-        wait_for_predecessors(connection, job, submit, &error)) {
-        Cld__Order *order = ORDER(SUBMIT, .submit = submit, .held = job->job.waits_left > 0);
-        connection_order(connection, job->device, order, NULL, 0);
-    } else {
+    uint32_t source_device;
+    // A client that says nothing of priorities must still be able to work.
+    if (submit->priority == CLD__PRIORITY__PRIORITY_NORMAL &&
+        account->policy->highest_priority == CLD_PRIORITY_LOW)
+        submit->priority = CLD__PRIORITY__PRIORITY_LOW;
+    job->slot = charge_new(account, RESOURCE_JOBS, 1, NULL, &error);
+    job->memory = charge_new(account, RESOURCE_HOST_MEMORY, job->request_bytes, NULL, &error);
+    if (error.status || !check_priority(account, submit->priority, &error) ||
+        !operands_resolve(connection, job, submit, &source_device, &error) ||
+        !wait_for_predecessors(connection, job, submit, &error)) {
         submission_fail(connection, job, &error);
+        return;
     }
+    bool waits = job->job.waits_left > 0;
+    if (source_device != job->device)
+        job->job.ferry = ferry_new(connection, job, submit, source_device, waits);
+    connection_order(connection, job->device,
+                     ORDER(SUBMIT, .submit = submit, .held = waits || job->job.ferry), NULL, 0);
+    job->job.sent = true;
+    connection->server->supervisors[job->device].jobs++;
 }
 
-void submission_abort(struct connection *connection, struct object *job, const char *message) {
+void submission_abort(struct connection *connection, struct object *job, cld_status status,
+                      const char *message) {
     if (job->job.aborted) return;
     job->job.aborted = true;
     end_all_waits(job);
     Cld__Abort abort = CLD__ABORT__INIT;
     abort.job = job->handle;
+    abort.status = (Cld__Status)status;
     abort.message = (char *)message;
     connection_order(connection, job->device, ORDER(ABORT, .abort = &abort), NULL, 0);
+    ferry_free(job->job.ferry);
 }
 
 // Ending
 
+static void leave_device(struct connection *connection, struct object *job) {
+    connection->server->supervisors[job->device].jobs -= job->job.sent;
+    ferry_free(job->job.ferry);
+}
+
+void submissions_abandon(struct connection *connection) {
+    struct object *object;
+    TAILQ_FOREACH (object, &connection->objects.unanswered, unanswered_order)
+        leave_device(connection, object);
+}
+
 static void finish(struct connection *connection, struct object *job,
                    const Cld__Completion *completion) {
-    if (completion->status != CLD__STATUS__STATUS_OK)
-        objects_fail(&connection->objects, job, (cld_status)completion->status,
-                     completion->message);
+    cld_status status = (cld_status)completion->status;
+    connection->completed++;
+    connection->identity.account->completed++;
+    if (status != CLD_OK) {
+        connection->identity.account->failed++;
+        FEED_CLIENT(connection, "job.failed", {"status", status_word(status)},
+                    {"message", completion->message});
+        objects_fail(&connection->objects, job, status, completion->message);
+    }
+    leave_device(connection, job);
     end_all_waits(job);
     tell_successors(connection, job);
     objects_take_answer(&connection->objects, job);
@@ -120,6 +168,7 @@ void submission_fail(struct connection *connection, struct object *job, struct e
 
 void submission_complete(struct connection *connection, struct object *job,
                          Cld__Completion *completion, const struct frame *frame) {
+    completion->device = job->device;
     const Cld__Reply *reply = REPLY(COMPLETION, .completion = completion);
     struct error error = {0};
     if (frame->size > FRAME_MAX_SIZE)

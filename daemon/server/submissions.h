@@ -9,7 +9,10 @@
 #include "daemon/server/connection.h"
 
 void submission_start(struct connection *connection, struct object *job, Cld__Submit *submit);
-void submission_abort(struct connection *connection, struct object *job, const char *message);
+void submission_abort(struct connection *connection, struct object *job, cld_status status,
+                      const char *message);
+// The client is leaving.
+void submissions_abandon(struct connection *connection);
 
 // These answer the client, and may free the job.
 void submission_complete(struct connection *connection, struct object *job,

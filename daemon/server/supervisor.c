@@ -27,10 +27,10 @@ static void lose_worker(struct supervisor *supervisor) {
     supervisor->delay_ms = MIN(MAX(2 * supervisor->delay_ms, FIRST_DELAY_MS), LONGEST_DELAY_MS);
 
     supervisor->state = WORKER_DOWN;
-    supervisor->handlers->lost(supervisor);
     endpoint_free(supervisor->link);
     open_link(supervisor);
     supervisor->handlers->drained(supervisor);
+    supervisor->handlers->lost(supervisor);
     child_set_deadline(supervisor->worker, LOST_GRACE_MS);
 }
 
@@ -59,16 +59,16 @@ static void on_frame(void *owner, struct frame *frame) {
         on_ended(supervisor, "a malformed notice");
         return;
     }
+    bool first = supervisor->state != WORKER_READY;
     supervisor->state = WORKER_READY;
+    if (first) supervisor->handlers->ready(supervisor);
     if (notice->counters) {
         ProtobufCMessage base = supervisor->counters.base; // The notice's own may point into it.
         supervisor->counters = *notice->counters;
         supervisor->counters.base = base;
     }
-    if (notice->reply) {
-        supervisor_stay_awake(supervisor, supervisor->counters.queued);
-        supervisor->handlers->reply(supervisor, notice->client, notice->reply, frame);
-    }
+    if (notice->reply) supervisor_stay_awake(supervisor, supervisor->counters.queued);
+    supervisor->handlers->notice(supervisor, notice, frame);
     message_free(notice);
 }
 
@@ -105,8 +105,10 @@ static void start_worker(struct supervisor *supervisor) {
     struct error error = {0};
     supervisor->state = WORKER_STARTING;
     supervisor->started_ms = uv_now(loop);
-    supervisor->worker = child_start(loop, &supervisor->settings, supervisor->link, on_worker_exit,
-                                     supervisor, &error);
+    struct arena arena = {0};
+    supervisor->worker = child_start(loop, worker_command(&arena, &supervisor->settings),
+                                     supervisor->link, on_worker_exit, supervisor, &error);
+    arena_deinit(&arena);
     if (!supervisor->worker) on_worker_exit(supervisor, error.message);
 }
 

@@ -15,11 +15,11 @@ enum worker_state { WORKER_DOWN, WORKER_STARTING, WORKER_READY };
 struct supervisor;
 
 struct supervisor_handlers {
-    void (*reply)(struct supervisor *supervisor, uint64_t client, Cld__Reply *reply,
-                  const struct frame *frame);
+    void (*notice)(struct supervisor *supervisor, Cld__Notice *notice, const struct frame *frame);
+    void (*ready)(struct supervisor *supervisor);
     // The link's backlog is back at 0.
     void (*drained)(struct supervisor *supervisor);
-    // All that the worker held is gone, and it answers nothing more.
+    // All that the worker held is gone, and it answers nothing more. The link is a new one.
     void (*lost)(struct supervisor *supervisor);
 };
 
@@ -34,6 +34,7 @@ struct supervisor {
     struct child *worker;
     enum worker_state state;
     uint32_t restarts;
+    uint32_t jobs;          // Sent and not yet answered, as its owner counts them.
     Cld__Counters counters; // The latest.
     uv_timer_t restart;
     uint64_t started_ms, delay_ms;

@@ -1,31 +1,25 @@
-// The fixed buffers of one program, shared among its plans by their keys.
+// The fixed buffers on the device, shared among all plans of all programs by their keys.
 #pragma once
-
-#include <pthread.h>
 
 #include "daemon/base/digest.h"
 #include "daemon/worker/state.h"
 
 struct constant {
-    struct constants *store;
+    struct constants *store; // NULL until it is offered.
     struct digest key;
     struct memory *memory;
     unsigned references;
-    TAILQ_ENTRY(constant) link;
+    LIST_ENTRY(constant) link;
 };
 
-enum { CONSTANT_BUCKETS = 256 };
+// A store is thread-safe.
+struct constants *constants_new(void);
+void constants_free(struct constants *store);
 
-// Thread-safe.
-struct constants {
-    pthread_mutex_t lock;
-    pthread_mutex_t setup; // Held while a plan's constants are made, so that none is made twice.
-    TAILQ_HEAD(, constant) buckets[CONSTANT_BUCKETS];
-};
-
-void constants_init(struct constants *store);
-// Both return a new reference. The first returns NULL if there is none with that key.
+// A new reference, or NULL if there is none with that key.
 struct constant *constant_find(struct constants *store, const struct digest *key);
-struct constant *constant_add(struct constants *store, const struct digest *key,
-                              struct memory *taken);
+// One that nobody else can find, while it is being filled.
+struct constant *constant_new(const struct digest *key, struct memory *taken);
+// Lets others find it. Returns the one to use instead, which is another if that was there first.
+struct constant *constant_offer(struct constants *store, struct constant *taken);
 void constant_unref(struct constant *constant);

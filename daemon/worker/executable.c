@@ -23,15 +23,16 @@ static struct place locate(const struct executable *executable, const struct bin
     case SPACE_HEADER: place = bindings->header; break;
     case SPACE_FIXED: place.memory = executable->constants[argument->buffer]->memory; break;
     }
-    place.offset += buffer->offset + argument->value * argument->size;
+    place.offset +=
+        buffer->offset + bindings->lane * buffer->lane_stride + argument->value * argument->size;
     return place;
 }
 
-static void enqueue(const struct executable *executable, struct launcher *launcher,
-                    const launch_list *launches, size_t index, struct queue *queue,
-                    const struct bindings *bindings, struct event **timed, struct error *error) {
+static void enqueue(const struct executable *executable, struct launcher *launcher, size_t index,
+                    struct range groups, const struct bindings *bindings, struct event **timed,
+                    struct error *error) {
     if (error->status) return;
-    const struct launch *launch = &launches->items[index];
+    const struct launch *launch = &launcher->list->items[index];
     struct place places[MAX_BUFFERS];
     for (size_t i = 0, count = 0; i < launch->arguments.count; i++) {
         const struct argument *argument = &launch->arguments.items[i];
@@ -39,13 +40,13 @@ static void enqueue(const struct executable *executable, struct launcher *launch
         assert(count < MAX_BUFFERS);
         places[count++] = locate(executable, bindings, argument);
     }
-    launcher_enqueue(launcher, queue, index, places, timed, error);
+    launcher_enqueue(launcher, device_queue(executable->device, bindings->lane), index, groups,
+                     places, timed, error);
 }
 
-void executable_launch(struct executable *executable, struct queue *queue, size_t index,
+void executable_launch(struct executable *executable, size_t index, struct range groups,
                        const struct bindings *bindings, struct event **timed, struct error *error) {
-    enqueue(executable, &executable->launcher, &executable->plan.launches, index, queue, bindings,
-            timed, error);
+    enqueue(executable, &executable->launcher, index, groups, bindings, timed, error);
 }
 
 void plan_check_header(const struct plan *plan, const struct job_header *header,
@@ -66,6 +67,18 @@ struct setup {
     bool *missing;
 };
 
+static bool stays_on_host(const struct setup *setup, const struct buffer *buffer) {
+    return buffer->bytes_outlive_plan && (uintptr_t)buffer->bytes % 8 == 0 &&
+           device_facts(setup->device)->works_in_host_memory;
+}
+
+// Bytes that are used where they lie go with their program, so no other may find them.
+static struct digest key_of(const struct setup *setup, const struct buffer *buffer) {
+    struct digest key = buffer->key;
+    if (stays_on_host(setup, buffer)) digest_add(&key, &buffer->bytes, sizeof buffer->bytes);
+    return key;
+}
+
 static void count_readers(struct setup *setup, const struct launch *launch) {
     struct executable *executable = setup->executable;
     for (size_t i = 0; i < launch->arguments.count; i++) {
@@ -73,7 +86,8 @@ static void count_readers(struct setup *setup, const struct launch *launch) {
         if (index == NOT_A_BUFFER || index == launch->writes) continue;
         const struct buffer *buffer = &executable->plan.buffers.items[index];
         if (buffer->space != SPACE_FIXED || setup->readers[index]++) continue;
-        executable->constants[index] = constant_find(setup->store, &buffer->key);
+        struct digest key = key_of(setup, buffer);
+        executable->constants[index] = constant_find(setup->store, &key);
         setup->missing[index] = !executable->constants[index];
     }
 }
@@ -82,11 +96,7 @@ static void make_buffer(struct setup *setup, int32_t index) {
     struct executable *executable = setup->executable;
     const struct buffer *buffer = &executable->plan.buffers.items[index];
     if (executable->constants[index] || !setup->missing[index]) return;
-    // Equal literals are separate buffers of a plan.
-    if (buffer->bytes && (executable->constants[index] = constant_find(setup->store, &buffer->key)))
-        return;
-    bool in_place = buffer->bytes_outlive_plan && (uintptr_t)buffer->bytes % 8 == 0 &&
-                    device_facts(setup->device)->works_in_host_memory;
+    bool in_place = stays_on_host(setup, buffer);
     struct memory *memory =
         in_place ? memory_wrap(setup->device, (void *)buffer->bytes, buffer->size, setup->error)
                  : memory_new(setup->device, buffer->size, setup->error);
@@ -94,7 +104,8 @@ static void make_buffer(struct setup *setup, int32_t index) {
     if (buffer->bytes && !in_place)
         queue_write(device_side_queue(setup->device), (struct place){memory}, buffer->bytes,
                     buffer->size, setup->error);
-    executable->constants[index] = constant_add(setup->store, &buffer->key, memory);
+    struct digest key = key_of(setup, buffer);
+    executable->constants[index] = constant_new(&key, memory);
 }
 
 static void make_buffers_of(struct setup *setup, const struct launch *launch) {
@@ -120,7 +131,7 @@ static void run_setup(struct setup *setup) {
     struct launcher launcher;
     launcher_init(&launcher, setup->device, plan, &plan->setup, setup->missing, error);
     struct job_header header = {0};
-    struct bindings bindings = {0};
+    struct bindings bindings = {.lane = SIDE_LANE};
     // Freeing device memory stalls the jobs, so a plan that computes nothing here allocates none.
     bool checks = false;
     for (size_t n = 0; n < plan->setup.count && plan->checks.count; n++)
@@ -133,7 +144,7 @@ static void run_setup(struct setup *setup) {
         const struct launch *launch = &plan->setup.items[n];
         if (!setup->missing[launch->writes]) continue;
         make_buffers_of(setup, launch);
-        enqueue(setup->executable, &launcher, &plan->setup, n, queue, &bindings, NULL, error);
+        enqueue(setup->executable, &launcher, n, whole_launch(launch), &bindings, NULL, error);
         release_inputs_of(setup, launch);
     }
     for (size_t n = 0; n < plan->launches.count; n++)
@@ -145,13 +156,6 @@ static void run_setup(struct setup *setup) {
     launcher_deinit(&launcher);
 }
 
-static void release_constants(struct executable *executable) {
-    for (size_t i = 0; i < executable->plan.buffers.count; i++) {
-        constant_unref(executable->constants[i]);
-        executable->constants[i] = NULL;
-    }
-}
-
 static void make_constants(struct executable *executable, struct device *device,
                            struct constants *store, struct error *error) {
     struct plan *plan = &executable->plan;
@@ -161,16 +165,15 @@ static void make_constants(struct executable *executable, struct device *device,
                           error,
                           ARENA_NEW(&plan->arena, unsigned, plan->buffers.count),
                           ARENA_NEW(&plan->arena, bool, plan->buffers.count)};
-    pthread_mutex_lock(&store->setup);
     for (size_t n = 0; n < plan->launches.count; n++)
         count_readers(&setup, &plan->launches.items[n]);
     for (size_t n = plan->setup.count; n--;)
         if (setup.missing[plan->setup.items[n].writes])
             count_readers(&setup, &plan->setup.items[n]);
     run_setup(&setup);
-    // What a failure left half made must be gone before another plan can find it.
-    if (error->status) release_constants(executable);
-    pthread_mutex_unlock(&store->setup);
+    for (size_t i = 0; i < plan->buffers.count && !error->status; i++)
+        if (executable->constants[i])
+            executable->constants[i] = constant_offer(store, executable->constants[i]);
 }
 
 // CLBlast compiles at first use, which must not happen on the thread that runs jobs.
@@ -185,23 +188,27 @@ static void rehearse(struct executable *executable, struct device *device, size_
         queue_zero(device_side_queue(device), places[i], size, error);
     }
     if (!error->status)
-        launcher_enqueue(&executable->launcher, device_side_queue(device), index, places, NULL,
-                         error);
+        launcher_enqueue(&executable->launcher, device_side_queue(device), index,
+                         whole_launch(launch), places, NULL, error);
     queue_finish(device_side_queue(device), error);
     for (size_t i = 0; i < LENGTH(places); i++) memory_free(places[i].memory);
 }
 
 struct executable *executable_new(struct device *device, struct plan *taken,
-                                  struct constants *store, struct error *error) {
+                                  struct constants *store, pthread_mutex_t *setup,
+                                  struct error *error) {
     struct executable *executable = allocate(1, sizeof *executable);
     struct plan *plan = &executable->plan;
+    executable->device = device;
     *plan = *taken;
     *taken = (struct plan){0};
     executable->constants = ARENA_NEW(&plan->arena, struct constant *, plan->buffers.count);
     launcher_init(&executable->launcher, device, plan, &plan->launches, NULL, error);
     for (size_t n = 0; n < plan->launches.count; n++)
         if (plan->launches.items[n].library) rehearse(executable, device, n, error);
+    if (setup) pthread_mutex_lock(setup);
     if (!error->status) make_constants(executable, device, store, error);
+    if (setup) pthread_mutex_unlock(setup);
     if (!error->status) return executable;
     executable_free(executable);
     return NULL;
@@ -210,7 +217,8 @@ struct executable *executable_new(struct device *device, struct plan *taken,
 void executable_free(struct executable *executable) {
     if (!executable) return;
     launcher_deinit(&executable->launcher);
-    release_constants(executable);
+    for (size_t i = 0; i < executable->plan.buffers.count; i++)
+        constant_unref(executable->constants[i]);
     plan_deinit(&executable->plan);
     free(executable);
 }

@@ -8,21 +8,25 @@
 struct bindings {
     struct place *values, *results;
     struct place scratch, header;
+    int lane;
 };
 
 struct executable {
+    struct device *device;
     struct plan plan;
     struct constant **constants; // By buffer.
     struct launcher launcher;
 };
 
-// Takes the plan. This compiles, and waits for the device. NULL on failure.
+// Takes the plan. This compiles, and waits for the device. NULL on failure. Plans that share
+// the lock `setup`, which may be NULL, take turns, so that no constant is made twice.
 struct executable *executable_new(struct device *device, struct plan *taken,
-                                  struct constants *store, struct error *error);
+                                  struct constants *store, pthread_mutex_t *setup,
+                                  struct error *error);
 void executable_free(struct executable *executable);
 
-// Enqueues one launch.
-void executable_launch(struct executable *executable, struct queue *queue, size_t index,
+// Enqueues one launch, or a part of one.
+void executable_launch(struct executable *executable, size_t index, struct range groups,
                        const struct bindings *bindings, struct event **timed, struct error *error);
 
 // Sets the error if the header, read back after a run, tells of an index out of range.

@@ -16,7 +16,8 @@ static bool has_grown(const int64_t *before, const int64_t *after, size_t count)
     return grown;
 }
 
-void foresee(struct trail *trail, struct program *program, const struct text *key) {
+void foresee(struct trail *trail, struct program *program, const struct text *key,
+             const struct client *client) {
     const int64_t *before = (const int64_t *)trail->key.characters,
                   *now = (const int64_t *)key->characters;
     size_t count = key->length / sizeof *now;
@@ -28,7 +29,7 @@ void foresee(struct trail *trail, struct program *program, const struct text *ke
         struct text coming = {0};
         for (size_t i = 0; i < count; i++)
             text_add_bytes(&coming, &(int64_t){now[i] + ahead * (now[i] - before[i])}, sizeof *now);
-        stage_expect(program, &coming);
+        stage_expect(program, &coming, client);
         text_deinit(&coming);
     }
     trail->key.length = 0;

@@ -5,9 +5,12 @@
 #include "daemon/base/text.h"
 #include "daemon/worker/program.h"
 
+struct client;
+
 struct trail {
     struct text key; // Of the latest job's first stage.
     unsigned steps;  // How many jobs in a row have grown.
 };
 
-void foresee(struct trail *trail, struct program *program, const struct text *key);
+void foresee(struct trail *trail, struct program *program, const struct text *key,
+             const struct client *client);

@@ -1,15 +1,21 @@
 #include "daemon/worker/job.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/worker/admission.h"
+#include "daemon/worker/batch.h"
 #include "daemon/worker/operands.h"
 #include "daemon/worker/scheduler.h"
 #include "proto/unpack.h"
 
+// A job that fails makes its whole batch run again, so its client's next ones run alone.
+enum { PROBATION_JOBS = 100 };
+
 // Jobs are moved from one list and never from within each other, so chains need no recursion.
-static void wake(struct job *job) {
+void job_wake(struct job *job) {
     if (!job->woken) TAILQ_INSERT_TAIL(&job->worker->woken, job, wake_link);
     job->woken = true;
 }
@@ -19,63 +25,87 @@ void jobs_wake(struct worker *worker, const void *awaited) {
     TAILQ_FOREACH (job, &worker->jobs, link) {
         if (job->awaited != awaited) continue;
         job->awaited = NULL;
-        wake(job);
+        job_wake(job);
     }
 }
 
-void job_submit(struct worker *worker, struct client *client, Cld__Order *taken) {
+// Deadlines
+
+static void set_deadline(struct job *job, uint64_t microseconds) {
+    if (!microseconds || microseconds > (UINT64_MAX - job->queued_ns) / 1000) return;
+    job->deadline_ns = job->queued_ns + 1000 * microseconds;
+    struct job *earlier;
+    TAILQ_FOREACH_REVERSE (earlier, &job->worker->deadlines, job_list, deadline_link)
+        if (earlier->deadline_ns <= job->deadline_ns) break;
+    if (earlier) TAILQ_INSERT_AFTER(&job->worker->deadlines, earlier, job, deadline_link);
+    else TAILQ_INSERT_HEAD(&job->worker->deadlines, job, deadline_link);
+}
+
+static void clear_deadline(struct job *job) {
+    if (job->deadline_ns) TAILQ_REMOVE(&job->worker->deadlines, job, deadline_link);
+    job->deadline_ns = 0;
+}
+
+uint64_t jobs_expire(struct worker *worker, uint64_t now) {
+    for (struct job *job; (job = TAILQ_FIRST(&worker->deadlines));) {
+        if (job->deadline_ns > now) return job->deadline_ns;
+        clear_deadline(job);
+        job_abort(job, CLD_DEADLINE,
+                  arena_format(&job->arena,
+                               "the deadline of %" PRIu64 " microseconds passed while the job %s",
+                               job->submit->deadline_us, job->started_ns ? "ran" : "waited"));
+    }
+    return 0;
+}
+
+// Orders
+
+struct job *job_new(struct client *client, int class) {
     struct job *job = allocate(1, sizeof *job);
-    job->worker = worker;
-    job->client = client;
-    job->order = taken;
-    job->submit = taken->submit;
-    job->held = taken->held;
+    job->worker = client->account->worker;
+    job->client = client_ref(client);
+    job->class = class;
     job->overflow_fd = -1;
+    TAILQ_INSERT_TAIL(&job->worker->jobs, job, link);
+    return job;
+}
+
+void job_submit(struct client *client, Cld__Order *taken) {
+    static const int classes[] = {[CLD_PRIORITY_LOW] = CLASS_LOW,
+                                  [CLD_PRIORITY_NORMAL] = CLASS_NORMAL,
+                                  [CLD_PRIORITY_HIGH] = CLASS_HIGH};
+    const Cld__Submit *submit = taken->submit;
+    struct job *job = client_handle(client, submit->handle)->job =
+        job_new(client, classes[submit->priority]);
+    job->order = taken;
+    job->submit = submit;
+    job->held = taken->held;
+    job->profiled = submit->work_case == CLD__SUBMIT__WORK_RUN && submit->run->profile;
     job->queued_ns = nanoseconds();
-    client_handle(client, job->submit->handle)->job = job;
-    TAILQ_INSERT_TAIL(&worker->jobs, job, link);
-    worker->counters.queued++;
+    job->worker->counters.queued++;
+    set_deadline(job, submit->deadline_us);
     operands_hold(job);
-    wake(job);
+    job_wake(job);
+}
+
+void job_supply(struct job *job, Cld__Order *taken, int fd) {
+    job->supply = taken;
+    operands_supply(job, taken->supply->source, fd);
+    job_resume(job);
 }
 
 void job_resume(struct job *job) {
     job->held = false;
-    wake(job);
+    job_wake(job);
 }
 
-void job_abort(struct job *job, const char *message) {
+void job_abort(struct job *job, cld_status status, const char *message) {
     if (job->fed) return;
-    error_set(&job->error, CLD_CANCELLED, "%s", *message ? message : "the job was cancelled");
-    wake(job);
+    error_set(&job->error, status, "%s", *message ? message : "the job was cancelled");
+    job_wake(job->batch ? job->batch : job);
 }
 
-void jobs_abandon(struct worker *worker, struct client *client) {
-    struct job *job;
-    TAILQ_FOREACH (job, &worker->jobs, link) {
-        if (job->client != client) continue;
-        job_abort(job, "");
-        scheduler_withdraw(worker->scheduler, job);
-        job->client = NULL;
-    }
-}
-
-static bool has_turns(const struct job *job) {
-    for (size_t i = 0; i < job->claims.count; i++)
-        if (TAILQ_FIRST(&job->claims.items[i]->resident->claims) != job->claims.items[i])
-            return false;
-    return true;
-}
-
-static void give_up_turns(struct job *job) {
-    for (; job->claims.count; job->claims.count--) {
-        struct claim *claim = job->claims.items[job->claims.count - 1];
-        struct resident *resident = claim->resident;
-        TAILQ_REMOVE(&resident->claims, claim, link);
-        if (!TAILQ_EMPTY(&resident->claims)) wake(TAILQ_FIRST(&resident->claims)->job);
-        resident_unref(resident);
-    }
-}
+// Ending
 
 static void answer(struct job *job) {
     Cld__Completion completion = CLD__COMPLETION__INIT;
@@ -85,6 +115,8 @@ static void answer(struct job *job) {
     completion.queued_ns = job->queued_ns;
     completion.started_ns = job->started_ns;
     completion.ended_ns = nanoseconds();
+    completion.device_ns = job->device_ns;
+    completion.batch_size = job->batch_size;
     if (!job->error.status) {
         completion.text = (char *)text_string(&job->explanation);
         completion.launches = job->profile.launches.items;
@@ -100,27 +132,39 @@ static void answer(struct job *job) {
 
 static void end(struct job *job) {
     struct worker *worker = job->worker;
-    worker->counters.jobs++;
-    worker->counters.queued--;
     profile_finish(&job->profile);
-    if (job->client) answer(job);
-    give_up_turns(job);
-    for (size_t i = 0; i < job->shares.count; i++) share_unref(job->shares.items[i]);
+    if (job->crew) {
+        batch_disband(job);
+    } else {
+        worker->counters.jobs++;
+        worker->counters.queued--;
+        if (!job->client->gone) answer(job);
+    }
+    clear_deadline(job);
+    operands_release(job);
     for (size_t i = 0; i < job->blocks.count; i++) block_unref(job->blocks.items[i]);
-    block_unref(job->scratch);
+    block_unref(job->run.scratch);
     staging_return(&worker->staging, &job->slab);
     if (job->overflow) munmap(job->overflow, job->overflow_size);
     if (job->overflow_fd >= 0) close(job->overflow_fd);
     stage_release(job->stage);
-    program_unref(job->program);
-    if (!job->client) pool_trim(worker->pool);
-
     TAILQ_REMOVE(&worker->jobs, job, link);
+    admission_leave(job);
+    lease_unref(job->lease);
+    client_unref(job->client);
+
     text_deinit(&job->key);
     text_deinit(&job->explanation);
     arena_deinit(&job->arena);
     message_free(job->order);
+    message_free(job->supply);
     free(job);
+}
+
+// Moving on
+
+static bool prepares(const struct job *job) {
+    return job->submit->work_case == CLD__SUBMIT__WORK_PREPARE;
 }
 
 static void explain(struct task *task) {
@@ -135,27 +179,24 @@ static void finish_explaining(struct task *task) {
     struct job *job = CONTAINER(task, struct job, task);
     if (!job->error.status) job->error = job->explanation_error;
     job->awaited = NULL;
-    wake(job);
+    job_wake(job);
 }
 
 // False if the job must wait for its program.
 static bool begin(struct job *job) {
-    struct program *program = job->program;
-    if (program && program->loading) {
-        job->awaited = program;
+    if (job->lease && job->lease->loading) {
+        job->awaited = job->lease;
         return false;
     }
-    if (program && program->twin) {
-        job->program = program_ref(program->twin);
-        program_unref(program);
-    } else if (program) {
-        job->error = program->error;
+    if (job->lease) {
+        job->program = job->lease->program;
+        job->error = job->lease->error;
     }
     job->begun = true;
+    job->alone = job->client->probation;
+    job->client->probation -= job->alone;
     if (!job->error.status) operands_match(job);
-    if (job->error.status || job->submit->work_case != CLD__SUBMIT__WORK_PREPARE ||
-        !job->submit->prepare->explain)
-        return true;
+    if (job->error.status || !prepares(job) || !job->submit->prepare->explain) return true;
     job->task = (struct task){job->client->id, .run = explain, .finish = finish_explaining};
     job->awaited = &job->task;
     tasks_add(job->worker->tasks, &job->task);
@@ -163,112 +204,64 @@ static bool begin(struct job *job) {
 }
 
 static void look_ahead(struct job *job) {
-    if (job->submit->work_case != CLD__SUBMIT__WORK_RUN) return;
+    if (prepares(job) || job->started_ns) return;
     struct handle *handle = client_handle(job->client, job->submit->run->program);
-    if (handle->program) foresee(&handle->trail, job->program, &job->key);
+    if (handle->lease) foresee(&handle->trail, job->program, &job->key, job->client);
 }
 
-// False if the job must wait for the stage to be built.
+// False if the job must wait, for the stage to be built or for room to build it in.
 static bool find_stage(struct job *job) {
     if (!job->stage) {
-        job->stage = stage_acquire(job->program, &job->key, job->client->id);
-        if (!job->started_ns) look_ahead(job);
+        program_touch(job->program);
+        job->stage = stage_acquire(job->program, &job->key, job->client);
+        look_ahead(job);
     }
-    if (job->stage->building) {
-        job->awaited = job->stage;
-        return false;
-    }
-    job->error = job->stage->error;
-    return true;
+    if (job->stage->building) job->awaited = job->stage;
+    else if (job->stage->executable) return true;
+    else if (!admission_retry(job)) job->error = job->stage->error;
+    return job->error.status;
 }
 
 // Called when all of a stage's slices are done.
 static void leave_stage(struct job *job) {
     struct prepared_stage *stage = job->stage;
-    if (job->header) plan_check_header(&stage->executable->plan, job->header, &job->error);
+    if (job->run.header) plan_check_header(&stage->executable->plan, job->run.header, &job->error);
+    if (job->error.status && !job->crew) job->client->probation = PROBATION_JOBS;
     if (stage->is_last) return;
-    text_add_bytes(&job->key, job->answer, stage->question_size);
-    block_unref(job->scratch);
+    text_add_bytes(&job->key, job->run.answer, stage->question_size);
+    block_unref(job->run.scratch);
     stage_release(stage);
-    job->scratch = NULL;
     job->stage = NULL;
-    job->stage_bound = false;
-    job->next_launch = 0;
+    job->run = (struct run){.bindings.header = job->run.bindings.header};
+    admission_end_stage(job);
 }
 
 // False if the job is over.
 static bool move(struct job *job) {
-    if (job->awaited == &job->task) return true;
+    if (job->awaited == &job->task || job->batch) return true;
+    if (job->crew && !job->fed && !batch_is_wanted(job))
+        error_set(&job->error, CLD_CANCELLED, "no member is left");
     if (job->error.status) {
         scheduler_withdraw(job->worker->scheduler, job);
         return job->slices;
     }
-    if (job->held || job->awaited || job->ready || job->slices || !has_turns(job)) return true;
-    if (job->stage_bound) leave_stage(job);
+    if (job->held || job->awaited || job->ready || job->slices || !operands_have_turns(job))
+        return true;
+    if (job->run.bound && job->stage) leave_stage(job);
     if (job->fed || job->error.status) return false;
     if (!job->begun && !begin(job)) return true;
-    if (!job->error.status && job->program && !find_stage(job)) return true;
-    if (job->error.status || job->submit->work_case == CLD__SUBMIT__WORK_PREPARE) return false;
+    if (job->error.status) return false;
+    if (admission_defers(job) || (job->program && !find_stage(job))) return true;
+    if (job->error.status || prepares(job)) return false;
     scheduler_add(job->worker->scheduler, job);
     return true;
 }
 
+// A job can be woken while it moves, and is then moved again.
 void jobs_advance(struct worker *worker) {
     for (struct job *job; (job = TAILQ_FIRST(&worker->woken));) {
         TAILQ_REMOVE(&worker->woken, job, wake_link);
         job->woken = false;
-        if (!move(job)) end(job);
+        if (!move(job) && !job->woken) end(job);
     }
-}
-
-// A guess that is good enough to cut slices by.
-static double seconds_of(const struct target *target, const struct launch *launch) {
-    double flops = target->vector_bytes      ? 50e9
-                   : launch->on_tensor_cores ? 3e12
-                                             : 300e9,
-           bytes = 20e9;
-    return 5e-6 + (launch->flops / flops + launch->bytes / bytes) / target->compute_units;
-}
-
-static bool feed_stage(struct job *job, double seconds) {
-    struct worker *worker = job->worker;
-    struct executable *executable = job->stage->executable;
-    const launch_list *launches = &executable->plan.launches;
-    if (!job->stage_bound) stage_bind(job);
-    job->stage_bound = true;
-    while (job->next_launch < launches->count && !job->error.status) {
-        if (seconds <= 0) return true;
-        const struct launch *launch = &launches->items[job->next_launch];
-        bool timed = job->submit->run->profile && job->profile.launches.count < MAX_PROFILED;
-        seconds -= seconds_of(&worker->target, launch);
-        executable_launch(
-            executable, device_job_queue(worker->device), job->next_launch++, &job->bindings,
-            timed ? profile_add(&job->profile, &job->arena, launch) : NULL, &job->error);
-    }
-    stage_collect(job);
-    return false;
-}
-
-bool job_feed(struct job *job, double seconds) {
-    if (!job->started_ns) job->started_ns = nanoseconds();
-    job->slices++;
-    queue_set_timed(device_job_queue(job->worker->device),
-                    job->program && job->submit->run->profile, &job->error);
-    if (!job->program) operands_copy(job);
-    else if (feed_stage(job, seconds)) return true;
-    job->fed = !job->program || job->stage->is_last;
-    if (job->fed) give_up_turns(job);
-    return false;
-}
-
-bool job_ends_soon(const struct job *job) {
-    enum { SOON_NS = 500000, SMALL_COPY = 1 << 18 };
-    if (!job->program) return job->inputs->size <= SMALL_COPY;
-    return job->stage->wait_ns && job->stage->wait_ns <= SOON_NS;
-}
-
-void job_slice_done(struct job *job, uint64_t wait_ns) {
-    if (job->stage) job->stage->wait_ns = wait_ns;
-    job->slices--;
-    wake(job);
 }

@@ -1,11 +1,12 @@
 // A job's way from its order to its one completion.
 //
 // It waits for its predecessors, for its turn at each of its tensors and for its program. Then, for
-// each stage, it waits for an executable and is fed to the device in slices by the scheduler. It
-// gives up its turns as soon as its last command is enqueued, since the queue keeps the order.
+// each stage, it waits for an executable and for memory, and is fed to the device in slices by the
+// scheduler. It gives up its turns as soon as its last command is enqueued, since all jobs with
+// tensors share one lane, which keeps the order.
 #pragma once
 
-#include "daemon/worker/objects.h"
+#include "daemon/worker/lease.h"
 #include "daemon/worker/profile.h"
 #include "daemon/worker/stages.h"
 
@@ -13,6 +14,7 @@
 struct claim {
     struct job *job;
     struct resident *resident;
+    struct receipt *receipt;
     TAILQ_ENTRY(claim) link;
 };
 
@@ -30,25 +32,54 @@ struct operand {
     Cld__Region region;  // Where a large output was put.
 };
 
+struct transfer {
+    struct place place;
+    char *host;
+    size_t size;
+    bool direct; // The device reaches that host memory by itself.
+};
+
+typedef LIST(struct transfer) transfer_list;
+
+// One stage, or a copy, on its way through the device.
+struct run {
+    bool bound;
+    struct bindings bindings;
+    struct block *scratch;
+    transfer_list uploads, downloads;
+    size_t step, part; // The next upload, launch or download, and the bytes or groups done of it.
+    double guess;      // Seconds, for the steps that are left.
+    struct job_header *header; // As read back, if the plan has checks.
+    char *answer;
+};
+
+// A client's job, or a batch of them, which has no order and works in the name of its first member.
 struct job {
     struct worker *worker;
-    struct client *client; // NULL once it has left.
-    Cld__Order *order;
+    struct client *client;
+    Cld__Order *order, *supply;
     const Cld__Submit *submit;
     struct arena arena;
     struct error error;
-    uint64_t queued_ns, started_ns;
+    int class;
+    uint64_t queued_ns, started_ns, deadline_ns, device_ns;
 
-    bool held, begun, ready, fed;
-    const void *awaited; // The program, stage or task that it waits for.
+    bool held, begun, ready, fed, gave_up_turns;
+    const void *awaited; // The lease, stage, task or batch that it waits for.
     unsigned slices;     // On the device now.
     LIST(struct claim *) claims;
     LIST(struct share *) shares;
     LIST(struct block *) blocks;
 
-    struct program *program;
+    size_t charged, kept; // Bytes of its account's quota, and the part that outlasts this stage.
+    bool cramped;         // It waits for memory, or did and is trying again.
+    unsigned retried;     // After there was no room to build its stage.
+
+    struct lease *lease;
+    struct program *program;                  // Once it has begun. NULL for a copy.
     struct operand *given, *inputs, *outputs; // As they came, and then by port.
     size_t given_count, input_count, output_count;
+    bool outputs_placed;
     struct share *spill;
     int overflow_fd; // A memfd for large outputs that the spill region has no room for.
     char *overflow;
@@ -56,36 +87,37 @@ struct job {
 
     struct text key;
     struct prepared_stage *stage;
-    bool stage_bound;
-    size_t next_launch;
     LIST(struct place) values;
-    struct bindings bindings;
-    struct block *scratch;
+    struct run run;
     struct slab slab;
-    struct job_header *header; // As read back, if the plan has checks.
-    char *answer;
 
+    struct job *batch; // That it is a member of.
+    struct crew *crew; // The members, if it is a batch.
+    bool alone, batchable;
+    uint32_t batch_size;
+
+    bool profiled;
     struct profile profile;
     struct text explanation;
     struct error explanation_error;
     struct task task;
-    TAILQ_ENTRY(job) link, ready_link, wake_link;
+    TAILQ_ENTRY(job) link, ready_link, batchable_link, cramped_link, deadline_link, wake_link;
     bool woken;
 };
 
-// Takes the order.
-void job_submit(struct worker *worker, struct client *client, Cld__Order *taken);
+struct job *job_new(struct client *client, int class);
+// These two take the order.
+void job_submit(struct client *client, Cld__Order *taken);
+void job_supply(struct job *job, Cld__Order *taken, int fd);
 void job_resume(struct job *job);
-void job_abort(struct job *job, const char *message);
+// Does nothing once all its work is on the device.
+void job_abort(struct job *job, cld_status status, const char *message);
 
+// It will be looked at again.
+void job_wake(struct job *job);
 // Lets the jobs that wait for `awaited` go on.
 void jobs_wake(struct worker *worker, const void *awaited);
-void jobs_abandon(struct worker *worker, struct client *client);
+// Aborts the jobs whose deadline has passed. Returns the next deadline, or 0.
+uint64_t jobs_expire(struct worker *worker, uint64_t now);
 // Moves every job that can move, as far as it can. Nothing else ends a job.
 void jobs_advance(struct worker *worker);
-
-// For the scheduler. Enqueues about `seconds` of work; false once the job has no more for now.
-bool job_feed(struct job *job, double seconds);
-// Whether what has been enqueued for it is likely to take only a moment more.
-bool job_ends_soon(const struct job *job);
-void job_slice_done(struct job *job, uint64_t wait_ns);

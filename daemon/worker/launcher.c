@@ -52,8 +52,8 @@ static void lay_out_numbers(struct arena *arena, const struct launch *launch,
 
 void launcher_init(struct launcher *launcher, struct device *device, struct plan *plan,
                    const launch_list *launches, const bool *wanted, struct error *error) {
-    *launcher = (struct launcher){ARENA_NEW(&plan->arena, struct bound_launch, launches->count),
-                                  launches->count};
+    *launcher =
+        (struct launcher){launches, ARENA_NEW(&plan->arena, struct bound_launch, launches->count)};
     for (size_t n = 0; n < launches->count && !error->status; n++) {
         const struct launch *launch = &launches->items[n];
         struct bound_launch *bound = &launcher->launches[n];
@@ -65,7 +65,7 @@ void launcher_init(struct launcher *launcher, struct device *device, struct plan
 }
 
 void launcher_deinit(struct launcher *launcher) {
-    for (size_t n = 0; n < launcher->count; n++) kernel_free(launcher->launches[n].own);
+    for (size_t n = 0; n < launcher->list->count; n++) kernel_free(launcher->launches[n].own);
     for (size_t i = 0; i < launcher->originals.count; i++)
         kernel_free(launcher->originals.items[i].kernel);
 }
@@ -100,7 +100,8 @@ static void set_arguments(struct bound_launch *bound, struct kernel *kernel,
 }
 
 void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t index,
-                      const struct place *places, struct event **timed, struct error *error) {
+                      struct range groups, const struct place *places, struct event **timed,
+                      struct error *error) {
     struct bound_launch *bound = &launcher->launches[index];
     const struct launch *launch = bound->launch;
     if (launch->library) {
@@ -112,5 +113,5 @@ void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t ind
     bound->has_run = true;
     struct kernel *kernel = bound->own ? bound->own : bound->shared;
     set_arguments(bound, kernel, places, error);
-    queue_launch(queue, kernel, launch->groups, launch->group_size, timed, error);
+    queue_launch(queue, kernel, groups, launch->group_size, timed, error);
 }

@@ -8,8 +8,8 @@
 #include "daemon/device/device.h"
 
 struct launcher {
+    const launch_list *list;
     struct bound_launch *launches;
-    size_t count;
     LIST(struct original {
         const char *source;
         struct kernel *kernel;
@@ -23,6 +23,11 @@ void launcher_init(struct launcher *launcher, struct device *device, struct plan
                    const launch_list *launches, const bool *wanted, struct error *error);
 void launcher_deinit(struct launcher *launcher);
 
-// `places` are those of the launch's buffers, in order.
+static inline struct range whole_launch(const struct launch *launch) {
+    return (struct range){0, launch->groups};
+}
+
+// `places` are those of the launch's buffers, in order. A call to CLBlast is always whole.
 void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t index,
-                      const struct place *places, struct event **timed, struct error *error);
+                      struct range groups, const struct place *places, struct event **timed,
+                      struct error *error);

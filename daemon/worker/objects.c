@@ -6,21 +6,50 @@
 #include <sys/mman.h>
 
 #include "daemon/worker/job.h"
-#include "daemon/worker/program.h"
+#include "daemon/worker/lease.h"
+#include "daemon/worker/scheduler.h"
 
-struct client *client_get(struct worker *worker, uint64_t id) {
+void client_join(struct worker *worker, uint64_t id, const Cld__Join *join) {
+    struct client *client = allocate(1, sizeof *client);
+    *client = (struct client){id, account_get(worker, join), 1};
+    for (int class = 0; class < CLASS_COUNT; class ++) {
+        struct line *line = &client->lines[class];
+        line->party = (struct party){&client->account->parties[class], class, join->weight};
+        TAILQ_INIT(&line->jobs);
+    }
+    TAILQ_INSERT_HEAD(&worker->clients, client, link);
+}
+
+struct client *client_find(struct worker *worker, uint64_t id) {
     struct client *client;
     TAILQ_FOREACH (client, &worker->clients, link)
         if (client->id == id) break;
-    if (client) {
-        TAILQ_REMOVE(&worker->clients, client, link);
-    } else {
-        client = allocate(1, sizeof *client);
-        client->id = id;
-    }
+    if (!client) return NULL;
     // The busy ones gather at the front.
+    TAILQ_REMOVE(&worker->clients, client, link);
     TAILQ_INSERT_HEAD(&worker->clients, client, link);
     return client;
+}
+
+struct client *client_ref(struct client *client) {
+    client->references++;
+    return client;
+}
+
+void client_unref(struct client *client) {
+    if (--client->references) return;
+    struct worker *worker = client->account->worker;
+    scheduler_forget(worker->scheduler, client);
+    account_unref(client->account);
+    if (TAILQ_EMPTY(&worker->jobs)) pool_trim(worker->pool);
+    free(client);
+}
+
+void client_touch(struct client *client, uint64_t device_ns) {
+    client->usage.changed = true;
+    client->usage.device_ns += device_ns;
+    client->account->usage.device_ns += device_ns;
+    account_touch(client->account);
 }
 
 struct handle *client_handle(struct client *client, uint32_t number) {
@@ -35,19 +64,23 @@ struct handle *client_handle(struct client *client, uint32_t number) {
 }
 
 void handle_release(struct handle *handle) {
-    program_unref(handle->program);
+    lease_unref(handle->lease);
     text_deinit(&handle->trail.key);
+    receipt_unref(handle->receipt);
     resident_unref(handle->resident);
     share_unref(handle->share);
     *handle = (struct handle){.job = handle->job};
 }
 
-void client_free(struct worker *worker, struct client *client) {
-    jobs_abandon(worker, client);
-    for (size_t i = 0; i < client->handle_count; i++) handle_release(&client->handles[i]);
-    TAILQ_REMOVE(&worker->clients, client, link);
+void client_leave(struct client *client) {
+    client->gone = true;
+    for (size_t i = 0; i < client->handle_count; i++) {
+        if (client->handles[i].job) job_abort(client->handles[i].job, CLD_CANCELLED, "");
+        handle_release(&client->handles[i]);
+    }
+    TAILQ_REMOVE(&client->account->worker->clients, client, link);
     free(client->handles);
-    free(client);
+    client_unref(client);
 }
 
 bool read_shape(cld_type type, size_t rank, const int64_t *dims, struct shape *shape, size_t *size,
@@ -64,19 +97,39 @@ bool read_shape(cld_type type, size_t rank, const int64_t *dims, struct shape *s
     return true;
 }
 
-struct resident *resident_new(struct worker *worker, const Cld__NewTensor *request) {
+static struct resident *resident_new(struct worker *worker) {
     struct resident *resident = allocate(1, sizeof *resident);
-    *resident =
-        (struct resident){worker, 1, .type = request->type, .resizable = request->resizable};
+    *resident = (struct resident){worker, 1};
     TAILQ_INIT(&resident->claims);
     worker->counters.tensors++;
-    read_shape(resident->type, request->n_dims, request->dims, &resident->shape, &resident->size,
-               "the tensor", &resident->error);
-    resident->block = block_take(worker->pool, resident->size, &resident->error);
-    if (resident->block)
-        queue_zero(device_job_queue(worker->device), (struct place){resident->block->memory},
-                   MIN(ROUND_UP(resident->size, 16), resident->block->size), &resident->error);
     return resident;
+}
+
+static struct receipt *pay_for(struct client *client, struct resident *resident,
+                               struct error *error) {
+    return receipt_take(&resident->receipts, client->account, resident->size, "the tensor", error);
+}
+
+void resident_create(struct client *client, const Cld__NewTensor *request) {
+    struct handle *handle = client_handle(client, request->handle);
+    struct resident *resident = handle->resident = resident_new(client->account->worker);
+    resident->type = request->type;
+    resident->resizable = request->resizable;
+    if (read_shape(resident->type, request->n_dims, request->dims, &resident->shape,
+                   &resident->size, "the tensor", &resident->error))
+        handle->receipt = pay_for(client, resident, &resident->error);
+}
+
+void resident_adopt(struct client *client, const Cld__Adopt *request) {
+    struct worker *worker = client->account->worker;
+    struct resident *resident =
+        client_handle(client_find(worker, request->owner), request->owner_handle)->resident;
+    struct handle *handle = client_handle(client, request->handle);
+    struct error error = resident->error;
+    if (!error.status) handle->receipt = pay_for(client, resident, &error);
+    if (error.status) (resident = resident_new(worker))->error = error;
+    else resident->references++;
+    handle->resident = resident;
 }
 
 void resident_unref(struct resident *resident) {
@@ -88,7 +141,7 @@ void resident_unref(struct resident *resident) {
 
 struct share *share_new(struct worker *worker, int fd, size_t size) {
     struct share *share = allocate(1, sizeof *share);
-    share->references = 1;
+    *share = (struct share){worker, 1};
     void *bytes = mmap(NULL, MAX(size, 1), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (bytes == MAP_FAILED) {
         error_set(&share->error, errno == ENOMEM ? CLD_NO_MEMORY : CLD_INVALID,
@@ -103,8 +156,34 @@ struct share *share_new(struct worker *worker, int fd, size_t size) {
     return share;
 }
 
+static void pin(struct task *task) {
+    struct share *share = CONTAINER(task, struct share, task);
+    share->pin = memory_pin(share->worker->device, share->bytes, share->size);
+}
+
+static void finish_pinning(struct task *task) {
+    struct share *share = CONTAINER(task, struct share, task);
+    share->direct = share->pin;
+    share_unref(share);
+}
+
+// Pinning costs as much as one transfer does, and the system can never page that memory out.
+void share_use(struct share *share, uint64_t client) {
+    struct worker *worker = share->worker;
+    if (share->pinned || share->memory || ++share->uses < 2 || share->size <= INLINE_DATA_LIMIT ||
+        worker->pinned_bytes + share->size > host_memory() / 8)
+        return;
+    share->pinned = true;
+    share->references++;
+    worker->pinned_bytes += share->size;
+    share->task = (struct task){client, .run = pin, .finish = finish_pinning};
+    tasks_add(worker->tasks, &share->task);
+}
+
 void share_unref(struct share *share) {
     if (!share || --share->references) return;
+    if (share->pinned) share->worker->pinned_bytes -= share->size;
+    memory_free(share->pin);
     memory_free(share->memory);
     if (share->bytes) munmap(share->bytes, MAX(share->size, 1));
     free(share);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "daemon/graph/shape.h"
+#include "daemon/worker/accounts.h"
 #include "daemon/worker/foresight.h"
 #include "daemon/worker/pool.h"
+#include "daemon/worker/tasks.h"
 
 struct resident {
     struct worker *worker;
@@ -13,38 +15,60 @@ struct resident {
     struct shape shape;
     size_t size;
     bool resizable;
-    struct block *block;
+    struct block *block; // NULL stands for zeros, until a job is admitted to use it.
+    struct receipts receipts;
     TAILQ_HEAD(, claim) claims; // The jobs that will touch it, in order.
 };
 
 struct share {
-    unsigned references;
+    struct worker *worker;
+    unsigned references, uses;
     struct error error;
     char *bytes;
     size_t size;
     struct memory *memory; // The same bytes, where kernels can work in them. Otherwise NULL.
+    struct memory *pin;    // Set by the task.
+    struct task task;
+    bool pinned, direct; // Pinning has been asked for, and has succeeded.
 };
 
 struct handle {
-    struct program *program;
+    struct lease *lease;
     struct trail trail; // Of the jobs of that program.
     struct resident *resident;
+    struct receipt *receipt; // For that tensor.
     struct share *share;
     struct job *job;
 };
 
+// A client's ready jobs of one class.
+struct line {
+    struct party party;
+    struct job_list jobs;
+};
+
 struct client {
     uint64_t id;
+    struct account *account;
+    unsigned references;
+    bool gone;
     struct handle *handles;
     size_t handle_count;
-    uint64_t last_turn; // The scheduler's.
+    struct line lines[CLASS_COUNT];
+    size_t running; // Bytes for its jobs on the device.
+    struct usage usage;
+    unsigned probation; // This many of its next jobs stay out of batches.
     TAILQ_ENTRY(client) link;
 };
 
-// Makes the client if it is new.
-struct client *client_get(struct worker *worker, uint64_t id);
+void client_join(struct worker *worker, uint64_t id, const Cld__Join *join);
+struct client *client_find(struct worker *worker, uint64_t id);
 // Its jobs are cancelled and never answered.
-void client_free(struct worker *worker, struct client *client);
+void client_leave(struct client *client);
+struct client *client_ref(struct client *client);
+void client_unref(struct client *client);
+// Notes that its usage has changed.
+void client_touch(struct client *client, uint64_t device_ns);
 // Valid until the next call.
 struct handle *client_handle(struct client *client, uint32_t number);
 void handle_release(struct handle *handle);
@@ -53,9 +77,13 @@ void handle_release(struct handle *handle);
 bool read_shape(cld_type type, size_t rank, const int64_t *dims, struct shape *shape, size_t *size,
                 const char *what, struct error *error);
 
-struct resident *resident_new(struct worker *worker, const Cld__NewTensor *request);
+// These give the client a handle to a tensor.
+void resident_create(struct client *client, const Cld__NewTensor *request);
+void resident_adopt(struct client *client, const Cld__Adopt *request);
 void resident_unref(struct resident *resident);
 
 // Borrows `fd`.
 struct share *share_new(struct worker *worker, int fd, size_t size);
+// For each job that is given it. Memory that is used again is pinned.
+void share_use(struct share *share, uint64_t client);
 void share_unref(struct share *share);

@@ -11,12 +11,14 @@ static struct share *hold_share(struct job *job, const Cld__Region *region) {
         error_set(&job->error, share->error.status, "%s", share->error.message);
     if (!share || job->error.status) return NULL;
     share->references++;
+    share_use(share, job->client->id);
     LIST_ADD(&job->arena, job->shares, share);
     return share;
 }
 
 static struct resident *hold_resident(struct job *job, uint32_t number) {
-    struct resident *resident = client_handle(job->client, number)->resident;
+    const struct handle *handle = client_handle(job->client, number);
+    struct resident *resident = handle->resident;
     if (!resident) invalid(job, "handle %u is no tensor", number);
     else if (resident->error.status)
         error_set(&job->error, resident->error.status, "%s", resident->error.message);
@@ -24,7 +26,7 @@ static struct resident *hold_resident(struct job *job, uint32_t number) {
     for (size_t i = 0; i < job->claims.count; i++)
         if (job->claims.items[i]->resident == resident) return resident;
     struct claim *claim = ARENA_NEW(&job->arena, struct claim, 1);
-    *claim = (struct claim){job, resident};
+    *claim = (struct claim){job, resident, receipt_ref(handle->receipt)};
     resident->references++;
     TAILQ_INSERT_TAIL(&resident->claims, claim, link);
     LIST_ADD(&job->arena, job->claims, claim);
@@ -44,8 +46,8 @@ static void hold_all(struct job *job, Cld__Operand *const *wires, size_t count) 
 }
 
 static void hold_program(struct job *job, uint32_t number, size_t operand_count) {
-    job->program = client_handle(job->client, number)->program;
-    if (job->program) program_ref(job->program);
+    job->lease = client_handle(job->client, number)->lease;
+    if (job->lease) lease_ref(job->lease);
     else invalid(job, "handle %u is no program", number);
     if (operand_count > (size_t)2 * MAX_PORTS) invalid(job, "the job has too many operands");
     else job->given = ARENA_NEW(&job->arena, struct operand, operand_count);
@@ -70,6 +72,40 @@ void operands_hold(struct job *job) {
     default: invalid(job, "the job has no work");
     }
     if (submit->spill) job->spill = hold_share(job, submit->spill);
+}
+
+void operands_supply(struct job *job, const Cld__Operand *source, int fd) {
+    job->given->wire = source;
+    if (source->place_case != CLD__OPERAND__PLACE_REGION) return;
+    struct share *share = share_new(job->worker, fd, source->region->offset + source->region->size);
+    LIST_ADD(&job->arena, job->shares, share);
+    job->given->share = share;
+    if (!job->error.status) job->error = share->error;
+}
+
+bool operands_have_turns(const struct job *job) {
+    for (size_t i = 0; i < job->claims.count && !job->gave_up_turns; i++)
+        if (TAILQ_FIRST(&job->claims.items[i]->resident->claims) != job->claims.items[i])
+            return false;
+    return true;
+}
+
+void operands_give_up_turns(struct job *job) {
+    for (size_t i = 0; i < job->claims.count && !job->gave_up_turns; i++) {
+        struct resident *resident = job->claims.items[i]->resident;
+        TAILQ_REMOVE(&resident->claims, job->claims.items[i], link);
+        if (!TAILQ_EMPTY(&resident->claims)) job_wake(TAILQ_FIRST(&resident->claims)->job);
+    }
+    job->gave_up_turns = true;
+}
+
+void operands_release(struct job *job) {
+    operands_give_up_turns(job);
+    for (size_t i = 0; i < job->claims.count; i++) {
+        receipt_unref(job->claims.items[i]->receipt);
+        resident_unref(job->claims.items[i]->resident);
+    }
+    for (size_t i = 0; i < job->shares.count; i++) share_unref(job->shares.items[i]);
 }
 
 // Learns an operand's type, shape and host address.
@@ -209,6 +245,17 @@ bool output_accept(struct job *job, struct operand *output, cld_type type,
     output->shape = *shape;
     output->size = size;
     return true;
+}
+
+bool overwrites_input(const struct job *job, const struct operand *output) {
+    for (const struct operand *input = job->inputs; input < job->inputs + job->input_count;
+         input++) {
+        if (output->resident && input->resident == output->resident) return true;
+        if (output->share && input->share == output->share &&
+            input->host < output->host + output->size && output->host < input->host + input->size)
+            return true;
+    }
+    return false;
 }
 
 void outputs_describe(struct job *job, Cld__Completion *completion) {

@@ -8,18 +8,33 @@
 
 // At submission: takes references to all that the job names, and its places in line.
 void operands_hold(struct job *job);
+// Gives a copy its source, which came from another device. Borrows `fd`.
+void operands_supply(struct job *job, const Cld__Operand *source, int fd);
+bool operands_have_turns(const struct job *job);
+void operands_give_up_turns(struct job *job);
+void operands_release(struct job *job);
 // Once it has its turns: checks the operands against the ports, and makes the first stage's key.
 void operands_match(struct job *job);
 // Checks that an output can take a result, and makes its type and shape the result's.
 bool output_accept(struct job *job, struct operand *output, cld_type type,
                    const struct shape *shape, size_t size);
+bool overwrites_input(const struct job *job, const struct operand *output);
 void outputs_describe(struct job *job, Cld__Completion *completion);
 
 // transfer.c
 
-// Finds room for the stage's data, and enqueues the writing of the inputs.
-void stage_bind(struct job *job);
-// Enqueues the reading of what the host needs from the stage.
-void stage_collect(struct job *job);
-// Enqueues a whole Copy.
-void operands_copy(struct job *job);
+// Memory that lasts as long as the job: on the device, and on the host for data that travels.
+struct place job_borrow(struct job *job, size_t size);
+void *job_host_room(struct job *job, size_t size);
+// `share` is where the host's side lies, or NULL.
+void job_add_transfer(struct job *job, transfer_list *list, struct place place, char *host,
+                      size_t size, const struct share *share);
+
+// Finds where on the host each output of the last stage goes.
+void outputs_place(struct job *job);
+// Finds room for the data of a stage or a copy, and lists its transfers.
+void run_bind(struct job *job);
+// The part of that which concerns no operand: the header and the scratch block.
+void run_bind_plan(struct job *job);
+// Once all is enqueued: gives the results to their tensors.
+void outputs_commit(struct job *job);

@@ -36,13 +36,15 @@ static void shrink(struct pool *pool, size_t count, size_t bytes) {
 
 void pool_trim(struct pool *pool) { shrink(pool, 0, 0); }
 
+size_t pool_spare_bytes(const struct pool *pool) { return pool->spare_bytes; }
+
 void pool_free(struct pool *pool) {
     pool_trim(pool);
     free(pool);
 }
 
 // Four sizes to each doubling, so that shapes which are close share blocks.
-static size_t size_class(const struct pool *pool, size_t size) {
+size_t pool_block_size(const struct pool *pool, size_t size) {
     size_t step = SMALLEST_BLOCK;
     while (step * 8 < size) step *= 2;
     size_t rounded = ROUND_UP(MAX(size, 1), step);
@@ -51,7 +53,7 @@ static size_t size_class(const struct pool *pool, size_t size) {
 
 struct block *block_take(struct pool *pool, size_t size, struct error *error) {
     if (error->status) return NULL;
-    size = size_class(pool, size);
+    size = pool_block_size(pool, size);
     struct block *block;
     TAILQ_FOREACH (block, &pool->spare, link)
         if (block->size == size) return block_ref(withdraw(pool, block));
@@ -79,6 +81,6 @@ void block_unref(struct block *block) {
     TAILQ_INSERT_HEAD(&pool->spare, block, link);
     pool->spare_count++;
     pool->spare_bytes += block->size;
-    size_t limit = device_facts(pool->device)->description->memory / SPARE_SHARE;
+    size_t limit = device_facts(pool->device)->capacity / SPARE_SHARE;
     shrink(pool, MAX_SPARE_BLOCKS, limit);
 }

@@ -18,6 +18,10 @@ void pool_free(struct pool *pool);
 // Gives the unused blocks back to the driver.
 void pool_trim(struct pool *pool);
 
+size_t pool_spare_bytes(const struct pool *pool);
+// The size of the block that serves for `size` bytes.
+size_t pool_block_size(const struct pool *pool, size_t size);
+
 // At least `size` bytes. NULL once the error is set.
 struct block *block_take(struct pool *pool, size_t size, struct error *error);
 struct block *block_ref(struct block *block);

@@ -5,49 +5,48 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "daemon/ops/trial.h"
-#include "daemon/worker/job.h"
 #include "daemon/worker/stages.h"
 #include "daemon/worker/tuner.h"
 #include "proto/unpack.h"
 
-static bool map_blobs(struct program *program) {
-    for (size_t i = 0; i < program->blob_count; i++) {
+// Idle programs keep their constants in host memory, for which nobody is charged.
+enum { MOST_IDLE = 16, IDLE_SHARE = 8 };
+
+// Loading
+
+struct program *program_new(struct worker *worker, Cld__Order *taken, const struct frame *frame,
+                            struct error *error) {
+    struct program *program = allocate(1, sizeof *program);
+    *program = (struct program){worker, .order = taken, .blob_count = frame->fd_count,
+                                .setup = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&program->stages);
+    TAILQ_INIT(&program->gathering.jobs);
+    for (size_t i = 0; i < frame->fd_count; i++) {
         struct stat status;
-        if (fstat(program->fds[i], &status) || status.st_size == 0) continue;
+        if (fstat(frame->fds[i], &status) || status.st_size == 0) continue;
         // A blob is sealed, so a private mapping shows the same bytes for good.
-        void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, program->fds[i], 0);
-        if (bytes == MAP_FAILED)
-            return error_set(&program->error, CLD_NO_MEMORY, "cannot map the constants: %s",
-                             strerror(errno));
-        program->blobs[i] = (struct blob){bytes, (size_t)status.st_size};
+        void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, frame->fds[i], 0);
+        if (bytes != MAP_FAILED) program->blobs[i] = (struct blob){bytes, (size_t)status.st_size};
+        else error_set(error, CLD_NO_MEMORY, "cannot map the constants: %s", strerror(errno));
     }
-    return true;
+    return program;
 }
 
 // Covers the bytes that constants use, and not the blobs, whose size costs a client nothing.
 static void compute_digest(struct program *program) {
     Cld__Load load = *program->order->load;
-    load.handle = load.device = 0;
+    load.handle = load.device = load.n_more_devices = 0;
     uint8_t *bytes = allocate(cld__load__get_packed_size(&load), 1);
     program->digest = digest_of(bytes, cld__load__pack(&load, bytes));
     free(bytes);
-    for (size_t i = 0; i < load.graph->n_constants; i++) {
-        const Cld__Constant *constant = load.graph->constants[i];
-        size_t size;
-        if (constant->blob && tensor_bytes(constant->type, constant->n_dims, constant->dims, &size))
-            digest_add(&program->digest, program->model.values[constant->value].bytes, size);
-    }
+    model_hash(&program->model, &program->digest);
 }
 
-static bool choose_options(struct program *program) {
+bool program_check(struct program *program, size_t limit, struct error *error) {
     const Cld__Load *load = program->order->load;
     struct worker *worker = program->worker;
-    if ((unsigned)load->precision > CLD_PRECISION_F16 ||
-        (unsigned)load->matmul > CLD_MATMUL_CLBLAST)
-        return error_set(&program->error, CLD_UNSUPPORTED, "an option has an unknown value");
     // A measurement can change the kernel, and with it the order of summation.
     program->options = (struct compile_options){.target = worker_target(worker),
                                                 .precision = load->precision,
@@ -55,109 +54,100 @@ static bool choose_options(struct program *program) {
                                                                        : worker->settings->matmul,
                                                 .choose = load->deterministic ? NULL : tuner_choice,
                                                 .context = worker->tuner};
-    return true;
-}
-
-static void check(struct task *task) {
-    struct program *program = CONTAINER(task, struct program, task);
-    if (!choose_options(program) || !map_blobs(program) ||
-        !model_init(&program->model, program->order->load->graph, program->blobs,
-                    program->blob_count, &program->error))
-        return;
+    if (!model_init(&program->model, load->graph, program->blobs, program->blob_count, error))
+        return false;
+    if (program->model.weight_bytes > limit)
+        return error_set(
+            error, CLD_OVER_QUOTA,
+            "the program needs %zu bytes of device memory; the device_memory quota is %zu",
+            program->model.weight_bytes, limit);
     compute_digest(program);
-    model_try(&program->model, &program->error);
+    return batching_init(&program->batching, &program->model, load, error) &&
+           model_try(&program->model, error);
 }
 
-static void answer(struct program *program) {
-    const Cld__Graph *graph = program->order->load->graph;
-    Cld__Loaded loaded = CLD__LOADED__INIT;
-    loaded.handle = program->order->load->handle;
-    loaded.status = (Cld__Status)program->error.status;
-    loaded.message = program->error.message;
-    if (!loaded.status)
-        loaded.digest = (ProtobufCBinaryData){sizeof program->digest, program->digest.bytes};
-    if (graph && graph->n_blocks) {
-        loaded.inputs = graph->blocks[0]->inputs;
-        loaded.n_inputs = graph->blocks[0]->n_inputs;
-        loaded.outputs =
-            program->model.outputs ? program->model.outputs : graph->blocks[0]->outputs;
-        loaded.n_outputs = graph->blocks[0]->n_outputs;
-        loaded.metadata = graph->metadata;
-        loaded.n_metadata = graph->n_metadata;
-    }
-    Cld__Reply reply = CLD__REPLY__INIT;
-    reply.body_case = CLD__REPLY__BODY_LOADED;
-    reply.loaded = &loaded;
-    worker_reply(program->worker, program->order->client, &reply, -1);
-}
-
-static void close_descriptors(struct program *program) {
-    for (size_t i = 0; i < program->blob_count; i++) close(program->fds[i]);
-}
-
-static void drop_graph(struct program *program) {
+void program_free(struct program *program) {
+    if (!program) return;
+    stages_evict(program);
     model_deinit(&program->model);
-    for (; program->blob_count; program->blob_count--) {
-        const struct blob *blob = &program->blobs[program->blob_count - 1];
-        if (blob->bytes) munmap((void *)blob->bytes, blob->size);
-    }
+    for (size_t i = 0; i < program->blob_count; i++)
+        if (program->blobs[i].bytes)
+            munmap((void *)program->blobs[i].bytes, program->blobs[i].size);
     message_free(program->order);
-    program->order = NULL;
+    free(program);
 }
 
-static void list_or_share(struct program *program) {
-    struct worker *worker = program->worker;
-    struct program *other;
-    TAILQ_FOREACH (other, &worker->programs, link)
-        if (digest_equal(&other->digest, &program->digest)) {
-            program->twin = program_ref(other);
-            return;
-        }
-    TAILQ_INSERT_TAIL(&worker->programs, program, link);
-    program->listed = true;
-    worker->counters.programs++;
+// The worker's list
+
+struct program *program_find(struct worker *worker, const struct digest *digest) {
+    struct program *program;
+    TAILQ_FOREACH (program, &worker->programs, link)
+        if (digest_equal(&program->digest, digest)) return program_ref(program);
+    return NULL;
 }
 
-static void finish_loading(struct task *task) {
-    struct program *program = CONTAINER(task, struct program, task);
-    program->loading = false;
-    close_descriptors(program);
-    if (!program->error.status) list_or_share(program);
-    answer(program);
-    if (!program->listed) drop_graph(program);
-    jobs_wake(program->worker, program);
-    program_unref(program);
-}
-
-struct program *program_load(struct worker *worker, Cld__Order *taken, struct frame *frame) {
-    struct program *program = allocate(1, sizeof *program);
-    program->worker = worker;
-    program->references = 2; // The caller's and the task's.
-    program->loading = true;
-    program->order = taken;
-    memcpy(program->fds, frame->fds, sizeof frame->fds);
-    program->blob_count = frame->fd_count;
-    frame->fd_count = 0;
-    constants_init(&program->constants);
-    TAILQ_INIT(&program->stages);
-    program->task = (struct task){taken->client, .run = check, .finish = finish_loading};
-    tasks_add(worker->tasks, &program->task);
-    return program;
+struct program *program_list(struct program *taken) {
+    struct worker *worker = taken->worker;
+    struct program *equal = program_find(worker, &taken->digest);
+    if (equal) {
+        program_free(taken);
+        return equal;
+    }
+    TAILQ_INSERT_HEAD(&worker->programs, taken, link);
+    worker->counters.idle_programs++;
+    return program_ref(taken);
 }
 
 struct program *program_ref(struct program *program) {
-    program->references++;
+    if (program->references++) return program;
+    program->worker->counters.idle_programs--;
+    program->worker->counters.programs++;
     return program;
 }
 
 void program_unref(struct program *program) {
     if (!program || --program->references) return;
-    if (program->listed) {
-        TAILQ_REMOVE(&program->worker->programs, program, link);
-        program->worker->counters.programs--;
+    program->worker->counters.programs--;
+    program->worker->counters.idle_programs++;
+    program->idle_since_ns = nanoseconds();
+}
+
+void program_touch(struct program *program) {
+    TAILQ_REMOVE(&program->worker->programs, program, link);
+    TAILQ_INSERT_HEAD(&program->worker->programs, program, link);
+}
+
+uint64_t programs_expire(struct worker *worker, uint64_t now) {
+    if (!worker->counters.idle_programs) return 0;
+    uint64_t soonest = 0;
+    size_t count = 0, bytes = 0;
+    for (struct program *program = TAILQ_FIRST(&worker->programs), *older; program;
+         program = older) {
+        older = TAILQ_NEXT(program, link);
+        if (program->references) continue;
+        uint64_t end = program->idle_since_ns + 1000 * worker->settings->keep_warm_us;
+        size_t size = 0;
+        for (size_t i = 0; i < program->blob_count; i++) size += program->blobs[i].size;
+        if (end > now && count < MOST_IDLE && bytes + size <= host_memory() / IDLE_SHARE) {
+            count++;
+            bytes += size;
+            soonest = soonest ? MIN(soonest, end) : end;
+            continue;
+        }
+        TAILQ_REMOVE(&worker->programs, program, link);
+        worker->counters.idle_programs--;
+        program_free(program);
     }
-    stages_clear(program);
-    drop_graph(program);
-    program_unref(program->twin);
-    free(program);
+    return soonest;
+}
+
+bool programs_evict(struct worker *worker) {
+    struct program *program;
+    for (int idle = 1; idle >= 0; idle--)
+        TAILQ_FOREACH_REVERSE (program, &worker->programs, program_list, link) {
+            if ((program->references == 0) != idle || !stages_evict(program)) continue;
+            worker->counters.evictions++;
+            return true;
+        }
+    return false;
 }

@@ -1,37 +1,55 @@
-// A loaded graph. Equal programs of any clients come to share one, with its plans and constants.
+// A checked graph, with its plans. Equal programs of any clients come to share one, and it stays
+// warm for a while after the last of them has let go.
 #pragma once
 
 #include "daemon/ops/model.h"
-#include "daemon/worker/constants.h"
-#include "daemon/worker/tasks.h"
+#include "daemon/passes/target.h"
+#include "daemon/worker/accounts.h"
+#include "daemon/worker/batching.h"
+#include "daemon/worker/gathering.h"
 
 struct program {
     struct worker *worker;
     unsigned references;
-    bool loading;
-    struct error error;
-    struct program *twin; // The equal program that was there first, which serves instead.
+    uint64_t idle_since_ns; // While it has none.
+    struct receipts receipts;
 
     Cld__Order *order; // Holds the graph.
-    int fds[FRAME_MAX_FDS];
     struct blob blobs[FRAME_MAX_FDS];
     size_t blob_count;
     struct digest digest;
     struct model model;
     struct compile_options options;
-    struct constants constants;
+    struct batching batching;
+
+    pthread_mutex_t setup;                         // See executable_new.
     TAILQ_HEAD(stage_list, prepared_stage) stages; // The most recently used first.
     size_t expected_count;                         // Of the stages that are being built.
-
-    struct task task;
-    bool listed;
+    struct gathering gathering;
     TAILQ_ENTRY(program) link;
 };
 
-// Takes the order and the frame's descriptors. The client is answered when loading ends.
-struct program *program_load(struct worker *worker, Cld__Order *taken, struct frame *frame);
+// Takes the order, and maps the frame's blobs. Free the result even if the error is set.
+struct program *program_new(struct worker *worker, Cld__Order *taken, const struct frame *frame,
+                            struct error *error);
+// The slow part of loading, for any thread. Constants of over `limit` bytes are not even hashed.
+bool program_check(struct program *program, size_t limit, struct error *error);
+// For one that was never listed.
+void program_free(struct program *program);
+
+// Both give a new reference. The second takes a checked program, and may give an equal one instead.
+struct program *program_find(struct worker *worker, const struct digest *digest);
+struct program *program_list(struct program *taken);
 struct program *program_ref(struct program *program);
 void program_unref(struct program *program);
+// Notes that a job uses it.
+void program_touch(struct program *program);
+
+// Frees the idle programs that are too old or too many. Returns when to call again, or 0.
+uint64_t programs_expire(struct worker *worker, uint64_t now);
+// Takes the plans and constants of the least recently used program off the device, as far as no job
+// is using them. False if no program has any such.
+bool programs_evict(struct worker *worker);
 
 static inline const Cld__Block *program_block(const struct program *program) {
     return program->model.graph->blocks[0];

@@ -36,13 +36,12 @@ static struct place made_up(struct device *device, size_t size, struct error *er
 void sample_init(struct sample *sample, struct device *device,
                  struct node *(*formula)(struct graph *graph, const void *context),
                  const void *context, const struct compile_options *options, struct error *error) {
-    *sample = (struct sample){device};
-    constants_init(&sample->constants);
+    *sample = (struct sample){device, .constants = constants_new()};
     struct draft draft = {.formula = formula, .context = context};
     struct plan plan = {0};
     if (graph_attempt(&draft.graph, build, &draft) &&
         plan_init(&plan, &draft.graph, &draft.results, options, NULL))
-        sample->executable = executable_new(device, &plan, &sample->constants, error);
+        sample->executable = executable_new(device, &plan, sample->constants, NULL, error);
     else *error = draft.graph.error;
     graph_deinit(&draft.graph);
     plan_deinit(&plan);
@@ -64,16 +63,20 @@ void sample_deinit(struct sample *sample) {
     memory_free(sample->result.memory);
     memory_free(sample->scratch.memory);
     executable_free(sample->executable);
+    constants_free(sample->constants);
 }
 
 double sample_run(struct sample *sample, struct error *error) {
     if (error->status) return 0;
     struct queue *queue = device_side_queue(sample->device);
-    struct bindings bindings = {sample->inputs, &sample->result, sample->scratch};
+    struct bindings bindings = {sample->inputs, &sample->result, sample->scratch,
+                                .lane = SIDE_LANE};
+    const launch_list *launches = &sample->executable->plan.launches;
     // Markers also span the several kernels of a call to CLBlast.
     struct event *before = queue_mark(queue, error);
-    for (size_t n = 0; n < sample->executable->plan.launches.count; n++)
-        executable_launch(sample->executable, queue, n, &bindings, NULL, error);
+    for (size_t n = 0; n < launches->count; n++)
+        executable_launch(sample->executable, n, whole_launch(&launches->items[n]), &bindings, NULL,
+                          error);
     struct event *after = queue_mark(queue, error);
     queue_finish(queue, error);
     uint64_t start = 0, end = 0, unused;

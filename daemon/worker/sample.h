@@ -8,7 +8,7 @@ enum { MAX_SAMPLE_VALUES = 4 };
 
 struct sample {
     struct device *device;
-    struct constants constants;
+    struct constants *constants;
     struct executable *executable;
     struct place inputs[MAX_SAMPLE_VALUES], result, scratch;
 };

@@ -1,114 +1,188 @@
 #include "daemon/worker/scheduler.h"
 
-#include <semaphore.h>
 #include <stdlib.h>
 
-#include "daemon/worker/job.h"
+#include "daemon/worker/admission.h"
+#include "daemon/worker/batch.h"
+#include "daemon/worker/lanes.h"
+#include "daemon/worker/slicing.h"
 
-enum { DEPTH = 2 };
-#define SLICE_SECONDS 2e-3
+// In seconds. A CPU's slices are longer, since handing one over takes a processor from its kernels.
+static const struct tempo {
+    double slice;
+    double overlapping; // The longest job that leaves room for another beside it.
+    double batching;    // The longest that gains from company.
+    bool overtakes;     // A higher class gets on sooner beside a lower one than behind it.
+} gpu_tempo = {0.5e-3, 2e-3, 2e-3, true}, cpu_tempo = {8e-3, 1e-3, 32e-3};
+
+enum { NO_LANE = -1 };
 
 struct scheduler {
     struct worker *worker;
-    TAILQ_HEAD(, job) ready;
-    uint64_t turn;
-
-    // A ring: the main thread starts and collects slices, and the waiter marks them done.
-    struct slice {
-        struct job *job;
-        struct event *event; // NULL tells the waiter to stop.
-        struct error error;
-        uint64_t enqueued_ns;
-    } slices[DEPTH];
-    uint64_t started, collected;
-    _Atomic uint64_t done;
-    sem_t waiting;
-    pthread_t waiter;
+    struct tempo tempo;
+    struct fairness fairness;
+    struct lanes *lanes;
 };
-
-static void *wait_for_slices(void *argument) {
-    struct scheduler *scheduler = argument;
-    for (;;) {
-        if (sem_wait(&scheduler->waiting)) continue;
-        struct slice *slice = &scheduler->slices[scheduler->done % DEPTH];
-        if (!slice->event) return NULL;
-        event_wait(slice->event, &slice->error);
-        slice->event = NULL;
-        scheduler->done++;
-        worker_wake(scheduler->worker);
-    }
-}
 
 struct scheduler *scheduler_new(struct worker *worker) {
     struct scheduler *scheduler = allocate(1, sizeof *scheduler);
-    scheduler->worker = worker;
-    TAILQ_INIT(&scheduler->ready);
-    sem_init(&scheduler->waiting, 0, 0);
-    start_thread(worker, &scheduler->waiter, wait_for_slices, scheduler);
+    *scheduler = (struct scheduler){
+        worker, device_facts(worker->device)->vector_bytes ? cpu_tempo : gpu_tempo,
+        .lanes = lanes_new(worker)};
+    if (worker->settings->slice_us)
+        scheduler->tempo.slice = (double)worker->settings->slice_us * 1e-6;
+    fairness_init(&scheduler->fairness, (uint64_t)(scheduler->tempo.slice * 1e9));
     return scheduler;
 }
 
 void scheduler_free(struct scheduler *scheduler) {
-    sem_post(&scheduler->waiting);
-    pthread_join(scheduler->waiter, NULL);
+    lanes_free(scheduler->lanes);
     free(scheduler);
 }
 
+void scheduler_forget(struct scheduler *scheduler, struct client *client) {
+    for (int class = 0; class < CLASS_COUNT; class ++)
+        fairness_forget(&scheduler->fairness, &client->lines[class].party);
+}
+
+// Ready jobs
+
+static struct line *line_of(const struct job *job) { return &job->client->lines[job->class]; }
+
+static void keep_out_of_batches(struct job *job) {
+    if (job->batchable) gathering_remove(&job->program->gathering, job);
+    job->batchable = false;
+}
+
+// A job that has had memory goes first, so that a client's jobs do not all hold some at once.
 void scheduler_add(struct scheduler *scheduler, struct job *job) {
-    TAILQ_INSERT_TAIL(&scheduler->ready, job, ready_link);
+    if (job->crew || job->charged) TAILQ_INSERT_HEAD(&line_of(job)->jobs, job, ready_link);
+    else TAILQ_INSERT_TAIL(&line_of(job)->jobs, job, ready_link);
+    fairness_add_ready(&scheduler->fairness, &line_of(job)->party, nanoseconds());
     job->ready = true;
+    job->batchable = batch_can_take(job) && job_seconds(job) <= scheduler->tempo.batching;
+    if (job->batchable) gathering_add(&job->program->gathering, job);
 }
 
 void scheduler_withdraw(struct scheduler *scheduler, struct job *job) {
-    if (job->ready) TAILQ_REMOVE(&scheduler->ready, job, ready_link);
+    if (!job->ready) return;
+    TAILQ_REMOVE(&line_of(job)->jobs, job, ready_link);
+    fairness_drop_ready(&scheduler->fairness, &line_of(job)->party);
+    keep_out_of_batches(job);
     job->ready = false;
 }
 
+// Slices. Those of a batch count for its members, by their rows.
+
+static size_t payer_count(const struct job *job) { return job->crew ? job->crew->count : 1; }
+
+static struct job *payer(struct job *job, size_t index) {
+    return job->crew ? job->crew->members[index].job : job;
+}
+
+static void finish_slice(struct scheduler *scheduler, const struct slice *slice, uint64_t now) {
+    struct job *job = slice->job;
+    for (size_t i = 0; i < payer_count(job); i++) {
+        uint64_t part = slice->device_ns;
+        if (job->crew) part = part * job->crew->members[i].rows / job->crew->rows;
+        payer(job, i)->device_ns += part;
+        client_touch(payer(job, i)->client, part);
+        fairness_end_slice(&scheduler->fairness, &line_of(payer(job, i))->party, part, now);
+    }
+    if (job->stage) {
+        pace_add(&job->stage->pace, (double)slice->device_ns * 1e-9, slice->guess);
+        job->stage->wait_ns = slice->ended_ns - slice->enqueued_ns;
+    }
+    job->slices--;
+    job_wake(job);
+}
+
 void scheduler_collect(struct scheduler *scheduler) {
-    while (scheduler->collected < scheduler->done) {
-        struct slice *slice = &scheduler->slices[scheduler->collected++ % DEPTH];
-        if (slice->error.status) worker_give_up(scheduler->worker, &slice->error);
-        job_slice_done(slice->job, nanoseconds() - slice->enqueued_ns);
+    for (const struct slice *slice; (slice = lanes_collect(scheduler->lanes));)
+        finish_slice(scheduler, slice, nanoseconds());
+}
+
+static void start_slice(struct scheduler *scheduler, struct job *job, int lane, uint64_t now) {
+    bool alone = scheduler->worker->counters.queued == 1 && !lanes_job(scheduler->lanes, lane, 0);
+    for (size_t i = 0; i < payer_count(job); i++)
+        fairness_start_slice(&scheduler->fairness, &line_of(payer(job, i))->party, now);
+    keep_out_of_batches(job);
+    job->run.bindings.lane = lane;
+    job->slices++;
+    struct slice *slice = lanes_open(scheduler->lanes, lane, job);
+    if (!job_feed(job, scheduler->tempo.slice, &slice->guess)) scheduler_withdraw(scheduler, job);
+    lanes_close(scheduler->lanes, lane, alone && !job->ready && job_ends_soon(job));
+}
+
+// Choosing a lane
+
+// What is on the device, as it concerns one job.
+struct traffic {
+    bool all_small, all_lower;
+    unsigned kin; // Runs of its program, in its class.
+};
+
+static struct traffic traffic_for(const struct scheduler *scheduler, const struct job *job) {
+    struct traffic traffic = {true, true};
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        const struct job *other, *before = NULL;
+        for (int at = 0; (other = lanes_job(scheduler->lanes, lane, at)); at++, before = other) {
+            traffic.all_small &= job_seconds(other) <= scheduler->tempo.overlapping;
+            traffic.all_lower &= other->class < job->class;
+            traffic.kin +=
+                other != before && other->program == job->program && other->class == job->class;
+        }
     }
+    return traffic;
 }
 
-static int urgency(const struct job *job) {
-    if (job->submit->priority == CLD__PRIORITY__PRIORITY_HIGH) return 1;
-    return job->submit->priority == CLD__PRIORITY__PRIORITY_LOW ? -1 : 0;
+static int if_room(const struct scheduler *scheduler, int lane) {
+    return lanes_job(scheduler->lanes, lane, LANE_DEPTH - 1) ? NO_LANE : lane;
 }
 
-static bool goes_before(const struct job *a, const struct job *b) {
-    if (urgency(a) != urgency(b)) return urgency(a) > urgency(b);
-    return a->client->last_turn < b->client->last_turn;
+// Two runs keep the device busy. Nobody else, and no urgent job, is kept waiting for the sake of a
+// larger batch.
+static bool waits_for_company(const struct scheduler *scheduler, const struct job *job,
+                              unsigned runs, uint64_t *retry_ns) {
+    if (!job->batchable || job->class == CLASS_HIGH) return job->batchable && runs >= 2;
+    struct gathering *gathering = &job->program->gathering;
+    size_t ready = 0;
+    for (int class = 0; class < CLASS_COUNT; class ++)
+        ready += scheduler->fairness.classes[class].ready;
+    return runs >= 2 || (ready == gathering->count &&
+                         gathering_goes_on(gathering, runs, nanoseconds(), retry_ns));
 }
 
-static void await_here(struct worker *worker, struct job *job) {
-    struct error error = {0};
-    uint64_t start = nanoseconds();
-    queue_finish(device_job_queue(worker->device), &error);
-    if (error.status) worker_give_up(worker, &error);
-    job_slice_done(job, nanoseconds() - start);
+static int choose_lane(const struct scheduler *scheduler, const struct job *job,
+                       uint64_t *retry_ns) {
+    if (job->run.bound) return if_room(scheduler, job->run.bindings.lane);
+    if (job->claims.count || job->profiled) return if_room(scheduler, 0);
+    struct traffic traffic = traffic_for(scheduler, job);
+    if (waits_for_company(scheduler, job, traffic.kin, retry_ns)) return NO_LANE;
+    bool overlaps = (traffic.all_small && job_seconds(job) <= scheduler->tempo.overlapping) ||
+                    (traffic.all_lower && scheduler->tempo.overtakes);
+    int usable = !overlaps ? 1 : job->class == CLASS_HIGH ? LANE_COUNT : LANE_COUNT - 1;
+    for (int lane = 0; lane < usable; lane++)
+        if (!lanes_job(scheduler->lanes, lane, 0)) return lane;
+    return if_room(scheduler, 0);
 }
 
-bool scheduler_feed(struct scheduler *scheduler) {
-    struct job *best = TAILQ_FIRST(&scheduler->ready), *job;
-    if (!best || scheduler->started - scheduler->collected == DEPTH) return false;
-    TAILQ_FOREACH (job, &scheduler->ready, ready_link)
-        if (goes_before(job, best)) best = job;
-    best->client->last_turn = ++scheduler->turn;
-    if (!job_feed(best, SLICE_SECONDS)) scheduler_withdraw(scheduler, best);
-    bool alone =
-        scheduler->worker->counters.queued == 1 && scheduler->started == scheduler->collected;
-    if (alone && !best->ready && job_ends_soon(best)) {
-        await_here(scheduler->worker, best);
-        return true;
+bool scheduler_feed(struct scheduler *scheduler, uint64_t *retry_ns) {
+    uint64_t now = nanoseconds();
+    struct party *party = fairness_choose(&scheduler->fairness, now, retry_ns);
+    if (!party) return false;
+    struct job *job = TAILQ_FIRST(&CONTAINER(party, struct line, party)->jobs);
+    int lane = choose_lane(scheduler, job, retry_ns);
+    if (lane == NO_LANE) return false;
+
+    struct job *batch = job->batchable ? batch_form(job, &scheduler->fairness) : NULL;
+    if (batch) {
+        scheduler_add(scheduler, batch);
+        for (size_t i = 0; i < payer_count(batch); i++)
+            scheduler_withdraw(scheduler, payer(batch, i));
+        start_slice(scheduler, batch, lane, now);
+    } else if (job->run.bound || admission_grant(job)) {
+        start_slice(scheduler, job, lane, now);
     }
-
-    struct slice *slice = &scheduler->slices[scheduler->started++ % DEPTH];
-    slice->job = best;
-    slice->enqueued_ns = nanoseconds();
-    slice->event = queue_mark(device_job_queue(scheduler->worker->device), &slice->error);
-    if (slice->error.status) worker_give_up(scheduler->worker, &slice->error);
-    sem_post(&scheduler->waiting);
     return true;
 }

@@ -3,16 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/worker/job.h"
+#include "daemon/worker/admission.h"
 #include "daemon/worker/tuner.h"
 
-enum { MAX_CACHED_STAGES = 256, MAX_FORESEEN_STAGES = 48, LEFT_OUT = -1 };
+enum { MAX_CACHED_STAGES = 512, MAX_FORESEEN_STAGES = 48, LEFT_OUT = -1 };
 
 // What a task builds, out of the way of jobs that use the stage meanwhile.
 struct stage_draft {
     struct stage stage;
     struct executable *executable;
     struct error error;
+    size_t fixed_size;
+    bool refuted;
 };
 
 void stage_key_add_input(struct text *key, const struct shape *shape) {
@@ -21,7 +23,7 @@ void stage_key_add_input(struct text *key, const struct shape *shape) {
     if (shape) text_add_bytes(key, shape->dims, rank * sizeof *shape->dims);
 }
 
-static struct circumstances read_key(struct arena *arena, const struct text *key, size_t inputs) {
+struct circumstances stage_key_read(struct arena *arena, const struct text *key, size_t inputs) {
     const struct shape **shapes = ARENA_NEW(arena, const struct shape *, inputs);
     const int64_t *word = (const int64_t *)key->characters;
     size_t used = 0;
@@ -39,12 +41,31 @@ static struct circumstances read_key(struct arena *arena, const struct text *key
 static bool make_plan(const struct program *program, const struct text *key, struct stage *stage,
                       struct plan *plan, struct text *listing, struct error *error) {
     struct graph graph = {0};
-    struct circumstances given = read_key(&graph.arena, key, program_block(program)->n_inputs);
+    struct circumstances given =
+        stage_key_read(&graph.arena, key, program_block(program)->n_inputs);
     bool planned = lower_stage(&graph, &program->model, &given, stage) &&
                    plan_init(plan, &graph, &stage->results, &program->options, listing);
     if (!planned) *error = graph.error;
     graph_deinit(&graph);
     return planned;
+}
+
+static bool batches(const struct program *program, const struct text *key, struct error *reason) {
+    struct arena arena = {0};
+    struct circumstances given = stage_key_read(&arena, key, program_block(program)->n_inputs);
+    bool holds = batching_holds(&program->batching, &program->model, given.inputs, reason);
+    arena_deinit(&arena);
+    return holds;
+}
+
+static void explain_batching(const struct program *program, const struct text *key,
+                             struct text *text) {
+    struct error reason = {0};
+    const char *padded = program->order->load->padded_dimension;
+    if (!batches(program, key, &reason)) text_add(text, "Jobs do not batch: %s.\n", reason.message);
+    else if (*padded)
+        text_add(text, "Jobs batch along their first axis, with \"%s\" padded.\n", padded);
+    else text_add(text, "Jobs batch along their first axis, if their other sizes are equal.\n");
 }
 
 void stage_explain(const struct program *program, const struct text *key, uint32_t parts,
@@ -56,6 +77,7 @@ void stage_explain(const struct program *program, const struct text *key, uint32
         if (parts & CLD_EXPLAIN_KERNELS) plan_print_kernels(text, &plan);
         if (!stage.is_last)
             text_add(text, "The rest depends on data, and is planned when a job gets this far.\n");
+        if (parts & CLD_EXPLAIN_BATCHING) explain_batching(program, key, text);
     }
     plan_deinit(&plan);
 }
@@ -65,15 +87,24 @@ static void build(struct task *task) {
     struct program *program = stage->program;
     struct stage_draft *draft = stage->draft;
     struct plan plan = {0};
-    if (make_plan(program, &stage->key, &draft->stage, &plan, NULL, &draft->error))
+    if (make_plan(program, &stage->key, &draft->stage, &plan, NULL, &draft->error) &&
+        stage->for_batches)
+        draft->refuted = !batches(program, &stage->key, &draft->error);
+    draft->fixed_size = plan.fixed_size;
+    if (plan.fixed_size > stage->limit)
+        error_set(&draft->error, CLD_OVER_QUOTA,
+                  "the job needs %zu bytes of device memory for constants; the device_memory quota "
+                  "is %zu",
+                  plan.fixed_size, stage->limit);
+    if (!draft->error.status)
         draft->executable =
-            executable_new(program->worker->device, &plan, &program->constants, &draft->error);
+            executable_new(program->worker->device, &plan, program->worker->constants,
+                           &program->setup, &draft->error);
     plan_deinit(&plan);
 }
 
 static void discard(struct prepared_stage *stage) {
     TAILQ_REMOVE(&stage->program->stages, stage, link);
-
     executable_free(stage->executable);
     text_deinit(&stage->key);
     free(stage);
@@ -100,26 +131,28 @@ static void evict(struct program *program) {
     for (struct prepared_stage *stage = TAILQ_FIRST(&program->stages), *older; stage;
          stage = older) {
         older = TAILQ_NEXT(stage, link);
-        bool fits =
-            count < MAX_CACHED_STAGES && (!stage->expected || foreseen < MAX_FORESEEN_STAGES);
+        bool passing = stage->expected && !stage->for_batches;
+        bool fits = count < MAX_CACHED_STAGES && (!passing || foreseen < MAX_FORESEEN_STAGES);
         if (!fits && is_unused(stage)) {
             discard(stage);
         } else {
             count++;
-            foreseen += stage->expected;
+            foreseen += passing;
         }
     }
 }
 
-// A newer stage with the same key hides an older one, which jobs under way go on using.
-static struct prepared_stage *find(struct program *program, const struct text *key) {
+// A newer stage with the same key hides an older one, which jobs under way go on using. A stage for
+// batches that has failed stays, so that it is not tried for every job.
+static struct prepared_stage *find(struct program *program, const struct text *key,
+                                   bool for_batches) {
     struct prepared_stage *stage, *unfinished = NULL;
     TAILQ_FOREACH (stage, &program->stages, link) {
-        if (stage->key.length != key->length || stage->error.status ||
+        if (stage->key.length != key->length || stage->for_batches != for_batches ||
             memcmp(text_string(&stage->key), text_string(key), key->length) != 0)
             continue;
         if (stage->executable) return stage;
-        unfinished = stage;
+        if (!stage->error.status || for_batches) unfinished = stage;
     }
     return unfinished;
 }
@@ -138,6 +171,10 @@ static void finish_building(struct task *task) {
     stage->is_last = draft->stage.is_last;
     stage->question = draft->stage.question;
     stage->question_size = draft->stage.question_size;
+    stage->fixed_size = draft->fixed_size;
+    if (stage->executable)
+        stage->cost = plan_cost(&program->worker->target, &stage->executable->plan);
+    program->batching.refuted |= draft->refuted;
     program->worker->counters.plans += stage->executable != NULL;
     program->expected_count -= stage->expected;
     free(draft);
@@ -148,18 +185,18 @@ static void finish_building(struct task *task) {
     jobs_wake(program->worker, stage);
     stage_release(stage);
     evict(program);
+    admission_wake(program->worker);
     program_unref(program);
 }
 
 static struct prepared_stage *start_building(struct program *program, const struct text *key,
-                                             struct task task) {
-    struct prepared_stage *stage = allocate(1, sizeof *stage);
+                                             struct prepared_stage wanted) {
+    struct prepared_stage *stage = duplicate(&wanted, sizeof wanted);
     stage->program = program_ref(program);
     text_add_bytes(&stage->key, key->characters, key->length);
     stage->building = true;
     stage->tuned = tuner_generation(program->worker->tuner);
     stage->draft = allocate(1, sizeof *stage->draft);
-    stage->task = task;
     stage->task.run = build;
     stage->task.finish = finish_building;
     TAILQ_INSERT_HEAD(&program->stages, stage, link);
@@ -168,41 +205,69 @@ static struct prepared_stage *start_building(struct program *program, const stru
     return stage;
 }
 
-struct prepared_stage *stage_acquire(struct program *program, const struct text *key,
-                                     uint64_t client) {
-    struct prepared_stage *stage = find(program, key);
-    if (!stage) stage = start_building(program, key, (struct task){client, has_users});
+static struct prepared_stage *use(struct prepared_stage *stage) {
     promote(stage);
     stage->users++;
 
     // A faster kernel has been found since. This job does not wait for the plan that uses it.
-    uint64_t generation = tuner_generation(program->worker->tuner);
+    uint64_t generation = tuner_generation(stage->program->worker->tuner);
     if (stage->executable && stage->tuned != generation) {
         stage->tuned = generation;
-        start_building(program, key, (struct task){OWNER_TUNER});
+        start_building(stage->program, &stage->key,
+                       (struct prepared_stage){
+                           .for_batches = stage->for_batches, stage->limit, .task = {OWNER_TUNER}});
     }
     return stage;
 }
 
-void stage_expect(struct program *program, const struct text *key) {
+struct prepared_stage *stage_acquire(struct program *program, const struct text *key,
+                                     const struct client *client) {
+    struct prepared_stage *stage = find(program, key, false);
+    struct prepared_stage wanted = {.limit = client->account->limit,
+                                    .task = {client->id, has_users}};
+    return use(stage ? stage : start_building(program, key, wanted));
+}
+
+// For stages that no job waits for.
+static void build_ahead(struct program *program, const struct text *key,
+                        const struct client *client, bool for_batches) {
     enum { MOST_EXPECTED = 16 };
-    if (program->expected_count == MOST_EXPECTED || find(program, key)) return;
+    if (program->expected_count == MOST_EXPECTED) return;
     program->expected_count++;
     start_building(
         program, key,
-        (struct task){OWNER_FORESIGHT(program->worker->expected_stages++), is_still_loaded})
-        ->expected = true;
+        (struct prepared_stage){
+            .for_batches = for_batches,
+            client->account->limit,
+            .expected = true,
+            .task = {OWNER_FORESIGHT(program->worker->expected_stages++), is_still_loaded}});
+}
+
+struct prepared_stage *stage_for_batch(struct program *program, const struct text *key,
+                                       const struct client *client, bool wanted) {
+    struct prepared_stage *stage = find(program, key, true);
+    if (!stage && wanted) build_ahead(program, key, client, true);
+    return stage && stage->executable ? use(stage) : NULL;
+}
+
+void stage_expect(struct program *program, const struct text *key, const struct client *client) {
+    if (!find(program, key, false)) build_ahead(program, key, client, false);
 }
 
 void stage_release(struct prepared_stage *stage) {
     if (!stage) return;
     stage->users--;
-    if (is_unused(stage) && !stage->executable) discard(stage);
+    if (is_unused(stage) && !stage->executable && !(stage->for_batches && stage->error.status))
+        discard(stage);
 }
 
-void stages_clear(struct program *program) {
+bool stages_evict(struct program *program) {
+    bool freed = false;
     for (struct prepared_stage *stage = TAILQ_FIRST(&program->stages), *next; stage; stage = next) {
         next = TAILQ_NEXT(stage, link);
+        if (!is_unused(stage)) continue;
+        freed |= stage->executable != NULL;
         discard(stage);
     }
+    return freed;
 }

@@ -2,7 +2,7 @@
 //
 // One thread, the main one, owns all of this state and enqueues every job's commands. It never
 // waits for the compiler, and for the device only a moment. Tasks (tasks.h) plan and compile on
-// other threads, and the scheduler's waiter watches the device; both report back through `wakeup`.
+// other threads, and each lane's waiter watches the device; both report back through `wakeup`.
 #pragma once
 
 #include <pthread.h>
@@ -22,17 +22,26 @@ struct worker {
     struct channel link;
     int wakeup; // An eventfd.
     Cld__Counters counters, reported;
+    uint64_t busy_ns; // It becomes a counter only with a notice, since it changes with every slice.
+    bool usage_changed;
+    uint64_t usage_due_ns;
     uint64_t nonce; // For the next job. It starts at random.
     uint64_t expected_stages;
+    size_t pinned_bytes;
 
     struct pool *pool;
+    struct constants *constants;
     struct staging staging;
     struct tasks *tasks;
     struct scheduler *scheduler;
     struct tuner *tuner;
+    TAILQ_HEAD(, account) accounts;
     TAILQ_HEAD(, client) clients;
-    TAILQ_HEAD(, program) programs; // The loaded ones, each with a digest of its own.
-    TAILQ_HEAD(, job) jobs, woken;
+    // Each has a digest of its own. The most recently used come first.
+    TAILQ_HEAD(program_list, program) programs;
+    TAILQ_HEAD(job_list, job) jobs, woken;
+    struct job *crowded;       // The one that waits for room on the device.
+    struct job_list deadlines; // Those that have one, soonest first.
 };
 
 // For tasks, since it may wait for the vendor's kernels to be vetted.
@@ -40,6 +49,7 @@ const struct target *worker_target(struct worker *worker);
 // From any thread.
 void worker_wake(struct worker *worker);
 // `fd` is borrowed, or -1.
+void worker_notify(struct worker *worker, Cld__Notice *notice, int fd);
 void worker_reply(struct worker *worker, uint64_t client, Cld__Reply *reply, int fd);
 // The device cannot be trusted any more, and only a new process can use it.
 _Noreturn void worker_give_up(struct worker *worker, const struct error *error);

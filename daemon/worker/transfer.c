@@ -1,4 +1,4 @@
-// Moves a job's data between the host and the device.
+// Finds places for a job's data, and lists what must move between the host and the device.
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -10,7 +10,9 @@
 
 enum { INLINE_TOTAL = 1 << 20, HOST_ALIGNMENT = 64 };
 
-static struct queue *queue_of(struct job *job) { return device_job_queue(job->worker->device); }
+static struct queue *queue_of(struct job *job) {
+    return device_queue(job->worker->device, job->run.bindings.lane);
+}
 
 static struct place keep(struct job *job, struct block *block) {
     if (!block) return (struct place){0};
@@ -18,19 +20,30 @@ static struct place keep(struct job *job, struct block *block) {
     return (struct place){block->memory};
 }
 
-static struct place borrow(struct job *job, size_t size) {
+struct place job_borrow(struct job *job, size_t size) {
     return keep(job, block_take(job->worker->pool, size, &job->error));
 }
 
-// For data that is about to travel.
-static void *host_room(struct job *job, size_t size) {
-    return staging_take(&job->worker->staging, &job->slab, &job->arena, size);
+// The data of a batch's members travels through the batch's slab.
+void *job_host_room(struct job *job, size_t size) {
+    return job->batch ? arena_allocate(&job->arena, size, 1)
+                      : staging_take(&job->worker->staging, &job->slab, &job->arena, size);
+}
+
+void job_add_transfer(struct job *job, transfer_list *list, struct place place, char *host,
+                      size_t size, const struct share *share) {
+    bool direct = share ? share->direct : slab_holds(&job->slab, host);
+    if (size) LIST_ADD(&job->arena, *list, {place, host, size, direct});
 }
 
 // Where kernels can reach an operand's shared memory, if they can.
 static struct place in_share(const struct operand *operand) {
     const struct share *share = operand->share;
     return share ? (struct place){share->memory, operand->host - share->bytes} : (struct place){0};
+}
+
+static struct place in_slab(const struct job *job, const char *bytes) {
+    return staging_place(&job->worker->staging, &job->slab, bytes);
 }
 
 // Inputs
@@ -42,30 +55,44 @@ static void upload_parcel(struct job *job) {
     size_t size = BUFFER_ALIGNMENT;
     for (size_t i = 0; i < job->input_count; i++)
         if (came_in_frame(&job->inputs[i])) size += ROUND_UP(job->inputs[i].size, BUFFER_ALIGNMENT);
-    if (job->bindings.header.memory ||
+    if (job->run.bindings.header.memory ||
         (size == BUFFER_ALIGNMENT && !job->stage->executable->plan.uses_header))
         return;
 
-    struct job_header *header = host_room(job, size);
+    struct job_header *header = job_host_room(job, size);
     header->nonce = job->worker->nonce++;
-    struct place place = job->bindings.header = borrow(job, size);
-    place.offset = BUFFER_ALIGNMENT;
-    for (size_t i = 0; i < job->input_count; i++) {
+    struct place *start = &job->run.bindings.header;
+    *start = in_slab(job, (char *)header);
+    if (!start->memory) {
+        *start = job_borrow(job, size);
+        job_add_transfer(job, &job->run.uploads, *start, (char *)header, size, NULL);
+    }
+    for (size_t i = 0, at = BUFFER_ALIGNMENT; i < job->input_count; i++) {
         const struct operand *input = &job->inputs[i];
         if (!came_in_frame(input)) continue;
-        memcpy((char *)header + place.offset, input->host, input->size);
-        job->values.items[i] = place;
-        place.offset += ROUND_UP(input->size, BUFFER_ALIGNMENT);
+        memcpy((char *)header + at, input->host, input->size);
+        job->values.items[i] = (struct place){start->memory, start->offset + at};
+        at += ROUND_UP(input->size, BUFFER_ALIGNMENT);
     }
-    queue_write(queue_of(job), job->bindings.header, header, size, &job->error);
+}
+
+// A block holds whatever its last user left, so a tensor that was never written is cleared first.
+static struct block *contents_of(struct job *job, struct resident *resident) {
+    if (resident->block) return block_ref(resident->block);
+    struct block *block = block_take(job->worker->pool, resident->size, &job->error);
+    if (block)
+        queue_zero(queue_of(job), (struct place){block->memory},
+                   MIN(ROUND_UP(resident->size, 16), block->size), &job->error);
+    if (!job->error.status) resident->block = block_ref(block);
+    return block;
 }
 
 static struct place place_input(struct job *job, const struct operand *input) {
-    if (input->resident) return keep(job, block_ref(input->resident->block));
+    if (input->resident) return keep(job, contents_of(job, input->resident));
     struct place place = in_share(input);
     if (!input->share || place.memory) return place;
-    place = borrow(job, input->size);
-    queue_write(queue_of(job), place, input->host, input->size, &job->error);
+    place = job_borrow(job, input->size);
+    job_add_transfer(job, &job->run.uploads, place, input->host, input->size, input->share);
     return place;
 }
 
@@ -89,7 +116,7 @@ static void place_on_host(struct job *job) {
          output++) {
         if (output->wire) continue;
         if (output->size <= MIN(INLINE_DATA_LIMIT, INLINE_TOTAL - in_frame)) {
-            output->host = host_room(job, output->size);
+            output->host = job_host_room(job, output->size);
             in_frame += output->size;
             continue;
         }
@@ -110,101 +137,105 @@ static void place_on_host(struct job *job) {
             job->outputs[i].host = job->overflow + job->outputs[i].region.offset;
 }
 
-static bool overwrites_input(const struct job *job, const struct operand *output) {
-    for (const struct operand *input = job->inputs; input < job->inputs + job->input_count;
-         input++) {
-        if (output->resident && input->resident == output->resident) return true;
-        if (output->share && input->share == output->share &&
-            input->host < output->host + output->size && output->host < input->host + input->size)
-            return true;
+void outputs_place(struct job *job) {
+    const struct plan *plan = &job->stage->executable->plan;
+    if (job->outputs_placed) return;
+    job->outputs_placed = true;
+    for (size_t i = 0; i < job->output_count; i++) {
+        const struct result *result = &plan->results.items[i];
+        output_accept(job, &job->outputs[i], result->type, &result->shape, result->size);
     }
-    return false;
+    if (!job->error.status) place_on_host(job);
+}
+
+static void download(struct job *job, const struct operand *output, struct place from) {
+    job_add_transfer(job, &job->run.downloads, from, output->host, output->size, output->share);
 }
 
 // An output that overwrites an input is computed elsewhere. A tensor then swaps its block.
 static struct place place_output(struct job *job, struct operand *output) {
     bool in_place = !overwrites_input(job, output);
-    if (!output->resident)
-        return in_place && in_share(output).memory ? in_share(output) : borrow(job, output->size);
-    struct block *own = output->resident->block;
-    output->block = in_place && output->size == output->resident->size
-                        ? block_ref(own)
-                        : block_take(job->worker->pool, output->size, &job->error);
-    return keep(job, output->block);
-}
-
-static void deliver(struct job *job, const struct operand *output, struct place from) {
-    struct resident *resident = output->resident;
-    if (job->error.status) return;
-    if (!resident) {
-        if (from.memory != in_share(output).memory)
-            queue_read(queue_of(job), output->host, from, output->size, &job->error);
-        return;
+    if (output->resident) {
+        struct block *own = output->resident->block;
+        output->block = own && in_place && output->size == output->resident->size
+                            ? block_ref(own)
+                            : block_take(job->worker->pool, output->size, &job->error);
+        return keep(job, output->block);
     }
-    block_ref(output->block);
-    block_unref(resident->block);
-    resident->block = output->block;
-    resident->shape = output->shape;
-    resident->size = output->size;
+    if (in_place && in_share(output).memory) return in_share(output);
+    if (in_slab(job, output->host).memory) return in_slab(job, output->host);
+    struct place place = job_borrow(job, output->size);
+    download(job, output, place);
+    return place;
 }
 
-void stage_bind(struct job *job) {
+// Not before, or a job that is cancelled would leave a tensor with a block that is half written.
+void outputs_commit(struct job *job) {
+    for (size_t i = 0; i < job->output_count && !job->error.status; i++) {
+        const struct operand *output = &job->outputs[i];
+        struct resident *resident = output->resident;
+        if (!resident) continue;
+        block_ref(output->block);
+        block_unref(resident->block);
+        resident->block = output->block;
+        resident->shape = output->shape;
+        resident->size = output->size;
+        receipts_resize(&resident->receipts, output->size);
+    }
+}
+
+// Whole runs
+
+void run_bind_plan(struct job *job) {
     const struct plan *plan = &job->stage->executable->plan;
-    for (size_t i = job->values.count; i < job->input_count; i++)
-        LIST_ADD(&job->arena, job->values, place_input(job, &job->inputs[i]));
+    struct run *run = &job->run;
     upload_parcel(job);
-
-    struct place *results = ARENA_NEW(&job->arena, struct place, plan->results.count);
-    for (size_t i = 0; i < plan->results.count; i++) {
-        const struct result *result = &plan->results.items[i];
-        if (job->stage->is_last) {
-            output_accept(job, &job->outputs[i], result->type, &result->shape, result->size);
-        } else {
-            results[i] = borrow(job, result->size);
-            LIST_ADD(&job->arena, job->values, results[i]);
-        }
-    }
-    if (job->stage->is_last && !job->error.status) {
-        place_on_host(job);
-        for (size_t i = 0; i < job->output_count; i++)
-            results[i] = place_output(job, &job->outputs[i]);
-    }
     if (plan->scratch_size)
-        job->scratch = block_take(job->worker->pool, plan->scratch_size, &job->error);
-    job->bindings.values = job->values.items;
-    job->bindings.results = results;
-    job->bindings.scratch.memory = job->scratch ? job->scratch->memory : NULL;
+        run->scratch = block_take(job->worker->pool, plan->scratch_size, &job->error);
+    run->bindings.values = job->values.items;
+    run->bindings.scratch.memory = run->scratch ? run->scratch->memory : NULL;
+    if (!plan->checks.count || !plan->uses_header) return;
+    run->header = job_host_room(job, sizeof *run->header);
+    job_add_transfer(job, &run->downloads, run->bindings.header, (char *)run->header,
+                     sizeof *run->header, NULL);
 }
 
-void stage_collect(struct job *job) {
+static void bind_stage(struct job *job) {
     const struct prepared_stage *stage = job->stage;
     const struct plan *plan = &stage->executable->plan;
-    if (plan->checks.count && plan->uses_header) {
-        job->header = host_room(job, sizeof *job->header);
-        queue_read(queue_of(job), job->header, job->bindings.header, sizeof *job->header,
-                   &job->error);
+    for (size_t i = job->values.count; i < job->input_count; i++)
+        LIST_ADD(&job->arena, job->values, place_input(job, &job->inputs[i]));
+    if (stage->is_last) outputs_place(job);
+    struct place *results = ARENA_NEW(&job->arena, struct place, plan->results.count);
+    for (size_t i = 0; i < plan->results.count && !job->error.status; i++) {
+        results[i] = stage->is_last ? place_output(job, &job->outputs[i])
+                                    : job_borrow(job, plan->results.items[i].size);
+        if (!stage->is_last) LIST_ADD(&job->arena, job->values, results[i]);
     }
-    if (stage->is_last) {
-        for (size_t i = 0; i < job->output_count; i++)
-            deliver(job, &job->outputs[i], job->bindings.results[i]);
-        return;
-    }
-    job->answer = host_room(job, stage->question_size);
-    queue_read(queue_of(job), job->answer, job->values.items[stage->question], stage->question_size,
-               &job->error);
+    job->run.bindings.results = results;
+    run_bind_plan(job);
+    if (stage->is_last || job->error.status) return;
+    job->run.answer = job_host_room(job, stage->question_size);
+    job_add_transfer(job, &job->run.downloads, job->values.items[stage->question], job->run.answer,
+                     stage->question_size, NULL);
 }
 
-void operands_copy(struct job *job) {
+static void bind_copy(struct job *job) {
     struct operand *source = job->inputs, *target = job->outputs;
     if (!output_accept(job, target, source->type, &source->shape, source->size)) return;
     struct place from = source->resident ? place_input(job, source) : (struct place){0};
     if (!target->resident) {
         place_on_host(job);
-        deliver(job, target, from);
-        return;
+        download(job, target, from);
+    } else if (source->resident) {
+        queue_copy(queue_of(job), place_output(job, target), from, source->size, &job->error);
+    } else {
+        job_add_transfer(job, &job->run.uploads, place_output(job, target), source->host,
+                         source->size, source->share);
     }
-    struct place to = place_output(job, target);
-    if (source->resident) queue_copy(queue_of(job), to, from, source->size, &job->error);
-    else queue_write(queue_of(job), to, source->host, source->size, &job->error);
-    deliver(job, target, to);
+}
+
+void run_bind(struct job *job) {
+    if (job->program) bind_stage(job);
+    else bind_copy(job);
 }

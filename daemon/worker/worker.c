@@ -15,10 +15,11 @@
 #include "daemon/worker/job.h"
 #include "daemon/worker/scheduler.h"
 #include "daemon/worker/tuner.h"
+#include "daemon/worker/usage.h"
 #include "daemon/worker/vetting.h"
 #include "proto/unpack.h"
 
-enum { QUIET_MS = 500 }; // Without a job, before the tuner may use the device.
+enum { QUIET_NS = 500000000 }; // Without a job, before the tuner may use the device.
 
 uint64_t nanoseconds(void) {
     struct timespec now;
@@ -62,52 +63,64 @@ static void refresh_counters(struct worker *worker) {
     worker->counters.unmeasured = (uint32_t)tuner_backlog(worker->tuner);
 }
 
-void worker_reply(struct worker *worker, uint64_t client, Cld__Reply *reply, int fd) {
+void worker_notify(struct worker *worker, Cld__Notice *notice, int fd) {
     refresh_counters(worker);
+    worker->counters.device_ns = worker->busy_ns;
     memcpy(&worker->reported, &worker->counters, sizeof worker->counters);
-    Cld__Notice notice = CLD__NOTICE__INIT;
-    notice.client = client;
-    notice.reply = reply;
-    notice.counters = &worker->counters;
-    if (!channel_queue(&worker->link, &notice.base, &fd, fd >= 0))
+    notice->counters = &worker->counters;
+    if (!channel_queue(&worker->link, &notice->base, &fd, fd >= 0))
         give_up_because(worker, "no memory or descriptors are left for a reply");
 }
 
-static void report_changes(struct worker *worker) {
+void worker_reply(struct worker *worker, uint64_t client, Cld__Reply *reply, int fd) {
+    Cld__Notice notice = CLD__NOTICE__INIT;
+    notice.client = client;
+    notice.reply = reply;
+    worker_notify(worker, &notice, fd);
+}
+
+static bool counters_changed(struct worker *worker) {
     refresh_counters(worker);
-    size_t start = offsetof(Cld__Counters, jobs), end = offsetof(Cld__Counters, unmeasured) + 4;
-    if (memcmp((char *)&worker->reported + start, (char *)&worker->counters + start, end - start) !=
-        0)
-        worker_reply(worker, 0, NULL, -1);
+    return memcmp((char *)&worker->reported, (char *)&worker->counters, sizeof worker->counters) !=
+           0;
+}
+
+static struct job *job_at(struct client *client, uint32_t handle) {
+    return client_handle(client, handle)->job;
 }
 
 // True if the order has been taken.
-static bool obey(struct worker *worker, Cld__Order *order, struct frame *frame) {
-    struct client *client = client_get(worker, order->client);
+static bool obey(struct client *client, Cld__Order *order, struct frame *frame) {
+    struct worker *worker = client->account->worker;
+    int fd = frame->fd_count ? frame->fds[0] : -1;
     struct job *job;
     switch (order->body_case) {
-    case CLD__ORDER__BODY_SUBMIT: job_submit(worker, client, order); return true;
-    case CLD__ORDER__BODY_LOAD:
-        client_handle(client, order->load->handle)->program = program_load(worker, order, frame);
+    case CLD__ORDER__BODY_SUBMIT: job_submit(client, order); return true;
+    case CLD__ORDER__BODY_LOAD: {
+        struct handle *handle = client_handle(client, order->load->handle);
+        handle->lease = lease_new(client, order, frame);
         return true;
-    case CLD__ORDER__BODY_NEW_TENSOR:
-        client_handle(client, order->new_tensor->handle)->resident =
-            resident_new(worker, order->new_tensor);
-        break;
+    }
+    case CLD__ORDER__BODY_NEW_TENSOR: resident_create(client, order->new_tensor); break;
+    case CLD__ORDER__BODY_ADOPT: resident_adopt(client, order->adopt); break;
     case CLD__ORDER__BODY_SHARE:
         client_handle(client, order->share->handle)->share =
-            share_new(worker, frame->fd_count ? frame->fds[0] : -1, order->share->size);
+            share_new(worker, fd, order->share->size);
         break;
     case CLD__ORDER__BODY_RESUME:
-        if ((job = client_handle(client, order->resume)->job)) job_resume(job);
+        if ((job = job_at(client, order->resume))) job_resume(job);
         break;
+    case CLD__ORDER__BODY_SUPPLY:
+        if ((job = job_at(client, order->supply->job))) job_supply(job, order, fd);
+        return job;
     case CLD__ORDER__BODY_ABORT:
-        if ((job = client_handle(client, order->abort->job)->job))
-            job_abort(job, order->abort->message);
+        if ((job = job_at(client, order->abort->job)))
+            job_abort(job, (cld_status)order->abort->status, order->abort->message);
         break;
     case CLD__ORDER__BODY_RELEASE: handle_release(client_handle(client, order->release)); break;
-    default: client_free(worker, client); pool_trim(worker->pool);
+    default: client_leave(client); return false;
     }
+    client_touch(client, 0);
     return false;
 }
 
@@ -119,22 +132,37 @@ static bool read_orders(struct worker *worker) {
         // The server has unpacked the same request within a budget.
         Cld__Order *order = cld__order__unpack(NULL, frame.size, frame.bytes);
         if (!order) give_up_because(worker, "an order could not be read");
-        if (!obey(worker, order, &frame)) message_free(order);
+        bool joins = order->body_case == CLD__ORDER__BODY_JOIN;
+        if (joins) client_join(worker, order->client, order->join);
+        if (joins || !obey(client_find(worker, order->client), order, &frame)) message_free(order);
         frame_close_fds(&frame);
     }
     if (result == CHANNEL_BROKEN) give_up_because(worker, worker->link.problem);
     return result != CHANNEL_CLOSED;
 }
 
-static void advance(struct worker *worker) {
+static uint64_t sooner(uint64_t a, uint64_t b) { return a && b ? MIN(a, b) : a + b; }
+
+static void settle(struct worker *worker) {
     scheduler_collect(worker->scheduler);
-    do {
-        tasks_advance(worker->tasks);
-        if (!TAILQ_EMPTY(&worker->woken)) jobs_advance(worker);
-        else if (!scheduler_feed(worker->scheduler)) break;
-        // A completion leaves before the next slice is enqueued, which takes a while.
-    } while (channel_flush(&worker->link) != CHANNEL_CLOSED || !TAILQ_EMPTY(&worker->woken));
-    report_changes(worker);
+    for (tasks_advance(worker->tasks); !TAILQ_EMPTY(&worker->woken); tasks_advance(worker->tasks))
+        jobs_advance(worker);
+    // A completion leaves before the next slice is enqueued, which takes a while.
+    channel_flush(&worker->link);
+}
+
+// Starts at most one slice, so that orders are read between any two. Returns when there is more to
+// do unprompted, or 0.
+static uint64_t advance(struct worker *worker) {
+    uint64_t now = nanoseconds(), retry_ns, next = jobs_expire(worker, now);
+    settle(worker);
+    if (scheduler_feed(worker->scheduler, &retry_ns)) {
+        settle(worker);
+        retry_ns = now;
+    }
+    next = sooner(sooner(next, retry_ns), programs_expire(worker, nanoseconds()));
+    worker->usage_changed |= counters_changed(worker);
+    return sooner(next, usage_report(worker, now));
 }
 
 static void await_wakeup(struct worker *worker) {
@@ -142,44 +170,61 @@ static void await_wakeup(struct worker *worker) {
     eventfd_read(worker->wakeup, &count);
 }
 
-// True if a source became ready meanwhile.
-static bool poll_busily(const struct worker *worker, struct pollfd *sources, size_t count) {
-    uint64_t end = nanoseconds() + busy_wait_ns(worker->settings, !TAILQ_EMPTY(&worker->jobs));
-    for (; nanoseconds() < end; sched_yield())
-        if (poll(sources, count, 0)) return true;
-    return false;
+// Until a source is ready or the time has come, which is never for 0.
+static void await(const struct worker *worker, struct pollfd *sources, size_t count,
+                  uint64_t time) {
+    uint64_t now = nanoseconds();
+    uint64_t busy_until =
+        sooner(time, now + busy_wait_ns(worker->settings, !TAILQ_EMPTY(&worker->jobs)));
+    for (; now < busy_until; sched_yield(), now = nanoseconds())
+        if (poll(sources, count, 0)) return;
+    uint64_t left = time - MIN(time, now);
+    struct timespec timeout = {(time_t)(left / 1000000000), (long)(left % 1000000000)};
+    ppoll(sources, count, time ? &timeout : NULL, NULL);
 }
 
 static void serve(struct worker *worker) {
     worker_reply(worker, 0, NULL, -1);
+    uint64_t next = 0, quiet_at = 0, jobs_seen = 0;
     while (channel_flush(&worker->link) != CHANNEL_CLOSED) {
+        uint64_t now = nanoseconds();
+        bool busy = !TAILQ_EMPTY(&worker->jobs) || jobs_seen != worker->counters.jobs;
+        jobs_seen = worker->counters.jobs;
+        if (busy) quiet_at = now + QUIET_NS;
+        if (now >= quiet_at) {
+            tuner_work(worker->tuner);
+            tasks_advance(worker->tasks);
+        } else if (tuner_backlog(worker->tuner)) {
+            next = sooner(next, quiet_at);
+        }
+        // A long compilation moves the counters, and wakes nobody until it is over.
+        if (!tasks_idle(worker->tasks)) next = sooner(next, now + QUIET_NS);
+
         struct pollfd sources[] = {{worker->link.fd, POLLIN | (worker->link.backlog ? POLLOUT : 0)},
                                    {worker->wakeup, POLLIN}};
-        bool may_tune = TAILQ_EMPTY(&worker->jobs) && tuner_backlog(worker->tuner);
-        // A long compilation moves the counters, and wakes nobody until it is over.
-        int timeout = may_tune || !tasks_idle(worker->tasks) ? QUIET_MS : -1;
-        bool quiet = !poll_busily(worker, sources, LENGTH(sources)) &&
-                     poll(sources, LENGTH(sources), timeout) == 0;
-        if (quiet && may_tune) tuner_work(worker->tuner);
+        await(worker, sources, LENGTH(sources), next);
         if (sources[1].revents) await_wakeup(worker);
         if (sources[0].revents & ~POLLOUT && !read_orders(worker)) return;
-        advance(worker);
+        next = advance(worker);
     }
 }
 
 // Neither a compiler nor a kernel can be stopped, so a worker that is busy just leaves.
 static void shut_down(struct worker *worker) {
-    while (!TAILQ_EMPTY(&worker->clients)) client_free(worker, TAILQ_FIRST(&worker->clients));
-    advance(worker);
+    while (!TAILQ_EMPTY(&worker->clients)) client_leave(TAILQ_FIRST(&worker->clients));
+    settle(worker);
     if (!tasks_idle(worker->tasks) || !TAILQ_EMPTY(&worker->jobs)) {
         device_abandon(worker->device);
         _exit(EXIT_SUCCESS);
     }
+    programs_expire(worker, UINT64_MAX);
+    usage_flush(worker);
     scheduler_free(worker->scheduler);
     tuner_free(worker->tuner);
     tasks_free(worker->tasks);
-    queue_finish(device_job_queue(worker->device), &(struct error){0});
     pool_free(worker->pool);
+    staging_deinit(&worker->staging);
+    constants_free(worker->constants);
     device_close(worker->device);
     channel_deinit(&worker->link);
     close(worker->wakeup);
@@ -217,11 +262,14 @@ int worker_main(int link, const struct worker_settings *settings) {
     worker.wakeup = eventfd(0, EFD_CLOEXEC);
     if (worker.wakeup < 0 || getentropy(&worker.nonce, sizeof worker.nonce))
         give_up_because(&worker, "cannot get an eventfd and random numbers");
+    TAILQ_INIT(&worker.accounts);
+    TAILQ_INIT(&worker.deadlines);
     TAILQ_INIT(&worker.clients);
     TAILQ_INIT(&worker.programs);
     TAILQ_INIT(&worker.jobs);
     TAILQ_INIT(&worker.woken);
     worker.pool = pool_new(worker.device);
+    worker.constants = constants_new();
     staging_init(&worker.staging, worker.device);
     worker.tasks = tasks_new(&worker);
     worker.tuner = tuner_new(&worker);

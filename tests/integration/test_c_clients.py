@@ -12,5 +12,6 @@ def test_c_client(daemon, program):
     daemon.run(program)
 
 
-def test_jobs_behave_the_same_with_busy_waiting(start_daemon):
-    start_daemon(config="busy_wait = 2ms").run("test_client_jobs")
+@pytest.mark.parametrize("time", ["0", "2ms"])
+def test_jobs_behave_the_same_with_any_busy_waiting(start_daemon, time):
+    start_daemon(config=f"busy_wait = {time}").run("test_client_jobs")

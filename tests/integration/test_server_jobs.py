@@ -147,8 +147,6 @@ def test_two_devices(start_daemon):
         client.new_tensor(3, device=0)
         client.new_tensor(4, device=1)
         assert_fails(client.job(**add_one(1, tensor=4)), "INVALID", "is on device 1")
-        across = {"source": {"tensor": 3}, "target": {"tensor": 4}}
-        assert_fails(client.job(copy=across), "INVALID", "is on device 0")
 
         # One device hands its result to the other in shared memory.
         client.share(5, memfd(bytes(16)), 16)

@@ -50,8 +50,9 @@ static const char *launches(tensor (*formula)(struct graph *), const struct targ
 }
 
 static tensor layer(tensor x, size_t index) {
-    tensor matrix = graph_weight(x->graph, 2 * index, CLD_F32, SHAPE(1024, 1024), weights);
-    tensor bias = graph_weight(x->graph, 2 * index + 1, CLD_F32, SHAPE(1024), weights);
+    static const struct digest digest;
+    tensor matrix = graph_weight(x->graph, 2 * index, CLD_F32, SHAPE(1024, 1024), weights, &digest);
+    tensor bias = graph_weight(x->graph, 2 * index + 1, CLD_F32, SHAPE(1024), weights, &digest);
     return unary(TANH, add(matmul(x, matrix), times(bias, 2)));
 }
 

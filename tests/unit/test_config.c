@@ -39,9 +39,9 @@ static void expect_mistake(const char *text, size_t size, const char *words) {
 static void an_empty_file_keeps_the_defaults(void **state) {
     (void)state;
     struct config config = read_good("");
-    assert_int_equal(config.workers.cache_bytes, 1 << 30);
-    assert_int_equal(config.workers.matmul, CLD_MATMUL_AUTO);
-    assert_int_equal(config.workers.kernels, KERNELS_AUTO);
+    assert_int_equal(config.cld.workers.cache_bytes, 1 << 30);
+    assert_int_equal(config.cld.workers.matmul, CLD_MATMUL_AUTO);
+    assert_int_equal(config.cld.workers.kernels, KERNELS_AUTO);
     config_deinit(&config);
 }
 
@@ -58,10 +58,10 @@ static void loose_files_mean_the_same_as_a_clean_one(void **state) {
     };
     for (size_t i = 0; i < LENGTH(texts); i++) {
         struct config config = read_good(texts[i]);
-        assert_string_equal(config.workers.cache_dir, "/a b#c");
-        assert_int_equal(config.workers.cache_bytes, 512 << 20);
-        assert_int_equal(config.workers.matmul, CLD_MATMUL_CLBLAST);
-        assert_int_equal(config.workers.kernels, KERNELS_GPU);
+        assert_string_equal(config.cld.workers.cache_dir, "/a b#c");
+        assert_int_equal(config.cld.workers.cache_bytes, 512 << 20);
+        assert_int_equal(config.cld.workers.matmul, CLD_MATMUL_CLBLAST);
+        assert_int_equal(config.cld.workers.kernels, KERNELS_GPU);
         config_deinit(&config);
     }
 }
@@ -78,9 +78,33 @@ static void a_time_has_its_unit(void **state) {
                  {"busy wait = 1.5 MS", 1500}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
         struct config config = read_good(cases[i].text);
-        assert_int_equal(config.workers.busy_wait_us, cases[i].microseconds);
+        assert_int_equal(config.cld.workers.busy_wait_us, cases[i].microseconds);
         config_deinit(&config);
     }
+}
+
+static void sections_inherit_from_everyone_wherever_that_stands(void **state) {
+    (void)state;
+    struct config config =
+        read_good("[ User : root ]\nweight = 3\nhandles = Unlimited\n"
+                  "[tenant \"a b\"]\nsocket = /s\nsocket_mode = 0660\n"
+                  "[everyone]\nhandles = 10\ndevice memory = 1.5G\nhighest_priority = LOW\n"
+                  "[user 0]\njobs = 5\n[cld]\ndevice_memory = 1K\nkeep_warm = 2 min\n");
+    const struct policy *root = config_user_policy(&config, 0),
+                        *other = config_user_policy(&config, 7);
+    assert_int_equal(root->weight, 3);
+    assert_int_equal(root->limits[RESOURCE_HANDLES], UNLIMITED);
+    assert_int_equal(root->limits[RESOURCE_JOBS], 5);
+    assert_int_equal(root->limits[RESOURCE_DEVICE_MEMORY], 3 << 29);
+    assert_int_equal(other->weight, 1);
+    assert_int_equal(other->limits[RESOURCE_HANDLES], 10);
+    const struct section *tenant = &config.named.items[1];
+    assert_string_equal(tenant->name, "a b");
+    assert_int_equal(tenant->socket_mode, 0660);
+    assert_int_equal(tenant->policy.highest_priority, CLD_PRIORITY_LOW);
+    assert_int_equal(config.cld.workers.device_memory, 1024);
+    assert_int_equal(config.cld.workers.keep_warm_us, 120000000);
+    config_deinit(&config);
 }
 
 static void a_mistake_names_its_line(void **state) {
@@ -96,6 +120,19 @@ static void a_mistake_names_its_line(void **state) {
         {"cache_size = -1\n", "line 1: cache_size must be a size"},
         {"cache_size = 1e30\n", "line 1: cache_size must be a size"},
         {"cache_size = 5 parsecs\n", "line 1: cache_size must be a size"},
+        {"weight = 2\n", "line 1: weight belongs under [everyone], not under [cld]"},
+        {"[everyone]\nweight = 0\n", "line 2: weight must be a whole number from 1 to 1000"},
+        {"[everyone]\njobs = 1.000\n", "line 2: jobs must be a whole number"},
+        {"[everyone]\nhost_memory = 1.5\n", "line 2: host_memory must be a size"},
+        {"[user no such one]\njobs = 1\n", "line 2: there is no user \"no such one\""},
+        {"[user root]\njobs = 1\n[user 0]\njobs = 2\n", "line 4: jobs is set twice"},
+        {"[user]\njobs = 1\n", "line 2: jobs is under [user]"},
+        {"[tenant a]\njobs = 1\n", "line 2: [tenant a] needs a socket"},
+        {"[model a]\npad = n\n", "line 2: [model a] needs a path"},
+        {"[model a123456789b123456789c123456789d123456789e123456789]\npath = m\n",
+         "has over 48 bytes"},
+        {"socket_mode = 999\n", "line 1: socket_mode must be permissions"},
+        {"keep_warm = 5\n", "line 1: keep_warm must be 0, or a time"},
         {"[other]\nmatmul = auto\n", "line 2: matmul is under [other]"},
         {"matmul = auto\nnonsense\ncolour = red\n", "line 2: expected NAME = VALUE"},
     };
@@ -118,6 +155,7 @@ int main(void) {
         cmocka_unit_test(an_empty_file_keeps_the_defaults),
         cmocka_unit_test(loose_files_mean_the_same_as_a_clean_one),
         cmocka_unit_test(a_time_has_its_unit),
+        cmocka_unit_test(sections_inherit_from_everyone_wherever_that_stands),
         cmocka_unit_test(a_mistake_names_its_line),
         cmocka_unit_test(only_a_comment_may_be_overlong),
     };

@@ -1,0 +1,63 @@
+// Giving and freeing names. Each call's outcome is a job that has ended.
+#include "client/lib/client.h"
+#include "client/lib/program.h"
+#include "client/lib/tensor.h"
+#include "proto/unpack.h"
+
+// Takes the lock, which `finish` gives up.
+static cld_job *begin(cld_client *client, const char *name, char **field) {
+    cld_job *job = job_new(client, NULL);
+    if (!job) return NULL;
+    *field = arena_text(&job->arena, name);
+    client_lock(client);
+    if (*field) connection_open(client, &job->error);
+    return job;
+}
+
+static cld_job *finish(cld_job *job, Cld__Request *request) {
+    if (job->error.status == CLD_OK && connection_queue(job->client, request, -1, &job->error))
+        message_free(question_await_outcome(job->client, &job->error));
+    job_begin(job, false);
+    job_end(job);
+    client_unlock(job->client);
+    return job;
+}
+
+static cld_job *publish(cld_job *job, Cld__Publish *message, const struct remote *object,
+                        int32_t access) {
+    if (access < CLD_ACCESS_PRIVATE || access > CLD_ACCESS_WRITE)
+        error_set(&job->error, CLD_INVALID, "%d is no kind of access", access);
+    message->handle = object->handle;
+    message->access = (Cld__Access)access;
+    Cld__Request request = CLD__REQUEST__INIT;
+    request.body_case = CLD__REQUEST__BODY_PUBLISH;
+    request.publish = message;
+    return finish(job, &request);
+}
+
+cld_job *cld_publish_program(cld_program *program, const char *name, int32_t access) {
+    Cld__Publish message = CLD__PUBLISH__INIT;
+    cld_job *job = program ? begin(program->client, name, &message.name) : NULL;
+    if (!job) return NULL;
+    if (error_inherit(&job->error, &program->error) && job->error.status == CLD_OK)
+        program_open(program, &job->error);
+    return publish(job, &message, &program->remote, access);
+}
+
+cld_job *cld_publish_tensor(cld_tensor *tensor, const char *name, int32_t access) {
+    Cld__Publish message = CLD__PUBLISH__INIT;
+    cld_job *job = tensor ? begin(tensor->client, name, &message.name) : NULL;
+    if (!job) return NULL;
+    if (error_inherit(&job->error, &tensor->error) && !tensor->remote.handle)
+        error_set(&job->error, CLD_DISCONNECTED, TENSOR_LOST);
+    return publish(job, &message, &tensor->remote, access);
+}
+
+cld_job *cld_unpublish(cld_client *client, const char *name) {
+    Cld__Unpublish message = CLD__UNPUBLISH__INIT;
+    cld_job *job = client ? begin(client, name, &message.name) : NULL;
+    Cld__Request request = CLD__REQUEST__INIT;
+    request.body_case = CLD__REQUEST__BODY_UNPUBLISH;
+    request.unpublish = &message;
+    return job ? finish(job, &request) : NULL;
+}

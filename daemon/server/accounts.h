@@ -1,0 +1,53 @@
+// Who pays: a tenant, for all that comes by its socket, or else the user of a connection.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "daemon/server/config.h"
+#include "daemon/server/limits.h"
+
+struct account {
+    uint64_t id;
+    uid_t uid;
+    const char *tenant; // Or "".
+    bool administrator;
+    const struct policy *policy;
+    uint64_t used[RESOURCE_COUNT];
+    uint64_t device_memory[MAX_DEVICES]; // As the workers last told.
+    uint64_t completed, failed, device_ns;
+    unsigned names;
+};
+
+// Accounts last as long as the daemon does. An account's id is 1 + its index here.
+struct accounts {
+    struct arena arena;
+    LIST(struct account *) all;
+};
+
+struct account *accounts_add(struct accounts *accounts, const char *tenant,
+                             const struct policy *policy);
+struct account *accounts_for_user(struct accounts *accounts, const struct config *config,
+                                  uid_t uid);
+
+extern const char *const resource_names[RESOURCE_COUNT];
+
+// A part of a quota. Whoever keeps the thing alive holds a reference, and the last one refunds it.
+struct charge {
+    struct account *account;
+    enum resource resource;
+    uint64_t amount;
+    unsigned references;
+    bool listed;
+    LIST_ENTRY(charge) link;
+};
+
+// Of one thing that several accounts can hold. It starts as {0}.
+LIST_HEAD(charges, charge);
+
+// NULL if that passes the quota, or the error is set. An account that is among `shared` pays no
+// more.
+struct charge *charge_new(struct account *account, enum resource resource, uint64_t amount,
+                          struct charges *shared, struct error *error);
+struct charge *charge_ref(struct charge *charge);
+// Clears the pointer.
+void charge_drop(struct charge **pointer);

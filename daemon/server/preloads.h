@@ -1,0 +1,25 @@
+// Loads the models of the configuration, each by a run of `cldctl load`: files are read on the
+// client's side, where a bad one can hold nothing up.
+#pragma once
+
+#include <uv.h>
+
+#include "daemon/server/config.h"
+
+struct server;
+
+// It starts as {0}.
+struct preloads {
+    struct arena arena;
+    LIST(struct preload *) all;
+};
+
+void preloads_start(struct server *server);
+// The preloads must last until the loop has run out.
+void preloads_stop(struct preloads *preloads);
+
+// Whether that process is loading one.
+bool preloads_include(const struct preloads *preloads, pid_t pid);
+
+enum preload_state { NOT_PRELOADED, PRELOADING, PRELOADED };
+enum preload_state preload_state_of(const struct preloads *preloads, const char *name);

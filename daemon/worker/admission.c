@@ -1,0 +1,205 @@
+#include "daemon/worker/admission.h"
+
+#include "daemon/worker/operands.h"
+#include "daemon/worker/scheduler.h"
+
+// What a stage takes, in bytes.
+struct demand {
+    size_t charged; // To the account.
+    size_t kept;    // The part of that which later stages hold on to.
+    size_t blocks;  // From the pool, for that and for tensors that have had none so far.
+};
+
+static void demand_block(const struct job *job, struct demand *demand, size_t size, bool charged) {
+    demand->charged += charged ? size : 0;
+    demand->blocks += pool_block_size(job->worker->pool, size);
+}
+
+static void demand_result(const struct job *job, struct demand *demand,
+                          const struct operand *output, size_t size) {
+    bool fits = output && output->resident && output->resident->size == size &&
+                !overwrites_input(job, output);
+    if (!fits || !output->resident->block) demand_block(job, demand, size, !fits);
+}
+
+static struct demand demand_of(const struct job *job) {
+    struct demand demand = {0};
+    for (size_t i = job->values.count; i < job->input_count; i++) {
+        const struct resident *resident = job->inputs[i].resident;
+        if (resident ? !resident->block : job->program != NULL)
+            demand_block(job, &demand, job->inputs[i].size, !resident);
+    }
+    if (!job->program) {
+        if (job->outputs->resident) demand_result(job, &demand, job->outputs, job->inputs->size);
+        return demand;
+    }
+    const struct plan *plan = &job->stage->executable->plan;
+    for (size_t i = 0; i < plan->results.count; i++)
+        demand_result(job, &demand, job->stage->is_last ? &job->outputs[i] : NULL,
+                      plan->results.items[i].size);
+    demand.kept = demand.charged;
+    demand_block(job, &demand, plan->scratch_size, true);
+    // The program's receipt covers its constants as they came, and not what a plan adds to them.
+    demand.charged += plan->fixed_size - MIN(plan->fixed_size, job->program->model.weight_bytes);
+    return demand;
+}
+
+size_t admission_need(const struct job *job) { return demand_of(job).charged; }
+
+size_t device_room(const struct worker *worker) {
+    size_t used = device_counters(worker->device).memory - pool_spare_bytes(worker->pool);
+    size_t capacity = device_facts(worker->device)->capacity;
+    return capacity - MIN(used, capacity);
+}
+
+void admission_charge(struct job *job, size_t size) {
+    job->client->running += size - job->charged;
+    job->client->account->running += size - job->charged;
+    job->charged = size;
+    client_touch(job->client, 0);
+}
+
+// Waiting
+
+void admission_wake(struct worker *worker) {
+    if (worker->crowded) {
+        job_wake(worker->crowded);
+        return;
+    }
+    struct account *account;
+    TAILQ_FOREACH (account, &worker->accounts, link)
+        if (!TAILQ_EMPTY(&account->cramped)) job_wake(TAILQ_FIRST(&account->cramped));
+}
+
+static void stop_waiting(struct job *job) {
+    if (!job->cramped) return;
+    TAILQ_REMOVE(&job->client->account->cramped, job, cramped_link);
+    job->cramped = false;
+    if (job->worker->crowded == job) job->worker->crowded = NULL;
+    admission_wake(job->worker);
+}
+
+static void drop_stage(struct job *job) {
+    stage_release(job->stage);
+    job->stage = NULL;
+}
+
+static void start_waiting(struct job *job, bool for_device) {
+    struct worker *worker = job->worker;
+    bool frees = job->stage || !job->cramped;
+    scheduler_withdraw(worker->scheduler, job);
+    drop_stage(job);
+    if (!job->cramped) TAILQ_INSERT_TAIL(&job->client->account->cramped, job, cramped_link);
+    job->cramped = true;
+    // Others that wait may have been counting on this job to end.
+    struct job *first =
+        worker->crowded ? worker->crowded : TAILQ_FIRST(&job->client->account->cramped);
+    if (frees && first != job) job_wake(first);
+    if (for_device && !worker->crowded) worker->crowded = job;
+}
+
+static bool yields_to(const struct job *job, const struct job *other) {
+    return other && other != job && other->class >= job->class && !job->charged;
+}
+
+static bool is_behind_others(const struct job *job) {
+    const struct job *crowded = job->worker->crowded;
+    return job != crowded &&
+           (yields_to(job, crowded) || yields_to(job, TAILQ_FIRST(&job->client->account->cramped)));
+}
+
+bool admission_defers(struct job *job) {
+    if (!is_behind_others(job)) return false;
+    start_waiting(job, false);
+    return true;
+}
+
+// Whether some other job is sure to give memory back: to the account or, for NULL, to the device.
+static bool relief_is_coming(const struct job *job, const struct account *account) {
+    const struct job *other;
+    TAILQ_FOREACH (other, &job->worker->jobs, link) {
+        if (other == job || other->cramped) continue;
+        if (account ? other->charged && other->client->account == account
+                    : other->charged || other->stage)
+            return true;
+    }
+    return false;
+}
+
+// False if it cannot be had now.
+static bool make_room(struct worker *worker, size_t size) {
+    while (device_room(worker) < size)
+        if (!programs_evict(worker)) return false;
+    return true;
+}
+
+bool admission_retry(struct job *job) {
+    struct worker *worker = job->worker;
+    const struct prepared_stage *stage = job->stage;
+    bool built_for_less = stage->error.status == CLD_OVER_QUOTA &&
+                          stage->fixed_size > stage->limit &&
+                          stage->fixed_size <= job->client->account->limit;
+    if (!built_for_less) {
+        if (stage->error.status != CLD_NO_MEMORY ||
+            stage->fixed_size > device_facts(worker->device)->capacity)
+            return false;
+        // Packing holds a constant twice for a while. A second failure gets all the room there is.
+        bool roomy = make_room(worker, job->retried ? SIZE_MAX : stage->fixed_size * 3 / 2);
+        pool_trim(worker->pool);
+        if (!roomy && relief_is_coming(job, NULL)) {
+            start_waiting(job, true);
+            return true;
+        }
+        if (job->retried++ == 2) return false;
+    }
+    drop_stage(job);
+    job_wake(job);
+    return true;
+}
+
+static bool fits_account(const struct job *job, size_t need) {
+    const struct account *account = job->client->account;
+    return account->standing + account->running + need <= account->limit;
+}
+
+bool admission_is_free(const struct job *job, size_t need) {
+    return !job->cramped && !is_behind_others(job) && fits_account(job, need);
+}
+
+bool admission_grant(struct job *job) {
+    struct account *account = job->client->account;
+    struct demand demand = demand_of(job);
+    if (admission_defers(job)) return false;
+    if (!fits_account(job, demand.charged)) {
+        if (account_has_room(account, job->charged + demand.charged, "the job", &job->error) &&
+            relief_is_coming(job, account)) {
+            start_waiting(job, false);
+        } else {
+            account_has_room(account, account->running + demand.charged,
+                             "the job, with others that are half done,", &job->error);
+            job_wake(job);
+        }
+        return false;
+    }
+    // With no hope of room the job goes on, and the allocation that fails says why.
+    if (demand.blocks <= device_facts(job->worker->device)->capacity &&
+        !make_room(job->worker, demand.blocks) && relief_is_coming(job, NULL)) {
+        start_waiting(job, true);
+        return false;
+    }
+    stop_waiting(job);
+    job->kept = job->charged + demand.kept;
+    admission_charge(job, job->charged + demand.charged);
+    return true;
+}
+
+void admission_end_stage(struct job *job) {
+    admission_charge(job, job->kept);
+    admission_wake(job->worker);
+}
+
+void admission_leave(struct job *job) {
+    admission_charge(job, 0);
+    stop_waiting(job);
+    admission_wake(job->worker);
+}

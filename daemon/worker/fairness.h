@@ -1,0 +1,60 @@
+// Decides whose turn it is on the device. It knows nothing of jobs, and is told the time.
+//
+// The highest class that has work goes first, except that a lower one gets a slice whenever it has
+// waited too long. Within a class, each account and then each of its clients has a clock that runs
+// with the device time it gets, divided by its weight, and the one whose clock is behind goes next.
+//
+// A client that sends one short job at a time has nothing waiting when its turn comes. So nobody
+// may get far ahead of a client that is likely to be back in a moment, even if the device idles.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+enum { CLASS_LOW, CLASS_NORMAL, CLASS_HIGH, CLASS_COUNT };
+
+// An account or a client, in one class. It starts as {0} but for the first three.
+struct party {
+    struct party *account; // NULL for an account.
+    int class;
+    uint32_t weight;
+
+    double clock;
+    double floor; // Of an account: no client's clock stays behind this while the client is away.
+    double least; // Of an account: the clock of its hindmost client.
+    uint64_t round;
+
+    unsigned ready, running; // Jobs that want a slice, and slices on the device.
+    uint64_t left_ns, last_turn_ns,
+        turn_ns;       // When it ran out of work, and what that work had taken.
+    unsigned lateness; // How often in a row it was back too late.
+    bool listed, awaited;
+    TAILQ_ENTRY(party) link;
+};
+
+struct fairness {
+    uint64_t slice_ns, round;
+    struct class {
+        TAILQ_HEAD(, party) clients; // Those with work, or expected back.
+        double floor, least;
+        unsigned ready, running;
+        uint64_t served_ns;
+    } classes[CLASS_COUNT];
+};
+
+void fairness_init(struct fairness *fairness, uint64_t slice_ns);
+// Before a client is freed.
+void fairness_forget(struct fairness *fairness, struct party *client);
+
+void fairness_add_ready(struct fairness *fairness, struct party *client, uint64_t now);
+void fairness_drop_ready(struct fairness *fairness, struct party *client);
+void fairness_start_slice(struct fairness *fairness, struct party *client, uint64_t now);
+void fairness_end_slice(struct fairness *fairness, struct party *client, uint64_t device_ns,
+                        uint64_t now);
+
+// The client to serve, or NULL. Then `*retry_ns` is when to ask again, or 0 if time alone will not
+// change the answer.
+struct party *fairness_choose(struct fairness *fairness, uint64_t now, uint64_t *retry_ns);
+// After that: whether another ready client of the chosen class could be served as well.
+bool fairness_allows(const struct fairness *fairness, const struct party *client);

@@ -1,0 +1,13 @@
+// Cuts a job's work into slices. Its steps are uploads, launches and downloads, and a step that is
+// long by itself is cut too: a transfer by bytes, and a launch by work-groups.
+#pragma once
+
+#include "daemon/worker/job.h"
+
+// How long the job's stage, or its copy, is likely to take.
+double job_seconds(const struct job *job);
+// Enqueues about `seconds` of an admitted job's work in its lane, and tells in `*guess` what that
+// was guessed to take before any measurement. False once the job has no more for now.
+bool job_feed(struct job *job, double seconds, double *guess);
+// Whether what has been enqueued for it is likely to take only a moment more.
+bool job_ends_soon(const struct job *job);

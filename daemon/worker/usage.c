@@ -1,0 +1,67 @@
+#include "daemon/worker/usage.h"
+
+#include <stdlib.h>
+
+#include "daemon/worker/lease.h"
+#include "daemon/worker/objects.h"
+
+enum { PERIOD_NS = 100000000 };
+
+typedef LIST(Cld__Usage *) usage_list;
+
+static void add_usage(struct arena *arena, usage_list *list, struct usage *usage, uint64_t id,
+                      size_t memory) {
+    Cld__Usage *message = ARENA_NEW(arena, Cld__Usage, 1);
+    cld__usage__init(message);
+    message->id = id;
+    message->device_ns = usage->device_ns;
+    message->memory = memory;
+    LIST_ADD(arena, *list, message);
+    *usage = (struct usage){0};
+}
+
+static size_t memory_held_by(const struct client *client) {
+    size_t memory = client->running;
+    for (size_t i = 0; i < client->handle_count; i++) {
+        const struct handle *handle = &client->handles[i];
+        const struct receipt *receipt = handle->lease ? handle->lease->receipt : handle->receipt;
+        if (receipt) memory += receipt->size;
+    }
+    return memory;
+}
+
+void usage_flush(struct worker *worker) {
+    struct arena arena = {0};
+    usage_list clients = {0}, accounts = {0};
+    struct client *client;
+    TAILQ_FOREACH (client, &worker->clients, link)
+        if (client->usage.changed)
+            add_usage(&arena, &clients, &client->usage, client->id, memory_held_by(client));
+    for (struct account *account = TAILQ_FIRST(&worker->accounts), *next; account; account = next) {
+        next = TAILQ_NEXT(account, link);
+        if (account->usage.changed)
+            add_usage(&arena, &accounts, &account->usage, account->id,
+                      account->standing + account->running);
+        if (account->references) continue;
+        TAILQ_REMOVE(&worker->accounts, account, link);
+        free(account);
+    }
+    Cld__Notice notice = CLD__NOTICE__INIT;
+    notice.clients = clients.items;
+    notice.n_clients = clients.count;
+    notice.accounts = accounts.items;
+    notice.n_accounts = accounts.count;
+    worker_notify(worker, &notice, -1);
+    worker->usage_changed = false;
+    arena_deinit(&arena);
+}
+
+// The first change waits too, so that a lone job is not held up by it.
+uint64_t usage_report(struct worker *worker, uint64_t now) {
+    if (worker->usage_changed && !worker->usage_due_ns) worker->usage_due_ns = now + PERIOD_NS;
+    if (worker->usage_due_ns && now >= worker->usage_due_ns) {
+        usage_flush(worker);
+        worker->usage_due_ns = 0;
+    }
+    return worker->usage_due_ns;
+}
