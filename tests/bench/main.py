@@ -4,8 +4,7 @@ import argparse
 import json
 import os
 import tempfile
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -13,12 +12,12 @@ from pathlib import Path
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
-from bench import on_cpu, on_gpu
+from bench import on_cpu, on_gpu, sharing
 from bench.basics import matmul_rows, planning_rows, round_trip_rows
-from bench.timing import Bench, Row
+from bench.timing import Bench, Figures, Row
 from support import Daemon
 
-Work = dict[str, Callable[[Bench], list[Row]]]
+Work = dict[str, Callable[[Bench], Iterable[Row | Figures]]]
 
 CPU_WORK: Work = {
     "matmul f32 1024": partial(matmul_rows, peer="OpenBLAS", kind="f32", size=1024),
@@ -43,10 +42,23 @@ GPU_WORK: Work = {
     "BERT-base f16 1 x 128": partial(on_gpu.network_rows, name="bert", batch=1),
     "BERT-base f16 32 x 128": partial(on_gpu.network_rows, name="bert", batch=32),
     "GPT-2 f16, one token": on_gpu.generation_rows,
+    "sharing: ResNet-50 crowd": sharing.crowd_figures,
+    "sharing: mixed lengths": sharing.padding_figures,
+}
+
+SHARING_WORK: Work = {
+    "sharing: priority": sharing.priority_figures,
+    "sharing: weights 1 and 3": sharing.weight_figures,
+    "sharing: a new process": sharing.newcomer_figures,
+    "sharing: 1,000 clients": sharing.multitude_figures,
 }
 
 
-def line(work: str, row: Row) -> str:
+def line(work: str, row: Row | Figures) -> str:
+    if isinstance(row, Figures):
+        values = ", ".join(f"{key} {value:.5g}" for key, value in row.values.items())
+        return f"{work:28}{row.subject}: {values}"
+
     def figure(ms: float) -> str:
         return f"{ms:9.3f} ms" + (
             f" {row.flops / ms / 1e6:7.0f} GFLOP/s" if row.flops else " " * 16
@@ -68,6 +80,7 @@ def main() -> None:
         device = json.loads(daemon.cldctl("devices", "--json").stdout)[0]
         work = GPU_WORK if device["kind"] == "gpu" else CPU_WORK
         work = {**work, "1 KiB round trip": partial(round_trip_rows, device=device["name"])}
+        work |= SHARING_WORK
         names = [name for name in work if any(part in name for part in options.only or [""])]
         if not names:
             parser.error(f"no row matches; there are: {'; '.join(work)}")
@@ -77,7 +90,7 @@ def main() -> None:
         for name in names:
             for row in work[name](Bench(daemon, Path(folder), options.seconds)):
                 print(line(name, row), flush=True)
-                rows.append({"work": name, **asdict(row)})
+                rows.append({"work": name, **vars(row)})
     if options.json:
         options.json.write_text(json.dumps({"device": device["name"], "rows": rows}, indent=2))
 

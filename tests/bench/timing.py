@@ -36,6 +36,13 @@ class Row:
     flops: float = 0.0
 
 
+class Figures:
+    """A result that is more than a pair of times."""
+
+    def __init__(self, subject: str, **values: float) -> None:
+        self.subject, self.values = subject, values
+
+
 def median_seconds(run: Callable[[], object], seconds: float) -> float:
     run()
     times: list[float] = []

@@ -45,10 +45,12 @@ class Network:
         self.channels |= dict.fromkeys(names, self.channels[x] // 2)
         return names
 
-    def linear(self, x: str, channels: int, size: int = 1, stride: int = 1) -> str:
+    def linear(
+        self, x: str, channels: int, size: int = 1, stride: int = 1, gain: float = 1.5
+    ) -> str:
+        """The usual gain keeps the signal alive through the layers, so that scores do not tie."""
         shape = (channels, self.channels[x], size, size)
-        # This spread keeps the signal alive through the layers, so that scores do not tie.
-        weights = self.constant(self.random.normal(0, 1.5 / np.sqrt(np.prod(shape[1:])), shape))
+        weights = self.constant(self.random.normal(0, gain / np.sqrt(np.prod(shape[1:])), shape))
         bias = self.constant(self.random.normal(0, 0.1, channels))
         y = self.node("Conv", x, weights, bias, pads=[size // 2] * 4, strides=[stride] * 2)
         self.channels[y] = channels
