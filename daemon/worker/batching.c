@@ -104,7 +104,7 @@ bool batching_holds(const struct batching *batching, const struct model *model,
                     const struct shape *const *inputs, struct error *reason) {
     if (batching->obstacle) return error_set(reason, CLD_UNSUPPORTED, "%s", batching->obstacle);
     struct graph graphs[2] = {0};
-    struct stage fewer, more;
+    struct stage fewer = {0}, more = {0};
     bool holds = lower_with_rows(&graphs[0], &fewer, model, inputs, FEWER_ROWS, reason) &&
                  lower_with_rows(&graphs[1], &more, model, inputs, MORE_ROWS, reason) &&
                  (batching->declared || rows_stay_apart(&fewer.results, &more.results, reason)) &&
