@@ -13,13 +13,11 @@ endfunction()
 cld_add_library(cld_client cld lib)
 target_link_libraries(cld_client PRIVATE Threads::Threads)
 
-add_subdirectory(onnx)
+cld_add_folders()
 
 add_library(cldctl_npy STATIC cldctl/npy.c)
 target_link_libraries(cldctl_npy PUBLIC cld_client)
 file(GLOB cldctl_sources CONFIGURE_DEPENDS cldctl/*.c)
 list(FILTER cldctl_sources EXCLUDE REGEX "/npy\\.c$")
 add_executable(cldctl ${cldctl_sources})
-target_link_libraries(cldctl PRIVATE cldctl_npy cld_onnx PkgConfig::CLDCTL m)
-
-add_subdirectory(examples)
+target_link_libraries(cldctl PRIVATE cldctl_npy cld_onnx PkgConfig::CLDCTL ${CMAKE_DL_LIBS} m)

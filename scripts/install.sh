@@ -4,9 +4,10 @@
 build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler libprotobuf-c-dev libuv1-dev
     libinih-dev libssl-dev ocl-icd-opencl-dev libclblast-dev libcjson-dev libutf8proc-dev
-    libstb-dev libnanomsg-dev libevent-dev
+    libstb-dev libnanomsg-dev libevent-dev libsystemd-dev
 )
-test_packages=(g++ libcmocka-dev oclgrind)
+package_packages=(dpkg-dev file)
+test_packages=(g++ libcmocka-dev oclgrind systemd "${package_packages[@]}")
 lint_packages=(clang-format-14 clang-tidy-14 shellcheck) # Other releases format differently.
 
 python=$root/build/venv/bin/python

@@ -28,14 +28,16 @@ static const struct command commands[] = {
      TAKES_SECONDS | TAKES_COUNT | TAKES_JSON, command_top},
     {"events", "Follow the daemon's events, as lines of JSON", TAKES_COUNT, command_events},
     {"metrics", "Print metrics for Prometheus", TAKES_LISTEN, command_metrics},
+    {"doctor", "Explain why there is no connection or no device", TAKES_CACHE_DIR, command_doctor},
     {0},
 };
 
 static bool execute(const struct options *options) {
     cld_client *client = cld_connect(&options->connect);
     if (*cld_client_warning(client)) complain("warning: %s", cld_client_warning(client));
-    bool succeeded = cld_client_status(client) == CLD_OK ? options->command->run(client, options)
-                                                         : complain("%s", cld_client_error(client));
+    bool can_run = cld_client_status(client) == CLD_OK || options->command->run == command_doctor;
+    bool succeeded =
+        can_run ? options->command->run(client, options) : complain("%s", cld_client_error(client));
     cld_client_free(client);
     return succeeded;
 }

@@ -19,6 +19,7 @@ enum option_id {
     OPTION_SECONDS,
     OPTION_REPEATS,
     OPTION_LISTEN,
+    OPTION_CACHE_DIR,
     OPTION_RESIDENT,
     OPTION_GRAPH,
     OPTION_PLAN,
@@ -57,6 +58,7 @@ static const struct {
     [OPTION_SECONDS] = {"seconds", "S", "how long to measure (bench 3, top 1)", TAKES_SECONDS},
     [OPTION_REPEATS] = {"count", "N", "stop after this many", TAKES_COUNT},
     [OPTION_LISTEN] = {"listen", "ADDRESS:PORT", "serve them by HTTP instead", TAKES_LISTEN},
+    [OPTION_CACHE_DIR] = {"cache-dir", "DIR", "the one that the daemon is given", TAKES_CACHE_DIR},
     [OPTION_RESIDENT] = {"resident", NULL, "keep inputs and outputs on the device", TAKES_LOAD},
     [OPTION_GRAPH] = {"graph", NULL, "show the graph of primitives", TAKES_SECTIONS},
     [OPTION_PLAN] = {"plan", NULL, "show the launches, their memory, and batching", TAKES_SECTIONS},
@@ -133,6 +135,7 @@ static bool apply(struct options *options, enum option_id id, const char *word) 
     case OPTION_ACCESS: return parse_choice(id, word, CLD_ACCESS_PRIVATE, &options->access);
     case OPTION_REPEATS: return parse_count(id, word, INT32_MAX, &options->count);
     case OPTION_LISTEN: options->listen = word; break;
+    case OPTION_CACHE_DIR: options->cache_dir = word; break;
     case OPTION_DETERMINISTIC: options->load.deterministic = true; break;
     case OPTION_BATCHING:
         good = parse_choice(id, word, CLD_BATCHING_AUTO, &choice);

@@ -19,6 +19,7 @@ enum {
     TAKES_SECONDS = 1 << 9,
     TAKES_COUNT = 1 << 10,
     TAKES_LISTEN = 1 << 11,
+    TAKES_CACHE_DIR = 1 << 12,
 };
 
 struct options;
@@ -37,7 +38,7 @@ struct words {
 
 struct options {
     const struct command *command;
-    const char *model, *name, *listen;
+    const char *model, *name, *listen, *cache_dir;
     struct words inputs, outputs, shapes;
     cld_connect_options connect;
     cld_load_options load;

@@ -26,3 +26,5 @@ target_link_libraries(generate PRIVATE bpe decoder)
 pkg_check_modules(STB REQUIRED IMPORTED_TARGET stb)
 add_executable(classify classify/main.c classify/preprocess.c)
 target_link_libraries(classify PRIVATE model_folder cld_client cld_onnx PkgConfig::STB)
+
+cld_add_folders()

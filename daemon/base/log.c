@@ -1,20 +1,42 @@
 #include "daemon/base/log.h"
 
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "daemon/base/text.h"
 
 static const char *process_name = "cld";
 
-void log_set_name(const char *name) { process_name = name; }
+static bool journal;
 
-void log_line(const char *level, const char *format, ...) {
+// systemd names the stream that it reads. A child of some other service may have another.
+static bool goes_to_journal(void) {
+    const char *named = getenv("JOURNAL_STREAM");
+    struct stat file;
+    char own[64];
+    if (!named || fstat(STDERR_FILENO, &file) < 0) return false;
+    snprintf(own, sizeof own, "%ju:%ju", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino);
+    return strcmp(named, own) == 0;
+}
+
+void log_init(const char *name) {
+    process_name = name;
+    journal = goes_to_journal();
+}
+
+void log_line(int priority, const char *format, ...) {
     char line[2048];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     make_plain(line);
-    fprintf(stderr, "%s: %s%s\n", process_name, level, line);
+    const char *level = priority == LOG_ERR ? "error: " : priority == LOG_WARNING ? "warning: " : "";
+    if (journal) fprintf(stderr, "<%d>%s: %s\n", priority, process_name, line);
+    else fprintf(stderr, "%s: %s%s\n", process_name, level, line);
 }

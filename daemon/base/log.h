@@ -1,11 +1,14 @@
 // Lines on standard error. They are made plain, since clients choose some of the text.
 #pragma once
 
-// Names this process in every line: "cld" until set. `name` must outlive all logging.
-void log_set_name(const char *name);
+#include <syslog.h>
 
-void log_line(const char *level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// Names this process in every line, and finds out whether they go to the journal, which takes their
+// priorities as a prefix. `name` must outlive all logging.
+void log_init(const char *name);
 
-#define log_info(...) log_line("", __VA_ARGS__)
-#define log_warning(...) log_line("warning: ", __VA_ARGS__)
-#define log_error(...) log_line("error: ", __VA_ARGS__)
+void log_line(int priority, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#define log_info(...) log_line(LOG_INFO, __VA_ARGS__)
+#define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
+#define log_error(...) log_line(LOG_ERR, __VA_ARGS__)

@@ -11,7 +11,7 @@ struct account *accounts_add(struct accounts *accounts, const char *tenant,
                              const struct policy *policy) {
     struct account *account = ARENA_NEW(&accounts->arena, struct account, 1);
     LIST_ADD(&accounts->arena, accounts->all, account);
-    *account = (struct account){accounts->all.count, .tenant = tenant, .policy = policy};
+    *account = (struct account){accounts->all.count, .tenant = tenant, .policy = *policy};
     return account;
 }
 
@@ -38,8 +38,8 @@ struct charge *charge_new(struct account *account, enum resource resource, uint6
     if (error->status) return NULL;
     struct charge *charge = shared ? find_charge(shared, account) : NULL;
     if (charge) return charge_ref(charge);
-    uint64_t limit = account->policy->limits[resource], used = account->used[resource];
-    if (amount > limit - used) {
+    uint64_t limit = account->policy.limits[resource], used = account->used[resource];
+    if (used > limit || amount > limit - used) {
         error_set(error, CLD_OVER_QUOTA,
                   "this needs %" PRIu64 " more%s; the %s quota is %" PRIu64 ", and %" PRIu64
                   " of it is in use",

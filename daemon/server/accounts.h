@@ -11,7 +11,7 @@ struct account {
     uid_t uid;
     const char *tenant; // Or "".
     bool administrator;
-    const struct policy *policy;
+    struct policy policy;
     uint64_t used[RESOURCE_COUNT];
     uint64_t device_memory[MAX_DEVICES]; // As the workers last told.
     uint64_t completed, failed, device_ns;

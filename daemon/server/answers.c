@@ -92,7 +92,7 @@ static void fail_unanswered(struct connection *connection, uint32_t device, stru
     while (next) {
         struct object *object = next;
         next = TAILQ_NEXT(object, unanswered_order);
-        if (awaits(object, OBJECT_JOB, device)) submission_fail(connection, object, error);
+        if (awaits(object, OBJECT_JOB, device)) submission_lose(connection, object, error);
         else if (awaits(object, OBJECT_PROGRAM, device))
             placement_fail_load(connection, object, error);
     }
@@ -117,4 +117,9 @@ static void on_lost(struct supervisor *supervisor) {
     names_restore(server, supervisor->device);
 }
 
-const struct supervisor_handlers answer_handlers = {on_notice, on_ready, on_drained, on_lost};
+static void on_blame(struct supervisor *supervisor, const struct digest *program) {
+    struct server *server = supervisor->owner;
+    suspects_blame(&server->suspects, program);
+}
+
+const struct supervisor_handlers answer_handlers = {on_notice, on_ready, on_drained, on_lost, on_blame};

@@ -27,6 +27,7 @@ enum argument {
     ARGUMENT_DEVICE_MEMORY,
     ARGUMENT_KEEP_WARM,
     ARGUMENT_SLICE,
+    ARGUMENT_HANG,
     ARGUMENT_MATMUL,
     ARGUMENT_KERNELS,
     ARGUMENT_BUSY_WAIT,
@@ -36,7 +37,7 @@ enum argument {
 struct child {
     uv_process_t process;
     uv_timer_t deadline;
-    bool overdue;
+    bool overdue, killed;
     child_handler *exited;
     void *owner;
 };
@@ -49,7 +50,7 @@ static uint64_t number(const char *text) { return strtoull(text, NULL, 10); }
 static void settle(const char *name) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, name);
-    log_set_name(name);
+    log_init(name);
     fcntl(CHILD_LINK, F_SETFD, FD_CLOEXEC); // Drivers run linkers.
 }
 
@@ -72,6 +73,7 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         .device_memory = number(argv[ARGUMENT_DEVICE_MEMORY]),
         .keep_warm_us = number(argv[ARGUMENT_KEEP_WARM]),
         .slice_us = number(argv[ARGUMENT_SLICE]),
+        .hang_us = number(argv[ARGUMENT_HANG]),
         .matmul = (int32_t)number(argv[ARGUMENT_MATMUL]),
         .kernels = (int32_t)number(argv[ARGUMENT_KERNELS]),
         .busy_wait_us = (int32_t)number(argv[ARGUMENT_BUSY_WAIT]),
@@ -109,6 +111,7 @@ struct command worker_command(struct arena *arena, const struct worker_settings 
     argv[ARGUMENT_DEVICE_MEMORY] = arena_format(arena, "%" PRIu64, settings->device_memory);
     argv[ARGUMENT_KEEP_WARM] = arena_format(arena, "%" PRIu64, settings->keep_warm_us);
     argv[ARGUMENT_SLICE] = arena_format(arena, "%" PRIu64, settings->slice_us);
+    argv[ARGUMENT_HANG] = arena_format(arena, "%" PRIu64, settings->hang_us);
     argv[ARGUMENT_MATMUL] = arena_format(arena, "%" PRId32, settings->matmul);
     argv[ARGUMENT_KERNELS] = arena_format(arena, "%" PRId32, settings->kernels);
     argv[ARGUMENT_BUSY_WAIT] = arena_format(arena, "%" PRId32, settings->busy_wait_us);
@@ -133,6 +136,7 @@ static void on_process_exit(uv_process_t *process, int64_t status, int signal) {
     if (child->overdue) snprintf(how, sizeof how, "took too long, and was killed");
     else if (signal) snprintf(how, sizeof how, "died of signal %d (%s)", signal, strsignal(signal));
     else snprintf(how, sizeof how, "exited with status %" PRId64, status);
+    child->killed = signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
     child->exited(child->owner, how);
     child_free(child);
 }
@@ -183,6 +187,8 @@ struct child *child_start(uv_loop_t *loop, struct command command, struct endpoi
 }
 
 uint32_t child_pid(const struct child *child) { return child ? (uint32_t)child->process.pid : 0; }
+
+bool child_was_killed(const struct child *child) { return child && child->killed && !child->overdue; }
 
 static void on_deadline(uv_timer_t *timer) {
     struct child *child = timer->data;

@@ -36,5 +36,7 @@ typedef void child_handler(void *owner, const char *how);
 struct child *child_start(uv_loop_t *loop, struct command command, struct endpoint *link,
                           child_handler *exited, void *owner, struct error *error);
 uint32_t child_pid(const struct child *child);
+// In its handler: whether somebody else ended it, such as an administrator or the kernel.
+bool child_was_killed(const struct child *child);
 // Kills the child unless it has exited by then.
 void child_set_deadline(struct child *child, uint64_t milliseconds);

@@ -9,6 +9,8 @@
 #include "daemon/server/ini_file.h"
 
 #define DEFAULT_CACHE_BYTES (UINT64_C(1) << 30)
+#define DEFAULT_DRAIN_US (UINT64_C(10) * 1000 * 1000)
+#define DEFAULT_HANG_US (UINT64_C(60) * 1000 * 1000)
 #define DEFAULT_KEEP_WARM_US (UINT64_C(5) * 60 * 1000 * 1000)
 
 const struct policy open_policy = {
@@ -39,6 +41,8 @@ static const struct setting {
     {"busy_wait", IN(CLD), FIELD(workers.busy_wait_us), &busy_wait_value},
     {"keep_warm", IN(CLD), FIELD(workers.keep_warm_us), &time_value},
     {"slice", IN(CLD), FIELD(workers.slice_us), &slice_value},
+    {"hang", IN(CLD), FIELD(workers.hang_us), &time_value},
+    {"drain", IN(CLD), FIELD(drain_us), &time_value},
     {"device_memory", IN(CLD), FIELD(workers.device_memory), &size_value},
 
     {"connections", IN_POLICIES, FIELD(policy.limits[RESOURCE_CONNECTIONS]), &count_value},
@@ -177,6 +181,13 @@ const struct policy *config_user_policy(const struct config *config, uid_t uid) 
     return &config->everyone.policy;
 }
 
+const struct policy *config_tenant_policy(const struct config *config, const char *name) {
+    for (size_t i = 0; i < config->named.count; i++)
+        if (config->named.items[i].kind == SECTION_TENANT && strcmp(config->named.items[i].name, name) == 0)
+            return &config->named.items[i].policy;
+    return NULL;
+}
+
 // Defaults
 
 static const char *variable(const char *name) {
@@ -197,10 +208,10 @@ static const char *default_cache_dir(struct config *config) {
 }
 
 bool config_init(struct config *config, const struct config_flags *flags, struct error *error) {
-    *config = (struct config){.cld = {.socket_mode = MODE_FROM_UMASK,
+    *config = (struct config){.file = flags->file, .cld = {.socket_mode = MODE_FROM_UMASK, .drain_us = DEFAULT_DRAIN_US,
                                       .workers = {.cache_bytes = DEFAULT_CACHE_BYTES,
                                                   .device_memory = UNLIMITED,
-                                                  .keep_warm_us = DEFAULT_KEEP_WARM_US,
+                                                  .keep_warm_us = DEFAULT_KEEP_WARM_US, .hang_us = DEFAULT_HANG_US,
                                                   .matmul = CLD_MATMUL_AUTO,
                                                   .busy_wait_us = BUSY_WAIT_AUTO}},
                               .everyone = {SECTION_EVERYONE, .policy = open_policy}};

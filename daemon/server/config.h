@@ -39,6 +39,7 @@ struct section {
 
     const char *socket;
     int32_t socket_mode;
+    uint64_t drain_us;
     struct worker_settings workers; // For every worker, less the device.
     uid_t uid;
     struct policy policy;
@@ -50,6 +51,7 @@ struct section {
 
 struct config {
     struct arena arena;
+    const char *file; // Or NULL.
     struct section cld, everyone;
     LIST(struct section) named; // Users, tenants and models.
 };
@@ -64,3 +66,5 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
 void config_deinit(struct config *config);
 
 const struct policy *config_user_policy(const struct config *config, uid_t uid);
+// NULL if there is no such tenant.
+const struct policy *config_tenant_policy(const struct config *config, const char *name);

@@ -59,7 +59,7 @@ bool connection_order(struct connection *connection, uint32_t device, Cld__Order
 void connection_throttle(struct connection *connection) {
     if (!connection->endpoint) return;
     const uint32_t *unanswered = connection->objects.unanswered_counts;
-    bool over = connection->parked ||
+    bool over = connection->parked || connection->server->drain_until_ms ||
                 unanswered[OBJECT_JOB] + unanswered[OBJECT_PROGRAM] >= MAX_UNANSWERED ||
                 connection->objects.unanswered_bytes >= MAX_UNANSWERED_BYTES ||
                 endpoint_backlog(connection->endpoint) >= MAX_BACKLOG_BYTES;
@@ -122,7 +122,7 @@ static void on_handshake_timeout(uv_timer_t *timer) {
 
 static struct account *account_of(struct server *server, const struct ucred *peer) {
     if (preloads_include(&server->preloads, peer->pid)) return server->own_account;
-    return accounts_for_user(&server->accounts, server->config, peer->uid);
+    return accounts_for_user(&server->accounts, server->reloaded ? server->reloaded : server->config, peer->uid);
 }
 
 void connection_open(struct server *server, int fd, struct account *tenant) {

@@ -16,8 +16,8 @@ enum { ACCEPTS_PER_TURN = 16, REST_MS = 100 };
 
 struct listener {
     int fd;
-    const char *path;
-    ino_t inode;
+    struct sockaddr_un address;
+    ino_t inode; // Of its file, or 0 if that is another's to remove.
     uv_poll_t poll;
     uv_timer_t rest;
     bool failing;
@@ -69,19 +69,28 @@ static ino_t inode_at(const char *path) {
     return lstat(path, &file) == 0 ? file.st_ino : 0;
 }
 
+struct listener *listener_adopt(uv_loop_t *loop, int fd) {
+    struct listener *listener = allocate(1, sizeof *listener);
+    listener->fd = fd;
+    getsockname(fd, (struct sockaddr *)&listener->address, &(socklen_t){sizeof listener->address - 1});
+    uv_poll_init(loop, &listener->poll, fd);
+    uv_timer_init(loop, &listener->rest);
+    listener->poll.data = listener->rest.data = listener;
+    return listener;
+}
+
 struct listener *listener_new(uv_loop_t *loop, const char *path, int mode, struct error *error) {
     int fd = new_socket();
     if (!listen_on(fd, path, mode, error)) {
         close(fd);
         return NULL;
     }
-    struct listener *listener = allocate(1, sizeof *listener);
-    *listener = (struct listener){.fd = fd, .path = path, .inode = inode_at(path)};
-    uv_poll_init(loop, &listener->poll, fd);
-    uv_timer_init(loop, &listener->rest);
-    listener->poll.data = listener->rest.data = listener;
+    struct listener *listener = listener_adopt(loop, fd);
+    listener->inode = inode_at(path);
     return listener;
 }
+
+const char *listener_path(const struct listener *listener) { return listener->address.sun_path; }
 
 static void on_rested(uv_timer_t *timer) {
     struct listener *listener = timer->data;
@@ -126,7 +135,8 @@ static void close_timer(uv_handle_t *handle) {
 void listener_free(struct listener *listener) {
     if (!listener) return;
     // The path may have passed to another daemon, if somebody deleted our socket.
-    if (inode_at(listener->path) == listener->inode) unlink(listener->path);
+    const char *path = listener_path(listener);
+    if (listener->inode && inode_at(path) == listener->inode) unlink(path);
     uv_timer_stop(&listener->rest);
     uv_close((uv_handle_t *)&listener->poll, close_timer);
     close(listener->fd);

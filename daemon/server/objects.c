@@ -22,6 +22,8 @@ static void drop_contents(struct objects *objects, struct object *object) {
     charge_drop(&object->slot);
     charge_drop(&object->memory);
     while (object->job.kept_count) charge_drop(&object->job.kept[--object->job.kept_count]);
+    message_free(object->job.submit);
+    object->job.submit = NULL;
     source_unref(object->program.source);
     object->program.source = NULL;
 }
@@ -74,6 +76,7 @@ struct object *objects_add(struct objects *objects, enum object_kind kind, uint3
     struct object *object = allocate(1, sizeof *object);
     object->kind = kind;
     object->handle = handle;
+    object->serial = ++objects->latest_serial;
     objects->counts[kind]++;
     return objects->by_handle[handle] = object;
 }

@@ -18,6 +18,7 @@ struct wait {
 struct object {
     enum object_kind kind;
     uint32_t handle;
+    uint64_t serial; // Greater for each later object of its connection.
     uint32_t device;  // Shared memory has none.
     uint64_t sent_to; // The devices whose present workers hold it.
     cld_status status;
@@ -33,7 +34,7 @@ struct object {
     size_t fd_count;              // That it makes the server hold.
 
     struct {
-        struct source *source;
+        struct source *source; // A job that runs the program has it too.
     } program;
     struct {
         Cld__NewTensor *request; // NULL for one that was opened by name.
@@ -47,7 +48,9 @@ struct object {
         struct charge **kept; // For the host memory of what it uses, which may be released first.
         size_t kept_count;
         struct ferry *ferry;
-        bool sent;
+        bool sent, uses_tensors;
+        uint64_t arrival_ms;
+        Cld__Submit *submit; // Kept while the job could be tried again.
         struct wait *waits;
         size_t wait_count, waits_left;
         LIST_HEAD(, wait) successors;
@@ -59,6 +62,7 @@ struct object {
 struct objects {
     struct object **by_handle;
     size_t capacity;
+    uint64_t latest_serial;
     uint32_t counts[OBJECT_KIND_COUNT]; // Of those not released.
     size_t fd_count;
     TAILQ_HEAD(, object) unanswered; // Oldest first.

@@ -4,6 +4,8 @@
 
 #include "daemon/server/placement.h"
 
+enum { MAX_COMPARED_OPERANDS = 1 << 20 };
+
 struct resolver {
     struct connection *connection;
     struct object *job;
@@ -15,7 +17,13 @@ struct resolver {
 static struct object *use(struct resolver *resolver, enum object_kind kind, uint32_t handle) {
     struct object *object =
         objects_find(&resolver->connection->objects, kind, handle, resolver->error);
+    // When a job is tried again, its handles may have passed to other objects.
+    if (object && object->serial > resolver->job->serial) {
+        error_set(resolver->error, CLD_INVALID, "handle %" PRIu32 " was released", handle);
+        return NULL;
+    }
     if (object) objects_keep_charge(resolver->job, object);
+    resolver->job->job.uses_tensors |= kind == OBJECT_TENSOR;
     if (!object || object->status == CLD_OK) return object;
     error_set(resolver->error, object->status, "%s", object->message);
     return NULL;
@@ -40,6 +48,7 @@ static uint64_t near_tensors(struct resolver *resolver, uint64_t choices,
 static bool use_program(struct resolver *resolver, const Cld__Run *run) {
     struct object *program = use(resolver, OBJECT_PROGRAM, run->program);
     if (!program) return false;
+    if (!resolver->job->program.source) resolver->job->program.source = source_ref(program->program.source);
     uint64_t choices =
         near_tensors(resolver, placement_choices(program), run->inputs, run->n_inputs);
     choices = near_tensors(resolver, choices, run->outputs, run->n_outputs);
@@ -138,4 +147,23 @@ bool operands_resolve(struct connection *connection, struct object *job, const C
     job->device = resolver.device;
     *source_device = resolver.source_device;
     return !submit->spill || use_region(&resolver, submit->spill);
+}
+
+static bool overlap(const Cld__Operand *operand, const Cld__Region *other) {
+    const Cld__Region *region = operand->place_case == CLD__OPERAND__PLACE_REGION ? operand->region : NULL;
+    return region && other && region->shared == other->shared && region->offset < other->offset + other->size &&
+           other->offset < region->offset + region->size;
+}
+
+bool operands_allow_retry(const struct object *job, const Cld__Submit *submit) {
+    if (job->job.uses_tensors) return false;
+    if (submit->work_case != CLD__SUBMIT__WORK_RUN) return true;
+    const Cld__Run *run = submit->run;
+    if (run->n_inputs * run->n_outputs > MAX_COMPARED_OPERANDS) return false;
+    for (size_t i = 0; i < run->n_inputs; i++) {
+        if (overlap(run->inputs[i], submit->spill)) return false;
+        for (size_t o = 0; o < run->n_outputs; o++)
+            if (overlap(run->inputs[i], run->outputs[o]->region)) return false;
+    }
+    return true;
 }

@@ -21,6 +21,8 @@ void identity_leave(struct identity *identity);
 // These fail, and send nothing, only if there are no descriptors left to duplicate `fds` with.
 bool order_send(struct identity *identity, uint32_t device, Cld__Order *order, const int *fds,
                 size_t fd_count);
+// Tells every worker of the account's changed policy.
+void order_new_terms(struct server *server, const struct account *account);
 // A source that has been accepted before gets no answer, unless it fails.
 Cld__Order order_to_load(const struct source *source, uint32_t handle);
 

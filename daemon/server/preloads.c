@@ -63,7 +63,7 @@ static void on_process_exit(void *owner, const char *how) {
     requests_unpark(preload->server);
 }
 
-void preloads_start(struct server *server) {
+void preloads_start(struct server *server, const char *socket) {
     struct arena *arena = &server->preloads.arena;
     const struct config *config = server->config;
     for (size_t i = 0; i < config->named.count; i++) {
@@ -73,7 +73,7 @@ void preloads_start(struct server *server) {
         struct error error = {0};
         *preload = (struct preload){server, section->name};
         LIST_ADD(arena, server->preloads.all, preload);
-        preload->child = child_start(&server->loop, command_for(arena, section, config->cld.socket),
+        preload->child = child_start(&server->loop, command_for(arena, section, socket),
                                      NULL, on_process_exit, preload, &error);
         if (!preload->child) on_process_exit(preload, error.message);
     }

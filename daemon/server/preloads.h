@@ -14,7 +14,7 @@ struct preloads {
     LIST(struct preload *) all;
 };
 
-void preloads_start(struct server *server);
+void preloads_start(struct server *server, const char *socket);
 // The preloads must last until the loop has run out.
 void preloads_stop(struct preloads *preloads);
 

@@ -62,8 +62,8 @@ static Cld__AccountReport *describe_account(struct arena *arena, const struct ac
     cld__account_report__init(report);
     report->uid = account->uid;
     report->tenant = (char *)account->tenant;
-    report->weight = account->policy->weight;
-    report->highest_priority = (Cld__Priority)account->policy->highest_priority;
+    report->weight = account->policy.weight;
+    report->highest_priority = (Cld__Priority)account->policy.highest_priority;
     report->completed = account->completed;
     report->failed = account->failed;
     report->device_ns = account->device_ns;
@@ -73,7 +73,7 @@ static Cld__AccountReport *describe_account(struct arena *arena, const struct ac
         cld__quota__init(quota);
         quota->name = (char *)resource_names[resource];
         quota->used = account->used[resource];
-        quota->limit = account->policy->limits[resource];
+        quota->limit = account->policy.limits[resource];
         for (int device = 0; resource == RESOURCE_DEVICE_MEMORY && device < MAX_DEVICES; device++)
             quota->used = MAX(quota->used, account->device_memory[device]);
     }

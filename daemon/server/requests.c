@@ -142,6 +142,7 @@ static void serve_submit(struct connection *connection, Cld__Request *request,
     if (!job) return;
     objects_await_answer(&connection->objects, job, frame->size);
     submission_start(connection, job, request->submit);
+    request->submit = NULL;
 }
 
 static void serve_cancel(struct connection *connection, Cld__Request *request,

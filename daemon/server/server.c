@@ -15,25 +15,52 @@
 #include "daemon/server/folders.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/names.h"
+#include "daemon/server/reload.h"
 #include "proto/unpack.h"
+
+static void close_doors(struct server *server) {
+    while (server->door_count) listener_free(server->doors[--server->door_count].listener);
+    preloads_stop(&server->preloads);
+}
 
 // Closes every handle. The loop runs out once the last child has exited.
 static void stop(struct server *server) {
-    if (uv_is_closing((uv_handle_t *)server->stop_signals)) return;
-    for (size_t i = 0; i < server->door_count; i++) listener_free(server->doors[i].listener);
-    preloads_stop(&server->preloads);
+    if (uv_is_closing((uv_handle_t *)&server->drain)) return;
+    uv_close((uv_handle_t *)&server->drain, NULL);
+    close_doors(server);
     discovery_cancel(&server->discovery);
     while (server->connection_count)
         connection_refuse(server->connections[server->connection_count - 1], CLD_DISCONNECTED,
                           "the daemon is stopping");
     names_clear(server);
     feed_stop(&server->feed);
+    service_stop(&server->service);
     for (uint32_t i = 0; i < server->device_count; i++) supervisor_stop(&server->supervisors[i]);
-    for (size_t i = 0; i < LENGTH(server->stop_signals); i++) {
-        int number = server->stop_signals[i].signum;
-        uv_close((uv_handle_t *)&server->stop_signals[i], NULL);
+    for (size_t i = 0; i < LENGTH(server->signals); i++) {
+        int number = server->signals[i].signum;
+        uv_close((uv_handle_t *)&server->signals[i], NULL);
         signal(number, SIG_IGN); // A shell often passes on a signal that we have had already.
     }
+}
+
+static void on_drain(uv_timer_t *timer) {
+    struct server *server = timer->data;
+    bool waits = false;
+    for (size_t i = 0; i < server->connection_count; i++)
+        waits |= server->connections[i]->objects.unanswered_counts[OBJECT_JOB] ||
+                 endpoint_backlog(server->connections[i]->endpoint);
+    if (!waits || uv_now(&server->loop) > server->drain_until_ms) stop(server);
+}
+
+// Takes no more work, and stops once the clients have the results of what they had sent.
+static void drain(struct server *server) {
+    enum { STEP_MS = 10 };
+    if (server->drain_until_ms) return;
+    server->drain_until_ms = uv_now(&server->loop) + server->config->cld.drain_us / 1000;
+    service_is_stopping();
+    close_doors(server);
+    for (size_t i = 0; i < server->connection_count; i++) connection_throttle(server->connections[i]);
+    uv_timer_start(&server->drain, on_drain, 0, STEP_MS);
 }
 
 static void fail(struct server *server, const struct error *error) {
@@ -42,9 +69,11 @@ static void fail(struct server *server, const struct error *error) {
     stop(server);
 }
 
-static void on_stop_signal(uv_signal_t *handle, int number) {
-    (void)number;
-    stop(handle->data);
+static void on_signal(uv_signal_t *handle, int number) {
+    struct server *server = handle->data;
+    if (number == SIGHUP) reload_policies(server);
+    else if (server->inventory) drain(server);
+    else stop(server);
 }
 
 static void on_client(void *owner, int fd) {
@@ -91,11 +120,13 @@ static void on_devices(void *owner, Cld__Inventory *inventory, const struct erro
     server->device_count = (uint32_t)MIN(inventory->n_entries, MAX_DEVICES);
     server->supervisors = allocate(server->device_count, sizeof *server->supervisors);
     for (uint32_t i = 0; i < server->device_count; i++) start_supervisor(server, i);
-    feed_start(&server->feed, &server->loop, server->config->cld.socket);
+    const char *socket = listener_path(server->doors->listener);
+    feed_start(&server->feed, &server->loop, socket);
     for (size_t i = 0; i < server->door_count; i++)
         listener_start(server->doors[i].listener, on_client, &server->doors[i]);
-    log_info("listening on %s", server->config->cld.socket);
-    preloads_start(server);
+    log_info("listening on %s", socket);
+    preloads_start(server, socket);
+    service_is_ready(server->device_count);
 }
 
 static bool make_cache_dir(const char *path, struct error *error) {
@@ -111,8 +142,8 @@ static bool make_cache_dir(const char *path, struct error *error) {
 
 static bool add_door(struct server *server, const struct section *section, struct account *tenant,
                      struct error *error) {
-    struct listener *listener =
-        listener_new(&server->loop, section->socket, section->socket_mode, error);
+    int passed = service_socket(&server->service, server->config, section);
+    struct listener *listener = passed >= 0 ? listener_adopt(&server->loop, passed) : listener_new(&server->loop, section->socket, section->socket_mode, error);
     server->doors[server->door_count++] = (struct door){server, listener, tenant};
     return listener;
 }
@@ -135,13 +166,16 @@ static bool add_doors(struct server *server, struct error *error) {
 }
 
 static bool start(struct server *server, struct error *error) {
-    static const int numbers[LENGTH(server->stop_signals)] = {SIGTERM, SIGINT};
+    static const int numbers[LENGTH(server->signals)] = {SIGTERM, SIGINT, SIGHUP};
     for (size_t i = 0; i < LENGTH(numbers); i++) {
-        uv_signal_init(&server->loop, &server->stop_signals[i]);
-        server->stop_signals[i].data = server;
-        uv_signal_start(&server->stop_signals[i], on_stop_signal, numbers[i]);
+        uv_signal_init(&server->loop, &server->signals[i]);
+        server->signals[i].data = server;
+        uv_signal_start(&server->signals[i], on_signal, numbers[i]);
     }
     signal(SIGPIPE, SIG_IGN); // The reader of our log may leave.
+    service_start(&server->service, &server->loop);
+    uv_timer_init(&server->loop, &server->drain);
+    server->drain.data = server;
     descriptors_raise_limit();
     server->started_ms = uv_now(&server->loop);
     uv_random(NULL, NULL, server->instance, sizeof server->instance, 0, NULL);
@@ -166,6 +200,8 @@ int server_main(const struct config *config) {
     uv_loop_close(&server.loop);
     arena_deinit(&server.accounts.arena);
     arena_deinit(&server.preloads.arena);
+    if (server.reloaded) config_deinit(server.reloaded);
+    free(server.reloaded);
     free(server.doors);
     free(server.connections);
     free(server.supervisors);

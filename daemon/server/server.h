@@ -11,12 +11,18 @@
 #include "daemon/server/discovery.h"
 #include "daemon/server/feed.h"
 #include "daemon/server/preloads.h"
+#include "daemon/server/service.h"
 #include "daemon/server/supervisor.h"
+#include "daemon/server/suspects.h"
 
 struct server {
     const struct config *config;
+    struct config *reloaded; // The latest reading of it, for policies only. Or NULL.
     uv_loop_t loop;
-    uv_signal_t stop_signals[2];
+    uv_signal_t signals[3];
+    struct service service;
+    uv_timer_t drain;
+    uint64_t drain_until_ms; // Nonzero once the daemon is stopping, and takes no more requests.
     // The daemon's own socket, and then each tenant's.
     struct door {
         struct server *server;
@@ -43,6 +49,7 @@ struct server {
     TAILQ_HEAD(, entry) entries;   // In the order of their names.
     LIST_HEAD(, source) published; // Those that have, or had, a name.
     LIST_HEAD(, ferry) ferries;
+    struct suspects suspects;
 };
 
 // Serves until SIGTERM or SIGINT, and returns the exit status of the process.

@@ -4,6 +4,7 @@
 
 #include "daemon/server/ferry.h"
 #include "daemon/server/operands.h"
+#include "proto/unpack.h"
 
 // Waits
 
@@ -81,7 +82,7 @@ static bool check_priority(const struct account *account, Cld__Priority priority
     } classes[] = {[CLD_PRIORITY_LOW] = {0, "low"},
                    [CLD_PRIORITY_NORMAL] = {1, "normal"},
                    [CLD_PRIORITY_HIGH] = {2, "high"}};
-    int32_t highest = account->policy->highest_priority;
+    int32_t highest = account->policy.highest_priority;
     if ((unsigned)priority >= LENGTH(classes))
         return error_set(error, CLD_UNSUPPORTED, "unknown priority %d", (int)priority);
     return classes[priority].rank <= classes[highest].rank ||
@@ -89,29 +90,46 @@ static bool check_priority(const struct account *account, Cld__Priority priority
                      classes[priority].name, classes[highest].name);
 }
 
-void submission_start(struct connection *connection, struct object *job, Cld__Submit *submit) {
+static bool resolve(struct connection *connection, struct object *job, const Cld__Submit *submit, uint32_t *source_device, bool *suspect, struct error *error) {
+    if (!operands_resolve(connection, job, submit, source_device, error)) return false;
+    *suspect = suspects_include(&connection->server->suspects, job->program.source, error);
+    return !error->status;
+}
+
+static void send_job(struct connection *connection, struct object *job, Cld__Submit *submit, bool suspect) {
+    struct supervisor *supervisor = &connection->server->supervisors[job->device];
+    bool held = job->job.waits_left || job->job.ferry;
+    connection_order(connection, job->device, ORDER(SUBMIT, .submit = submit, .held = held, .suspect = suspect), NULL, 0);
+    supervisor_expect(supervisor);
+    supervisor->jobs++;
+    job->job.sent = true;
+}
+
+void submission_start(struct connection *connection, struct object *job, Cld__Submit *taken) {
+    Cld__Submit *submit = job->job.submit = taken;
+    bool suspect;
     struct account *account = connection->identity.account;
     struct error error = {0};
     uint32_t source_device;
     // A client that says nothing of priorities must still be able to work.
     if (submit->priority == CLD__PRIORITY__PRIORITY_NORMAL &&
-        account->policy->highest_priority == CLD_PRIORITY_LOW)
+        account->policy.highest_priority == CLD_PRIORITY_LOW)
         submit->priority = CLD__PRIORITY__PRIORITY_LOW;
+    job->job.arrival_ms = uv_now(&connection->server->loop);
     job->slot = charge_new(account, RESOURCE_JOBS, 1, NULL, &error);
     job->memory = charge_new(account, RESOURCE_HOST_MEMORY, job->request_bytes, NULL, &error);
     if (error.status || !check_priority(account, submit->priority, &error) ||
-        !operands_resolve(connection, job, submit, &source_device, &error) ||
+        !resolve(connection, job, submit, &source_device, &suspect, &error) ||
         !wait_for_predecessors(connection, job, submit, &error)) {
         submission_fail(connection, job, &error);
         return;
     }
-    bool waits = job->job.waits_left > 0;
     if (source_device != job->device)
-        job->job.ferry = ferry_new(connection, job, submit, source_device, waits);
-    connection_order(connection, job->device,
-                     ORDER(SUBMIT, .submit = submit, .held = waits || job->job.ferry), NULL, 0);
-    job->job.sent = true;
-    connection->server->supervisors[job->device].jobs++;
+        job->job.ferry = ferry_new(connection, job, submit, source_device, job->job.waits_left);
+    send_job(connection, job, submit, suspect);
+    if (operands_allow_retry(job, submit)) return;
+    job->job.submit = NULL;
+    message_free(submit);
 }
 
 void submission_abort(struct connection *connection, struct object *job, cld_status status,
@@ -131,6 +149,7 @@ void submission_abort(struct connection *connection, struct object *job, cld_sta
 
 static void leave_device(struct connection *connection, struct object *job) {
     connection->server->supervisors[job->device].jobs -= job->job.sent;
+    job->job.sent = false;
     ferry_free(job->job.ferry);
 }
 
@@ -145,6 +164,7 @@ static void finish(struct connection *connection, struct object *job,
     cld_status status = (cld_status)completion->status;
     connection->completed++;
     connection->identity.account->completed++;
+    if (status == CLD_OK && completion->started_ns) suspects_acquit(&connection->server->suspects, job->program.source);
     if (status != CLD_OK) {
         connection->identity.account->failed++;
         FEED_CLIENT(connection, "job.failed", {"status", status_word(status)},
@@ -164,6 +184,28 @@ void submission_fail(struct connection *connection, struct object *job, struct e
     completion.message = error->message;
     connection_reply(connection, REPLY(COMPLETION, .completion = &completion), NULL, 0);
     finish(connection, job, &completion);
+}
+
+// What is left of its deadline. False if that is nothing.
+static bool shorten_deadline(const struct object *job, Cld__Submit *submit, uv_loop_t *loop) {
+    uint64_t spent_us = 1000 * (uv_now(loop) - job->job.arrival_ms);
+    if (submit->deadline_us && submit->deadline_us <= spent_us) return false;
+    if (submit->deadline_us) submit->deadline_us -= spent_us;
+    return true;
+}
+
+void submission_lose(struct connection *connection, struct object *job, struct error *error) {
+    Cld__Submit *submit = job->job.submit;
+    job->job.submit = NULL;
+    suspects_add(&connection->server->suspects, job->program.source);
+    leave_device(connection, job);
+    uint32_t source_device;
+    bool suspect;
+    if (submit && !job->job.aborted && shorten_deadline(job, submit, &connection->server->loop) &&
+        resolve(connection, job, submit, &source_device, &suspect, &(struct error){0}))
+        send_job(connection, job, submit, suspect);
+    else submission_fail(connection, job, error);
+    message_free(submit);
 }
 
 void submission_complete(struct connection *connection, struct object *job,

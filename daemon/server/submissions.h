@@ -8,7 +8,9 @@
 
 #include "daemon/server/connection.h"
 
-void submission_start(struct connection *connection, struct object *job, Cld__Submit *submit);
+void submission_start(struct connection *connection, struct object *job, Cld__Submit *taken);
+// Its worker has died. The job is sent once more if it can be, and otherwise fails with `error`.
+void submission_lose(struct connection *connection, struct object *job, struct error *error);
 void submission_abort(struct connection *connection, struct object *job, cld_status status,
                       const char *message);
 // The client is leaving.

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <sched.h>
+#include <string.h>
 
 #include "daemon/base/log.h"
 #include "daemon/base/memory.h"
@@ -34,6 +35,26 @@ static void lose_worker(struct supervisor *supervisor) {
     child_set_deadline(supervisor->worker, LOST_GRACE_MS);
 }
 
+// A driver may take as long to start as the probe did, so only a ready worker is held to the limit.
+static void on_patience(uv_timer_t *timer) {
+    struct supervisor *supervisor = timer->data;
+    uint64_t silence_ms = uv_now(timer->loop) - supervisor->heard_ms;
+    if (!supervisor->jobs) {
+        uv_timer_stop(timer);
+    } else if (supervisor->state == WORKER_READY && silence_ms > supervisor->settings.hang_us / 1000) {
+        log_error("the worker of device %" PRIu32 " has been silent for %" PRIu64 " ms", supervisor->device, silence_ms);
+        lose_worker(supervisor);
+        child_set_deadline(supervisor->worker, 0);
+    }
+}
+
+void supervisor_expect(struct supervisor *supervisor) {
+    uint64_t step_ms = supervisor->settings.hang_us / 4000 + 1;
+    if (!supervisor->jobs) supervisor->heard_ms = uv_now(supervisor->patience.loop);
+    if (supervisor->settings.hang_us && !uv_is_active((uv_handle_t *)&supervisor->patience))
+        uv_timer_start(&supervisor->patience, on_patience, step_ms, step_ms);
+}
+
 static void on_awake(uv_idle_t *idle) {
     struct supervisor *supervisor = idle->data;
     if (uv_hrtime() < supervisor->awake_until_ns) sched_yield();
@@ -59,6 +80,9 @@ static void on_frame(void *owner, struct frame *frame) {
         on_ended(supervisor, "a malformed notice");
         return;
     }
+    supervisor->heard_ms = uv_now(supervisor->patience.loop);
+    supervisor->has_suspect = notice->suspect.len == sizeof supervisor->suspect;
+    if (supervisor->has_suspect) memcpy(&supervisor->suspect, notice->suspect.data, notice->suspect.len);
     bool first = supervisor->state != WORKER_READY;
     supervisor->state = WORKER_READY;
     if (first) supervisor->handlers->ready(supervisor);
@@ -92,9 +116,12 @@ static void on_restart(uv_timer_t *timer) {
 // The next worker waits for this, since only now is the device's memory free.
 static void on_worker_exit(void *owner, const char *how) {
     struct supervisor *supervisor = owner;
+    bool blames = supervisor->has_suspect && !child_was_killed(supervisor->worker);
     supervisor->worker = NULL;
+    supervisor->has_suspect = false;
     if (!supervisor->link) return;
     lose_worker(supervisor);
+    if (blames) supervisor->handlers->blame(supervisor, &supervisor->suspect);
     log_warning("the worker of device %" PRIu32 " %s; another starts in %" PRIu64 " ms",
                 supervisor->device, how, supervisor->delay_ms);
     uv_timer_start(&supervisor->restart, on_restart, supervisor->delay_ms, 0);
@@ -115,7 +142,8 @@ static void start_worker(struct supervisor *supervisor) {
 void supervisor_start(struct supervisor *supervisor, uv_loop_t *loop) {
     uv_timer_init(loop, &supervisor->restart);
     uv_idle_init(loop, &supervisor->awake);
-    supervisor->restart.data = supervisor->awake.data = supervisor;
+    uv_timer_init(loop, &supervisor->patience);
+    supervisor->restart.data = supervisor->patience.data = supervisor->awake.data = supervisor;
     open_link(supervisor);
     start_worker(supervisor);
 }
@@ -125,5 +153,6 @@ void supervisor_stop(struct supervisor *supervisor) {
     supervisor->link = NULL;
     child_set_deadline(supervisor->worker, STOP_GRACE_MS);
     uv_close((uv_handle_t *)&supervisor->restart, NULL);
+    uv_close((uv_handle_t *)&supervisor->patience, NULL);
     uv_close((uv_handle_t *)&supervisor->awake, NULL);
 }

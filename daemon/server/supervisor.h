@@ -6,6 +6,7 @@
 
 #include <uv.h>
 
+#include "daemon/base/digest.h"
 #include "daemon/base/settings.h"
 #include "daemon/server/endpoint.h"
 #include "worker.pb-c.h"
@@ -21,6 +22,8 @@ struct supervisor_handlers {
     void (*drained)(struct supervisor *supervisor);
     // All that the worker held is gone, and it answers nothing more. The link is a new one.
     void (*lost)(struct supervisor *supervisor);
+    // Afterwards, if it faulted or hung while a suspect program had the device to itself.
+    void (*blame)(struct supervisor *supervisor, const struct digest *program);
 };
 
 struct supervisor {
@@ -36,13 +39,18 @@ struct supervisor {
     uint32_t restarts;
     uint32_t jobs;          // Sent and not yet answered, as its owner counts them.
     Cld__Counters counters; // The latest.
-    uv_timer_t restart;
+    uv_timer_t restart, patience;
+    uint64_t heard_ms;
+    bool has_suspect;
+    struct digest suspect;
     uint64_t started_ms, delay_ms;
     uv_idle_t awake; // Keeps the loop from sleeping.
     uint64_t awake_until_ns;
 };
 
 void supervisor_start(struct supervisor *supervisor, uv_loop_t *loop);
+// An order that needs an answer has been sent. A worker that now stays silent has hung.
+void supervisor_expect(struct supervisor *supervisor);
 // Polls for a while instead of sleeping, if the device is set up so.
 void supervisor_stay_awake(struct supervisor *supervisor, bool has_jobs);
 // The supervisor must last until the loop has run out.

@@ -8,11 +8,14 @@ struct account *account_get(struct worker *worker, const Cld__Join *join) {
         if (account->id == join->account) break;
     if (!account) {
         account = allocate(1, sizeof *account);
-        *account = (struct account){worker, join->account, .limit = join->account_memory};
-        for (int class = 0; class < CLASS_COUNT; class ++)
-            account->parties[class] = (struct party){NULL, class, join->account_weight};
+        *account = (struct account){worker, join->account};
         TAILQ_INIT(&account->cramped);
         TAILQ_INSERT_TAIL(&worker->accounts, account, link);
+    }
+    account->limit = join->account_memory;
+    for (int class = 0; class < CLASS_COUNT; class ++) {
+        account->parties[class].class = class;
+        account->parties[class].weight = join->account_weight;
     }
     account->references++;
     return account;

@@ -17,7 +17,7 @@ struct account {
     struct worker *worker;
     uint64_t id;
     unsigned references;
-    size_t limit;
+    _Atomic size_t limit; // Tasks read it.
     size_t standing, running; // For programs and tensors, and for jobs on the device.
     struct party parties[CLASS_COUNT];
     struct job_list cramped; // Its jobs that wait for memory, oldest first.
@@ -25,7 +25,7 @@ struct account {
     TAILQ_ENTRY(account) link;
 };
 
-// A new reference.
+// A new reference. The account takes on these terms.
 struct account *account_get(struct worker *worker, const Cld__Join *join);
 // The last one leaves the account to be freed once its usage has been told.
 void account_unref(struct account *account);

@@ -21,7 +21,7 @@ static int64_t rows_of(const struct job *job) {
 }
 
 bool batch_can_take(const struct job *job) {
-    if (!job->program || job->crew || job->alone || job->claims.count || job->profiled ||
+    if (!job->program || job->crew || job->alone || job->suspect || job->claims.count || job->profiled ||
         job->values.count || !job->stage->is_last || job->program->batching.obstacle ||
         job->program->batching.refuted)
         return false;

@@ -80,6 +80,7 @@ void job_submit(struct client *client, Cld__Order *taken) {
     job->order = taken;
     job->submit = submit;
     job->held = taken->held;
+    job->suspect = taken->suspect;
     job->profiled = submit->work_case == CLD__SUBMIT__WORK_RUN && submit->run->profile;
     job->queued_ns = nanoseconds();
     job->worker->counters.queued++;

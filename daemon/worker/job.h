@@ -94,6 +94,7 @@ struct job {
     struct job *batch; // That it is a member of.
     struct crew *crew; // The members, if it is a batch.
     bool alone, batchable;
+    bool suspect; // It may be what brought the last worker down.
     uint32_t batch_size;
 
     bool profiled;

@@ -24,6 +24,9 @@ void lanes_free(struct lanes *lanes);
 // The job of a lane's slice, counted from the oldest. NULL past the last.
 struct job *lanes_job(const struct lanes *lanes, int lane, int position);
 
+// When the oldest slice was enqueued, or 0 if there is none.
+uint64_t lanes_oldest_ns(struct lanes *lanes);
+
 // A slice's commands are enqueued between these two. With `wait`, which needs the lane to have been
 // empty, the caller's own thread waits for them.
 struct slice *lanes_open(struct lanes *lanes, int lane, struct job *job);

@@ -93,6 +93,10 @@ static void finish_slice(struct scheduler *scheduler, const struct slice *slice,
         pace_add(&job->stage->pace, (double)slice->device_ns * 1e-9, slice->guess);
         job->stage->wait_ns = slice->ended_ns - slice->enqueued_ns;
     }
+    if (job->suspect) {
+        scheduler->worker->suspect = NULL;
+        worker_reply(scheduler->worker, 0, NULL, -1);
+    }
     job->slices--;
     job_wake(job);
 }
@@ -106,6 +110,11 @@ static void start_slice(struct scheduler *scheduler, struct job *job, int lane, 
     bool alone = scheduler->worker->counters.queued == 1 && !lanes_job(scheduler->lanes, lane, 0);
     for (size_t i = 0; i < payer_count(job); i++)
         fairness_start_slice(&scheduler->fairness, &line_of(payer(job, i))->party, now);
+    if (job->suspect) {
+        scheduler->worker->suspect = job;
+        worker_reply(scheduler->worker, 0, NULL, -1);
+        channel_flush(&scheduler->worker->link);
+    }
     keep_out_of_batches(job);
     job->run.bindings.lane = lane;
     job->slices++;
@@ -155,6 +164,8 @@ static bool waits_for_company(const struct scheduler *scheduler, const struct jo
 
 static int choose_lane(const struct scheduler *scheduler, const struct job *job,
                        uint64_t *retry_ns) {
+    if (scheduler->worker->suspect) return NO_LANE;
+    if (job->suspect) return lanes_oldest_ns(scheduler->lanes) ? NO_LANE : 0;
     if (job->run.bound) return if_room(scheduler, job->run.bindings.lane);
     if (job->claims.count || job->profiled) return if_room(scheduler, 0);
     struct traffic traffic = traffic_for(scheduler, job);
@@ -165,6 +176,15 @@ static int choose_lane(const struct scheduler *scheduler, const struct job *job,
     for (int lane = 0; lane < usable; lane++)
         if (!lanes_job(scheduler->lanes, lane, 0)) return lane;
     return if_room(scheduler, 0);
+}
+
+uint64_t scheduler_watch(struct scheduler *scheduler, uint64_t now) {
+    uint64_t oldest = lanes_oldest_ns(scheduler->lanes), limit = 1000 * scheduler->worker->settings->hang_us;
+    if (!oldest || !limit) return 0;
+    if (now < oldest + limit) return oldest + limit;
+    struct error error = {0};
+    error_set(&error, CLD_DEVICE_LOST, "the device has not finished a slice in %.0f ms", (double)limit * 1e-6);
+    worker_give_up(scheduler->worker, &error);
 }
 
 bool scheduler_feed(struct scheduler *scheduler, uint64_t *retry_ns) {

@@ -21,5 +21,7 @@ void scheduler_add(struct scheduler *scheduler, struct job *job);
 void scheduler_withdraw(struct scheduler *scheduler, struct job *job);
 // Hands finished slices back to their jobs.
 void scheduler_collect(struct scheduler *scheduler);
+// Gives the worker up if the device hangs. Returns when to call again, or 0.
+uint64_t scheduler_watch(struct scheduler *scheduler, uint64_t now);
 // Serves one job, if there is room and work. Otherwise `*retry_ns` is when to call again, or 0.
 bool scheduler_feed(struct scheduler *scheduler, uint64_t *retry_ns);

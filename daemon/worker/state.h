@@ -40,6 +40,8 @@ struct worker {
     // Each has a digest of its own. The most recently used come first.
     TAILQ_HEAD(program_list, program) programs;
     TAILQ_HEAD(job_list, job) jobs, woken;
+    const struct job *suspect; // The one that has the device to itself.
+    uint64_t notified_ns;
     struct job *crowded;       // The one that waits for room on the device.
     struct job_list deadlines; // Those that have one, soonest first.
 };

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/worker/job.h"
+#include "daemon/worker/admission.h"
 #include "daemon/worker/scheduler.h"
 #include "daemon/worker/tuner.h"
 #include "daemon/worker/usage.h"
@@ -68,6 +68,9 @@ void worker_notify(struct worker *worker, Cld__Notice *notice, int fd) {
     worker->counters.device_ns = worker->busy_ns;
     memcpy(&worker->reported, &worker->counters, sizeof worker->counters);
     notice->counters = &worker->counters;
+    if (worker->suspect)
+        notice->suspect = (ProtobufCBinaryData){sizeof(struct digest), worker->suspect->program->digest.bytes};
+    worker->notified_ns = nanoseconds();
     if (!channel_queue(&worker->link, &notice->base, &fd, fd >= 0))
         give_up_because(worker, "no memory or descriptors are left for a reply");
 }
@@ -124,6 +127,11 @@ static bool obey(struct client *client, Cld__Order *order, struct frame *frame) 
     return false;
 }
 
+static void take_terms(struct worker *worker, const Cld__Join *terms) {
+    account_unref(account_get(worker, terms));
+    admission_wake(worker);
+}
+
 // False once the server has gone.
 static bool read_orders(struct worker *worker) {
     enum channel_result result = channel_fill(&worker->link);
@@ -132,9 +140,11 @@ static bool read_orders(struct worker *worker) {
         // The server has unpacked the same request within a budget.
         Cld__Order *order = cld__order__unpack(NULL, frame.size, frame.bytes);
         if (!order) give_up_because(worker, "an order could not be read");
-        bool joins = order->body_case == CLD__ORDER__BODY_JOIN;
-        if (joins) client_join(worker, order->client, order->join);
-        if (joins || !obey(client_find(worker, order->client), order, &frame)) message_free(order);
+        bool taken = false;
+        if (order->body_case == CLD__ORDER__BODY_JOIN) client_join(worker, order->client, order->join);
+        else if (order->body_case == CLD__ORDER__BODY_TERMS) take_terms(worker, order->terms);
+        else taken = obey(client_find(worker, order->client), order, &frame);
+        if (!taken) message_free(order);
         frame_close_fds(&frame);
     }
     if (result == CHANNEL_BROKEN) give_up_because(worker, worker->link.problem);
@@ -151,6 +161,14 @@ static void settle(struct worker *worker) {
     channel_flush(&worker->link);
 }
 
+// While it has jobs, the server takes a worker's silence for a hang.
+static uint64_t show_life(struct worker *worker, uint64_t now) {
+    uint64_t period = 1000 * worker->settings->hang_us / 4;
+    if (!period || TAILQ_EMPTY(&worker->jobs)) return 0;
+    if (now >= MAX(worker->notified_ns, TAILQ_FIRST(&worker->jobs)->queued_ns) + period) worker_reply(worker, 0, NULL, -1);
+    return MAX(worker->notified_ns, TAILQ_FIRST(&worker->jobs)->queued_ns) + period;
+}
+
 // Starts at most one slice, so that orders are read between any two. Returns when there is more to
 // do unprompted, or 0.
 static uint64_t advance(struct worker *worker) {
@@ -161,6 +179,7 @@ static uint64_t advance(struct worker *worker) {
         retry_ns = now;
     }
     next = sooner(sooner(next, retry_ns), programs_expire(worker, nanoseconds()));
+    next = sooner(next, sooner(show_life(worker, now), scheduler_watch(worker->scheduler, now)));
     worker->usage_changed |= counters_changed(worker);
     return sooner(next, usage_report(worker, now));
 }

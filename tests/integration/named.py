@@ -16,6 +16,17 @@ WIRE_TYPES = {np.dtype(np.float32): 1, np.dtype(np.int64): 7}
 ARRAY_TYPES = {number: dtype for dtype, number in WIRE_TYPES.items()}
 
 
+LINKS = 4000
+ENDLESS = (
+    "g (float[1] x) => (float[] y) <int64[2] size = {1024, 1024}> { m0 = Expand(x, size)\n"
+    + "\n".join(f"m{i + 1} = MatMul(m{i}, m0)" for i in range(LINKS))
+    + f"\ny = ReduceMax(m{LINKS}) }}"
+)
+"""Many seconds of work, on a CPU."""
+
+ZERO = np.zeros(1, np.float32)
+
+
 def with_weights(text, **weights):
     model = parse_model(text)
     model.graph.initializer.extend(

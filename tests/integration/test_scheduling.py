@@ -2,23 +2,13 @@
 
 import numpy as np
 import pytest
-from named import array_of, numbers, open_name, publish, run_of, together
+from named import ENDLESS, ZERO, array_of, numbers, open_name, publish, run_of, together
 from serving import add_one, assert_fails, completions, ready_worker
 
 from support import wait_until
 from support.inference import parse_model, range_error, run_model
 from support.processes import frozen
 from support.wire import Connection, status_of
-
-LINKS = 4000
-ENDLESS = (
-    "g (float[1] x) => (float[] y) <int64[2] size = {1024, 1024}> { m0 = Expand(x, size)\n"
-    + "\n".join(f"m{i + 1} = MatMul(m{i}, m0)" for i in range(LINKS))
-    + f"\ny = ReduceMax(m{LINKS}) }}"
-)
-"""Many seconds of work, on a CPU."""
-
-ZERO = np.zeros(1, np.float32)
 
 
 @pytest.fixture

@@ -1,0 +1,169 @@
+// cldctl doctor. With a daemon, it tries each device. It also looks at what a daemon needs of this
+// machine, since a GPU can be missing while a CPU works.
+#include <dlfcn.h>
+#include <errno.h>
+#include <glob.h>
+#include <grp.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "client/cldctl/commands.h"
+#include "client/cldctl/print.h"
+
+#define SYSTEM_VENDORS "/etc/OpenCL/vendors"
+
+#define FINDING(good, ...)                                                                         \
+    (printf(good ? "ok       " : "PROBLEM  "), print_text(__VA_ARGS__), putchar('\n'), good)
+#define fine(...) FINDING(true, __VA_ARGS__)
+#define problem(...) FINDING(false, __VA_ARGS__)
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static glob_t find_files(const char *folder, const char *pattern) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, pattern);
+    glob_t files = {0};
+    glob(path, 0, NULL, &files);
+    return files;
+}
+
+// The daemon
+
+static bool check_device(cld_client *client, const cld_device *device) {
+    char index[SHORT_TEXT];
+    snprintf(index, sizeof index, "%d", device->index);
+    cld_graph *graph = cld_graph_new(client);
+    cld_value x = cld_input(graph, "x", CLD_F32, CLD_SHAPE(2, 2));
+    cld_output(graph, "y", cld_matmul(graph, x, x));
+    cld_program *program = cld_load(graph, CLD_LOAD_OPTIONS(.device = index));
+    const float given[] = {1, 2, 3, 4}, square[] = {7, 10, 15, 22};
+    cld_job *job = cld_run(program, CLD_BIND({"x", CLD_HOST(CLD_F32, CLD_SHAPE(2, 2), given)}));
+    const cld_result *y = cld_job_output(job, NULL);
+    bool right = y;
+    for (size_t i = 0; right && i < sizeof square / sizeof *square; i++)
+        right = ((const float *)y->data)[i] == square[i];
+    (void)FINDING(right, "device %d, %s: %s", device->index, device->name,
+                  right ? "it multiplies matrices"
+                  : y   ? "its result is wrong"
+                        : cld_job_error(job));
+    cld_job_free(job);
+    cld_program_free(program);
+    cld_graph_free(graph);
+    return right;
+}
+
+static bool check_daemon(cld_client *client) {
+    char user[SHORT_TEXT];
+    if (cld_client_status(client) == CLD_DENIED)
+        return problem(
+            "%s. For the system's daemon: `usermod -aG cld %s` as root, and log in again",
+            cld_client_error(client), spell_owner(user, "", getuid()));
+    if (cld_client_status(client) != CLD_OK)
+        return problem("%s. For the system's daemon: `systemctl start cld`, and `journalctl -u "
+                       "cld` if that fails",
+                       cld_client_error(client));
+    bool good = true;
+    for (int32_t i = 0; cld_device_at(client, i); i++)
+        good &= check_device(client, cld_device_at(client, i));
+    return good;
+}
+
+// Drivers
+
+// Adds the library that the file names to `named`.
+static bool check_icd_file(const char *path, FILE *named) {
+    char library[PATH_MAX] = "";
+    FILE *file = fopen(path, "re");
+    if (!file) return problem("%s cannot be read: %m", path);
+    if (fgets(library, sizeof library, file)) library[strcspn(library, "\n")] = '\0';
+    fclose(file);
+    fprintf(named, "%s\n", library);
+    if (!*library) return problem("%s names no library: install its driver again", path);
+    return dlopen(library, RTLD_LAZY) ? fine("%s names %s, which loads", path, library)
+                                      : problem("%s names a library that does not load (%s): "
+                                                "install its driver again, or remove the file",
+                                                path, dlerror());
+}
+
+static bool check_drivers(void) {
+    static const char *const libraries[] = {"libnvidia-opencl.so.1", "libamdocl64.so",
+                                            "libigdrcl.so", "libRusticlOpenCL.so.1",
+                                            "libpocl.so.2"};
+    const char *folder = variable("OCL_ICD_VENDORS") ? variable("OCL_ICD_VENDORS") : SYSTEM_VENDORS;
+    glob_t files = find_files(folder, "*.icd");
+    char *names;
+    size_t size;
+    FILE *named = or_die(open_memstream(&names, &size));
+    bool good = files.gl_pathc || problem("%s has no ICD file, so there is no OpenCL driver: "
+                                          "install your GPU's, or pocl-opencl-icd for the CPU",
+                                          folder);
+    for (size_t i = 0; i < files.gl_pathc; i++) good &= check_icd_file(files.gl_pathv[i], named);
+    fclose(named);
+    for (size_t i = 0; i < sizeof libraries / sizeof *libraries; i++)
+        if (!strstr(names, libraries[i]) && dlopen(libraries[i], RTLD_LAZY))
+            good = problem("%s is installed, but no ICD file names it: `echo %s >%s/%.*s.icd`",
+                           libraries[i], libraries[i], folder, (int)strcspn(libraries[i], "."),
+                           libraries[i]);
+    free(names);
+    globfree(&files);
+    return good;
+}
+
+// A daemon of this user's own. The system's has the groups that it needs from its unit.
+
+static bool check_render_nodes(void) {
+    glob_t nodes = find_files("/dev/dri", "renderD*");
+    bool good = true;
+    for (size_t i = 0; i < nodes.gl_pathc; i++) {
+        const char *path = nodes.gl_pathv[i];
+        struct stat node;
+        const struct group *group = stat(path, &node) == 0 ? getgrgid(node.st_gid) : NULL;
+        good &= access(path, R_OK | W_OK) == 0
+                    ? fine("%s can be opened", path)
+                    : problem("this user may not open %s: a daemon needs the group %s", path,
+                              group ? group->gr_name : "of that file");
+    }
+    globfree(&nodes);
+    return good;
+}
+
+static bool check_cache(const char *given) {
+    char folder[PATH_MAX], nearest[PATH_MAX];
+    if (given) snprintf(folder, sizeof folder, "%s", given);
+    else if (variable("XDG_CACHE_HOME"))
+        snprintf(folder, sizeof folder, "%s/cld", variable("XDG_CACHE_HOME"));
+    else snprintf(folder, sizeof folder, "%s/.cache/cld", variable("HOME") ? variable("HOME") : "");
+    // The daemon makes whatever part of it is missing.
+    char *existing = memcpy(nearest, folder, sizeof nearest);
+    struct stat file;
+    while (stat(existing, &file) < 0 && (errno == ENOENT || errno == ENOTDIR))
+        existing = dirname(existing);
+    struct statvfs system;
+    if (access(existing, W_OK | X_OK) < 0 || statvfs(existing, &system) < 0 ||
+        stat(existing, &file) < 0 || !S_ISDIR(file.st_mode))
+        return problem("the cache folder %s cannot be written: give the daemon another --cache-dir",
+                       folder);
+    if (system.f_flag & ST_NOEXEC)
+        return problem("the cache folder %s is mounted noexec, and PoCL runs kernels from it: give "
+                       "the daemon another --cache-dir",
+                       folder);
+    return fine("the cache folder %s is usable", folder);
+}
+
+bool command_doctor(cld_client *client, const struct options *options) {
+    bool good = check_daemon(client);
+    good &= check_drivers();
+    cld_status status = cld_client_status(client);
+    bool may_start_own = status != CLD_OK && status != CLD_DENIED;
+    if (may_start_own) good &= check_render_nodes();
+    if (may_start_own || options->cache_dir) good &= check_cache(options->cache_dir);
+    return good;
+}

@@ -1,0 +1,60 @@
+"""cldctl doctor."""
+
+import subprocess
+
+import pytest
+
+from support import find_program
+
+
+@pytest.fixture
+def without_daemon(tmp_path):
+    """What it says with a folder of ICD files of the test's own."""
+
+    def examine(*flags):
+        env = {
+            "CLD_SOCKET": f"{tmp_path}/none",
+            "OCL_ICD_VENDORS": str(tmp_path),
+            "HOME": str(tmp_path),
+            "ASAN_OPTIONS": "detect_leaks=0",
+        }
+        done = subprocess.run(
+            [find_program("cldctl"), "doctor", *flags],
+            env=env,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 1
+        return "\n".join(line for line in done.stdout.splitlines() if line.startswith("PROBLEM"))
+
+    return examine
+
+
+def test_it_tries_each_device(start_daemon):
+    said = start_daemon(env={"POCL_DEVICES": "pthread basic"}).cldctl("doctor", check=False).stdout
+    assert [line[:17] for line in said.splitlines() if "it multiplies" in line] == [
+        "ok       device 0",
+        "ok       device 1",
+    ]
+
+
+def test_no_daemon_and_no_icd_file(without_daemon, tmp_path):
+    said = without_daemon()
+    assert "systemctl start cld" in said
+    assert "has no ICD file" in said
+    assert f"`echo libpocl.so.2 >{tmp_path}/libpocl.icd`" in said
+    assert "cache" not in said
+
+
+def test_an_icd_file_whose_library_is_gone(without_daemon, tmp_path):
+    (tmp_path / "gone.icd").write_text("libgone.so\n")
+    (tmp_path / "pocl.icd").write_text("libpocl.so.2\n")
+    said = without_daemon()
+    assert "gone.icd names a library that does not load" in said
+    assert "libpocl" not in said
+
+
+def test_a_cache_folder_that_cannot_be_made(without_daemon, tmp_path):
+    (tmp_path / "file").touch(0o777)
+    assert "cannot be written" in without_daemon("--cache-dir", tmp_path / "file" / "cache")

@@ -1,0 +1,97 @@
+"""What becomes of jobs when a worker dies, hangs, or is brought down by a program."""
+
+import os
+import signal
+
+import pytest
+
+from named import ENDLESS, ZERO, open_name, publish, run_of
+from serving import X, Y, add_one, assert_fails, completions, read, ready_worker, result
+from support import wait_until
+from support.processes import frozen
+from support.wire import Connection, adder, floats, memfd, operand, status_of
+
+
+def kill_under(client, restarts, *requests):
+    """Kills the worker once the server has passed these on."""
+    with frozen(worker := ready_worker(client, restarts=restarts).pid):
+        for request in requests:
+            client.send(**request)
+        client.report()
+        os.kill(worker, signal.SIGKILL)
+
+
+def test_only_jobs_that_change_none_of_their_inputs_are_tried_again(start_daemon):
+    with Connection(start_daemon().socket) as client:
+        client.load(1)
+        client.new_tensor(2)
+        client.share(3, memfd(X), 16)
+        region = {"shared": 3, "size": 16}
+        in_place = {"run": {**add_one(region=region)["run"], "outputs": [operand("y", region=region)]}}
+        jobs = [add_one(), {"after": [10], **add_one(region=region)}, add_one(tensor=2), in_place, {"after": [13], **add_one()}]
+        kill_under(client, 0, *({"submit": {"handle": handle, **job}} for handle, job in enumerate(jobs, 10)))
+        done = completions(client, len(jobs))
+        assert result(done[10]) == result(done[11]) == Y
+        assert [status_of(done[handle]) for handle in [12, 13, 14]] == ["DEVICE_LOST"] * 3
+        assert_fails(client.job(**read(2)), "DEVICE_LOST", "the tensor was lost")
+
+
+def test_a_job_is_never_tried_again_with_what_has_its_handle_now(start_daemon):
+    with Connection(start_daemon().socket) as client:
+        client.load(1)
+        client.load(5, graph=adder(data=floats(9) * 4))
+        client.send(publish={"handle": 5, "name": "other"})
+        client.receive("outcome")
+        with frozen(worker := ready_worker(client).pid):
+            client.send(submit={"handle": 2, **add_one()})
+            client.send(release=[1])
+            open_name(client, 1, "other")
+            os.kill(worker, signal.SIGKILL)
+        assert status_of(client.receive("completion")) == "DEVICE_LOST"
+
+
+def test_a_silent_worker_is_replaced(start_daemon):
+    daemon = start_daemon(config="hang = 2s")
+    with Connection(daemon.socket) as client:
+        client.load(1)
+        with frozen(ready_worker(client).pid):
+            assert result(client.job(**add_one())) == Y
+    assert "has been silent" in daemon.log
+
+
+def test_a_slice_that_never_ends_is_a_hang(start_daemon):
+    daemon = start_daemon(config="hang = 500ms\nslice = 1h")
+    publish(daemon, "endless", ENDLESS)
+    with Connection(daemon.socket) as client:
+        open_name(client, 1, "endless")
+        assert status_of(client.job(**run_of(x=ZERO))) == "DEVICE_LOST"
+    assert "was alone on the device" in wait_until(lambda: daemon.log.count("another starts") >= 2 and daemon.log)
+
+
+@pytest.mark.parametrize("blow", [signal.SIGILL, signal.SIGKILL])
+def test_a_program_is_refused_for_its_own_faults_only(start_daemon, blow):
+    daemon = start_daemon(config="slice = 1h")
+    publish(daemon, "endless", ENDLESS)
+    with Connection(daemon.socket) as client, Connection(daemon.socket) as observer:
+        open_name(client, 1, "endless")
+        client.load(2)
+
+        def strike(restarts):
+            """A suspect is announced before it takes its scratch memory."""
+            worker = ready_worker(observer, restarts=restarts).pid
+            wait_until(lambda: observer.report().workers[0].counters.memory > 8 << 20, "the job to start")
+            os.kill(worker, blow)
+
+        client.send(submit={"handle": 10, **run_of(x=ZERO)})
+        strike(0)
+        strike(1)
+        assert status_of(client.receive("completion")) == "DEVICE_LOST"
+        client.new_tensor(3, 1)
+        client.send(submit={"handle": 11, "run": {"program": 1, "inputs": [{"name": "x", "tensor": 3}]}})
+        strike(2)
+        assert status_of(client.receive("completion")) == "DEVICE_LOST"
+
+        ready_worker(observer, restarts=3)
+        assert result(client.job(**add_one(2))) == Y
+        verdict = status_of(client.job(deadline_us=1, **run_of(x=ZERO)))
+        assert verdict == ("DENIED" if blow == signal.SIGILL else "DEADLINE")
