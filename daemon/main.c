@@ -34,9 +34,13 @@ static _Noreturn void exit_misused(void) {
 
 static struct config_flags read_flags(int argc, char **argv, bool *only_checks) {
     static const struct option options[] = {
-        {"socket", required_argument, NULL, 's'}, {"cache-dir", required_argument, NULL, 'd'},
-        {"config", required_argument, NULL, 'c'}, {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'}, {"check-config", no_argument, NULL, 'k'}, {0},
+        {"socket", required_argument, NULL, 's'},
+        {"cache-dir", required_argument, NULL, 'd'},
+        {"config", required_argument, NULL, 'c'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {"check-config", no_argument, NULL, 'k'},
+        {0},
     };
     struct config_flags flags = {0};
     for (int option, index = 0; (option = getopt_long(argc, argv, "h", options, &index)) != -1;) {

@@ -36,7 +36,9 @@ void log_line(int priority, const char *format, ...) {
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     make_plain(line);
-    const char *level = priority == LOG_ERR ? "error: " : priority == LOG_WARNING ? "warning: " : "";
+    const char *level = priority == LOG_ERR       ? "error: "
+                        : priority == LOG_WARNING ? "warning: "
+                                                  : "";
     if (journal) fprintf(stderr, "<%d>%s: %s\n", priority, process_name, line);
     else fprintf(stderr, "%s: %s%s\n", process_name, level, line);
 }

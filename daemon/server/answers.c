@@ -122,4 +122,5 @@ static void on_blame(struct supervisor *supervisor, const struct digest *program
     suspects_blame(&server->suspects, program);
 }
 
-const struct supervisor_handlers answer_handlers = {on_notice, on_ready, on_drained, on_lost, on_blame};
+const struct supervisor_handlers answer_handlers = {on_notice, on_ready, on_drained, on_lost,
+                                                    on_blame};

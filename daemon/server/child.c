@@ -188,7 +188,9 @@ struct child *child_start(uv_loop_t *loop, struct command command, struct endpoi
 
 uint32_t child_pid(const struct child *child) { return child ? (uint32_t)child->process.pid : 0; }
 
-bool child_was_killed(const struct child *child) { return child && child->killed && !child->overdue; }
+bool child_was_killed(const struct child *child) {
+    return child && child->killed && !child->overdue;
+}
 
 static void on_deadline(uv_timer_t *timer) {
     struct child *child = timer->data;

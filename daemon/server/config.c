@@ -183,7 +183,8 @@ const struct policy *config_user_policy(const struct config *config, uid_t uid) 
 
 const struct policy *config_tenant_policy(const struct config *config, const char *name) {
     for (size_t i = 0; i < config->named.count; i++)
-        if (config->named.items[i].kind == SECTION_TENANT && strcmp(config->named.items[i].name, name) == 0)
+        if (config->named.items[i].kind == SECTION_TENANT &&
+            strcmp(config->named.items[i].name, name) == 0)
             return &config->named.items[i].policy;
     return NULL;
 }
@@ -208,10 +209,13 @@ static const char *default_cache_dir(struct config *config) {
 }
 
 bool config_init(struct config *config, const struct config_flags *flags, struct error *error) {
-    *config = (struct config){.file = flags->file, .cld = {.socket_mode = MODE_FROM_UMASK, .drain_us = DEFAULT_DRAIN_US,
+    *config = (struct config){.file = flags->file,
+                              .cld = {.socket_mode = MODE_FROM_UMASK,
+                                      .drain_us = DEFAULT_DRAIN_US,
                                       .workers = {.cache_bytes = DEFAULT_CACHE_BYTES,
                                                   .device_memory = UNLIMITED,
-                                                  .keep_warm_us = DEFAULT_KEEP_WARM_US, .hang_us = DEFAULT_HANG_US,
+                                                  .keep_warm_us = DEFAULT_KEEP_WARM_US,
+                                                  .hang_us = DEFAULT_HANG_US,
                                                   .matmul = CLD_MATMUL_AUTO,
                                                   .busy_wait_us = BUSY_WAIT_AUTO}},
                               .everyone = {SECTION_EVERYONE, .policy = open_policy}};

@@ -122,7 +122,8 @@ static void on_handshake_timeout(uv_timer_t *timer) {
 
 static struct account *account_of(struct server *server, const struct ucred *peer) {
     if (preloads_include(&server->preloads, peer->pid)) return server->own_account;
-    return accounts_for_user(&server->accounts, server->reloaded ? server->reloaded : server->config, peer->uid);
+    return accounts_for_user(&server->accounts,
+                             server->reloaded ? server->reloaded : server->config, peer->uid);
 }
 
 void connection_open(struct server *server, int fd, struct account *tenant) {

@@ -72,7 +72,8 @@ static ino_t inode_at(const char *path) {
 struct listener *listener_adopt(uv_loop_t *loop, int fd) {
     struct listener *listener = allocate(1, sizeof *listener);
     listener->fd = fd;
-    getsockname(fd, (struct sockaddr *)&listener->address, &(socklen_t){sizeof listener->address - 1});
+    getsockname(fd, (struct sockaddr *)&listener->address,
+                &(socklen_t){sizeof listener->address - 1});
     uv_poll_init(loop, &listener->poll, fd);
     uv_timer_init(loop, &listener->rest);
     listener->poll.data = listener->rest.data = listener;

@@ -18,7 +18,7 @@ struct wait {
 struct object {
     enum object_kind kind;
     uint32_t handle;
-    uint64_t serial; // Greater for each later object of its connection.
+    uint64_t serial;  // Greater for each later object of its connection.
     uint32_t device;  // Shared memory has none.
     uint64_t sent_to; // The devices whose present workers hold it.
     cld_status status;

@@ -48,7 +48,8 @@ static uint64_t near_tensors(struct resolver *resolver, uint64_t choices,
 static bool use_program(struct resolver *resolver, const Cld__Run *run) {
     struct object *program = use(resolver, OBJECT_PROGRAM, run->program);
     if (!program) return false;
-    if (!resolver->job->program.source) resolver->job->program.source = source_ref(program->program.source);
+    if (!resolver->job->program.source)
+        resolver->job->program.source = source_ref(program->program.source);
     uint64_t choices =
         near_tensors(resolver, placement_choices(program), run->inputs, run->n_inputs);
     choices = near_tensors(resolver, choices, run->outputs, run->n_outputs);
@@ -150,8 +151,10 @@ bool operands_resolve(struct connection *connection, struct object *job, const C
 }
 
 static bool overlap(const Cld__Operand *operand, const Cld__Region *other) {
-    const Cld__Region *region = operand->place_case == CLD__OPERAND__PLACE_REGION ? operand->region : NULL;
-    return region && other && region->shared == other->shared && region->offset < other->offset + other->size &&
+    const Cld__Region *region =
+        operand->place_case == CLD__OPERAND__PLACE_REGION ? operand->region : NULL;
+    return region && other && region->shared == other->shared &&
+           region->offset < other->offset + other->size &&
            other->offset < region->offset + region->size;
 }
 

@@ -24,13 +24,14 @@ static Cld__Join terms_of(const struct account *account) {
 void order_new_terms(struct server *server, const struct account *account) {
     Cld__Join terms = terms_of(account);
     for (uint32_t device = 0; device < server->device_count; device++)
-        endpoint_send(server->supervisors[device].link, &ORDER(TERMS, .terms = &terms)->base, NULL, 0);
+        endpoint_send(server->supervisors[device].link, &ORDER(TERMS, .terms = &terms)->base, NULL,
+                      0);
 }
 
 static void introduce(struct identity *identity, uint32_t device) {
     Cld__Join join = terms_of(identity->account);
     join.weight = identity->weight;
-identity->known_to |= DEVICE_BIT(device);
+    identity->known_to |= DEVICE_BIT(device);
     order_send(identity, device, ORDER(JOIN, .join = &join), NULL, 0);
 }
 

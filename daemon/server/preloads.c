@@ -73,8 +73,8 @@ void preloads_start(struct server *server, const char *socket) {
         struct error error = {0};
         *preload = (struct preload){server, section->name};
         LIST_ADD(arena, server->preloads.all, preload);
-        preload->child = child_start(&server->loop, command_for(arena, section, socket),
-                                     NULL, on_process_exit, preload, &error);
+        preload->child = child_start(&server->loop, command_for(arena, section, socket), NULL,
+                                     on_process_exit, preload, &error);
         if (!preload->child) on_process_exit(preload, error.message);
     }
 }

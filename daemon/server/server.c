@@ -59,7 +59,8 @@ static void drain(struct server *server) {
     server->drain_until_ms = uv_now(&server->loop) + server->config->cld.drain_us / 1000;
     service_is_stopping();
     close_doors(server);
-    for (size_t i = 0; i < server->connection_count; i++) connection_throttle(server->connections[i]);
+    for (size_t i = 0; i < server->connection_count; i++)
+        connection_throttle(server->connections[i]);
     uv_timer_start(&server->drain, on_drain, 0, STEP_MS);
 }
 
@@ -143,7 +144,9 @@ static bool make_cache_dir(const char *path, struct error *error) {
 static bool add_door(struct server *server, const struct section *section, struct account *tenant,
                      struct error *error) {
     int passed = service_socket(&server->service, server->config, section);
-    struct listener *listener = passed >= 0 ? listener_adopt(&server->loop, passed) : listener_new(&server->loop, section->socket, section->socket_mode, error);
+    struct listener *listener =
+        passed >= 0 ? listener_adopt(&server->loop, passed)
+                    : listener_new(&server->loop, section->socket, section->socket_mode, error);
     server->doors[server->door_count++] = (struct door){server, listener, tenant};
     return listener;
 }

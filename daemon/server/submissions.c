@@ -90,16 +90,19 @@ static bool check_priority(const struct account *account, Cld__Priority priority
                      classes[priority].name, classes[highest].name);
 }
 
-static bool resolve(struct connection *connection, struct object *job, const Cld__Submit *submit, uint32_t *source_device, bool *suspect, struct error *error) {
+static bool resolve(struct connection *connection, struct object *job, const Cld__Submit *submit,
+                    uint32_t *source_device, bool *suspect, struct error *error) {
     if (!operands_resolve(connection, job, submit, source_device, error)) return false;
     *suspect = suspects_include(&connection->server->suspects, job->program.source, error);
     return !error->status;
 }
 
-static void send_job(struct connection *connection, struct object *job, Cld__Submit *submit, bool suspect) {
+static void send_job(struct connection *connection, struct object *job, Cld__Submit *submit,
+                     bool suspect) {
     struct supervisor *supervisor = &connection->server->supervisors[job->device];
     bool held = job->job.waits_left || job->job.ferry;
-    connection_order(connection, job->device, ORDER(SUBMIT, .submit = submit, .held = held, .suspect = suspect), NULL, 0);
+    connection_order(connection, job->device,
+                     ORDER(SUBMIT, .submit = submit, .held = held, .suspect = suspect), NULL, 0);
     supervisor_expect(supervisor);
     supervisor->jobs++;
     job->job.sent = true;
@@ -164,7 +167,8 @@ static void finish(struct connection *connection, struct object *job,
     cld_status status = (cld_status)completion->status;
     connection->completed++;
     connection->identity.account->completed++;
-    if (status == CLD_OK && completion->started_ns) suspects_acquit(&connection->server->suspects, job->program.source);
+    if (status == CLD_OK && completion->started_ns)
+        suspects_acquit(&connection->server->suspects, job->program.source);
     if (status != CLD_OK) {
         connection->identity.account->failed++;
         FEED_CLIENT(connection, "job.failed", {"status", status_word(status)},

@@ -41,8 +41,10 @@ static void on_patience(uv_timer_t *timer) {
     uint64_t silence_ms = uv_now(timer->loop) - supervisor->heard_ms;
     if (!supervisor->jobs) {
         uv_timer_stop(timer);
-    } else if (supervisor->state == WORKER_READY && silence_ms > supervisor->settings.hang_us / 1000) {
-        log_error("the worker of device %" PRIu32 " has been silent for %" PRIu64 " ms", supervisor->device, silence_ms);
+    } else if (supervisor->state == WORKER_READY &&
+               silence_ms > supervisor->settings.hang_us / 1000) {
+        log_error("the worker of device %" PRIu32 " has been silent for %" PRIu64 " ms",
+                  supervisor->device, silence_ms);
         lose_worker(supervisor);
         child_set_deadline(supervisor->worker, 0);
     }
@@ -82,7 +84,8 @@ static void on_frame(void *owner, struct frame *frame) {
     }
     supervisor->heard_ms = uv_now(supervisor->patience.loop);
     supervisor->has_suspect = notice->suspect.len == sizeof supervisor->suspect;
-    if (supervisor->has_suspect) memcpy(&supervisor->suspect, notice->suspect.data, notice->suspect.len);
+    if (supervisor->has_suspect)
+        memcpy(&supervisor->suspect, notice->suspect.data, notice->suspect.len);
     bool first = supervisor->state != WORKER_READY;
     supervisor->state = WORKER_READY;
     if (first) supervisor->handlers->ready(supervisor);

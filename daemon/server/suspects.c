@@ -17,7 +17,8 @@ static struct suspect *find(struct suspects *suspects, const struct digest *dige
 void suspects_add(struct suspects *suspects, const struct source *source) {
     const struct digest *digest = digest_in(source);
     if (!digest || find(suspects, digest)) return;
-    size_t at = suspects->count < MAX_SUSPECTS ? suspects->count++ : suspects->replaced++ % MAX_SUSPECTS;
+    size_t at =
+        suspects->count < MAX_SUSPECTS ? suspects->count++ : suspects->replaced++ % MAX_SUSPECTS;
     suspects->all[at] = (struct suspect){*digest};
 }
 
@@ -31,7 +32,8 @@ bool suspects_include(struct suspects *suspects, const struct source *source, st
     const struct suspect *suspect = find(suspects, digest_in(source));
     if (suspect && suspect->faults >= MOST_FAULTS)
         error_set(error, CLD_DENIED,
-                  "the program has brought its worker down %u times while it ran alone, and is refused until the daemon is reloaded",
+                  "the program has brought its worker down %u times while it ran alone, and is "
+                  "refused until the daemon is reloaded",
                   suspect->faults);
     return suspect;
 }
@@ -40,6 +42,6 @@ void suspects_blame(struct suspects *suspects, const struct digest *digest) {
     struct suspect *suspect = find(suspects, digest);
     const uint8_t *bytes = digest->bytes;
     if (suspect)
-        log_warning("the program %02x%02x%02x%02x was alone on the device; that is fault %u of %d", bytes[0], bytes[1], bytes[2], bytes[3],
-                    ++suspect->faults, MOST_FAULTS);
+        log_warning("the program %02x%02x%02x%02x was alone on the device; that is fault %u of %d",
+                    bytes[0], bytes[1], bytes[2], bytes[3], ++suspect->faults, MOST_FAULTS);
 }

@@ -17,7 +17,7 @@ struct account {
     struct worker *worker;
     uint64_t id;
     unsigned references;
-    _Atomic size_t limit; // Tasks read it.
+    _Atomic size_t limit;     // Tasks read it.
     size_t standing, running; // For programs and tensors, and for jobs on the device.
     struct party parties[CLASS_COUNT];
     struct job_list cramped; // Its jobs that wait for memory, oldest first.

@@ -21,9 +21,9 @@ static int64_t rows_of(const struct job *job) {
 }
 
 bool batch_can_take(const struct job *job) {
-    if (!job->program || job->crew || job->alone || job->suspect || job->claims.count || job->profiled ||
-        job->values.count || !job->stage->is_last || job->program->batching.obstacle ||
-        job->program->batching.refuted)
+    if (!job->program || job->crew || job->alone || job->suspect || job->claims.count ||
+        job->profiled || job->values.count || !job->stage->is_last ||
+        job->program->batching.obstacle || job->program->batching.refuted)
         return false;
     const Cld__Block *ports = program_block(job->program);
     for (size_t i = 0; i < job->input_count; i++)

@@ -68,7 +68,8 @@ struct job *lanes_job(const struct lanes *lanes, int lane, int position) {
 uint64_t lanes_oldest_ns(struct lanes *lanes) {
     uint64_t oldest = UINT64_MAX;
     FOR_EACH_LANE (lane, lanes)
-        if (lane->collected < lane->started) oldest = MIN(oldest, slice_at(lane, lane->collected)->enqueued_ns);
+        if (lane->collected < lane->started)
+            oldest = MIN(oldest, slice_at(lane, lane->collected)->enqueued_ns);
     return oldest == UINT64_MAX ? 0 : oldest;
 }
 

@@ -179,11 +179,13 @@ static int choose_lane(const struct scheduler *scheduler, const struct job *job,
 }
 
 uint64_t scheduler_watch(struct scheduler *scheduler, uint64_t now) {
-    uint64_t oldest = lanes_oldest_ns(scheduler->lanes), limit = 1000 * scheduler->worker->settings->hang_us;
+    uint64_t oldest = lanes_oldest_ns(scheduler->lanes),
+             limit = 1000 * scheduler->worker->settings->hang_us;
     if (!oldest || !limit) return 0;
     if (now < oldest + limit) return oldest + limit;
     struct error error = {0};
-    error_set(&error, CLD_DEVICE_LOST, "the device has not finished a slice in %.0f ms", (double)limit * 1e-6);
+    error_set(&error, CLD_DEVICE_LOST, "the device has not finished a slice in %.0f ms",
+              (double)limit * 1e-6);
     worker_give_up(scheduler->worker, &error);
 }
 

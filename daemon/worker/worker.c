@@ -69,7 +69,8 @@ void worker_notify(struct worker *worker, Cld__Notice *notice, int fd) {
     memcpy(&worker->reported, &worker->counters, sizeof worker->counters);
     notice->counters = &worker->counters;
     if (worker->suspect)
-        notice->suspect = (ProtobufCBinaryData){sizeof(struct digest), worker->suspect->program->digest.bytes};
+        notice->suspect =
+            (ProtobufCBinaryData){sizeof(struct digest), worker->suspect->program->digest.bytes};
     worker->notified_ns = nanoseconds();
     if (!channel_queue(&worker->link, &notice->base, &fd, fd >= 0))
         give_up_because(worker, "no memory or descriptors are left for a reply");
@@ -141,7 +142,8 @@ static bool read_orders(struct worker *worker) {
         Cld__Order *order = cld__order__unpack(NULL, frame.size, frame.bytes);
         if (!order) give_up_because(worker, "an order could not be read");
         bool taken = false;
-        if (order->body_case == CLD__ORDER__BODY_JOIN) client_join(worker, order->client, order->join);
+        if (order->body_case == CLD__ORDER__BODY_JOIN)
+            client_join(worker, order->client, order->join);
         else if (order->body_case == CLD__ORDER__BODY_TERMS) take_terms(worker, order->terms);
         else taken = obey(client_find(worker, order->client), order, &frame);
         if (!taken) message_free(order);
@@ -165,7 +167,8 @@ static void settle(struct worker *worker) {
 static uint64_t show_life(struct worker *worker, uint64_t now) {
     uint64_t period = 1000 * worker->settings->hang_us / 4;
     if (!period || TAILQ_EMPTY(&worker->jobs)) return 0;
-    if (now >= MAX(worker->notified_ns, TAILQ_FIRST(&worker->jobs)->queued_ns) + period) worker_reply(worker, 0, NULL, -1);
+    if (now >= MAX(worker->notified_ns, TAILQ_FIRST(&worker->jobs)->queued_ns) + period)
+        worker_reply(worker, 0, NULL, -1);
     return MAX(worker->notified_ns, TAILQ_FIRST(&worker->jobs)->queued_ns) + period;
 }
 

@@ -1,12 +1,13 @@
 """What becomes of jobs when a worker dies, hangs, or is brought down by a program."""
 
+import contextlib
 import os
 import signal
 
 import pytest
-
 from named import ENDLESS, ZERO, open_name, publish, run_of
 from serving import X, Y, add_one, assert_fails, completions, read, ready_worker, result
+
 from support import wait_until
 from support.processes import frozen
 from support.wire import Connection, adder, floats, memfd, operand, status_of
@@ -27,9 +28,21 @@ def test_only_jobs_that_change_none_of_their_inputs_are_tried_again(start_daemon
         client.new_tensor(2)
         client.share(3, memfd(X), 16)
         region = {"shared": 3, "size": 16}
-        in_place = {"run": {**add_one(region=region)["run"], "outputs": [operand("y", region=region)]}}
-        jobs = [add_one(), {"after": [10], **add_one(region=region)}, add_one(tensor=2), in_place, {"after": [13], **add_one()}]
-        kill_under(client, 0, *({"submit": {"handle": handle, **job}} for handle, job in enumerate(jobs, 10)))
+        in_place = {
+            "run": {**add_one(region=region)["run"], "outputs": [operand("y", region=region)]}
+        }
+        jobs = [
+            add_one(),
+            {"after": [10], **add_one(region=region)},
+            add_one(tensor=2),
+            in_place,
+            {"after": [13], **add_one()},
+        ]
+        kill_under(
+            client,
+            0,
+            *({"submit": {"handle": handle, **job}} for handle, job in enumerate(jobs, 10)),
+        )
         done = completions(client, len(jobs))
         assert result(done[10]) == result(done[11]) == Y
         assert [status_of(done[handle]) for handle in [12, 13, 14]] == ["DEVICE_LOST"] * 3
@@ -65,7 +78,9 @@ def test_a_slice_that_never_ends_is_a_hang(start_daemon):
     with Connection(daemon.socket) as client:
         open_name(client, 1, "endless")
         assert status_of(client.job(**run_of(x=ZERO))) == "DEVICE_LOST"
-    assert "was alone on the device" in wait_until(lambda: daemon.log.count("another starts") >= 2 and daemon.log)
+    assert "was alone on the device" in wait_until(
+        lambda: daemon.log.count("another starts") >= 2 and daemon.log
+    )
 
 
 @pytest.mark.parametrize("blow", [signal.SIGILL, signal.SIGKILL])
@@ -79,15 +94,21 @@ def test_a_program_is_refused_for_its_own_faults_only(start_daemon, blow):
         def strike(restarts):
             """A suspect is announced before it takes its scratch memory."""
             worker = ready_worker(observer, restarts=restarts).pid
-            wait_until(lambda: observer.report().workers[0].counters.memory > 8 << 20, "the job to start")
-            os.kill(worker, blow)
+            wait_until(
+                lambda: observer.report().workers[0].counters.memory > 8 << 20, "the job to start"
+            )
+            # The driver's compiler catches the first fault signal, and counts on a second.
+            with contextlib.suppress(ProcessLookupError):
+                wait_until(lambda: os.kill(worker, blow), "the worker to die")
 
         client.send(submit={"handle": 10, **run_of(x=ZERO)})
         strike(0)
         strike(1)
         assert status_of(client.receive("completion")) == "DEVICE_LOST"
         client.new_tensor(3, 1)
-        client.send(submit={"handle": 11, "run": {"program": 1, "inputs": [{"name": "x", "tensor": 3}]}})
+        client.send(
+            submit={"handle": 11, "run": {"program": 1, "inputs": [{"name": "x", "tensor": 3}]}}
+        )
         strike(2)
         assert status_of(client.receive("completion")) == "DEVICE_LOST"
 

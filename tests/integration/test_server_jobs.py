@@ -160,7 +160,8 @@ def test_two_devices(start_daemon):
         assert result(completions(client, 2)[11]) == floats(3, 4, 5, 6)
 
         with frozen(victim):
-            client.send(submit={"handle": 12, "run": produce})
+            client.new_tensor(6)
+            client.send(submit={"handle": 12, **add_one(1, tensor=6)})
             client.send(submit={"handle": 13, "after": [12], **add_one(2)})
             client.report()
             os.kill(victim, signal.SIGKILL)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 
 from serving import Y, add_one, assert_fails, completions, read, ready_worker, result
+
 from support import ROOT, find_program, wait_until
 from support.daemon import PATIENCE
 from support.processes import frozen
