@@ -1,5 +1,4 @@
 pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
-pkg_check_modules(CLDCTL REQUIRED IMPORTED_TARGET libcjson nanomsg libevent_core libevent_extra)
 
 # A shared library of one folder's files.
 function(cld_add_library target name folder)
@@ -14,7 +13,11 @@ cld_add_library(cld_client cld lib)
 target_link_libraries(cld_client PRIVATE Threads::Threads)
 
 cld_add_folders()
+if(CLD_WHEEL)
+  return()
+endif()
 
+pkg_check_modules(CLDCTL REQUIRED IMPORTED_TARGET libcjson nanomsg libevent_core libevent_extra)
 add_library(cldctl_npy STATIC cldctl/npy.c)
 target_link_libraries(cldctl_npy PUBLIC cld_client)
 file(GLOB cldctl_sources CONFIGURE_DEPENDS cldctl/*.c)

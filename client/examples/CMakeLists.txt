@@ -1,3 +1,7 @@
+if(CLD_WHEEL)
+  return()
+endif()
+
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 
 add_executable(hello hello/main.c)
