@@ -133,6 +133,10 @@ static cl_program compile(struct device *device, const char *source, const struc
 
 static cl_program load_or_compile(struct device *device, const char *source,
                                   const struct digest *key, struct error *error) {
+    // A CPU's driver builds through files, and says nothing or aborts when it cannot write them.
+    if (device->facts.description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU &&
+        !cache_check_room(device->cache, error))
+        return NULL;
     size_t size;
     struct error refusal = {0};
     void *binary = cache_get(device->cache, key, &size);

@@ -11,13 +11,14 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "daemon/base/log.h"
 #include "daemon/base/memory.h"
 
 #define PRIVATE_PREFIX "worker-"
-enum { LARGEST_ENTRY = 256 << 20 };
+enum { LARGEST_ENTRY = 256 << 20, LEAST_ROOM = 4 << 20 };
 
 struct cache {
     struct arena arena;
@@ -79,6 +80,19 @@ struct cache *cache_open(const char *folder, uint64_t limit, struct error *error
 }
 
 const char *cache_private_folder(const struct cache *cache) { return cache->private_folder; }
+
+bool cache_check_room(const struct cache *cache, struct error *error) {
+    struct statvfs disk;
+    if (statvfs(cache->private_folder, &disk) < 0)
+        return error_set(error, CLD_INTERNAL, "the daemon's cache folder is gone: %m");
+    bool read_only = disk.f_flag & ST_RDONLY;
+    // Some file systems tell no size at all.
+    bool full = disk.f_blocks && disk.f_bavail < LEAST_ROOM / disk.f_frsize;
+    return !(read_only || full) ||
+           error_set(error, CLD_BUSY,
+                     "no kernel can be built while the disk of the daemon's cache folder is %s",
+                     read_only ? "read-only" : "full");
+}
 
 void cache_remove_private_folder(struct cache *cache) { remove_tree(cache->private_folder); }
 

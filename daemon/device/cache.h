@@ -16,6 +16,8 @@ void cache_close(struct cache *cache);
 // A folder of this process's own, for a driver's files. Drivers trust what they find there, so it
 // never outlives the process: cache_close removes it or, after a crash, the next cache_open.
 const char *cache_private_folder(const struct cache *cache);
+// Fails if a driver could not write there now.
+bool cache_check_room(const struct cache *cache, struct error *error);
 void cache_remove_private_folder(struct cache *cache);
 
 // The entry's bytes, to be freed, or NULL if it is missing or damaged.

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import shutil
 import signal
+import subprocess
 
 import pytest
 from named import ENDLESS, ZERO, open_name, publish, run_of
 from serving import X, Y, add_one, assert_fails, completions, read, ready_worker, result
 
-from support import wait_until
+from support import find_program, wait_until
 from support.processes import frozen
 from support.wire import Connection, adder, floats, memfd, operand, status_of
 
@@ -116,3 +118,21 @@ def test_a_program_is_refused_for_its_own_faults_only(start_daemon, blow):
         assert result(client.job(**add_one(2))) == Y
         verdict = status_of(client.job(deadline_us=1, **run_of(x=ZERO)))
         assert verdict == ("DENIED" if blow == signal.SIGILL else "DEADLINE")
+
+
+def test_a_waiting_client_learns_that_its_daemon_died(start_daemon):
+    first = start_daemon()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen([find_program("survivor")], env=first.env, **pipes) as client:
+        client.stdin.write("\n")
+        assert client.stdout.readline() == "1 ok\n"
+        with frozen(first.status()["workers"][0]["pid"]):
+            client.stdin.write("\n")
+            wait_until(lambda: any(one["jobs"] for one in first.status()["clients"]), "the job")
+            first.kill()
+        assert client.stdout.readline() == "disconnected disconnected\n"
+        second = start_daemon(socket_path=first.socket)
+        client.stdin.write("\n")
+        assert client.stdout.readline() == "1 disconnected\n"
+        second.stop()
+        shutil.rmtree(first.socket.parent)
