@@ -23,7 +23,7 @@ PATIENCE = 240.0
 """Seconds after which a wait counts as a hang. Nothing is expected to come near it."""
 
 _HELLO = struct.pack("<II", 4, 0) + b"\x12\x02\x08\x01"  # Request{hello: {version: 1}}
-_FAULT = re.compile(r"ERROR: \w+Sanitizer|runtime error:|Assertion .* failed")
+_FAULT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:|Assertion .* failed")
 _KNOWN_LEAKS = Path(__file__).with_name("leaks.txt")
 _SANITIZERS = {
     "LSAN_OPTIONS": f'suppressions="{_KNOWN_LEAKS}":print_suppressions=0',
