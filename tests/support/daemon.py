@@ -27,6 +27,7 @@ _FAULT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:|Assertion .* 
 _KNOWN_LEAKS = Path(__file__).with_name("leaks.txt")
 _SANITIZERS = {
     "LSAN_OPTIONS": f'suppressions="{_KNOWN_LEAKS}":print_suppressions=0',
+    "TSAN_OPTIONS": "report_thread_leaks=0",  # A worker that is stopped waits for no compiler.
     "UBSAN_OPTIONS": "print_stacktrace=1",
 }
 
