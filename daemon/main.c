@@ -1,5 +1,5 @@
-// The one executable is the server and, when the server starts it again, a probe, a worker or the
-// feed.
+// The one executable is the server and, when the server starts it again, a probe, a worker, the
+// feed or the gateway.
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ static const char usage[] =
     "Usage: cld [--socket PATH] [--cache-dir DIR] [--config FILE] [--check-config]\n"
     "\n"
     "Shares this machine's OpenCL devices among its processes. Runs in the foreground until\n"
-    "SIGTERM or SIGINT. SIGHUP reloads quotas and weights.\n"
+    "SIGTERM or SIGINT. SIGHUP reloads quotas, weights and credentials.\n"
     "\n"
     "  --socket PATH    where clients connect\n"
     "                   ($CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock)\n"
@@ -70,7 +70,8 @@ static int serve(int argc, char **argv) {
     struct config config;
     struct error error = {0};
     int status = EXIT_FAILURE;
-    if (!config_init(&config, &flags, &error)) log_error("%s", error.message);
+    if (!config_init(&config, &flags, &error) || !gateway_check(&config, &error))
+        log_error("%s", error.message);
     else if (!only_checks) status = server_main(&config);
     else status = printf("%s is valid\n", flags.file) < 0;
     config_deinit(&config);
@@ -83,6 +84,7 @@ int main(int argc, char **argv) {
     case ROLE_PROBE: return probe_main(CHILD_LINK);
     case ROLE_WORKER: return worker_main(CHILD_LINK, &settings);
     case ROLE_FEED: return feed_main(CHILD_LINK, argv[argc - 1]);
+    case ROLE_GATEWAY: return gateway_main(CHILD_LINK);
     default: return serve(argc, argv);
     }
 }

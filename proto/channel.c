@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { READ_SIZE = 64 << 10 };
+enum { READ_SIZE = 64 << 10, MODEST_CAPACITY = 2 << 20 };
 
 struct header {
     uint32_t size, fd_count;
@@ -56,22 +56,33 @@ void channel_deinit(struct channel *channel) {
     channel_init(channel, -1);
 }
 
-// The buffer grows with the bytes that have arrived, never with the size that a header claims.
-static bool make_room(struct channel *channel) {
+static size_t move_to_front(struct channel *channel) {
     size_t held = channel->input_end - channel->input_start;
     if (channel->input_start) memmove(channel->input, channel->input + channel->input_start, held);
     channel->input_start = 0;
-    channel->input_end = held;
+    return channel->input_end = held;
+}
 
-    size_t capacity = channel->input_capacity;
-    if (held == 0) capacity = READ_SIZE;
-    else if (held == capacity) capacity *= 2;
+static bool resize(struct channel *channel, size_t capacity) {
     if (capacity == channel->input_capacity) return true;
     uint8_t *input = realloc(channel->input, capacity);
     if (!input) return false;
     channel->input = input;
     channel->input_capacity = capacity;
     return true;
+}
+
+// The buffer grows with the bytes that have arrived, never with the size that a header claims.
+static bool make_room(struct channel *channel) {
+    size_t held = move_to_front(channel);
+    if (held == 0) return resize(channel, READ_SIZE);
+    return held < channel->input_capacity || resize(channel, 2 * held);
+}
+
+void channel_trim(struct channel *channel) {
+    size_t held = channel->input_end - channel->input_start;
+    if (channel->input_capacity > MODEST_CAPACITY && held < channel->input_capacity / 4)
+        resize(channel, move_to_front(channel) + READ_SIZE);
 }
 
 static bool keep_fds(struct channel *channel, struct msghdr *message) {
@@ -98,23 +109,30 @@ enum channel_result channel_fill(struct channel *channel) {
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = sizeof control};
-    ssize_t size = recvmsg(channel->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    struct transport *transport = channel->transport;
+    ssize_t size = transport ? transport->receive(transport, room.iov_base, room.iov_len)
+                             : recvmsg(channel->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return CHANNEL_AGAIN;
     if (size <= 0) return CHANNEL_CLOSED;
     channel->input_end += (size_t)size;
-    return keep_fds(channel, &message) ? CHANNEL_OK : broken(channel, "too many descriptors");
+    if (transport || keep_fds(channel, &message)) return CHANNEL_OK;
+    return broken(channel, "too many descriptors");
 }
 
 enum channel_result channel_next(struct channel *channel, struct frame *frame) {
     size_t held = channel->input_end - channel->input_start;
     if (held == 0 && channel->fd_count) return broken(channel, "descriptors outside any frame");
     struct header header;
+    channel->awaited = 0;
     if (held < sizeof header) return CHANNEL_AGAIN;
     memcpy(&header, channel->input + channel->input_start, sizeof header);
     size_t size = le32toh(header.size), fd_count = le32toh(header.fd_count);
     if (size > channel->max_size) return broken(channel, "a frame is over the size limit");
     if (fd_count > FRAME_MAX_FDS) return broken(channel, "too many descriptors");
-    if (held - sizeof header < size) return CHANNEL_AGAIN;
+    if (held - sizeof header < size) {
+        channel->awaited = size;
+        return CHANNEL_AGAIN;
+    }
     if (fd_count > channel->fd_count) return broken(channel, "a frame lacks its descriptors");
 
     frame->bytes = channel->input + channel->input_start + sizeof header;
@@ -151,8 +169,10 @@ bool channel_queue(struct channel *channel, const ProtobufCMessage *message, con
     return true;
 }
 
-static ssize_t send_part(int fd, struct outgoing_frame *frame) {
+static ssize_t send_part(const struct channel *channel, struct outgoing_frame *frame) {
     struct iovec rest = {frame->bytes + frame->sent, frame->size - frame->sent};
+    if (channel->transport)
+        return channel->transport->send(channel->transport, rest.iov_base, rest.iov_len);
     struct msghdr message = {.msg_iov = &rest, .msg_iovlen = 1};
     union control control = {0};
     if (frame->fd_count) {
@@ -163,13 +183,13 @@ static ssize_t send_part(int fd, struct outgoing_frame *frame) {
         message.msg_control = &control;
         message.msg_controllen = CMSG_SPACE(size);
     }
-    return sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    return sendmsg(channel->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 enum channel_result channel_flush(struct channel *channel) {
     while (channel->first) {
         struct outgoing_frame *frame = channel->first;
-        ssize_t size = send_part(channel->fd, frame);
+        ssize_t size = send_part(channel, frame);
         if (size < 0) return errno == EAGAIN || errno == EINTR ? CHANNEL_AGAIN : CHANNEL_CLOSED;
         close_all(frame->fds, &frame->fd_count);
         frame->sent += (size_t)size;

@@ -1,4 +1,4 @@
-// Frames over a Unix stream socket, for both ends of every link.
+// Frames over a stream socket, for both ends of every link.
 //
 // A frame is two little-endian 32-bit numbers, the size of its message and the count of its
 // descriptors, and then the message. The descriptors travel with the frame's first byte. A channel
@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 enum {
     PROTOCOL_VERSION = 1,
@@ -16,6 +17,7 @@ enum {
     FRAME_MAX_FDS = 16,
     MAX_HANDLE = 1 << 20,
     INLINE_DATA_LIMIT = 32 << 10, // Larger tensors are cheaper to pass in shared memory.
+    CHUNK_SIZE = 256 << 10,       // The pieces in which we send them where none is shared.
 };
 
 struct frame {
@@ -34,11 +36,20 @@ enum channel_result {
 
 struct outgoing_frame;
 
+// What stands between a channel and its socket. The calls behave as recv and send do on a socket
+// that never blocks. No descriptor can pass.
+struct transport {
+    ssize_t (*receive)(struct transport *transport, void *bytes, size_t size);
+    ssize_t (*send)(struct transport *transport, const void *bytes, size_t size);
+};
+
 struct channel {
     int fd;
+    struct transport *transport; // Borrowed, or NULL.
     const char *problem;
     size_t max_size; // Of a received message. FRAME_MAX_SIZE unless changed.
     size_t backlog;  // Bytes queued and not yet sent.
+    size_t awaited;  // The size of the message whose rest channel_next last lacked, or 0.
 
     uint8_t *input;
     size_t input_start, input_end, input_capacity;
@@ -54,6 +65,9 @@ void channel_deinit(struct channel *channel);
 // Reads from the socket once. Take every whole frame with channel_next before filling again.
 enum channel_result channel_fill(struct channel *channel);
 enum channel_result channel_next(struct channel *channel, struct frame *frame);
+// Gives back the room that a large frame has left. Like filling, it ends the life of earlier
+// frames.
+void channel_trim(struct channel *channel);
 
 // Queues a frame, with duplicates of `fds`. False when memory or descriptors have run out.
 bool channel_queue(struct channel *channel, const ProtobufCMessage *message, const int *fds,

@@ -141,12 +141,20 @@ typedef struct cld_connect_options {
     /* Nonzero: fail if no device matches. Otherwise the daemon's best stands in, and
      * cld_client_warning says so. */
     uint32_t require_device;
-    /* $CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock. */
+    /* $CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock. A path, or
+     * tls://HOST:PORT for a daemon on another machine. */
     const char *socket;
     const char *device; /* A selector. $CLD_DEVICE, else the best: a GPU if there is one. */
     const char *label;  /* What reports call this client. The name of the program. */
     /* Its share of a busy device, against the other clients of its user or tenant: up to 1000. */
     uint64_t weight;
+
+    /* For tls:// only. A token or a certificate says who the client is. Files are PEM. */
+    const char *token;       /* The token itself. $CLD_TOKEN. */
+    const char *certificate; /* A file. $CLD_CERTIFICATE. */
+    const char *key;         /* A file. $CLD_KEY, else that of the certificate. */
+    /* A file of those who may vouch for the daemon. $CLD_AUTHORITY, else the system's. */
+    const char *authority;
 } cld_connect_options;
 #define CLD_CONNECT_OPTIONS(...) CLD_SIZED(cld_connect_options, __VA_ARGS__)
 
@@ -349,7 +357,8 @@ CLD_API const cld_device *cld_tensor_device(const cld_tensor *tensor);
 
 /* Shared memory: host memory that the daemon reads and writes in place */
 
-/* Zeroed and page-aligned. After a fork, parent and child share its contents. */
+/* Zeroed and page-aligned. After a fork, parent and child share its contents. Over TLS, the parts
+ * that a job uses are copied: inputs when it is submitted, and outputs before it ends. */
 CLD_API cld_shared *cld_shared_new(cld_client *client, size_t size);
 CLD_API void cld_shared_free(cld_shared *shared);
 /* NULL if making it failed. */

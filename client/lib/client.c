@@ -69,6 +69,11 @@ static cld_client *client_new(const cld_connect_options *options) {
         arena_text(&client->arena, options->label ? options->label : program_invocation_short_name);
     client->connection.weight = (uint32_t)MIN(options->weight, UINT32_MAX);
     client->connection.socket = keep_setting(client, options->socket, "CLD_SOCKET");
+    client->connection.token = keep_setting(client, options->token, "CLD_TOKEN");
+    client->connection.files = (struct tls_files){
+        .certificate = keep_setting(client, options->certificate, "CLD_CERTIFICATE"),
+        .key = keep_setting(client, options->key, "CLD_KEY"),
+        .authority = keep_setting(client, options->authority, "CLD_AUTHORITY")};
     client->connection.runtime_folder = keep_setting(client, NULL, "XDG_RUNTIME_DIR");
     client->devices.selector = keep_setting(client, options->device, "CLD_DEVICE");
 
@@ -103,6 +108,7 @@ void client_unref(cld_client *client) {
     pthread_mutex_lock(&clients_lock);
     LIST_REMOVE(client, link);
     connection_drop(client, CLD_DISCONNECTED, "the client was freed");
+    connection_free_session(&client->connection);
     waiters_deinit(&client->waiters);
     pthread_mutex_unlock(&clients_lock);
 

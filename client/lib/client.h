@@ -11,6 +11,7 @@
 #include "client/lib/arena.h"
 #include "client/lib/connection.h"
 #include "client/lib/devices.h"
+#include "client/lib/download.h"
 #include "client/lib/handles.h"
 #include "client/lib/job.h"
 #include "client/lib/memory.h"
@@ -34,6 +35,7 @@ struct cld_client {
     struct devices devices;
     struct pool pool;
     struct job_queue jobs;
+    struct download download;
     struct questions questions; // Asked, and not yet answered.
 };
 

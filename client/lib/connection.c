@@ -1,5 +1,6 @@
 #include "client/lib/connection.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 
 #include "client/lib/client.h"
 #include "client/lib/program.h"
+#include "proto/tcp.h"
 #include "proto/unpack.h"
 
 #define SYSTEM_SOCKET "/run/cld/cld.sock"
@@ -30,6 +32,7 @@ void connection_drop(cld_client *client, cld_status status, const char *reason) 
     connection->state = CONNECTION_DOWN;
     waiters_forget_socket(&client->waiters, connection->channel.fd);
     channel_deinit(&connection->channel);
+    client->download = (struct download){0};
 
     // Handles go first, so that no buffer of an abandoned job is taken for one that can be reused.
     struct handles handles = client->handles;
@@ -45,6 +48,11 @@ void connection_drop(cld_client *client, cld_status status, const char *reason) 
     pool_empty(client);
     questions_abandon(client);
     wake_waiters(client);
+}
+
+void connection_free_session(struct connection *connection) {
+    if (connection->session) connection->tls->free(connection->session);
+    connection->session = NULL;
 }
 
 static void drop_for(cld_client *client, struct error *error) {
@@ -95,6 +103,7 @@ static bool dispatch(cld_client *client, Cld__Reply *reply, const struct frame *
     case CLD__REPLY__BODY_COMPLETION:
         return job_take_completion(client, &reply->completion,
                                    frame->fd_count ? frame->fds[0] : -1);
+    case CLD__REPLY__BODY_CHUNK: return download_take_chunk(client, reply->chunk);
     case CLD__REPLY__BODY_REPORT:
         if (question_take_answer(client, &reply->report->base)) reply->report = NULL;
         return !reply->report;
@@ -135,6 +144,8 @@ void connection_exchange(cld_client *client) {
     if (connection->state == CONNECTION_DOWN) return;
     if (received == CHANNEL_BROKEN)
         blame_daemon(client, CLD_DISCONNECTED, "cannot be understood", connection->channel.problem);
+    else if (connection_is_remote(connection) && connection->session->status)
+        connection_drop(client, connection->session->status, connection->session->message);
     else if (sent == CHANNEL_CLOSED || received == CHANNEL_CLOSED)
         blame_daemon(client, CLD_DISCONNECTED, "has gone away", NULL);
     else wake_waiters(client);
@@ -151,6 +162,7 @@ bool connection_queue(cld_client *client, Cld__Request *request, int fd, struct 
     if (size > FRAME_MAX_SIZE)
         return error_set(error, CLD_UNSUPPORTED, "the request takes %zu bytes, and the limit is %d",
                          size, FRAME_MAX_SIZE);
+    if (connection_is_remote(connection)) fd = -1;
     if (!channel_queue(&connection->channel, &request->base, &fd, fd >= 0))
         return error_from_system(error, "queue a request");
     connection->queued_bytes += connection->channel.backlog - backlog;
@@ -248,18 +260,53 @@ static bool open_socket(cld_client *client, struct error *error) {
     return waiters_watch_socket(&client->waiters, fd, error);
 }
 
+// It lies beside this library, wherever that is: in the system's folder, a build or a wheel.
+static const struct tls_library *load_tls_library(struct error *error) {
+    static const char landmark;
+    Dl_info self = {.dli_fname = ""};
+    dladdr(&landmark, &self);
+    const char *slash = strrchr(self.dli_fname, '/');
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s" TLS_LIBRARY_FILE,
+             slash ? (int)(slash + 1 - self.dli_fname) : 0, self.dli_fname);
+    void *file = dlopen(path, RTLD_NOW);
+    const struct tls_library *library = file ? dlsym(file, TLS_LIBRARY_SYMBOL) : NULL;
+    if (!library) error_set(error, CLD_UNSUPPORTED, "tls:// needs libcld-tls: %s", dlerror());
+    else if (strcmp(library->release, CLD_RELEASE) != 0)
+        error_set(error, CLD_UNSUPPORTED, "%s is of release %s, and libcld of " CLD_RELEASE, path,
+                  library->release);
+    return error->status ? NULL : library;
+}
+
+static bool open_session(cld_client *client, struct error *error) {
+    struct connection *connection = &client->connection;
+    connection_free_session(connection);
+    if (!connection->tls && !(connection->tls = load_tls_library(error))) return false;
+    struct tls_session *session = connection->session =
+        connection->tls->connect(connection->socket, &connection->files);
+    if (!session) return error_no_memory(error);
+    if (session->status) return error_set(error, session->status, "%s", session->message);
+    channel_init(&connection->channel, session->fd);
+    connection->channel.transport = &session->transport;
+    connection->path = connection->socket;
+    return waiters_watch_socket(&client->waiters, session->fd, error);
+}
+
 static void greet(cld_client *client) {
     Cld__Hello hello = CLD__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;
     hello.label = client->connection.label;
     hello.weight = client->connection.weight;
+    const char *token = client->connection.token;
+    bool remote = names_tls(client->connection.socket);
+    if (remote) hello.credentials = (ProtobufCBinaryData){strlen(token), (uint8_t *)token};
     Cld__Request request = CLD__REQUEST__INIT;
     request.body_case = CLD__REQUEST__BODY_HELLO;
     request.hello = &hello;
     struct error error = {0};
     client->connection.state = CONNECTION_GREETING;
-    if (open_socket(client, &error) && connection_queue(client, &request, -1, &error))
-        connection_flush(client);
+    bool opened = remote ? open_session(client, &error) : open_socket(client, &error);
+    if (opened && connection_queue(client, &request, -1, &error)) connection_flush(client);
     else drop_for(client, &error);
 }
 

@@ -6,18 +6,21 @@
 
 #include "cld.pb-c.h"
 #include "client/lib/handles.h"
-#include "proto/channel.h"
+#include "proto/tls.h"
 
 enum connection_state { CONNECTION_DOWN, CONNECTION_GREETING, CONNECTION_READY };
 
 struct connection {
-    const char *socket, *runtime_folder; // Settings; "" where there is none.
+    const char *socket, *runtime_folder, *token; // Settings; "" where there is none.
+    struct tls_files files;
     char *label;
     uint32_t weight;
     enum connection_state state;
     struct channel channel;
-    const char *path;      // Of the socket in use.
-    uint64_t queued_bytes; // Over all connections.
+    const struct tls_library *tls; // Once it has been needed.
+    struct tls_session *session;   // Of the latest connection over TLS, even if that has ended.
+    const char *path;              // Of the socket in use.
+    uint64_t queued_bytes;         // Over all connections.
 
     // Why the latest connection ended, and whether that was before it became ready.
     cld_status status;
@@ -25,14 +28,21 @@ struct connection {
     bool attempt_failed;
 };
 
+// Whether it is open, and over TLS.
+static inline bool connection_is_remote(const struct connection *connection) {
+    return connection->channel.transport;
+}
+
 // Connects, unless the daemon is still there. May let go of the lock. `error` may be NULL.
 bool connection_open(cld_client *client, struct error *error);
 // Closes the socket, ends the jobs under way, and takes every object's handle.
 void connection_drop(cld_client *client, cld_status status, const char *reason);
+// Not a part of dropping, which happens inside fork, where OpenSSL's locks may be anybody's.
+void connection_free_session(struct connection *connection);
 // Reports why the connection was lost.
 bool connection_lost(const cld_client *client, struct error *error);
 
-// Queues a request, with all releases so far. `fd` is -1 or travels with it.
+// Queues a request, with all releases so far. `fd` is -1 or, unless over TLS, travels with it.
 bool connection_queue(cld_client *client, Cld__Request *request, int fd, struct error *error);
 // The same for a request that creates `object`, whose new handle goes into the request at `field`.
 bool connection_create(cld_client *client, struct remote *object, uint32_t *field,

@@ -3,7 +3,7 @@
 
 #include "client/lib/error.h"
 
-enum remote_kind { REMOTE_PROGRAM, REMOTE_TENSOR, REMOTE_MEMORY, REMOTE_JOB };
+enum remote_kind { REMOTE_PROGRAM, REMOTE_TENSOR, REMOTE_MEMORY, REMOTE_BLOB, REMOTE_JOB };
 
 // The first member of every object that has a counterpart in the daemon.
 struct remote {

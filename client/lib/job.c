@@ -62,17 +62,23 @@ void job_abandon(cld_job *job) {
     job_end(job);
 }
 
+void job_conclude(cld_job *job, int fd) {
+    if (job->error.status == CLD_OK && !job->freed) results_collect(job, fd);
+    job_end(job);
+}
+
 bool job_take_completion(cld_client *client, Cld__Completion **completion, int fd) {
     cld_job *job = handles_find(&client->handles, (*completion)->handle, REMOTE_JOB);
-    if (!job) return false;
+    if (!job || client->download.job) return false;
     job->completion = *completion;
     *completion = NULL;
     if (job->completion->queued_ns)
         job->device = devices_at(&client->devices, job->completion->device);
     if (job->completion->status)
         error_set(&job->error, (cld_status)job->completion->status, "%s", job->completion->message);
-    else if (!job->freed) results_collect(job, fd);
-    job_end(job);
+    if (job->error.status == CLD_OK && connection_is_remote(&client->connection))
+        download_begin(job);
+    else job_conclude(job, fd);
     return true;
 }
 

@@ -16,7 +16,7 @@ struct shared_output {
     struct shared_output *next;
     const char *name; // NULL for the one output of a copy.
     struct mapping *mapping;
-    size_t offset;
+    size_t offset, size;
 };
 
 struct cld_job {
@@ -56,8 +56,12 @@ void job_end(cld_job *job);
 void job_abandon(cld_job *job);
 // `fd` is -1, or came with the completion.
 bool job_take_completion(cld_client *client, Cld__Completion **completion, int fd);
+// Ends a job whose completion, and all of whose outputs, have come.
+void job_conclude(cld_job *job, int fd);
 // Waits for the end, whatever signals come. Lets go of the lock.
 void job_await(cld_job *job);
 
+// Where the bytes of an output that lies in a region are in this process. NULL if nowhere.
+char *results_locate(const cld_job *job, const Cld__Operand *output, size_t bytes);
 // Makes the results of a job that succeeded from its completion.
 void results_collect(cld_job *job, int fd);

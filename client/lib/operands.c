@@ -5,6 +5,7 @@
 #include "client/lib/arguments.h"
 #include "client/lib/client.h"
 #include "client/lib/tensor.h"
+#include "client/lib/upload.h"
 #include "proto/types.h"
 
 // Enough for any device to work on an input where it lies.
@@ -170,7 +171,8 @@ static bool keep_shared_output(cld_job *job, const struct operand *operand,
     const char *name = operand->name ? arena_text(&job->arena, operand->name) : NULL;
     struct shared_output *output = ARENA_NEW(&job->arena, struct shared_output, 1);
     if (!output || job->error.status != CLD_OK) return false;
-    *output = (struct shared_output){job->shared_outputs, name, mapping, operand->region.offset};
+    *output = (struct shared_output){job->shared_outputs, name, mapping, operand->region.offset,
+                                     operand->region.size};
     job->shared_outputs = output;
     mapping->references++;
     return true;
@@ -186,12 +188,14 @@ static bool resolve(struct operands *operands, struct operand *operand) {
     if (operand->message.place_case != CLD__OPERAND__PLACE_REGION) return true;
     if (operand->staged) {
         operand->region.shared = job->staging->remote.handle;
-        return operand->region.shared || connection_lost(job->client, &job->error);
+        if (!operand->region.shared) return connection_lost(job->client, &job->error);
+        return upload_input(job, job->staging, &operand->region);
     }
     cld_shared *shared = operand->data->object;
     if (!shared_register(shared, &job->error)) return false;
     operand->region.shared = shared->mapping->remote.handle;
-    return operand->role != OPERAND_OUTPUT || keep_shared_output(job, operand, shared->mapping);
+    return operand->role == OPERAND_OUTPUT ? keep_shared_output(job, operand, shared->mapping)
+                                           : upload_input(job, shared->mapping, &operand->region);
 }
 
 bool operands_resolve(struct operands *operands) {

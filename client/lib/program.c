@@ -8,6 +8,7 @@
 #include "client/lib/arguments.h"
 #include "client/lib/client.h"
 #include "client/lib/graph.h"
+#include "client/lib/upload.h"
 #include "proto/unpack.h"
 
 // Loading
@@ -38,7 +39,8 @@ static bool place_on_one(cld_program *program, struct error *error) {
     return true;
 }
 
-static bool send_load(cld_program *program, struct error *error) {
+// `blob` has a handle if the constants were uploaded.
+static bool send_load(cld_program *program, struct remote *blob, struct error *error) {
     uint32_t indices[MAX_PLACES];
     if (program->load.graph && !(program->devices ? place_on_several(program, indices, error)
                                                   : place_on_one(program, error)))
@@ -46,13 +48,27 @@ static bool send_load(cld_program *program, struct error *error) {
     Cld__Request request = CLD__REQUEST__INIT;
     request.body_case = CLD__REQUEST__BODY_LOAD;
     request.load = &program->load;
+    program->load.blobs = &blob->handle;
+    program->load.n_blobs = blob->handle != 0;
     if (!connection_create(program->client, &program->remote, &program->load.handle, &request,
                            program->constants, error))
         return false;
+    if (blob->handle) handles_withdraw(&program->client->handles, blob); // The Load releases it.
     message_free(program->answer);
     program->answer = NULL;
     connection_flush(program->client);
     return true;
+}
+
+static bool begin_load(cld_program *program, struct error *error) {
+    cld_client *client = program->client;
+    struct remote blob = {REMOTE_BLOB};
+    bool uploads = program->constants >= 0 && connection_is_remote(&client->connection);
+    // During an upload, another thread may do the same and finish first.
+    bool begun = (!uploads || upload_blob(client, &blob, program->constants, error)) &&
+                 (program->remote.handle || send_load(program, &blob, error));
+    handles_release(&client->handles, &blob);
+    return begun;
 }
 
 void spell_digest(char text[DIGEST_TEXT_SIZE], ProtobufCBinaryData digest) {
@@ -91,7 +107,7 @@ static bool is_settled(const cld_client *client, const void *subject) {
 }
 
 bool program_open(cld_program *program, struct error *error) {
-    if (!program->remote.handle && !send_load(program, error)) return false;
+    if (!program->remote.handle && !begin_load(program, error)) return false;
     wait_until(program->client, is_settled, program, CLD_FOREVER);
     if (program->remote.handle) return true;
     const Cld__Loaded *answer = program->answer;

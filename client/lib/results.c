@@ -10,7 +10,7 @@
 // The most that the daemon may leave between two outputs.
 enum { OUTPUT_PADDING = 4096 };
 
-static const void *slice(const struct mapping *mapping, uint64_t offset, size_t bytes) {
+static char *slice(const struct mapping *mapping, uint64_t offset, size_t bytes) {
     bool inside = mapping && offset <= mapping->size && bytes <= mapping->size - offset;
     return inside ? mapping->data + offset : NULL;
 }
@@ -21,13 +21,19 @@ static const struct shared_output *find_shared_output(const cld_job *job, const 
     return NULL;
 }
 
+char *results_locate(const cld_job *job, const Cld__Operand *output, size_t bytes) {
+    const struct shared_output *shared = find_shared_output(job, output->name);
+    if (shared) return bytes <= shared->size ? slice(shared->mapping, shared->offset, bytes) : NULL;
+    const Cld__Region *region = output->region;
+    return slice(region->shared ? job->spill : job->overflow, region->offset, bytes);
+}
+
 static const void *locate_on_host(cld_job *job, const Cld__Operand *output, size_t bytes) {
     static const max_align_t nothing;
     if (bytes == 0) return &nothing;
     if (output->place_case == CLD__OPERAND__PLACE_DATA)
         return output->data.len == bytes ? output->data.data : NULL;
-    const Cld__Region *region = output->region;
-    const char *data = slice(region->shared ? job->spill : job->overflow, region->offset, bytes);
+    const char *data = results_locate(job, output, bytes);
     bool aligned = (uintptr_t)data % type_size((cld_type)output->type) == 0;
     return aligned ? data : ARENA_COPY(&job->arena, data, bytes);
 }
@@ -41,7 +47,7 @@ static bool describe(cld_job *job, const Cld__Operand *output, cld_result *resul
     const struct shared_output *shared = find_shared_output(job, output->name);
     bool on_host = output->place_case == CLD__OPERAND__PLACE_DATA ||
                    output->place_case == CLD__OPERAND__PLACE_REGION;
-    if (shared) result->data = slice(shared->mapping, shared->offset, result->bytes);
+    if (shared) result->data = results_locate(job, output, result->bytes);
     else if (on_host) result->data = locate_on_host(job, output, result->bytes);
     else return true;
     return result->data;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 const char *const resource_names[] = {"connections", "handles", "jobs", "host_memory",
@@ -24,6 +25,14 @@ struct account *accounts_for_user(struct accounts *accounts, const struct config
     account->uid = uid;
     account->administrator = uid == 0 || uid == geteuid();
     return account;
+}
+
+struct account *accounts_for_tenant(struct accounts *accounts, const char *name) {
+    for (size_t i = 0; i < accounts->all.count; i++) {
+        struct account *account = accounts->all.items[i];
+        if (!account->administrator && strcmp(account->tenant, name) == 0) return account;
+    }
+    return NULL;
 }
 
 static struct charge *find_charge(const struct charges *shared, const struct account *account) {
@@ -58,11 +67,23 @@ struct charge *charge_ref(struct charge *charge) {
     return charge;
 }
 
+void charge_add_part(struct charge *charge, struct charge *part) {
+    charge->parts = reallocate(charge->parts, charge->part_count + 1, sizeof *charge->parts);
+    charge->parts[charge->part_count++] = part;
+}
+
 void charge_drop(struct charge **pointer) {
     struct charge *charge = *pointer;
     *pointer = NULL;
     if (!charge || --charge->references) return;
     charge->account->used[charge->resource] -= charge->amount;
     if (charge->listed) LIST_REMOVE(charge, link);
+    while (charge->part_count) charge_drop(&charge->parts[--charge->part_count]);
+    free(charge->parts);
     free(charge);
+}
+
+void charges_deinit(struct charges *shared) {
+    for (struct charge *charge; (charge = LIST_FIRST(shared)); charge->listed = false)
+        LIST_REMOVE(charge, link);
 }

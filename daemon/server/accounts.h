@@ -15,7 +15,7 @@ struct account {
     uint64_t used[RESOURCE_COUNT];
     uint64_t device_memory[MAX_DEVICES]; // As the workers last told.
     uint64_t completed, failed, device_ns;
-    unsigned names;
+    unsigned names, buffers;
 };
 
 // Accounts last as long as the daemon does. An account's id is 1 + its index here.
@@ -28,6 +28,8 @@ struct account *accounts_add(struct accounts *accounts, const char *tenant,
                              const struct policy *policy);
 struct account *accounts_for_user(struct accounts *accounts, const struct config *config,
                                   uid_t uid);
+// NULL if the daemon started without that tenant.
+struct account *accounts_for_tenant(struct accounts *accounts, const char *name);
 
 extern const char *const resource_names[RESOURCE_COUNT];
 
@@ -39,6 +41,8 @@ struct charge {
     unsigned references;
     bool listed;
     LIST_ENTRY(charge) link;
+    struct charge **parts; // Further ones, which are dropped with it.
+    size_t part_count;
 };
 
 // Of one thing that several accounts can hold. It starts as {0}.
@@ -49,5 +53,9 @@ LIST_HEAD(charges, charge);
 struct charge *charge_new(struct account *account, enum resource resource, uint64_t amount,
                           struct charges *shared, struct error *error);
 struct charge *charge_ref(struct charge *charge);
+// Takes over the reference to `part`.
+void charge_add_part(struct charge *charge, struct charge *part);
 // Clears the pointer.
 void charge_drop(struct charge **pointer);
+// For a thing that goes before its charges do.
+void charges_deinit(struct charges *shared);

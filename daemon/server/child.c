@@ -17,6 +17,7 @@
 #define PROBE_FLAG "--internal-probe"
 #define WORKER_FLAG "--internal-worker"
 #define FEED_FLAG "--internal-feed"
+#define GATEWAY_FLAG "--internal-gateway"
 
 enum argument {
     ARGUMENT_ROLE = 1,
@@ -63,6 +64,10 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         settle("cld-feed");
         return ROLE_FEED;
     }
+    if (argc == ARGUMENT_ROLE + 1 && strcmp(argv[ARGUMENT_ROLE], GATEWAY_FLAG) == 0) {
+        settle("cld-gateway");
+        return ROLE_GATEWAY;
+    }
     if (argc != ARGUMENT_COUNT || strcmp(argv[ARGUMENT_ROLE], WORKER_FLAG) != 0) return ROLE_SERVER;
     settle("cld-worker");
     *settings = (struct worker_settings){
@@ -93,6 +98,10 @@ static struct command own_command(struct arena *arena, char *flag) {
 
 struct command probe_command(struct arena *arena) {
     return own_command(arena, PROBE_FLAG);
+}
+
+struct command gateway_command(struct arena *arena) {
+    return own_command(arena, GATEWAY_FLAG);
 }
 
 struct command feed_command(struct arena *arena, const char *address) {

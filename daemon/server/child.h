@@ -1,5 +1,5 @@
-// Child processes. Most are this executable again, in the role of a probe, a worker or the feed.
-// Both ends of their private command line are here.
+// Child processes. Most are this executable again, in the role of a probe, a worker, the feed
+// or the gateway. Both ends of their private command line are here.
 #pragma once
 
 #include <uv.h>
@@ -9,7 +9,7 @@
 #include "daemon/base/settings.h"
 #include "daemon/server/endpoint.h"
 
-enum child_role { ROLE_SERVER, ROLE_PROBE, ROLE_WORKER, ROLE_FEED };
+enum child_role { ROLE_SERVER, ROLE_PROBE, ROLE_WORKER, ROLE_FEED, ROLE_GATEWAY };
 
 // Where a child finds its end of the link.
 enum { CHILD_LINK = 3 };
@@ -26,6 +26,7 @@ struct command {
 struct command probe_command(struct arena *arena);
 struct command worker_command(struct arena *arena, const struct worker_settings *settings);
 struct command feed_command(struct arena *arena, const char *address);
+struct command gateway_command(struct arena *arena);
 
 struct child;
 

@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "daemon/base/text.h"
+#include "daemon/server/credentials.h"
 #include "daemon/server/ini_file.h"
+#include "proto/tcp.h"
 
 #define DEFAULT_CACHE_BYTES (UINT64_C(1) << 30)
 #define DEFAULT_DRAIN_US (UINT64_C(10) * 1000 * 1000)
@@ -44,6 +46,13 @@ static const struct setting {
     {"hang", IN(CLD), FIELD(workers.hang_us), &time_value},
     {"drain", IN(CLD), FIELD(drain_us), &time_value},
     {"device_memory", IN(CLD), FIELD(workers.device_memory), &size_value},
+
+    {"listen", IN(CLD), FIELD(listen), &address_value},
+    {"certificate", IN(CLD), FIELD(certificate), &path_value},
+    {"key", IN(CLD), FIELD(key), &path_value},
+    {"client_authority", IN(CLD), FIELD(client_authority), &path_value},
+    {"token_file", IN(USER) | IN(TENANT), FIELD(token_file), &path_value},
+    {"certificate_name", IN(USER) | IN(TENANT), FIELD(certificate_name), &text_value},
 
     {"connections", IN_POLICIES, FIELD(policy.limits[RESOURCE_CONNECTIONS]), &count_value},
     {"handles", IN_POLICIES, FIELD(policy.limits[RESOURCE_HANDLES]), &count_value},
@@ -166,7 +175,9 @@ static bool complete(const struct config *config, struct section *section, const
         if (setting->sections == IN_POLICIES && !(section->seen & bit_of(setting)))
             memcpy((char *)section + setting->offset,
                    (const char *)&config->everyone + setting->offset, setting->kind->size);
-    const char *missing = section->kind == SECTION_TENANT && !section->socket      ? "socket"
+    bool reachable = section->socket || section->token_file || section->certificate_name;
+    const char *missing = section->kind == SECTION_TENANT && !reachable
+                              ? "socket, a token_file or a certificate_name"
                           : section->kind == SECTION_MODEL && !section->model.path ? "path"
                                                                                    : NULL;
     return !missing ||
@@ -198,7 +209,7 @@ static const char *variable(const char *name) {
 
 static const char *default_socket(struct config *config) {
     const char *socket = variable("CLD_SOCKET"), *runtime = variable("XDG_RUNTIME_DIR");
-    if (socket) return socket;
+    if (socket && !names_tls(socket)) return socket;
     return arena_format(&config->arena, "%s/cld/cld.sock", runtime ? runtime : "/run");
 }
 
@@ -226,7 +237,11 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
         return false;
     for (size_t i = 0; i < config->named.count; i++)
         if (!complete(config, &config->named.items[i], flags->file, error)) return false;
+    if (!credentials_read(config, error)) return false;
     if (flags->socket) cld->socket = flags->socket;
+    if (names_tls(cld->socket))
+        return error_set(error, CLD_INVALID, "the socket is a path; for %s, set listen under [cld]",
+                         cld->socket);
     if (flags->cache_dir) cld->workers.cache_dir = flags->cache_dir;
     return cld->workers.cache_dir ||
            error_set(error, CLD_INVALID, "there is no home folder for the cache: give --cache-dir");

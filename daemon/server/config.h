@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "daemon/base/digest.h"
 #include "daemon/base/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/settings.h"
@@ -41,7 +42,10 @@ struct section {
     int32_t socket_mode;
     uint64_t drain_us;
     struct worker_settings workers; // For every worker, less the device.
+    const char *listen, *certificate, *key, *client_authority;
     uid_t uid;
+    const char *token_file, *certificate_name;
+    struct digest token; // Of what is in token_file.
     struct policy policy;
     struct model_settings {
         const char *path, *devices, *shape, *pad, *fill;

@@ -62,7 +62,8 @@ void connection_throttle(struct connection *connection) {
     bool over = connection->parked || connection->server->drain_until_ms ||
                 unanswered[OBJECT_JOB] + unanswered[OBJECT_PROGRAM] >= MAX_UNANSWERED ||
                 connection->objects.unanswered_bytes >= MAX_UNANSWERED_BYTES ||
-                endpoint_backlog(connection->endpoint) >= MAX_BACKLOG_BYTES;
+                endpoint_backlog(connection->endpoint) >= MAX_BACKLOG_BYTES ||
+                (connection->remote && connection->remote->downloads.backlog >= MAX_BACKLOG_BYTES);
     for (uint32_t device = 0; device < connection->server->device_count; device++)
         over = over || connection->devices[device].order_backlog >= MAX_BACKLOG_BYTES;
     endpoint_pause(connection->endpoint, over);
@@ -70,7 +71,11 @@ void connection_throttle(struct connection *connection) {
 
 // Closing
 
-static void on_closed(uv_handle_t *handle) { free(handle->data); }
+static void on_closed(uv_handle_t *handle) {
+    struct connection *connection = handle->data;
+    free(connection->remote);
+    free(connection);
+}
 
 static void close_connection(struct connection *connection) {
     if (connection->welcomed) FEED_CLIENT(connection, "client.left", {0});
@@ -79,6 +84,10 @@ static void close_connection(struct connection *connection) {
     identity_leave(&connection->identity);
     message_free(connection->parked);
     charge_drop(&connection->charge);
+    if (connection->remote) {
+        buffer_drop(&connection->remote->arriving);
+        downloads_deinit(&connection->remote->downloads);
+    }
     objects_deinit(&connection->objects);
     delist(connection->server, connection);
     endpoint_free(connection->endpoint);
@@ -105,11 +114,28 @@ void connection_refuse(struct connection *connection, cld_status status, const c
 // Opening
 
 static void on_frame(void *owner, struct frame *frame) {
-    request_serve(owner, frame);
-    connection_throttle(owner);
+    struct connection *connection = owner;
+    if (connection->remote) buffer_drop(&connection->remote->arriving);
+    request_serve(connection, frame);
+    connection_throttle(connection);
 }
 
-static void on_drained(void *owner) { connection_throttle(owner); }
+static void on_drained(void *owner) {
+    struct connection *connection = owner;
+    if (connection->remote) downloads_continue(connection);
+    connection_throttle(connection);
+}
+
+static void on_awaiting(void *owner, size_t size) {
+    struct connection *connection = owner;
+    struct remote_peer *remote = connection->remote;
+    if (!remote || remote->arriving || size <= MAX_FREE_FRAME_BYTES) return;
+    struct error error = {0};
+    remote->arriving =
+        buffer_reserve(&connection->server->buffers, connection->identity.account, size, &error);
+    if (!remote->arriving)
+        connection_refuse(connection, error.status, "no room for a request: %s", error.message);
+}
 
 static void on_ended(void *owner, const char *problem) {
     if (problem) connection_refuse(owner, CLD_INVALID, "%s", problem);
@@ -120,26 +146,23 @@ static void on_handshake_timeout(uv_timer_t *timer) {
     connection_refuse(timer->data, CLD_DEADLINE, "no Hello came within %d ms", HANDSHAKE_MS);
 }
 
-static struct account *account_of(struct server *server, const struct ucred *peer) {
-    if (preloads_include(&server->preloads, peer->pid)) return server->own_account;
-    return accounts_for_user(&server->accounts,
-                             server->reloaded ? server->reloaded : server->config, peer->uid);
+static const struct config *latest_config(const struct server *server) {
+    return server->reloaded ? server->reloaded : server->config;
 }
 
-void connection_open(struct server *server, int fd, struct account *tenant) {
-    static const struct endpoint_handlers handlers = {on_frame, on_drained, on_ended};
+static struct account *account_of(struct server *server, const struct ucred *peer) {
+    if (preloads_include(&server->preloads, peer->pid)) return server->own_account;
+    return accounts_for_user(&server->accounts, latest_config(server), peer->uid);
+}
+
+static struct connection *connection_new(struct server *server, int fd, struct error *error) {
+    static const struct endpoint_handlers handlers = {on_frame, on_drained, on_ended, on_awaiting};
     struct connection *connection =
         allocate(1, sizeof *connection + server->device_count * sizeof *connection->devices);
-    struct error error = {0};
-    socklen_t size = sizeof connection->peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->peer, &size) < 0)
-        error_set(&error, CLD_DENIED, "the kernel does not say who is connecting");
     if (descriptor_is_reserved(fd))
-        error_set(&error, CLD_BUSY, "the daemon has no descriptors for more clients");
-    struct account *account = tenant ? tenant : account_of(server, &connection->peer);
+        error_set(error, CLD_BUSY, "the daemon has no descriptors for more clients");
     connection->server = server;
-    connection->identity = identity_new(server, account, 1);
-    connection->charge = charge_new(account, RESOURCE_CONNECTIONS, 1, NULL, &error);
+    connection->identity = identity_new(server, &server->strangers, 1);
     objects_init(&connection->objects);
     enlist(server, connection);
 
@@ -149,10 +172,77 @@ void connection_open(struct server *server, int fd, struct account *tenant) {
     uv_timer_init(&server->loop, &connection->handshake);
     connection->handshake.data = connection;
     uv_timer_start(&connection->handshake, on_handshake_timeout, HANDSHAKE_MS, 0);
+    return connection;
+}
+
+static void join(struct connection *connection, struct account *account, struct error *error) {
+    connection->identity.account = account;
+    connection->charge = charge_new(account, RESOURCE_CONNECTIONS, 1, NULL, error);
+}
+
+void connection_open(struct server *server, int fd, struct account *tenant) {
+    struct error error = {0};
+    struct connection *connection = connection_new(server, fd, &error);
+    socklen_t size = sizeof connection->peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->peer, &size) < 0)
+        error_set(&error, CLD_DENIED, "the kernel does not say who is connecting");
+    join(connection, tenant ? tenant : account_of(server, &connection->peer), &error);
     if (error.status) connection_refuse(connection, error.status, "%s", error.message);
 }
 
-void connection_welcome(struct connection *connection, const Cld__Hello *hello) {
+void connection_open_remote(struct server *server, int fd, const Cld__Arrival *arrival) {
+    struct error error = {0};
+    struct connection *connection = connection_new(server, fd, &error);
+    struct remote_peer *remote = connection->remote = allocate(1, sizeof *remote);
+    connection->peer = (struct ucred){.uid = (uid_t)-1, .gid = (gid_t)-1};
+    snprintf(remote->address, sizeof remote->address, "%s", arrival->address);
+    credentials_init(&remote->credentials, arrival->certificate_name);
+    downloads_init(&remote->downloads);
+    if (server->drain_until_ms) error_set(&error, CLD_DISCONNECTED, "the daemon is stopping");
+    if (error.status) connection_refuse(connection, error.status, "%s", error.message);
+}
+
+// Remote clients' credentials
+
+static struct account *remote_account(const struct connection *connection, struct error *error) {
+    struct accounts *accounts = &connection->server->accounts;
+    const struct config *config = latest_config(connection->server);
+    const struct section *section =
+        credentials_find(config, &connection->remote->credentials, error);
+    if (!section) return NULL;
+    if (section->kind == SECTION_USER) return accounts_for_user(accounts, config, section->uid);
+    struct account *tenant = accounts_for_tenant(accounts, section->name);
+    if (!tenant)
+        error_set(error, CLD_DENIED, "the tenant \"%s\" is new, and the daemon must restart first",
+                  section->name);
+    return tenant;
+}
+
+static bool authenticate(struct connection *connection, const Cld__Hello *hello) {
+    struct error error = {0};
+    credentials_add_token(&connection->remote->credentials, hello->credentials.data,
+                          hello->credentials.len);
+    struct account *account = remote_account(connection, &error);
+    if (account && !*account->tenant) connection->peer.uid = account->uid;
+    if (account) join(connection, account, &error);
+    if (!error.status) return true;
+    gateway_log_refusal(connection->remote->address, error.message);
+    connection_refuse(connection, error.status, "%s", error.message);
+    return false;
+}
+
+// From the end, since a connection may close.
+void connections_recheck_credentials(struct server *server) {
+    for (size_t i = server->connection_count; i--;) {
+        struct connection *connection = server->connections[i];
+        if (connection->remote && connection->welcomed &&
+            remote_account(connection, &(struct error){0}) != connection->identity.account)
+            connection_refuse(connection, CLD_DENIED, "the client's credentials were withdrawn");
+    }
+}
+
+bool connection_welcome(struct connection *connection, const Cld__Hello *hello) {
+    if (connection->remote && !authenticate(connection, hello)) return false;
     connection->welcomed = true;
     connection->identity.weight = MAX(hello->weight, 1);
     snprintf(connection->label, sizeof connection->label, "%s", hello->label);
@@ -160,4 +250,5 @@ void connection_welcome(struct connection *connection, const Cld__Hello *hello) 
     uv_timer_stop(&connection->handshake);
     endpoint_set_frame_limit(connection->endpoint, FRAME_MAX_SIZE);
     FEED_CLIENT(connection, "client.connected", {0});
+    return true;
 }

@@ -3,15 +3,26 @@
 
 #include <sys/socket.h>
 
+#include "daemon/server/credentials.h"
+#include "daemon/server/downloads.h"
 #include "daemon/server/limits.h"
 #include "daemon/server/objects.h"
 #include "daemon/server/orders.h"
 #include "daemon/server/server.h"
 
+// What only a client that came over TLS has.
+struct remote_peer {
+    char address[ADDRESS_TEXT_SIZE];
+    struct credentials credentials;
+    struct buffer *arriving; // Pays for a large frame until it is whole.
+    struct downloads downloads;
+};
+
 struct connection {
     struct server *server;
     struct identity identity;
-    struct ucred peer;
+    struct ucred peer;          // Of a remote client: no pid, and the uid of its user if it is one.
+    struct remote_peer *remote; // NULL for a client of this machine.
     char label[MAX_LABEL_BYTES + 1];
     struct charge *charge;
     struct endpoint *endpoint; // NULL once closed.
@@ -28,10 +39,19 @@ struct connection {
 
 // Takes ownership of `fd`. `tenant` is NULL for the daemon's own socket.
 void connection_open(struct server *server, int fd, struct account *tenant);
+// The same for a socket of the gateway's. Its Hello decides on the account.
+void connection_open_remote(struct server *server, int fd, const Cld__Arrival *arrival);
 // NULL if the client has left.
 struct connection *connection_find(struct server *server, uint64_t id);
-// Ends the handshake.
-void connection_welcome(struct connection *connection, const Cld__Hello *hello);
+// Ends the handshake, or else refuses the client.
+bool connection_welcome(struct connection *connection, const Cld__Hello *hello);
+// Refuses the remote clients whose credentials no longer lead to their account.
+void connections_recheck_credentials(struct server *server);
+
+static inline bool connection_is_administrator(const struct connection *connection) {
+    return connection->identity.account->administrator && !connection->remote;
+}
+
 // Says Goodbye, and closes. The structure lasts to the end of this turn of the loop.
 void connection_refuse(struct connection *connection, cld_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -38,12 +38,19 @@ static void end(struct endpoint *endpoint) {
     endpoint->handlers->ended(endpoint->owner, endpoint->channel.problem);
 }
 
+static void await_more(struct endpoint *endpoint) {
+    channel_trim(&endpoint->channel);
+    if (endpoint->channel.awaited && endpoint->handlers->awaiting)
+        endpoint->handlers->awaiting(endpoint->owner, endpoint->channel.awaited);
+}
+
 static void take_frames(struct endpoint *endpoint) {
     for (int taken = 0; taken < FRAMES_PER_TURN && !endpoint->paused && !endpoint->freed; taken++) {
         struct frame frame;
         enum channel_result result = channel_next(&endpoint->channel, &frame);
         endpoint->has_frames = result == CHANNEL_OK;
         if (result == CHANNEL_BROKEN) end(endpoint);
+        if (result == CHANNEL_AGAIN) await_more(endpoint);
         if (result != CHANNEL_OK) break;
         endpoint->handlers->frame(endpoint->owner, &frame);
         frame_close_fds(&frame);
@@ -144,6 +151,13 @@ bool endpoint_send(struct endpoint *endpoint, const ProtobufCMessage *message, c
     endpoint->backlog += channel->backlog - waiting + fd_count * DESCRIPTOR_WEIGHT;
     watch(endpoint);
     return true;
+}
+
+void endpoint_send_later(struct endpoint *endpoint, const ProtobufCMessage *message) {
+    size_t waiting = endpoint->channel.backlog;
+    if (!channel_queue(&endpoint->channel, message, NULL, 0)) out_of_memory();
+    endpoint->backlog += endpoint->channel.backlog - waiting;
+    watch(endpoint);
 }
 
 size_t endpoint_backlog(const struct endpoint *endpoint) { return endpoint->backlog; }

@@ -17,6 +17,8 @@ struct endpoint_handlers {
     void (*drained)(void *owner);
     // `problem` is NULL if the peer just left. The handler must free the endpoint.
     void (*ended)(void *owner, const char *problem);
+    // Optional. A part of a message of this size has come. It is told again with each further part.
+    void (*awaiting)(void *owner, size_t size);
 };
 
 // Until it has a socket, an endpoint only queues.
@@ -34,5 +36,7 @@ void endpoint_pause(struct endpoint *endpoint, bool paused);
 // False, with nothing sent, only if there are no descriptors left to duplicate `fds` with.
 bool endpoint_send(struct endpoint *endpoint, const ProtobufCMessage *message, const int *fds,
                    size_t fd_count);
+// Sends no earlier than the next turn, so that `drained` is sure to follow.
+void endpoint_send_later(struct endpoint *endpoint, const ProtobufCMessage *message);
 // The bytes that have had to wait since the queue was last empty. A descriptor counts as many.
 size_t endpoint_backlog(const struct endpoint *endpoint);

@@ -13,15 +13,20 @@ enum {
     // Past these, the connection is closed.
     HANDSHAKE_MS = 5000,
     MAX_HELLO_BYTES = 64 << 10,
+    MAX_WRITE_BYTES = 1 << 20,
+    MAX_REMOTE_CONNECTIONS = 1024, // Of all accounts, and of strangers.
 
     // Past these, a request fails.
     MAX_PREDECESSORS = 1024,
     MAX_KEPT_DESCRIPTORS = 1024,
     MAX_WEIGHT = 1000,
     MAX_NAME_BYTES = 128,
-    MAX_NAMES = 1024, // Of one account.
+    MAX_NAMES = 1024,    // Of one account.
+    MAX_BUFFERS = 16384, // Likewise.
 
-    MAX_LABEL_BYTES = 64, // The rest is cut off.
+    MAX_FREE_FRAME_BYTES = 2 << 20, // A remote client pays for a larger one while it arrives.
+    MAX_IDLE_BLOBS = 64,            // Of one account. Older ones are forgotten.
+    MAX_LABEL_BYTES = 64,           // The rest is cut off.
 
     // Past these, the server reads no more from the client until the excess has cleared.
     MAX_UNANSWERED = 4096,

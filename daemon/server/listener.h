@@ -1,4 +1,4 @@
-// The Unix socket on which clients connect.
+// A socket on which clients connect.
 #pragma once
 
 #include <uv.h>

@@ -17,12 +17,13 @@ struct entry *names_find(struct server *server, const char *name) {
     return entry;
 }
 
-static bool is_master_of(const struct entry *entry, const struct account *account) {
-    return entry->holder.account == account || account->administrator;
+static bool is_master_of(const struct entry *entry, const struct connection *connection) {
+    return entry->holder.account == connection->identity.account ||
+           connection_is_administrator(connection);
 }
 
-bool entry_is_open_to(const struct entry *entry, const struct account *account) {
-    return entry->access != CLD__ACCESS__ACCESS_PRIVATE || is_master_of(entry, account);
+bool entry_is_open_to(const struct entry *entry, const struct connection *connection) {
+    return entry->access != CLD__ACCESS__ACCESS_PRIVATE || is_master_of(entry, connection);
 }
 
 Cld__Entry *entry_describe(const struct entry *entry, struct arena *arena) {
@@ -54,7 +55,7 @@ Cld__Entry *entry_describe(const struct entry *entry, struct arena *arena) {
 static struct entry *find_open(struct connection *connection, const char *name,
                                struct error *error) {
     struct entry *entry = names_find(connection->server, name);
-    if (entry && entry_is_open_to(entry, connection->identity.account)) return entry;
+    if (entry && entry_is_open_to(entry, connection)) return entry;
     if (entry) error_set(error, CLD_DENIED, "\"%s\" is private to its owner", name);
     else
         error_set(error, CLD_INVALID,
@@ -119,7 +120,7 @@ static void remove_entry(struct entry *entry) {
 bool names_unpublish(struct connection *connection, const char *name, struct error *error) {
     struct entry *entry = find_open(connection, name, error);
     if (!entry) return false;
-    if (!is_master_of(entry, connection->identity.account))
+    if (!is_master_of(entry, connection))
         return error_set(error, CLD_DENIED, "\"%s\" belongs to another user or tenant", name);
     remove_entry(entry);
     return true;
@@ -166,9 +167,10 @@ static bool check_name(struct connection *connection, char *name, const struct e
         return error_set(error, CLD_INVALID,
                          "a name is 1 to %d bytes of UTF-8, with no control characters",
                          MAX_NAME_BYTES);
-    if (old && !is_master_of(old, account))
+    if (old && !is_master_of(old, connection))
         return error_set(error, CLD_DENIED, "\"%s\" belongs to another user or tenant", name);
-    if (preload_state_of(&connection->server->preloads, name) && !account->administrator)
+    if (preload_state_of(&connection->server->preloads, name) &&
+        !connection_is_administrator(connection))
         return error_set(error, CLD_DENIED, "\"%s\" is a model of the daemon's configuration",
                          name);
     return old || account->names < MAX_NAMES ||
@@ -223,7 +225,7 @@ bool names_publish(struct connection *connection, const Cld__Publish *request,
         return false;
     // Else its name could open to all what its owner had meant for a few.
     if (object->kind == OBJECT_PROGRAM && object->program.source->name &&
-        object->program.source->publisher != account && !account->administrator)
+        object->program.source->publisher != account && !connection_is_administrator(connection))
         return error_set(error, CLD_DENIED, "the program belongs to another user or tenant");
     struct charge *slot = old && old->holder.account == account
                               ? charge_ref(old->slot)

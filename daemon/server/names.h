@@ -19,7 +19,7 @@ struct entry {
 };
 
 struct entry *names_find(struct server *server, const char *name);
-bool entry_is_open_to(const struct entry *entry, const struct account *account);
+bool entry_is_open_to(const struct entry *entry, const struct connection *connection);
 // Lives in the arena, and borrows from the entry.
 Cld__Entry *entry_describe(const struct entry *entry, struct arena *arena);
 

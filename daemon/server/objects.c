@@ -13,6 +13,7 @@
 static const char *const kind_names[] = {[OBJECT_PROGRAM] = "a program",
                                          [OBJECT_TENSOR] = "a tensor",
                                          [OBJECT_SHARED] = "shared memory",
+                                         [OBJECT_BLOB] = "a blob",
                                          [OBJECT_JOB] = "a job"};
 
 static void drop_contents(struct objects *objects, struct object *object) {
@@ -22,6 +23,8 @@ static void drop_contents(struct objects *objects, struct object *object) {
     charge_drop(&object->slot);
     charge_drop(&object->memory);
     while (object->job.kept_count) charge_drop(&object->job.kept[--object->job.kept_count]);
+    buffer_drop(&object->buffer);
+    while (object->job.buffer_count) buffer_drop(&object->job.buffers[--object->job.buffer_count]);
     message_free(object->job.submit);
     object->job.submit = NULL;
     source_unref(object->program.source);
@@ -37,6 +40,7 @@ static void object_free(struct objects *objects, struct object *object) {
     drop_contents(objects, object);
     free(object->job.waits);
     free(object->job.kept);
+    free(object->job.buffers);
     message_free(object->tensor.request);
     free(object->message);
     free(object);
@@ -104,7 +108,16 @@ bool objects_admit_fds(struct objects *objects, struct object *object, const str
     return true;
 }
 
+static void keep_buffer(struct object *job, struct buffer *buffer) {
+    if (buffer->latest_job == job->serial) return;
+    buffer->latest_job = job->serial;
+    size_t count = job->job.buffer_count++;
+    job->job.buffers = reallocate(job->job.buffers, count + 1, sizeof *job->job.buffers);
+    job->job.buffers[count] = buffer_ref(buffer);
+}
+
 void objects_keep_charge(struct object *job, const struct object *used) {
+    if (used->buffer) keep_buffer(job, used->buffer);
     size_t count = job->job.kept_count;
     if (!used->memory || (count && job->job.kept[count - 1] == used->memory)) return;
     job->job.kept = reallocate(job->job.kept, count + 1, sizeof *job->job.kept);

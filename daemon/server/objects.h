@@ -6,7 +6,14 @@
 
 #include "daemon/server/source.h"
 
-enum object_kind { OBJECT_PROGRAM, OBJECT_TENSOR, OBJECT_SHARED, OBJECT_JOB, OBJECT_KIND_COUNT };
+enum object_kind {
+    OBJECT_PROGRAM,
+    OBJECT_TENSOR,
+    OBJECT_SHARED,
+    OBJECT_BLOB,
+    OBJECT_JOB,
+    OBJECT_KIND_COUNT
+};
 
 // One entry of a job's `after`, while that predecessor is under way.
 struct wait {
@@ -32,6 +39,7 @@ struct object {
 
     struct charge *slot, *memory; // Of the handles or jobs quota, and of host memory.
     size_t fd_count;              // That it makes the server hold.
+    struct buffer *buffer;        // Of a remote client's shared memory or blob.
 
     struct {
         struct source *source; // A job that runs the program has it too.
@@ -47,6 +55,8 @@ struct object {
     struct {
         struct charge **kept; // For the host memory of what it uses, which may be released first.
         size_t kept_count;
+        struct buffer **buffers; // Of the same, for a remote client's outputs to be read from.
+        size_t buffer_count;
         struct ferry *ferry;
         bool sent, uses_tensors;
         uint64_t arrival_ms;
@@ -84,6 +94,7 @@ struct object *objects_find(const struct objects *objects, enum object_kind kind
 // Whether the server may hold on to the frame's descriptors, for this object.
 bool objects_admit_fds(struct objects *objects, struct object *object, const struct frame *frame,
                        struct error *error);
+// Makes a job hold on to the host memory of something that it uses.
 void objects_keep_charge(struct object *job, const struct object *used);
 // From here on the object holds nothing but the reason.
 void objects_fail(struct objects *objects, struct object *object, cld_status status,

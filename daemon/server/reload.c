@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/orders.h"
+#include "daemon/server/connection.h"
 
 static void apply(struct server *server, const struct config *config) {
     for (size_t i = 0; i < server->accounts.all.count; i++) {
@@ -30,7 +30,8 @@ void reload_policies(struct server *server) {
         server->suspects.count = 0;
         spent = server->reloaded;
         server->reloaded = config;
-        log_info("quotas and weights are reloaded; other settings need a restart");
+        connections_recheck_credentials(server);
+        log_info("credentials, quotas and weights are reloaded; other settings need a restart");
     } else {
         log_error("nothing is reloaded: %s", error.message);
     }

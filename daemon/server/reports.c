@@ -80,11 +80,10 @@ static Cld__AccountReport *describe_account(struct arena *arena, const struct ac
     return report;
 }
 
-static void add_entries(Cld__Report *report, struct arena *arena, struct server *server,
-                        const struct account *asker) {
+static void add_entries(Cld__Report *report, struct arena *arena, const struct connection *asker) {
     LIST(Cld__Entry *) entries = {0};
     const struct entry *entry;
-    TAILQ_FOREACH (entry, &server->entries, link)
+    TAILQ_FOREACH (entry, &asker->server->entries, link)
         if (entry_is_open_to(entry, asker)) LIST_ADD(arena, entries, entry_describe(entry, arena));
     report->entries = entries.items;
     report->n_entries = entries.count;
@@ -97,26 +96,26 @@ void reports_send_report(struct connection *connection) {
     Cld__Report report = CLD__REPORT__INIT;
     report.pid = (uint32_t)getpid();
     report.uptime_ms = uv_now(&server->loop) - server->started_ms;
-    report.administrator = asker->administrator;
-    if (asker->administrator && server->feed.address) report.feed = server->feed.address;
+    report.administrator = connection_is_administrator(connection);
+    if (report.administrator && server->feed.address) report.feed = server->feed.address;
 
     report.workers = ARENA_NEW(&arena, Cld__WorkerReport *, server->device_count);
     for (uint32_t i = 0; i < server->device_count; i++)
         report.workers[report.n_workers++] =
-            describe_worker(&arena, &server->supervisors[i], asker->administrator);
+            describe_worker(&arena, &server->supervisors[i], report.administrator);
     report.clients = ARENA_NEW(&arena, Cld__ClientReport *, server->connection_count);
     for (size_t i = 0; i < server->connection_count; i++) {
         const struct connection *other = server->connections[i];
-        if (other->welcomed && (asker->administrator || other->identity.account == asker))
+        if (other->welcomed && (report.administrator || other->identity.account == asker))
             report.clients[report.n_clients++] = describe_client(&arena, other);
     }
     report.accounts = ARENA_NEW(&arena, Cld__AccountReport *, server->accounts.all.count);
     for (size_t i = 0; i < server->accounts.all.count; i++) {
         const struct account *account = server->accounts.all.items[i];
-        if (asker->administrator || account == asker)
+        if (report.administrator || account == asker)
             report.accounts[report.n_accounts++] = describe_account(&arena, account);
     }
-    add_entries(&report, &arena, server, asker);
+    add_entries(&report, &arena, connection);
     connection_reply(connection, REPLY(REPORT, .report = &report), NULL, 0);
     arena_deinit(&arena);
 }

@@ -7,6 +7,7 @@
 #include "daemon/server/placement.h"
 #include "daemon/server/reports.h"
 #include "daemon/server/submissions.h"
+#include "daemon/server/uploads.h"
 #include "proto/types.h"
 #include "proto/unpack.h"
 
@@ -49,8 +50,8 @@ static void serve_hello(struct connection *connection, Cld__Request *request, st
         connection_refuse(connection, CLD_INVALID, "a weight is at most %d", MAX_WEIGHT);
         return;
     }
-    connection_welcome(connection, request->hello);
-    reports_send_welcome(connection, MIN(request->hello->version, PROTOCOL_VERSION));
+    if (connection_welcome(connection, request->hello))
+        reports_send_welcome(connection, MIN(request->hello->version, PROTOCOL_VERSION));
 }
 
 static bool check_load(const struct server *server, const Cld__Load *load,
@@ -73,15 +74,29 @@ static struct source *find_source(struct connection *connection, struct object *
                                   Cld__Request *request, struct frame *frame, struct error *error) {
     Cld__Load *load = request->load;
     if (*load->name) return names_open_program(connection, load, error);
-    if (!check_load(connection->server, load, frame, error) ||
+    if (!uploads_attach_blobs(connection, load, frame, error) ||
+        !check_load(connection->server, load, frame, error) ||
         !objects_admit_fds(&connection->objects, program, frame, error))
         return NULL;
     request->load = NULL;
-    return source_new(load, frame);
+    struct source *source = source_new(load, frame);
+    for (size_t i = 0; i < load->n_blobs; i++)
+        source->blobs[i] = buffer_ref(objects_at(&connection->objects, load->blobs[i])->buffer);
+    return source;
+}
+
+// The program pays for them from here on, and no worker hears of them.
+static void release_blobs(struct connection *connection, Cld__Load *load) {
+    for (size_t i = 0; i < load->n_blobs; i++) {
+        const struct object *blob = objects_at(&connection->objects, load->blobs[i]);
+        if (blob && blob->kind == OBJECT_BLOB) release(connection, load->blobs[i]);
+    }
+    load->n_blobs = 0;
 }
 
 static void serve_load(struct connection *connection, Cld__Request *request, struct frame *frame) {
-    struct object *program = create(connection, OBJECT_PROGRAM, request->load->handle);
+    Cld__Load *load = request->load;
+    struct object *program = create(connection, OBJECT_PROGRAM, load->handle);
     if (!program) return;
     struct error error = {0};
     struct source *source = program->program.source =
@@ -91,6 +106,7 @@ static void serve_load(struct connection *connection, Cld__Request *request, str
         program->request_bytes = frame->size;
         program->memory = source_charge(source, connection->identity.account, &error);
     }
+    release_blobs(connection, load);
     if (!source || !take_slot(connection, program, &error) ||
         !placement_ensure(connection, program, program->device, &error))
         placement_fail_load(connection, program, &error);
@@ -124,16 +140,39 @@ static void serve_share(struct connection *connection, Cld__Request *request, st
     if (!shared) return;
     uint64_t size = shared->shared.size = request->share->size;
     struct error error = {0};
-    if (frame->fd_count != 1)
+    if (connection->remote) uploads_make_shared(connection, shared, frame, &error);
+    else if (frame->fd_count != 1)
         error_set(&error, CLD_INVALID, "shared memory needs one descriptor, but came with %zu",
                   frame->fd_count);
     else descriptor_check_shared(frame->fds[0], size, &error);
-    shared->memory =
-        charge_new(connection->identity.account, RESOURCE_HOST_MEMORY, size, NULL, &error);
+    if (!connection->remote)
+        shared->memory =
+            charge_new(connection->identity.account, RESOURCE_HOST_MEMORY, size, NULL, &error);
     if (take_slot(connection, shared, &error) &&
         objects_admit_fds(&connection->objects, shared, frame, &error))
         shared->shared.fd = frame->fds[--frame->fd_count];
     else objects_fail(&connection->objects, shared, error.status, error.message);
+}
+
+static void serve_new_blob(struct connection *connection, Cld__Request *request,
+                           struct frame *frame) {
+    (void)frame;
+    struct object *blob = create(connection, OBJECT_BLOB, request->new_blob->handle);
+    if (!blob) return;
+    struct error error = {0};
+    Cld__Outcome outcome = CLD__OUTCOME__INIT;
+    if (take_slot(connection, blob, &error) &&
+        uploads_make_blob(connection, blob, request->new_blob, &error))
+        outcome.whole = buffer_is_whole(blob->buffer);
+    else objects_fail(&connection->objects, blob, error.status, error.message);
+    outcome.status = (Cld__Status)error.status;
+    outcome.message = error.message;
+    connection_reply(connection, REPLY(OUTCOME, .outcome = &outcome), NULL, 0);
+}
+
+static void serve_write(struct connection *connection, Cld__Request *request, struct frame *frame) {
+    (void)frame;
+    uploads_write(connection, request->write);
 }
 
 static void serve_submit(struct connection *connection, Cld__Request *request,
@@ -208,7 +247,7 @@ static void serve_open_tensor(struct connection *connection, Cld__Request *reque
 
 static const struct handler {
     void (*serve)(struct connection *connection, Cld__Request *request, struct frame *frame);
-    bool takes_fds;
+    bool takes_fds, remote_only;
 } handlers[] = {
     [CLD__REQUEST__BODY_HELLO] = {serve_hello},
     [CLD__REQUEST__BODY_LOAD] = {serve_load, .takes_fds = true},
@@ -220,6 +259,8 @@ static const struct handler {
     [CLD__REQUEST__BODY_PUBLISH] = {serve_publish},
     [CLD__REQUEST__BODY_UNPUBLISH] = {serve_unpublish},
     [CLD__REQUEST__BODY_OPEN_TENSOR] = {serve_open_tensor},
+    [CLD__REQUEST__BODY_NEW_BLOB] = {serve_new_blob, .remote_only = true},
+    [CLD__REQUEST__BODY_WRITE] = {serve_write, .remote_only = true},
 };
 
 static bool check_protocol(const struct connection *connection, const Cld__Request *request,
@@ -233,6 +274,8 @@ static bool check_protocol(const struct connection *connection, const Cld__Reque
                          request->base.unknown_fields[0].tag);
     if (frame->fd_count && !handlers[request->body_case].takes_fds)
         return error_set(error, CLD_INVALID, "descriptors came with a request that takes none");
+    if (handlers[request->body_case].remote_only && !connection->remote)
+        return error_set(error, CLD_INVALID, "NewBlob and Write are for clients over TLS");
     return true;
 }
 

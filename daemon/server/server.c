@@ -33,6 +33,8 @@ static void stop(struct server *server) {
         connection_refuse(server->connections[server->connection_count - 1], CLD_DISCONNECTED,
                           "the daemon is stopping");
     names_clear(server);
+    buffers_stop(&server->buffers);
+    gateway_stop(&server->gateway);
     feed_stop(&server->feed);
     service_stop(&server->service);
     for (uint32_t i = 0; i < server->device_count; i++) supervisor_stop(&server->supervisors[i]);
@@ -82,6 +84,10 @@ static void on_client(void *owner, int fd) {
     connection_open(door->server, fd, door->tenant);
 }
 
+static void on_remote_client(void *owner, int fd, const Cld__Arrival *arrival) {
+    connection_open_remote(owner, fd, arrival);
+}
+
 // The worker, its driver, the server and the client each take a processor while they poll. To do so
 // for long, there must be some to spare, and the kernels must need none.
 static int32_t default_busy_wait(const Cld__Device *device) {
@@ -125,6 +131,7 @@ static void on_devices(void *owner, Cld__Inventory *inventory, const struct erro
     feed_start(&server->feed, &server->loop, socket);
     for (size_t i = 0; i < server->door_count; i++)
         listener_start(server->doors[i].listener, on_client, &server->doors[i]);
+    gateway_start(&server->gateway, on_remote_client, server);
     log_info("listening on %s", socket);
     preloads_start(server, socket);
     service_is_ready(server->device_count);
@@ -143,6 +150,7 @@ static bool make_cache_dir(const char *path, struct error *error) {
 
 static bool add_door(struct server *server, const struct section *section, struct account *tenant,
                      struct error *error) {
+    if (!section->socket) return true;
     int passed = service_socket(&server->service, server->config, section);
     struct listener *listener =
         passed >= 0 ? listener_adopt(&server->loop, passed)
@@ -176,6 +184,8 @@ static bool start(struct server *server, struct error *error) {
         uv_signal_start(&server->signals[i], on_signal, numbers[i]);
     }
     signal(SIGPIPE, SIG_IGN); // The reader of our log may leave.
+    signal(SIGXFSZ, SIG_IGN); // Remote clients choose the sizes of memfds.
+    buffers_start(&server->buffers, &server->loop, server->config->cld.workers.keep_warm_us / 1000);
     service_start(&server->service, &server->loop);
     uv_timer_init(&server->loop, &server->drain);
     server->drain.data = server;
@@ -184,12 +194,13 @@ static bool start(struct server *server, struct error *error) {
     uv_random(NULL, NULL, server->instance, sizeof server->instance, 0, NULL);
 
     return add_doors(server, error) &&
+           gateway_listen(&server->gateway, &server->loop, &server->config->cld, error) &&
            make_cache_dir(server->config->cld.workers.cache_dir, error) &&
            discovery_start(&server->discovery, &server->loop, on_devices, server, error);
 }
 
 int server_main(const struct config *config) {
-    struct server server = {.config = config};
+    struct server server = {.config = config, .strangers.tenant = ""};
     TAILQ_INIT(&server.entries);
     struct error error = {0};
     int result = uv_loop_init(&server.loop);

@@ -8,8 +8,10 @@
 #include <uv.h>
 
 #include "daemon/server/accounts.h"
+#include "daemon/server/buffers.h"
 #include "daemon/server/discovery.h"
 #include "daemon/server/feed.h"
+#include "daemon/server/gateway.h"
 #include "daemon/server/preloads.h"
 #include "daemon/server/service.h"
 #include "daemon/server/supervisor.h"
@@ -17,7 +19,7 @@
 
 struct server {
     const struct config *config;
-    struct config *reloaded; // The latest reading of it, for policies only. Or NULL.
+    struct config *reloaded; // The latest reading of it, for policies and credentials. Or NULL.
     uv_loop_t loop;
     uv_signal_t signals[3];
     struct service service;
@@ -30,6 +32,8 @@ struct server {
         struct account *tenant;
     } * doors;
     size_t door_count;
+    struct gateway gateway;
+    struct buffers buffers;
     struct feed feed;
     struct discovery discovery;
     uint8_t instance[16];
@@ -45,6 +49,7 @@ struct server {
     uint64_t latest_id;
     struct accounts accounts;
     struct account *own_account; // For the models of the configuration, if there are any.
+    struct account strangers;    // Stands in until a remote client has said who it is.
     struct preloads preloads;
     TAILQ_HEAD(, entry) entries;   // In the order of their names.
     LIST_HEAD(, source) published; // Those that have, or had, a name.

@@ -25,7 +25,7 @@ static bool listens_on(int fd, const char *path) {
 
 static const struct section *owner_of(const struct config *config, int fd) {
     for (size_t i = 0; i < config->named.count; i++)
-        if (config->named.items[i].kind == SECTION_TENANT &&
+        if (config->named.items[i].kind == SECTION_TENANT && config->named.items[i].socket &&
             listens_on(fd, config->named.items[i].socket))
             return &config->named.items[i];
     return listens_on(fd, NULL) ? &config->cld : NULL;

@@ -28,18 +28,28 @@ struct source *source_ref(struct source *source) {
 void source_unref(struct source *source) {
     if (!source || --source->references) return;
     if (source->name) LIST_REMOVE(source, link);
-    // A job that is under way may still hold one.
-    for (struct charge *charge; (charge = LIST_FIRST(&source->charges)); charge->listed = false)
-        LIST_REMOVE(charge, link);
+    charges_deinit(&source->charges); // A job that is under way may still hold one.
     while (source->fd_count) close(source->fds[--source->fd_count]);
+    for (size_t i = 0; i < FRAME_MAX_FDS; i++) buffer_drop(&source->blobs[i]);
     message_free(source->load);
     message_free(source->loaded);
     free(source->name);
     free(source);
 }
 
+// An uploaded blob can be behind many sources, and an account pays for it once.
 struct charge *source_charge(struct source *source, struct account *account, struct error *error) {
-    return charge_new(account, RESOURCE_HOST_MEMORY, source->bytes, &source->charges, error);
+    uint64_t bytes = source->bytes;
+    size_t count = 0;
+    while (count < FRAME_MAX_FDS && source->blobs[count]) bytes -= source->blobs[count++]->size;
+    struct charge *charge =
+        charge_new(account, RESOURCE_HOST_MEMORY, bytes, &source->charges, error);
+    while (charge && charge->part_count < count) {
+        struct charge *part = buffer_charge(source->blobs[charge->part_count], account, error);
+        if (part) charge_add_part(charge, part);
+        else charge_drop(&charge);
+    }
+    return charge;
 }
 
 void source_accept(struct source *source, const Cld__Loaded *loaded) {

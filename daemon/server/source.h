@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cld.pb-c.h"
-#include "daemon/server/accounts.h"
+#include "daemon/server/buffers.h"
 #include "proto/channel.h"
 
 struct source {
@@ -12,6 +12,7 @@ struct source {
     uint64_t devices;
     int fds[FRAME_MAX_FDS];
     size_t fd_count;
+    struct buffer *blobs[FRAME_MAX_FDS]; // Behind the descriptors, if they were uploaded.
     uint64_t bytes;
     struct charges charges;
     Cld__Loaded *loaded; // NULL until a worker has accepted it.

@@ -181,12 +181,21 @@ static void finish(struct connection *connection, struct object *job,
     objects_take_answer(&connection->objects, job);
 }
 
+static bool send_completion(struct connection *connection, const struct object *job,
+                            Cld__Completion *completion, const struct frame *frame,
+                            struct error *error) {
+    if (connection->remote) return downloads_add(connection, job, completion, frame, error);
+    return connection_reply(connection, REPLY(COMPLETION, .completion = completion), frame->fds,
+                            frame->fd_count) ||
+           error_set(error, CLD_BUSY, "the daemon is out of descriptors");
+}
+
 void submission_fail(struct connection *connection, struct object *job, struct error *error) {
     Cld__Completion completion = CLD__COMPLETION__INIT;
     completion.handle = job->handle;
     completion.status = (Cld__Status)error->status;
     completion.message = error->message;
-    connection_reply(connection, REPLY(COMPLETION, .completion = &completion), NULL, 0);
+    send_completion(connection, job, &completion, &(struct frame){0}, &(struct error){0});
     finish(connection, job, &completion);
 }
 
@@ -215,12 +224,10 @@ void submission_lose(struct connection *connection, struct object *job, struct e
 void submission_complete(struct connection *connection, struct object *job,
                          Cld__Completion *completion, const struct frame *frame) {
     completion->device = job->device;
-    const Cld__Reply *reply = REPLY(COMPLETION, .completion = completion);
     struct error error = {0};
     if (frame->size > FRAME_MAX_SIZE)
         error_set(&error, CLD_OVER_QUOTA, "the job's result does not fit in a frame");
-    else if (!connection_reply(connection, reply, frame->fds, frame->fd_count))
-        error_set(&error, CLD_BUSY, "the daemon is out of descriptors");
+    else send_completion(connection, job, completion, frame, &error);
     if (error.status == CLD_OK) finish(connection, job, completion);
     else submission_fail(connection, job, &error);
 }

@@ -9,6 +9,7 @@
 
 #include "daemon/base/settings.h"
 #include "daemon/server/limits.h"
+#include "proto/tcp.h"
 
 #define READER(name)                                                                               \
     bool name(const struct value_kind *kind __attribute__((unused)),                               \
@@ -53,6 +54,10 @@ static READER(read_text) {
 static READER(read_path) {
     const char *path = strncmp(text, "~/", 2) == 0 ? under_home(arena, text + 2) : text;
     return path && read_text(kind, arena, path, field);
+}
+
+static READER(read_address) {
+    return address_parse(&(struct address){0}, text) && read_text(kind, arena, text, field);
 }
 
 READER(read_choice) {
@@ -120,6 +125,8 @@ static READER(read_mode) {
 
 const struct value_kind text_value = {"some text", read_text, sizeof(char *)};
 const struct value_kind path_value = {"a path", read_path, sizeof(char *)};
+const struct value_kind address_value = {
+    "an address and a port, such as 0.0.0.0:7443 or [::1]:7443", read_address, sizeof(char *)};
 const struct value_kind size_value = {"a size such as 512M or 2G, or unlimited", read_size,
                                       sizeof(uint64_t)};
 const struct value_kind count_value = {"a whole number, or unlimited", read_count,

@@ -16,6 +16,7 @@ struct value_kind {
 };
 
 extern const struct value_kind text_value, path_value;  // const char *
+extern const struct value_kind address_value;           // const char *, for address_parse
 extern const struct value_kind size_value, count_value; // uint64_t, or UNLIMITED
 extern const struct value_kind time_value, slice_value; // uint64_t microseconds; 0 for auto
 extern const struct value_kind busy_wait_value;         // int32_t, as in worker_settings

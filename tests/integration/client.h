@@ -93,13 +93,13 @@ static inline void check_array(cld_job *job, size_t count, const float *expected
 #define expect_floats(job, ...)                                                                    \
     expect_array(job, CLD_COUNT(float, __VA_ARGS__), FLOATS(__VA_ARGS__))
 
-// What the daemon says of the newest connection of this process.
+// What the daemon says of the newest connection of this process, which over TLS has no pid.
 static inline cld_client_info own_info(void) {
     cld_report *report = cld_report_new(client);
     cld_client_info own = {0};
     const cld_client_info *info;
     for (size_t i = 0; (info = cld_report_client(report, i)); i++)
-        if (info->pid == (uint32_t)getpid() && info->id >= own.id) own = *info;
+        if ((!info->pid || info->pid == (uint32_t)getpid()) && info->id >= own.id) own = *info;
     cld_report_free(report);
     return own;
 }

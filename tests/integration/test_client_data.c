@@ -78,6 +78,28 @@ TEST(shared_memory_is_read_and_written_in_place) {
     cld_program_free(adder);
 }
 
+// The second job's input is partly the first one's output, which this process has yet to see.
+TEST(a_job_reads_what_the_one_before_it_writes_to_shared_memory) {
+    cld_program *adder = load_adder();
+    cld_shared *shared = cld_shared_new(client, 3 * SMALL * sizeof(float));
+    float *values = cld_shared_data(shared);
+    for (size_t i = 0; i < 3 * SMALL; i++) values[i] = 100;
+    cld_data middle = CLD_SHARED(CLD_F32, CLD_SHAPE(SMALL), shared, SMALL * sizeof(float));
+    cld_data all = CLD_SHARED(CLD_F32, CLD_SHAPE(3 * SMALL), shared, 0);
+    cld_tensor *copy = cld_tensor_new(client, CLD_F32, CLD_SHAPE(3 * SMALL), NULL);
+    cld_job *first =
+        cld_submit_with(adder, CLD_BIND({"a", VECTOR(1, 2, 3, 4)}, {"b", VECTOR(1, 2, 3, 4)}),
+                        CLD_BIND({"sum", middle}), NULL);
+    cld_job *second = cld_write(copy, all, AFTER(first));
+    cld_job_free(first);
+    expect_success(second);
+    assert_memory_equal(values + SMALL, FLOATS(2, 4, 6, 8), SMALL * sizeof(float));
+    expect_floats(cld_read(copy, NULL, NULL), 100, 100, 100, 100, 2, 4, 6, 8, 100, 100, 100, 100);
+    cld_tensor_free(copy);
+    cld_shared_free(shared);
+    cld_program_free(adder);
+}
+
 TEST(host_inputs_can_be_strided) {
     const float *matrix = FLOATS(1, 2, 3, 4, 5, 6);
     cld_shape shape = CLD_SHAPE(3, 2);

@@ -45,8 +45,7 @@ TEST(a_preferred_device_may_be_missing_and_a_required_one_may_not) {
 }
 
 TEST(a_missing_daemon_is_reported_by_everything) {
-    char path[256];
-    snprintf(path, sizeof path, "%s.absent", getenv("CLD_SOCKET"));
+    const char *path = "/proc/self/absent.sock";
     cld_client *lonely = cld_connect(CLD_CONNECT_OPTIONS(.socket = path));
     assert_true(cld_status_can_retry(cld_client_status(lonely)));
     assert_null(cld_device_at(lonely, 0));
