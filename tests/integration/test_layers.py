@@ -15,6 +15,8 @@ MAY_INCLUDE = {
     "client/include": set(),
     "client/lib": {"client/include", "proto"},
     "client/onnx": {"client/include", "proto"},
+    "client/tls": {"client/include", "proto"},
+    "client/train": {"client/include"},
     "client/cldctl": {"client/include"},
     "client/examples": {"client/include"},
     "daemon/base": SHARED,
