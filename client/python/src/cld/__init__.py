@@ -1,0 +1,73 @@
+"""Run tensor graphs and ONNX models on the devices of a cld daemon.
+
+    session = cld.InferenceSession("model.onnx")
+    outputs = session.run(None, {"x": x})
+
+`Client` leads to the rest: graphs, programs, resident tensors and jobs.
+"""
+
+from ._client import Client
+from ._device import Device
+from ._errors import (
+    BusyError,
+    CancelledError,
+    DeadlineError,
+    DeniedError,
+    DeviceLostError,
+    DisconnectedError,
+    Error,
+    InvalidError,
+    NoMemoryError,
+    OverQuotaError,
+    UnsupportedError,
+)
+from ._graph import Block, Graph
+from ._job import Job
+from ._library import lib as _lib
+from ._library import text as _text
+from ._program import Port, Program
+from ._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    ModelMetadata,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+)
+from ._tensor import Tensor
+from ._value import Value
+
+__version__: str = _text(_lib.cld_version())
+
+__all__ = [
+    "Block",
+    "BusyError",
+    "CancelledError",
+    "Client",
+    "DeadlineError",
+    "DeniedError",
+    "Device",
+    "DeviceLostError",
+    "DisconnectedError",
+    "Error",
+    "ExecutionMode",
+    "Graph",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InvalidError",
+    "Job",
+    "ModelMetadata",
+    "NoMemoryError",
+    "NodeArg",
+    "OverQuotaError",
+    "Port",
+    "Program",
+    "RunOptions",
+    "SessionOptions",
+    "Tensor",
+    "UnsupportedError",
+    "Value",
+    "get_available_providers",
+]

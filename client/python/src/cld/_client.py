@@ -1,0 +1,114 @@
+"""A connection to the daemon, from which all else is made."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import numpy.typing as npt
+
+from ._arrays import ArrayLike, as_array, c_shape, type_of
+from ._device import Device, describe_device, selector
+from ._graph import Graph
+from ._library import FilePath, c_text, interruptibly, lib, library, listed, own, sized, text
+from ._program import LoadOptions, Program, load_options
+from ._tensor import Tensor
+from ._watcher import Watcher
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Client:
+    """Connects at once, and again by itself after a fork or a restart of the daemon.
+
+    `socket` and `device` default to $CLD_SOCKET and $CLD_DEVICE. If no device matches, the best
+    stands in with a warning, unless `require_device` is set. The connection closes once the client
+    and all that was made from it are gone.
+
+    The last four are for a socket of tls://HOST:PORT, and default to $CLD_TOKEN, $CLD_CERTIFICATE,
+    $CLD_KEY and $CLD_AUTHORITY. All but the token are PEM files.
+    """
+
+    def __init__(
+        self,
+        socket: FilePath | None = None,
+        *,
+        device: str | int | None = None,
+        require_device: bool = False,
+        label: str | None = None,
+        weight: int = 1,
+        token: str | None = None,
+        certificate: FilePath | None = None,
+        key: FilePath | None = None,
+        authority: FilePath | None = None,
+    ) -> None:
+        options = sized(
+            "cld_connect_options",
+            socket=socket,
+            device=selector(device),
+            require_device=bool(require_device),
+            label=label,
+            weight=weight,
+            token=token,
+            certificate=certificate,
+            key=key,
+            authority=authority,
+        )
+        self._handle = interruptibly(lambda: own("client", lib.cld_connect(options)))
+        self._watcher = Watcher(self._handle)
+        if warning := text(lib.cld_client_warning(self._handle)):
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)
+
+    @property
+    def devices(self) -> list[Device]:
+        """All of the daemon's, best first."""
+        return [describe_device(device) for device in listed(lib.cld_device_at, self._handle)]
+
+    def graph(self) -> Graph:
+        return Graph(self, own("graph", lib.cld_graph_new(self._handle)))
+
+    def load(self, path: FilePath, **options: Unpack[LoadOptions]) -> Program:
+        """Loads an ONNX file."""
+        load = library("cld-onnx").cld_onnx_load
+        arguments = self._handle, c_text(path), load_options(**options)
+        return Program(self, interruptibly(lambda: own("program", load(*arguments))))
+
+    def zeros(
+        self,
+        shape: Sequence[int],
+        dtype: npt.DTypeLike = np.float32,
+        *,
+        device: str | int | None = None,
+        resizable: bool = False,
+    ) -> Tensor:
+        """A resident tensor. One that is resizable takes the shape of what is written to it."""
+        options = sized("cld_tensor_options", device=selector(device), resizable=bool(resizable))
+        pointer = lib.cld_tensor_new(self._handle, type_of(dtype), c_shape(shape), options)
+        return Tensor(self, own("tensor", pointer))
+
+    def tensor(
+        self, contents: ArrayLike, *, device: str | int | None = None, resizable: bool = False
+    ) -> Tensor:
+        """A resident tensor that holds a copy of an array."""
+        array = as_array(contents)
+        tensor = self.zeros(array.shape, array.dtype, device=device, resizable=resizable)
+        tensor.write(array)
+        return tensor
+
+    def open_program(self, name: str) -> Program:
+        """One that a client has published, or that the daemon's configuration names."""
+        arguments = self._handle, c_text(name)
+        handle = interruptibly(lambda: own("program", lib.cld_open_program(*arguments)))
+        return Program(self, handle)
+
+    def open_tensor(self, name: str) -> Tensor:
+        arguments = self._handle, c_text(name)
+        return Tensor(self, interruptibly(lambda: own("tensor", lib.cld_open_tensor(*arguments))))
+
+    def unpublish(self, name: str) -> None:
+        """Frees a name. Those who have opened it are not affected."""
+        arguments = self._handle, c_text(name)
+        interruptibly(lambda: own("job", lib.cld_unpublish(*arguments)))

@@ -1,0 +1,4 @@
+# The build writes this module, with declare.py.
+from typing import Any
+
+ffi: Any

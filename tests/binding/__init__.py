@@ -1,0 +1,1 @@
+"""Helpers and slow checks of the Python package."""

@@ -1,0 +1,34 @@
+"""The Python package as a wheel would lay it out, but over the sources and libraries at hand."""
+
+import atexit
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from support import ROOT, build_folder
+
+PACKAGE = ROOT / "client" / "python"
+
+
+def is_sanitized() -> bool:
+    """Such a build's libraries cannot be loaded into a plain Python."""
+    return "CLD_SANITIZE:BOOL=ON" in (build_folder() / "CMakeCache.txt").read_text()
+
+
+@cache
+def stage() -> Path:
+    """Lets this process import `cld`, and gives the folder that lets others."""
+    folder = Path(tempfile.mkdtemp(prefix="cld-python-"))
+    owner = os.getpid()
+    atexit.register(lambda: shutil.rmtree(folder) if os.getpid() == owner else None)
+    package = folder / "cld"
+    shutil.copytree(PACKAGE / "src" / "cld", package, copy_function=os.symlink)
+    (package / "lib").symlink_to(build_folder() / "lib")
+    command = [sys.executable, PACKAGE / "declare.py", "cc", package / "_declarations.py"]
+    subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+    sys.path.insert(0, str(folder))
+    return folder
