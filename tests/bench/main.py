@@ -12,7 +12,7 @@ from pathlib import Path
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
-from bench import on_cpu, on_gpu, sharing
+from bench import on_cpu, on_gpu, python_workers, sharing
 from bench.basics import matmul_rows, planning_rows, round_trip_rows
 from bench.timing import Bench, Figures, Row
 from support import Daemon
@@ -28,6 +28,7 @@ CPU_WORK: Work = {
     "MiniLM f32 8 x 128": partial(on_cpu.minilm_rows, batch=8, length=128),
     "ResNet-50 f32 batch 1": on_cpu.resnet_rows,
     "planning 30,000 nodes": partial(planning_rows, layers=10000),
+    "Python: eight workers": python_workers.worker_figures,
 }
 
 GPU_WORK: Work = {
@@ -80,7 +81,7 @@ def main() -> None:
         device = json.loads(daemon.cldctl("devices", "--json").stdout)[0]
         work = GPU_WORK if device["kind"] == "gpu" else CPU_WORK
         work = {**work, "1 KiB round trip": partial(round_trip_rows, device=device["name"])}
-        work |= SHARING_WORK
+        work |= {"Python: a small job": python_workers.overhead_figures, **SHARING_WORK}
         names = [name for name in work if any(part in name for part in options.only or [""])]
         if not names:
             parser.error(f"no row matches; there are: {'; '.join(work)}")

@@ -1,7 +1,7 @@
 """Installs the package in new environments, from a wheel and from a git URL, and runs MiniLM from
 eight forked workers of each against an installed daemon. The URL gives the last commit.
 
-It downloads packages, and so is not among the tests of `./dev test`.
+It downloads packages, and so has a command of its own: `./dev python-check`.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def install_daemon(folder: Path) -> Path:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev python-check", description=__doc__)
     parser.add_argument("--python", default=sys.executable, help="for the new environments")
     parser.add_argument("--cache-dir", type=Path, help="keep compiled kernels here")
     options = parser.parse_args()
