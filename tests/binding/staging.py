@@ -14,11 +14,6 @@ from support import ROOT, build_folder
 PACKAGE = ROOT / "client" / "python"
 
 
-def is_sanitized() -> bool:
-    """Such a build's libraries cannot be loaded into a plain Python."""
-    return "CLD_SANITIZE:BOOL=ON" in (build_folder() / "CMakeCache.txt").read_text()
-
-
 @cache
 def stage() -> Path:
     """Lets this process import `cld`, and gives the folder that lets others."""

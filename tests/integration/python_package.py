@@ -5,7 +5,8 @@ import multiprocessing
 import numpy as np
 import pytest
 
-from binding.staging import is_sanitized, stage
+from binding.staging import stage
+from support.build import is_sanitized
 from support.daemon import PATIENCE
 
 if is_sanitized():

@@ -1,19 +1,23 @@
-"""The examples of docs/python.md print what their comments say."""
+"""The Python examples of the manual print what their comments say."""
 
 import re
 import subprocess
 import sys
 
+import pytest
+from manual import PAGES, examples
 from python_package import FOLDER
 
-from support import ROOT
 from support.daemon import PATIENCE
 
+# `./dev ray-check` runs those of ray.md.
+WITH_PYTHON = [page for page in PAGES if examples(page, "python") and page.name != "ray.md"]
 
-def test_the_examples_in_order(start_daemon, minilm, tmp_path):
+
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.name)
+def test_the_examples_of_a_page_in_order(page, start_daemon, minilm, tmp_path):
     daemon = start_daemon()  # They leave a name behind.
-    page = (ROOT / "docs" / "python.md").read_text()
-    script = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    script = "\n".join(examples(page, "python"))
     (tmp_path / "examples.py").write_text(script)
     (tmp_path / "minilm.onnx").symlink_to(minilm)
     env = {**daemon.env, "PYTHONPATH": str(FOLDER)}

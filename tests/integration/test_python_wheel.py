@@ -8,8 +8,8 @@ import pytest
 from remote import ALICE, Keys
 
 from binding.crowd import crowd
-from binding.staging import PACKAGE, is_sanitized
-from support import build_folder
+from binding.staging import PACKAGE
+from support.build import build_folder, is_sanitized
 from support.processes import descendants
 
 pytestmark = pytest.mark.skipif(is_sanitized(), reason="the wheel is the same in both passes")

@@ -15,6 +15,11 @@ def build_folder() -> Path:
     return _START / (os.environ.get("CLD_BUILD") or ROOT / "build")
 
 
+def is_sanitized() -> bool:
+    """Such a build's libraries cannot be loaded into a plain program."""
+    return "CLD_SANITIZE:BOOL=ON" in (build_folder() / "CMakeCache.txt").read_text()
+
+
 def find_program(name: str) -> Path:
     """A program of the build or, on a machine that has no build, of the PATH."""
     build = build_folder()
