@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/graph/channels.h"
+#include "daemon/graph/gradient.h"
 
 static struct shape image_shape(int64_t batch, int64_t channels, const int64_t *sizes, int rank) {
     struct shape shape = SHAPE(batch, channels);
@@ -39,6 +40,11 @@ tensor reduce_taps(enum primitive combine, tensor patches) {
     return squeeze(reduce(combine, patches, taps), taps);
 }
 
+static void derive_overlap(const struct derivation *derivation, tensor gradient,
+                           tensor *gradients) {
+    gradients[0] = patches_of(gradient, derivation->details, like(gradient, 0));
+}
+
 // Each pixel looks up the window, if there is one, that would put a given tap on it. Unlike a
 // scatter, this runs in parallel and always adds in the same order.
 tensor overlap_patches(tensor patches, const struct geometry *geometry, const int64_t *image) {
@@ -62,7 +68,9 @@ tensor overlap_patches(tensor patches, const struct geometry *geometry, const in
         index = add(index, add(times(tap, steps[i]), times(window, steps[geometry->rank + i])));
     }
     tensor taps = gather(merge_axes(patches, FIRST_SPATIAL, rank_of(patches)), index, 2);
-    return reduce_taps(ADD, where(lands, taps, like(taps, 0)));
+    geometry = arena_duplicate(&graph->arena, geometry, sizeof *geometry);
+    return derived(reduce_taps(ADD, where(lands, taps, like(taps, 0))),
+                   (struct derivation){derive_overlap, OPERANDS(patches), .details = geometry});
 }
 
 // Makes `axis` two: [groups, size / groups].
@@ -160,6 +168,8 @@ tensor convolve(tensor x, tensor weights, const struct geometry *geometry, int64
 
 tensor convolve_transposed(tensor x, tensor weights, const struct geometry *geometry,
                            int64_t groups, const int64_t *image) {
+    if (suits_phases(x, weights, geometry, groups, image))
+        return convolve_by_phases(x, weights, geometry, groups, image);
     tensor filters = grouped(merge_axes(widen(weights), 1, rank_of(weights)), 0, groups);
     tensor rows = grouped(merge_axes(widen(x), FIRST_SPATIAL, rank_of(x)), 1, groups);
     tensor patches = reshape(matmul(transpose(filters), rows),

@@ -39,3 +39,8 @@ tensor convolve(tensor x, tensor weights, const struct geometry *geometry, int64
 // The adjoint of convolve: x is [batch, filters, positions...].
 tensor convolve_transposed(tensor x, tensor weights, const struct geometry *geometry,
                            int64_t groups, const int64_t *image);
+// The same as one convolution, where that suits.
+bool suits_phases(tensor x, tensor weights, const struct geometry *geometry, int64_t groups,
+                  const int64_t *image);
+tensor convolve_by_phases(tensor x, tensor weights, const struct geometry *geometry, int64_t groups,
+                          const int64_t *image);

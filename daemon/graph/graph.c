@@ -82,26 +82,35 @@ struct node *graph_add(struct graph *graph, const struct node *draft) {
 }
 
 // Depth first, on a stack of its own: a chain of nodes can be as long as a client likes.
-node_list graph_order(struct graph *graph, const node_list *results) {
+node_list graph_order_by(struct graph *graph, const node_list *results,
+                         node_list (*sources_of)(const struct node *node)) {
     struct visit {
         struct node *node;
+        node_list sources;
         size_t next;
     } *stack = ARENA_NEW(&graph->arena, struct visit, graph->node_count + 1);
     bool *seen = ARENA_NEW(&graph->arena, bool, graph->node_count);
     node_list order = {0};
-    struct node top = {.operands = results->items, .operand_count = results->count};
-    stack[0].node = &top;
+    stack[0].sources = *results;
     for (size_t depth = 1; depth;) {
         struct visit *visit = &stack[depth - 1];
-        if (visit->next == visit->node->operand_count) {
+        if (visit->next == visit->sources.count) {
             if (--depth) LIST_ADD(&graph->arena, order, visit->node);
             continue;
         }
-        struct node *operand = visit->node->operands[visit->next++];
-        if (!seen[operand->id]) stack[depth++] = (struct visit){operand};
+        struct node *operand = visit->sources.items[visit->next++];
+        if (!seen[operand->id]) stack[depth++] = (struct visit){operand, sources_of(operand)};
         seen[operand->id] = true;
     }
     return order;
+}
+
+static node_list operands_of(const struct node *node) {
+    return (node_list){node->operands, node->operand_count};
+}
+
+node_list graph_order(struct graph *graph, const node_list *results) {
+    return graph_order_by(graph, results, operands_of);
 }
 
 const char *shape_of(const struct node *node) {

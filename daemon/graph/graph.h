@@ -58,6 +58,7 @@ struct node {
         struct node *scores;
         bool zeroes_empty_rows;
     } softmax;
+    const struct derivation *derivation; // See gradient.h. NULL: its primitive's rule applies.
 
     union {
         size_t input; // INPUT
@@ -126,6 +127,9 @@ struct node *graph_add(struct graph *graph, const struct node *draft);
 
 // The nodes that `results` need, each after its operands.
 node_list graph_order(struct graph *graph, const node_list *results);
+// The same, with another idea of what a node's operands are.
+node_list graph_order_by(struct graph *graph, const node_list *results,
+                         node_list (*sources_of)(const struct node *node));
 
 static inline int64_t count_of(const struct node *node) { return shape_count(&node->shape); }
 // "[2,3]", for messages.

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/graph/channels.h"
+#include "daemon/graph/gradient.h"
 
 static void expect(tensor x, cld_type type, int rank) {
     if (x->type != type || (rank >= 0 && rank_of(x) != rank))
@@ -65,6 +66,44 @@ static tensor look_up(tensor table, tensor indices, struct layout base, int64_t 
     return turned ? channels_first(result) : result;
 }
 
+// x as [outer, length, inner], where the length is that of the axes from `first` to `end`.
+static tensor as_lines(tensor x, int first, int end) {
+    return merge_axes(merge_axes(merge_axes(x, end, rank_of(x)), first, end), 0, first);
+}
+
+// The gradient of x, from that of the elements that were taken along `axis`. Both are lines.
+static tensor put_back(tensor x, int axis, tensor indices, tensor gradient) {
+    struct graph *graph = x->graph;
+    struct shape lines = gradient->shape;
+    lines.dims[1] = size_of(x, axis);
+    indices = clamp(indices, integer(graph, 0), integer(graph, lines.dims[1] - 1));
+    gradient = widen(gradient);
+    tensor zeros = broadcast(like(gradient, 0), lines);
+    tensor sums = size_of(gradient, 1) == 1
+                      ? where(equal(coordinate(graph, lines, 1), indices), gradient, zeros)
+                      : scatter(ADD, zeros, indices, gradient);
+    return reshape(cast(sums, x->type), x->shape);
+}
+
+static void derive_gather(const struct derivation *derivation, tensor gradient, tensor *gradients) {
+    tensor indices = derivation->operands[1];
+    int axis = __builtin_ctz(derivation->axes);
+    gradients[0] = put_back(derivation->operands[0], axis, as_lines(indices, 0, rank_of(indices)),
+                            as_lines(gradient, axis, axis + rank_of(indices)));
+}
+
+static void derive_gather_elements(const struct derivation *derivation, tensor gradient,
+                                   tensor *gradients) {
+    tensor x = derivation->operands[0], indices = derivation->operands[1];
+    int axis = __builtin_ctz(derivation->axes);
+    int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+    for (int i = 0; i < rank_of(x); i++)
+        if (i != axis) after[i] = size_of(x, i) - size_of(indices, i);
+    indices = as_lines(pad(indices, before, after, like(indices, 0)), axis, axis + 1);
+    gradient = as_lines(pad(gradient, before, after, like(x, 0)), axis, axis + 1);
+    gradients[0] = put_back(x, axis, indices, gradient);
+}
+
 tensor gather(tensor x, tensor indices, int axis) {
     axis = resolve_axis(x->graph, axis, rank_of(x));
     struct layout from, base = {0};
@@ -77,8 +116,9 @@ tensor gather(tensor x, tensor indices, int axis) {
         append_dim(x->graph, &base.shape, size_of(x, i));
         base.strides[base.shape.rank - 1] = from.strides[i];
     }
-    indices = unsqueeze(indices, AXES(axis + rank_of(indices), base.shape.rank) >> axis);
-    return look_up(table, indices, base, from.strides[axis], size_of(x, axis));
+    tensor aligned = unsqueeze(indices, AXES(axis + rank_of(indices), base.shape.rank) >> axis);
+    return derived(look_up(table, aligned, base, from.strides[axis], size_of(x, axis)),
+                   (struct derivation){derive_gather, OPERANDS(x, indices), AXIS(axis)});
 }
 
 tensor gather_elements(tensor x, tensor indices, int axis) {
@@ -92,10 +132,23 @@ tensor gather_elements(tensor x, tensor indices, int axis) {
     int64_t step = base.strides[axis];
     base.shape = indices->shape;
     base.strides[axis] = 0;
-    return look_up(table, indices, base, step, size_of(x, axis));
+    return derived(look_up(table, indices, base, step, size_of(x, axis)),
+                   (struct derivation){derive_gather_elements, OPERANDS(x, indices), AXIS(axis)});
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+static void derive_pad(const struct derivation *derivation, tensor gradient, tensor *gradients) {
+    const int64_t *before = derivation->details;
+    tensor x = derivation->operands[0];
+    int64_t lost_before[MAX_RANK] = {0}, lost_after[MAX_RANK] = {0};
+    for (int i = 0; i < rank_of(x); i++) {
+        int64_t size = size_of(x, i), first = MIN(MAX(-before[i], 0), size);
+        int64_t kept = MAX(MIN(size_of(gradient, i) - before[i], size) - first, 0);
+        gradient = slice(gradient, i, first + before[i], kept, 1);
+        lost_before[i] = first;
+        lost_after[i] = size - first - kept;
+    }
+    gradients[0] = pad(gradient, lost_before, lost_after, like(x, 0));
+}
 
 tensor pad(tensor x, const int64_t *before, const int64_t *after, tensor filler) {
     struct graph *graph = x->graph;
@@ -130,7 +183,11 @@ tensor pad(tensor x, const int64_t *before, const int64_t *after, tensor filler)
         base.strides[i] = 0;
     }
     base.shape = shape;
-    return inside ? where(inside, look_up(table, shift, base, step, extent), filler) : x;
+    if (!inside) return x;
+    tensor y = where(inside, look_up(table, shift, base, step, extent), filler);
+    if (!filler->known) return y;
+    const int64_t *amounts = arena_duplicate(&graph->arena, before, shape.rank * sizeof *before);
+    return derived(y, (struct derivation){derive_pad, OPERANDS(x), .details = amounts});
 }
 
 tensor pad_axis(tensor x, int axis, int64_t before, int64_t after, tensor filler) {

@@ -18,6 +18,8 @@ bool shape_equal(const struct shape *a, const struct shape *b) {
     return a->rank == b->rank && !memcmp(a->dims, b->dims, a->rank * sizeof *a->dims);
 }
 
+int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+
 const char *shape_text(struct arena *arena, const struct shape *shape) {
     char dims[MAX_RANK * 22] = "";
     size_t length = 0;

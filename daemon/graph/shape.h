@@ -26,6 +26,7 @@ typedef uint32_t axis_set;
 int64_t shape_count(const struct shape *shape);
 int64_t shape_count_over(const struct shape *shape, axis_set axes);
 bool shape_equal(const struct shape *a, const struct shape *b);
+int64_t common_divisor(int64_t a, int64_t b);
 // "[2,3]"
 const char *shape_text(struct arena *arena, const struct shape *shape);
 

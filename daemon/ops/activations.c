@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "daemon/graph/gradient.h"
 #include "daemon/ops/operator.h"
 
 static tensor if_negative(tensor x, tensor instead) {
@@ -18,15 +19,31 @@ tensor thresholded_relu(tensor x, double alpha) {
     return where(less(like(x, alpha), x), x, like(x, 0));
 }
 
+static void derive_sigmoid(const struct derivation *derivation, tensor gradient,
+                           tensor *gradients) {
+    tensor y = derivation->result;
+    gradients[0] = multiply(gradient, multiply(y, subtract(like(y, 1), y)));
+}
+
 // Where exp overflows, the quotient is the 0 that it should be.
-tensor sigmoid(tensor x) { return reciprocal(plus(unary(EXP, unary(NEGATE, x)), 1)); }
+tensor sigmoid(tensor x) {
+    return derived(reciprocal(plus(unary(EXP, unary(NEGATE, x)), 1)),
+                   (struct derivation){derive_sigmoid, OPERANDS(x)});
+}
 
 tensor hard_sigmoid(tensor x, double alpha, double beta) {
     return clamp(plus(times(x, alpha), beta), like(x, 0), like(x, 1));
 }
 
+// Both of its terms have a corner at 0, and their sum has none.
+static void derive_softplus(const struct derivation *derivation, tensor gradient,
+                            tensor *gradients) {
+    gradients[0] = multiply(gradient, sigmoid(derivation->operands[0]));
+}
+
 tensor softplus(tensor x) {
-    return add(relu(x), unary(LOG1P, unary(EXP, unary(NEGATE, unary(ABS, x)))));
+    return derived(add(relu(x), unary(LOG1P, unary(EXP, unary(NEGATE, unary(ABS, x))))),
+                   (struct derivation){derive_softplus, OPERANDS(x)});
 }
 
 static double alpha_or(struct call *call, double otherwise) {

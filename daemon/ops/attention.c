@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "daemon/ops/normalization.h"
 #include "daemon/ops/operator.h"
 
 enum { BATCH, HEAD, TOKEN, FEATURE, HEADS_RANK };
@@ -97,9 +98,8 @@ static tensor guarded_softmax(tensor scores) {
     peak = where(equal(peak, like(peak, -INFINITY)), like(peak, 0), peak);
     tensor shares = unary(EXP, subtract(scores, peak));
     shares = divide(shares, maximum(reduce(ADD, shares, AXIS(3)), like(shares, 1)));
-    shares->softmax.scores = scores;
     shares->softmax.zeroes_empty_rows = true;
-    return shares;
+    return as_softmax(shares, scores, AXIS(3));
 }
 
 static tensor lower_attention(struct call *call) {

@@ -1,16 +1,29 @@
 #include "daemon/ops/lower.h"
 
 #include <assert.h>
+#include <inttypes.h>
 
 #include "daemon/graph/fold.h"
+#include "daemon/graph/gradient.h"
+
+// The builder folds, composes and passes values through, so one that has a gradient of its own gets
+// a node of its own.
+static void define(struct lowering *lowering, uint32_t id, tensor x) {
+    lowering->values[id] = lowering->model->values[id].watched ? unary(COPY, x) : x;
+}
 
 tensor lowering_value(struct lowering *lowering, uint32_t id) {
     const struct model_value *value = &lowering->model->values[id];
     if (value->constant && !lowering->values[id]) {
         struct shape shape = {(int)value->constant->n_dims};
         for (int i = 0; i < shape.rank; i++) shape.dims[i] = value->constant->dims[i];
-        lowering->values[id] = graph_weight(lowering->graph, id, value->constant->type, shape,
-                                            value->bytes, &value->digest);
+        const char *label = lowering->graph->label;
+        tensor weight = graph_weight(lowering->graph, id, value->constant->type, shape,
+                                     value->bytes, &value->digest);
+        if (value->watched)
+            lowering->graph->label = arena_format(&lowering->graph->arena, "constant %" PRIu32, id);
+        define(lowering, id, weight);
+        lowering->graph->label = label;
     }
     return lowering->values[id];
 }
@@ -33,7 +46,7 @@ static void lower_node(struct lowering *lowering, const Cld__Node *node,
     for (size_t i = 0; i < node->n_outputs; i++) {
         if (!wants_output(&call, i)) continue;
         if (!call.outputs[i]) refuse(&call, "it has no output %zu in this form", i);
-        lowering->values[node->outputs[i]] = call.outputs[i];
+        define(lowering, node->outputs[i], call.outputs[i]);
     }
 }
 
@@ -51,8 +64,11 @@ tensor *lowering_block(struct lowering *lowering, const Cld__Block *block, const
     const char *outer_label = graph->label;
     count_work(lowering, 1 + block->n_inputs + block->n_outputs);
 
-    for (size_t i = 0; i < block->n_inputs; i++)
-        lowering->values[block->inputs[i]->value] = inputs[i];
+    for (size_t i = 0; i < block->n_inputs; i++) {
+        uint32_t id = block->inputs[i]->value;
+        if (index == 0 && inputs[i]->primitive == INPUT) lowering->values[id] = inputs[i];
+        else define(lowering, id, inputs[i]);
+    }
     uint32_t *position = &lowering->positions[index];
     for (*position = 0; *position < block->n_nodes; ++*position) {
         const Cld__Node *node = block->nodes[*position];
@@ -108,6 +124,7 @@ static void turn_results_into_inputs(struct lowering *lowering) {
     const node_list *results = &lowering->stage->results;
     for (size_t i = 0; i < results->count; i++) {
         tensor x = results->items[i];
+        if (lowering->model->has_gradients) remember_origin(x);
         x->primitive = INPUT;
         x->input = lowering->job_values++;
         x->operand_count = 0;
@@ -130,8 +147,10 @@ const union scalar *lowering_elements(struct lowering *lowering, tensor x) {
     lowering->answers_used += lowering->stage->question_size;
     assert(lowering->answers_used <= given->answers_size);
     turn_results_into_inputs(lowering);
-    x->known = fold_bytes(graph, x->type, answer, count_of(x));
-    return x->known;
+    const union scalar *elements = fold_bytes(graph, x->type, answer, count_of(x));
+    // Work on a known value is folded, which would cut it off from its gradient.
+    if (!lowering->model->has_gradients || !type_is_float(x->type)) x->known = elements;
+    return elements;
 }
 
 static void lower_program(void *context) {

@@ -177,6 +177,8 @@ static bool check_node(struct checker *checker, uint32_t block, uint32_t positio
 
     for (size_t i = 0; i < node->n_inputs; i++)
         if (node->inputs[i] && !use(checker, node->inputs[i], label)) return false;
+    for (size_t i = 1; info && info->differentiates && i < node->n_inputs; i++)
+        model->has_gradients = model->values[node->inputs[i]].watched = true;
     for (size_t i = 0; i < node->n_attributes; i++)
         if (!check_attribute(checker, node->attributes[i], block, depth, label)) return false;
     for (size_t i = 0; i < node->n_outputs; i++)

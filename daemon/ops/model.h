@@ -18,6 +18,7 @@ struct model_value {
     uint32_t block;       // Where it is defined.
     uint32_t last_use; // The last node of that block that needs it; the node count for an output.
     bool defined;
+    bool watched; // A gradient is taken with respect to it.
 };
 
 struct model {
@@ -26,6 +27,7 @@ struct model {
     const struct operator_info ***operators; // By block and node.
     Cld__Port **outputs;                     // With the types and shapes that model_try found.
     size_t weight_bytes;                     // Of all constants.
+    bool has_gradients;
     struct arena arena;
 };
 

@@ -2,22 +2,42 @@
 // whatever `stash_type` would permit.
 #include "daemon/ops/normalization.h"
 
+#include "daemon/graph/gradient.h"
 #include "daemon/ops/operator.h"
 #include "daemon/ops/reduction.h"
 
 // At most 0, so that exp cannot overflow.
 static tensor below_peak(tensor x, axis_set axes) { return subtract(x, reduce(MAXIMUM, x, axes)); }
 
+static void derive_softmax(const struct derivation *derivation, tensor gradient,
+                           tensor *gradients) {
+    tensor shares = widen(derivation->result), g = widen(gradient);
+    tensor expected = reduce(ADD, multiply(g, shares), derivation->axes);
+    gradients[0] = cast(multiply(shares, subtract(g, expected)), gradient->type);
+}
+
+tensor as_softmax(tensor shares, tensor x, axis_set axes) {
+    if (rank_of(x) && axes == AXIS(rank_of(x) - 1)) shares->softmax.scores = x;
+    return derived(shares, (struct derivation){derive_softmax, OPERANDS(x), axes});
+}
+
+static void derive_log_softmax(const struct derivation *derivation, tensor gradient,
+                               tensor *gradients) {
+    tensor shares = unary(EXP, widen(derivation->result)), g = widen(gradient);
+    gradients[0] =
+        cast(subtract(g, multiply(shares, reduce(ADD, g, derivation->axes))), gradient->type);
+}
+
 tensor softmax(tensor x, axis_set axes) {
     tensor weights = unary(EXP, below_peak(widen(x), axes));
     tensor shares = cast(multiply(weights, reciprocal(reduce(ADD, weights, axes))), x->type);
-    if (rank_of(x) && axes == AXIS(rank_of(x) - 1)) shares->softmax.scores = x;
-    return shares;
+    return as_softmax(shares, x, axes);
 }
 
 tensor log_softmax(tensor x, axis_set axes) {
     tensor logs = below_peak(widen(x), axes);
-    return cast(subtract(logs, unary(LOG, reduce(ADD, unary(EXP, logs), axes))), x->type);
+    logs = cast(subtract(logs, unary(LOG, reduce(ADD, unary(EXP, logs), axes))), x->type);
+    return derived(logs, (struct derivation){derive_log_softmax, OPERANDS(x), axes});
 }
 
 // Before opset 13, a row is all the axes from `axis` on.
@@ -59,9 +79,42 @@ static tensor inverse_deviation(struct call *call, tensor variance) {
     return reciprocal(unary(SQRT, plus(variance, float_attribute(call, "epsilon", 1e-5f))));
 }
 
+// What the gradient of (x - mean) * factor is made of.
+struct standardizing {
+    tensor centered, factor;
+};
+
+// Two sums and one pass, where the rules of the primitives would take three of each. A second and a
+// third operand are a scale and a shift that are constant along the axes.
+static void derive_standardized(const struct derivation *derivation, tensor g, tensor *gradients) {
+    const struct standardizing *parts = derivation->details;
+    double share = 1.0 / (double)shape_count_over(&g->shape, derivation->axes);
+    tensor factor = parts->factor, sum = reduce(ADD, g, derivation->axes);
+    tensor along_y = multiply(reduce(ADD, multiply(g, parts->centered), derivation->axes), factor);
+    tensor rest = subtract(subtract(g, times(sum, share)),
+                           multiply(parts->centered, multiply(times(along_y, share), factor)));
+    if (derivation->operand_count > 1) {
+        factor = multiply(factor, derivation->operands[1]);
+        gradients[1] = along_y;
+        gradients[2] = sum;
+    }
+    gradients[0] = multiply(rest, factor);
+}
+
+static const struct standardizing *standardizing_of(tensor centered, tensor factor) {
+    struct standardizing parts = {centered, factor};
+    return arena_duplicate(&factor->graph->arena, &parts, sizeof parts);
+}
+
+static tensor standardized(tensor x, axis_set axes, tensor centered, tensor factor) {
+    return derived(multiply(centered, factor),
+                   (struct derivation){derive_standardized, OPERANDS(x), axes,
+                                       standardizing_of(centered, factor)});
+}
+
 static tensor standardize(struct call *call, tensor x, axis_set axes) {
     struct moments moments = moments_of(x, axes);
-    return multiply(moments.centered, inverse_deviation(call, moments.variance));
+    return standardized(x, axes, moments.centered, inverse_deviation(call, moments.variance));
 }
 
 // An input in the type and the shape of x.
@@ -97,12 +150,13 @@ static axis_set trailing_axes(struct call *call, tensor x) {
 
 static tensor lower_layer_normalization(struct call *call) {
     tensor x = float_input(call, 0);
-    struct moments moments = moments_of(x, trailing_axes(call, x));
+    axis_set axes = trailing_axes(call, x);
+    struct moments moments = moments_of(x, axes);
     tensor factor = inverse_deviation(call, moments.variance);
     cld_type stashed = type_attribute(call, "stash_type", CLD_F32);
     set_output(call, 1, cast(moments.mean, stashed));
     set_output(call, 2, cast(factor, stashed));
-    tensor y = multiply(multiply(moments.centered, factor), per_element(call, 1, x));
+    tensor y = multiply(standardized(x, axes, moments.centered, factor), per_element(call, 1, x));
     return as_output(call, optional_input(call, 2) ? add(y, per_element(call, 2, x)) : y);
 }
 
@@ -151,10 +205,13 @@ static tensor lower_batch_normalization(struct call *call) {
         report_statistic(call, 1, moments.variance, batch.variance);
         moments = batch;
     }
-    tensor factor =
-        multiply(along(call, 1, x, channels), inverse_deviation(call, moments.variance));
-    tensor y = multiply(subtract(x, moments.mean), factor);
-    return as_output(call, add(y, along(call, 2, x, channels)));
+    tensor scale = along(call, 1, x, channels), shift = along(call, 2, x, channels);
+    tensor centered = subtract(x, moments.mean), factor = inverse_deviation(call, moments.variance);
+    tensor y = add(multiply(centered, multiply(scale, factor)), shift);
+    if (moments.centered)
+        derived(y, (struct derivation){derive_standardized, OPERANDS(x, scale, shift),
+                                       all & ~channels, standardizing_of(centered, factor)});
+    return as_output(call, y);
 }
 
 static tensor lower_mean_variance_normalization(struct call *call) {

@@ -34,8 +34,12 @@ struct operator_info {
     // Every attribute of every opset, separated by spaces. Any other is refused at load.
     const char *attributes;
     int variant;
-    const char *limits; // For the manual: what the specification has and cld does not.
+    const char *limits;  // For the manual: what the specification has and cld does not.
+    const char *domain;  // NULL for ONNX's default one.
+    bool differentiates; // With respect to every input but its first.
 };
+
+#define OWN_DOMAIN "cld"
 
 // Each family defines one, ended by a row of zeros, and is listed in table.c.
 #define OPERATOR_FAMILY(name) const struct operator_info name##_operators[]

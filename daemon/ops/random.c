@@ -115,10 +115,21 @@ static tensor lower_dropout(struct call *call) {
     return where(training, as_output(call, thinned), input(call, 0));
 }
 
+// The inputs after the shape are counters, such as a seed and a step, which the device may hold.
+static tensor lower_counted_uniform(struct call *call) {
+    tensor key = word(call->graph, 0);
+    for (size_t i = 1; i < call->input_count; i++) {
+        if (input(call, i)->type != CLD_I64) refuse(call, "input %zu is not i64", i);
+        key = nth_number(key, bitcast(reshape(input(call, i), SCALAR), CLD_U64));
+    }
+    return uniform(key, shape_from(call, host_ints(call, input(call, 0))), CLD_F32);
+}
+
 #define SEEDED "With a `seed`, every run draws the same numbers."
 
 OPERATOR_FAMILY(random) = {
     {"Bernoulli", lower_bernoulli, 1, 1, 1, "dtype seed", .limits = SEEDED},
+    {"CountedUniform", lower_counted_uniform, 2, MANY, 1, "", .domain = OWN_DOMAIN},
     {"Dropout", lower_dropout, 1, 3, 2, "ratio seed is_test consumed_inputs", .limits = SEEDED},
     {"Multinomial", lower_multinomial, 1, 1, 1, "dtype sample_size seed", .limits = SEEDED},
     {"RandomNormal", lower_random, 0, 0, 1, "dtype mean scale seed shape", NORMAL, SEEDED},

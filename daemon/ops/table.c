@@ -26,7 +26,8 @@
     X(resampling)                                                                                  \
     X(selection)                                                                                   \
     X(shapes)                                                                                      \
-    X(signal)
+    X(signal)                                                                                      \
+    X(training)
 
 #define DECLARE(name) extern OPERATOR_FAMILY(name);
 #define MENTION(name) name##_operators,
@@ -35,9 +36,10 @@ FAMILIES(DECLARE)
 const struct operator_info *const operator_families[] = {FAMILIES(MENTION) NULL};
 
 const struct operator_info *operator_find(const char *domain, const char *name) {
-    if (*domain && strcmp(domain, "ai.onnx") != 0) return NULL;
+    if (!strcmp(domain, "ai.onnx")) domain = "";
     for (const struct operator_info *const *family = operator_families; *family; family++)
         for (const struct operator_info *info = *family; info->name; info++)
-            if (!strcmp(info->name, name)) return info;
+            if (!strcmp(info->name, name) && !strcmp(info->domain ? info->domain : "", domain))
+                return info;
     return NULL;
 }

@@ -12,7 +12,7 @@ static const char introduction[] =
     "complex numbers, 8-bit floats and types of under 8 bits are refused at load, and so is any\n"
     "operator or attribute that is not listed. [conformance.md](conformance.md) tells how they "
     "are\n"
-    "checked.\n\n"
+    "checked. [training.md](training.md) describes the three operators of the domain `cld`.\n\n"
     "This page is generated from the operator table. After `./dev test` has built the "
     "generator:\n\n"
     "```\nbuild/plain/tests/integration/list_operators > docs/operators.md\n```\n\n"
@@ -27,7 +27,7 @@ int main(void) {
     LIST(struct operator_info) all = {0};
     for (const struct operator_info *const *family = operator_families; *family; family++)
         for (const struct operator_info *info = *family; info->name; info++)
-            LIST_ADD(&arena, all, *info);
+            if (!info->domain) LIST_ADD(&arena, all, *info);
     if (!all.items) return EXIT_FAILURE;
     qsort(all.items, all.count, sizeof *all.items, by_name);
 

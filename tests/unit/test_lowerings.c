@@ -75,6 +75,7 @@ static Cld__Attribute *some_attribute(char *name) {
 static Cld__Node *some_node(const struct operator_info *info) {
     Cld__Node node = CLD__NODE__INIT;
     node.op = (char *)info->name;
+    if (info->domain) node.domain = (char *)info->domain;
     node.opset = OLDEST_OPSET + below(NEWEST_OPSET);
     node.n_inputs = info->required_inputs +
                     below(MIN(info->max_inputs, MAX_OPERANDS) - info->required_inputs + 1);
