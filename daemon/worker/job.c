@@ -228,6 +228,7 @@ static void leave_stage(struct job *job) {
     struct prepared_stage *stage = job->stage;
     if (job->run.header) plan_check_header(&stage->executable->plan, job->run.header, &job->error);
     if (job->error.status && !job->crew) job->client->probation = PROBATION_JOBS;
+    if (stage->is_last && outputs_await_checks(job)) outputs_commit(job);
     if (stage->is_last) return;
     text_add_bytes(&job->key, job->run.answer, stage->question_size);
     block_unref(job->run.scratch);

@@ -3,7 +3,8 @@
 // It waits for its predecessors, for its turn at each of its tensors and for its program. Then, for
 // each stage, it waits for an executable and for memory, and is fed to the device in slices by the
 // scheduler. It gives up its turns as soon as its last command is enqueued, since all jobs with
-// tensors share one lane, which keeps the order.
+// tensors share one lane, which keeps the order. One that updates a tensor and may yet meet a bad
+// index keeps them to its end.
 #pragma once
 
 #include "daemon/worker/lease.h"

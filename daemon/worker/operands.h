@@ -38,3 +38,5 @@ void run_bind(struct job *job);
 void run_bind_plan(struct job *job);
 // Once all is enqueued: gives the results to their tensors.
 void outputs_commit(struct job *job);
+// Whether that, and the job's turns, must instead wait until its checks of indices have passed.
+bool outputs_await_checks(const struct job *job);

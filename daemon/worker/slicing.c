@@ -116,7 +116,7 @@ bool job_feed(struct job *job, double seconds, double *guess) {
     *guess = slice.used;
     if (more && !job->error.status) return true;
     job->fed = !job->stage || job->stage->is_last;
-    if (!job->fed) return false;
+    if (!job->fed || outputs_await_checks(job)) return false;
     if (job->crew) batch_commit(job);
     outputs_commit(job);
     operands_give_up_turns(job);

@@ -184,6 +184,13 @@ void outputs_commit(struct job *job) {
     }
 }
 
+// Or one bad label would spoil the weights that a step of training replaces.
+bool outputs_await_checks(const struct job *job) {
+    for (size_t i = 0; job->run.header && !job->crew && i < job->output_count; i++)
+        if (job->outputs[i].resident && overwrites_input(job, &job->outputs[i])) return true;
+    return false;
+}
+
 // Whole runs
 
 void run_bind_plan(struct job *job) {
