@@ -29,6 +29,21 @@ typedef struct cld_onnx_link {
 CLD_API void cld_onnx_add(cld_graph *graph, const char *path, size_t input_count,
                           const cld_onnx_link *inputs, size_t output_count, cld_onnx_link *outputs);
 
+typedef struct cld_onnx_options {
+    uint32_t size;
+    uint32_t reserved;
+    /* Is shown each dense initializer of the main graph that holds floats. It returns a value to
+     * use in its place, or CLD_NONE to keep it. The elements may be unaligned. */
+    cld_value (*replace)(void *context, const char *name, cld_type type, cld_shape shape,
+                         const void *elements);
+    void *context;
+} cld_onnx_options;
+#define CLD_ONNX_OPTIONS(...) CLD_SIZED(cld_onnx_options, __VA_ARGS__)
+
+CLD_API void cld_onnx_add_with(cld_graph *graph, const char *path, size_t input_count,
+                               const cld_onnx_link *inputs, size_t output_count,
+                               cld_onnx_link *outputs, const cld_onnx_options *options);
+
 #ifdef __cplusplus
 }
 #endif

@@ -2,6 +2,7 @@
 #include "client/onnx/emit.h"
 #include "client/onnx/file.h"
 #include "client/onnx/function.h"
+#include "client/onnx/tensor.h"
 #include "proto/unpack.h"
 
 static void feed_input(struct reader *reader, struct scope *scope, const cld_onnx_link *link) {
@@ -19,12 +20,25 @@ static void fetch_output(struct reader *reader, struct scope *scope, cld_onnx_li
     else reader_fail(reader, CLD_INVALID, "the model has no value \"%s\"", name);
 }
 
+static void offer_initializers(struct reader *reader, struct scope *scope,
+                               const cld_onnx_options *options) {
+    for (size_t i = 0; i < scope->body->definition_count && reader_is_sound(reader); i++) {
+        const struct definition *definition = &scope->body->definitions[i];
+        if (definition->dense && !scope->values[i])
+            scope->values[i] = tensor_offer(reader, definition->dense, definition->name, options);
+    }
+}
+
 static void add_model(struct reader *reader, size_t input_count, const cld_onnx_link *inputs,
-                      size_t output_count, cld_onnx_link *outputs) {
+                      size_t output_count, cld_onnx_link *outputs,
+                      const cld_onnx_options *options) {
     const Onnx__Model *model = reader->model;
     struct scope scope = {.body = body_of_graph(reader, model->graph)};
     if (scope.body && scope_init(reader, &scope)) {
         for (size_t i = 0; i < input_count; i++) feed_input(reader, &scope, &inputs[i]);
+        if (options && options->size >= offsetof(cld_onnx_options, context) + sizeof(void *) &&
+            options->replace)
+            offer_initializers(reader, &scope, options);
         scope_add_inputs(reader, &scope);
         emit_steps(reader, &scope);
         for (size_t i = 0; i < output_count; i++) fetch_output(reader, &scope, &outputs[i]);
@@ -38,6 +52,12 @@ static void add_model(struct reader *reader, size_t input_count, const cld_onnx_
 
 void cld_onnx_add(cld_graph *graph, const char *path, size_t input_count,
                   const cld_onnx_link *inputs, size_t output_count, cld_onnx_link *outputs) {
+    cld_onnx_add_with(graph, path, input_count, inputs, output_count, outputs, NULL);
+}
+
+void cld_onnx_add_with(cld_graph *graph, const char *path, size_t input_count,
+                       const cld_onnx_link *inputs, size_t output_count, cld_onnx_link *outputs,
+                       const cld_onnx_options *options) {
     if (!path || (input_count && !inputs) || (output_count && !outputs)) {
         cld_graph_fail(graph, CLD_INVALID, "cld_onnx_add was given NULL");
         return;
@@ -45,7 +65,7 @@ void cld_onnx_add(cld_graph *graph, const char *path, size_t input_count,
     for (size_t i = 0; i < output_count; i++) outputs[i].value = CLD_NONE;
     struct reader reader = {.graph = graph, .path = path};
     if (reader_is_sound(&reader) && file_read_model(&reader) && functions_init(&reader))
-        add_model(&reader, input_count, inputs, output_count, outputs);
+        add_model(&reader, input_count, inputs, output_count, outputs, options);
     functions_deinit(&reader);
     message_free(reader.model);
 }

@@ -124,6 +124,20 @@ cld_value tensor_add(struct reader *reader, const Onnx__Tensor *tensor, const ch
     return value;
 }
 
+cld_value tensor_offer(struct reader *reader, const Onnx__Tensor *tensor, const char *name,
+                       const cld_onnx_options *options) {
+    cld_type type = tensor->data_type;
+    if (type != CLD_F32 && type != CLD_F16 && type != CLD_BF16 && type != CLD_F64) return CLD_NONE;
+    struct elements elements = {0};
+    cld_value value = CLD_NONE;
+    if (read_elements(reader, tensor, name, &elements))
+        value =
+            options->replace(options->context, name, type,
+                             cld_shape_of((int32_t)tensor->n_dims, tensor->dims), elements.bytes);
+    elements_deinit(&elements);
+    return value;
+}
+
 // Where value number `index` goes in the dense tensor, or -1. The indices are either one flat
 // position for each value, or its coordinates.
 static int64_t sparse_position(cld_shape shape, bool flat, const struct elements *indices,

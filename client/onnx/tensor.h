@@ -7,6 +7,9 @@
 cld_value tensor_add(struct reader *reader, const Onnx__Tensor *tensor, const char *name);
 cld_value tensor_add_sparse(struct reader *reader, const Onnx__SparseTensor *sparse,
                             const char *name);
+// What the caller wants in the place of a tensor of floats, or CLD_NONE.
+cld_value tensor_offer(struct reader *reader, const Onnx__Tensor *tensor, const char *name,
+                       const cld_onnx_options *options);
 
 // `default_value` is CLD_NONE or a constant.
 cld_value port_add_input(struct reader *reader, const Onnx__ValueInfo *info,
