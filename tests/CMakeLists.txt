@@ -23,14 +23,15 @@ foreach(program ${programs})
 endforeach()
 
 # integration/test_c_clients.py runs these against a daemon.
-cld_add_programs(integration test_*.c cld_client cld_onnx PkgConfig::CMOCKA)
+cld_add_programs(integration test_*.c cld_client cld_onnx cld_train PkgConfig::CMOCKA)
 cld_add_programs(integration tokenize.c wordpiece)
 cld_add_programs(integration encode.c bpe)
 cld_add_programs(integration splice.c cld_onnx)
 cld_add_programs(integration starved.c cld_onnx)
 cld_add_programs(integration survivor.c cld_client)
+cld_add_programs(integration trainee.c fashion_network)
 cld_add_programs(integration list_operators.c cld_ops)
 
 find_package(OpenCL REQUIRED)
 cld_add_programs(bench *.c decoder OpenCL::OpenCL)
-add_custom_target(benchmarks DEPENDS ${programs})
+add_custom_target(benchmarks DEPENDS ${programs} integration_trainee)

@@ -12,7 +12,7 @@ from pathlib import Path
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
-from bench import on_cpu, on_gpu, python_workers, sharing
+from bench import on_cpu, on_gpu, python_workers, sharing, steps
 from bench.basics import matmul_rows, planning_rows, round_trip_rows
 from bench.timing import Bench, Figures, Row
 from support import Daemon
@@ -27,6 +27,7 @@ CPU_WORK: Work = {
     "MiniLM f32 1 x 32": partial(on_cpu.minilm_rows, batch=1, length=32),
     "MiniLM f32 8 x 128": partial(on_cpu.minilm_rows, batch=8, length=128),
     "ResNet-50 f32 batch 1": on_cpu.resnet_rows,
+    "training CNN f32 batch 64": partial(steps.step_rows, subject=steps.CNN, kind="f32"),
     "planning 30,000 nodes": partial(planning_rows, layers=10000),
     "Python: eight workers": python_workers.worker_figures,
 }
@@ -43,6 +44,8 @@ GPU_WORK: Work = {
     "BERT-base f16 1 x 128": partial(on_gpu.network_rows, name="bert", batch=1),
     "BERT-base f16 32 x 128": partial(on_gpu.network_rows, name="bert", batch=32),
     "GPT-2 f16, one token": on_gpu.generation_rows,
+    "training ResNet-18 f32 64": partial(steps.step_rows, subject=steps.RESNET, kind="f32"),
+    "training ResNet-18 f16 64": partial(steps.step_rows, subject=steps.RESNET, kind="f16"),
     "sharing: ResNet-50 crowd": sharing.crowd_figures,
     "sharing: mixed lengths": sharing.padding_figures,
 }

@@ -12,7 +12,6 @@ import pytest
 from support import ROOT
 from support.inference import RefusedError, range_error, run_model
 
-STEP = 1e-6
 OPSETS = '<ir_version: 10, opset_import: ["" : 26, "cld" : 1]>'
 TYPES = {"float64": "double", "float32": "float", "int64": "int64"}
 
@@ -33,8 +32,8 @@ def model_of(body, feeds, outputs=("y",)):
 class Case:
     """`body` computes y. An input is an array, or a shape for numbers between 0.1 and 0.9."""
 
-    def __init__(self, name, body, **inputs):
-        self.name, self.body = name, body
+    def __init__(self, name, body, step=1e-6, **inputs):
+        self.name, self.body, self.step = name, body, step
         random = np.random.default_rng(list(name.encode()))
         self.feeds = {
             name: random.uniform(0.1, 0.9, x) if isinstance(x, tuple) else np.asarray(x)
@@ -63,7 +62,9 @@ class Case:
         for name, gradient in zip(self.reals, gradients, strict=True):
             assert gradient.shape == self.feeds[name].shape
             direction = random.normal(size=gradient.shape)
-            slopes = (moved(name, STEP * direction) - moved(name, -STEP * direction)) / (2 * STEP)
+            slopes = (moved(name, self.step * direction) - moved(name, -self.step * direction)) / (
+                2 * self.step
+            )
             expected = np.sum(slopes * weights)
             assert np.sum(gradient * direction) == pytest.approx(expected, rel=1e-6, abs=1e-7), name
         return weights, gradients
@@ -120,6 +121,8 @@ PRIMITIVES = [
            c = Slice(x, {1, 1}, {4, 3}) y = Concat<axis=1>(b, c)""",
         x=(5, 4),
     ),
+    # It is linear, and a short step would drown in the rounding of an f32.
+    Case("cast", "f = Cast<to=1>(x) y = Cast<to=11>(f)", step=1, x=(20,)),
     Case("gather", "y = Gather(x, at)", x=(3, 5), at=PLACES),
     Case("padding", "y = Pad(x, {1, -1, 0, 2}, filler)", x=(3, 5), filler=()),
     Case("product", "y = MatMul(a, b)", a=(2, 6, 5), b=(2, 5, 7)),
@@ -244,14 +247,6 @@ def test_the_gradients_of_a_convolution_on_both_families_of_kernels(daemon, gpu_
         case.gradients(gpu_kernels, weights, np.float32), expected, strict=True
     ):
         assert range_error(gradient, exact) < 1e-5
-
-
-def test_a_cast_passes_the_gradient_in_the_type_of_its_input(daemon):
-    """Finite differences would drown in the rounding of an f32."""
-    case = Case("cast", "f = Cast<to=1>(x) s = Mul(f, f) y = Cast<to=11>(s)", x=(20,))
-    (gradient,) = case.gradients(daemon, np.ones(20))
-    assert gradient.dtype == np.float64
-    np.testing.assert_allclose(gradient, 2 * case.feeds["x"], rtol=1e-6)
 
 
 # Leaves, what neither takes nor gives a float on its way, and what only a pass makes.

@@ -12,7 +12,7 @@ from support import ROOT, build_folder, find_program
 INCLUDE = ROOT / "client" / "include"
 
 EVERY_MACRO = r"""
-#include "cld_onnx.h"
+#include "cld_train.h"
 
 static int calls;
 static cld_value counted(void) { return (cld_value)++calls; }
@@ -54,8 +54,9 @@ def test_the_macros_compile_and_evaluate_their_arguments_once(compiler, tmp_path
     output_of(program)
 
 
-@pytest.mark.parametrize(("library", "header"), [("cld", "cld.h"), ("cld-onnx", "cld_onnx.h")])
-def test_a_library_exports_exactly_its_header(library, header):
+@pytest.mark.parametrize("library", ["cld", "cld-onnx", "cld-train"])
+def test_a_library_exports_exactly_its_header(library):
+    header = f"{library.replace('-', '_')}.h"
     declared = re.findall(r"^CLD_API [^(]*\b(cld_\w+)\(", (INCLUDE / header).read_text(), re.M)
     listing = output_of("nm", "-D", "--defined-only", build_folder() / f"lib/lib{library}.so.0")
     assert {line.split()[-1] for line in listing.splitlines()} == set(declared)

@@ -45,16 +45,17 @@ def test_it_runs_a_model_and_programs_build_against_it(root, tmp_path, kernel_ca
         "pkg-config",
         "--cflags",
         "--libs",
-        "cld-onnx",
+        "cld-train",
         PKG_CONFIG_PATH=f"{libraries}/pkgconfig",
         PKG_CONFIG_SYSROOT_DIR=str(root),
     )
     run("cc", HELLO, "-o", tmp_path / "hello", *flags.split())
+    run("cc", ROOT / "client/examples/xor/main.c", "-o", tmp_path / "xor", *flags.split())
     (tmp_path / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.22)
         project(user C)
         find_package(cld 0.1 REQUIRED)
         add_executable(hello {HELLO})
-        target_link_libraries(hello cld::onnx)""")
+        target_link_libraries(hello cld::train)""")
     run(
         "cmake",
         "-GNinja",
