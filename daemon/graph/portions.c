@@ -44,27 +44,26 @@ static int find_overlap(const struct layout *layout) {
     return -1;
 }
 
-// Makes one axis of `axis` and the next, as for sliding windows. Each place on it tries every index
-// of the shorter of the two, and looks up the index of the longer that would lead there.
+// Makes one axis of `axis`, which counts windows, and the next, which counts their taps. Each place
+// on it tries the few windows that can reach it, and looks up the tap that would lead there.
 static void fold_overlap(struct portion *portion, int axis) {
     struct graph *graph = portion->values->graph;
     struct layout *layout = &portion->layout;
     int64_t *sizes = layout->shape.dims + axis, *strides = layout->strides + axis;
-    int64_t unit = common_divisor(strides[0], strides[1]);
-    int64_t places = ((sizes[0] - 1) * strides[0] + (sizes[1] - 1) * strides[1]) / unit + 1;
-    int shorter = sizes[1] <= sizes[0], longer = !shorter;
-    const int64_t steps[] = {sizes[1], 1};
+    int64_t unit = common_divisor(strides[0], strides[1]), reach = (sizes[1] - 1) * strides[1];
+    int64_t places = ((sizes[0] - 1) * strides[0] + reach) / unit + 1;
 
-    struct shape frame = SHAPE(places, sizes[shorter]);
-    tensor tried = coordinate(graph, frame, 1), stride = integer(graph, strides[longer] / unit);
-    tensor rest = subtract(coordinate(graph, frame, 0),
-                           multiply(tried, integer(graph, strides[shorter] / unit)));
-    tensor found =
-        clamp(divide(rest, stride), integer(graph, 0), integer(graph, sizes[longer] - 1));
-    tensor index = add(multiply(tried, integer(graph, steps[shorter])),
-                       multiply(found, integer(graph, steps[longer])));
+    struct shape frame = SHAPE(places, MIN(sizes[0], reach / strides[0] + 1));
+    tensor place = coordinate(graph, frame, 0), zero = integer(graph, 0);
+    tensor step = integer(graph, strides[0] / unit), stride = integer(graph, strides[1] / unit);
+    tensor window = subtract(minimum(divide(place, step), integer(graph, sizes[0] - 1)),
+                             coordinate(graph, frame, 1));
+    tensor rest = subtract(place, multiply(window, step));
+    tensor tap = minimum(divide(rest, stride), integer(graph, sizes[1] - 1));
+    tensor index = add(multiply(window, integer(graph, sizes[1])), tap);
     tensor terms = gather(merge_axes(portion->values, axis, axis + 2), index, axis);
-    tensor lands = unsqueeze(equal(multiply(found, stride), rest), AXES(2, rank_of(terms) - axis));
+    tensor lands = binary(AND, less_equal(zero, window), equal(multiply(tap, stride), rest));
+    lands = unsqueeze(lands, AXES(2, rank_of(terms) - axis));
     portion->values = total(where(lands, terms, like(terms, 0)), AXIS(axis + 1));
     sizes[0] = places;
     strides[0] = unit;

@@ -72,4 +72,19 @@ TEST(the_steps_of_a_sequence_are_not_each_padded_to_its_length) {
     graph_deinit(&graph);
 }
 
+// Three pixels of 64 channels in each window, which then look like 192 taps.
+static void slide_windows(void *graph) {
+    tensor x = graph_input(graph, 0, CLD_F32, SHAPE(113, 64));
+    tensor y = square(windows(x, 0, 56, 2, 3, 1));
+    node_list order = graph_order(graph, &(node_list){gradients_of(y, &x, 1), 1});
+    for (size_t n = 0; n < order.count; n++)
+        assert_in_range(count_of(order.items[n]), 0, 2 * count_of(x));
+}
+
+TEST(a_pixel_tries_only_the_windows_that_can_reach_it) {
+    struct graph graph = {0};
+    assert_true(graph_attempt(&graph, slide_windows, &graph));
+    graph_deinit(&graph);
+}
+
 int main(void) { return run_tests_between(NULL, NULL); }
