@@ -5,6 +5,8 @@
 
 enum {
     SHORTEST_SHARED_ROW = 8,
+    LONG_ROW = 96,
+    ROWS_PER_UNIT = 4,
     CPU_ITEM_ELEMENTS = 8192, // Enough to hide the cost of starting a work-item.
     CPU_SPAN = 2048,
 };
@@ -20,6 +22,13 @@ static bool memory_runs_along_rows(const struct group *group) {
         if (has_address && llabs(term->access.strides[inner]) == 1) return true;
     }
     return false;
+}
+
+// A GPU would otherwise leave these to a handful of work-items. They are mostly the totals of
+// parts, which lie in its cache.
+static bool has_few_long_rows(const struct group *group, const struct target *target) {
+    return !target->vector_bytes && group_count(group, ROLE_INNER) >= LONG_ROW &&
+           group_count(group, ROLE_OUTER) <= (int64_t)ROWS_PER_UNIT * target->compute_units;
 }
 
 // A CPU's work-item takes several units of work if they are small.
@@ -83,6 +92,8 @@ static void write_points(struct writer *writer) {
 void write_fused(struct planner *planner, const struct group *group) {
     struct writer writer;
     writer_init(&writer, planner, group, group->reduces ? "reduce" : "map");
-    if (group->reduces && memory_runs_along_rows(group)) write_rows(&writer);
+    if (group->reduces &&
+        (memory_runs_along_rows(group) || has_few_long_rows(group, planner->target)))
+        write_rows(&writer);
     else write_points(&writer);
 }

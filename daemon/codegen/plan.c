@@ -9,6 +9,7 @@
 #include "daemon/passes/lifetimes.h"
 #include "daemon/passes/products.h"
 #include "daemon/passes/projections.h"
+#include "daemon/passes/reductions.h"
 #include "daemon/passes/share.h"
 
 static size_t stored_size(const struct node *node) {
@@ -138,6 +139,7 @@ static void prepare(void *context) {
     }
     share_equal_nodes(graph, &order);
     order = graph_order(graph, preparation->results);
+    split_long_reductions(graph, &order, target);
     merge_projections(graph, &order);
     choose_product_kernels(graph, preparation->results, preparation->options);
     preparation->order = graph_order(graph, preparation->results);

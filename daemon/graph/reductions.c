@@ -9,23 +9,6 @@ static void check_combines(enum primitive combine, tensor x) {
         graph_fail(x->graph, CLD_INVALID, "%s is not defined on bool", primitives[combine].name);
 }
 
-static tensor reduce_as_it_lies(enum primitive combine, tensor x, axis_set axes);
-
-// One work-group computes each result, so a few long ones are first taken in many parts.
-enum { PARTS = 256, LONG_REDUCTION = 1 << 17 };
-
-static tensor reduce_in_parts(enum primitive combine, tensor x, axis_set axes) {
-    int first = __builtin_ctz(axes);
-    int64_t size = size_of(x, first), each = size / PARTS;
-    if (axes != AXIS(first))
-        return reduce_as_it_lies(combine, reduce_as_it_lies(combine, x, axes & ~AXIS(first)),
-                                 AXIS(first));
-    tensor parts = split_axis(slice(x, first, 0, PARTS * each, 1), first, each);
-    tensor totals = squeeze(reduce_as_it_lies(combine, parts, AXIS(first + 1)), AXIS(first + 1));
-    tensor rest = slice(x, first, PARTS * each, size % PARTS, 1);
-    return reduce_as_it_lies(combine, CONCAT_OF(first, totals, rest), AXIS(first));
-}
-
 static tensor reduce_as_it_lies(enum primitive combine, tensor x, axis_set axes) {
     check_combines(combine, x);
     struct shape shape = x->shape;
@@ -37,9 +20,6 @@ static tensor reduce_as_it_lies(enum primitive combine, tensor x, axis_set axes)
     if (!axes) return x;
     if (count_of(x) == 0)
         return broadcast(scalar(x->graph, x->type, identity_of(combine, x->type)), shape);
-    if (shape_count(&shape) < PARTS && count_of(x) / shape_count(&shape) >= LONG_REDUCTION &&
-        shape.rank < MAX_RANK)
-        return reduce_in_parts(combine, x, axes);
     return graph_add(
         x->graph,
         &(struct node){

@@ -213,7 +213,17 @@ def test_vendor_kernels_that_fail_their_check_are_not_used(start_daemon, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("shape", "axes"), [((300007,), [0]), ((2, 3, 131101), [1, 2]), ((140000, 2), [0])]
+    ("shape", "axes"),
+    [
+        ((300007,), [0]),
+        ((2, 3, 131101), [1, 2]),
+        ((140000, 2), [0]),
+        ((131101, 3), [0]),
+        ((6, 1, 14, 14, 24), [0, 2, 3]),
+        ((3, 1009, 8), [1]),
+        ((9, 5, 200, 200), [0, 2, 3]),
+        ((131101, 2, 3), [0, 2]),
+    ],
 )
 def test_long_reductions(any_kernels, shape, axes):
     model = parse_model(f"""total (int32[] x) => (int32[] y)

@@ -127,6 +127,19 @@ static tensor many_views(struct graph *graph) {
 
 TEST(views_cost_no_launch) { assert_string_equal(launches(many_views, &cpu, 0), "map"); }
 
+static tensor channel_sums(struct graph *graph) {
+    return reduce(ADD, square(graph_input(graph, 0, CLD_F32, SHAPE(64, 56, 56, 64))), AXES(0, 3));
+}
+
+TEST(a_sum_over_a_batch_of_images_is_spread_over_the_device) {
+    const struct target *targets[] = {&cpu, &hopper};
+    for (size_t i = 0; i < LENGTH(targets); i++) {
+        assert_string_equal(launches(channel_sums, targets[i], 0), "reduce, reduce");
+        assert_true(it.plan.launches.items[0].groups >= (size_t)targets[i]->compute_units);
+    }
+    assert_int_equal(it.plan.launches.items[1].groups, 64);
+}
+
 static tensor long_chain(struct graph *graph) {
     tensor x = graph_input(graph, 0, CLD_F32, SHAPE(100));
     for (int i = 0; i < 100000; i++) x = unary(SIN, x);
