@@ -3,6 +3,7 @@
 CASES is a folder of ONNX's operator cases, which give a model for each operator.
 """
 
+import copy
 import io
 import struct
 import sys
@@ -18,6 +19,7 @@ from support.inference import parse_model
 from support.wire import Fields, Request, adder, floats, frame, operand
 
 LARGEST = 8192
+FLOATS = {onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE}
 
 MODELS = [
     """dense (float[N, 8] x, float[8, 8] w) => (float[N, 8] y) <float[1] b = {1}> {
@@ -115,6 +117,20 @@ def models(cases: Path | None) -> Iterator[onnx.ModelProto]:
         yield model
 
 
+def differentiated(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
+    """The same with the gradients of its first output, if it has inputs of floats."""
+    graph = model.graph
+    xs = [x.name for x in graph.input if x.type.tensor_type.elem_type in FLOATS]
+    if xs:
+        twin, names = copy.deepcopy(model), [f"d {x}" for x in xs]
+        twin.opset_import.add(domain="cld", version=1)
+        twin.graph.node.add(
+            op_type="Gradient", domain="cld", input=[graph.output[0].name, *xs], output=names
+        )
+        twin.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        yield twin
+
+
 def load_of(model: onnx.ModelProto, number: int) -> bytes:
     options = {"device": number % 3, "precision": number % 2, "digest": struct.pack("<q", 2)}
     return bytes(
@@ -170,6 +186,7 @@ def conversations() -> Iterator[bytes]:
 
 def write_seeds(folder: Path, cases: Path | None = None) -> None:
     small = [model for model in models(cases) if model.ByteSize() <= LARGEST]
+    small += [twin for model in small for twin in differentiated(model)]
     for target, inputs in {
         "onnx": (model.SerializeToString() for model in small),
         "graphs": (load_of(model, number) for number, model in enumerate(small)),
