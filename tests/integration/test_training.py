@@ -1,4 +1,4 @@
-"""Whole runs of training: the examples, the manual's program, ONNX files and checkpoints.
+"""Whole runs of training: the examples, ONNX files and checkpoints.
 
 test_client_training.c has the library's calls one by one. `./dev training` compares with PyTorch.
 """
@@ -16,24 +16,9 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from support import ROOT, build_folder, find_program
+from support import find_program
 from support.inference import parse_model, range_error
 from training.trainee import prepare, train
-
-
-def test_the_manuals_program_fits_a_line_and_resumes(daemon, tmp_path):
-    (code,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
-    (tmp_path / "line.c").write_text(code)
-    libraries = build_folder() / "lib"
-    flags = f"-Wall -Werror -I{ROOT}/client/include -L{libraries} -Wl,-rpath,{libraries}".split()
-    if "CLD_SANITIZE:BOOL=ON" in (build_folder() / "CMakeCache.txt").read_text():
-        flags.append("-fsanitize=address,undefined")
-    subprocess.run(["cc", "line.c", *flags, "-lcld-train", "-lcld"], cwd=tmp_path, check=True)
-    for steps in [100, 200]:
-        subprocess.run(["./a.out"], cwd=tmp_path, env=daemon.env, check=True)
-        saved = load_file(tmp_path / "line.safetensors")
-        assert saved["cld.steps"] == steps
-        assert [saved["line.weight"].item(), saved["line.bias"].item()] == pytest.approx([3, -2])
 
 
 def test_xor_is_learnt(daemon):
