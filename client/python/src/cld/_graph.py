@@ -188,6 +188,30 @@ class Graph:
         self._call(add, c_text(path), len(fed), fed, len(wanted), links)
         return [Value(self, link.value) for link in links]
 
+    def grad(self, y: Value, x: Value) -> Value:
+        """The gradient of the sum of `y` with respect to `x`: an input, a constant or a result."""
+        return self.grads(y, [x])[0]
+
+    def grads(self, y: Value, xs: Sequence[Value]) -> list[Value]:
+        """The same for several values, which share one backward pass."""
+        if not all(isinstance(value, Value) for value in [y, *xs]):
+            raise TypeError("a gradient is of values: make one of an array with `constant`")
+        wanted, results = list(map(self._number, xs)), ffi.new("cld_value[]", len(xs))
+        self._call(library("cld-train").cld_grads, self._number(y), len(xs), wanted, results)
+        return [Value(self, number) for number in results]
+
+    def _training(self, function: str, *operands: Operand) -> Value:
+        call = getattr(library("cld-train"), function)
+        return Value(self, self._call(call, *map(self._number, operands)))
+
+    def cross_entropy(self, scores: Operand, labels: Operand) -> Value:
+        """The mean of -log(softmax(scores)) at each integer label. A label of -100 is left out."""
+        return self._training("cld_cross_entropy", scores, labels)
+
+    def squared_error(self, x: Operand, target: Operand) -> Value:
+        """The mean of (x - target) ** 2 over all elements."""
+        return self._training("cld_squared_error", x, target)
+
     def load(self, **options: Unpack[LoadOptions]) -> Program:
         """Sends the graph as it is now. It can be extended, and loaded again."""
         if self._depth:

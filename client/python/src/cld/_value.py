@@ -131,6 +131,10 @@ class Value:
     def softmax(self, axis: int = -1) -> Value:
         return self._graph.op("Softmax", self, axis=axis)
 
+    def detach(self) -> Value:
+        """The same numbers, through which no gradient flows."""
+        return self._graph._training("cld_detach", self)
+
 
 def _integers(numbers: int | Sequence[int]) -> npt.NDArray[np.int64]:
     return np.array(numbers, np.int64, ndmin=1)
