@@ -1,5 +1,7 @@
 """Graphs, resident tensors and names, from Python."""
 
+import pickle
+
 import numpy as np
 import onnx
 import pytest
@@ -24,6 +26,7 @@ def test_operators_mean_what_numpys_do(client):
             (1 - x) * 0.5 / (2 + abs(-x)) - 3 / (x + 1) + 2 * x**2 + 2**x,
             (x < 2).astype("int32") + (x <= 2).astype("int32") * 2,
             (x > 2).astype("int32") + (x >= 2).astype("int32") * 2,
+            (x == 2).astype("int32") + (x != X[::-1] - 3).astype("int32") * 2,
             x.sum() + x.mean(0) + x.sum((0, 1)) + x.mean(-1, keepdims=True) + x.sum(()),
             x.reshape([3, -1, 1]).transpose([1, 2, 0]),
             x.astype(np.float16) * 0.25,
@@ -103,6 +106,7 @@ def test_mistakes_leave_the_graph_sound(client):
         (TypeError, "axis", lambda: graph.op("Softmax", x, axis={})),
         (TypeError, "precission", lambda: graph.load(precission="f16")),
         (TypeError, "not known until", lambda: bool(x > 0)),
+        (TypeError, "in each process", lambda: pickle.dumps(doubler(client))),
     ]:
         with pytest.raises(kind, match=words):
             mistake()
@@ -139,7 +143,7 @@ def test_tensors_stay_on_the_device(client):
     assert [job.result() for job in jobs] == [{}] * 3
 
     other = client.zeros(X.shape)
-    assert_agrees(other.read(), 0 * X)
+    assert_agrees(np.asarray(other), 0 * X)
     other.write(state)
     assert_agrees(program.run({"x": other})["y"], 16 * X)
     with pytest.raises(cld.InvalidError):

@@ -159,6 +159,7 @@ def test_no_silent_fall_to_the_cpu(daemon, model):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         cld.InferenceSession(model, providers=providers[1:])
+        cld.InferenceSession(model, providers=providers[1])
         on_cpu = cld.InferenceSession(model, providers=providers).program.device.kind == "cpu"
     assert ["CUDAExecutionProvider" in str(one.message) for one in caught] == [True] * on_cpu
     with pytest.warns(RuntimeWarning, match="abacus"):

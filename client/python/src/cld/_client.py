@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -61,6 +61,11 @@ class Client:
         self._watcher = Watcher(self._handle)
         if warning := text(lib.cld_client_warning(self._handle)):
             warnings.warn(warning, RuntimeWarning, stacklevel=2)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "cld's objects cannot be pickled: fork, or open the model or its name in each process"
+        )
 
     @property
     def devices(self) -> list[Device]:

@@ -116,7 +116,8 @@ class InferenceSession:
         self._outputs = [port.name for port in self.program.outputs]
         self._input_types = {port.name: port.dtype for port in self.program.inputs}
 
-        names = [entry if isinstance(entry, str) else entry[0] for entry in providers or ()]
+        entries = [providers] if isinstance(providers, str) else providers or ()
+        names = [entry if isinstance(entry, str) else entry[0] for entry in entries]
         device = self.program.device
         if names and names[0] not in _NOT_GPUS and device.kind == "cpu":
             message = f"{names[0]} was asked for, but the model runs on a CPU: {device.name}"

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import numpy.typing as npt
 
 from ._arrays import TYPE_NAMES, Array, ArrayLike, copy_result, dtype_of, host_data, shape_of
 from ._device import Device, describe_device
+from ._errors import InvalidError
 from ._job import Access, Job, JobOptions, access_level, finish, job_options
 from ._library import Pointer, c_text, ffi, interruptibly, lib, own
 
@@ -40,6 +42,11 @@ class Tensor:
         job = self.submit_read()._handle
         finish(job)
         return _contents(job)
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise InvalidError("a resident tensor cannot be seen as an array without a copy")
+        return np.asarray(self.read(), dtype)
 
     def write(self, source: ArrayLike | Tensor) -> None:
         """Copies from the host, or from a tensor on any device, of the same type and shape."""

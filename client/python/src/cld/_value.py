@@ -93,6 +93,14 @@ class Value:
     def __ge__(self, other: Operand) -> Value:
         return self._apply("GreaterOrEqual", other)
 
+    def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
+        return self._apply("Equal", other)
+
+    def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
+        return self._graph.op("Not", self == other)
+
+    __hash__ = object.__hash__
+
     def __neg__(self) -> Value:
         return self._graph.op("Neg", self)
 
