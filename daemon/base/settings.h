@@ -21,6 +21,7 @@ struct worker_settings {
     uint64_t device_memory; // The most to use of it.
     uint64_t keep_warm_us;
     uint64_t hang_us;     // How long one slice, or the worker's silence, may last. 0 is for ever.
+    uint64_t job_time_us; // Of the device, for one job. Likewise.
     uint64_t slice_us;    // 0 for what suits the device.
     int32_t matmul;       // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
     int32_t kernels;      // An enum kernel_family.

@@ -29,6 +29,7 @@ enum argument {
     ARGUMENT_KEEP_WARM,
     ARGUMENT_SLICE,
     ARGUMENT_HANG,
+    ARGUMENT_JOB_TIME,
     ARGUMENT_MATMUL,
     ARGUMENT_KERNELS,
     ARGUMENT_BUSY_WAIT,
@@ -79,6 +80,7 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         .keep_warm_us = number(argv[ARGUMENT_KEEP_WARM]),
         .slice_us = number(argv[ARGUMENT_SLICE]),
         .hang_us = number(argv[ARGUMENT_HANG]),
+        .job_time_us = number(argv[ARGUMENT_JOB_TIME]),
         .matmul = (int32_t)number(argv[ARGUMENT_MATMUL]),
         .kernels = (int32_t)number(argv[ARGUMENT_KERNELS]),
         .busy_wait_us = (int32_t)number(argv[ARGUMENT_BUSY_WAIT]),
@@ -121,6 +123,7 @@ struct command worker_command(struct arena *arena, const struct worker_settings 
     argv[ARGUMENT_KEEP_WARM] = arena_format(arena, "%" PRIu64, settings->keep_warm_us);
     argv[ARGUMENT_SLICE] = arena_format(arena, "%" PRIu64, settings->slice_us);
     argv[ARGUMENT_HANG] = arena_format(arena, "%" PRIu64, settings->hang_us);
+    argv[ARGUMENT_JOB_TIME] = arena_format(arena, "%" PRIu64, settings->job_time_us);
     argv[ARGUMENT_MATMUL] = arena_format(arena, "%" PRId32, settings->matmul);
     argv[ARGUMENT_KERNELS] = arena_format(arena, "%" PRId32, settings->kernels);
     argv[ARGUMENT_BUSY_WAIT] = arena_format(arena, "%" PRId32, settings->busy_wait_us);

@@ -13,6 +13,7 @@
 #define DEFAULT_CACHE_BYTES (UINT64_C(1) << 30)
 #define DEFAULT_DRAIN_US (UINT64_C(10) * 1000 * 1000)
 #define DEFAULT_HANG_US (UINT64_C(60) * 1000 * 1000)
+#define DEFAULT_JOB_TIME_US (UINT64_C(3600) * 1000 * 1000)
 #define DEFAULT_KEEP_WARM_US (UINT64_C(5) * 60 * 1000 * 1000)
 
 const struct policy open_policy = {
@@ -44,6 +45,7 @@ static const struct setting {
     {"keep_warm", IN(CLD), FIELD(workers.keep_warm_us), &time_value},
     {"slice", IN(CLD), FIELD(workers.slice_us), &slice_value},
     {"hang", IN(CLD), FIELD(workers.hang_us), &time_value},
+    {"job_time", IN(CLD), FIELD(workers.job_time_us), &time_value},
     {"drain", IN(CLD), FIELD(drain_us), &time_value},
     {"device_memory", IN(CLD), FIELD(workers.device_memory), &size_value},
 
@@ -227,6 +229,7 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
                                                   .device_memory = UNLIMITED,
                                                   .keep_warm_us = DEFAULT_KEEP_WARM_US,
                                                   .hang_us = DEFAULT_HANG_US,
+                                                  .job_time_us = DEFAULT_JOB_TIME_US,
                                                   .matmul = CLD_MATMUL_AUTO,
                                                   .busy_wait_us = BUSY_WAIT_AUTO}},
                               .everyone = {SECTION_EVERYONE, .policy = open_policy}};

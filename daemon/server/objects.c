@@ -31,8 +31,9 @@ static void drop_contents(struct objects *objects, struct object *object) {
     object->program.source = NULL;
 }
 
-static void vacate(struct objects *objects, const struct object *object) {
-    if (objects_at(objects, object->handle) == object) objects->by_handle[object->handle] = NULL;
+static void vacate(struct objects *objects, struct object *object) {
+    if (objects_at(objects, object->handle) == object)
+        table_remove(&objects->by_handle, &object->row);
 }
 
 static void object_free(struct objects *objects, struct object *object) {
@@ -56,33 +57,24 @@ void objects_deinit(struct objects *objects) {
         next = TAILQ_NEXT(object, unanswered_order);
         object_free(objects, object);
     }
-    for (size_t handle = 0; handle < objects->capacity; handle++)
-        if (objects->by_handle[handle]) object_free(objects, objects->by_handle[handle]);
-    free(objects->by_handle);
+    for (struct object *object; (object = table_first(&objects->by_handle));)
+        object_free(objects, object);
     objects_init(objects);
 }
 
 struct object *objects_at(const struct objects *objects, uint32_t handle) {
-    return handle < objects->capacity ? objects->by_handle[handle] : NULL;
-}
-
-static void make_room(struct objects *objects, uint32_t handle) {
-    size_t old = objects->capacity;
-    if (handle < old) return;
-    objects->capacity = MIN(2 * (size_t)handle, MAX_HANDLE + 1);
-    objects->by_handle = reallocate(objects->by_handle, objects->capacity, sizeof(void *));
-    memset(objects->by_handle + old, 0, (objects->capacity - old) * sizeof(void *));
+    return table_find(&objects->by_handle, handle);
 }
 
 struct object *objects_add(struct objects *objects, enum object_kind kind, uint32_t handle) {
     if (handle == 0 || handle > MAX_HANDLE || objects_at(objects, handle)) return NULL;
-    make_room(objects, handle);
     struct object *object = allocate(1, sizeof *object);
     object->kind = kind;
     object->handle = handle;
     object->serial = ++objects->latest_serial;
     objects->counts[kind]++;
-    return objects->by_handle[handle] = object;
+    table_add(&objects->by_handle, &object->row, handle);
+    return object;
 }
 
 struct object *objects_find(const struct objects *objects, enum object_kind kind, uint32_t handle,

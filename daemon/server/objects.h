@@ -4,6 +4,7 @@
 
 #include <sys/queue.h>
 
+#include "daemon/base/table.h"
 #include "daemon/server/source.h"
 
 enum object_kind {
@@ -23,6 +24,7 @@ struct wait {
 };
 
 struct object {
+    struct row row;
     enum object_kind kind;
     uint32_t handle;
     uint64_t serial;  // Greater for each later object of its connection.
@@ -70,8 +72,7 @@ struct object {
 };
 
 struct objects {
-    struct object **by_handle;
-    size_t capacity;
+    struct table by_handle;
     uint64_t latest_serial;
     uint32_t counts[OBJECT_KIND_COUNT]; // Of those not released.
     size_t fd_count;

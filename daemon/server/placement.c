@@ -56,9 +56,8 @@ void placement_withdraw(struct connection *connection, struct object *object, ui
 
 void placement_forget(struct connection *connection, uint32_t device) {
     struct objects *objects = &connection->objects;
-    for (uint32_t handle = 0; handle < objects->capacity; handle++) {
-        struct object *object = objects_at(objects, handle);
-        if (!object || !(object->sent_to & DEVICE_BIT(device))) continue;
+    TABLE_FOREACH (struct object, object, &objects->by_handle) {
+        if (!(object->sent_to & DEVICE_BIT(device))) continue;
         object->sent_to &= ~DEVICE_BIT(device);
         if (object->kind == OBJECT_TENSOR)
             objects_fail(objects, object, CLD_DEVICE_LOST,

@@ -58,6 +58,17 @@ uint64_t jobs_expire(struct worker *worker, uint64_t now) {
     return 0;
 }
 
+void job_add_time(struct job *job, uint64_t device_ns) {
+    uint64_t limit_us = job->worker->settings->job_time_us;
+    job->device_ns += device_ns;
+    client_touch(job->client, device_ns);
+    if (!limit_us || job->device_ns / 1000 <= limit_us || job->error.status) return;
+    job_abort(job, CLD_OVER_QUOTA,
+              arena_format(&job->arena,
+                           "the job needs more of the device's time than the job_time of %g s",
+                           (double)limit_us * 1e-6));
+}
+
 // Orders
 
 struct job *job_new(struct client *client, int class) {
@@ -75,7 +86,7 @@ void job_submit(struct client *client, Cld__Order *taken) {
                                   [CLD_PRIORITY_NORMAL] = CLASS_NORMAL,
                                   [CLD_PRIORITY_HIGH] = CLASS_HIGH};
     const Cld__Submit *submit = taken->submit;
-    struct job *job = client_handle(client, submit->handle)->job =
+    struct job *job = client_use_handle(client, submit->handle)->job =
         job_new(client, classes[submit->priority]);
     job->order = taken;
     job->submit = submit;
@@ -128,7 +139,7 @@ static void answer(struct job *job) {
     reply.body_case = CLD__REPLY__BODY_COMPLETION;
     reply.completion = &completion;
     worker_reply(job->worker, job->client->id, &reply, job->error.status ? -1 : job->overflow_fd);
-    client_handle(job->client, completion.handle)->job = NULL;
+    client_release(job->client, completion.handle);
 }
 
 static void end(struct job *job) {
@@ -206,8 +217,8 @@ static bool begin(struct job *job) {
 
 static void look_ahead(struct job *job) {
     if (prepares(job) || job->started_ns) return;
-    struct handle *handle = client_handle(job->client, job->submit->run->program);
-    if (handle->lease) foresee(&handle->trail, job->program, &job->key, job->client);
+    struct handle *handle = table_find(&job->client->handles, job->submit->run->program);
+    if (handle && handle->lease) foresee(&handle->trail, job->program, &job->key, job->client);
 }
 
 // False if the job must wait, for the stage to be built or for room to build it in.

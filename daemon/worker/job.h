@@ -115,6 +115,8 @@ void job_resume(struct job *job);
 // Does nothing once all its work is on the device.
 void job_abort(struct job *job, cld_status status, const char *message);
 
+// Counts time on the device, and aborts a job that has had too much.
+void job_add_time(struct job *job, uint64_t device_ns);
 // It will be looked at again.
 void job_wake(struct job *job);
 // Lets the jobs that wait for `awaited` go on.

@@ -52,34 +52,38 @@ void client_touch(struct client *client, uint64_t device_ns) {
     account_touch(client->account);
 }
 
-struct handle *client_handle(struct client *client, uint32_t number) {
-    if (number >= client->handle_count) {
-        size_t count = 2 * (size_t)number + 16;
-        client->handles = reallocate(client->handles, count, sizeof *client->handles);
-        memset(client->handles + client->handle_count, 0,
-               (count - client->handle_count) * sizeof *client->handles);
-        client->handle_count = count;
-    }
-    return &client->handles[number];
+const struct handle *client_handle(const struct client *client, uint32_t number) {
+    static const struct handle unused;
+    const struct handle *handle = table_find(&client->handles, number);
+    return handle ? handle : &unused;
 }
 
-void handle_release(struct handle *handle) {
+struct handle *client_use_handle(struct client *client, uint32_t number) {
+    struct handle *handle = table_find(&client->handles, number);
+    if (handle) return handle;
+    handle = allocate(1, sizeof *handle);
+    table_add(&client->handles, &handle->row, number);
+    return handle;
+}
+
+void client_release(struct client *client, uint32_t number) {
+    struct handle *handle = client_use_handle(client, number);
+    table_remove(&client->handles, &handle->row);
     lease_unref(handle->lease);
     text_deinit(&handle->trail.key);
     receipt_unref(handle->receipt);
     resident_unref(handle->resident);
     share_unref(handle->share);
-    *handle = (struct handle){.job = handle->job};
+    free(handle);
 }
 
 void client_leave(struct client *client) {
     client->gone = true;
-    for (size_t i = 0; i < client->handle_count; i++) {
-        if (client->handles[i].job) job_abort(client->handles[i].job, CLD_CANCELLED, "");
-        handle_release(&client->handles[i]);
+    for (const struct handle *handle; (handle = table_first(&client->handles));) {
+        if (handle->job) job_abort(handle->job, CLD_CANCELLED, "");
+        client_release(client, handle->row.number);
     }
     TAILQ_REMOVE(&client->account->worker->clients, client, link);
-    free(client->handles);
     client_unref(client);
 }
 
@@ -111,7 +115,7 @@ static struct receipt *pay_for(struct client *client, struct resident *resident,
 }
 
 void resident_create(struct client *client, const Cld__NewTensor *request) {
-    struct handle *handle = client_handle(client, request->handle);
+    struct handle *handle = client_use_handle(client, request->handle);
     struct resident *resident = handle->resident = resident_new(client->account->worker);
     resident->type = request->type;
     resident->resizable = request->resizable;
@@ -124,7 +128,7 @@ void resident_adopt(struct client *client, const Cld__Adopt *request) {
     struct worker *worker = client->account->worker;
     struct resident *resident =
         client_handle(client_find(worker, request->owner), request->owner_handle)->resident;
-    struct handle *handle = client_handle(client, request->handle);
+    struct handle *handle = client_use_handle(client, request->handle);
     struct error error = resident->error;
     if (!error.status) handle->receipt = pay_for(client, resident, &error);
     if (error.status) (resident = resident_new(worker))->error = error;

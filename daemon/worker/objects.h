@@ -1,6 +1,7 @@
 // What a client holds on this device: programs, resident tensors and shared memory.
 #pragma once
 
+#include "daemon/base/table.h"
 #include "daemon/graph/shape.h"
 #include "daemon/worker/accounts.h"
 #include "daemon/worker/foresight.h"
@@ -33,6 +34,7 @@ struct share {
 };
 
 struct handle {
+    struct row row;
     struct lease *lease;
     struct trail trail; // Of the jobs of that program.
     struct resident *resident;
@@ -52,8 +54,7 @@ struct client {
     struct account *account;
     unsigned references;
     bool gone;
-    struct handle *handles;
-    size_t handle_count;
+    struct table handles;
     struct line lines[CLASS_COUNT];
     size_t running; // Bytes for its jobs on the device.
     struct usage usage;
@@ -69,9 +70,11 @@ struct client *client_ref(struct client *client);
 void client_unref(struct client *client);
 // Notes that its usage has changed.
 void client_touch(struct client *client, uint64_t device_ns);
-// Valid until the next call.
-struct handle *client_handle(struct client *client, uint32_t number);
-void handle_release(struct handle *handle);
+// One that is not in use holds nothing.
+const struct handle *client_handle(const struct client *client, uint32_t number);
+// The handle, which is in use from here on if it was not before.
+struct handle *client_use_handle(struct client *client, uint32_t number);
+void client_release(struct client *client, uint32_t number);
 
 // Checks a type and dimensions from the wire.
 bool read_shape(cld_type type, size_t rank, const int64_t *dims, struct shape *shape, size_t *size,

@@ -85,8 +85,7 @@ static void finish_slice(struct scheduler *scheduler, const struct slice *slice,
     for (size_t i = 0; i < payer_count(job); i++) {
         uint64_t part = slice->device_ns;
         if (job->crew) part = part * job->crew->members[i].rows / job->crew->rows;
-        payer(job, i)->device_ns += part;
-        client_touch(payer(job, i)->client, part);
+        job_add_time(payer(job, i), part);
         fairness_end_slice(&scheduler->fairness, &line_of(payer(job, i))->party, part, now);
     }
     if (job->stage) {

@@ -22,8 +22,7 @@ static void add_usage(struct arena *arena, usage_list *list, struct usage *usage
 
 static size_t memory_held_by(const struct client *client) {
     size_t memory = client->running;
-    for (size_t i = 0; i < client->handle_count; i++) {
-        const struct handle *handle = &client->handles[i];
+    TABLE_FOREACH (const struct handle, handle, &client->handles) {
         const struct receipt *receipt = handle->lease ? handle->lease->receipt : handle->receipt;
         if (receipt) memory += receipt->size;
     }

@@ -101,14 +101,14 @@ static bool obey(struct client *client, Cld__Order *order, struct frame *frame) 
     switch (order->body_case) {
     case CLD__ORDER__BODY_SUBMIT: job_submit(client, order); return true;
     case CLD__ORDER__BODY_LOAD: {
-        struct handle *handle = client_handle(client, order->load->handle);
+        struct handle *handle = client_use_handle(client, order->load->handle);
         handle->lease = lease_new(client, order, frame);
         return true;
     }
     case CLD__ORDER__BODY_NEW_TENSOR: resident_create(client, order->new_tensor); break;
     case CLD__ORDER__BODY_ADOPT: resident_adopt(client, order->adopt); break;
     case CLD__ORDER__BODY_SHARE:
-        client_handle(client, order->share->handle)->share =
+        client_use_handle(client, order->share->handle)->share =
             share_new(worker, fd, order->share->size);
         break;
     case CLD__ORDER__BODY_RESUME:
@@ -121,7 +121,7 @@ static bool obey(struct client *client, Cld__Order *order, struct frame *frame) 
         if ((job = job_at(client, order->abort->job)))
             job_abort(job, (cld_status)order->abort->status, order->abort->message);
         break;
-    case CLD__ORDER__BODY_RELEASE: handle_release(client_handle(client, order->release)); break;
+    case CLD__ORDER__BODY_RELEASE: client_release(client, order->release); break;
     default: client_leave(client); return false;
     }
     client_touch(client, 0);
