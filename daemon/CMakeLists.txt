@@ -7,7 +7,7 @@ function(cld_add_layer name)
 endfunction()
 
 find_package(OpenSSL REQUIRED)
-pkg_check_modules(BASE REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(BASE REQUIRED IMPORTED_TARGET libutf8proc libseccomp)
 cld_add_layer(base LINKS cld_proto OpenSSL::Crypto PkgConfig::BASE m)
 cld_add_layer(graph LINKS cld_base)
 cld_add_layer(ops LINKS cld_graph)

@@ -20,6 +20,8 @@ enum {
     CHUNK_SIZE = 256 << 10,       // The pieces in which we send them where none is shared.
 };
 
+#define OWN_KERNELS "own_kernels" // A capability.
+
 struct frame {
     const uint8_t *bytes; // Valid until the next channel_fill.
     size_t size;

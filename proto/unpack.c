@@ -25,3 +25,12 @@ void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t
 }
 
 void message_free(void *message) { protobuf_c_message_free_unpacked(message, NULL); }
+
+void *message_copy(const ProtobufCMessage *message) {
+    uint8_t *bytes = malloc(protobuf_c_message_get_packed_size(message) + 1);
+    void *copy = bytes ? protobuf_c_message_unpack(message->descriptor, NULL,
+                                                   protobuf_c_message_pack(message, bytes), bytes)
+                       : NULL;
+    free(bytes);
+    return copy;
+}

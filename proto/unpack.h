@@ -11,3 +11,5 @@
 void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
                      size_t size);
 void message_free(void *message);
+// A copy to be freed by message_free, or NULL if memory has run out.
+void *message_copy(const ProtobufCMessage *message);

@@ -135,7 +135,7 @@ CLD_API int64_t cld_shape_count(cld_shape shape);
 /* Clients and devices */
 
 /* A selector names a device by index, by kind ("gpu", "cpu", "accelerator"), by UUID, or by a part
- * of its name in any case. */
+ * of its name in any case; or else as "platform=PART", "vendor=PART" or "extension=NAME". */
 typedef struct cld_connect_options {
     uint32_t size;
     /* Nonzero: fail if no device matches. Otherwise the daemon's best stands in, and
@@ -155,6 +155,8 @@ typedef struct cld_connect_options {
     const char *key;         /* A file. $CLD_KEY, else that of the certificate. */
     /* A file of those who may vouch for the daemon. $CLD_AUTHORITY, else the system's. */
     const char *authority;
+
+    uint64_t own_kernels; /* Nonzero: it will bring OpenCL C. See cld_kernel.h. */
 } cld_connect_options;
 #define CLD_CONNECT_OPTIONS(...) CLD_SIZED(cld_connect_options, __VA_ARGS__)
 
@@ -170,6 +172,10 @@ CLD_API const char *cld_client_warning(cld_client *client);
 
 enum { CLD_DEVICE_OTHER = 0, CLD_DEVICE_CPU = 1, CLD_DEVICE_GPU = 2, CLD_DEVICE_ACCELERATOR = 3 };
 
+typedef struct cld_fact {
+    const char *key, *value;
+} cld_fact;
+
 typedef struct cld_device {
     uint32_t size;
     int32_t index;
@@ -177,12 +183,17 @@ typedef struct cld_device {
     uint32_t compute_units;
     uint64_t memory, max_allocation;
     const char *name, *vendor, *platform, *version, *driver, *uuid, *extensions;
+    size_t fact_count;
+    const cld_fact
+        *facts; /* The rest: limits, image formats, "pci_address". Keys are only added. */
 } cld_device;
 
 /* Devices are numbered from 0, best first. NULL past the last. */
 CLD_API const cld_device *cld_device_at(cld_client *client, int32_t index);
 /* The first that matches, or NULL. A NULL selector gives the client's own device. */
 CLD_API const cld_device *cld_device_find(cld_client *client, const char *selector);
+/* NULL if the driver does not tell it. */
+CLD_API const char *cld_device_fact(const cld_device *device, const char *key);
 
 /* Graphs */
 
@@ -341,6 +352,9 @@ typedef struct cld_tensor_options {
     uint32_t size;
     uint32_t resizable; /* Nonzero: it takes the shape of what is written to it, as a cache does. */
     const char *device; /* A selector, which must match. NULL: the client's device. */
+    /* Nonzero: its elements lie in this process, at cld_tensor_data. A CPU works on them in place,
+     * and any other device copies them for each job. Not over TLS. */
+    uint64_t mapped;
 } cld_tensor_options;
 #define CLD_TENSOR_OPTIONS(...) CLD_SIZED(cld_tensor_options, __VA_ARGS__)
 
@@ -354,6 +368,8 @@ CLD_API const char *cld_tensor_error(const cld_tensor *tensor);
 CLD_API cld_type cld_tensor_type(const cld_tensor *tensor);
 CLD_API cld_shape cld_tensor_shape(const cld_tensor *tensor);
 CLD_API const cld_device *cld_tensor_device(const cld_tensor *tensor);
+/* NULL unless it is mapped. The elements are yours whenever no job that uses it is under way. */
+CLD_API void *cld_tensor_data(const cld_tensor *tensor);
 
 /* Shared memory: host memory that the daemon reads and writes in place */
 
@@ -368,7 +384,15 @@ CLD_API const char *cld_shared_error(const cld_shared *shared);
 
 /* Data: what a job reads or writes */
 
-enum { CLD_PLACE_NONE = 0, CLD_PLACE_HOST = 1, CLD_PLACE_SHARED = 2, CLD_PLACE_TENSOR = 3 };
+enum {
+    CLD_PLACE_NONE = 0,
+    CLD_PLACE_HOST = 1,
+    CLD_PLACE_SHARED = 2,
+    CLD_PLACE_TENSOR = 3,
+    CLD_PLACE_VIEW = 4,
+    CLD_PLACE_RECTANGLE = 5,
+    CLD_PLACE_GRAPH = 6
+};
 
 /* Made by the functions below. Its size never changes. */
 typedef struct cld_data {
@@ -391,6 +415,12 @@ CLD_API cld_data cld_host_strided(cld_type type, cld_shape shape, const void *el
  * output, the type and shape must be the result's. */
 CLD_API cld_data cld_in_shared(cld_type type, cld_shape shape, cld_shared *shared, size_t offset);
 CLD_API cld_data cld_in_tensor(cld_tensor *tensor);
+/* A part of a tensor, wherever a whole one can stand. The offset and strides count elements in its
+ * row-major order. Strides may be zero or negative, or NULL for dense elements. */
+CLD_API cld_data cld_view(cld_tensor *tensor, cld_shape shape, uint64_t offset,
+                          const int64_t *strides);
+/* The view of `shape` that starts at the index `origin`. The tensor must not be resizable. */
+CLD_API cld_data cld_rectangle(cld_tensor *tensor, cld_shape origin, cld_shape shape);
 #define CLD_HOST cld_host
 #define CLD_SHARED cld_in_shared
 #define CLD_TENSOR cld_in_tensor
@@ -453,10 +483,22 @@ CLD_API cld_job *cld_write(cld_tensor *tensor, cld_data source, const cld_job_op
 CLD_API cld_job *cld_read(cld_tensor *tensor, const cld_data *target,
                           const cld_job_options *options);
 
+/* The same for parts of tensors. One side of a copy must be a tensor, and both have one shape.
+ * With ordinary memory alone, there is no client to ask, and the result is NULL. */
+CLD_API cld_job *cld_copy(cld_data target, cld_data source, const cld_job_options *options);
+CLD_API cld_job *cld_fetch(cld_data source, const cld_job_options *options);
+/* `value` is one element on the host, of the target's type. */
+CLD_API cld_job *cld_fill(cld_data target, cld_data value, const cld_job_options *options);
+
+/* A job that does nothing, for others to wait for. It ends once it is completed and has waited for
+ * its own `after`. Cancelling it, or freeing it before then, cancels those that wait. */
+CLD_API cld_job *cld_event_new(cld_client *client, const cld_job_options *options);
+CLD_API void cld_event_complete(cld_job *event);
+
 #define CLD_FOREVER (-1)
 
 /* The job's status once it has ended; CLD_PENDING after `timeout_ms`; CLD_INTERRUPTED if a signal
- * handler ran on this thread meanwhile. */
+ * handler ran on this thread meanwhile. A timeout of 0 only asks. */
 CLD_API cld_status cld_wait(cld_job *job, int64_t timeout_ms);
 /* Asks the job to stop. It still ends, as cancelled or, if it was too late, as it would have. */
 CLD_API void cld_cancel(cld_job *job);
@@ -531,6 +573,7 @@ CLD_API cld_job *cld_unpublish(cld_client *client, const char *name);
 /* After a fork or a restart it is opened again: in the same version if the daemon still has that,
  * and otherwise in the one that has the name by then. */
 CLD_API cld_program *cld_open_program(cld_client *client, const char *name);
+/* A client with `own_kernels` gets a copy, as the tensor is now, and can publish nothing. */
 CLD_API cld_tensor *cld_open_tensor(cld_client *client, const char *name);
 
 /* The daemon's state. Administrators, who are root and the daemon's user, are told everything.

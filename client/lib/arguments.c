@@ -77,6 +77,17 @@ cld_data cld_in_tensor(cld_tensor *tensor) {
     return (cld_data){CLD_PLACE_TENSOR, .object = tensor};
 }
 
+cld_data cld_view(cld_tensor *tensor, cld_shape shape, uint64_t offset, const int64_t *strides) {
+    return (cld_data){CLD_PLACE_VIEW, .shape = shape, .strides = strides, .object = tensor,
+                      .offset = offset};
+}
+
+// The origin's rank goes as the offset.
+cld_data cld_rectangle(cld_tensor *tensor, cld_shape origin, cld_shape shape) {
+    return (cld_data){CLD_PLACE_RECTANGLE, .shape = shape, .elements = origin.dims,
+                      .object = tensor, .offset = (uint64_t)origin.rank};
+}
+
 cld_bindings cld_bind(size_t count, const cld_binding *items) {
     return (cld_bindings){count, items};
 }

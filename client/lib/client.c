@@ -68,6 +68,7 @@ static cld_client *client_new(const cld_connect_options *options) {
     client->connection.label =
         arena_text(&client->arena, options->label ? options->label : program_invocation_short_name);
     client->connection.weight = (uint32_t)MIN(options->weight, UINT32_MAX);
+    client->connection.own_kernels = options->own_kernels;
     client->connection.socket = keep_setting(client, options->socket, "CLD_SOCKET");
     client->connection.token = keep_setting(client, options->token, "CLD_TOKEN");
     client->connection.files = (struct tls_files){

@@ -297,6 +297,9 @@ static void greet(cld_client *client) {
     hello.version = PROTOCOL_VERSION;
     hello.label = client->connection.label;
     hello.weight = client->connection.weight;
+    char *own_kernels = OWN_KERNELS;
+    hello.capabilities = &own_kernels;
+    hello.n_capabilities = client->connection.own_kernels;
     const char *token = client->connection.token;
     bool remote = names_tls(client->connection.socket);
     if (remote) hello.credentials = (ProtobufCBinaryData){strlen(token), (uint8_t *)token};

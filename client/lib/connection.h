@@ -15,6 +15,7 @@ struct connection {
     struct tls_files files;
     char *label;
     uint32_t weight;
+    bool own_kernels;
     enum connection_state state;
     struct channel channel;
     const struct tls_library *tls; // Once it has been needed.

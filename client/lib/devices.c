@@ -10,12 +10,30 @@
     "the daemon has no OpenCL device: install a driver (for the CPU, pocl-opencl-icd) and "        \
     "restart it"
 
+// What follows "KEY=", or NULL.
+static const char *value_of(const char *selector, const char *key) {
+    return strncasecmp(selector, key, strlen(key)) == 0 && selector[strlen(key)] == '='
+               ? selector + strlen(key) + 1
+               : NULL;
+}
+
+static bool has_word(const char *words, const char *word) {
+    for (size_t length; *(words += strspn(words, " ")); words += length)
+        if ((length = strcspn(words, " ")) == strlen(word) && strncasecmp(words, word, length) == 0)
+            return true;
+    return false;
+}
+
 static bool matches(const cld_device *device, const char *selector) {
     static const char *const kinds[] = {[CLD_DEVICE_CPU] = "cpu",
                                         [CLD_DEVICE_GPU] = "gpu",
                                         [CLD_DEVICE_ACCELERATOR] = "accelerator"};
     for (int32_t kind = CLD_DEVICE_CPU; kind <= CLD_DEVICE_ACCELERATOR; kind++)
         if (strcasecmp(selector, kinds[kind]) == 0) return device->kind == kind;
+    const char *value;
+    if ((value = value_of(selector, "platform"))) return strcasestr(device->platform, value);
+    if ((value = value_of(selector, "vendor"))) return strcasestr(device->vendor, value);
+    if ((value = value_of(selector, "extension"))) return has_word(device->extensions, value);
     // Longer numbers, such as 4090, are parts of names.
     size_t digits = strspn(selector, "0123456789");
     if (digits && digits <= 2 && !selector[digits])
@@ -86,6 +104,14 @@ const cld_device *devices_recognise(const struct devices *devices, const cld_dev
     return found;
 }
 
+static const cld_fact *keep_facts(cld_client *client, const Cld__Device *device) {
+    cld_fact *facts = ARENA_NEW(&client->arena, cld_fact, device->n_facts);
+    for (size_t i = 0; facts && i < device->n_facts; i++)
+        facts[i] = (cld_fact){client_keep_text(client, device->facts[i]->key),
+                              client_keep_text(client, device->facts[i]->value)};
+    return facts;
+}
+
 static bool keep_devices(cld_client *client, const Cld__Welcome *welcome) {
     error_deinit(&client->arena_error);
     cld_device *all = ARENA_NEW(&client->arena, cld_device, welcome->n_devices);
@@ -103,7 +129,9 @@ static bool keep_devices(cld_client *client, const Cld__Welcome *welcome) {
                               .version = client_keep_text(client, device->version),
                               .driver = client_keep_text(client, device->driver),
                               .uuid = client_keep_text(client, device->uuid),
-                              .extensions = client_keep_text(client, device->extensions)};
+                              .extensions = client_keep_text(client, device->extensions),
+                              .fact_count = device->n_facts,
+                              .facts = keep_facts(client, device)};
     }
     const char *release = client_keep_text(client, welcome->release);
     uint8_t *instance = ARENA_COPY(&client->arena, welcome->instance.data, welcome->instance.len);
@@ -180,4 +208,10 @@ const cld_device *cld_device_find(cld_client *client, const char *selector) {
     client_unlock(client);
     error_deinit(&ignored);
     return device;
+}
+
+const char *cld_device_fact(const cld_device *device, const char *key) {
+    for (size_t i = 0; device && key && i < device->fact_count; i++)
+        if (strcmp(device->facts[i].key, key) == 0) return device->facts[i].value;
+    return NULL;
 }

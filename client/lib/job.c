@@ -82,11 +82,36 @@ bool job_take_completion(cld_client *client, Cld__Completion **completion, int f
     return true;
 }
 
+void job_tell(cld_job *job, Cld__Request *request) {
+    struct error ignored = {0}; // The job then goes on as it would have.
+    if (job->remote.handle && connection_queue(job->client, request, -1, &ignored)) {
+        job->awaits_signal = false;
+        connection_flush(job->client);
+    }
+    error_deinit(&ignored);
+}
+
+static void cancel(cld_job *job) {
+    Cld__Cancel message = {PROTOBUF_C_MESSAGE_INIT(&cld__cancel__descriptor), job->remote.handle};
+    Cld__Request request = CLD__REQUEST__INIT;
+    request.body_case = CLD__REQUEST__BODY_CANCEL;
+    request.cancel = &message;
+    job_tell(job, &request);
+}
+
+void cld_cancel(cld_job *job) {
+    if (!job) return;
+    client_lock(job->client);
+    cancel(job);
+    client_unlock(job->client);
+}
+
 void cld_job_free(cld_job *job) {
     if (!job) return;
     cld_client *client = job->client;
     client_lock(client);
     claim(job);
+    if (job->awaits_signal) cancel(job);
     job->freed = true;
     size_t released = client->handles.released_count;
     if (job->ended) job_destroy(job);
@@ -94,21 +119,6 @@ void cld_job_free(cld_job *job) {
     if (client->handles.released_count > released) connection_send_releases(client);
     client_unlock(client);
     client_unref(client);
-}
-
-void cld_cancel(cld_job *job) {
-    if (!job) return;
-    Cld__Cancel cancel = CLD__CANCEL__INIT;
-    Cld__Request request = CLD__REQUEST__INIT;
-    request.body_case = CLD__REQUEST__BODY_CANCEL;
-    request.cancel = &cancel;
-    struct error ignored = {0}; // The job then ends as it would have.
-    cld_client *client = job->client;
-    client_lock(client);
-    cancel.job = job->remote.handle;
-    if (cancel.job && connection_queue(client, &request, -1, &ignored)) connection_flush(client);
-    client_unlock(client);
-    error_deinit(&ignored);
 }
 
 // Waiting

@@ -29,6 +29,7 @@ struct cld_job {
     atomic_bool ended; // From then on nothing that callers can see changes, so they need no lock.
     bool claimed;      // cld_next is not to report it.
     bool freed;
+    bool awaits_signal;        // An event that has been neither completed nor cancelled.
     TAILQ_ENTRY(cld_job) link; // Among the ended jobs that are not claimed.
 
     uint32_t origin; // The handle of the program or tensor that the outputs come from.
@@ -58,6 +59,8 @@ void job_abandon(cld_job *job);
 bool job_take_completion(cld_client *client, Cld__Completion **completion, int fd);
 // Ends a job whose completion, and all of whose outputs, have come.
 void job_conclude(cld_job *job, int fd);
+// Sends a Cancel or a Signal, if the job is under way. May let go of the lock.
+void job_tell(cld_job *job, Cld__Request *request);
 // Waits for the end, whatever signals come. Lets go of the lock.
 void job_await(cld_job *job);
 

@@ -19,6 +19,7 @@ struct operand {
     bool staged;
     Cld__Operand message;
     Cld__Region region; // Its size is the operand's, wherever that goes.
+    Cld__View view;
 };
 
 static const char *role_name(const struct operand *operand) {
@@ -33,14 +34,14 @@ static bool refuse(struct operands *operands, const struct operand *operand, cld
     return error_set(error, status, "%s \"%s\": %s", role_name(operand), operand->name, problem);
 }
 
-static bool describe_layout(struct operands *operands, struct operand *operand) {
+static bool describe_layout(struct operands *operands, struct operand *operand, cld_type type) {
     const cld_data *data = operand->data;
     size_t bytes;
-    if (!measure_tensor(role_name(operand), operand->name, data->type, data->shape, &bytes,
+    if (!measure_tensor(role_name(operand), operand->name, type, data->shape, &bytes,
                         &operands->job->error))
         return false;
     operand->region.size = bytes;
-    operand->message.type = (Cld__Type)data->type;
+    operand->message.type = (Cld__Type)type;
     operand->message.n_dims = (size_t)data->shape.rank;
     operand->message.dims = (int64_t *)data->shape.dims;
     return true;
@@ -102,17 +103,52 @@ static bool describe_shared(struct operands *operands, struct operand *operand) 
     return true;
 }
 
+static bool describe_rectangle(struct operands *operands, struct operand *operand) {
+    const cld_data *data = operand->data;
+    const cld_tensor *tensor = data->object;
+    const int64_t *origin = data->elements;
+    if (tensor->resizable)
+        return refuse(operands, operand, CLD_INVALID,
+                      "a resizable tensor has views, but no rectangles");
+    if (data->shape.rank != tensor->rank || data->offset != (uint64_t)tensor->rank ||
+        (tensor->rank && !origin))
+        return refuse(operands, operand, CLD_INVALID,
+                      "a rectangle and its origin have as many dimensions as the tensor");
+    int64_t *strides = operand->view.strides = ARENA_NEW(&operands->arena, int64_t, MAX_WIRE_RANK);
+    for (int64_t i = tensor->rank, stride = 1; strides && i--; stride *= tensor->dims[i]) {
+        if (origin[i] < 0 || origin[i] > tensor->dims[i] - data->shape.dims[i])
+            return refuse(operands, operand, CLD_INVALID,
+                          "the rectangle reaches outside its tensor");
+        operand->view.offset += (uint64_t)(origin[i] * stride);
+        strides[i] = stride;
+    }
+    operand->view.n_strides = (size_t)tensor->rank;
+    return strides;
+}
+
+static bool describe_tensor(struct operands *operands, struct operand *operand) {
+    const cld_data *data = operand->data;
+    const cld_tensor *tensor = data->object;
+    operand->message.place_case = CLD__OPERAND__PLACE_TENSOR;
+    if (!error_inherit(&operands->job->error, ERROR_OF(tensor)) ||
+        !check_owner(operands, operand, tensor->client))
+        return false;
+    if (data->place == CLD_PLACE_TENSOR) return true;
+    if (!describe_layout(operands, operand, tensor->type)) return false;
+    operand->message.view = &operand->view;
+    if (data->place == CLD_PLACE_RECTANGLE) return describe_rectangle(operands, operand);
+    operand->view.offset = data->offset;
+    operand->view.strides = (int64_t *)data->strides;
+    operand->view.n_strides = data->strides ? (size_t)data->shape.rank : 0;
+    return true;
+}
+
 static bool describe(struct operands *operands, struct operand *operand) {
     const cld_data *data = operand->data;
-    if (data->place == CLD_PLACE_TENSOR) {
-        const cld_tensor *tensor = data->object;
-        operand->message.place_case = CLD__OPERAND__PLACE_TENSOR;
-        return error_inherit(&operands->job->error, ERROR_OF(tensor)) &&
-               check_owner(operands, operand, tensor->client);
-    }
+    if (is_in_tensor(data)) return describe_tensor(operands, operand);
     if (data->place != CLD_PLACE_HOST && data->place != CLD_PLACE_SHARED)
         return refuse(operands, operand, CLD_INVALID, "it has no data");
-    if (!describe_layout(operands, operand)) return false;
+    if (!describe_layout(operands, operand, data->type)) return false;
     if (operand->role == OPERAND_SHAPE) return true;
     return data->place == CLD_PLACE_HOST ? describe_host(operands, operand)
                                          : describe_shared(operands, operand);
@@ -127,7 +163,8 @@ Cld__Operand *operands_add(struct operands *operands, enum operand_role role, co
                                 name,
                                 data,
                                 .message = CLD__OPERAND__INIT,
-                                .region = CLD__REGION__INIT};
+                                .region = CLD__REGION__INIT,
+                                .view = CLD__VIEW__INIT};
     operands->first = operand;
     operand->message.name = arena_text(&operands->arena, name);
     return operand->message.name && describe(operands, operand) ? &operand->message : NULL;
@@ -194,8 +231,9 @@ static bool resolve(struct operands *operands, struct operand *operand) {
     cld_shared *shared = operand->data->object;
     if (!shared_register(shared, &job->error)) return false;
     operand->region.shared = shared->mapping->remote.handle;
-    return operand->role == OPERAND_OUTPUT ? keep_shared_output(job, operand, shared->mapping)
-                                           : upload_input(job, shared->mapping, &operand->region);
+    return (operand->role == OPERAND_INPUT || keep_shared_output(job, operand, shared->mapping)) &&
+           (operand->role == OPERAND_OUTPUT ||
+            upload_input(job, shared->mapping, &operand->region));
 }
 
 bool operands_resolve(struct operands *operands) {

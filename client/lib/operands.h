@@ -7,6 +7,7 @@
 enum operand_role {
     OPERAND_INPUT,
     OPERAND_OUTPUT,
+    OPERAND_BOTH,  // It is changed in place.
     OPERAND_SHAPE, // An input of which only the type and shape matter.
 };
 

@@ -115,16 +115,6 @@ bool program_open(cld_program *program, struct error *error) {
     return error_set(error, (cld_status)answer->status, "%s", answer->message);
 }
 
-// A copy, since the caller may go on to extend or free the graph.
-static Cld__Graph *copy_graph(const Cld__Graph *graph) {
-    size_t size = cld__graph__get_packed_size(graph);
-    uint8_t *bytes = malloc(size);
-    if (!bytes) return NULL;
-    Cld__Graph *copy = cld__graph__unpack(NULL, cld__graph__pack(graph, bytes), bytes);
-    free(bytes);
-    return copy;
-}
-
 static bool take_batching(cld_program *program, const cld_load_options *options) {
     struct arena *arena = &program->arena;
     Cld__Load *load = &program->load;
@@ -163,7 +153,8 @@ static bool take_source(cld_program *program, cld_graph *graph, const cld_load_o
     program->load.precision = (Cld__Precision)options->precision;
     program->load.matmul = (Cld__Matmul)options->matmul;
     program->load.deterministic = options->deterministic != 0;
-    program->load.graph = copy_graph(&graph->message);
+    // A copy, since the caller may go on to extend or free the graph.
+    program->load.graph = message_copy(&graph->message.base);
     if (!program->load.graph) return error_no_memory(error);
     return blob_seal(&graph->blob, &program->constants, error);
 }
@@ -211,19 +202,21 @@ static void describe(cld_program *program, bool loaded) {
         program->inputs = keep_ports(arena, answer->inputs, answer->n_inputs);
         program->outputs = keep_ports(arena, answer->outputs, answer->n_outputs);
         keep_metadata(program, answer->metadata, answer->n_metadata);
-    } else if (graph) {
+    } else if (graph && graph->n_blocks) {
         program->inputs = keep_ports(arena, graph->blocks[0]->inputs, graph->blocks[0]->n_inputs);
         program->outputs =
             keep_ports(arena, graph->blocks[0]->outputs, graph->blocks[0]->n_outputs);
         keep_metadata(program, graph->metadata, graph->n_metadata);
     }
+    if (answer) program_keep_build(program, answer);
     if (!error_inherit(&program->error, &lack))
-        program->inputs.count = program->outputs.count = program->metadata_count = 0;
+        program->kernel_count = program->inputs.count = program->outputs.count =
+            program->metadata_count = 0;
     error_deinit(&lack);
     arena->error = NULL;
 }
 
-static cld_program *program_new(cld_client *client) {
+cld_program *program_new(cld_client *client) {
     cld_program *program = malloc(sizeof *program);
     if (!program) return NULL;
     *program = (cld_program){.remote.kind = REMOTE_PROGRAM,
@@ -234,7 +227,7 @@ static cld_program *program_new(cld_client *client) {
     return program;
 }
 
-static void open_first(cld_program *program, const char *selector) {
+void program_open_first(cld_program *program, const char *selector) {
     cld_client *client = program->client;
     client_lock(client);
     if (connection_open(client, &program->error) && program->load.graph)
@@ -249,7 +242,7 @@ cld_program *cld_load(cld_graph *graph, const cld_load_options *options) {
     cld_program *program = graph ? program_new(graph->client) : NULL;
     cld_load_options known;
     read_sized(&known, sizeof known, options);
-    if (program && take_source(program, graph, &known)) open_first(program, known.device);
+    if (program && take_source(program, graph, &known)) program_open_first(program, known.device);
     return program;
 }
 
@@ -258,7 +251,7 @@ cld_program *cld_open_program(cld_client *client, const char *name) {
     if (!program) return NULL;
     program->load.name = arena_text(&program->arena, name);
     if (!name || !*name) error_set(&program->error, CLD_INVALID, "the name is empty");
-    if (program->error.status == CLD_OK) open_first(program, NULL);
+    if (program->error.status == CLD_OK) program_open_first(program, NULL);
     return program;
 }
 

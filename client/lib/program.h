@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cld.pb-c.h"
+#include "cld_kernel.h"
 #include "client/lib/arena.h"
 #include "client/lib/handles.h"
 
@@ -30,9 +31,18 @@ struct cld_program {
         const char *key, *value;
     } * metadata;
     size_t metadata_count;
+    const char *log; // NULL for none.
+    cld_kernel_info *kernels;
+    size_t kernel_count;
     uint8_t digest[DIGEST_SIZE];
     char digest_text[DIGEST_TEXT_SIZE];
 };
+
+// These two are called without the lock. The second loads it, and waits.
+cld_program *program_new(cld_client *client);
+void program_open_first(cld_program *program, const char *selector);
+// Keeps what the daemon said of its OpenCL C.
+void program_keep_build(cld_program *program, const Cld__Loaded *answer);
 
 // Loads the program unless the present connection has it. May let go of the lock.
 bool program_open(cld_program *program, struct error *error);

@@ -1,25 +1,13 @@
-// Starting jobs: runs, preparations and copies.
+#include "client/lib/submit.h"
+
 #include "client/lib/arguments.h"
 #include "client/lib/client.h"
 #include "client/lib/operands.h"
 #include "client/lib/program.h"
 #include "client/lib/tensor.h"
 
-struct submission {
-    cld_job *job;
-    cld_job_options options;
-    struct operands operands;
-    Cld__Submit message;
-    Cld__Region spill;
-
-    cld_program *program;        // NULL for a copy.
-    uint32_t *program_field;     // Where in the message its handle goes.
-    const struct remote *origin; // Whose outputs come to the host, if any do.
-    bool blocking;
-};
-
-static bool begin(struct submission *submission, cld_client *client,
-                  const cld_job_options *options) {
+bool submission_begin(struct submission *submission, cld_client *client,
+                      const cld_job_options *options) {
     *submission = (struct submission){.message = CLD__SUBMIT__INIT, .spill = CLD__REGION__INIT};
     read_sized(&submission->options, sizeof submission->options, options);
     cld_job *job = job_new(client, submission->options.user_data);
@@ -80,6 +68,8 @@ static bool queue(struct submission *submission) {
 
     // From here on the lock is held, so the handles that are looked up stay valid.
     if (program) *submission->program_field = program->remote.handle;
+    if (submission->device_field && client->devices.own)
+        *submission->device_field = (uint32_t)client->devices.own->index;
     if (program && !program->remote.handle) return connection_lost(client, &job->error);
     if (!operands_resolve(&submission->operands) || !add_predecessors(submission)) return false;
     offer_spill(submission);
@@ -90,8 +80,7 @@ static bool queue(struct submission *submission) {
                              &job->error);
 }
 
-// Sends the job, or ends it here if it has failed already.
-static cld_job *finish(struct submission *submission) {
+cld_job *submission_finish(struct submission *submission) {
     cld_job *job = submission->job;
     cld_client *client = job->client;
     client_lock(client);
@@ -106,7 +95,7 @@ static cld_job *finish(struct submission *submission) {
     return job;
 }
 
-static bool use_program(struct submission *submission, cld_program *program, uint32_t *field) {
+bool submission_use_program(struct submission *submission, cld_program *program, uint32_t *field) {
     submission->program = program;
     submission->program_field = field;
     return error_inherit(&submission->job->error, &program->error);
@@ -115,18 +104,18 @@ static bool use_program(struct submission *submission, cld_program *program, uin
 static cld_job *start_run(cld_program *program, cld_bindings inputs, cld_bindings outputs,
                           const cld_job_options *options, bool blocking) {
     struct submission submission;
-    if (!program || !begin(&submission, program->client, options)) return NULL;
+    if (!program || !submission_begin(&submission, program->client, options)) return NULL;
     Cld__Run run = CLD__RUN__INIT;
     submission.message.work_case = CLD__SUBMIT__WORK_RUN;
     submission.message.run = &run;
     submission.origin = &program->remote;
     submission.blocking = blocking;
     run.profile = submission.options.profile != 0;
-    if (use_program(&submission, program, &run.program) &&
+    if (submission_use_program(&submission, program, &run.program) &&
         operands_add_all(&submission.operands, OPERAND_INPUT, inputs, &run.inputs, &run.n_inputs))
         operands_add_all(&submission.operands, OPERAND_OUTPUT, outputs, &run.outputs,
                          &run.n_outputs);
-    return finish(&submission);
+    return submission_finish(&submission);
 }
 
 cld_job *cld_submit(cld_program *program, cld_bindings inputs) {
@@ -145,37 +134,13 @@ cld_job *cld_run(cld_program *program, cld_bindings inputs) {
 cld_job *cld_prepare(cld_program *program, cld_bindings inputs, uint32_t explain,
                      const cld_job_options *options) {
     struct submission submission;
-    if (!program || !begin(&submission, program->client, options)) return NULL;
+    if (!program || !submission_begin(&submission, program->client, options)) return NULL;
     Cld__Prepare prepare = CLD__PREPARE__INIT;
     prepare.explain = explain;
     submission.message.work_case = CLD__SUBMIT__WORK_PREPARE;
     submission.message.prepare = &prepare;
-    if (use_program(&submission, program, &prepare.program))
+    if (submission_use_program(&submission, program, &prepare.program))
         operands_add_all(&submission.operands, OPERAND_SHAPE, inputs, &prepare.inputs,
                          &prepare.n_inputs);
-    return finish(&submission);
-}
-
-// `tensor` is one of the two sides. With no target, the data comes to the host.
-static cld_job *start_copy(cld_tensor *tensor, const cld_data *source, const cld_data *target,
-                           const cld_job_options *options) {
-    struct submission submission;
-    if (!tensor || !begin(&submission, tensor->client, options)) return NULL;
-    Cld__Copy copy = CLD__COPY__INIT;
-    submission.message.work_case = CLD__SUBMIT__WORK_COPY;
-    submission.message.copy = &copy;
-    copy.source = operands_add(&submission.operands, OPERAND_INPUT, NULL, source);
-    if (target) copy.target = operands_add(&submission.operands, OPERAND_OUTPUT, NULL, target);
-    else submission.origin = &tensor->remote;
-    return finish(&submission);
-}
-
-cld_job *cld_write(cld_tensor *tensor, cld_data source, const cld_job_options *options) {
-    cld_data target = cld_in_tensor(tensor);
-    return start_copy(tensor, &source, &target, options);
-}
-
-cld_job *cld_read(cld_tensor *tensor, const cld_data *target, const cld_job_options *options) {
-    cld_data source = cld_in_tensor(tensor);
-    return start_copy(tensor, &source, target, options);
+    return submission_finish(&submission);
 }

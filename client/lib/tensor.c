@@ -1,9 +1,11 @@
 #include "client/lib/tensor.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "client/lib/arguments.h"
 #include "client/lib/client.h"
+#include "client/lib/submit.h"
 #include "proto/unpack.h"
 
 static bool create(cld_tensor *tensor, cld_type type, cld_shape shape,
@@ -18,7 +20,12 @@ static bool create(cld_tensor *tensor, cld_type type, cld_shape shape,
     message.type = (Cld__Type)type;
     message.n_dims = (size_t)shape.rank;
     message.dims = (int64_t *)shape.dims;
-    message.resizable = options->resizable != 0;
+    message.resizable = tensor->resizable = options->resizable != 0;
+    if (tensor->mapped && connection_is_remote(&client->connection))
+        return error_set(&tensor->error, CLD_UNSUPPORTED,
+                         "a tensor on another machine cannot be mapped");
+    if (tensor->mapped && !shared_register(tensor->mapped, &tensor->error)) return false;
+    if (tensor->mapped) message.shared = tensor->mapped->mapping->remote.handle;
     Cld__Request request = CLD__REQUEST__INIT;
     request.body_case = CLD__REQUEST__BODY_NEW_TENSOR;
     request.new_tensor = &message;
@@ -62,7 +69,37 @@ static void open_by_name(cld_tensor *tensor, const char *name) {
     message_free(outcome);
 }
 
+// A worker that runs a client's code must never hold a tensor of others.
+static cld_tensor *copy_published(cld_client *client, const char *name) {
+    const struct connection *settings = &client->connection;
+    cld_client *plain = cld_connect(
+        CLD_CONNECT_OPTIONS(.socket = settings->socket, .label = settings->label,
+                            .token = settings->token, .certificate = settings->files.certificate,
+                            .key = settings->files.key, .authority = settings->files.authority));
+    cld_tensor *original = cld_open_tensor(plain, name), *copy;
+    cld_job *job = cld_read(original, NULL, NULL);
+    while (cld_wait(job, CLD_FOREVER) == CLD_INTERRUPTED) continue;
+    const cld_result *read = cld_job_output(job, NULL);
+    if (read) {
+        char device[sizeof "2147483647"];
+        snprintf(device, sizeof device, "%d", original->device->index);
+        copy =
+            cld_tensor_new(client, read->type, read->shape, CLD_TENSOR_OPTIONS(.device = device));
+        cld_job *write =
+            submit_copy(cld_in_tensor(copy), cld_host(read->type, read->shape, read->data));
+        if (copy) error_inherit(&copy->error, ERROR_OF(write));
+        cld_job_free(write);
+    } else if ((copy = tensor_new(client))) {
+        error_inherit(&copy->error, ERROR_OF(job));
+    }
+    cld_job_free(job);
+    cld_tensor_free(original);
+    cld_client_free(plain);
+    return copy;
+}
+
 cld_tensor *cld_open_tensor(cld_client *client, const char *name) {
+    if (client && client->connection.own_kernels) return copy_published(client, name);
     cld_tensor *tensor = tensor_new(client);
     if (!tensor) return NULL;
     client_lock(client);
@@ -77,6 +114,10 @@ cld_tensor *cld_tensor_new(cld_client *client, cld_type type, cld_shape shape,
     if (!tensor || !take_shape(tensor, type, shape)) return tensor;
     cld_tensor_options known;
     read_sized(&known, sizeof known, options);
+    if (known.mapped) {
+        tensor->mapped = cld_shared_new(client, (size_t)cld_shape_count(shape) * type_size(type));
+        if (!error_inherit(&tensor->error, ERROR_OF(tensor->mapped))) return tensor;
+    }
     client_lock(client);
     if (create(tensor, type, shape, &known)) connection_flush(client);
     client_unlock(client);
@@ -89,6 +130,7 @@ void cld_tensor_free(cld_tensor *tensor) {
     handles_release(&tensor->client->handles, &tensor->remote);
     connection_send_releases(tensor->client);
     client_unlock(tensor->client);
+    cld_shared_free(tensor->mapped);
     client_unref(tensor->client);
     error_deinit(&tensor->error);
     free(tensor);
@@ -120,4 +162,8 @@ cld_shape cld_tensor_shape(const cld_tensor *tensor) {
 
 const cld_device *cld_tensor_device(const cld_tensor *tensor) {
     return tensor ? tensor->device : NULL;
+}
+
+void *cld_tensor_data(const cld_tensor *tensor) {
+    return tensor && tensor->error.status == CLD_OK ? cld_shared_data(tensor->mapped) : NULL;
 }

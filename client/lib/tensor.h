@@ -15,4 +15,6 @@ struct cld_tensor {
     cld_type type;
     int32_t rank;
     int64_t dims[MAX_WIRE_RANK];
+    bool resizable;
+    cld_shared *mapped; // Holds its elements, or NULL.
 };

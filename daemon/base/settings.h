@@ -14,9 +14,17 @@ enum kernel_family {
 
 static inline bool wants_gpu_kernels(enum kernel_family family) { return family >= KERNELS_GPU; }
 
+// Whom a worker serves, and how far it is shut in. See confinement.h.
+enum privacy {
+    PRIVACY_SHARED,
+    PRIVACY_DEVICE_CODE, // One client, whose kernels run on a device of their own.
+    PRIVACY_HOST_CODE,   // One client, whose kernels run in the worker's process.
+};
+
 struct worker_settings {
     uint32_t platform_index, device_index; // In the order of the ICD loader.
-    const char *cache_dir;                 // Exists, and is writable.
+    const char *icd_file;                  // The only driver to load, or "".
+    const char *cache_dir;                 // Writable. A private worker makes its own.
     uint64_t cache_bytes;
     uint64_t device_memory; // The most to use of it.
     uint64_t keep_warm_us;
@@ -26,6 +34,8 @@ struct worker_settings {
     int32_t matmul;       // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
     int32_t kernels;      // An enum kernel_family.
     int32_t busy_wait_us; // Or BUSY_WAIT_AUTO, which the server settles before a worker starts.
+    int32_t privacy;      // An enum privacy.
+    bool trusted;         // Its one client is served even if it cannot be shut in.
 };
 
 enum { BUSY_WAIT_AUTO = -1 };

@@ -54,13 +54,14 @@ static bool is_plain(utf8proc_int32_t character) {
            property->category != UTF8PROC_CATEGORY_ZL && property->category != UTF8PROC_CATEGORY_ZP;
 }
 
-bool make_plain(char *text) {
+static bool replace_unplain(char *text, bool keeps_lines) {
     bool was_plain = true;
     char *kept = text;
     for (const char *end = text + strlen(text); text < end;) {
         utf8proc_int32_t character;
         utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)text, end - text, &character);
-        bool plain = length > 0 && is_plain(character);
+        bool plain = length > 0 &&
+                     (is_plain(character) || (keeps_lines && (*text == '\n' || *text == '\t')));
         if (plain) kept = (char *)memmove(kept, text, length) + length;
         else *kept++ = '?';
         was_plain &= plain;
@@ -69,3 +70,7 @@ bool make_plain(char *text) {
     *kept = '\0';
     return was_plain;
 }
+
+bool make_plain(char *text) { return replace_unplain(text, false); }
+
+void make_lines_plain(char *text) { replace_unplain(text, true); }

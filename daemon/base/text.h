@@ -21,3 +21,5 @@ void text_deinit(struct text *text);
 // Puts "?" for each control character, line break, change of writing direction, and byte that is
 // not UTF-8. False if there was any.
 bool make_plain(char *text);
+// The same, but it keeps line feeds and tabs.
+void make_lines_plain(char *text);

@@ -38,7 +38,7 @@ void programs_free(struct programs *programs) {
     free(programs);
 }
 
-static struct digest key_of(const struct device *device, const char *kind, const char *text) {
+struct digest cache_key(const struct device *device, const char *kind, const char *text) {
     const Cld__Device *description = device->facts.description;
     const char *parts[] = {CACHE_FORMAT,          kind,
                            description->platform, description->name,
@@ -50,7 +50,7 @@ static struct digest key_of(const struct device *device, const char *kind, const
 }
 
 bool device_recall(struct device *device, const char *key, void *fact, size_t size) {
-    struct digest digest = key_of(device, "fact", key);
+    struct digest digest = cache_key(device, "fact", key);
     size_t found;
     void *bytes = cache_get(device->cache, &digest, &found);
     bool recalled = bytes && found == size;
@@ -60,37 +60,48 @@ bool device_recall(struct device *device, const char *key, void *fact, size_t si
 }
 
 void device_remember(struct device *device, const char *key, const void *fact, size_t size) {
-    struct digest digest = key_of(device, "fact", key);
+    struct digest digest = cache_key(device, "fact", key);
     cache_put(device->cache, &digest, fact, size);
 }
 
-// Takes `program`, which is NULL if making it failed with `code`.
-static cl_program build(struct device *device, cl_program program, cl_int code,
-                        struct error *error) {
-    if (!opencl_check(code, "making a program", error)) return NULL;
-    code = clBuildProgram(program, 1, &device->id, device->build_options, NULL, NULL);
-    if (code == CL_SUCCESS) return program;
+bool device_can_build(const struct device *device, struct error *error) {
+    // A CPU's driver builds through files, and says nothing or aborts when it cannot write them.
+    return device->facts.description->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU ||
+           cache_check_room(device->cache, error);
+}
+
+struct text program_log(const struct device *device, cl_program program) {
     size_t size = 0;
     clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
     char *log = allocate(size + 1, 1);
     clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
-    error_set(error, CLD_INTERNAL, "%s could not build a kernel (%d): %s",
-              device->facts.description->name, code, log);
-    free(log);
+    return (struct text){log, strlen(log), size + 1};
+}
+
+// Takes `program`, which is NULL if making it failed with `code`.
+static cl_program build(struct device *device, cl_program program, cl_int code, const char *options,
+                        struct error *error) {
+    if (!opencl_check(code, "making a program", error)) return NULL;
+    code = clBuildProgram(program, 1, &device->id, options, NULL, NULL);
+    if (code == CL_SUCCESS) return program;
+    struct text log = program_log(device, program);
+    error_set(error, CLD_INTERNAL, "%s could not build a kernel (%s): %s",
+              device->facts.description->name, opencl_error_name(code), text_string(&log));
+    text_deinit(&log);
     clReleaseProgram(program);
     return NULL;
 }
 
-static cl_program from_binary(struct device *device, const void *binary, size_t size,
-                              struct error *error) {
+cl_program program_from_binary(struct device *device, const void *binary, size_t size,
+                               const char *options, struct error *error) {
     cl_int code;
     const unsigned char *bytes = binary;
     cl_program program =
         clCreateProgramWithBinary(device->context, 1, &device->id, &size, &bytes, NULL, &code);
-    return build(device, program, code, error);
+    return build(device, program, code, options, error);
 }
 
-static struct text binary_of(cl_program program) {
+struct text program_binary(cl_program program) {
     size_t size = 0;
     clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL);
     char *bytes = allocate(size + 1, 1);
@@ -117,14 +128,15 @@ static cl_program compile(struct device *device, const char *source, const struc
                           struct error *error) {
     cl_int code;
     cl_program program = clCreateProgramWithSource(device->context, 1, &source, NULL, &code);
-    program = build(device, program, code, error);
+    program = build(device, program, code, device->build_options, error);
     if (!program) return NULL;
     device->compilations++;
-    struct text binary = binary_of(program);
+    struct text binary = program_binary(program);
     if (strstr(source, HOPPER_MARK)) {
         clReleaseProgram(program);
         retarget_to_hopper(&binary);
-        program = from_binary(device, binary.characters, binary.length, error);
+        program = program_from_binary(device, binary.characters, binary.length,
+                                      device->build_options, error);
     }
     if (program && binary.length) cache_put(device->cache, key, binary.characters, binary.length);
     text_deinit(&binary);
@@ -133,14 +145,12 @@ static cl_program compile(struct device *device, const char *source, const struc
 
 static cl_program load_or_compile(struct device *device, const char *source,
                                   const struct digest *key, struct error *error) {
-    // A CPU's driver builds through files, and says nothing or aborts when it cannot write them.
-    if (device->facts.description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU &&
-        !cache_check_room(device->cache, error))
-        return NULL;
+    if (!device_can_build(device, error)) return NULL;
     size_t size;
     struct error refusal = {0};
     void *binary = cache_get(device->cache, key, &size);
-    cl_program program = binary ? from_binary(device, binary, size, &refusal) : NULL;
+    cl_program program =
+        binary ? program_from_binary(device, binary, size, device->build_options, &refusal) : NULL;
     free(binary);
     if (refusal.status) log_warning("a cached kernel will be rebuilt: %s", refusal.message);
     if (!program) return compile(device, source, key, error);
@@ -161,7 +171,7 @@ static struct slot *find_slot(struct programs *programs, const struct digest *ke
 // The caller releases it. A thread that wants what another is building waits for that.
 static cl_program obtain(struct device *device, const char *source, struct error *error) {
     struct programs *programs = device->programs;
-    struct digest key = key_of(device, "program", source);
+    struct digest key = cache_key(device, "program", source);
     struct slot *slot;
     pthread_mutex_lock(&programs->lock);
     while ((slot = find_slot(programs, &key))->building)
@@ -184,7 +194,7 @@ static cl_program obtain(struct device *device, const char *source, struct error
     return program;
 }
 
-static struct kernel *kernel_of(cl_program program, const char *name, struct error *error) {
+struct kernel *program_kernel(cl_program program, const char *name, struct error *error) {
     cl_int code;
     cl_kernel kernel = clCreateKernel(program, name, &code);
     opencl_check(code, "making a kernel", error);
@@ -195,7 +205,7 @@ struct kernel *kernel_new(struct device *device, const char *source, const char 
                           struct error *error) {
     cl_program program = error->status ? NULL : obtain(device, source, error);
     if (!program) return NULL;
-    struct kernel *kernel = kernel_of(program, name, error);
+    struct kernel *kernel = program_kernel(program, name, error);
     clReleaseProgram(program);
     return kernel;
 }
@@ -204,7 +214,7 @@ struct kernel *kernel_copy(const struct kernel *kernel, const char *name, struct
     cl_program program = NULL;
     if (error->status) return NULL;
     clGetKernelInfo((cl_kernel)kernel, CL_KERNEL_PROGRAM, sizeof(cl_program), &program, NULL);
-    return kernel_of(program, name, error);
+    return program_kernel(program, name, error);
 }
 
 void kernel_free(struct kernel *kernel) {

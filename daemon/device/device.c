@@ -22,6 +22,7 @@ static void learn_facts(struct device *device) {
     facts->description = description;
     facts->vector_bytes = cpu ? 4 * MIN(MAX(lanes, 4), 16) : 0;
     facts->max_group_size = (int)opencl_number(device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    facts->local_memory = opencl_number(device->id, CL_DEVICE_LOCAL_MEM_SIZE);
     facts->has_f64 = strstr(description->extensions, "cl_khr_fp64");
     facts->works_in_host_memory = cpu;
     if (strstr(description->extensions, "cl_nv_device_attribute_query") &&

@@ -24,6 +24,7 @@ struct device_facts {
     const Cld__Device *description;
     int vector_bytes; // 0 unless it is a CPU.
     int max_group_size;
+    size_t local_memory;
     int nvidia_capability;
     uint64_t capacity; // The bytes of its memory that cld may use.
     bool has_f64;
@@ -41,6 +42,9 @@ void device_close(struct device *device);
 void device_abandon(struct device *device);
 const struct device_facts *device_facts(const struct device *device);
 struct device_counters device_counters(const struct device *device);
+
+// Fails if the driver could not write its files now.
+bool device_can_build(const struct device *device, struct error *error);
 
 // A small fact, kept in the disk cache for this device and driver.
 bool device_recall(struct device *device, const char *key, void *fact, size_t size);
@@ -98,6 +102,20 @@ void queue_read(struct queue *queue, void *to, struct place from, size_t size, s
 void queue_copy(struct queue *queue, struct place to, struct place from, size_t size,
                 struct error *error);
 void queue_zero(struct queue *queue, struct place to, size_t size, struct error *error);
+// The pattern is 1, 2, 4... or 128 bytes, and the offset and `size` are multiples of that.
+void queue_fill(struct queue *queue, struct place to, size_t size, const void *pattern,
+                size_t pattern_size, struct error *error);
+
+// Rows of bytes that lie evenly apart, in slices that do. A slice's pitch is a multiple of a row's.
+struct box {
+    size_t width, rows, slices;
+    size_t row_pitch, slice_pitch;
+};
+
+// Copies a box to dense memory or, with `scatter`, back.
+void queue_copy_box(struct queue *queue, struct place spread, struct place dense,
+                    const struct box *box, bool scatter, struct error *error);
+
 // The work-groups of a launch, or of a part of one.
 struct range {
     size_t first, count;
@@ -122,6 +140,24 @@ struct gemm {
 
 // By CLBlast, which compiles at first use, for seconds.
 void queue_gemm(struct queue *queue, const struct gemm *gemm, struct event **timed,
+                struct error *error);
+
+enum routine { AXPY, DOT, NRM2, GEMV, GER, GEMM, SYRK, TRSM, ROUTINE_COUNT };
+
+// One call of CLBlast, on dense operands in the order of cld.proto's Blas.
+struct blas {
+    enum routine routine;
+    cld_type type;
+    uint32_t flags; // Those of cld_math.h.
+    double alpha, beta;
+    // The rows and columns of the result, or of gemv's matrix as it lies, and the length of a sum.
+    size_t rows, columns, depth;
+    struct place operands[3];
+};
+
+// The pieces in which its work can be done, which are rows, columns or terms of its sums.
+size_t blas_pieces(const struct blas *call);
+void queue_blas(struct queue *queue, const struct blas *call, struct range pieces,
                 struct error *error);
 
 // Waits for all commands, even if the error is set.

@@ -32,7 +32,7 @@ uint64_t opencl_number(cl_device_id device, cl_device_info property) {
     return clGetDeviceInfo(device, property, sizeof number, &number, NULL) ? 0 : number;
 }
 
-static char *device_text(struct arena *arena, cl_device_id device, cl_device_info property) {
+char *opencl_text(struct arena *arena, cl_device_id device, cl_device_info property) {
     size_t size = 0;
     clGetDeviceInfo(device, property, 0, NULL, &size);
     char *text = arena_allocate(arena, size + 1, 1);
@@ -74,12 +74,12 @@ static Cld__DeviceKind kind_of(cl_device_id device) {
 Cld__Device *opencl_describe(struct arena *arena, cl_device_id device) {
     Cld__Device *description = ARENA_NEW(arena, Cld__Device, 1);
     cld__device__init(description);
-    description->name = device_text(arena, device, CL_DEVICE_NAME);
-    description->vendor = device_text(arena, device, CL_DEVICE_VENDOR);
+    description->name = opencl_text(arena, device, CL_DEVICE_NAME);
+    description->vendor = opencl_text(arena, device, CL_DEVICE_VENDOR);
     description->platform = platform_name(arena, device);
-    description->version = device_text(arena, device, CL_DEVICE_VERSION);
-    description->driver = device_text(arena, device, CL_DRIVER_VERSION);
-    description->extensions = device_text(arena, device, CL_DEVICE_EXTENSIONS);
+    description->version = opencl_text(arena, device, CL_DEVICE_VERSION);
+    description->driver = opencl_text(arena, device, CL_DRIVER_VERSION);
+    description->extensions = opencl_text(arena, device, CL_DEVICE_EXTENSIONS);
     description->uuid = uuid_text(arena, device, description->extensions);
     description->kind = kind_of(device);
     description->compute_units = (uint32_t)opencl_number(device, CL_DEVICE_MAX_COMPUTE_UNITS);
@@ -98,6 +98,7 @@ void device_inventory(struct arena *arena, Cld__Inventory *inventory) {
             Cld__Inventory__Entry *entry = ARENA_NEW(arena, Cld__Inventory__Entry, 1);
             cld__inventory__entry__init(entry);
             entry->device = opencl_describe(arena, devices[d]);
+            opencl_add_facts(arena, devices[d], entry->device);
             entry->platform_index = p;
             entry->device_index = d;
             LIST_ADD(arena, entries, entry);

@@ -6,6 +6,7 @@
 #include <CL/cl_ext.h>
 #include <stdatomic.h>
 
+#include "daemon/base/text.h"
 #include "daemon/device/cache.h"
 #include "daemon/device/device.h"
 
@@ -40,11 +41,24 @@ struct device {
 
 // True for CL_SUCCESS. Otherwise it sets the error, with the code's name.
 bool opencl_check(cl_int code, const char *action, struct error *error);
+const char *opencl_error_name(cl_int code);
 
 bool opencl_find_device(uint32_t platform_index, uint32_t device_index, cl_device_id *device);
 Cld__Device *opencl_describe(struct arena *arena, cl_device_id device);
 // Any numeric property of up to 64 bits, or 0.
 uint64_t opencl_number(cl_device_id device, cl_device_info property);
+char *opencl_text(struct arena *arena, cl_device_id device, cl_device_info property);
+// What people read of a device, beyond what cld itself needs.
+void opencl_add_facts(struct arena *arena, cl_device_id device, Cld__Device *description);
+
+// The key of an entry that holds for this device and driver only.
+struct digest cache_key(const struct device *device, const char *kind, const char *text);
+
+cl_program program_from_binary(struct device *device, const void *binary, size_t size,
+                               const char *options, struct error *error);
+struct text program_binary(cl_program program);
+struct text program_log(const struct device *device, cl_program program);
+struct kernel *program_kernel(cl_program program, const char *name, struct error *error);
 
 struct programs *programs_new(void);
 void programs_free(struct programs *programs);

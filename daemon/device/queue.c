@@ -33,13 +33,34 @@ void queue_copy(struct queue *queue, struct place to, struct place from, size_t 
                  "copying on the device", error);
 }
 
+void queue_fill(struct queue *queue, struct place to, size_t size, const void *pattern,
+                size_t pattern_size, struct error *error) {
+    if (error->status || !size) return;
+    opencl_check(clEnqueueFillBuffer(queue->handle, to.memory->handle, pattern, pattern_size,
+                                     to.offset, size, 0, NULL, NULL),
+                 "filling device memory", error);
+}
+
 void queue_zero(struct queue *queue, struct place to, size_t size, struct error *error) {
     static const cl_ulong2 zeros;
-    if (error->status || !size) return;
-    size_t width = (to.offset | size) % sizeof zeros ? 1 : sizeof zeros;
-    opencl_check(clEnqueueFillBuffer(queue->handle, to.memory->handle, &zeros, width, to.offset,
-                                     size, 0, NULL, NULL),
-                 "clearing device memory", error);
+    queue_fill(queue, to, size, &zeros, (to.offset | size) % sizeof zeros ? 1 : sizeof zeros,
+               error);
+}
+
+void queue_copy_box(struct queue *queue, struct place spread, struct place dense,
+                    const struct box *box, bool scatter, struct error *error) {
+    if (error->status) return;
+    const struct side {
+        cl_mem memory;
+        size_t origin[3], row_pitch, slice_pitch;
+    } sides[] = {{spread.memory->handle, {spread.offset}, box->row_pitch, box->slice_pitch},
+                 {dense.memory->handle, {dense.offset}}},
+      *from = &sides[scatter], *to = &sides[!scatter];
+    opencl_check(clEnqueueCopyBufferRect(queue->handle, from->memory, to->memory, from->origin,
+                                         to->origin, (size_t[]){box->width, box->rows, box->slices},
+                                         from->row_pitch, from->slice_pitch, to->row_pitch,
+                                         to->slice_pitch, 0, NULL, NULL),
+                 "copying a part of a tensor", error);
 }
 
 // OpenCL's offsets leave group ids alone, so the second dimension tells a kernel its first group.

@@ -108,13 +108,17 @@ static void keep_live_values(struct lowering *lowering) {
     if (lowering->kept) keep(lowering, lowering->kept);
 }
 
-static void ask(struct lowering *lowering, tensor x) {
-    struct stage *stage = lowering->stage;
+static void count_stage(struct lowering *lowering) {
     if (++lowering->stages == MAX_STAGES)
         graph_fail(lowering->graph, CLD_OVER_QUOTA,
                    "the graph has to wait for its own results over %d times", MAX_STAGES);
-    *stage = (struct stage){.question = x->primitive == INPUT ? x->input : lowering->job_values,
-                            .question_size = count_of(x) * type_size(x->type)};
+}
+
+static void ask(struct lowering *lowering, tensor x) {
+    count_stage(lowering);
+    *lowering->stage =
+        (struct stage){.question = x->primitive == INPUT ? x->input : lowering->job_values,
+                       .question_size = count_of(x) * type_size(x->type)};
     if (x->primitive == INPUT) return;
     add_result(lowering, x);
     keep_live_values(lowering);
@@ -151,6 +155,27 @@ const union scalar *lowering_elements(struct lowering *lowering, tensor x) {
     // Work on a known value is folded, which would cut it off from its gradient.
     if (!lowering->model->has_gradients || !type_is_float(x->type)) x->known = elements;
     return elements;
+}
+
+void lowering_begin_kernel(struct lowering *lowering) {
+    count_stage(lowering);
+    *lowering->stage = (struct stage){.question_size = 1};
+}
+
+size_t lowering_hand_over(struct lowering *lowering, tensor x, bool changes) {
+    if (x->primitive == INPUT && !changes) return x->input;
+    add_result(lowering, changes ? unary(COPY, x) : x);
+    return lowering->job_values + lowering->stage->results.count - 1;
+}
+
+void lowering_end_kernel(struct lowering *lowering, Cld__Call *call) {
+    keep_live_values(lowering);
+    lowering->stage->call = call;
+    if (!lowering->given->passes_kernels) {
+        if (lowering->answers_used == lowering->given->answers_size) graph_escape(lowering->graph);
+        lowering->answers_used += lowering->stage->question_size;
+    }
+    turn_results_into_inputs(lowering);
 }
 
 static void lower_program(void *context) {

@@ -15,6 +15,7 @@ struct circumstances {
     const struct shape *const *inputs; // One per input of the model; NULL where it is left out.
     const char *answers;               // The elements of each earlier answer, one after the other.
     size_t answers_size;
+    bool passes_kernels; // A trial goes on as if each of the client's kernels had run.
 };
 
 // A job's values are the model's inputs, followed by the results of each stage but the last.
@@ -22,6 +23,9 @@ struct stage {
     node_list results; // Distinct nodes. Those of the last stage are the model's outputs.
     bool is_last;
     size_t question, question_size; // The value to read back, and its bytes.
+    // Or else it ends in a kernel of the client's, and its answer is a zero. `program` is the index
+    // of the source, and an operand's `tensor` is one of the job's values.
+    Cld__Call *call;
 };
 
 // On failure the graph has the error.
@@ -44,3 +48,10 @@ struct lowering {
 tensor lowering_value(struct lowering *lowering, uint32_t id);
 tensor *lowering_block(struct lowering *lowering, const Cld__Block *block, const tensor *inputs);
 const union scalar *lowering_elements(struct lowering *lowering, tensor x);
+
+// A kernel of the client's ends the stage. Between these, the values that it needs are handed over.
+void lowering_begin_kernel(struct lowering *lowering);
+// The index of the job's value that holds x or, if the kernel `changes` it, a copy.
+size_t lowering_hand_over(struct lowering *lowering, tensor x, bool changes);
+// Returns only once the job has come this far.
+void lowering_end_kernel(struct lowering *lowering, Cld__Call *call);

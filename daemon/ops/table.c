@@ -14,6 +14,7 @@
     X(detection)                                                                                   \
     X(einsum)                                                                                      \
     X(indexing)                                                                                    \
+    X(kernel)                                                                                      \
     X(linear)                                                                                      \
     X(losses)                                                                                      \
     X(ngrams)                                                                                      \

@@ -23,7 +23,7 @@ static void try_size(struct trial *trial, const struct model *model, int64_t siz
             shape->dims[shape->rank++] = port->dims[d] == CLD_ANY ? size : port->dims[d];
         shapes[i] = shape;
     }
-    struct circumstances given = {shapes};
+    struct circumstances given = {shapes, .passes_kernels = true};
     trial->finished =
         lower_stage(&trial->graph, model, &given, &trial->stage) && trial->stage.is_last;
 }

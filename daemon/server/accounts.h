@@ -13,9 +13,10 @@ struct account {
     bool administrator;
     struct policy policy;
     uint64_t used[RESOURCE_COUNT];
-    uint64_t device_memory[MAX_DEVICES]; // As the workers last told.
+    uint64_t device_memory[MAX_DEVICES],
+        private_memory[MAX_DEVICES]; // As the shared workers, and its clients' own, last told.
     uint64_t completed, failed, device_ns;
-    unsigned names, buffers;
+    unsigned names, buffers, private_clients;
 };
 
 // Accounts last as long as the daemon does. An account's id is 1 + its index here.

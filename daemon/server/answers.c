@@ -42,6 +42,15 @@ static void retry_load(struct connection *connection, uint32_t device, uint32_t 
         placement_withdraw(connection, program, DEVICE_BIT(device));
 }
 
+bool answers_take(struct connection *connection, uint32_t device, Cld__Notice *notice,
+                  const struct frame *frame) {
+    bool asked =
+        notice->failed_load || (notice->reply && deliver(connection, device, notice->reply, frame));
+    if (notice->failed_load) retry_load(connection, device, notice->failed_load);
+    connection_throttle(connection);
+    return asked;
+}
+
 static void take_usage(struct server *server, uint32_t device, const Cld__Notice *notice) {
     for (size_t i = 0; i < notice->n_clients; i++) {
         struct connection *connection = connection_find(server, notice->clients[i]->id);
@@ -53,6 +62,8 @@ static void take_usage(struct server *server, uint32_t device, const Cld__Notice
         struct account *account = server->accounts.all.items[notice->accounts[i]->id - 1];
         account->device_ns += notice->accounts[i]->device_ns;
         account->device_memory[device] = notice->accounts[i]->memory;
+        if (account->private_clients && account->policy.limits[RESOURCE_DEVICE_MEMORY] != UNLIMITED)
+            order_new_terms(server, account, device);
     }
 }
 
@@ -61,16 +72,10 @@ static void on_notice(struct supervisor *supervisor, Cld__Notice *notice,
     struct server *server = supervisor->owner;
     take_usage(server, supervisor->device, notice);
     struct connection *connection = connection_find(server, notice->client);
-    if (!connection) {
-        if (notice->reply && notice->reply->body_case == CLD__REPLY__BODY_COMPLETION)
-            ferries_complete(server, notice->client, notice->reply->completion, frame);
-        return;
-    }
-    if (notice->failed_load) retry_load(connection, supervisor->device, notice->failed_load);
-    else if (!notice->reply || !deliver(connection, supervisor->device, notice->reply, frame))
+    if (!connection) ferries_complete(server, supervisor, notice, frame);
+    else if (!answers_take(connection, supervisor->device, notice, frame))
         log_error("the worker of device %" PRIu32 " answered what nobody asked",
                   supervisor->device);
-    connection_throttle(connection);
 }
 
 static void on_ready(struct supervisor *supervisor) {
@@ -82,12 +87,13 @@ static void on_ready(struct supervisor *supervisor) {
 static void on_drained(struct supervisor *supervisor) {
     struct server *server = supervisor->owner;
     for (size_t i = 0; i < server->connection_count; i++) {
+        if (server->connections[i]->identity.own) continue;
         server->connections[i]->devices[supervisor->device].order_backlog = 0;
         connection_throttle(server->connections[i]);
     }
 }
 
-static void fail_unanswered(struct connection *connection, uint32_t device, struct error *error) {
+void answers_give_up(struct connection *connection, uint32_t device, struct error *error) {
     struct object *next = TAILQ_FIRST(&connection->objects.unanswered);
     while (next) {
         struct object *object = next;
@@ -96,6 +102,7 @@ static void fail_unanswered(struct connection *connection, uint32_t device, stru
         else if (awaits(object, OBJECT_PROGRAM, device))
             placement_fail_load(connection, object, error);
     }
+    connection_throttle(connection);
 }
 
 static void on_lost(struct supervisor *supervisor) {
@@ -108,12 +115,12 @@ static void on_lost(struct supervisor *supervisor) {
     for (size_t i = 0; i < server->accounts.all.count; i++)
         server->accounts.all.items[i]->device_memory[supervisor->device] = 0;
     for (size_t i = 0; i < server->connection_count; i++)
-        placement_forget(server->connections[i], supervisor->device);
-    ferries_fail(server, supervisor->device, &error);
-    for (size_t i = 0; i < server->connection_count; i++) {
-        fail_unanswered(server->connections[i], supervisor->device, &error);
-        connection_throttle(server->connections[i]);
-    }
+        if (!server->connections[i]->identity.own)
+            placement_forget(server->connections[i], supervisor->device);
+    ferries_fail(server, supervisor, &error);
+    for (size_t i = 0; i < server->connection_count; i++)
+        if (!server->connections[i]->identity.own)
+            answers_give_up(server->connections[i], supervisor->device, &error);
     names_restore(server, supervisor->device);
 }
 

@@ -23,6 +23,7 @@ enum argument {
     ARGUMENT_ROLE = 1,
     ARGUMENT_PLATFORM,
     ARGUMENT_DEVICE,
+    ARGUMENT_ICD_FILE,
     ARGUMENT_CACHE_DIR,
     ARGUMENT_CACHE_BYTES,
     ARGUMENT_DEVICE_MEMORY,
@@ -33,6 +34,8 @@ enum argument {
     ARGUMENT_MATMUL,
     ARGUMENT_KERNELS,
     ARGUMENT_BUSY_WAIT,
+    ARGUMENT_PRIVACY,
+    ARGUMENT_TRUSTED,
     ARGUMENT_COUNT,
 };
 
@@ -70,10 +73,11 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         return ROLE_GATEWAY;
     }
     if (argc != ARGUMENT_COUNT || strcmp(argv[ARGUMENT_ROLE], WORKER_FLAG) != 0) return ROLE_SERVER;
-    settle("cld-worker");
+    settle(number(argv[ARGUMENT_PRIVACY]) ? "cld-private" : "cld-worker");
     *settings = (struct worker_settings){
         .platform_index = (uint32_t)number(argv[ARGUMENT_PLATFORM]),
         .device_index = (uint32_t)number(argv[ARGUMENT_DEVICE]),
+        .icd_file = argv[ARGUMENT_ICD_FILE],
         .cache_dir = argv[ARGUMENT_CACHE_DIR],
         .cache_bytes = number(argv[ARGUMENT_CACHE_BYTES]),
         .device_memory = number(argv[ARGUMENT_DEVICE_MEMORY]),
@@ -84,6 +88,8 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         .matmul = (int32_t)number(argv[ARGUMENT_MATMUL]),
         .kernels = (int32_t)number(argv[ARGUMENT_KERNELS]),
         .busy_wait_us = (int32_t)number(argv[ARGUMENT_BUSY_WAIT]),
+        .privacy = (int32_t)number(argv[ARGUMENT_PRIVACY]),
+        .trusted = number(argv[ARGUMENT_TRUSTED]),
     };
     return ROLE_WORKER;
 }
@@ -117,6 +123,7 @@ struct command worker_command(struct arena *arena, const struct worker_settings 
     char **argv = command.argv;
     argv[ARGUMENT_PLATFORM] = arena_format(arena, "%" PRIu32, settings->platform_index);
     argv[ARGUMENT_DEVICE] = arena_format(arena, "%" PRIu32, settings->device_index);
+    argv[ARGUMENT_ICD_FILE] = arena_format(arena, "%s", settings->icd_file);
     argv[ARGUMENT_CACHE_DIR] = arena_format(arena, "%s", settings->cache_dir);
     argv[ARGUMENT_CACHE_BYTES] = arena_format(arena, "%" PRIu64, settings->cache_bytes);
     argv[ARGUMENT_DEVICE_MEMORY] = arena_format(arena, "%" PRIu64, settings->device_memory);
@@ -127,6 +134,8 @@ struct command worker_command(struct arena *arena, const struct worker_settings 
     argv[ARGUMENT_MATMUL] = arena_format(arena, "%" PRId32, settings->matmul);
     argv[ARGUMENT_KERNELS] = arena_format(arena, "%" PRId32, settings->kernels);
     argv[ARGUMENT_BUSY_WAIT] = arena_format(arena, "%" PRId32, settings->busy_wait_us);
+    argv[ARGUMENT_PRIVACY] = arena_format(arena, "%" PRId32, settings->privacy);
+    argv[ARGUMENT_TRUSTED] = arena_format(arena, "%d", settings->trusted);
     return command;
 }
 
@@ -149,7 +158,8 @@ static void on_process_exit(uv_process_t *process, int64_t status, int signal) {
     else if (signal) snprintf(how, sizeof how, "died of signal %d (%s)", signal, strsignal(signal));
     else snprintf(how, sizeof how, "exited with status %" PRId64, status);
     child->killed = signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
-    child->exited(child->owner, how);
+    kill(-process->pid, SIGKILL); // All that it started is in its process group.
+    if (child->exited) child->exited(child->owner, how);
     child_free(child);
 }
 
@@ -212,4 +222,10 @@ static void on_deadline(uv_timer_t *timer) {
 
 void child_set_deadline(struct child *child, uint64_t milliseconds) {
     if (child) uv_timer_start(&child->deadline, on_deadline, milliseconds, 0);
+}
+
+void child_abandon(struct child *child) {
+    if (!child) return;
+    child->exited = NULL;
+    uv_process_kill(&child->process, SIGKILL);
 }

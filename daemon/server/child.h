@@ -41,3 +41,5 @@ uint32_t child_pid(const struct child *child);
 bool child_was_killed(const struct child *child);
 // Kills the child unless it has exited by then.
 void child_set_deadline(struct child *child, uint64_t milliseconds);
+// Kills the child now. Its handler does not run.
+void child_abandon(struct child *child);

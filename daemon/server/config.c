@@ -1,6 +1,7 @@
 #include "daemon/server/config.h"
 
 #include <ctype.h>
+#include <grp.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +48,7 @@ static const struct setting {
     {"hang", IN(CLD), FIELD(workers.hang_us), &time_value},
     {"job_time", IN(CLD), FIELD(workers.job_time_us), &time_value},
     {"drain", IN(CLD), FIELD(drain_us), &time_value},
+    {"exclude_devices", IN(CLD), FIELD(exclude_devices), &text_value},
     {"device_memory", IN(CLD), FIELD(workers.device_memory), &size_value},
 
     {"listen", IN(CLD), FIELD(listen), &address_value},
@@ -65,6 +67,8 @@ static const struct setting {
     {"highest_priority", IN_POLICIES, FIELD(policy.highest_priority),
      CHOICE("low, normal or high", "normal", "low", "high")},
 
+    {"own_kernels", IN_POLICIES, FIELD(policy.own_kernels),
+     CHOICE("auto, yes or no", "auto", "yes", "no")},
     {"path", IN(MODEL), FIELD(model.path), &path_value},
     {"devices", IN(MODEL), FIELD(model.devices), &text_value},
     {"shape", IN(MODEL), FIELD(model.shape), &text_value},
@@ -233,6 +237,8 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
                                                   .matmul = CLD_MATMUL_AUTO,
                                                   .busy_wait_us = BUSY_WAIT_AUTO}},
                               .everyone = {SECTION_EVERYONE, .policy = open_policy}};
+    const struct group *group = getgrnam(KERNELS_GROUP);
+    config->kernels_group = group ? group->gr_gid : (gid_t)-1;
     struct section *cld = &config->cld;
     cld->socket = default_socket(config);
     cld->workers.cache_dir = default_cache_dir(config);

@@ -18,11 +18,15 @@ enum resource {
     RESOURCE_COUNT
 };
 
+#define KERNELS_GROUP "cld-kernels"
+enum permission { PERMISSION_AUTO, PERMISSION_YES, PERMISSION_NO };
+
 // What a user or a tenant may have.
 struct policy {
     uint64_t limits[RESOURCE_COUNT];
     uint32_t weight;
     int32_t highest_priority;
+    int32_t own_kernels; // An enum permission.
 };
 
 extern const struct policy open_policy;
@@ -41,6 +45,7 @@ struct section {
     const char *socket;
     int32_t socket_mode;
     uint64_t drain_us;
+    const char *exclude_devices;
     struct worker_settings workers; // For every worker, less the device.
     const char *listen, *certificate, *key, *client_authority;
     uid_t uid;
@@ -55,7 +60,8 @@ struct section {
 
 struct config {
     struct arena arena;
-    const char *file; // Or NULL.
+    const char *file;    // Or NULL.
+    gid_t kernels_group; // -1 if there is none.
     struct section cld, everyone;
     LIST(struct section) named; // Users, tenants and models.
 };

@@ -7,6 +7,7 @@
 #include "daemon/base/text.h"
 #include "daemon/server/descriptors.h"
 #include "daemon/server/names.h"
+#include "daemon/server/private.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/submissions.h"
 #include "proto/unpack.h"
@@ -49,19 +50,29 @@ bool connection_reply(struct connection *connection, const Cld__Reply *reply, co
 
 bool connection_order(struct connection *connection, uint32_t device, Cld__Order *order,
                       const int *fds, size_t fd_count) {
-    struct endpoint *link = connection->server->supervisors[device].link;
+    struct endpoint *link = identity_supervisor(&connection->identity, device)->link;
     size_t backlog = endpoint_backlog(link);
     if (!order_send(&connection->identity, device, order, fds, fd_count)) return false;
     connection->devices[device].order_backlog += endpoint_backlog(link) - backlog;
     return true;
 }
 
+static bool has_too_much_under_way(const struct objects *objects) {
+    const uint32_t *unanswered = objects->unanswered_counts;
+    return unanswered[OBJECT_JOB] + unanswered[OBJECT_PROGRAM] >= MAX_UNANSWERED ||
+           objects->unanswered_bytes >= MAX_UNANSWERED_BYTES;
+}
+
+bool connection_takes_more(const struct connection *connection, struct error *error) {
+    return !connection->closed_gates || !has_too_much_under_way(&connection->objects) ||
+           error_set(error, CLD_BUSY,
+                     "the client has too much under way while one of its events is not complete");
+}
+
 void connection_throttle(struct connection *connection) {
     if (!connection->endpoint) return;
-    const uint32_t *unanswered = connection->objects.unanswered_counts;
     bool over = connection->parked || connection->server->drain_until_ms ||
-                unanswered[OBJECT_JOB] + unanswered[OBJECT_PROGRAM] >= MAX_UNANSWERED ||
-                connection->objects.unanswered_bytes >= MAX_UNANSWERED_BYTES ||
+                (has_too_much_under_way(&connection->objects) && !connection->closed_gates) ||
                 endpoint_backlog(connection->endpoint) >= MAX_BACKLOG_BYTES ||
                 (connection->remote && connection->remote->downloads.backlog >= MAX_BACKLOG_BYTES);
     for (uint32_t device = 0; device < connection->server->device_count; device++)
@@ -82,6 +93,7 @@ static void close_connection(struct connection *connection) {
     submissions_abandon(connection);
     names_forget_tensors(connection, NULL);
     identity_leave(&connection->identity);
+    private_workers_revoke(connection);
     message_free(connection->parked);
     charge_drop(&connection->charge);
     if (connection->remote) {
@@ -144,10 +156,6 @@ static void on_ended(void *owner, const char *problem) {
 
 static void on_handshake_timeout(uv_timer_t *timer) {
     connection_refuse(timer->data, CLD_DEADLINE, "no Hello came within %d ms", HANDSHAKE_MS);
-}
-
-static const struct config *latest_config(const struct server *server) {
-    return server->reloaded ? server->reloaded : server->config;
 }
 
 static struct account *account_of(struct server *server, const struct ucred *peer) {
@@ -235,14 +243,29 @@ static bool authenticate(struct connection *connection, const Cld__Hello *hello)
 void connections_recheck_credentials(struct server *server) {
     for (size_t i = server->connection_count; i--;) {
         struct connection *connection = server->connections[i];
+        struct error error = {0};
         if (connection->remote && connection->welcomed &&
             remote_account(connection, &(struct error){0}) != connection->identity.account)
             connection_refuse(connection, CLD_DENIED, "the client's credentials were withdrawn");
+        else if (connection->identity.own && !private_workers_are_allowed(connection, &error))
+            connection_refuse(connection, error.status, "%s", error.message);
     }
 }
 
+static bool grant_capabilities(struct connection *connection, const Cld__Hello *hello) {
+    struct error error = {0};
+    bool wants_kernels = false;
+    for (size_t i = 0; i < hello->n_capabilities; i++)
+        wants_kernels |= strcmp(hello->capabilities[i], OWN_KERNELS) == 0;
+    if (!wants_kernels || private_workers_grant(connection, &error)) return true;
+    connection_refuse(connection, error.status, "%s", error.message);
+    return false;
+}
+
 bool connection_welcome(struct connection *connection, const Cld__Hello *hello) {
-    if (connection->remote && !authenticate(connection, hello)) return false;
+    if ((connection->remote && !authenticate(connection, hello)) ||
+        !grant_capabilities(connection, hello))
+        return false;
     connection->welcomed = true;
     connection->identity.weight = MAX(hello->weight, 1);
     snprintf(connection->label, sizeof connection->label, "%s", hello->label);

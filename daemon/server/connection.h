@@ -30,6 +30,7 @@ struct connection {
     bool welcomed;
     Cld__Request *parked; // It waits for a model of the configuration, and so do all after it.
     struct objects objects;
+    uint32_t closed_gates; // Jobs that wait for a Signal.
     uint64_t completed, device_ns;
     struct {
         size_t order_backlog; // This client's part of the link's.
@@ -45,7 +46,8 @@ void connection_open_remote(struct server *server, int fd, const Cld__Arrival *a
 struct connection *connection_find(struct server *server, uint64_t id);
 // Ends the handshake, or else refuses the client.
 bool connection_welcome(struct connection *connection, const Cld__Hello *hello);
-// Refuses the remote clients whose credentials no longer lead to their account.
+// Refuses the remote clients whose credentials no longer lead to their account, and the clients
+// that may no longer bring kernels.
 void connections_recheck_credentials(struct server *server);
 
 static inline bool connection_is_administrator(const struct connection *connection) {
@@ -62,6 +64,8 @@ bool connection_reply(struct connection *connection, const Cld__Reply *reply, co
 bool connection_order(struct connection *connection, uint32_t device, Cld__Order *order,
                       const int *fds, size_t fd_count);
 
+// A pause would keep a Signal from being read, so with a closed gate, too much work is refused.
+bool connection_takes_more(const struct connection *connection, struct error *error);
 // Stops or resumes reading, by how much of this client's is waiting. Call it when that changes.
 void connection_throttle(struct connection *connection);
 

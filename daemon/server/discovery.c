@@ -4,10 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/log.h"
 #include "daemon/server/child.h"
 #include "proto/unpack.h"
 
-enum { PROBE_MS = 120 * 1000 }; // A machine with many GPUs can need half a minute.
+enum {
+    PROBE_MS = 140 * 1000
+}; // Many GPUs can need half a minute, and a driver that hangs far more.
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
@@ -32,6 +35,39 @@ static int best_first(const void *left, const void *right) {
     return order ? order : COMPARE(a->platform_index, b->platform_index);
 }
 
+static bool matches(const Cld__Device *device, const char *word) {
+    static const char *const kinds[] = {[CLD_DEVICE_CPU] = "cpu",
+                                        [CLD_DEVICE_GPU] = "gpu",
+                                        [CLD_DEVICE_ACCELERATOR] = "accelerator"};
+    for (size_t kind = CLD_DEVICE_CPU; kind < LENGTH(kinds); kind++)
+        if (strcasecmp(word, kinds[kind]) == 0) return device->kind == kind;
+    return strcasestr(device->vendor, word) || strcasestr(device->platform, word) ||
+           strcasestr(device->name, word) || strcasecmp(device->uuid, word) == 0;
+}
+
+static void exclude_matches(Cld__Inventory *inventory, const char *word) {
+    size_t kept = 0;
+    for (size_t i = 0; i < inventory->n_entries; i++) {
+        if (matches(inventory->entries[i]->device, word)) message_free(inventory->entries[i]);
+        else inventory->entries[kept++] = inventory->entries[i];
+    }
+    log_info("exclude_devices: \"%s\" leaves out %zu", word, inventory->n_entries - kept);
+    inventory->n_entries = kept;
+}
+
+// False if no device is left.
+static bool exclude(Cld__Inventory *inventory, const char *words) {
+    struct arena arena = {0};
+    while (words && *(words += strspn(words, ", \t"))) {
+        int length = (int)strcspn(words, ",");
+        while (strchr(" \t", words[length - 1])) length--;
+        exclude_matches(inventory, arena_format(&arena, "%.*s", length, words));
+        words += length;
+    }
+    arena_deinit(&arena);
+    return inventory->n_entries;
+}
+
 // The process and its link end in either order.
 static void finish_if_over(struct discovery *discovery) {
     if (discovery->probe || discovery->link) return;
@@ -47,6 +83,8 @@ static void finish_if_over(struct discovery *discovery) {
         error_set(&error, CLD_UNSUPPORTED,
                   "no OpenCL device found. Install your GPU's OpenCL driver (nvidia-opencl-icd, "
                   "mesa-opencl-icd or intel-opencl-icd), or pocl-opencl-icd to run on the CPU");
+    } else if (!exclude(inventory, discovery->excluded)) {
+        error_set(&error, CLD_INVALID, "exclude_devices leaves out every device");
     } else {
         qsort(inventory->entries, inventory->n_entries, sizeof(void *), best_first);
     }
@@ -79,11 +117,11 @@ static void on_probe_exit(void *owner, const char *how) {
     finish_if_over(discovery);
 }
 
-bool discovery_start(struct discovery *discovery, uv_loop_t *loop, discovery_handler *handler,
-                     void *owner, struct error *error) {
+bool discovery_start(struct discovery *discovery, uv_loop_t *loop, const char *excluded,
+                     discovery_handler *handler, void *owner, struct error *error) {
     static const struct endpoint_handlers handlers = {.frame = on_frame, .ended = on_ended};
     struct error failure = {0};
-    *discovery = (struct discovery){.handler = handler, .owner = owner};
+    *discovery = (struct discovery){.excluded = excluded, .handler = handler, .owner = owner};
     discovery->link = endpoint_new(loop, &handlers, discovery);
     struct arena arena = {0};
     discovery->probe = child_start(loop, probe_command(&arena), discovery->link, on_probe_exit,

@@ -14,11 +14,13 @@ struct discovery {
     struct endpoint *link;
     Cld__Inventory *inventory;
     char exit[128];
+    const char *excluded;
     discovery_handler *handler;
     void *owner;
 };
 
-// The handler runs once, unless this fails or discovery_cancel comes first.
-bool discovery_start(struct discovery *discovery, uv_loop_t *loop, discovery_handler *handler,
-                     void *owner, struct error *error);
+// The handler runs once, unless this fails or discovery_cancel comes first. `excluded` is NULL, or
+// the setting exclude_devices.
+bool discovery_start(struct discovery *discovery, uv_loop_t *loop, const char *excluded,
+                     discovery_handler *handler, void *owner, struct error *error);
 void discovery_cancel(struct discovery *discovery);

@@ -128,6 +128,8 @@ void endpoint_free(struct endpoint *endpoint) {
     channel_deinit(&endpoint->channel);
 }
 
+int endpoint_fd(const struct endpoint *endpoint) { return endpoint->channel.fd; }
+
 void endpoint_set_frame_limit(struct endpoint *endpoint, size_t bytes) {
     endpoint->channel.max_size = bytes;
 }

@@ -29,6 +29,7 @@ void endpoint_attach(struct endpoint *endpoint, int fd);
 // Drops what is unsent. No handler runs afterwards.
 void endpoint_free(struct endpoint *endpoint);
 
+int endpoint_fd(const struct endpoint *endpoint);
 void endpoint_set_frame_limit(struct endpoint *endpoint, size_t bytes);
 // A paused endpoint takes no frames. It still sends, and still notices a hang-up.
 void endpoint_pause(struct endpoint *endpoint, bool paused);

@@ -12,6 +12,7 @@ struct ferry *ferry_new(struct connection *connection, struct object *job, Cld__
     const struct identity *client = &connection->identity;
     *ferry = (struct ferry){identity_new(connection->server, client->account, client->weight),
                             connection, job, device};
+    ferry->identity.own = client->own;
     LIST_INSERT_HEAD(&connection->server->ferries, ferry, link);
 
     Cld__Operand *source = submit->copy->source;
@@ -47,12 +48,18 @@ static bool supply(const struct ferry *ferry, Cld__Operand *source, const struct
                             ORDER(SUPPLY, .supply = &message), frame->fds, frame->fd_count);
 }
 
-void ferries_complete(struct server *server, uint64_t id, const Cld__Completion *completion,
-                      const struct frame *frame) {
+static bool reads_from(const struct ferry *ferry, const struct supervisor *supervisor) {
+    return identity_supervisor(&ferry->identity, ferry->device) == supervisor;
+}
+
+void ferries_complete(struct server *server, const struct supervisor *supervisor,
+                      const Cld__Notice *notice, const struct frame *frame) {
+    if (!notice->reply || notice->reply->body_case != CLD__REPLY__BODY_COMPLETION) return;
+    const Cld__Completion *completion = notice->reply->completion;
     struct ferry *ferry;
     LIST_FOREACH (ferry, &server->ferries, link)
-        if (ferry->identity.id == id) break;
-    if (!ferry) return;
+        if (ferry->identity.id == notice->client && reads_from(ferry, supervisor)) break;
+    if (!ferry || (!completion->status && !completion->n_outputs)) return;
     if (completion->status)
         submission_abort(ferry->connection, ferry->job, (cld_status)completion->status,
                          completion->message);
@@ -62,10 +69,11 @@ void ferries_complete(struct server *server, uint64_t id, const Cld__Completion 
     else ferry_free(ferry);
 }
 
-void ferries_fail(struct server *server, uint32_t device, const struct error *error) {
+void ferries_fail(struct server *server, const struct supervisor *supervisor,
+                  const struct error *error) {
     for (struct ferry *ferry = LIST_FIRST(&server->ferries), *next; ferry; ferry = next) {
         next = LIST_NEXT(ferry, link);
-        if (ferry->device != device) continue;
+        if (!reads_from(ferry, supervisor)) continue;
         ferry->identity.known_to = 0;
         submission_abort(ferry->connection, ferry->job, error->status, error->message);
     }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/server/connection.h"
+#include "daemon/server/supervisor.h"
 
 struct ferry {
     struct identity identity;
@@ -21,8 +22,9 @@ void ferry_resume(struct ferry *ferry);
 // Clears the job's pointer to it.
 void ferry_free(struct ferry *ferry);
 
-// A worker's completion for someone who is no connection. It may be a ferry's.
-void ferries_complete(struct server *server, uint64_t id, const Cld__Completion *completion,
-                      const struct frame *frame);
-// The device's worker has died.
-void ferries_fail(struct server *server, uint32_t device, const struct error *error);
+// A worker's notice for someone who is no connection. It may be a ferry's.
+void ferries_complete(struct server *server, const struct supervisor *supervisor,
+                      const Cld__Notice *notice, const struct frame *frame);
+// The supervisor's worker has died.
+void ferries_fail(struct server *server, const struct supervisor *supervisor,
+                  const struct error *error);

@@ -74,6 +74,14 @@ struct source *names_open_program(struct connection *connection, const Cld__Load
     if (entry && !entry->source)
         error_set(error, CLD_INVALID, "\"%s\" is a tensor, not a program", entry->name);
     if (!entry || !entry->source) return NULL;
+    // Its kernels could read the constants.
+    if (connection->identity.own && !is_master_of(entry, connection)) {
+        error_set(error, CLD_DENIED,
+                  "a client with its own kernels cannot open \"%s\", which belongs to another user "
+                  "or tenant",
+                  entry->name);
+        return NULL;
+    }
     struct source *earlier;
     LIST_FOREACH (earlier, &connection->server->published, link)
         if (has_digest(earlier, request->digest) && earlier->publisher == entry->holder.account &&
@@ -87,6 +95,10 @@ const struct entry *names_open_tensor(struct connection *connection, const char 
     const struct entry *entry = find_open(connection, name, error);
     if (!entry) return NULL;
     if (entry->source) error_set(error, CLD_INVALID, "\"%s\" is a program, not a tensor", name);
+    else if (connection->identity.own)
+        error_set(error, CLD_DENIED,
+                  "a client with its own kernels must copy \"%s\" through another connection",
+                  name);
     else if (entry->tensor->status)
         error_set(error, entry->tensor->status, "%s", entry->tensor->message);
     return error->status ? NULL : entry;
@@ -220,6 +232,8 @@ bool names_publish(struct connection *connection, const Cld__Publish *request,
     struct account *account = connection->identity.account;
     struct object *object = objects_at(&connection->objects, request->handle);
     struct entry *old = names_find(server, request->name);
+    if (connection->identity.own)
+        return error_set(error, CLD_DENIED, "a client with its own kernels cannot publish");
     if (!check_name(connection, request->name, old, error) ||
         !check_object(object, request->access, error))
         return false;

@@ -61,6 +61,7 @@ struct object {
         size_t buffer_count;
         struct ferry *ferry;
         bool sent, uses_tensors;
+        bool closed; // A gate that has had no Signal, which counts among `waits_left`.
         uint64_t arrival_ms;
         Cld__Submit *submit; // Kept while the job could be tried again.
         struct wait *waits;

@@ -54,7 +54,7 @@ static bool use_program(struct resolver *resolver, const Cld__Run *run) {
         near_tensors(resolver, placement_choices(program), run->inputs, run->n_inputs);
     choices = near_tensors(resolver, choices, run->outputs, run->n_outputs);
     resolver->device = resolver->source_device =
-        placement_least_loaded(resolver->connection->server, choices);
+        placement_least_loaded(&resolver->connection->identity, choices);
     return placement_ensure(resolver->connection, program, resolver->device, resolver->error);
 }
 
@@ -130,11 +130,53 @@ static bool resolve_copy(struct resolver *resolver, const Cld__Copy *copy) {
            (!copy->target || use_output(resolver, copy->target));
 }
 
+static Cld__Operand *first_tensor(Cld__Argument *const *arguments, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (is_tensor(arguments[i]->operand)) return arguments[i]->operand;
+    return NULL;
+}
+
+static bool use_arguments(struct resolver *resolver, Cld__Argument *const *arguments,
+                          size_t count) {
+    resolver->source_device = resolver->device;
+    bool good = true;
+    for (size_t i = 0; good && i < count; i++) {
+        const Cld__Operand *operand = arguments[i]->operand;
+        if (!operand || operand->place_case == CLD__OPERAND__PLACE__NOT_SET) continue;
+        good = arguments[i]->kind == CLD__ARGUMENT__KIND__KIND_WRITE ? use_output(resolver, operand)
+                                                                     : use_input(resolver, operand);
+    }
+    return good;
+}
+
+static bool resolve_call(struct resolver *resolver, const Cld__Call *call) {
+    Cld__Operand *tensor = first_tensor(call->arguments, call->n_arguments);
+    return use_program(resolver,
+                       &(Cld__Run){.program = call->program, .n_inputs = 1, .inputs = &tensor}) &&
+           use_arguments(resolver, call->arguments, call->n_arguments);
+}
+
+static bool use_device(struct resolver *resolver, uint32_t device) {
+    resolver->device = resolver->source_device = device;
+    return placement_check_device(resolver->connection->server, device, resolver->error);
+}
+
+static bool resolve_blas(struct resolver *resolver, const Cld__Blas *blas) {
+    const Cld__Operand *first = first_tensor(blas->arguments, blas->n_arguments);
+    const struct object *tensor =
+        first ? objects_at(&resolver->connection->objects, first->tensor) : NULL;
+    return use_device(resolver, tensor ? tensor->device : blas->device) &&
+           use_arguments(resolver, blas->arguments, blas->n_arguments);
+}
+
 static bool resolve_work(struct resolver *resolver, const Cld__Submit *submit) {
     switch (submit->work_case) {
     case CLD__SUBMIT__WORK_RUN: return resolve_run(resolver, submit->run);
     case CLD__SUBMIT__WORK_PREPARE: return resolve_prepare(resolver, submit->prepare);
     case CLD__SUBMIT__WORK_COPY: return resolve_copy(resolver, submit->copy);
+    case CLD__SUBMIT__WORK_CALL: return resolve_call(resolver, submit->call);
+    case CLD__SUBMIT__WORK_BLAS: return resolve_blas(resolver, submit->blas);
+    case CLD__SUBMIT__WORK_GATE: return use_device(resolver, submit->gate->device);
     default:
         return error_set(resolver->error, CLD_UNSUPPORTED,
                          "the job has no work of a kind that this daemon knows");
@@ -160,6 +202,13 @@ static bool overlap(const Cld__Operand *operand, const Cld__Region *other) {
 
 bool operands_allow_retry(const struct object *job, const Cld__Submit *submit) {
     if (job->job.uses_tensors) return false;
+    for (size_t i = 0; submit->work_case == CLD__SUBMIT__WORK_BLAS && i < submit->blas->n_arguments;
+         i++) {
+        const Cld__Argument *argument = submit->blas->arguments[i];
+        if (argument->kind == CLD__ARGUMENT__KIND__KIND_WRITE ||
+            (argument->operand && overlap(argument->operand, submit->spill)))
+            return false;
+    }
     if (submit->work_case != CLD__SUBMIT__WORK_RUN) return true;
     const Cld__Run *run = submit->run;
     if (run->n_inputs * run->n_outputs > MAX_COMPARED_OPERANDS) return false;

@@ -1,4 +1,11 @@
 #include "daemon/server/placement.h"
+#include <inttypes.h>
+
+bool placement_check_device(const struct server *server, uint32_t device, struct error *error) {
+    return device < server->device_count ||
+           error_set(error, CLD_INVALID, "there is no device %" PRIu32 ": the last is %" PRIu32,
+                     device, server->device_count - 1);
+}
 
 static bool send_program(struct connection *connection, struct object *program, uint32_t device) {
     const struct source *source = program->program.source;
@@ -32,13 +39,14 @@ uint64_t placement_choices(const struct object *program) {
     return source->loaded ? source->devices : DEVICE_BIT(program->device);
 }
 
-uint32_t placement_least_loaded(const struct server *server, uint64_t devices) {
+uint32_t placement_least_loaded(const struct identity *client, uint64_t devices) {
     uint32_t best = 0;
     uint64_t least = UINT64_MAX;
-    for (uint32_t device = 0; device < server->device_count; device++) {
-        const struct supervisor *supervisor = &server->supervisors[device];
+    for (uint32_t device = 0; device < client->server->device_count; device++) {
+        const struct supervisor *supervisor = identity_supervisor(client, device);
         uint64_t load =
-            supervisor->jobs + (supervisor->state == WORKER_READY ? 0 : (uint64_t)UINT32_MAX);
+            supervisor->jobs +
+            (supervisor->state == WORKER_READY || client->own ? 0 : (uint64_t)UINT32_MAX);
         if (!(devices & DEVICE_BIT(device)) || load >= least) continue;
         best = device;
         least = load;

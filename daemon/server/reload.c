@@ -16,7 +16,8 @@ static void apply(struct server *server, const struct config *config) {
         else
             log_warning("the tenant \"%s\" stays as it is until the daemon restarts",
                         account->tenant);
-        order_new_terms(server, account);
+        for (uint32_t device = 0; device < server->device_count; device++)
+            order_new_terms(server, account, device);
     }
 }
 

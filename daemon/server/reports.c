@@ -4,6 +4,7 @@
 
 #include "daemon/server/child.h"
 #include "daemon/server/names.h"
+#include "daemon/server/private.h"
 
 void reports_send_welcome(struct connection *connection, uint32_t version) {
     struct server *server = connection->server;
@@ -13,6 +14,9 @@ void reports_send_welcome(struct connection *connection, uint32_t version) {
 
     Cld__Welcome welcome = CLD__WELCOME__INIT;
     welcome.version = version;
+    char *own_kernels = OWN_KERNELS;
+    welcome.capabilities = &own_kernels;
+    welcome.n_capabilities = connection->identity.own != NULL;
     welcome.instance = (ProtobufCBinaryData){sizeof server->instance, server->instance};
     welcome.release = CLD_RELEASE;
     welcome.n_devices = server->device_count;
@@ -54,6 +58,11 @@ static Cld__ClientReport *describe_client(struct arena *arena,
     client->device_ns = connection->device_ns;
     for (uint32_t device = 0; device < connection->server->device_count; device++)
         client->device_memory += connection->devices[device].memory;
+    struct private_workers *own = connection->identity.own;
+    client->n_workers = own ? connection->server->device_count : 0;
+    client->workers = ARENA_NEW(arena, Cld__WorkerReport *, client->n_workers);
+    for (size_t i = 0; i < client->n_workers; i++)
+        client->workers[i] = describe_worker(arena, &own->supervisors[i], true);
     return client;
 }
 
@@ -75,7 +84,8 @@ static Cld__AccountReport *describe_account(struct arena *arena, const struct ac
         quota->used = account->used[resource];
         quota->limit = account->policy.limits[resource];
         for (int device = 0; resource == RESOURCE_DEVICE_MEMORY && device < MAX_DEVICES; device++)
-            quota->used = MAX(quota->used, account->device_memory[device]);
+            quota->used =
+                MAX(quota->used, account->device_memory[device] + account->private_memory[device]);
     }
     return report;
 }

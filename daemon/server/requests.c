@@ -34,12 +34,6 @@ static bool take_slot(struct connection *connection, struct object *object, stru
     return object->slot;
 }
 
-static bool check_device(const struct server *server, uint32_t device, struct error *error) {
-    return device < server->device_count ||
-           error_set(error, CLD_INVALID, "there is no device %" PRIu32 ": the last is %" PRIu32,
-                     device, server->device_count - 1);
-}
-
 static void serve_hello(struct connection *connection, Cld__Request *request, struct frame *frame) {
     (void)frame;
     if (request->hello->version == 0) {
@@ -54,9 +48,14 @@ static void serve_hello(struct connection *connection, Cld__Request *request, st
         reports_send_welcome(connection, MIN(request->hello->version, PROTOCOL_VERSION));
 }
 
-static bool check_load(const struct server *server, const Cld__Load *load,
+static bool check_load(const struct connection *connection, const Cld__Load *load,
                        const struct frame *frame, struct error *error) {
+    const struct server *server = connection->server;
     if (!load->graph) return error_set(error, CLD_INVALID, "the request has no graph");
+    if (load->graph->n_sources && !connection->identity.own)
+        return error_set(error, CLD_DENIED,
+                         "OpenCL C is for clients that asked for " OWN_KERNELS
+                         " when they connected");
     if (!protobuf_c_enum_descriptor_get_value(&cld__precision__descriptor, (int)load->precision))
         return error_set(error, CLD_UNSUPPORTED, "unknown precision %d", (int)load->precision);
     if (!protobuf_c_enum_descriptor_get_value(&cld__matmul__descriptor, (int)load->matmul))
@@ -64,18 +63,19 @@ static bool check_load(const struct server *server, const Cld__Load *load,
     if (!protobuf_c_enum_descriptor_get_value(&cld__batching__descriptor, (int)load->batching))
         return error_set(error, CLD_UNSUPPORTED, "unknown batching %d", (int)load->batching);
     for (size_t i = 0; i < load->n_more_devices; i++)
-        if (!check_device(server, load->more_devices[i], error)) return false;
+        if (!placement_check_device(server, load->more_devices[i], error)) return false;
     for (size_t i = 0; i < frame->fd_count; i++)
         if (!descriptor_check_blob(frame->fds[i], error)) return false;
-    return check_device(server, load->device, error);
+    return placement_check_device(server, load->device, error);
 }
 
 static struct source *find_source(struct connection *connection, struct object *program,
                                   Cld__Request *request, struct frame *frame, struct error *error) {
     Cld__Load *load = request->load;
+    if (!connection_takes_more(connection, error)) return NULL;
     if (*load->name) return names_open_program(connection, load, error);
     if (!uploads_attach_blobs(connection, load, frame, error) ||
-        !check_load(connection->server, load, frame, error) ||
+        !check_load(connection, load, frame, error) ||
         !objects_admit_fds(&connection->objects, program, frame, error))
         return NULL;
     request->load = NULL;
@@ -113,6 +113,19 @@ static void serve_load(struct connection *connection, Cld__Request *request, str
     else if (source->loaded) placement_loaded(connection, program, source->loaded);
 }
 
+// The tensor keeps paying for the memory, which may be released first.
+static bool map_tensor(struct connection *connection, struct object *tensor,
+                       const Cld__NewTensor *wanted, struct error *error) {
+    if (connection->remote)
+        return error_set(error, CLD_UNSUPPORTED, "a tensor on another machine cannot be mapped");
+    struct object *shared =
+        objects_find(&connection->objects, OBJECT_SHARED, wanted->shared, error);
+    if (!shared) return false;
+    if (shared->status) return error_set(error, shared->status, "%s", shared->message);
+    tensor->memory = charge_ref(shared->memory);
+    return placement_ensure(connection, shared, wanted->device, error);
+}
+
 static void serve_new_tensor(struct connection *connection, Cld__Request *request,
                              struct frame *frame) {
     (void)frame;
@@ -123,8 +136,9 @@ static void serve_new_tensor(struct connection *connection, Cld__Request *reques
     if (wanted->n_dims > MAX_WIRE_RANK)
         error_set(&error, CLD_UNSUPPORTED, "the tensor has %zu dimensions; the limit is %d",
                   wanted->n_dims, MAX_WIRE_RANK);
-    if (!check_device(connection->server, wanted->device, &error) ||
-        !take_slot(connection, tensor, &error)) {
+    if (!placement_check_device(connection->server, wanted->device, &error) ||
+        !take_slot(connection, tensor, &error) ||
+        (wanted->shared && !map_tensor(connection, tensor, wanted, &error))) {
         objects_fail(&connection->objects, tensor, error.status, error.message);
         return;
     }
@@ -192,6 +206,13 @@ static void serve_cancel(struct connection *connection, Cld__Request *request,
         submission_abort(connection, job, CLD_CANCELLED, "the client cancelled the job");
 }
 
+static void serve_signal(struct connection *connection, Cld__Request *request,
+                         struct frame *frame) {
+    (void)frame;
+    struct object *job = objects_at(&connection->objects, request->signal->job);
+    if (job) submission_signal(connection, job);
+}
+
 static void serve_query(struct connection *connection, Cld__Request *request, struct frame *frame) {
     (void)request, (void)frame;
     reports_send_report(connection);
@@ -255,6 +276,7 @@ static const struct handler {
     [CLD__REQUEST__BODY_SHARE] = {serve_share, .takes_fds = true},
     [CLD__REQUEST__BODY_SUBMIT] = {serve_submit},
     [CLD__REQUEST__BODY_CANCEL] = {serve_cancel},
+    [CLD__REQUEST__BODY_SIGNAL] = {serve_signal},
     [CLD__REQUEST__BODY_QUERY] = {serve_query},
     [CLD__REQUEST__BODY_PUBLISH] = {serve_publish},
     [CLD__REQUEST__BODY_UNPUBLISH] = {serve_unpublish},

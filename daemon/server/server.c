@@ -16,6 +16,7 @@
 #include "daemon/server/listener.h"
 #include "daemon/server/names.h"
 #include "daemon/server/reload.h"
+#include "daemon/server/submissions.h"
 #include "proto/unpack.h"
 
 static void close_doors(struct server *server) {
@@ -61,8 +62,10 @@ static void drain(struct server *server) {
     server->drain_until_ms = uv_now(&server->loop) + server->config->cld.drain_us / 1000;
     service_is_stopping();
     close_doors(server);
-    for (size_t i = 0; i < server->connection_count; i++)
+    for (size_t i = 0; i < server->connection_count; i++) {
+        submissions_cancel_gates(server->connections[i]);
         connection_throttle(server->connections[i]);
+    }
     uv_timer_start(&server->drain, on_drain, 0, STEP_MS);
 }
 
@@ -106,6 +109,7 @@ static void start_supervisor(struct server *server, uint32_t device) {
                                       .settings = server->config->cld.workers,
                                       .handlers = &answer_handlers,
                                       .owner = server};
+    supervisor->settings.icd_file = entry->icd_file;
     supervisor->settings.platform_index = entry->platform_index;
     supervisor->settings.device_index = entry->device_index;
     if (supervisor->settings.busy_wait_us == BUSY_WAIT_AUTO)
@@ -196,7 +200,8 @@ static bool start(struct server *server, struct error *error) {
     return add_doors(server, error) &&
            gateway_listen(&server->gateway, &server->loop, &server->config->cld, error) &&
            make_cache_dir(server->config->cld.workers.cache_dir, error) &&
-           discovery_start(&server->discovery, &server->loop, on_devices, server, error);
+           discovery_start(&server->discovery, &server->loop, server->config->cld.exclude_devices,
+                           on_devices, server, error);
 }
 
 int server_main(const struct config *config) {

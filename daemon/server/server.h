@@ -54,8 +54,13 @@ struct server {
     TAILQ_HEAD(, entry) entries;   // In the order of their names.
     LIST_HEAD(, source) published; // Those that have, or had, a name.
     LIST_HEAD(, ferry) ferries;
+    LIST_HEAD(, private_workers) private_workers;
     struct suspects suspects;
 };
+
+static inline const struct config *latest_config(const struct server *server) {
+    return server->reloaded ? server->reloaded : server->config;
+}
 
 // Serves until SIGTERM or SIGINT, and returns the exit status of the process.
 int server_main(const struct config *config);

@@ -53,7 +53,5 @@ struct charge *source_charge(struct source *source, struct account *account, str
 }
 
 void source_accept(struct source *source, const Cld__Loaded *loaded) {
-    uint8_t *bytes = allocate(cld__loaded__get_packed_size(loaded), 1);
-    source->loaded = cld__loaded__unpack(NULL, cld__loaded__pack(loaded, bytes), bytes);
-    free(bytes);
+    source->loaded = message_copy(&loaded->base);
 }

@@ -21,7 +21,14 @@ static void end_wait(struct wait *wait) {
     wait->over = true;
 }
 
-static void end_all_waits(struct object *job) {
+static void open_gate(struct connection *connection, struct object *job) {
+    connection->closed_gates -= job->job.closed;
+    job->job.waits_left -= job->job.closed;
+    job->job.closed = false;
+}
+
+static void end_all_waits(struct connection *connection, struct object *job) {
+    open_gate(connection, job);
     for (size_t i = 0; i < job->job.wait_count; i++)
         if (!job->job.waits[i].over) end_wait(&job->job.waits[i]);
     free(job->job.waits);
@@ -93,13 +100,14 @@ static bool check_priority(const struct account *account, Cld__Priority priority
 static bool resolve(struct connection *connection, struct object *job, const Cld__Submit *submit,
                     uint32_t *source_device, bool *suspect, struct error *error) {
     if (!operands_resolve(connection, job, submit, source_device, error)) return false;
-    *suspect = suspects_include(&connection->server->suspects, job->program.source, error);
+    *suspect = !connection->identity.own &&
+               suspects_include(&connection->server->suspects, job->program.source, error);
     return !error->status;
 }
 
 static void send_job(struct connection *connection, struct object *job, Cld__Submit *submit,
                      bool suspect) {
-    struct supervisor *supervisor = &connection->server->supervisors[job->device];
+    struct supervisor *supervisor = identity_supervisor(&connection->identity, job->device);
     bool held = job->job.waits_left || job->job.ferry;
     connection_order(connection, job->device,
                      ORDER(SUBMIT, .submit = submit, .held = held, .suspect = suspect), NULL, 0);
@@ -121,25 +129,44 @@ void submission_start(struct connection *connection, struct object *job, Cld__Su
     job->job.arrival_ms = uv_now(&connection->server->loop);
     job->slot = charge_new(account, RESOURCE_JOBS, 1, NULL, &error);
     job->memory = charge_new(account, RESOURCE_HOST_MEMORY, job->request_bytes, NULL, &error);
-    if (error.status || !check_priority(account, submit->priority, &error) ||
+    if (error.status || !connection_takes_more(connection, &error) ||
+        !check_priority(account, submit->priority, &error) ||
         !resolve(connection, job, submit, &source_device, &suspect, &error) ||
         !wait_for_predecessors(connection, job, submit, &error)) {
         submission_fail(connection, job, &error);
         return;
     }
+    job->job.closed = submit->work_case == CLD__SUBMIT__WORK_GATE;
+    job->job.waits_left += job->job.closed;
+    connection->closed_gates += job->job.closed;
     if (source_device != job->device)
         job->job.ferry = ferry_new(connection, job, submit, source_device, job->job.waits_left);
     send_job(connection, job, submit, suspect);
-    if (operands_allow_retry(job, submit)) return;
+    // A private worker most likely dies of its client's own kernel, and would do so again.
+    if (!connection->identity.own && operands_allow_retry(job, submit)) return;
     job->job.submit = NULL;
     message_free(submit);
+}
+
+void submission_signal(struct connection *connection, struct object *job) {
+    if (!job->job.closed) return;
+    open_gate(connection, job);
+    if (!job->job.waits_left)
+        connection_order(connection, job->device, ORDER(RESUME, .resume = job->handle), NULL, 0);
+}
+
+void submissions_cancel_gates(struct connection *connection) {
+    struct object *object;
+    TAILQ_FOREACH (object, &connection->objects.unanswered, unanswered_order)
+        if (object->job.closed)
+            submission_abort(connection, object, CLD_DISCONNECTED, "the daemon is stopping");
 }
 
 void submission_abort(struct connection *connection, struct object *job, cld_status status,
                       const char *message) {
     if (job->job.aborted) return;
     job->job.aborted = true;
-    end_all_waits(job);
+    end_all_waits(connection, job);
     Cld__Abort abort = CLD__ABORT__INIT;
     abort.job = job->handle;
     abort.status = (Cld__Status)status;
@@ -151,7 +178,7 @@ void submission_abort(struct connection *connection, struct object *job, cld_sta
 // Ending
 
 static void leave_device(struct connection *connection, struct object *job) {
-    connection->server->supervisors[job->device].jobs -= job->job.sent;
+    identity_supervisor(&connection->identity, job->device)->jobs -= job->job.sent;
     job->job.sent = false;
     ferry_free(job->job.ferry);
 }
@@ -167,7 +194,7 @@ static void finish(struct connection *connection, struct object *job,
     cld_status status = (cld_status)completion->status;
     connection->completed++;
     connection->identity.account->completed++;
-    if (status == CLD_OK && completion->started_ns)
+    if (status == CLD_OK && completion->started_ns && !connection->identity.own)
         suspects_acquit(&connection->server->suspects, job->program.source);
     if (status != CLD_OK) {
         connection->identity.account->failed++;
@@ -176,7 +203,7 @@ static void finish(struct connection *connection, struct object *job,
         objects_fail(&connection->objects, job, status, completion->message);
     }
     leave_device(connection, job);
-    end_all_waits(job);
+    end_all_waits(connection, job);
     tell_successors(connection, job);
     objects_take_answer(&connection->objects, job);
 }
@@ -210,7 +237,7 @@ static bool shorten_deadline(const struct object *job, Cld__Submit *submit, uv_l
 void submission_lose(struct connection *connection, struct object *job, struct error *error) {
     Cld__Submit *submit = job->job.submit;
     job->job.submit = NULL;
-    suspects_add(&connection->server->suspects, job->program.source);
+    if (!connection->identity.own) suspects_add(&connection->server->suspects, job->program.source);
     leave_device(connection, job);
     uint32_t source_device;
     bool suspect;

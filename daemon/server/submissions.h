@@ -13,6 +13,9 @@ void submission_start(struct connection *connection, struct object *job, Cld__Su
 void submission_lose(struct connection *connection, struct object *job, struct error *error);
 void submission_abort(struct connection *connection, struct object *job, cld_status status,
                       const char *message);
+void submission_signal(struct connection *connection, struct object *job);
+// No more Signals will be read.
+void submissions_cancel_gates(struct connection *connection);
 // The client is leaving.
 void submissions_abandon(struct connection *connection);
 

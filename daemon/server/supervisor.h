@@ -2,11 +2,15 @@
 //
 // There is always a link to send orders on. When a worker is lost, its link goes with it, and
 // later orders queue on a fresh one for the worker that will take its place.
+//
+// A private worker starts only when there is an order for it. It may be running a client's native
+// code, so nothing that it says is trusted.
 #pragma once
 
 #include <uv.h>
 
 #include "daemon/base/digest.h"
+#include "daemon/base/error.h"
 #include "daemon/base/settings.h"
 #include "daemon/server/endpoint.h"
 #include "worker.pb-c.h"
@@ -24,6 +28,8 @@ struct supervisor_handlers {
     void (*lost)(struct supervisor *supervisor);
     // Afterwards, if it faulted or hung while a suspect program had the device to itself.
     void (*blame)(struct supervisor *supervisor, const struct digest *program);
+    // After supervisor_stop, once the supervisor may be freed. Optional.
+    void (*stopped)(struct supervisor *supervisor);
 };
 
 struct supervisor {
@@ -37,6 +43,7 @@ struct supervisor {
     struct child *worker;
     enum worker_state state;
     uint32_t restarts;
+    struct error cause;     // Of a private worker's loss, while the handler runs.
     uint32_t jobs;          // Sent and not yet answered, as its owner counts them.
     Cld__Counters counters; // The latest.
     uv_timer_t restart, patience;
@@ -46,12 +53,15 @@ struct supervisor {
     uint64_t started_ms, delay_ms;
     uv_idle_t awake; // Keeps the loop from sleeping.
     uint64_t awake_until_ns;
+    unsigned closed_handles;
 };
 
 void supervisor_start(struct supervisor *supervisor, uv_loop_t *loop);
+// An order is about to be sent.
+void supervisor_demand(struct supervisor *supervisor);
 // An order that needs an answer has been sent. A worker that now stays silent has hung.
 void supervisor_expect(struct supervisor *supervisor);
 // Polls for a while instead of sleeping, if the device is set up so.
 void supervisor_stay_awake(struct supervisor *supervisor, bool has_jobs);
-// The supervisor must last until the loop has run out.
+// The supervisor must last until its `stopped` handler runs, or else until the loop has run out.
 void supervisor_stop(struct supervisor *supervisor);

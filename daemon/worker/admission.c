@@ -22,17 +22,35 @@ static void demand_result(const struct job *job, struct demand *demand,
     if (!fits || !output->resident->block) demand_block(job, demand, size, !fits);
 }
 
+// For the tensors that a job uses and that have no memory on the device yet.
+static void demand_tensors(const struct job *job, struct demand *demand,
+                           const struct operand *operands, size_t count, bool overwritten) {
+    for (const struct operand *operand = operands; operand < operands + count; operand++) {
+        const struct resident *held =
+            operand->view || (operand->resident && !overwritten) ? operand->claim->resident : NULL;
+        if (held && !held->block && !(held->share && held->share->memory))
+            demand_block(job, demand, held->size, held->share);
+    }
+}
+
 static struct demand demand_of(const struct job *job) {
-    struct demand demand = {0};
+    struct demand demand = {job->hidden_bytes, .blocks = job->hidden_bytes};
+    bool copies = !job->program && job->submit->work_case == CLD__SUBMIT__WORK_COPY;
+    if (!job->values.count) demand_tensors(job, &demand, job->inputs, job->input_count, false);
+    demand_tensors(job, &demand, job->outputs, job->output_count, true);
     for (size_t i = job->values.count; i < job->input_count; i++) {
-        const struct resident *resident = job->inputs[i].resident;
-        if (resident ? !resident->block : job->program != NULL)
-            demand_block(job, &demand, job->inputs[i].size, !resident);
+        const struct operand *input = &job->inputs[i];
+        bool goes_straight =
+            copies &&
+            (input->view ? view_is_dense(input->view)
+                         : !input->claim && (job->outputs->resident || job->outputs->view));
+        if (!input->resident && !goes_straight) demand_block(job, &demand, input->size, true);
     }
-    if (!job->program) {
-        if (job->outputs->resident) demand_result(job, &demand, job->outputs, job->inputs->size);
-        return demand;
-    }
+    if (copies && job->outputs->claim &&
+        !(job->outputs->view && view_is_dense(job->outputs->view) &&
+          !overwrites_input(job, job->outputs)))
+        demand_result(job, &demand, job->outputs, job->outputs->size);
+    if (!job->program) return demand;
     const struct plan *plan = &job->stage->executable->plan;
     for (size_t i = 0; i < plan->results.count; i++)
         demand_result(job, &demand, job->stage->is_last ? &job->outputs[i] : NULL,

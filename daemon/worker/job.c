@@ -7,7 +7,10 @@
 
 #include "daemon/worker/admission.h"
 #include "daemon/worker/batch.h"
+#include "daemon/worker/call.h"
+#include "daemon/worker/copy.h"
 #include "daemon/worker/operands.h"
+#include "daemon/worker/routine.h"
 #include "daemon/worker/scheduler.h"
 #include "proto/unpack.h"
 
@@ -129,8 +132,8 @@ static void answer(struct job *job) {
     completion.ended_ns = nanoseconds();
     completion.device_ns = job->device_ns;
     completion.batch_size = job->batch_size;
+    completion.text = job->task_error.status ? "" : (char *)text_string(&job->text);
     if (!job->error.status) {
-        completion.text = (char *)text_string(&job->explanation);
         completion.launches = job->profile.launches.items;
         completion.n_launches = job->profile.launches.count;
         outputs_describe(job, &completion);
@@ -155,6 +158,7 @@ static void end(struct job *job) {
     clear_deadline(job);
     operands_release(job);
     for (size_t i = 0; i < job->blocks.count; i++) block_unref(job->blocks.items[i]);
+    for (size_t i = 0; i < job->resources.count; i++) resource_free(job->resources.items[i]);
     block_unref(job->run.scratch);
     staging_return(&worker->staging, &job->slab);
     if (job->overflow) munmap(job->overflow, job->overflow_size);
@@ -166,7 +170,7 @@ static void end(struct job *job) {
     client_unref(job->client);
 
     text_deinit(&job->key);
-    text_deinit(&job->explanation);
+    text_deinit(&job->text);
     arena_deinit(&job->arena);
     message_free(job->order);
     message_free(job->supply);
@@ -181,38 +185,51 @@ static bool prepares(const struct job *job) {
 
 static void explain(struct task *task) {
     struct job *job = CONTAINER(task, struct job, task);
-    stage_explain(job->program, &job->key, job->submit->prepare->explain, &job->explanation,
-                  &job->explanation_error);
-    if (job->explanation.length > FRAME_MAX_SIZE / 2)
-        error_set(&job->explanation_error, CLD_OVER_QUOTA, "the explanation is too long to send");
+    stage_explain(job->program, &job->key, job->submit->prepare->explain, &job->text,
+                  &job->task_error);
+    if (job->text.length > FRAME_MAX_SIZE / 2)
+        error_set(&job->task_error, CLD_OVER_QUOTA, "the explanation is too long to send");
 }
 
-static void finish_explaining(struct task *task) {
+static void finish_task(struct task *task) {
     struct job *job = CONTAINER(task, struct job, task);
-    if (!job->error.status) job->error = job->explanation_error;
+    if (!job->error.status) job->error = job->task_error;
     job->awaited = NULL;
     job_wake(job);
 }
 
-// False if the job must wait for its program.
+void job_start_task(struct job *job, void (*run)(struct task *task)) {
+    job->task = (struct task){job->client->id, .run = run, .finish = finish_task};
+    job->awaited = &job->task;
+    tasks_add(job->worker->tasks, &job->task);
+}
+
+static void match(struct job *job) {
+    switch (job->submit->work_case) {
+    case CLD__SUBMIT__WORK_CALL: call_match(job); break;
+    case CLD__SUBMIT__WORK_BLAS: routine_match(job); break;
+    case CLD__SUBMIT__WORK_COPY: copy_match(job); break;
+    default: operands_match(job);
+    }
+}
+
+// False if the job must wait, for its program or for a task.
 static bool begin(struct job *job) {
     if (job->lease && job->lease->loading) {
         job->awaited = job->lease;
         return false;
     }
     if (job->lease) {
-        job->program = job->lease->program;
+        if (job->submit->work_case != CLD__SUBMIT__WORK_CALL) job->program = job->lease->program;
         job->error = job->lease->error;
     }
     job->begun = true;
     job->alone = job->client->probation;
     job->client->probation -= job->alone;
-    if (!job->error.status) operands_match(job);
-    if (job->error.status || !prepares(job) || !job->submit->prepare->explain) return true;
-    job->task = (struct task){job->client->id, .run = explain, .finish = finish_explaining};
-    job->awaited = &job->task;
-    tasks_add(job->worker->tasks, &job->task);
-    return false;
+    if (!job->error.status) match(job);
+    if (!job->error.status && prepares(job) && job->submit->prepare->explain)
+        job_start_task(job, explain);
+    return !job->awaited;
 }
 
 static void look_ahead(struct job *job) {
@@ -262,6 +279,7 @@ static bool move(struct job *job) {
         return true;
     if (job->run.bound && job->stage) leave_stage(job);
     if (job->fed || job->error.status) return false;
+    if (!job->crew && job->submit->work_case == CLD__SUBMIT__WORK_GATE) return false;
     if (!job->begun && !begin(job)) return true;
     if (job->error.status) return false;
     if (admission_defers(job) || (job->program && !find_stage(job))) return true;

@@ -3,19 +3,24 @@
 // It waits for its predecessors, for its turn at each of its tensors and for its program. Then, for
 // each stage, it waits for an executable and for memory, and is fed to the device in slices by the
 // scheduler. It gives up its turns as soon as its last command is enqueued, since all jobs with
-// tensors share one lane, which keeps the order. One that updates a tensor and may yet meet a bad
-// index keeps them to its end.
+// tensors share one lane, which keeps the order. Two kinds of job keep them to their end: one that
+// updates a tensor and may yet meet a bad index, and one with a mapped tensor, since a driver may
+// read host memory out of order.
 #pragma once
 
+#include "daemon/device/module.h"
 #include "daemon/worker/lease.h"
 #include "daemon/worker/profile.h"
 #include "daemon/worker/stages.h"
+#include "daemon/worker/view.h"
 
 // A place in the line for a tensor.
 struct claim {
     struct job *job;
     struct resident *resident;
     struct receipt *receipt;
+    struct place place; // Of all of the tensor, once a view has needed it.
+    bool goes_back;     // That is a copy of a mapped tensor, and will be downloaded.
     TAILQ_ENTRY(claim) link;
 };
 
@@ -23,8 +28,10 @@ struct claim {
 struct operand {
     const Cld__Operand *wire; // NULL for an input left out, or an output that goes to the host.
     const char *name;
-    struct resident *resident;
-    struct share *share;
+    struct claim *claim; // If it is a tensor, or a part of one. At most one of the next three.
+    struct resident *resident; // All of a tensor that is not mapped.
+    struct share *share;       // A region, or all of a mapped tensor.
+    struct view *view;
     cld_type type;
     struct shape shape;
     size_t size;
@@ -42,14 +49,29 @@ struct transfer {
 
 typedef LIST(struct transfer) transfer_list;
 
-// One stage, or a copy, on its way through the device.
+// A copy on the device.
+struct move {
+    struct place to, from; // With nothing to come from, it repeats `pattern`, or else zeros.
+    size_t size;
+    const struct view *view; // Picks the elements of `from` or, with `scatter`, of `to`.
+    bool scatter;
+    const struct operand *pattern;
+};
+
+typedef LIST(struct move) move_list;
+
+// One stage, or a job that has none, on its way through the device. Its steps are the uploads, the
+// moves before, the launches, a kernel or routine of the client's, the moves after, the downloads.
 struct run {
     bool bound;
     struct bindings bindings;
     struct block *scratch;
     transfer_list uploads, downloads;
-    size_t step, part; // The next upload, launch or download, and the bytes or groups done of it.
-    double guess;      // Seconds, for the steps that are left.
+    move_list before, after;
+    struct kernel_call *call;
+    struct blas *routine;
+    size_t step, part;         // The next step, and the bytes, groups or other pieces done of it.
+    double guess;              // Seconds, for the steps that are left.
     struct job_header *header; // As read back, if the plan has checks.
     char *answer;
 };
@@ -66,18 +88,21 @@ struct job {
     uint64_t queued_ns, started_ns, deadline_ns, device_ns;
 
     bool held, begun, ready, fed, gave_up_turns;
+    bool maps;           // One of its tensors is mapped.
     const void *awaited; // The lease, stage, task or batch that it waits for.
     unsigned slices;     // On the device now.
     LIST(struct claim *) claims;
     LIST(struct share *) shares;
     LIST(struct block *) blocks;
+    LIST(struct resource *) resources;
+    size_t hidden_bytes; // That the driver or CLBlast will take, for a job with no stage.
 
     size_t charged, kept; // Bytes of its account's quota, and the part that outlasts this stage.
     bool cramped;         // It waits for memory, or did and is trying again.
     unsigned retried;     // After there was no room to build its stage.
 
     struct lease *lease;
-    struct program *program;                  // Once it has begun. NULL for a copy.
+    struct program *program;                  // Once it has begun, if it has stages.
     struct operand *given, *inputs, *outputs; // As they came, and then by port.
     size_t given_count, input_count, output_count;
     bool outputs_placed;
@@ -100,8 +125,8 @@ struct job {
 
     bool profiled;
     struct profile profile;
-    struct text explanation;
-    struct error explanation_error;
+    struct text text; // An explanation, or what its kernels printed.
+    struct error task_error;
     struct task task;
     TAILQ_ENTRY(job) link, ready_link, batchable_link, cramped_link, deadline_link, wake_link;
     bool woken;
@@ -117,6 +142,8 @@ void job_abort(struct job *job, cld_status status, const char *message);
 
 // Counts time on the device, and aborts a job that has had too much.
 void job_add_time(struct job *job, uint64_t device_ns);
+// The job waits while `run` does slow work for it, and then takes on `task_error`.
+void job_start_task(struct job *job, void (*run)(struct task *task));
 // It will be looked at again.
 void job_wake(struct job *job);
 // Lets the jobs that wait for `awaited` go on.

@@ -31,6 +31,12 @@ static void answer(const struct lease *lease, const struct program *program) {
         loaded.metadata = graph->metadata;
         loaded.n_metadata = graph->n_metadata;
     }
+    if (program->module_count) {
+        const Cld__Build *build = program->modules[0]->build;
+        loaded.build_log = build->log;
+        loaded.kernels = build->kernels;
+        loaded.n_kernels = build->n_kernels;
+    }
     Cld__Reply reply = CLD__REPLY__INIT;
     reply.body_case = CLD__REPLY__BODY_LOADED;
     reply.loaded = &loaded;

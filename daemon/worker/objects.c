@@ -111,7 +111,21 @@ static struct resident *resident_new(struct worker *worker) {
 
 static struct receipt *pay_for(struct client *client, struct resident *resident,
                                struct error *error) {
-    return receipt_take(&resident->receipts, client->account, resident->size, "the tensor", error);
+    return receipt_take(&resident->receipts, client->account, resident->share ? 0 : resident->size,
+                        "the tensor", error);
+}
+
+static bool map_onto(struct resident *resident, struct share *share) {
+    resident->error = share->error;
+    if (resident->resizable)
+        error_set(&resident->error, CLD_INVALID, "a mapped tensor cannot be resizable");
+    if (share->size < resident->size)
+        error_set(&resident->error, CLD_INVALID,
+                  "the tensor needs %zu bytes, and its shared memory has %zu", resident->size,
+                  share->size);
+    resident->share = share;
+    share->references++;
+    return !resident->error.status;
 }
 
 void resident_create(struct client *client, const Cld__NewTensor *request) {
@@ -120,7 +134,8 @@ void resident_create(struct client *client, const Cld__NewTensor *request) {
     resident->type = request->type;
     resident->resizable = request->resizable;
     if (read_shape(resident->type, request->n_dims, request->dims, &resident->shape,
-                   &resident->size, "the tensor", &resident->error))
+                   &resident->size, "the tensor", &resident->error) &&
+        (!request->shared || map_onto(resident, client_handle(client, request->shared)->share)))
         handle->receipt = pay_for(client, resident, &resident->error);
 }
 
@@ -140,6 +155,7 @@ void resident_unref(struct resident *resident) {
     if (!resident || --resident->references) return;
     resident->worker->counters.tensors--;
     block_unref(resident->block);
+    share_unref(resident->share);
     free(resident);
 }
 

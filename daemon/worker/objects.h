@@ -17,6 +17,7 @@ struct resident {
     size_t size;
     bool resizable;
     struct block *block; // NULL stands for zeros, until a job is admitted to use it.
+    struct share *share; // Holds the elements of a mapped tensor, which has no block.
     struct receipts receipts;
     TAILQ_HEAD(, claim) claims; // The jobs that will touch it, in order.
 };

@@ -16,7 +16,7 @@ static struct share *hold_share(struct job *job, const Cld__Region *region) {
     return share;
 }
 
-static struct resident *hold_resident(struct job *job, uint32_t number) {
+static struct claim *hold_resident(struct job *job, uint32_t number) {
     const struct handle *handle = client_handle(job->client, number);
     struct resident *resident = handle->resident;
     if (!resident) invalid(job, "handle %u is no tensor", number);
@@ -24,13 +24,23 @@ static struct resident *hold_resident(struct job *job, uint32_t number) {
         error_set(&job->error, resident->error.status, "%s", resident->error.message);
     if (!resident || job->error.status) return NULL;
     for (size_t i = 0; i < job->claims.count; i++)
-        if (job->claims.items[i]->resident == resident) return resident;
+        if (job->claims.items[i]->resident == resident) return job->claims.items[i];
     struct claim *claim = ARENA_NEW(&job->arena, struct claim, 1);
     *claim = (struct claim){job, resident, receipt_ref(handle->receipt)};
     resident->references++;
     TAILQ_INSERT_TAIL(&resident->claims, claim, link);
     LIST_ADD(&job->arena, job->claims, claim);
-    return resident;
+    if (resident->share) share_use(resident->share, job->client->id);
+    job->maps |= resident->share != NULL;
+    return claim;
+}
+
+static void hold_tensor(struct job *job, struct operand *operand) {
+    if (!(operand->claim = hold_resident(job, operand->wire->tensor))) return;
+    struct resident *resident = operand->claim->resident;
+    if (operand->wire->view) operand->view = ARENA_NEW(&job->arena, struct view, 1);
+    else if (resident->share) operand->share = resident->share;
+    else operand->resident = resident;
 }
 
 static void hold_all(struct job *job, Cld__Operand *const *wires, size_t count) {
@@ -38,37 +48,54 @@ static void hold_all(struct job *job, Cld__Operand *const *wires, size_t count) 
     for (size_t i = 0; i < count && !job->error.status; i++) {
         struct operand *operand = &job->given[job->given_count++];
         const Cld__Operand *wire = operand->wire = wires[i];
-        if (wire && wire->place_case == CLD__OPERAND__PLACE_TENSOR)
-            operand->resident = hold_resident(job, wire->tensor);
+        if (wire && wire->place_case == CLD__OPERAND__PLACE_TENSOR) hold_tensor(job, operand);
         if (wire && wire->place_case == CLD__OPERAND__PLACE_REGION && uses_data)
             operand->share = hold_share(job, wire->region);
     }
 }
 
-static void hold_program(struct job *job, uint32_t number, size_t operand_count) {
+static void make_room(struct job *job, size_t operand_count) {
+    if (operand_count > (size_t)2 * MAX_PORTS) invalid(job, "the job has too many operands");
+    else job->given = ARENA_NEW(&job->arena, struct operand, operand_count);
+}
+
+static void hold_program(struct job *job, uint32_t number) {
     job->lease = client_handle(job->client, number)->lease;
     if (job->lease) lease_ref(job->lease);
     else invalid(job, "handle %u is no program", number);
-    if (operand_count > (size_t)2 * MAX_PORTS) invalid(job, "the job has too many operands");
-    else job->given = ARENA_NEW(&job->arena, struct operand, operand_count);
+}
+
+static void hold_arguments(struct job *job, Cld__Argument *const *arguments, size_t count) {
+    make_room(job, count);
+    for (size_t i = 0; i < count; i++) hold_all(job, &arguments[i]->operand, 1);
 }
 
 void operands_hold(struct job *job) {
     const Cld__Submit *submit = job->submit;
     switch (submit->work_case) {
     case CLD__SUBMIT__WORK_RUN:
-        hold_program(job, submit->run->program, submit->run->n_inputs + submit->run->n_outputs);
+        hold_program(job, submit->run->program);
+        make_room(job, submit->run->n_inputs + submit->run->n_outputs);
         hold_all(job, submit->run->inputs, submit->run->n_inputs);
         hold_all(job, submit->run->outputs, submit->run->n_outputs);
         break;
     case CLD__SUBMIT__WORK_PREPARE:
-        hold_program(job, submit->prepare->program, submit->prepare->n_inputs);
+        hold_program(job, submit->prepare->program);
+        make_room(job, submit->prepare->n_inputs);
         hold_all(job, submit->prepare->inputs, submit->prepare->n_inputs);
         return;
     case CLD__SUBMIT__WORK_COPY:
-        job->given = ARENA_NEW(&job->arena, struct operand, 2);
+        make_room(job, 2);
         hold_all(job, (Cld__Operand *[]){submit->copy->source, submit->copy->target}, 2);
         break;
+    case CLD__SUBMIT__WORK_CALL:
+        hold_program(job, submit->call->program);
+        hold_arguments(job, submit->call->arguments, submit->call->n_arguments);
+        break;
+    case CLD__SUBMIT__WORK_BLAS:
+        hold_arguments(job, submit->blas->arguments, submit->blas->n_arguments);
+        break;
+    case CLD__SUBMIT__WORK_GATE: return;
     default: invalid(job, "the job has no work");
     }
     if (submit->spill) job->spill = hold_share(job, submit->spill);
@@ -108,15 +135,24 @@ void operands_release(struct job *job) {
     for (size_t i = 0; i < job->shares.count; i++) share_unref(job->shares.items[i]);
 }
 
-// Learns an operand's type, shape and host address.
-static bool inspect(struct job *job, struct operand *operand, const char *what, bool is_input) {
+static bool inspect_tensor(struct job *job, struct operand *operand, const char *what) {
+    const struct resident *resident = operand->claim->resident;
     const Cld__Operand *wire = operand->wire;
-    if (operand->resident) {
-        operand->type = operand->resident->type;
-        operand->shape = operand->resident->shape;
-        operand->size = operand->resident->size;
-        return true;
-    }
+    operand->type = resident->type;
+    operand->shape = resident->shape;
+    operand->size = resident->size;
+    if (operand->share) operand->host = operand->share->bytes;
+    return !operand->view ||
+           (read_shape(resident->type, wire->n_dims, wire->dims, &operand->shape, &operand->size,
+                       what, &job->error) &&
+            view_init(operand->view, wire->view, &operand->shape, type_size(resident->type),
+                      resident->size, what, &job->error));
+}
+
+bool operand_inspect(struct job *job, struct operand *operand, const char *what, bool is_input) {
+    const Cld__Operand *wire = operand->wire;
+    if (operand->claim) return inspect_tensor(job, operand, what);
+    if (wire->view) return invalid(job, "%s is a view, but not of a tensor", what);
     operand->type = wire->type;
     if (!read_shape(wire->type, wire->n_dims, wire->dims, &operand->shape, &operand->size, what,
                     &job->error))
@@ -187,7 +223,7 @@ static const char *title(struct job *job, const char *kind, const struct operand
 
 static void match_input(struct job *job, struct operand *input, const Cld__Port *port) {
     if (!input->wire && !port->default_value) invalid(job, "input \"%s\" is missing", port->name);
-    if (input->wire && inspect(job, input, title(job, "input", input), true) &&
+    if (input->wire && operand_inspect(job, input, title(job, "input", input), true) &&
         !fits_port(input, port))
         invalid(job, "input \"%s\" is %s%s, and the program takes %s%s", port->name,
                 type_name(input->type), shape_text(&job->arena, &input->shape),
@@ -198,25 +234,15 @@ static void match_input(struct job *job, struct operand *input, const Cld__Port 
 static void match_output(struct job *job, struct operand *output) {
     if (output->wire && output->wire->place_case == CLD__OPERAND__PLACE__NOT_SET)
         output->wire = NULL;
-    if (output->wire) inspect(job, output, title(job, "output", output), false);
-    for (const struct operand *other = job->outputs; output->resident && other < output; other++)
-        if (other->resident == output->resident)
+    if (output->wire) operand_inspect(job, output, title(job, "output", output), false);
+    for (const struct operand *other = job->outputs; output->claim && other < output; other++)
+        if (other->claim == output->claim && !(other->view && output->view))
             invalid(job, "outputs \"%s\" and \"%s\" go to one tensor", other->name, output->name);
 }
 
-static void match_copy(struct job *job) {
-    job->inputs = &job->given[0];
-    job->outputs = &job->given[1];
-    job->input_count = job->output_count = 1;
-    job->outputs->name = "";
-    if (!job->inputs->wire || (!job->inputs->resident && !job->outputs->resident))
-        invalid(job, "a copy needs a source, and a tensor on one side");
-    else if (inspect(job, job->inputs, "the source", true)) match_output(job, job->outputs);
-}
-
 void operands_match(struct job *job) {
-    if (!job->program) {
-        match_copy(job);
+    if (!program_has_graph(job->program)) {
+        invalid(job, "the program has kernels to call, and no graph to run");
         return;
     }
     const Cld__Block *ports = program_block(job->program);
@@ -247,14 +273,17 @@ bool output_accept(struct job *job, struct operand *output, cld_type type,
     return true;
 }
 
+bool operands_overlap(const struct operand *a, const struct operand *b) {
+    const struct share *shares[] = {a->view ? a->claim->resident->share : a->share,
+                                    b->view ? b->claim->resident->share : b->share};
+    if (a->claim && a->claim == b->claim) return true;
+    return shares[0] && shares[0] == shares[1] &&
+           (a->view || b->view || (a->host < b->host + b->size && b->host < a->host + a->size));
+}
+
 bool overwrites_input(const struct job *job, const struct operand *output) {
-    for (const struct operand *input = job->inputs; input < job->inputs + job->input_count;
-         input++) {
-        if (output->resident && input->resident == output->resident) return true;
-        if (output->share && input->share == output->share &&
-            input->host < output->host + output->size && output->host < input->host + input->size)
-            return true;
-    }
+    for (size_t i = 0; i < job->input_count; i++)
+        if (operands_overlap(&job->inputs[i], output)) return true;
     return false;
 }
 
@@ -269,7 +298,7 @@ void outputs_describe(struct job *job, Cld__Completion *completion) {
         wire->type = (Cld__Type)output->type;
         wire->dims = output->shape.dims;
         wire->n_dims = output->shape.rank;
-        if (output->resident) {
+        if (output->claim) {
             wire->place_case = CLD__OPERAND__PLACE_TENSOR;
             wire->tensor = output->wire->tensor;
         } else if (output->wire || output->region.size) {

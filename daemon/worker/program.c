@@ -1,5 +1,6 @@
 #include "daemon/worker/program.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 
 // Idle programs keep their constants in host memory, for which nobody is charged.
 enum { MOST_IDLE = 16, IDLE_SHARE = 8 };
+enum { MAX_SOURCES = 256 };
 
 // Loading
 
@@ -41,12 +43,31 @@ static void compute_digest(struct program *program) {
     uint8_t *bytes = allocate(cld__load__get_packed_size(&load), 1);
     program->digest = digest_of(bytes, cld__load__pack(&load, bytes));
     free(bytes);
-    model_hash(&program->model, &program->digest);
+    if (program_has_graph(program)) model_hash(&program->model, &program->digest);
+}
+
+static bool build_sources(struct program *program, struct error *error) {
+    const Cld__Graph *graph = program->order->load->graph;
+    assert(!graph->n_sources || program->worker->settings->privacy);
+    if (graph->n_sources > MAX_SOURCES)
+        return error_set(error, CLD_INVALID, "a graph has at most %d sources", MAX_SOURCES);
+    program->modules = allocate(graph->n_sources, sizeof *program->modules);
+    for (size_t i = 0; i < graph->n_sources && !error->status; i++) {
+        program->modules[program->module_count++] =
+            module_new(program->worker->device, graph->sources[i], error);
+        program->prints |= program->modules[i]->prints;
+    }
+    return !error->status;
 }
 
 bool program_check(struct program *program, size_t limit, struct error *error) {
     const Cld__Load *load = program->order->load;
     struct worker *worker = program->worker;
+    if (!build_sources(program, error)) return false;
+    if (!program_has_graph(program)) {
+        compute_digest(program);
+        return true;
+    }
     // A measurement can change the kernel, and with it the order of summation.
     program->options = (struct compile_options){.target = worker_target(worker),
                                                 .precision = load->precision,
@@ -70,6 +91,8 @@ void program_free(struct program *program) {
     if (!program) return;
     stages_evict(program);
     model_deinit(&program->model);
+    for (size_t i = 0; i < program->module_count; i++) module_free(program->modules[i]);
+    free(program->modules);
     for (size_t i = 0; i < program->blob_count; i++)
         if (program->blobs[i].bytes)
             munmap((void *)program->blobs[i].bytes, program->blobs[i].size);

@@ -2,6 +2,7 @@
 // warm for a while after the last of them has let go.
 #pragma once
 
+#include "daemon/device/module.h"
 #include "daemon/ops/model.h"
 #include "daemon/passes/target.h"
 #include "daemon/worker/accounts.h"
@@ -19,6 +20,10 @@ struct program {
     size_t blob_count;
     struct digest digest;
     struct model model;
+    struct module **modules; // By source.
+    size_t module_count;
+    bool prints;
+    uint64_t call_wait_ns; // As a stage's wait_ns, for the latest call of one of its kernels.
     struct compile_options options;
     struct batching batching;
 
@@ -50,6 +55,11 @@ uint64_t programs_expire(struct worker *worker, uint64_t now);
 // Takes the plans and constants of the least recently used program off the device, as far as no job
 // is using them. False if no program has any such.
 bool programs_evict(struct worker *worker);
+
+// Otherwise it is only kernels to call.
+static inline bool program_has_graph(const struct program *program) {
+    return program->order->load->graph->n_blocks || !program->order->load->graph->n_sources;
+}
 
 static inline const Cld__Block *program_block(const struct program *program) {
     return program->model.graph->blocks[0];

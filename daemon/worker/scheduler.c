@@ -4,7 +4,9 @@
 
 #include "daemon/worker/admission.h"
 #include "daemon/worker/batch.h"
+#include "daemon/worker/call.h"
 #include "daemon/worker/lanes.h"
+#include "daemon/worker/seclusion.h"
 #include "daemon/worker/slicing.h"
 
 // In seconds. A CPU's slices are longer, since handing one over takes a processor from its kernels.
@@ -91,7 +93,10 @@ static void finish_slice(struct scheduler *scheduler, const struct slice *slice,
     if (job->stage) {
         pace_add(&job->stage->pace, (double)slice->device_ns * 1e-9, slice->guess);
         job->stage->wait_ns = slice->ended_ns - slice->enqueued_ns;
+    } else if (job->run.call) {
+        job->lease->program->call_wait_ns = slice->ended_ns - slice->enqueued_ns;
     }
+    if (call_prints(job)) seclusion_collect_output(&job->text);
     if (job->suspect) {
         scheduler->worker->suspect = NULL;
         worker_reply(scheduler->worker, 0, NULL, -1);
@@ -165,8 +170,10 @@ static int choose_lane(const struct scheduler *scheduler, const struct job *job,
                        uint64_t *retry_ns) {
     if (scheduler->worker->suspect) return NO_LANE;
     if (job->suspect) return lanes_oldest_ns(scheduler->lanes) ? NO_LANE : 0;
+    // All kernels print to one file.
+    if (call_prints(job) && lanes_oldest_ns(scheduler->lanes)) return NO_LANE;
     if (job->run.bound) return if_room(scheduler, job->run.bindings.lane);
-    if (job->claims.count || job->profiled) return if_room(scheduler, 0);
+    if (job->claims.count || job->profiled || job->run.call) return if_room(scheduler, 0);
     struct traffic traffic = traffic_for(scheduler, job);
     if (waits_for_company(scheduler, job, traffic.kin, retry_ns)) return NO_LANE;
     bool overlaps = (traffic.all_small && job_seconds(job) <= scheduler->tempo.overlapping) ||
@@ -183,7 +190,8 @@ uint64_t scheduler_watch(struct scheduler *scheduler, uint64_t now) {
     if (!oldest || !limit) return 0;
     if (now < oldest + limit) return oldest + limit;
     struct error error = {0};
-    error_set(&error, CLD_DEVICE_LOST, "the device has not finished a slice in %.0f ms",
+    error_set(&error, CLD_DEVICE_LOST, "%s was still running at the daemon's hang limit of %.0f ms",
+              scheduler->worker->settings->privacy ? "a kernel" : "a slice of work",
               (double)limit * 1e-6);
     worker_give_up(scheduler->worker, &error);
 }

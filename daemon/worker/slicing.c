@@ -1,7 +1,10 @@
 #include "daemon/worker/slicing.h"
 
 #include "daemon/worker/batch.h"
+#include "daemon/worker/call.h"
+#include "daemon/worker/copy.h"
 #include "daemon/worker/operands.h"
+#include "daemon/worker/routine.h"
 
 // The slice that is being filled. Its times are guesses, not mended by the stage's pace.
 struct filling {
@@ -16,8 +19,13 @@ static double pace_of(const struct job *job) {
     return job->stage ? pace_factor(&job->stage->pace) : 1;
 }
 
+// Nothing is known of a client's own kernel.
+static double guess_work(const struct job *job) {
+    return job->stage ? total(job->stage->cost) : job->run.routine ? total(routine_cost(job)) : 0;
+}
+
 double job_seconds(const struct job *job) {
-    double guess = job->stage ? total(job->stage->cost) : 0;
+    double guess = guess_work(job);
     for (size_t i = 0; i < job->input_count; i++) {
         const struct operand *input = &job->inputs[i];
         if (input->resident && job->stage) continue;
@@ -38,13 +46,28 @@ static double guess_transfers(const transfer_list *list) {
     return guess;
 }
 
+static struct cost move_cost(const struct move *move) {
+    struct cost cost = transfer_cost(move->size, true);
+    if (move->view) cost.work += cost.overhead * (double)move->view->box_count;
+    return cost;
+}
+
+static double guess_moves(const move_list *list) {
+    double guess = 0;
+    for (size_t i = 0; i < list->count; i++) guess += total(move_cost(&list->items[i]));
+    return guess;
+}
+
 static void start(struct job *job) {
     struct run *run = &job->run;
     if (job->crew) batch_bind(job);
-    else run_bind(job);
+    else if (job->stage) stage_bind(job);
+    else if (run->call) call_bind(job);
+    else if (run->routine) routine_bind(job);
+    else copy_bind(job);
     run->bound = true;
-    run->guess = guess_transfers(&run->uploads) + guess_transfers(&run->downloads) +
-                 (job->stage ? total(job->stage->cost) : 0);
+    run->guess = guess_transfers(&run->uploads) + guess_moves(&run->before) + guess_work(job) +
+                 guess_moves(&run->after) + guess_transfers(&run->downloads);
     job->batch_size = 1;
     if (!job->started_ns) job->started_ns = nanoseconds();
 }
@@ -67,14 +90,47 @@ static struct range take_part(struct filling *slice, struct cost cost, size_t co
     return part;
 }
 
+enum { GRAIN = 1 << 18 }; // Bytes.
+
 static void feed_transfer(struct filling *slice, const struct transfer *transfer, bool up) {
-    enum { GRAIN = 1 << 18 };
     struct range part =
         take_part(slice, transfer_cost(transfer->size, transfer->direct), transfer->size, GRAIN, 1);
     struct place place = {transfer->place.memory, transfer->place.offset + part.first};
     char *host = transfer->host + part.first;
     if (up) queue_write(slice->queue, place, host, part.count, &slice->job->error);
     else queue_read(slice->queue, host, place, part.count, &slice->job->error);
+}
+
+static void feed_move(struct filling *slice, const struct move *move) {
+    struct error *error = &slice->job->error;
+    if (move->view) {
+        struct range boxes = take_part(slice, move_cost(move), move->view->box_count, 1, 1);
+        view_copy(move->view, slice->queue, move->scatter ? move->to : move->from,
+                  move->scatter ? move->from : move->to, boxes, move->scatter, error);
+        return;
+    }
+    struct range part = take_part(slice, move_cost(move), move->size, GRAIN, 1);
+    struct place to = {move->to.memory, move->to.offset + part.first},
+                 from = {move->from.memory, move->from.offset + part.first};
+    if (from.memory) queue_copy(slice->queue, to, from, part.count, error);
+    else if (move->pattern)
+        queue_fill(slice->queue, to, part.count, move->pattern->host, move->pattern->size, error);
+    else queue_zero(slice->queue, to, part.count, error);
+}
+
+// Each part of a routine copies and pads the other matrix again, so parts are large.
+static void feed_call(struct filling *slice) {
+    enum { PIECES = 256, WHOLE_SLICES = 16 };
+    struct job *job = slice->job;
+    const struct blas *routine = job->run.routine;
+    if (routine) {
+        queue_blas(slice->queue, routine,
+                   take_part(slice, routine_cost(job), blas_pieces(routine), PIECES, WHOLE_SLICES),
+                   &job->error);
+    } else {
+        take_part(slice, transfer_cost(0, true), 1, 1, 1);
+        call_launch(job, slice->queue);
+    }
 }
 
 // A GPU's part is several whole waves. That also leaves whole the launches whose groups count each
@@ -95,12 +151,18 @@ static void feed_launch(struct filling *slice, size_t index) {
 // False if there is none left.
 static bool feed_step(struct filling *slice) {
     struct run *run = &slice->job->run;
-    size_t launches = run->uploads.count, downloads = launches + launches_of(slice->job)->count;
-    if (run->step < launches) feed_transfer(slice, &run->uploads.items[run->step], true);
-    else if (run->step < downloads) feed_launch(slice, run->step - launches);
-    else if (run->step < downloads + run->downloads.count)
-        feed_transfer(slice, &run->downloads.items[run->step - downloads], false);
-    return run->step < downloads + run->downloads.count;
+    size_t before = run->uploads.count, launches = before + run->before.count;
+    size_t call = launches + launches_of(slice->job)->count,
+           after = call + (run->call || run->routine);
+    size_t downloads = after + run->after.count, end = downloads + run->downloads.count,
+           step = run->step;
+    if (step < before) feed_transfer(slice, &run->uploads.items[step], true);
+    else if (step < launches) feed_move(slice, &run->before.items[step - before]);
+    else if (step < call) feed_launch(slice, step - launches);
+    else if (step < after) feed_call(slice);
+    else if (step < downloads) feed_move(slice, &run->after.items[step - after]);
+    else if (step < end) feed_transfer(slice, &run->downloads.items[step - downloads], false);
+    return run->step < end;
 }
 
 bool job_feed(struct job *job, double seconds, double *guess) {
@@ -119,12 +181,14 @@ bool job_feed(struct job *job, double seconds, double *guess) {
     if (!job->fed || outputs_await_checks(job)) return false;
     if (job->crew) batch_commit(job);
     outputs_commit(job);
-    operands_give_up_turns(job);
+    if (!job->maps) operands_give_up_turns(job);
     return false;
 }
 
 bool job_ends_soon(const struct job *job) {
     enum { SOON_NS = 500000, SMALL_COPY = 1 << 18 };
-    if (!job->program) return job->inputs->size <= SMALL_COPY;
-    return job->stage->wait_ns && job->stage->wait_ns <= SOON_NS;
+    if (job->run.routine) return job_seconds(job) <= SOON_NS * 1e-9 / 10;
+    if (!job->stage && !job->run.call) return job->outputs->size <= SMALL_COPY && !job->maps;
+    uint64_t wait_ns = job->stage ? job->stage->wait_ns : job->lease->program->call_wait_ns;
+    return wait_ns && wait_ns <= SOON_NS;
 }

@@ -1,5 +1,5 @@
-// Cuts a job's work into slices. Its steps are uploads, launches and downloads, and a step that is
-// long by itself is cut too: a transfer by bytes, and a launch by work-groups.
+// Cuts a job's work into slices. A step that is long by itself is cut too: a transfer by bytes, a
+// launch by work-groups, and a routine by rows. A client's own kernel is never cut.
 #pragma once
 
 #include "daemon/worker/job.h"

@@ -5,6 +5,7 @@
 
 #include "daemon/worker/admission.h"
 #include "daemon/worker/tuner.h"
+#include "proto/unpack.h"
 
 enum { MAX_CACHED_STAGES = 512, MAX_FORESEEN_STAGES = 48, LEFT_OUT = -1 };
 
@@ -46,6 +47,7 @@ static bool make_plan(const struct program *program, const struct text *key, str
     bool planned = lower_stage(&graph, &program->model, &given, stage) &&
                    plan_init(plan, &graph, &stage->results, &program->options, listing);
     if (!planned) *error = graph.error;
+    stage->call = planned && stage->call ? message_copy(&stage->call->base) : NULL;
     graph_deinit(&graph);
     return planned;
 }
@@ -70,15 +72,20 @@ static void explain_batching(const struct program *program, const struct text *k
 
 void stage_explain(const struct program *program, const struct text *key, uint32_t parts,
                    struct text *text, struct error *error) {
-    struct stage stage;
+    struct stage stage = {0};
     struct plan plan = {0};
     if (make_plan(program, key, &stage, &plan, parts & CLD_EXPLAIN_GRAPH ? text : NULL, error)) {
         if (parts & CLD_EXPLAIN_PLAN) plan_print(text, &plan);
         if (parts & CLD_EXPLAIN_KERNELS) plan_print_kernels(text, &plan);
-        if (!stage.is_last)
+        if (stage.call)
+            text_add(text,
+                     "Then comes the kernel %s. The rest is planned when a job gets this far.\n",
+                     stage.call->kernel);
+        else if (!stage.is_last)
             text_add(text, "The rest depends on data, and is planned when a job gets this far.\n");
         if (parts & CLD_EXPLAIN_BATCHING) explain_batching(program, key, text);
     }
+    message_free(stage.call);
     plan_deinit(&plan);
 }
 
@@ -106,6 +113,7 @@ static void build(struct task *task) {
 static void discard(struct prepared_stage *stage) {
     TAILQ_REMOVE(&stage->program->stages, stage, link);
     executable_free(stage->executable);
+    message_free(stage->call);
     text_deinit(&stage->key);
     free(stage);
 }
@@ -169,6 +177,7 @@ static void finish_building(struct task *task) {
     stage->executable = draft->executable;
     stage->error = draft->error;
     stage->is_last = draft->stage.is_last;
+    stage->call = draft->stage.call;
     stage->question = draft->stage.question;
     stage->question_size = draft->stage.question_size;
     stage->fixed_size = draft->fixed_size;

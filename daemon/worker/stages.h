@@ -16,11 +16,12 @@ struct prepared_stage {
     bool for_batches; // It is built only if the program can batch such inputs.
     size_t limit;     // It is built only if its constants take no more.
 
-    // These four are valid once `executable` is set. Until then, either it is `building`, or
+    // These are valid once `executable` is set. Until then, either it is `building`, or
     // `error` says why it never will be.
     struct executable *executable;
     bool is_last;
     size_t question, question_size;
+    Cld__Call *call;
     struct cost cost;
     bool building;
     struct error error;

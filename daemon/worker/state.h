@@ -28,6 +28,8 @@ struct worker {
     uint64_t nonce; // For the next job. It starts at random.
     uint64_t expected_stages;
     size_t pinned_bytes;
+    _Atomic uint32_t
+        rehearsed_routines; // A bit for each routine and type that CLBlast has compiled.
 
     struct pool *pool;
     struct constants *constants;

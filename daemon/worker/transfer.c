@@ -6,22 +6,19 @@
 #include <unistd.h>
 
 #include "daemon/passes/lifetimes.h"
+#include "daemon/worker/call.h"
 #include "daemon/worker/operands.h"
 
 enum { INLINE_TOTAL = 1 << 20, HOST_ALIGNMENT = 64 };
 
-static struct queue *queue_of(struct job *job) {
-    return device_queue(job->worker->device, job->run.bindings.lane);
-}
-
-static struct place keep(struct job *job, struct block *block) {
+struct place job_keep(struct job *job, struct block *block) {
     if (!block) return (struct place){0};
     LIST_ADD(&job->arena, job->blocks, block);
     return (struct place){block->memory};
 }
 
 struct place job_borrow(struct job *job, size_t size) {
-    return keep(job, block_take(job->worker->pool, size, &job->error));
+    return job_keep(job, block_take(job->worker->pool, size, &job->error));
 }
 
 // The data of a batch's members travels through the batch's slab.
@@ -34,12 +31,6 @@ void job_add_transfer(struct job *job, transfer_list *list, struct place place, 
                       size_t size, const struct share *share) {
     bool direct = share ? share->direct : slab_holds(&job->slab, host);
     if (size) LIST_ADD(&job->arena, *list, {place, host, size, direct});
-}
-
-// Where kernels can reach an operand's shared memory, if they can.
-static struct place in_share(const struct operand *operand) {
-    const struct share *share = operand->share;
-    return share ? (struct place){share->memory, operand->host - share->bytes} : (struct place){0};
 }
 
 static struct place in_slab(const struct job *job, const char *bytes) {
@@ -76,24 +67,13 @@ static void upload_parcel(struct job *job) {
     }
 }
 
-// A block holds whatever its last user left, so a tensor that was never written is cleared first.
-static struct block *contents_of(struct job *job, struct resident *resident) {
-    if (resident->block) return block_ref(resident->block);
-    struct block *block = block_take(job->worker->pool, resident->size, &job->error);
-    if (block)
-        queue_zero(queue_of(job), (struct place){block->memory},
-                   MIN(ROUND_UP(resident->size, 16), block->size), &job->error);
-    if (!job->error.status) resident->block = block_ref(block);
-    return block;
-}
-
+// Those that came in the frame get their places later, all together.
 static struct place place_input(struct job *job, const struct operand *input) {
-    if (input->resident) return keep(job, contents_of(job, input->resident));
-    struct place place = in_share(input);
-    if (!input->share || place.memory) return place;
-    place = job_borrow(job, input->size);
-    job_add_transfer(job, &job->run.uploads, place, input->host, input->size, input->share);
-    return place;
+    struct place home = operand_home(job, input);
+    if (!input->view && !input->share) return home;
+    return home.memory && (!input->view || home.offset % BUFFER_ALIGNMENT == 0)
+               ? home
+               : operand_fetch(job, input);
 }
 
 // Outputs
@@ -109,7 +89,7 @@ static void make_overflow(struct job *job) {
 }
 
 // Outputs that the client gave no place go in the frame, in its spill region, or in a new memfd.
-static void place_on_host(struct job *job) {
+void outputs_place_on_host(struct job *job) {
     const Cld__Region *spill = job->submit->spill;
     size_t in_frame = 0, next = spill ? ROUND_UP(spill->offset, HOST_ALIGNMENT) : 0;
     for (struct operand *output = job->outputs; output < job->outputs + job->output_count;
@@ -145,27 +125,23 @@ void outputs_place(struct job *job) {
         const struct result *result = &plan->results.items[i];
         output_accept(job, &job->outputs[i], result->type, &result->shape, result->size);
     }
-    if (!job->error.status) place_on_host(job);
-}
-
-static void download(struct job *job, const struct operand *output, struct place from) {
-    job_add_transfer(job, &job->run.downloads, from, output->host, output->size, output->share);
+    if (!job->error.status) outputs_place_on_host(job);
 }
 
 // An output that overwrites an input is computed elsewhere. A tensor then swaps its block.
-static struct place place_output(struct job *job, struct operand *output) {
+struct place output_place(struct job *job, struct operand *output) {
     bool in_place = !overwrites_input(job, output);
     if (output->resident) {
         struct block *own = output->resident->block;
         output->block = own && in_place && output->size == output->resident->size
                             ? block_ref(own)
                             : block_take(job->worker->pool, output->size, &job->error);
-        return keep(job, output->block);
+        return job_keep(job, output->block);
     }
-    if (in_place && in_share(output).memory) return in_share(output);
+    if (in_place && output->share && output->share->memory) return operand_home(job, output);
     if (in_slab(job, output->host).memory) return in_slab(job, output->host);
     struct place place = job_borrow(job, output->size);
-    download(job, output, place);
+    operand_store(job, output, place);
     return place;
 }
 
@@ -174,7 +150,7 @@ void outputs_commit(struct job *job) {
     for (size_t i = 0; i < job->output_count && !job->error.status; i++) {
         const struct operand *output = &job->outputs[i];
         struct resident *resident = output->resident;
-        if (!resident) continue;
+        if (!output->block) continue;
         block_ref(output->block);
         block_unref(resident->block);
         resident->block = output->block;
@@ -207,7 +183,7 @@ void run_bind_plan(struct job *job) {
                      sizeof *run->header, NULL);
 }
 
-static void bind_stage(struct job *job) {
+void stage_bind(struct job *job) {
     const struct prepared_stage *stage = job->stage;
     const struct plan *plan = &stage->executable->plan;
     for (size_t i = job->values.count; i < job->input_count; i++)
@@ -215,7 +191,7 @@ static void bind_stage(struct job *job) {
     if (stage->is_last) outputs_place(job);
     struct place *results = ARENA_NEW(&job->arena, struct place, plan->results.count);
     for (size_t i = 0; i < plan->results.count && !job->error.status; i++) {
-        results[i] = stage->is_last ? place_output(job, &job->outputs[i])
+        results[i] = stage->is_last ? output_place(job, &job->outputs[i])
                                     : job_borrow(job, plan->results.items[i].size);
         if (!stage->is_last) LIST_ADD(&job->arena, job->values, results[i]);
     }
@@ -223,26 +199,8 @@ static void bind_stage(struct job *job) {
     run_bind_plan(job);
     if (stage->is_last || job->error.status) return;
     job->run.answer = job_host_room(job, stage->question_size);
-    job_add_transfer(job, &job->run.downloads, job->values.items[stage->question], job->run.answer,
-                     stage->question_size, NULL);
-}
-
-static void bind_copy(struct job *job) {
-    struct operand *source = job->inputs, *target = job->outputs;
-    if (!output_accept(job, target, source->type, &source->shape, source->size)) return;
-    struct place from = source->resident ? place_input(job, source) : (struct place){0};
-    if (!target->resident) {
-        place_on_host(job);
-        download(job, target, from);
-    } else if (source->resident) {
-        queue_copy(queue_of(job), place_output(job, target), from, source->size, &job->error);
-    } else {
-        job_add_transfer(job, &job->run.uploads, place_output(job, target), source->host,
-                         source->size, source->share);
-    }
-}
-
-void run_bind(struct job *job) {
-    if (job->program) bind_stage(job);
-    else bind_copy(job);
+    if (stage->call) call_bind_in_graph(job);
+    else
+        job_add_transfer(job, &job->run.downloads, job->values.items[stage->question],
+                         job->run.answer, stage->question_size, NULL);
 }

@@ -14,6 +14,7 @@
 #include "daemon/base/log.h"
 #include "daemon/worker/admission.h"
 #include "daemon/worker/scheduler.h"
+#include "daemon/worker/seclusion.h"
 #include "daemon/worker/tuner.h"
 #include "daemon/worker/usage.h"
 #include "daemon/worker/vetting.h"
@@ -31,7 +32,8 @@ void worker_wake(struct worker *worker) { eventfd_write(worker->wakeup, 1); }
 
 void worker_give_up(struct worker *worker, const struct error *error) {
     log_error("%s", error->message);
-    device_abandon(worker->device);
+    if (worker->device) device_abandon(worker->device);
+    if (worker->settings->privacy) seclusion_say_last_words(&worker->link, error->message);
     _exit(EXIT_FAILURE);
 }
 
@@ -272,15 +274,15 @@ static void keep_freed_memory(void) {
 int worker_main(int link, const struct worker_settings *settings) {
     keep_freed_memory();
     struct error error = {0};
-    struct worker worker = {settings, device_open(settings, &error),
-                            .vetting = PTHREAD_MUTEX_INITIALIZER, .counters = CLD__COUNTERS__INIT};
-    if (!worker.device) {
-        log_error("%s", error.message);
-        return EXIT_FAILURE;
-    }
-    worker.target = target_of(device_facts(worker.device), settings->kernels);
+    struct worker worker = {settings, .vetting = PTHREAD_MUTEX_INITIALIZER,
+                            .counters = CLD__COUNTERS__INIT};
     channel_init(&worker.link, link);
     worker.link.max_size = UINT32_MAX;
+    if (*settings->icd_file) setenv("OCL_ICD_VENDORS", settings->icd_file, true);
+    if (!settings->privacy || seclusion_enter(link, settings, &error))
+        worker.device = device_open(settings, &error);
+    if (!worker.device) worker_give_up(&worker, &error);
+    worker.target = target_of(device_facts(worker.device), settings->kernels);
     worker.wakeup = eventfd(0, EFD_CLOEXEC);
     if (worker.wakeup < 0 || getentropy(&worker.nonce, sizeof worker.nonce))
         give_up_because(&worker, "cannot get an eventfd and random numbers");

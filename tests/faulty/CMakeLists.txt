@@ -1,3 +1,9 @@
 add_library(faulty_driver MODULE driver.c)
 set_target_properties(faulty_driver PROPERTIES C_VISIBILITY_PRESET default)
 target_link_libraries(faulty_driver PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(other_system MODULE system.c)
+set_target_properties(other_system PROPERTIES C_VISIBILITY_PRESET default)
+target_link_libraries(other_system PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(crashing_driver MODULE crashing.c)

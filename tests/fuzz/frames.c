@@ -117,7 +117,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     Cld__Device device = CLD__DEVICE__INIT;
     Cld__Inventory__Entry entry = {.device = &device}, *entries[DEVICES] = {&entry, &entry};
     struct supervisor supervisors[DEVICES];
-    struct server server = {.config = &(struct config){.everyone.policy = open_policy},
+    struct config config = {.everyone.policy = open_policy};
+    config.everyone.policy.own_kernels = PERMISSION_NO; // Those would be real processes.
+    struct server server = {.config = &config,
                             .inventory = &(Cld__Inventory){.n_entries = DEVICES, entries},
                             .supervisors = supervisors,
                             .device_count = DEVICES};

@@ -12,6 +12,8 @@ from support import ROOT, build_folder, find_program
 INCLUDE = ROOT / "client" / "include"
 
 EVERY_MACRO = r"""
+#include "cld_kernel.h"
+#include "cld_math.h"
 #include "cld_train.h"
 
 static int calls;
@@ -26,6 +28,11 @@ cld_job *use(cld_tensor *tensor, cld_shared *shared, const float *pixels) {
     cld_tensor_new(c, CLD_F32, CLD_SCALAR, CLD_TENSOR_OPTIONS(.resizable = 1));
     cld_submit_with(p, CLD_BIND({"x", CLD_TENSOR(tensor)}), CLD_NOTHING,
                     CLD_JOB_OPTIONS(.priority = CLD_PRIORITY_LOW));
+    cld_program *k = cld_build(c, "", CLD_BUILD_OPTIONS(.options = "-w"));
+    cld_call(k, "f", CLD_RANGE(4, 4), CLD_ARGUMENTS(cld_int(1), cld_local(4)), NULL);
+    cld_apply(c, CLD_OPERATION(.op = "Elu", CLD_INPUTS(CLD_TENSOR(tensor)),
+                               CLD_OUTPUTS(CLD_TENSOR(tensor)),
+                               CLD_ATTRIBUTES(cld_float_attribute("alpha", 1))), NULL);
     return cld_run(p, CLD_BIND({"x", CLD_HOST(CLD_F32, CLD_SHAPE(64, 784), pixels)},
                                {"z", CLD_SHARED(CLD_F32, CLD_SHAPE(1), shared, 0)}));
 }
@@ -56,8 +63,9 @@ def test_the_macros_compile_and_evaluate_their_arguments_once(compiler, tmp_path
 
 @pytest.mark.parametrize("library", ["cld", "cld-onnx", "cld-train"])
 def test_a_library_exports_exactly_its_header(library):
-    header = f"{library.replace('-', '_')}.h"
-    declared = re.findall(r"^CLD_API [^(]*\b(cld_\w+)\(", (INCLUDE / header).read_text(), re.M)
+    headers = [library.replace("-", "_")] + ["cld_kernel", "cld_math"] * (library == "cld")
+    text = "".join((INCLUDE / f"{header}.h").read_text() for header in headers)
+    declared = re.findall(r"^CLD_API [^(]*\b(cld_\w+)\(", text, re.M)
     listing = output_of("nm", "-D", "--defined-only", build_folder() / f"lib/lib{library}.so.0")
     assert {line.split()[-1] for line in listing.splitlines()} == set(declared)
 

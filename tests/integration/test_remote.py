@@ -49,7 +49,7 @@ def received_bytes(daemon):
 # libcld
 
 
-@pytest.mark.parametrize("part", ["data", "graphs", "jobs", "names"])
+@pytest.mark.parametrize("part", ["data", "graphs", "jobs", "names", "parts"])
 def test_the_whole_api_works(served, keys, part):
     served.run(f"test_client_{part}", env=keys.env(served))
 

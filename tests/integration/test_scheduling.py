@@ -104,3 +104,13 @@ def test_jobs_that_overlap_keep_their_own_results(daemon):
         inputs = [numbers(8, 8, seed=seed) for seed in range(40)]
         for job, x in zip(together([(client, run_of(x=x)) for x in inputs]), inputs, strict=True):
             np.testing.assert_allclose(array_of(job), x @ x @ x, atol=1e-4)
+
+
+def test_a_job_gets_no_more_than_the_job_time(start_daemon):
+    daemon = start_daemon(config="job_time = 200ms")
+    publish(daemon, "endless", ENDLESS)
+    with Connection(daemon.socket) as client:
+        open_name(client, 1, "endless")
+        done = client.job(**run_of(x=ZERO))
+        assert_fails(done, "OVER_QUOTA", "than the job_time of 0.2 s")
+        assert done.device_ns > 200e6

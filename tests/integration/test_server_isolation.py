@@ -173,3 +173,28 @@ def test_all_is_freed_when_a_client_is_done(start_daemon, ending):
         with contextlib.suppress(TimeoutError):
             wait_until(lambda: holdings(daemon, observer) == expected)
         assert holdings(daemon, observer) == expected
+
+
+def test_a_large_handle_costs_no_more_than_a_small_one(start_daemon):
+    daemon = start_daemon()
+
+    def kibibytes(pid):
+        return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0])
+
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(Connection(daemon.socket)) for _ in range(16)]
+        pids = [daemon.pid, ready_worker(clients[0]).pid]
+        before = sum(map(kibibytes, pids))
+        for client in clients:
+            client.new_tensor(1 << 20)
+            assert status_of(client.job(copy={"source": {"tensor": 1 << 20}})) == "OK"
+        assert sum(map(kibibytes, pids)) - before < 64 << 10
+
+
+def test_stopping_cancels_events_that_can_no_longer_be_completed(start_daemon):
+    daemon = start_daemon(config="drain = 1h")
+    with Connection(daemon.socket) as client:
+        client.send(submit={"handle": 1, "gate": {}})
+        client.report()
+        daemon.stop()
+        assert status_of(client.receive("completion")) == "DISCONNECTED"

@@ -88,12 +88,12 @@ def adder(**constant: Any) -> Fields:
 class Connection:
     """Blocking. It shakes hands unless told not to."""
 
-    def __init__(self, path: Path, hello: bool = True) -> None:
+    def __init__(self, path: Path, hello: bool = True, own_kernels: bool = False) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.connect(str(path))
         self.socket.settimeout(PATIENCE / 2)
         if hello:
-            self.send(hello={"version": 1})
+            self.send(hello={"version": 1, "capabilities": ["own_kernels"] * own_kernels})
             self.welcome = self.receive("welcome")
 
     def send(self, fds: Sequence[int] = (), **request: Any) -> None:

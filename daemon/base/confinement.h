@@ -1,0 +1,15 @@
+// Shuts a private worker in, before it loads a driver or starts a thread.
+//
+// Landlock leaves it the system's libraries to read and one folder to write, which keeps an
+// #include from reading anything else, and other processes from being traced. Where kernels are
+// native code, seccomp also takes away sockets, signals and all else that a driver can do without.
+#pragma once
+
+#include "daemon/base/error.h"
+
+// Fails if this system lacks either. It changes nothing.
+bool confinement_is_possible(struct error *error);
+
+// With `devices`, the files of /dev stay open to it.
+bool confine_files(const char *own_folder, bool devices, struct error *error);
+bool confine_calls(struct error *error);

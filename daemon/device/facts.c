@@ -1,0 +1,123 @@
+// What `cldctl devices --all` shows. Keys are only ever added, and a fact that a driver does not
+// tell is left out.
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/device/opencl.h"
+
+enum { MAX_FORMATS = 512 };
+
+struct sheet {
+    struct arena *arena;
+    cl_device_id device;
+    LIST(Cld__Property *) facts;
+};
+
+static void add_fact(struct sheet *sheet, const char *key, const char *value) {
+    Cld__Property fact = {PROTOBUF_C_MESSAGE_INIT(&cld__property__descriptor), (char *)key,
+                          arena_format(sheet->arena, "%s", value)};
+    if (*value)
+        LIST_ADD(sheet->arena, sheet->facts, arena_duplicate(sheet->arena, &fact, sizeof fact));
+}
+
+static void add_numbers(struct sheet *sheet) {
+    static const struct {
+        const char *key;
+        cl_device_info property;
+    } numbers[] = {
+        {"vendor_id", CL_DEVICE_VENDOR_ID},
+        {"clock_mhz", CL_DEVICE_MAX_CLOCK_FREQUENCY},
+        {"address_bits", CL_DEVICE_ADDRESS_BITS},
+        {"shares_host_memory", CL_DEVICE_HOST_UNIFIED_MEMORY},
+        {"error_correction", CL_DEVICE_ERROR_CORRECTION_SUPPORT},
+        {"global_cache_bytes", CL_DEVICE_GLOBAL_MEM_CACHE_SIZE},
+        {"cache_line_bytes", CL_DEVICE_GLOBAL_MEM_CACHELINE_SIZE},
+        {"local_memory_bytes", CL_DEVICE_LOCAL_MEM_SIZE},
+        {"constant_buffer_bytes", CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE},
+        {"parameter_bytes", CL_DEVICE_MAX_PARAMETER_SIZE},
+        {"printf_buffer_bytes", CL_DEVICE_PRINTF_BUFFER_SIZE},
+        {"float_vector_width", CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT},
+        {"timer_resolution_ns", CL_DEVICE_PROFILING_TIMER_RESOLUTION},
+        {"max_group_size", CL_DEVICE_MAX_WORK_GROUP_SIZE},
+        {"max_image_width", CL_DEVICE_IMAGE2D_MAX_WIDTH},
+        {"max_image_height", CL_DEVICE_IMAGE2D_MAX_HEIGHT},
+        {"max_samplers", CL_DEVICE_MAX_SAMPLERS},
+    };
+    for (size_t i = 0; i < LENGTH(numbers); i++) {
+        uint64_t number = 0;
+        if (!clGetDeviceInfo(sheet->device, numbers[i].property, sizeof number, &number, NULL))
+            add_fact(sheet, numbers[i].key, arena_format(sheet->arena, "%" PRIu64, number));
+    }
+    size_t sizes[8];
+    if (!clGetDeviceInfo(sheet->device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL))
+        add_fact(sheet, "max_group_sizes",
+                 arena_format(sheet->arena, "%zu %zu %zu", sizes[0], sizes[1], sizes[2]));
+}
+
+static void add_platform_text(struct sheet *sheet, const char *key, cl_platform_info property) {
+    cl_platform_id platform = NULL;
+    char text[256] = "";
+    clGetDeviceInfo(sheet->device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
+    clGetPlatformInfo(platform, property, sizeof text - 1, text, NULL);
+    add_fact(sheet, key, text);
+}
+
+static void add_pci_address(struct sheet *sheet, const char *extensions) {
+    cl_device_pci_bus_info_khr at;
+    if (strstr(extensions, "cl_khr_pci_bus_info") &&
+        !clGetDeviceInfo(sheet->device, CL_DEVICE_PCI_BUS_INFO_KHR, sizeof at, &at, NULL))
+        add_fact(sheet, "pci_address",
+                 arena_format(sheet->arena, "%04x:%02x:%02x.%x", at.pci_domain, at.pci_bus,
+                              at.pci_device, at.pci_function));
+}
+
+// Only those that a client can ask for have a name.
+static void spell_format(struct text *text, cl_image_format format) {
+    static const char *const orders[] = {
+        [0] = "R", [CL_RG - CL_R] = "RG", [CL_RGBA - CL_R] = "RGBA", [CL_BGRA - CL_R] = "BGRA"};
+#define TYPE(type) [type - CL_SNORM_INT8]
+    static const char *const types[] = {[0] = "snorm8",
+                                        TYPE(CL_SNORM_INT16) = "snorm16",
+                                        TYPE(CL_UNORM_INT8) = "unorm8",
+                                        TYPE(CL_UNORM_INT16) = "unorm16",
+                                        TYPE(CL_SIGNED_INT8) = "i8",
+                                        TYPE(CL_SIGNED_INT16) = "i16",
+                                        TYPE(CL_SIGNED_INT32) = "i32",
+                                        TYPE(CL_UNSIGNED_INT8) = "u8",
+                                        TYPE(CL_UNSIGNED_INT16) = "u16",
+                                        TYPE(CL_UNSIGNED_INT32) = "u32",
+                                        TYPE(CL_HALF_FLOAT) = "f16",
+                                        TYPE(CL_FLOAT) = "f32"};
+    size_t order = format.image_channel_order - CL_R,
+           type = format.image_channel_data_type - CL_SNORM_INT8;
+    if (order < LENGTH(orders) && orders[order] && type < LENGTH(types) && types[type])
+        text_add(text, "%s%s/%s", text->length ? " " : "", orders[order], types[type]);
+}
+
+static void add_image_formats(struct sheet *sheet) {
+    if (!opencl_number(sheet->device, CL_DEVICE_IMAGE_SUPPORT)) return;
+    cl_context context = clCreateContext(NULL, 1, &sheet->device, NULL, NULL, NULL);
+    if (!context) return;
+    cl_image_format formats[MAX_FORMATS];
+    cl_uint count = 0;
+    struct text text = {0};
+    clGetSupportedImageFormats(context, CL_MEM_READ_WRITE, CL_MEM_OBJECT_IMAGE2D, MAX_FORMATS,
+                               formats, &count);
+    for (cl_uint i = 0; i < MIN(count, MAX_FORMATS); i++) spell_format(&text, formats[i]);
+    add_fact(sheet, "image_formats", text_string(&text));
+    text_deinit(&text);
+    clReleaseContext(context);
+}
+
+void opencl_add_facts(struct arena *arena, cl_device_id device, Cld__Device *description) {
+    struct sheet sheet = {arena, device};
+    add_platform_text(&sheet, "platform_vendor", CL_PLATFORM_VENDOR);
+    add_platform_text(&sheet, "platform_version", CL_PLATFORM_VERSION);
+    add_fact(&sheet, "language", opencl_text(arena, device, CL_DEVICE_OPENCL_C_VERSION));
+    add_fact(&sheet, "profile", opencl_text(arena, device, CL_DEVICE_PROFILE));
+    add_pci_address(&sheet, description->extensions);
+    add_numbers(&sheet);
+    add_image_formats(&sheet);
+    description->facts = sheet.facts.items;
+    description->n_facts = sheet.facts.count;
+}

@@ -1,0 +1,256 @@
+// Building a client's source, and reading its kernels' signatures.
+#include "daemon/device/module.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/device/opencl.h"
+#include "daemon/device/preamble.h"
+#include "proto/unpack.h"
+
+enum { MAX_LOG = 256 << 10, MAX_KERNELS = 4096, NAME_SIZE = 512 };
+
+// Signatures
+
+static void read_type(Cld__Parameter *parameter) {
+    static const char *const names[] = {
+        [CLD_I8] = "char",  [CLD_U8] = "uchar",  [CLD_I16] = "short", [CLD_U16] = "ushort",
+        [CLD_I32] = "int",  [CLD_U32] = "uint",  [CLD_I64] = "long",  [CLD_U64] = "ulong",
+        [CLD_F16] = "half", [CLD_F32] = "float", [CLD_F64] = "double"};
+    for (size_t type = 0; type < LENGTH(names); type++) {
+        if (!names[type] || strncmp(parameter->type_name, names[type], strlen(names[type])) != 0)
+            continue;
+        char *rest;
+        unsigned long width = strtoul(parameter->type_name + strlen(names[type]), &rest, 10);
+        if (rest[strspn(rest, " *")]) continue;
+        parameter->type = (Cld__Type)type;
+        parameter->width = (uint32_t)MAX(width, 1);
+    }
+}
+
+static char *parameter_text(struct arena *arena, cl_kernel kernel, cl_uint index,
+                            cl_kernel_arg_info what) {
+    char text[NAME_SIZE] = "";
+    clGetKernelArgInfo(kernel, index, what, sizeof text - 1, text, NULL);
+    make_plain(text);
+    return arena_format(arena, "%s", text);
+}
+
+static Cld__Parameter *describe_parameter(struct arena *arena, cl_kernel kernel, cl_uint index,
+                                          struct error *error) {
+    Cld__Parameter *parameter = ARENA_NEW(arena, Cld__Parameter, 1);
+    cld__parameter__init(parameter);
+    cl_kernel_arg_address_qualifier space = 0;
+    opencl_check(clGetKernelArgInfo(kernel, index, CL_KERNEL_ARG_ADDRESS_QUALIFIER, sizeof space,
+                                    &space, NULL),
+                 "reading a kernel's signature", error);
+    parameter->name = parameter_text(arena, kernel, index, CL_KERNEL_ARG_NAME);
+    parameter->type_name = parameter_text(arena, kernel, index, CL_KERNEL_ARG_TYPE_NAME);
+    read_type(parameter);
+    cl_kernel_arg_access_qualifier access = CL_KERNEL_ARG_ACCESS_NONE;
+    clGetKernelArgInfo(kernel, index, CL_KERNEL_ARG_ACCESS_QUALIFIER, sizeof access, &access, NULL);
+    if (access != CL_KERNEL_ARG_ACCESS_NONE) parameter->kind = CLD__PARAMETER__KIND__KIND_IMAGE;
+    else if (strcmp(parameter->type_name, "sampler_t") == 0)
+        parameter->kind = CLD__PARAMETER__KIND__KIND_SAMPLER;
+    else if (space == CL_KERNEL_ARG_ADDRESS_LOCAL)
+        parameter->kind = CLD__PARAMETER__KIND__KIND_LOCAL;
+    else if (space != CL_KERNEL_ARG_ADDRESS_PRIVATE)
+        parameter->kind = CLD__PARAMETER__KIND__KIND_BUFFER;
+    return parameter;
+}
+
+static uint64_t group_number(const struct device *device, cl_kernel kernel,
+                             cl_kernel_work_group_info what) {
+    uint64_t number = 0;
+    clGetKernelWorkGroupInfo(kernel, device->id, what, sizeof number, &number, NULL);
+    return number;
+}
+
+static Cld__Kernel *describe_kernel(struct arena *arena, const struct device *device,
+                                    cl_kernel kernel, struct error *error) {
+    Cld__Kernel *info = ARENA_NEW(arena, Cld__Kernel, 1);
+    cld__kernel__init(info);
+    char name[NAME_SIZE] = "";
+    cl_uint count = 0;
+    clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, sizeof name - 1, name, NULL);
+    clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL);
+    info->name = arena_format(arena, "%s", name);
+    info->parameters = ARENA_NEW(arena, Cld__Parameter *, count);
+    for (; info->n_parameters < count; info->n_parameters++)
+        info->parameters[info->n_parameters] =
+            describe_parameter(arena, kernel, (cl_uint)info->n_parameters, error);
+    info->max_group_size = group_number(device, kernel, CL_KERNEL_WORK_GROUP_SIZE);
+    info->group_size_multiple =
+        group_number(device, kernel, CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE);
+    info->local_memory = group_number(device, kernel, CL_KERNEL_LOCAL_MEM_SIZE);
+    return info;
+}
+
+static void describe_kernels(struct arena *arena, const struct device *device, cl_program program,
+                             Cld__Build *build, struct error *error) {
+    cl_kernel *kernels = ARENA_NEW(arena, cl_kernel, MAX_KERNELS);
+    cl_uint count = 0;
+    if (!opencl_check(clCreateKernelsInProgram(program, MAX_KERNELS, kernels, &count),
+                      "listing the kernels", error))
+        return;
+    if (!count) error_set(error, CLD_INVALID, "the source has no kernel");
+    build->kernels = ARENA_NEW(arena, Cld__Kernel *, count);
+    for (; build->n_kernels < count; build->n_kernels++) {
+        build->kernels[build->n_kernels] =
+            describe_kernel(arena, device, kernels[build->n_kernels], error);
+        clReleaseKernel(kernels[build->n_kernels]);
+    }
+}
+
+// Compiling
+
+struct builder {
+    struct device *device;
+    const Cld__Source *source;
+    const char *options;
+    struct arena arena;
+    struct error *error;
+};
+
+static char *log_of(struct builder *builder, cl_program program) {
+    struct text log = program_log(builder->device, program);
+    char *kept = arena_format(&builder->arena, "%.*s", MAX_LOG, text_string(&log));
+    text_deinit(&log);
+    make_lines_plain(kept);
+    return kept;
+}
+
+static void blame(struct builder *builder, const char *log, cl_int code) {
+    const Cld__Device *device = builder->device->facts.description;
+    const char *first = strstr(log, "error");
+    while (first && first > log && first[-1] != '\n') first--;
+    if (!first) first = log;
+    int length = (int)strcspn(first, "\n");
+    const char *extension = missing_extension(&builder->arena, log, device->extensions);
+    if (code == CL_INVALID_BUILD_OPTIONS)
+        error_set(builder->error, CLD_INVALID, "%s does not take the build options \"%s\"",
+                  device->name, builder->source->options);
+    else if (extension)
+        error_set(builder->error, CLD_UNSUPPORTED,
+                  "the source needs the extension %s, which %s lacks: %.*s", extension,
+                  device->name, length, first);
+    else if (code == CL_BUILD_PROGRAM_FAILURE)
+        error_set(builder->error, CLD_INVALID, "the source does not build: %.*s", length, first);
+    opencl_check(code, "building the source", builder->error);
+}
+
+static void save_header(struct builder *builder, size_t index, const char *prefix) {
+    const Cld__Property *header = builder->source->headers[index];
+    struct text text = {0};
+    write_file(&text, builder->source, header->key, header->value, prefix);
+    FILE *file = fopen(arena_format(&builder->arena, "%s%zu", prefix, index), "we");
+    bool written = file && fputs(text_string(&text), file) >= 0;
+    if (!file || fclose(file) || !written)
+        error_set(builder->error, CLD_BUSY,
+                  "cannot write a header to the daemon's cache folder: %m");
+    text_deinit(&text);
+}
+
+// Gives a program, for its log, even if that did not build.
+static cl_program compile(struct builder *builder, const struct digest *key, cl_int *code) {
+    static atomic_uint serial;
+    struct device *device = builder->device;
+    const Cld__Source *source = builder->source;
+    // A driver's own cache may not look into headers, so their names tell of their contents.
+    const char *prefix = arena_format(&builder->arena, "%s/header-%u-",
+                                      cache_private_folder(device->cache), serial++);
+    for (size_t i = 0; i < 8; i++)
+        prefix = arena_format(&builder->arena, "%s%02x", prefix, key->bytes[i]);
+    struct text text = {0};
+    write_defines(&text, source, device->facts.description->extensions, builder->error);
+    write_file(&text, source, *source->file_name ? source->file_name : "source", source->text,
+               prefix);
+    for (size_t i = 0; i < source->n_headers; i++) save_header(builder, i, prefix);
+
+    cl_program program = NULL;
+    if (!builder->error->status)
+        program = clCreateProgramWithSource(device->context, 1, (const char *[]){text.characters},
+                                            NULL, code);
+    if (program) *code = clBuildProgram(program, 1, &device->id, builder->options, NULL, NULL);
+    for (size_t i = 0; i < source->n_headers; i++)
+        unlink(arena_format(&builder->arena, "%s%zu", prefix, i));
+    text_deinit(&text);
+    return program;
+}
+
+static cl_program build_afresh(struct builder *builder, const struct digest *key,
+                               struct module *module) {
+    Cld__Build build = CLD__BUILD__INIT;
+    cl_int code = CL_SUCCESS;
+    cl_program program = compile(builder, key, &code);
+    if (program) build.log = log_of(builder, program);
+    if (code) blame(builder, build.log, code);
+    if (!builder->error->status)
+        describe_kernels(&builder->arena, builder->device, program, &build, builder->error);
+    struct text binary = builder->error->status ? (struct text){0} : program_binary(program);
+    build.binary = (ProtobufCBinaryData){binary.length, (uint8_t *)binary.characters};
+
+    uint8_t *packed = ARENA_NEW(&builder->arena, uint8_t, cld__build__get_packed_size(&build));
+    size_t size = cld__build__pack(&build, packed);
+    if (binary.length) cache_put(builder->device->cache, key, packed, size);
+    text_deinit(&binary);
+    module->build = cld__build__unpack(NULL, size, packed);
+    builder->device->compilations++;
+    return program;
+}
+
+// NULL for a miss.
+static cl_program recall(struct builder *builder, const struct digest *key, struct module *module) {
+    size_t size;
+    uint8_t *packed = cache_get(builder->device->cache, key, &size);
+    Cld__Build *build = packed ? cld__build__unpack(NULL, size, packed) : NULL;
+    free(packed);
+    cl_program program =
+        build ? program_from_binary(builder->device, build->binary.data, build->binary.len,
+                                    builder->options, &(struct error){0})
+              : NULL;
+    if (program) module->build = build;
+    else message_free(build);
+    builder->device->cache_loads += program != NULL;
+    return program;
+}
+
+static bool mentions_printf(const Cld__Source *source) {
+    bool found = strstr(source->text, "printf") || strstr(source->options, "printf");
+    for (size_t i = 0; i < source->n_headers; i++)
+        found |= strstr(source->headers[i]->value, "printf") != NULL;
+    for (size_t i = 0; i < source->n_defines; i++)
+        found |= strstr(source->defines[i], "printf") != NULL;
+    return found;
+}
+
+struct module *module_new(struct device *device, const Cld__Source *source, struct error *error) {
+    struct module *module = allocate(1, sizeof *module);
+    *module = (struct module){.prints = mentions_printf(source), device};
+    struct builder builder = {device, source, .error = error};
+    builder.options = arena_format(&builder.arena, "-cl-kernel-arg-info %s", source->options);
+    uint8_t *packed = ARENA_NEW(&builder.arena, uint8_t, cld__source__get_packed_size(source));
+    struct digest key = cache_key(device, "module", "");
+    digest_add(&key, packed, cld__source__pack(source, packed));
+
+    bool may_build = check_build_options(source->options, error) && device_can_build(device, error);
+    cl_program program = may_build ? recall(&builder, &key, module) : NULL;
+    if (!program) program = build_afresh(&builder, &key, module);
+
+    module->kernels = allocate(module->build->n_kernels, sizeof(struct kernel *));
+    for (size_t i = 0; i < module->build->n_kernels && !error->status; i++)
+        module->kernels[i] = program_kernel(program, module->build->kernels[i]->name, error);
+    if (program) clReleaseProgram(program);
+    arena_deinit(&builder.arena);
+    return module;
+}
+
+void module_free(struct module *module) {
+    if (!module) return;
+    for (size_t i = 0; i < module->build->n_kernels; i++) kernel_free(module->kernels[i]);
+    free(module->kernels);
+    message_free(module->build);
+    free(module);
+}

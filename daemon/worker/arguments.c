@@ -1,0 +1,62 @@
+#include "daemon/worker/arguments.h"
+
+#include "daemon/worker/operands.h"
+
+static bool match_one(struct job *job, const Cld__Argument *argument, struct operand *operand) {
+    const Cld__Operand *wire = operand->wire;
+    if (!argument_is_memory(argument) && argument->kind != ARGUMENT(VALUE)) {
+        *operand = (struct operand){.name = operand->name};
+        return true;
+    }
+    const char *what = arena_format(&job->arena, "argument \"%s\"", operand->name);
+    if (!wire) return error_set(&job->error, CLD_INVALID, "%s has no data", what);
+    if (argument->kind != ARGUMENT(RETURN) || wire->place_case != CLD__OPERAND__PLACE__NOT_SET)
+        return operand_inspect(job, operand, what, argument->kind != ARGUMENT(WRITE));
+    operand->type = wire->type;
+    return read_shape(wire->type, wire->n_dims, wire->dims, &operand->shape, &operand->size, what,
+                      &job->error);
+}
+
+bool arguments_match(struct job *job, Cld__Argument *const *arguments) {
+    job->inputs = job->given;
+    job->input_count = job->given_count;
+    job->outputs = ARENA_NEW(&job->arena, struct operand, job->given_count);
+    for (size_t i = 0; i < job->given_count; i++) {
+        struct operand *operand = &job->given[i];
+        if (!match_one(job, arguments[i], operand)) return false;
+        struct operand fresh = {
+            .name = operand->name, .type = operand->type, operand->shape, operand->size};
+        if (operand->resident && arguments[i]->kind == ARGUMENT(RETURN))
+            job->hidden_bytes += operand->size;
+        if (argument_changes(arguments[i]))
+            job->outputs[job->output_count++] =
+                arguments[i]->kind == ARGUMENT(WRITE) ? *operand : fresh;
+    }
+    return true;
+}
+
+static bool is_overwritten(const struct job *job, const struct operand *input) {
+    for (size_t i = 0; i < job->output_count; i++)
+        if (operands_overlap(input, &job->outputs[i])) return true;
+    return false;
+}
+
+struct place *arguments_bind(struct job *job, Cld__Argument *const *arguments,
+                             enum argument_rule rule) {
+    struct place *places = ARENA_NEW(&job->arena, struct place, job->input_count);
+    const struct operand *output = job->outputs;
+    outputs_place_on_host(job);
+    for (size_t i = 0; i < job->input_count && !job->error.status; i++) {
+        const struct operand *input = &job->inputs[i];
+        if (!argument_is_memory(arguments[i])) continue;
+        bool changes = argument_changes(arguments[i]);
+        struct place home = operand_home(job, input);
+        bool in_place = home.memory && arguments[i]->kind != ARGUMENT(RETURN) &&
+                        (rule == ARGUMENTS_START_AT_ZERO ? !home.offset
+                                                         : changes || !is_overwritten(job, input));
+        places[i] = in_place ? home : operand_fetch(job, input);
+        if (changes && in_place) operand_will_change(job, output++);
+        else if (changes) operand_store(job, output++, places[i]);
+    }
+    return places;
+}

@@ -1,0 +1,82 @@
+#include "daemon/worker/seclusion.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/base/confinement.h"
+#include "daemon/base/log.h"
+#include "daemon/base/memory.h"
+#include "worker.pb-c.h"
+
+enum { MAX_OUTPUT = 1 << 20, PATIENCE_MS = 1000 };
+
+// Drivers print a kernel's text to standard output, which becomes a file that cannot grow.
+static bool replace_streams(struct error *error) {
+    int nothing = open("/dev/null", O_RDWR | O_CLOEXEC),
+        output = memfd_create("cld-printf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (ftruncate(output, MAX_OUTPUT) || fcntl(output, F_ADD_SEALS, F_SEAL_GROW) ||
+        dup2(output, STDOUT_FILENO) < 0 || dup2(nothing, STDIN_FILENO) < 0 ||
+        dup2(nothing, STDERR_FILENO) < 0)
+        error_set(error, CLD_INTERNAL, "cannot replace the standard streams: %m");
+    close(nothing);
+    close(output);
+    return !error->status;
+}
+
+// When the machine is out of memory, this process is to go first.
+static void volunteer(void) {
+    FILE *score = fopen("/proc/self/oom_score_adj", "we");
+    if (!score) return;
+    fputs("1000", score);
+    fclose(score);
+}
+
+bool seclusion_enter(int link, const struct worker_settings *settings, struct error *error) {
+    bool native = settings->privacy == PRIVACY_HOST_CODE;
+    close_range(link + 1, ~0U, 0);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    volunteer();
+    mkdir(settings->cache_dir, 0700);
+    setenv("TMPDIR", settings->cache_dir, true);
+    struct error lack = {0};
+    confine_files(settings->cache_dir, !native, &lack);
+    if (native) confine_calls(&lack);
+    if (lack.status && !settings->trusted)
+        return error_set(error, CLD_DENIED, "it cannot be confined: %s", lack.message);
+    if (lack.status) log_warning("an administrator's kernels are not confined: %s", lack.message);
+    return replace_streams(error);
+}
+
+void seclusion_collect_output(struct text *text) {
+    fflush(stdout);
+    off_t printed = lseek(STDOUT_FILENO, 0, SEEK_CUR);
+    if (printed <= 0) return;
+    size_t size = MIN((size_t)printed, MAX_OUTPUT - MIN(text->length, MAX_OUTPUT));
+    char *characters = allocate(size + 1, 1);
+    ssize_t count = pread(STDOUT_FILENO, characters, size, 0);
+    for (ssize_t i = 0; i < count; i++)
+        if (!characters[i]) characters[i] = '?';
+    make_lines_plain(characters);
+    text_add_bytes(text, characters, strlen(characters));
+    free(characters);
+    lseek(STDOUT_FILENO, 0, SEEK_SET);
+}
+
+// If it left at once, the server could see it exit before it had read this.
+void seclusion_say_last_words(struct channel *link, const char *words) {
+    Cld__Notice notice = CLD__NOTICE__INIT;
+    notice.last_words = (char *)words;
+    channel_queue(link, &notice.base, NULL, 0);
+    while (channel_flush(link) == CHANNEL_AGAIN &&
+           poll(&(struct pollfd){link->fd, POLLOUT}, 1, PATIENCE_MS) > 0)
+        continue;
+    poll(&(struct pollfd){link->fd}, 1, PATIENCE_MS);
+}

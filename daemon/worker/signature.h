@@ -1,0 +1,12 @@
+// Checks a call against its kernel's signature. It needs no device.
+#pragma once
+
+#include "daemon/worker/job.h"
+
+// The kernel's index in the build, or -1. Fails unless the call has as many arguments.
+int signature_find(const Cld__Build *build, const Cld__Call *call, struct error *error);
+
+// `operands` has one for each argument. The device has `local_memory` bytes for each group.
+bool signature_check(const Cld__Kernel *kernel, const Cld__Call *call,
+                     const struct operand *operands, size_t local_memory, struct grid *grid,
+                     struct error *error);

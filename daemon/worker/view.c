@@ -1,0 +1,68 @@
+#include "daemon/worker/view.h"
+
+static bool lies_inside(uint64_t offset, const int64_t *strides, const struct shape *shape,
+                        size_t elements) {
+    __int128 lowest = offset, highest = offset;
+    for (int i = 0; i < shape->rank; i++) {
+        __int128 reach = (__int128)strides[i] * (shape->dims[i] - 1);
+        *(reach < 0 ? &lowest : &highest) += reach;
+    }
+    return lowest >= 0 && highest < (__int128)elements;
+}
+
+// Makes the box as large as OpenCL allows, from the inside out.
+static void add_axis(struct view *view, int64_t count, int64_t stride) {
+    struct box *box = &view->box;
+    bool open = !view->outer_count && stride > 0;
+    size_t pitch = (size_t)stride;
+    if (open && box->rows == 1 && pitch == box->width) {
+        box->width *= count;
+    } else if (open && box->rows == 1 && pitch > box->width) {
+        *box = (struct box){box->width, count, 1, pitch};
+    } else if (open && box->rows > 1 && box->slices == 1 && pitch % box->row_pitch == 0 &&
+               pitch >= box->rows * box->row_pitch) {
+        box->slices = count;
+        box->slice_pitch = pitch;
+    } else {
+        view->outer[view->outer_count++] = (struct axis_of_boxes){count, stride};
+        view->box_count *= count;
+    }
+}
+
+bool view_init(struct view *view, const Cld__View *wire, const struct shape *shape,
+               size_t element_size, size_t tensor_size, const char *what, struct error *error) {
+    *view = (struct view){.box = {element_size, 1, 1}};
+    if (wire->n_strides && wire->n_strides != (size_t)shape->rank)
+        return error_set(error, CLD_INVALID, "%s has %d dimensions and %zu strides", what,
+                         shape->rank, wire->n_strides);
+    if (!shape_count(shape)) return true;
+    int64_t strides[MAX_RANK], dense = 1;
+    for (int i = shape->rank; i--; dense *= shape->dims[i])
+        strides[i] = wire->n_strides ? wire->strides[i] : dense;
+    if (!lies_inside(wire->offset, strides, shape, tensor_size / element_size))
+        return error_set(error, CLD_INVALID, "%s reaches outside its tensor of %zu elements", what,
+                         tensor_size / element_size);
+    view->offset = wire->offset * element_size;
+    view->box_count = 1;
+    for (int i = shape->rank; i--;)
+        if (shape->dims[i] > 1) add_axis(view, shape->dims[i], strides[i] * (int64_t)element_size);
+    return view->box_count <= MAX_BOXES ||
+           error_set(
+               error, CLD_UNSUPPORTED,
+               "%s falls into %zu rectangles, and the limit is %d: rearrange it with an operator",
+               what, view->box_count, MAX_BOXES);
+}
+
+void view_copy(const struct view *view, struct queue *queue, struct place tensor,
+               struct place dense, struct range boxes, bool scatter, struct error *error) {
+    const struct box *box = &view->box;
+    for (size_t n = boxes.first; n < boxes.first + boxes.count; n++) {
+        struct place spread = {tensor.memory, tensor.offset + view->offset};
+        for (int64_t i = 0, rest = (int64_t)n; i < view->outer_count;
+             rest /= view->outer[i++].count)
+            spread.offset += rest % view->outer[i].count * view->outer[i].stride;
+        struct place packed = {dense.memory,
+                               dense.offset + n * box->width * box->rows * box->slices};
+        queue_copy_box(queue, spread, packed, box, scatter, error);
+    }
+}
