@@ -10,6 +10,7 @@ bool command_doctor(cld_client *client, const struct options *options);
 bool command_events(cld_client *client, const struct options *options);
 bool command_explain(cld_client *client, const struct options *options);
 bool command_inspect(cld_client *client, const struct options *options);
+bool command_kernel(cld_client *client, const struct options *options);
 bool command_list(cld_client *client, const struct options *options);
 bool command_load(cld_client *client, const struct options *options);
 bool command_metrics(cld_client *client, const struct options *options);

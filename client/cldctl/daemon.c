@@ -1,4 +1,4 @@
-// The commands that describe the daemon: devices, status and quotas.
+// The commands that describe the daemon: status and quotas.
 #include <inttypes.h>
 #include <string.h>
 
@@ -12,55 +12,6 @@ cld_report *report_fetch(cld_client *client) {
     complain("%s", cld_report_error(report));
     cld_report_free(report);
     return NULL;
-}
-
-static const char *kind_name(const cld_device *device) {
-    switch (device->kind) {
-    case CLD_DEVICE_CPU: return "cpu";
-    case CLD_DEVICE_GPU: return "gpu";
-    case CLD_DEVICE_ACCELERATOR: return "accelerator";
-    default: return "other";
-    }
-}
-
-static void add_device(cJSON *object, const cld_device *device, bool is_default) {
-    ADD_NUMBER(object, device, index);
-    ADD_STRING(object, device, name);
-    cJSON_AddStringToObject(object, "kind", kind_name(device));
-    cJSON_AddBoolToObject(object, "default", is_default);
-    ADD_STRING(object, device, vendor);
-    ADD_STRING(object, device, platform);
-    ADD_STRING(object, device, version);
-    ADD_STRING(object, device, driver);
-    ADD_STRING(object, device, uuid);
-    ADD_NUMBER(object, device, compute_units);
-    ADD_NUMBER(object, device, memory);
-    ADD_NUMBER(object, device, max_allocation);
-    ADD_STRING(object, device, extensions);
-}
-
-static void print_device(const cld_device *device, bool is_default) {
-    print_text("%d: %s%s", device->index, device->name, is_default ? " (default)" : "");
-    char size[SHORT_TEXT];
-    printf("\n   %s, %u compute units, %s\n   ", kind_name(device), device->compute_units,
-           spell_size(size, device->memory));
-    print_text("%s, driver %s, %s", device->platform, device->driver, device->version);
-    putchar('\n');
-    if (!*device->uuid) return;
-    print_text("   UUID %s", device->uuid);
-    putchar('\n');
-}
-
-bool command_devices(cld_client *client, const struct options *options) {
-    const cld_device *own = cld_device_find(client, NULL), *device;
-    cJSON *list = options->json ? or_die(cJSON_CreateArray()) : NULL;
-    for (int32_t i = 0; (device = cld_device_at(client, i)); i++) {
-        if (list) add_device(json_append_object(list), device, device == own);
-        else print_device(device, device == own);
-    }
-    if (list) print_json(list);
-    return own || complain("the daemon has no OpenCL device: install a driver (for the CPU, "
-                           "pocl-opencl-icd) and restart it");
 }
 
 static void add_worker(cJSON *object, const cld_worker_info *worker, bool has_counters) {

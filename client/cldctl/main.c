@@ -7,7 +7,7 @@
 enum { EXIT_USAGE = 2 };
 
 static const struct command commands[] = {
-    {"devices", "List the daemon's devices", TAKES_JSON, command_devices},
+    {"devices", "List the daemon's devices", TAKES_JSON | TAKES_ALL, command_devices},
     {"status", "Show the daemon's workers and clients", TAKES_JSON, command_status},
     {"inspect", "Show a model's inputs and outputs, and whether it can run",
      TAKES_MODEL | TAKES_JSON, command_inspect},
@@ -19,6 +19,8 @@ static const struct command commands[] = {
      TAKES_MODEL | TAKES_INPUTS | TAKES_SHAPES | TAKES_JSON, command_profile},
     {"explain", "Show what a model is compiled to",
      TAKES_MODEL | TAKES_INPUTS | TAKES_SHAPES | TAKES_SECTIONS, command_explain},
+    {"kernel", "Run a kernel of OpenCL C or, with no NAME, list the kernels", TAKES_KERNEL,
+     command_kernel},
     {"load", "Keep a model loaded and warm, under a --name",
      TAKES_MODEL | TAKES_INPUTS | TAKES_SHAPES | TAKES_ACCESS, command_load},
     {"unload", "Free a name", TAKES_NAME, command_unload},

@@ -24,6 +24,14 @@ enum option_id {
     OPTION_GRAPH,
     OPTION_PLAN,
     OPTION_KERNELS,
+    OPTION_GLOBAL,
+    OPTION_LOCAL,
+    OPTION_OFFSET,
+    OPTION_ARGUMENT,
+    OPTION_DEFINE,
+    OPTION_HEADER,
+    OPTION_BUILD_OPTIONS,
+    OPTION_ALL,
     OPTION_JSON,
     OPTION_PRECISION,
     OPTION_MATMUL,
@@ -63,6 +71,18 @@ static const struct {
     [OPTION_GRAPH] = {"graph", NULL, "show the graph of primitives", TAKES_SECTIONS},
     [OPTION_PLAN] = {"plan", NULL, "show the launches, their memory, and batching", TAKES_SECTIONS},
     [OPTION_KERNELS] = {"kernels", NULL, "show the OpenCL source", TAKES_SECTIONS},
+    [OPTION_GLOBAL] = {"global", "N[,N[,N]]", "the range of work-items", TAKES_KERNEL},
+    [OPTION_LOCAL] = {"local", "N[,N[,N]]", "the size of a work-group", TAKES_KERNEL},
+    [OPTION_OFFSET] = {"offset", "N[,N[,N]]", "the first work-item", TAKES_KERNEL},
+    [OPTION_ARGUMENT] =
+        {"arg", "KIND:VALUE",
+         "in:F.npy, inout:F.npy, out:F.npy:f32:8,8, f32:1.5, local:BYTES or sampler:linear",
+         TAKES_KERNEL},
+    [OPTION_DEFINE] = {"define", "NAME[=VALUE]", "a macro; also -D", TAKES_KERNEL},
+    [OPTION_HEADER] = {"header", "FILE", "a file that the source includes", TAKES_KERNEL},
+    [OPTION_BUILD_OPTIONS] = {"build-options", "TEXT", "for the compiler, such as -cl-mad-enable",
+                              TAKES_KERNEL},
+    [OPTION_ALL] = {"all", NULL, "with limits, image formats and extensions", TAKES_ALL},
     [OPTION_JSON] = {"json", NULL, "print JSON", TAKES_JSON},
     [OPTION_PRECISION] = {"precision", "f32|f16", "for the operands of matrix products (f32)",
                           TAKES_MODEL},
@@ -125,6 +145,11 @@ static bool parse_filler(const char *word, cld_filler *filler) {
            complain("--fill takes NAME=NUMBER, not \"%s\"", word);
 }
 
+static void add_word(struct words *words, const char *word) {
+    words->items = or_die(reallocarray(words->items, words->count + 1, sizeof *words->items));
+    words->items[words->count++] = word;
+}
+
 static bool apply(struct options *options, enum option_id id, const char *word) {
     bool good = true;
     size_t count;
@@ -153,15 +178,23 @@ static bool apply(struct options *options, enum option_id id, const char *word) 
         options->connect.weight = count;
         break;
     case OPTION_LABEL: options->connect.label = word; break;
-    case OPTION_INPUT: options->inputs.items[options->inputs.count++] = word; break;
-    case OPTION_OUTPUT: options->outputs.items[options->outputs.count++] = word; break;
-    case OPTION_SHAPE: options->shapes.items[options->shapes.count++] = word; break;
+    case OPTION_INPUT: add_word(&options->inputs, word); break;
+    case OPTION_OUTPUT: add_word(&options->outputs, word); break;
+    case OPTION_SHAPE: add_word(&options->shapes, word); break;
     case OPTION_CLIENTS: return parse_count(id, word, MAX_CLIENTS, &options->clients);
     case OPTION_SECONDS: return parse_seconds(id, word, &options->seconds);
     case OPTION_RESIDENT: options->resident = true; break;
     case OPTION_GRAPH: options->sections |= CLD_EXPLAIN_GRAPH; break;
     case OPTION_PLAN: options->sections |= CLD_EXPLAIN_PLAN | CLD_EXPLAIN_BATCHING; break;
     case OPTION_KERNELS: options->sections |= CLD_EXPLAIN_KERNELS; break;
+    case OPTION_GLOBAL: options->kernel.global = word; break;
+    case OPTION_LOCAL: options->kernel.local = word; break;
+    case OPTION_OFFSET: options->kernel.offset = word; break;
+    case OPTION_ARGUMENT: add_word(&options->kernel.arguments, word); break;
+    case OPTION_DEFINE: add_word(&options->kernel.defines, word); break;
+    case OPTION_HEADER: add_word(&options->kernel.headers, word); break;
+    case OPTION_BUILD_OPTIONS: options->kernel.build_options = word; break;
+    case OPTION_ALL: options->all = true; break;
     case OPTION_JSON: options->json = true; break;
     case OPTION_PRECISION:
         return parse_choice(id, word, CLD_PRECISION_EXACT, &options->load.precision);
@@ -187,7 +220,9 @@ static bool take_word(struct options *options, const struct command *commands, c
         return options->command || complain("there is no command \"%s\"; see cldctl --help", word);
     }
     const char **operand = options->command->takes & TAKES_NAME ? &options->name : &options->model;
-    if (*operand || !(options->command->takes & (TAKES_MODEL | TAKES_NAME)))
+    if (options->command->takes & TAKES_KERNEL)
+        operand = options->kernel.file ? &options->kernel.name : &options->kernel.file;
+    if (*operand || !(options->command->takes & (TAKES_MODEL | TAKES_NAME | TAKES_KERNEL)))
         return complain("%s does not expect \"%s\"", options->command->name, word);
     *operand = word;
     return true;
@@ -216,15 +251,16 @@ static bool check(const struct options *options, const bool given[OPTION_COUNT])
             return complain("%s does not take --%s", command->name, table[id].name);
     if (command->takes & TAKES_NAME && !options->name)
         return complain("%s needs a name", command->name);
+    if (command->takes & TAKES_KERNEL && !options->kernel.file)
+        return complain("%s needs a file of OpenCL C", command->name);
+    if (command->takes & TAKES_KERNEL && !options->kernel.name != !options->kernel.global)
+        return complain("to run a kernel, give its name and --global");
     return !(command->takes & TAKES_MODEL) || check_model(options, given);
 }
 
 bool options_parse(struct options *options, const struct command *commands, int count,
                    char **arguments) {
-    *options = (struct options){.inputs.items = allocate((size_t)count, sizeof(char *)),
-                                .outputs.items = allocate((size_t)count, sizeof(char *)),
-                                .shapes.items = allocate((size_t)count, sizeof(char *)),
-                                .connect.size = sizeof options->connect,
+    *options = (struct options){.connect.size = sizeof options->connect,
                                 .load.size = sizeof options->load,
                                 .job.size = sizeof options->job,
                                 .fillers = allocate((size_t)count, sizeof(cld_filler)),
@@ -240,7 +276,7 @@ bool options_parse(struct options *options, const struct command *commands, int 
                             .val = FIRST_VALUE + id};
 
     bool given[OPTION_COUNT] = {0};
-    for (int found; (found = getopt_long(count, arguments, "-:h", known, NULL)) != -1;) {
+    for (int found; (found = getopt_long(count, arguments, "-:hD:", known, NULL)) != -1;) {
         if (found == ':') return complain("%s needs a value", arguments[optind - 1]);
         if (found == '?')
             return complain("there is no option %s; see cldctl --help", arguments[optind - 1]);
@@ -248,12 +284,15 @@ bool options_parse(struct options *options, const struct command *commands, int 
             if (!take_word(options, commands, optarg)) return false;
             continue;
         }
-        enum option_id id = found == 'h' ? OPTION_HELP : (enum option_id)(found - FIRST_VALUE);
+        enum option_id id = found == 'h'   ? OPTION_HELP
+                            : found == 'D' ? OPTION_DEFINE
+                                           : (enum option_id)(found - FIRST_VALUE);
         given[id] = true;
         if (!apply(options, id, optarg)) return false;
     }
     for (; optind < count; optind++)
         if (!take_word(options, commands, arguments[optind])) return false;
+    options->connect.own_kernels = options->kernel.file != NULL;
     return check(options, given);
 }
 
@@ -261,14 +300,18 @@ void options_deinit(struct options *options) {
     free(options->inputs.items);
     free(options->outputs.items);
     free(options->shapes.items);
+    free(options->kernel.arguments.items);
+    free(options->kernel.defines.items);
+    free(options->kernel.headers.items);
     for (size_t i = 0; i < options->load.filler_count; i++) free((char *)options->fillers[i].input);
     free(options->fillers);
 }
 
 static const char *operand_of(const struct command *command) {
-    return command->takes & TAKES_MODEL  ? " MODEL.onnx"
-           : command->takes & TAKES_NAME ? " NAME"
-                                         : "";
+    return command->takes & TAKES_MODEL    ? " MODEL.onnx"
+           : command->takes & TAKES_KERNEL ? " FILE.cl [NAME]"
+           : command->takes & TAKES_NAME   ? " NAME"
+                                           : "";
 }
 
 void options_print_help(const struct options *options, const struct command *commands) {

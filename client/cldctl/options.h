@@ -20,6 +20,8 @@ enum {
     TAKES_COUNT = 1 << 10,
     TAKES_LISTEN = 1 << 11,
     TAKES_CACHE_DIR = 1 << 12,
+    TAKES_ALL = 1 << 13,
+    TAKES_KERNEL = 1 << 14, // A file and a name as its operands, and all that a launch needs.
 };
 
 struct options;
@@ -40,6 +42,10 @@ struct options {
     const struct command *command;
     const char *model, *name, *listen, *cache_dir;
     struct words inputs, outputs, shapes;
+    struct {
+        const char *file, *name, *build_options, *global, *local, *offset;
+        struct words defines, headers, arguments;
+    } kernel;
     cld_connect_options connect;
     cld_load_options load;
     cld_job_options job;
@@ -48,7 +54,7 @@ struct options {
     size_t clients, count; // The second is 0 for no end.
     double seconds;        // 0 for the command's own default.
     uint32_t sections;     // CLD_EXPLAIN_ bits.
-    bool resident, json, help, version;
+    bool all, resident, json, help, version;
 };
 
 // `commands` ends with one that has no name. False after a complaint.

@@ -1,13 +1,25 @@
 """Programs on several devices, and tensors between them."""
 
+import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from named import with_file
-from serving import X, Y, add_one, assert_fails, completions, read, ready_worker, result
+from serving import (
+    X,
+    Y,
+    add_one,
+    assert_fails,
+    assert_serves,
+    completions,
+    read,
+    ready_worker,
+    result,
+)
 
-from support import wait_until
+from support import DaemonError, build_folder, wait_until
 from support.processes import frozen
 from support.wire import Connection, memfd, operand, status_of
 
@@ -113,3 +125,62 @@ def test_a_copy_between_devices_waits_fails_and_is_cancelled_like_any_job(pair):
     assert result(client.job(**read(3))) == X
     client.close()
     wait_until(lambda: all(worker["tensors"] == 0 for worker in daemon.status()["workers"]))
+
+
+def names_of(daemon):
+    return [device["name"] for device in json.loads(daemon.cldctl("devices", "--json").stdout)]
+
+
+def test_the_facts_of_a_device(daemon):
+    device = json.loads(daemon.cldctl("devices", "--json").stdout)[0]
+    assert "RGBA/unorm8" in device["facts"]["image_formats"].split()
+    assert int(device["facts"]["local_memory_bytes"]) >= 32 << 10
+    lines = [line.split() for line in daemon.cldctl("devices", "--all").stdout.splitlines()]
+    for key, value in [*device["facts"].items(), ("extensions", device["extensions"])]:
+        assert [key, *value.split()] in lines
+
+
+@pytest.fixture
+def vendors(tmp_path):
+    """PoCL and Oclgrind, between a driver that is missing and one that is no driver."""
+    (oclgrind,) = Path("/usr/lib").glob("**/oclgrind/liboclgrind-rt-icd.so")
+    pocl = Path("/etc/OpenCL/vendors/pocl.icd").read_text()
+    for name, library in {"a": "libabsent.so", "b": pocl, "c": oclgrind, "d": "libm.so.6"}.items():
+        (tmp_path / f"{name}.icd").write_text(f"{library}")
+    return {"OCL_ICD_VENDORS": str(tmp_path)}
+
+
+def test_devices_are_chosen_by_platform_vendor_or_extension(start_daemon, vendors):
+    daemon = start_daemon(env=vendors)
+    pocl, oclgrind = json.loads(daemon.cldctl("devices", "--json").stdout)
+    only = min(set(pocl["extensions"].split()) - set(oclgrind["extensions"].split()))
+    for selector, device in [
+        ("platform=portable", pocl),
+        ("Platform=oclgrind", oclgrind),
+        (f"vendor={oclgrind['vendor'][:8]}", oclgrind),
+        (f"extension={only}", pocl),
+    ]:
+        assert (
+            f"{device['name']} (default)" in daemon.cldctl("devices", "--device", selector).stdout
+        )
+    assert (
+        "no device matches"
+        in daemon.cldctl("devices", "--device=extension=cl_khr", check=False).stderr
+    )
+
+
+def test_the_configuration_leaves_devices_out(start_daemon, vendors):
+    (name,) = names_of(start_daemon(env=vendors, config="exclude_devices = GPU , cpu,"))
+    assert "Oclgrind" in name
+    (name,) = names_of(start_daemon(env=vendors, config="exclude_devices = oclgrind"))
+    assert "pthread" in name
+    with pytest.raises(DaemonError, match="exclude_devices leaves out every device"):
+        start_daemon(env=vendors, config="exclude_devices = cpu, oclgrind")
+
+
+def test_a_driver_that_crashes_hides_no_other(start_daemon, vendors, tmp_path):
+    (tmp_path / "a.icd").write_text(str(build_folder() / "lib/libcrashing_driver.so"))
+    daemon = start_daemon(env=vendors)
+    assert len(names_of(daemon)) == 2
+    assert "a.icd crashes or hangs, and is left out" in daemon.log
+    assert_serves(daemon)
