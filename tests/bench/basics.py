@@ -73,6 +73,12 @@ def round_trip_rows(bench: Bench, device: str) -> list[Row]:
     return [Row("relay + OpenCL", ours, theirs)]
 
 
+def launch_rows(bench: Bench) -> list[Row]:
+    """A client's own kernel beside a graph job that does the same."""
+    times = [1e3 * float(word) for word in bench.daemon.run("launches").stdout.split()]
+    return [Row("graph, on host", times[0], times[1]), Row("graph, tensors", times[2], times[3])]
+
+
 def planning_rows(bench: Bench, layers: int) -> list[Row]:
     """Loading and planning a chain of layers, beside ten times the time of one a tenth as long."""
 

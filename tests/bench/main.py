@@ -84,6 +84,7 @@ def main() -> None:
         device = json.loads(daemon.cldctl("devices", "--json").stdout)[0]
         work = GPU_WORK if device["kind"] == "gpu" else CPU_WORK
         work = {**work, "1 KiB round trip": partial(round_trip_rows, device=device["name"])}
+        work["1 KiB own kernel"] = launch_rows
         work |= {"Python: a small job": python_workers.overhead_figures, **SHARING_WORK}
         names = [name for name in work if any(part in name for part in options.only or [""])]
         if not names:
