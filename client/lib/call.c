@@ -90,7 +90,7 @@ cld_job *cld_call(cld_program *program, const char *kernel, cld_range range,
     call.n_global = call.n_offset = range.rank;
     call.n_local = range_local_rank(&range);
     const cld_kernel_info *info = cld_program_kernel(program, kernel);
-    for (size_t i = 0; i < arguments.count && !error->status; i++)
+    for (size_t i = 0; arguments.items && i < arguments.count && !error->status; i++)
         arguments_add(&submission.operands,
                       info && i < info->parameter_count ? info->parameters[i]->name : "?",
                       &arguments.items[i], &call.arguments, &call.n_arguments);

@@ -151,8 +151,8 @@ static bool use_arguments(struct resolver *resolver, Cld__Argument *const *argum
 
 static bool resolve_call(struct resolver *resolver, const Cld__Call *call) {
     Cld__Operand *tensor = first_tensor(call->arguments, call->n_arguments);
-    return use_program(resolver,
-                       &(Cld__Run){.program = call->program, .n_inputs = 1, .inputs = &tensor}) &&
+    Cld__Run run = {.program = call->program, .n_inputs = 1, .inputs = &tensor, .n_outputs = 0};
+    return use_program(resolver, &run) &&
            use_arguments(resolver, call->arguments, call->n_arguments);
 }
 

@@ -13,7 +13,7 @@ os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 from bench import on_cpu, on_gpu, python_workers, sharing, steps
-from bench.basics import matmul_rows, planning_rows, round_trip_rows
+from bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
 from bench.timing import Bench, Figures, Row
 from support import Daemon
 
