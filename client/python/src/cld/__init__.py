@@ -3,9 +3,11 @@
     session = cld.InferenceSession("model.onnx")
     outputs = session.run(None, {"x": x})
 
-`Client` leads to the rest: graphs, programs, resident tensors and jobs.
+`Client` leads to the rest: graphs, programs, kernels, resident tensors and jobs.
 """
 
+from . import math
+from ._arguments import Image, InOut, Local, Out, Sampler
 from ._client import Client
 from ._device import Device
 from ._errors import (
@@ -23,6 +25,7 @@ from ._errors import (
 )
 from ._graph import Block, Graph
 from ._job import Job
+from ._kernels import Kernel, Kernels, Parameter
 from ._library import lib as _lib
 from ._library import text as _text
 from ._program import Port, Program
@@ -55,19 +58,28 @@ __all__ = [
     "ExecutionMode",
     "Graph",
     "GraphOptimizationLevel",
+    "Image",
+    "InOut",
     "InferenceSession",
     "InvalidError",
     "Job",
+    "Kernel",
+    "Kernels",
+    "Local",
     "ModelMetadata",
     "NoMemoryError",
     "NodeArg",
+    "Out",
     "OverQuotaError",
+    "Parameter",
     "Port",
     "Program",
     "RunOptions",
+    "Sampler",
     "SessionOptions",
     "Tensor",
     "UnsupportedError",
     "Value",
     "get_available_providers",
+    "math",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy.typing as npt
 from ._arrays import ArrayLike, as_array, c_shape, type_of
 from ._device import Device, describe_device, selector
 from ._graph import Graph
+from ._kernels import Kernels, build
 from ._library import FilePath, c_text, interruptibly, lib, library, listed, own, sized, text
 from ._program import LoadOptions, Program, load_options
 from ._tensor import Tensor
@@ -26,7 +27,8 @@ class Client:
 
     `socket` and `device` default to $CLD_SOCKET and $CLD_DEVICE. If no device matches, the best
     stands in with a warning, unless `require_device` is set. The connection closes once the client
-    and all that was made from it are gone.
+    and all that was made from it are gone. With `own_kernels` it can `build`, and gets a worker of
+    its own.
 
     The last four are for a socket of tls://HOST:PORT, and default to $CLD_TOKEN, $CLD_CERTIFICATE,
     $CLD_KEY and $CLD_AUTHORITY. All but the token are PEM files.
@@ -40,6 +42,7 @@ class Client:
         require_device: bool = False,
         label: str | None = None,
         weight: int = 1,
+        own_kernels: bool = False,
         token: str | None = None,
         certificate: FilePath | None = None,
         key: FilePath | None = None,
@@ -52,6 +55,7 @@ class Client:
             require_device=bool(require_device),
             label=label,
             weight=weight,
+            own_kernels=bool(own_kernels),
             token=token,
             certificate=certificate,
             key=key,
@@ -80,6 +84,19 @@ class Client:
         load = library("cld-onnx").cld_onnx_load
         arguments = self._handle, c_text(path), load_options(**options)
         return Program(self, interruptibly(lambda: own("program", load(*arguments))))
+
+    def build(
+        self,
+        source: str,
+        *,
+        defines: Mapping[str, object] | None = None,
+        headers: Mapping[str, str] | None = None,
+        options: str | None = None,
+        file_name: str | None = None,
+        device: str | int | None = None,
+    ) -> Kernels:
+        """Compiles OpenCL C, which can include only `headers`. A failure's text has the log."""
+        return build(self, source, defines or {}, headers or {}, options, file_name, device)
 
     def zeros(
         self,

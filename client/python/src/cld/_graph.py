@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from ._arguments import Argument, is_written
 from ._arrays import ArrayLike, as_array, c_shape, type_of
 from ._errors import InvalidError
+from ._kernels import Kernel, Sizes, c_range
 from ._library import (
     FilePath,
     Pointer,
@@ -187,6 +189,26 @@ class Graph:
         add = library("cld-onnx").cld_onnx_add
         self._call(add, c_text(path), len(fed), fed, len(wanted), links)
         return [Value(self, link.value) for link in links]
+
+    def call(
+        self,
+        kernel: Kernel,
+        size: Sizes | Value,
+        *arguments: Argument,
+        local: Sizes | None = None,
+        offset: Sizes | None = None,
+    ) -> list[Value]:
+        """Adds a kernel, as `Kernel.run` would launch it, and gives a value for each Out and InOut.
+
+        Its size can be a list of int64 in the graph, such as the result of Shape.
+        """
+        kept: list[object] = []
+        extent = c_range(size, local, offset, self)
+        given = kernel._arguments(arguments, self, kept)
+        results = ffi.new("cld_value[]", sum(map(is_written, arguments)))
+        name = c_text(kernel.name)
+        self._call(lib.cld_call_in_graph, kernel._program, name, extent, given, results)
+        return [Value(self, number) for number in results]
 
     def grad(self, y: Value, x: Value) -> Value:
         """The gradient of the sum of `y` with respect to `x`: an input, a constant or a result."""

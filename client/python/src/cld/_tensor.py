@@ -58,9 +58,7 @@ class Tensor:
 
     def submit_write(self, source: ArrayLike | Tensor, **options: Unpack[JobOptions]) -> Job[None]:
         kept: list[object] = []
-        # Unlike an argument, what `new` makes is sure to have its other fields cleared.
-        data = ffi.new("cld_data *", data_of(source, kept))
-        job = lib.cld_write(self._handle, data[0], job_options(**options))
+        job = lib.cld_write(self._handle, c_data(source, kept), job_options(**options))
         return Job(self._client._watcher, ffi.gc(job, lib.cld_job_free), lambda _: None)
 
     def publish(self, name: str, access: Access = "private") -> None:
@@ -82,3 +80,8 @@ def data_of(value: object, kept: list[object]) -> Any:
         kept.append(value)
         return lib.cld_in_tensor(value._handle)
     return host_data(value, kept)
+
+
+def c_data(value: object, kept: list[object]) -> Pointer:
+    """The same as an argument. Only what `new` makes is sure to have its other fields cleared."""
+    return ffi.new("cld_data *", data_of(value, kept))[0]
