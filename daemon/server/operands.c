@@ -151,7 +151,7 @@ static bool use_arguments(struct resolver *resolver, Cld__Argument *const *argum
 
 static bool resolve_call(struct resolver *resolver, const Cld__Call *call) {
     Cld__Operand *tensor = first_tensor(call->arguments, call->n_arguments);
-    Cld__Run run = {.program = call->program, .n_inputs = 1, .inputs = &tensor, .n_outputs = 0};
+    Cld__Run run = {.program = call->program, .n_inputs = tensor != NULL, .inputs = &tensor};
     return use_program(resolver, &run) &&
            use_arguments(resolver, call->arguments, call->n_arguments);
 }

@@ -32,6 +32,12 @@ MODELS = [
                    else_branch = b () => (float[4] q) { q = Exp(x) }> }""",
 ]
 
+KERNEL = """own (float[N] x) => (float[N] y) <float k = {2}> {
+    n = Shape(x)  r = Relu(x)
+    a, b = cld.Kernel<source = 0, kernel = "f", kinds = [1, 2, 3, 4], numbers = [0, 0, 1, 0]>(
+        n, x, r, n, k)
+    y = Add(a, b) }"""
+
 
 class Translator:
     """Turns an ONNX model into the fields of a Graph."""
@@ -44,7 +50,8 @@ class Translator:
         self.block(model.graph)
 
     def graph(self) -> Fields:
-        return {"value_count": len(self.values), "constants": self.constants, "blocks": self.blocks}
+        fields = {"constants": self.constants, "blocks": self.blocks, "sources": [{}]}
+        return {"value_count": len(self.values), **fields}
 
     def value(self, name: str) -> int:
         return self.values.setdefault(name, len(self.values))
@@ -106,6 +113,9 @@ class Translator:
 
 def models(cases: Path | None) -> Iterator[onnx.ModelProto]:
     yield from map(parse_model, MODELS)
+    with_kernel = parse_model(KERNEL)
+    with_kernel.opset_import.add(domain="cld", version=1)
+    yield with_kernel
     for path in sorted(cases.rglob("model.onnx")) if cases else []:
         model = onnx.load(path)
         # Shapes and axes are integers. As constants, they let the compiler go further.
@@ -160,6 +170,8 @@ def conversations() -> Iterator[bytes]:
         + frame(new_tensor={"handle": 4, "type": "TYPE_F32", "dims": [4], "device": 1})
         + frame(submit={"handle": 5, "run": run, "deadline_us": 5000})
     )
+    view = {"tensor": 2, "dims": [2], "view": {"strides": [2]}}
+    both = [{"kind": "KIND_READ", "operand": region}, {"kind": "KIND_WRITE", "operand": view}]
     requests: list[dict[str, Any]] = [
         {"submit": {"handle": 6, "after": [5], "run": {**run, "outputs": [region]}}},
         {"submit": {"handle": 7, "spill": region["region"], "run": {**run, "inputs": [region]}}},
@@ -171,6 +183,11 @@ def conversations() -> Iterator[bytes]:
             }
         },
         {"submit": {"handle": 9, "priority": 2, "prepare": {**run, "explain": 1}}},
+        {"submit": {"handle": 12, "gate": {"device": 1}}},
+        {"submit": {"handle": 13, "after": [12], "blas": {"routine": "axpy", "arguments": both}}},
+        {"submit": {"handle": 14, "call": {"program": 1, "global": [4], "arguments": both}}},
+        {"new_tensor": {"handle": 15, "type": "TYPE_F32", "dims": [4], "shared": 3}},
+        {"signal": {"job": 12}},
         {"publish": {"handle": 1, "name": "model", "access": 1}},
         {"publish": {"handle": 2, "name": "tensor", "access": 2}},
         {"load": {"handle": 10, "name": "model"}},

@@ -21,6 +21,7 @@ rm -rf "$system"
 cp -a "$base" "$system"
 cp "$package" "$system/opt/cld.deb"
 cp "$here/guest.sh" "$here/../../client/examples/hello/main.c" "$system/opt/"
+cp "$here/../../client/examples/vector-add/main.c" "$system/opt/vector-add.c"
 chroot "$system" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends /opt/cld.deb
 mkfs.ext4 -qF -d "$system" "$folder/disk" 3G
 rm -rf "$system"

@@ -23,6 +23,12 @@ runuser -u stranger -- cldctl doctor | grep 'usermod -aG cld stranger'
 gcc -o hello /opt/main.c $(pkg-config --cflags --libs cld)
 runuser -u member -- ./hello
 
+# shellcheck disable=SC2046
+gcc -o vector-add /opt/vector-add.c $(pkg-config --cflags --libs cld)
+useradd --groups cld,cld-kernels author
+runuser -u author -- ./vector-add | grep -x '11 22 33 44'
+runuser -u member -- ./vector-add 2>&1 | grep 'needs the group cld-kernels'
+
 printf '[user member]\njobs = 7\n' >>/etc/cld/cld.ini
 systemctl reload cld
 runuser -u member -- cldctl quotas | grep 'of 7$'
