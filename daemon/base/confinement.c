@@ -86,6 +86,8 @@ bool confine_files(const char *own_folder, bool devices, struct error *error) {
     allow_variable(&rules, "OCL_ICD_VENDORS");
     allow(&rules, "/dev/null", WRITING);
     if (devices) {
+        allow(&rules, "/proc/self/task",
+              WRITING); // NVIDIA's driver must be able to name its threads.
         allow_all(&rules, "/dev/{dri,kfd,dxg,accel,mali*,nvidia*}", WRITING);
         allow_all(&rules, "/proc/{driver,devices,modules,sys}", READING);
     }
@@ -103,7 +105,7 @@ bool confine_files(const char *own_folder, bool devices, struct error *error) {
 static const char harmless[] =
     "read write readv writev pread64 pwrite64 lseek close close_range dup dup2 dup3 pipe pipe2 "
     "sendmsg recvmsg poll ppoll eventfd2 memfd_create ftruncate fsync fdatasync flock getdents64 "
-    "open openat access faccessat faccessat2 stat lstat fstat newfstatat statx statfs fstatfs "
+    "access faccessat faccessat2 stat lstat fstat newfstatat statx statfs fstatfs "
     "readlink readlinkat mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 getcwd "
     "umask "
     "brk mmap munmap mremap mprotect madvise msync membarrier futex set_robust_list rseq "
@@ -115,6 +117,17 @@ static const char harmless[] =
 static int allow_if(scmp_filter_ctx filter, int call, unsigned argument, uint64_t value) {
     return seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 1,
                             SCMP_CMP(argument, SCMP_CMP_EQ, value));
+}
+
+// Before Linux 6.2, Landlock lets an open that does not ask to write empty a file all the same.
+static int allow_opening(scmp_filter_ctx filter, int call, unsigned flags) {
+    static const uint64_t ways[][2] = {
+        {O_ACCMODE | O_TRUNC, O_RDONLY}, {O_ACCMODE, O_WRONLY}, {O_ACCMODE, O_RDWR}};
+    int failed = 0;
+    for (size_t i = 0; i < LENGTH(ways); i++)
+        failed |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 1,
+                                   SCMP_CMP(flags, SCMP_CMP_MASKED_EQ, ways[i][0], ways[i][1]));
+    return failed;
 }
 
 static int add_rules(scmp_filter_ctx filter) {
@@ -131,6 +144,7 @@ static int add_rules(scmp_filter_ctx filter) {
     free(names);
     for (size_t i = 0; i < LENGTH(commands); i++)
         failed |= allow_if(filter, SCMP_SYS(fcntl), 1, commands[i]);
+    failed |= allow_opening(filter, SCMP_SYS(open), 1) | allow_opening(filter, SCMP_SYS(openat), 2);
     failed |= allow_if(filter, SCMP_SYS(tgkill), 0, getpid());
     failed |= allow_if(filter, SCMP_SYS(prlimit64), 0, 0);
     failed |= allow_if(filter, SCMP_SYS(utimensat), 1, 0);

@@ -71,12 +71,17 @@ bool connection_takes_more(const struct connection *connection, struct error *er
 
 void connection_throttle(struct connection *connection) {
     if (!connection->endpoint) return;
-    bool over = connection->parked || connection->server->drain_until_ms ||
-                (has_too_much_under_way(&connection->objects) && !connection->closed_gates) ||
-                endpoint_backlog(connection->endpoint) >= MAX_BACKLOG_BYTES ||
-                (connection->remote && connection->remote->downloads.backlog >= MAX_BACKLOG_BYTES);
-    for (uint32_t device = 0; device < connection->server->device_count; device++)
+    bool reads_too_little =
+        endpoint_backlog(connection->endpoint) >= MAX_BACKLOG_BYTES ||
+        (connection->remote && connection->remote->downloads.backlog >= MAX_BACKLOG_BYTES);
+    bool over = reads_too_little || connection->parked || connection->server->drain_until_ms ||
+                (has_too_much_under_way(&connection->objects) && !connection->closed_gates);
+    for (uint32_t device = 0; device < connection->server->device_count; device++) {
         over = over || connection->devices[device].order_backlog >= MAX_BACKLOG_BYTES;
+        // Its answers can be of any size.
+        if (connection->identity.own)
+            supervisor_ignore(identity_supervisor(&connection->identity, device), reads_too_little);
+    }
     endpoint_pause(connection->endpoint, over);
 }
 

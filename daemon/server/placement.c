@@ -82,7 +82,12 @@ void placement_loaded(struct connection *connection, struct object *program, Cld
     if (loaded->status == CLD__STATUS__STATUS_OK) {
         FEED_CLIENT(connection, "program.loaded", {"device", .number = program->device},
                     {"bytes", .number = program->program.source->bytes});
-        if (!program->program.source->loaded) source_accept(program->program.source, loaded);
+        // Only a name needs more than the digest, and a private worker's program can have none.
+        Cld__Loaded least = CLD__LOADED__INIT;
+        least.digest = (ProtobufCBinaryData){MIN(loaded->digest.len, sizeof(struct digest)),
+                                             loaded->digest.data};
+        if (!program->program.source->loaded)
+            source_accept(program->program.source, connection->identity.own ? &least : loaded);
     } else {
         FEED_CLIENT(connection, "program.refused",
                     {"status", status_word((cld_status)loaded->status)},

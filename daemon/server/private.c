@@ -25,11 +25,21 @@ static void set_memory(struct connection *connection, uint32_t device, uint64_t 
         order_new_terms(connection->server, account, device);
 }
 
+// The server keeps a message for as long as the handle that it is about.
+static void cut_messages(const Cld__Reply *reply) {
+    enum { LONGEST = sizeof((struct error){0}).message - 1 };
+    char *message = reply->body_case == CLD__REPLY__BODY_LOADED       ? reply->loaded->message
+                    : reply->body_case == CLD__REPLY__BODY_COMPLETION ? reply->completion->message
+                                                                      : "";
+    if (strlen(message) > LONGEST) message[LONGEST] = '\0';
+}
+
 // Whatever ids a notice has, it counts for this client alone.
 static void on_notice(struct supervisor *supervisor, Cld__Notice *notice,
                       const struct frame *frame) {
     struct private_workers *own = supervisor->owner;
     struct connection *connection = own->connection;
+    if (notice->reply) cut_messages(notice->reply);
     if (notice->n_accounts) {
         connection->device_ns += notice->accounts[0]->device_ns;
         connection->identity.account->device_ns += notice->accounts[0]->device_ns;
@@ -117,12 +127,14 @@ static bool can_be_served(const struct connection *connection, struct error *err
                      MAX_PRIVATE_CLIENTS);
 }
 
-// No other account ever loads what is in it. A tenant's name could be a path, and so is hashed.
-static const char *cache_of(struct arena *arena, const char *folder,
-                            const struct account *account) {
-    if (!*account->tenant) return arena_format(arena, "%s/user-%u", folder, account->uid);
+// No other account loads what is in it, and no worker that is less confined. A tenant's name could
+// be a path, and so is hashed.
+static const char *cache_of(struct arena *arena, const char *folder, const struct account *account,
+                            bool native) {
+    folder = arena_format(arena, "%s/%s", folder, native ? "cpu" : "gpu");
+    if (!*account->tenant) return arena_format(arena, "%s-user-%u", folder, account->uid);
     struct digest name = digest_of(account->tenant, strlen(account->tenant));
-    const char *path = arena_format(arena, "%s/tenant-", folder);
+    const char *path = arena_format(arena, "%s-tenant-", folder);
     for (size_t i = 0; i < sizeof name.bytes / 2; i++)
         path = arena_format(arena, "%s%02x", path, name.bytes[i]);
     return path;
@@ -151,7 +163,7 @@ bool private_workers_grant(struct connection *connection, struct error *error) {
                      kind == CLD__DEVICE_KIND__DEVICE_KIND_ACCELERATOR;
         settings.privacy = apart ? PRIVACY_DEVICE_CODE : PRIVACY_HOST_CODE;
         settings.trusted = connection_is_administrator(connection);
-        settings.cache_dir = cache_of(&own->arena, settings.cache_dir, account);
+        settings.cache_dir = cache_of(&own->arena, settings.cache_dir, account, !apart);
         own->supervisors[device] = (struct supervisor){device, settings, &handlers, own};
         supervisor_start(&own->supervisors[device], &server->loop);
     }

@@ -252,6 +252,12 @@ static void serve_open_tensor(struct connection *connection, Cld__Request *reque
     if (!tensor) return;
     struct error error = {0};
     const struct entry *entry = names_open_tensor(connection, request->open_tensor->name, &error);
+    struct charge *mapped = entry ? entry->tensor->memory : NULL;
+    struct account *account = connection->identity.account;
+    if (mapped)
+        tensor->memory = mapped->account == account ? charge_ref(mapped)
+                                                    : charge_new(account, RESOURCE_HOST_MEMORY,
+                                                                 mapped->amount, NULL, &error);
     if (entry && take_slot(connection, tensor, &error)) {
         tensor->device = entry->tensor->device;
         tensor->sent_to = DEVICE_BIT(tensor->device);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/server/descriptors.h"
 #include "daemon/server/ferry.h"
 #include "daemon/server/operands.h"
 #include "proto/unpack.h"
@@ -212,8 +213,10 @@ static bool send_completion(struct connection *connection, const struct object *
                             Cld__Completion *completion, const struct frame *frame,
                             struct error *error) {
     if (connection->remote) return downloads_add(connection, job, completion, frame, error);
-    return connection_reply(connection, REPLY(COMPLETION, .completion = completion), frame->fds,
-                            frame->fd_count) ||
+    size_t fd_count = MIN(frame->fd_count, 1);
+    return (!(fd_count && descriptor_is_reserved(frame->fds[0])) &&
+            connection_reply(connection, REPLY(COMPLETION, .completion = completion), frame->fds,
+                             fd_count)) ||
            error_set(error, CLD_BUSY, "the daemon is out of descriptors");
 }
 

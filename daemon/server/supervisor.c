@@ -47,6 +47,7 @@ static void lose_worker(struct supervisor *supervisor) {
 // A driver may take as long to start as the probe did, so only a ready worker is held to the limit.
 static void on_patience(uv_timer_t *timer) {
     struct supervisor *supervisor = timer->data;
+    if (supervisor->ignored) supervisor->heard_ms = uv_now(timer->loop);
     uint64_t silence_ms = uv_now(timer->loop) - supervisor->heard_ms;
     if (!supervisor->jobs) {
         uv_timer_stop(timer);
@@ -68,6 +69,11 @@ void supervisor_expect(struct supervisor *supervisor) {
     if (!supervisor->jobs) supervisor->heard_ms = uv_now(supervisor->patience.loop);
     if (supervisor->settings.hang_us && !uv_is_active((uv_handle_t *)&supervisor->patience))
         uv_timer_start(&supervisor->patience, on_patience, step_ms, step_ms);
+}
+
+void supervisor_ignore(struct supervisor *supervisor, bool ignored) {
+    supervisor->ignored = ignored;
+    endpoint_pause(supervisor->link, ignored);
 }
 
 static void on_awake(uv_idle_t *idle) {

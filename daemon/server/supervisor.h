@@ -49,6 +49,7 @@ struct supervisor {
     uv_timer_t restart, patience;
     uint64_t heard_ms;
     bool has_suspect;
+    bool ignored;
     struct digest suspect;
     uint64_t started_ms, delay_ms;
     uv_idle_t awake; // Keeps the loop from sleeping.
@@ -61,6 +62,8 @@ void supervisor_start(struct supervisor *supervisor, uv_loop_t *loop);
 void supervisor_demand(struct supervisor *supervisor);
 // An order that needs an answer has been sent. A worker that now stays silent has hung.
 void supervisor_expect(struct supervisor *supervisor);
+// Stops or resumes taking its notices. Meanwhile its silence is no hang.
+void supervisor_ignore(struct supervisor *supervisor, bool ignored);
 // Polls for a while instead of sleeping, if the device is set up so.
 void supervisor_stay_awake(struct supervisor *supervisor, bool has_jobs);
 // The supervisor must last until its `stopped` handler runs, or else until the loop has run out.

@@ -19,6 +19,7 @@ struct account {
     unsigned references;
     _Atomic size_t limit;     // Tasks read it.
     size_t standing, running; // For programs and tensors, and for jobs on the device.
+    size_t shares;
     struct party parties[CLASS_COUNT];
     struct job_list cramped; // Its jobs that wait for memory, oldest first.
     struct usage usage;

@@ -41,8 +41,7 @@ static bool is_overwritten(const struct job *job, const struct operand *input) {
     return false;
 }
 
-struct place *arguments_bind(struct job *job, Cld__Argument *const *arguments,
-                             enum argument_rule rule) {
+struct place *arguments_bind(struct job *job, Cld__Argument *const *arguments, unsigned rules) {
     struct place *places = ARENA_NEW(&job->arena, struct place, job->input_count);
     const struct operand *output = job->outputs;
     outputs_place_on_host(job);
@@ -52,8 +51,8 @@ struct place *arguments_bind(struct job *job, Cld__Argument *const *arguments,
         bool changes = argument_changes(arguments[i]);
         struct place home = operand_home(job, input);
         bool in_place = home.memory && arguments[i]->kind != ARGUMENT(RETURN) &&
-                        (rule == ARGUMENTS_START_AT_ZERO ? !home.offset
-                                                         : changes || !is_overwritten(job, input));
+                        !(rules & ARGUMENTS_START_AT_ZERO && home.offset) &&
+                        !(rules & ARGUMENTS_STAY_APART && !changes && is_overwritten(job, input));
         places[i] = in_place ? home : operand_fetch(job, input);
         if (changes && in_place) operand_will_change(job, output++);
         else if (changes) operand_store(job, output++, places[i]);

@@ -17,11 +17,11 @@ static inline bool argument_is_memory(const Cld__Argument *argument) {
 // given operands has its name by now.
 bool arguments_match(struct job *job, Cld__Argument *const *arguments);
 
-enum argument_rule {
-    ARGUMENTS_START_AT_ZERO, // A kernel takes a buffer, and no offset into it.
-    ARGUMENTS_STAY_APART,    // A routine must not read what it writes.
+// What decides whether an argument needs a copy.
+enum {
+    ARGUMENTS_START_AT_ZERO = 1, // A kernel takes a buffer, and no offset into it.
+    ARGUMENTS_STAY_APART = 2,    // A routine must not read what it writes.
 };
 
 // A place for each argument that is memory.
-struct place *arguments_bind(struct job *job, Cld__Argument *const *arguments,
-                             enum argument_rule rule);
+struct place *arguments_bind(struct job *job, Cld__Argument *const *arguments, unsigned rules);

@@ -159,9 +159,17 @@ void resident_unref(struct resident *resident) {
     free(resident);
 }
 
-struct share *share_new(struct worker *worker, int fd, size_t size) {
+struct share *share_new(struct account *account, int fd, size_t size) {
+    enum { MAX_SHARES = 16384 };
+    struct worker *worker = account->worker;
     struct share *share = allocate(1, sizeof *share);
-    *share = (struct share){worker, 1};
+    *share = (struct share){account, 1};
+    account->references++;
+    if (++account->shares > MAX_SHARES)
+        error_set(&share->error, CLD_OVER_QUOTA,
+                  "a user or tenant may have %d pieces of shared memory in use on a device",
+                  MAX_SHARES);
+    if (!worker_add_mapping(worker, &share->error) || share->error.status) return share;
     void *bytes = mmap(NULL, MAX(size, 1), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (bytes == MAP_FAILED) {
         error_set(&share->error, errno == ENOMEM ? CLD_NO_MEMORY : CLD_INVALID,
@@ -178,7 +186,7 @@ struct share *share_new(struct worker *worker, int fd, size_t size) {
 
 static void pin(struct task *task) {
     struct share *share = CONTAINER(task, struct share, task);
-    share->pin = memory_pin(share->worker->device, share->bytes, share->size);
+    share->pin = memory_pin(share->account->worker->device, share->bytes, share->size);
 }
 
 static void finish_pinning(struct task *task) {
@@ -189,7 +197,7 @@ static void finish_pinning(struct task *task) {
 
 // Pinning costs as much as one transfer does, and the system can never page that memory out.
 void share_use(struct share *share, uint64_t client) {
-    struct worker *worker = share->worker;
+    struct worker *worker = share->account->worker;
     if (share->pinned || share->memory || ++share->uses < 2 || share->size <= INLINE_DATA_LIMIT ||
         worker->pinned_bytes + share->size > host_memory() / 8)
         return;
@@ -202,9 +210,12 @@ void share_use(struct share *share, uint64_t client) {
 
 void share_unref(struct share *share) {
     if (!share || --share->references) return;
-    if (share->pinned) share->worker->pinned_bytes -= share->size;
+    if (share->pinned) share->account->worker->pinned_bytes -= share->size;
     memory_free(share->pin);
     memory_free(share->memory);
     if (share->bytes) munmap(share->bytes, MAX(share->size, 1));
+    share->account->worker->mappings--;
+    share->account->shares--;
+    account_unref(share->account);
     free(share);
 }

@@ -23,7 +23,7 @@ struct resident {
 };
 
 struct share {
-    struct worker *worker;
+    struct account *account;
     unsigned references, uses;
     struct error error;
     char *bytes;
@@ -87,7 +87,7 @@ void resident_adopt(struct client *client, const Cld__Adopt *request);
 void resident_unref(struct resident *resident);
 
 // Borrows `fd`.
-struct share *share_new(struct worker *worker, int fd, size_t size);
+struct share *share_new(struct account *account, int fd, size_t size);
 // For each job that is given it. Memory that is used again is pinned.
 void share_use(struct share *share, uint64_t client);
 void share_unref(struct share *share);

@@ -27,7 +27,9 @@ struct program *program_new(struct worker *worker, Cld__Order *taken, const stru
     TAILQ_INIT(&program->gathering.jobs);
     for (size_t i = 0; i < frame->fd_count; i++) {
         struct stat status;
-        if (fstat(frame->fds[i], &status) || status.st_size == 0) continue;
+        if (!worker_add_mapping(worker, error) || fstat(frame->fds[i], &status) ||
+            status.st_size == 0)
+            continue;
         // A blob is sealed, so a private mapping shows the same bytes for good.
         void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, frame->fds[i], 0);
         if (bytes != MAP_FAILED) program->blobs[i] = (struct blob){bytes, (size_t)status.st_size};
@@ -96,6 +98,7 @@ void program_free(struct program *program) {
     for (size_t i = 0; i < program->blob_count; i++)
         if (program->blobs[i].bytes)
             munmap((void *)program->blobs[i].bytes, program->blobs[i].size);
+    program->worker->mappings -= program->blob_count;
     message_free(program->order);
     free(program);
 }

@@ -1,5 +1,6 @@
 #include "daemon/worker/routine.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "cld_math.h"
@@ -7,7 +8,7 @@
 #include "daemon/worker/operands.h"
 #include "proto/types.h"
 
-enum { ANY_RANK = -1, REHEARSED_SIZE = 96 };
+enum { ANY_RANK = -1, REHEARSED_SIZE = 96, LARGEST_TILE = 128 };
 
 static const struct form {
     const char *name, *rule;
@@ -122,6 +123,28 @@ static void rehearse(struct task *task) {
 
 static bool has_work(const struct blas *call) { return call->rows && call->columns && call->depth; }
 
+// The routines of two matrices work on copies that are padded to whole tiles.
+static double padded(const struct blas *call, size_t size) {
+    return (double)(call->routine >= GEMM ? ROUND_UP(size, LARGEST_TILE) : size);
+}
+
+static bool charge_scratch(struct job *job, const struct form *form, const struct blas *call) {
+    const struct device_facts *facts = device_facts(job->worker->device);
+    double m = padded(call, call->rows), n = padded(call, call->columns),
+           k = padded(call, call->depth);
+    double size = (double)type_size(call->type), largest = MAX(m * n, MAX(m, n) * k),
+           bytes = size * (m * k + k * n + m * n);
+    if (call->routine < GEMM) return true;
+    if (largest > INT_MAX || largest * size > (double)facts->description->max_allocation ||
+        bytes > (double)facts->capacity)
+        return error_set(
+            &job->error, CLD_NO_MEMORY,
+            "%s needs %.0f bytes for padded copies of its matrices, which is too much for %s",
+            form->name, bytes, facts->description->name);
+    job->hidden_bytes += (size_t)bytes;
+    return true;
+}
+
 void routine_match(struct job *job) {
     const Cld__Blas *wire = job->submit->blas;
     const struct form *form = forms;
@@ -135,27 +158,24 @@ void routine_match(struct job *job) {
     struct blas call = {(enum routine)(form - forms), job->given->type, wire->flags, wire->alpha,
                         wire->beta};
     if (!check_operands(job, form, &call)) return;
-    if (!has_work(&call)) {
-        if (job->outputs->size && call.routine >= GEMV && call.beta != 0 && call.beta != 1)
-            error_set(&job->error, CLD_UNSUPPORTED,
-                      "with an empty A, the beta of %s must be 0 or 1", form->name);
-    } else if (!(job->worker->rehearsed_routines & bit_of(&call))) {
-        job_start_task(job, rehearse);
-    }
+    if (!has_work(&call) && job->outputs->size && call.routine >= GEMV && call.beta != 1 &&
+        (call.beta != 0 || call.routine == SYRK))
+        error_set(&job->error, CLD_UNSUPPORTED, "%s cannot scale its result when A is empty",
+                  form->name);
     job->run.routine = arena_duplicate(&job->arena, &call, sizeof call);
-    // CLBlast makes padded copies of matrices.
-    for (size_t i = 0; i < form->count && call.routine >= GEMM; i++)
-        job->hidden_bytes += job->given[i].size;
+    if (has_work(&call) && charge_scratch(job, form, &call) &&
+        !(job->worker->rehearsed_routines & bit_of(&call)))
+        job_start_task(job, rehearse);
 }
 
 void routine_bind(struct job *job) {
     struct blas *call = job->run.routine;
-    const struct place *places =
-        arguments_bind(job, job->submit->blas->arguments, ARGUMENTS_STAY_APART);
+    // CLBlast's trsm reads and writes back all of the buffer that lies before B.
+    unsigned rules = ARGUMENTS_STAY_APART | (call->routine == TRSM ? ARGUMENTS_START_AT_ZERO : 0);
+    const struct place *places = arguments_bind(job, job->submit->blas->arguments, rules);
     memcpy(call->operands, places, job->input_count * sizeof *places);
     // CLBlast's gemv reads y even so, and would spread its NaNs.
-    bool forgets = call->routine == GEMV ||
-                   (!has_work(call) && (call->routine == GEMM || call->routine == SYRK));
+    bool forgets = call->routine == GEMV || (!has_work(call) && call->routine == GEMM);
     if ((forgets && call->beta == 0) ||
         (!has_work(call) && (call->routine == DOT || call->routine == NRM2)))
         LIST_ADD(&job->arena, job->run.before,
@@ -167,8 +187,8 @@ void routine_bind(struct job *job) {
 struct cost routine_cost(const struct job *job) {
     enum { SLOWNESS = 4 };
     const struct blas *call = job->run.routine;
-    struct launch launch = {.flops = 2.0 * SLOWNESS * (double)call->rows * (double)call->columns *
-                                     (double)call->depth};
+    struct launch launch = {.flops = 2.0 * SLOWNESS * padded(call, call->rows) *
+                                     padded(call, call->columns) * padded(call, call->depth)};
     for (size_t i = 0; i < job->input_count; i++) launch.bytes += (double)job->inputs[i].size;
     return launch_cost(&job->worker->target, &launch);
 }

@@ -28,6 +28,7 @@ struct worker {
     uint64_t nonce; // For the next job. It starts at random.
     uint64_t expected_stages;
     size_t pinned_bytes;
+    size_t mappings; // Of shared memory and of constants.
     _Atomic uint32_t
         rehearsed_routines; // A bit for each routine and type that CLBlast has compiled.
 
@@ -50,6 +51,8 @@ struct worker {
 
 // For tasks, since it may wait for the vendor's kernels to be vetted.
 const struct target *worker_target(struct worker *worker);
+// Counts one more. Linux allows a process about 65,000, and threads and malloc need some.
+bool worker_add_mapping(struct worker *worker, struct error *error);
 // From any thread.
 void worker_wake(struct worker *worker);
 // `fd` is borrowed, or -1.

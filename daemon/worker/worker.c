@@ -30,6 +30,13 @@ uint64_t nanoseconds(void) {
 
 void worker_wake(struct worker *worker) { eventfd_write(worker->wakeup, 1); }
 
+bool worker_add_mapping(struct worker *worker, struct error *error) {
+    enum { MAX_MAPPINGS = 48 << 10 };
+    return ++worker->mappings <= MAX_MAPPINGS ||
+           error_set(error, CLD_BUSY,
+                     "the device's worker has too many pieces of shared memory and of constants");
+}
+
 void worker_give_up(struct worker *worker, const struct error *error) {
     log_error("%s", error->message);
     if (worker->device) device_abandon(worker->device);
@@ -97,7 +104,6 @@ static struct job *job_at(struct client *client, uint32_t handle) {
 
 // True if the order has been taken.
 static bool obey(struct client *client, Cld__Order *order, struct frame *frame) {
-    struct worker *worker = client->account->worker;
     int fd = frame->fd_count ? frame->fds[0] : -1;
     struct job *job;
     switch (order->body_case) {
@@ -111,7 +117,7 @@ static bool obey(struct client *client, Cld__Order *order, struct frame *frame) 
     case CLD__ORDER__BODY_ADOPT: resident_adopt(client, order->adopt); break;
     case CLD__ORDER__BODY_SHARE:
         client_use_handle(client, order->share->handle)->share =
-            share_new(worker, fd, order->share->size);
+            share_new(client->account, fd, order->share->size);
         break;
     case CLD__ORDER__BODY_RESUME:
         if ((job = job_at(client, order->resume))) job_resume(job);

@@ -152,6 +152,20 @@ TEST(trsm_solves_from_either_side) {
                   1, 3);
 }
 
+TEST(a_thin_matrix_is_measured_with_its_padding) {
+    cld_tensor *thin = cld_tensor_new(client, CLD_F32, CLD_SHAPE(1, 1 << 26), NULL);
+    expect_end(cld_syrk(client, 0, 1, CLD_TENSOR(thin), 0, ZEROS(1, 1), NULL), CLD_NO_MEMORY,
+               "padded copies");
+    cld_tensor_free(thin);
+}
+
+TEST(empty_sums_are_zero) {
+    cld_data wide = CLD_HOST(CLD_F32, CLD_SHAPE(0, 2), NULL), c = MATRIX(2, 2, 1, 2, 3, 4);
+    expect_floats(cld_gemm(client, CLD_TRANSPOSE_A, 1, wide, wide, 0, c, NULL), 0, 0, 0, 0);
+    expect_floats(cld_syrk(client, CLD_TRANSPOSE_A, 1, wide, 1, c, NULL), 1, 2, 3, 4);
+    expect_end(cld_syrk(client, CLD_TRANSPOSE_A, 1, wide, 0, c, NULL), CLD_UNSUPPORTED, "empty");
+}
+
 TEST(wrong_operands_are_named) {
     cld_data a = MATRIX(2, 3, 1, 2, 3, 4, 5, 6);
     expect_end(cld_gemm(client, 0, 1, a, a, 0, ZEROS(2, 3), NULL), CLD_INVALID,

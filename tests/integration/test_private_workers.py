@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 from named import numbers, open_name, publish, with_weights
-from serving import Y, add_one, assert_fails, assert_serves, read, ready_worker, result
+from serving import Y, add_one, assert_fails, assert_serves, completions, read, ready_worker, result
 
 from support import build_folder, wait_until
-from support.processes import is_running
+from support.processes import descriptor_count, is_running
 from support.wire import Connection, floats, status_of
 
 SOURCE = """
@@ -175,7 +175,7 @@ def test_native_code_reaches_nothing_of_others(start_daemon, tmp_path):
         open_, socket_, getpid, kill, fcntl, truncate, unlink, chmod = 2, 41, 39, 62, 72, 76, 87, 90
         ptrace, setsid, tgkill, pidfd_open = 101, 112, 234, 434
         assert attempt(getpid) == own_worker(client).pid
-        assert attempt(open_, daemon.cache_dir / f"user-{os.getuid()}") > 0
+        assert attempt(open_, daemon.cache_dir / f"cpu-user-{os.getuid()}") > 0
         refused = {
             "the configuration": (open_, daemon.socket.parent / "cld.ini"),
             "the cache of all": (open_, daemon.cache_dir / "programs"),
@@ -187,6 +187,7 @@ def test_native_code_reaches_nothing_of_others(start_daemon, tmp_path):
             "a worker's memory": (open_, Path(f"/proc/{shared}/mem")),
             "reading": (open_, victim),
             "truncating": (truncate, victim),
+            "truncating by an open": (open_, victim, 3 | os.O_TRUNC),
             "removing": (unlink, victim),
             "changing modes": (chmod, victim, 0o777),
             "the network": (socket_, socket.AF_INET, socket.SOCK_STREAM),
@@ -201,6 +202,32 @@ def test_native_code_reaches_nothing_of_others(start_daemon, tmp_path):
         errors = {what: os.strerror(-attempt(*how)) for what, how in refused.items()}
     assert set(errors.values()) <= {"Permission denied", "Operation not permitted"}, errors
     assert victim.read_text() == "kept"
+
+
+def test_answers_wait_in_the_worker_while_its_client_does_not_read(start_daemon):
+    daemon = start_daemon()
+    large = {"kind": "KIND_RETURN", "operand": {"type": "TYPE_I64", "dims": [1 << 13]}}
+    with Connection(daemon.socket, own_kernels=True) as client, Connection(daemon.socket) as other:
+        build(
+            client,
+            1,
+            'kernel void f(global long *x) { for (int i = 0; i < 5000; i++) printf("%d\\n", i); }',
+        )
+        before = descriptor_count(daemon.pid)
+        client.send(submit={"handle": 2, "gate": {}})
+        for handle in range(3, 503):
+            client.send(
+                submit={
+                    "handle": handle,
+                    "after": [2],
+                    "call": {**call("f")["call"], "arguments": [large]},
+                }
+            )
+        client.send(signal={"job": 2})
+        worker = own_worker(other).pid
+        wait_until(lambda: descriptor_count(worker) > 300, "answers to gather in the worker")
+        assert descriptor_count(daemon.pid) - before < 100
+        assert {status_of(done) for done in completions(client, 501).values()} == {"OK"}
 
 
 def test_builds_are_cached_by_source_and_options(start_daemon):

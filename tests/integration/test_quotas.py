@@ -173,3 +173,36 @@ def test_a_tenants_socket_has_its_mode_and_goes_with_the_daemon(tenants):
 def test_two_tenants_cannot_have_one_socket(start_daemon, tmp_path):
     with pytest.raises(DaemonError, match="already listening"):
         start_daemon(config=f"[tenant a]\nsocket = {tmp_path}/s\n[tenant b]\nsocket = {tmp_path}/s")
+
+
+def test_whoever_holds_a_mapped_tensor_pays_for_its_memory(tenants):
+    _, a, b = tenants()
+    with Connection(a) as owner, Connection(b) as other:
+        owner.share(1, memfd(bytes(1 << 20)), 1 << 20)
+        owner.new_tensor(2, shared=1)
+        owner.send(release=[1], publish={"handle": 2, "name": "mapped", "access": "ACCESS_READ"})
+        owner.receive("outcome")
+        for client in owner, other:
+            client.send(open_tensor={"handle": 3, "name": "mapped"})
+            assert status_of(client.receive("outcome")) == "OK"
+        owner.send(release=[2])
+        assert used(owner, "host_memory") == used(other, "host_memory") == 1 << 20
+        owner.send(release=[3])
+        assert used(owner, "host_memory") == 0
+
+
+def test_mapped_tensors_cannot_use_up_a_workers_mappings(tenants):
+    _, a, b = tenants()
+    with Connection(a) as greedy, Connection(b) as modest:
+
+        def add_mapped(client, handle):
+            client.share(1, memfd(bytes(16)), 16)
+            client.new_tensor(handle, shared=1)
+            client.send(release=[1])
+
+        for handle in range(1000, 1001 + 16384):
+            add_mapped(greedy, handle)
+        assert_fails(greedy.job(**read(handle)), "OVER_QUOTA", "16384 pieces of shared memory")
+        assert status_of(greedy.job(**read(handle - 1))) == "OK"
+        add_mapped(modest, 2)
+        assert status_of(modest.job(**read(2))) == "OK"
