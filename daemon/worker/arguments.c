@@ -1,6 +1,7 @@
 #include "daemon/worker/arguments.h"
 
 #include "daemon/worker/operands.h"
+#include <string.h>
 
 static bool match_one(struct job *job, const Cld__Argument *argument, struct operand *operand) {
     const Cld__Operand *wire = operand->wire;
@@ -41,14 +42,32 @@ static bool is_overwritten(const struct job *job, const struct operand *input) {
     return false;
 }
 
+// Small data needs no transfer where kernels work in the slab. `output` is NULL if it is only read.
+static struct place place_in_slab(struct job *job, struct operand *input,
+                                  const struct operand *output) {
+    if (input->claim || input->share || !input->size || input->size > INLINE_DATA_LIMIT)
+        return (struct place){0};
+    char *room = output ? output->host : job_host_room(job, input->size);
+    if (!slab_holds(&job->slab, room)) return (struct place){0};
+    if (input->host) input->host = memcpy(room, input->host, input->size);
+    if (!device_facts(job->worker->device)->works_in_host_memory) return (struct place){0};
+    LIST_ADD(&job->arena, job->wraps,
+             memory_wrap(job->worker->device, room, input->size, &job->error));
+    return (struct place){job->wraps.items[job->wraps.count - 1]};
+}
+
 struct place *arguments_bind(struct job *job, Cld__Argument *const *arguments, unsigned rules) {
     struct place *places = ARENA_NEW(&job->arena, struct place, job->input_count);
     const struct operand *output = job->outputs;
     outputs_place_on_host(job);
     for (size_t i = 0; i < job->input_count && !job->error.status; i++) {
-        const struct operand *input = &job->inputs[i];
+        struct operand *input = &job->inputs[i];
         if (!argument_is_memory(arguments[i])) continue;
         bool changes = argument_changes(arguments[i]);
+        if ((places[i] = place_in_slab(job, input, changes ? output : NULL)).memory) {
+            output += changes;
+            continue;
+        }
         struct place home = operand_home(job, input);
         bool in_place = home.memory && arguments[i]->kind != ARGUMENT(RETURN) &&
                         !(rules & ARGUMENTS_START_AT_ZERO && home.offset) &&

@@ -95,7 +95,8 @@ struct job {
     LIST(struct share *) shares;
     LIST(struct block *) blocks;
     LIST(struct resource *) resources;
-    size_t hidden_bytes; // That the driver or CLBlast will take, for a job with no stage.
+    LIST(struct memory *) wraps; // Of parts of its slab.
+    size_t hidden_bytes;         // That the driver or CLBlast will take, for a job with no stage.
 
     size_t charged, kept; // Bytes of its account's quota, and the part that outlasts this stage.
     bool cramped;         // It waits for memory, or did and is trying again.

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 64 };
+enum { ALIGNMENT = 128 }; // That of the widest vector in OpenCL C.
 
 void staging_init(struct staging *staging, struct device *device) {
     size_t size = (size_t)SLAB_COUNT * SLAB_SIZE;
