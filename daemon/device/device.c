@@ -42,8 +42,9 @@ static void learn_facts(struct device *device) {
     bool exact =
         opencl_number(device->id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     device->build_options = exact ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+    facts->is_simulator = strstr(description->platform, "Oclgrind");
     // Oclgrind cannot run the marks that LLVM leaves where it inlines a restrict pointer.
-    if (strstr(description->platform, "Oclgrind")) device->build_options = "-w -Drestrict=";
+    if (facts->is_simulator) device->build_options = "-w -Drestrict=";
 }
 
 static bool open_queue(struct device *device, cl_command_queue *queue, bool timed,

@@ -28,6 +28,7 @@ struct device_facts {
     int nvidia_capability;
     uint64_t capacity; // The bytes of its memory that cld may use.
     bool has_f64;
+    bool is_simulator;         // It reports the faults of kernels on standard error.
     bool works_in_host_memory; // See memory_wrap.
 };
 

@@ -228,7 +228,8 @@ static bool mentions_printf(const Cld__Source *source) {
 
 struct module *module_new(struct device *device, const Cld__Source *source, struct error *error) {
     struct module *module = allocate(1, sizeof *module);
-    *module = (struct module){.prints = mentions_printf(source), device};
+    *module =
+        (struct module){.prints = mentions_printf(source) || device->facts.is_simulator, device};
     struct builder builder = {device, source, .error = error};
     builder.options = arena_format(&builder.arena, "-cl-kernel-arg-info %s", source->options);
     uint8_t *packed = ARENA_NEW(&builder.arena, uint8_t, cld__source__get_packed_size(source));

@@ -55,6 +55,8 @@ bool seclusion_enter(int link, const struct worker_settings *settings, struct er
     return replace_streams(error);
 }
 
+void seclusion_capture_errors(void) { dup2(STDOUT_FILENO, STDERR_FILENO); }
+
 void seclusion_collect_output(struct text *text) {
     fflush(stdout);
     off_t printed = lseek(STDOUT_FILENO, 0, SEEK_CUR);

@@ -288,6 +288,7 @@ int worker_main(int link, const struct worker_settings *settings) {
     if (!settings->privacy || seclusion_enter(link, settings, &error))
         worker.device = device_open(settings, &error);
     if (!worker.device) worker_give_up(&worker, &error);
+    if (settings->privacy && device_facts(worker.device)->is_simulator) seclusion_capture_errors();
     worker.target = target_of(device_facts(worker.device), settings->kernels);
     worker.wakeup = eventfd(0, EFD_CLOEXEC);
     if (worker.wakeup < 0 || getentropy(&worker.nonce, sizeof worker.nonce))

@@ -154,6 +154,13 @@ def test_life_under_oclgrind(start_daemon, tmp_path):
     assert "Oclgrind" in daemon.cldctl("devices").stdout
     assert_the_glider_has_moved(daemon)
 
+    (source := tmp_path / "k.cl").write_text(
+        "kernel void f(global int *x) { x[get_global_id(0)] = 1; }"
+    )
+    call = ["kernel", source, "f", f"--arg=out:{tmp_path}/x.npy:i32:256"]
+    assert daemon.cldctl(*call, "--global=256").stdout == ""
+    assert "Invalid write of size 4" in daemon.cldctl(*call, "--global=257").stdout
+
 
 def test_the_mandelbrot_set_and_its_blur(daemon, tmp_path):
     daemon.run("mandelbrot", tmp_path / "sharp.png")
