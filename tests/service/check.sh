@@ -10,6 +10,7 @@ mkdir -p "$folder"
 if [ ! -e "$base.done" ]; then
     rm -rf "$base"
     # The package is built against this machine's libraries, so the guest is the same release.
+    # shellcheck disable=SC2016 # apt expands these.
     read -r mirror release < <(apt-get indextargets --format '$(REPO_URI) $(RELEASE)' 'Label: Debian')
     debootstrap --variant=minbase "$release" "$base" "$mirror"
     chroot "$base" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
