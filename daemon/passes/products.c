@@ -108,7 +108,8 @@ static void arrange_for_cpu(tensor product, const struct compile_options *option
     cld_type type = type_widened(product->type);
     int64_t lanes = MIN(options->target->vector_bytes / (int64_t)type_size(type), 16);
     int64_t columns = size_of(product, COLUMN_AXIS);
-    int64_t vectors = options->target->vector_bytes >= 64 ? 4 : 3;
+    // With 16 registers, a tile three vectors wide leaves none spare, and LLVM then spills sums.
+    int64_t vectors = options->target->vector_bytes >= 64 ? 4 : 2;
     int64_t panel = lanes * (columns <= 2 * lanes ? 2 : vectors);
     product->operands[1] = packed(product->operands[1], type, panel, CEIL_DIV(columns, panel),
                                   product->matmul.depth * panel);
