@@ -28,7 +28,8 @@ from support.inference import parse_model
 from support.processes import descendants
 
 MIB = 2**20
-OVERHEAD_TURNS = 15  # A small difference of two times needs many short turns.
+OVERHEAD_TURNS = 60  # A small difference of two times needs many short turns.
+WARM_UP_SECONDS = 0.2  # As `cldctl bench` takes.
 
 
 def overhead_figures(bench: Bench) -> list[Figures]:
@@ -44,8 +45,13 @@ def overhead_figures(bench: Bench) -> list[Figures]:
     run = partial(session.run, None, feeds)
     check(run()[0], 2 * feeds["x"], 0)
     seconds = bench.seconds * ROUNDS / OVERHEAD_TURNS
+
+    def warm_seconds() -> float:
+        median_seconds(run, WARM_UP_SECONDS)
+        return median_seconds(run, seconds)
+
     turns = [
-        (model_seconds(bench.daemon, model, feeds, seconds), median_seconds(run, seconds))
+        (model_seconds(bench.daemon, model, feeds, seconds), warm_seconds())
         for _ in range(OVERHEAD_TURNS)
     ]
     c, python = (1e6 * statistics.median(side) for side in zip(*turns, strict=True))

@@ -54,14 +54,14 @@ def median_seconds(run: Callable[[], object], seconds: float) -> float:
     return statistics.median(times)
 
 
-def take_turns(*timers: Timer) -> list[float]:
+def take_turns(*timers: Timer, count: int = ROUNDS) -> list[float]:
     """The milliseconds of each, as the median of its rounds."""
 
     def settled(timer: Timer) -> float:
         time.sleep(SETTLE_SECONDS)
         return timer()
 
-    rounds = [[settled(timer) for timer in timers] for _ in range(ROUNDS)]
+    rounds = [[settled(timer) for timer in timers] for _ in range(count)]
     return [1e3 * statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
