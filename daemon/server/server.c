@@ -94,7 +94,7 @@ static void on_remote_client(void *owner, int fd, const Cld__Arrival *arrival) {
 // The worker, its driver, the server and the client each take a processor while they poll. To do so
 // for long, there must be some to spare, and the kernels must need none.
 static int32_t default_busy_wait(const Cld__Device *device) {
-    enum { ENOUGH_PROCESSORS = 8, LONG_US = 5000, BRIEF_US = 100 };
+    enum { ENOUGH_PROCESSORS = 8, LONG_US = 5000, BRIEF_US = 200 };
     cpu_set_t usable;
     if (sched_getaffinity(0, sizeof usable, &usable) || CPU_COUNT(&usable) < 2) return 0;
     bool spare = device->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU &&
