@@ -51,6 +51,21 @@ def described(ports):
     return [(port.name, port.type, port.shape) for port in ports]
 
 
+def test_a_run_is_not_swayed_by_the_inputs_of_the_one_before():
+    session = cld.InferenceSession(identity(np.float32))
+    square = np.arange(4, dtype=np.float32).reshape(2, 2)
+    for x in square, square + 1, square.T, square.ravel(), square[:0], square[1, 1, ...], square:
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], x, strict=True)
+        for feed, words in [
+            ({"x": x.astype(np.int32)}, "is i32"),
+            ({"x": x.astype(np.complex64)}, "complex64"),
+            ({"z": x}, 'no input "z"'),
+            ({"x": x, "z": x}, 'no input "z"'),
+        ]:
+            with pytest.raises(cld.Error, match=words):
+                session.run(None, feed)
+
+
 def test_the_same_code_runs_on_both(model):
     def use(runtime):
         options = runtime.SessionOptions()

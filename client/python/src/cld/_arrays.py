@@ -39,7 +39,7 @@ _TYPES = {name: number for number, name in TYPE_NAMES.items()}
 _DTYPES: dict[int, np.dtype[Any]] = {
     number: np.dtype(name) for name, number in _TYPES.items() if name != "bfloat16"
 }
-_BUFFER_TYPES = {dtype: number for number, dtype in _DTYPES.items()}
+BUFFER_TYPES = {dtype: number for number, dtype in _DTYPES.items()}
 _HOST = lib.CLD_PLACE_HOST
 
 
@@ -84,7 +84,7 @@ def as_array(value: Any) -> Array:
 def host_data(value: Any, kept: list[object]) -> tuple[Any, ...]:
     """The fields of a `cld_data`. What they point to is added to `kept`."""
     if type(value) is np.ndarray and value.flags.c_contiguous:
-        number = _BUFFER_TYPES.get(value.dtype)
+        number = BUFFER_TYPES.get(value.dtype)
         if number:
             data = _HOST, number, _shape(value.shape), ffi.from_buffer(value)
             kept.append(data)
@@ -99,6 +99,7 @@ def host_data(value: Any, kept: list[object]) -> tuple[Any, ...]:
 def copy_result(result: Pointer) -> Array:
     """A copy, since the library uses its buffers again, and after a fork shares them."""
     shape = result.shape
-    dims = ffi.unpack(shape.dims, shape.rank) if shape.rank else ()
-    dtype = _DTYPES.get(result.type) or dtype_of(result.type)
-    return np.ndarray(dims, dtype, ffi.buffer(result.data, result.bytes)).copy()
+    dims = ffi.unpack(shape.dims, rank) if (rank := shape.rank) else ()
+    array = np.empty(dims, _DTYPES.get(result.type) or dtype_of(result.type))
+    ffi.memmove(array, result.data, result.bytes)
+    return array

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from ._arrays import TYPE_NAMES, Array, ArrayLike, c_shape, copy_result, shape_of, type_of
 from ._device import Device, describe_device, selector
@@ -24,6 +24,7 @@ from ._library import (
     sized,
     text,
 )
+from ._shortcut import Shortcut
 from ._tensor import Tensor, data_of
 
 if TYPE_CHECKING:
@@ -122,6 +123,7 @@ class Program:
         }
         # A name can lead to another version after a restart, whose outputs may differ.
         self._output_names = {port.name: c_text(port.name) for port in self.outputs}
+        self._shortcuts: list[Shortcut] = []  # Those that no thread is using.
 
     @property
     def client(self) -> Client:
@@ -137,9 +139,22 @@ class Program:
         """Equal for equal programs."""
         return text(lib.cld_program_digest(self._handle))
 
+    def _start_directly(self, inputs: Inputs) -> Pointer:
+        """A job, or None if these inputs must go the long way."""
+        try:
+            shortcut = self._shortcuts.pop()
+        except IndexError:
+            required = [port.name for port in self.inputs if not port.optional]
+            shortcut = Shortcut(self._handle, required)
+        job = shortcut.submit(inputs)
+        self._shortcuts.append(shortcut)
+        return job
+
     def _start(
         self, inputs: Inputs, outputs: Mapping[str, Tensor] | None, options: JobOptions | None
     ) -> Pointer:
+        if not outputs and not options and (job := self._start_directly(inputs)) is not None:
+            return job
         kept: list[object] = []
         job = lib.cld_submit_with(
             self._handle,
@@ -149,19 +164,19 @@ class Program:
         )
         return ffi.gc(job, lib.cld_job_free)
 
-    def _output(self, job: Pointer, name: str) -> Array | None:
-        """None if it went to a tensor."""
-        result = lib.cld_job_output(job, self._output_names[name])
-        if not result:
-            raise InvalidError(f'the program that now has this name has no output "{name}"')
-        return copy_result(result) if result.data else None
+    def _outputs(self, job: Pointer, names: Iterable[str]) -> list[Any]:
+        """An array for each, or None if it went to a tensor."""
+        arrays = []
+        for name in names:
+            result = lib.cld_job_output(job, self._output_names[name])
+            if not result:
+                raise InvalidError(f'the program that now has this name has no output "{name}"')
+            arrays.append(copy_result(result) if result.data else None)
+        return arrays
 
     def _collect(self, job: Pointer) -> dict[str, Array]:
-        arrays = {}
-        for name in self._output_names:
-            if (array := self._output(job, name)) is not None:
-                arrays[name] = array
-        return arrays
+        pairs = zip(self._output_names, self._outputs(job, self._output_names), strict=True)
+        return {name: array for name, array in pairs if array is not None}
 
     def run(
         self,

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -142,19 +143,15 @@ class InferenceSession:
         for name in output_names or ():
             if name not in self.program._output_names:
                 raise InvalidError(f'the model has no output "{name}"')
-        for value in feed.values():
-            if isinstance(value, list):
-                feed = {name: self._typed(name, item) for name, item in feed.items()}
-                break
-        return self.program._start(feed, None, None)
+        if (job := self.program._start_directly(feed)) is not None:
+            return job
+        typed = {name: self._typed(name, item) for name, item in feed.items()}
+        return self.program._start(typed, None, None)
 
     def _typed(self, name: str, value: Any) -> Any:
         """A list takes the type of its input."""
         dtype = self._input_types.get(name) if isinstance(value, list) else None
         return np.array(value, dtype_of(type_of(dtype))) if dtype else value
-
-    def _collect(self, job: Pointer, output_names: Sequence[str] | None) -> list[Any]:
-        return [self.program._output(job, name) for name in output_names or self._outputs]
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Inputs, run_options: object = None
@@ -162,7 +159,7 @@ class InferenceSession:
         """The outputs named, or else all of them in the model's order."""
         job = self._start(output_names, input_feed)
         finish(job)
-        return self._collect(job, output_names)
+        return self.program._outputs(job, output_names or self._outputs)
 
     def run_async(
         self,
@@ -173,12 +170,13 @@ class InferenceSession:
         run_options: object = None,
     ) -> None:
         """Starts a run that ends in `callback(outputs, user_data, error)`. "" is no error."""
-        names = list(output_names or ())
+        names = list(output_names or self._outputs)
 
         def report(future: Future[list[Array]]) -> None:
             error = future.exception()
             callback([] if error else future.result(), user_data, str(error or ""))
 
         handle = self._start(names, input_feed)
-        job = Job(self.program.client._watcher, handle, lambda ended: self._collect(ended, names))
+        collect = partial(self.program._outputs, names=names)
+        job = Job(self.program.client._watcher, handle, collect)
         job.future().add_done_callback(report)
