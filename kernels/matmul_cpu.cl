@@ -1,5 +1,6 @@
 // A product on a CPU. A work-item takes a band of rows of a against one panel of b, ROWS at a time,
 // and keeps that tile of sums in vector registers. b is packed as [panel][depth][WIDTH].
+// Neighbouring work-items share their band if BAND_STAYS, and otherwise their panel.
 #include "batches.cl"
 #include "windows.cl"
 
@@ -15,8 +16,8 @@
 kernel void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
     index bands = CEIL_DIV(rows, band), panels = CEIL_DIV(columns, WIDTH), item = get_global_id(0);
-    index start_row = item % bands * band, panel = item / bands % panels,
-          batch = item / bands / panels;
+    index start_row = (BAND_STAYS ? item / panels % bands : item % bands) * band;
+    index panel = BAND_STAYS ? item % panels : item / bands % panels, batch = item / bands / panels;
     a += MATRIX(a, batch);
     b += MATRIX(b, batch) + panel * depth * WIDTH;
 

@@ -22,6 +22,15 @@ static int lane_axis_of(const struct group *group, const struct target *target, 
     return size == group_count(group, ROLE_COLUMN) || size % lanes == 0 ? axis : -1;
 }
 
+// The most rows of a that stay in the second cache while the panels of b pass, in even bands.
+static int64_t cached_rows(const struct node *product, struct product_sizes sizes) {
+    enum { BYTES = 128 << 10, FEWEST = 64 }; // Each band fetches all of b.
+    // Windows overlap, so each adds about one pixel.
+    int64_t length = product->operands[0]->shape.dims[COLUMN_AXIS];
+    int64_t most = MAX(BYTES / MAX(length * (int64_t)type_size(product->type), 1), FEWEST);
+    return CEIL_DIV(sizes.rows, CEIL_DIV(sizes.rows, most));
+}
+
 static const char *on_cpu(struct writer *writer, struct product_sizes sizes) {
     const struct target *target = writer->planner->target;
     struct layout layout;
@@ -36,6 +45,10 @@ static const char *on_cpu(struct writer *writer, struct product_sizes sizes) {
     int64_t bands = CEIL_DIV((int64_t)8 * target->compute_units, sizes.batches * panels);
     int64_t band = ROUND_UP(CEIL_DIV(sizes.rows, bands), rows);
     band = MIN(band, 64 * rows);
+    // With narrow panels, fetching all of a again for each costs more than fetching them again.
+    bool band_stays = target->vector_bytes < 64;
+    if (band_stays) band = MIN(band, ROUND_UP(cached_rows(writer->group->product, sizes), rows));
+    define_number(writer, "BAND_STAYS", band_stays);
     pass_index(writer, "band", band);
     launch_items(writer, sizes.batches * panels * CEIL_DIV(sizes.rows, band));
     return "matmul_cpu.cl";
