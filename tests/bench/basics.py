@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from bench.timing import (
-    ROUNDS,
+    MANY_ROUNDS,
     Bench,
     Row,
     Timer,
@@ -67,11 +67,11 @@ def round_trip_rows(bench: Bench, device: str) -> list[Row]:
     onnx.save(parse_model("g (float[256] x) => (float[256] y) { y = Add(x, x) }"), model)
     feeds = {"x": np.arange(256, dtype=np.float32)}
     check(tuned_result(bench.daemon, model, feeds), 2 * feeds["x"], 0)
-    seconds = bench.seconds / 4  # Many short turns, since wake-ups vary from second to second.
+    seconds = bench.seconds / 4
     ours, theirs = take_turns(
         partial(model_seconds, bench.daemon, model, feeds, seconds),
         lambda: float(bench.daemon.run("bare_round_trip", device, seconds).stdout),
-        count=4 * ROUNDS,
+        count=MANY_ROUNDS,
     )
     return [Row("relay + OpenCL", ours, theirs)]
 

@@ -5,7 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.timing import Bench, Row, check, median_seconds, model_seconds, take_turns, tuned_result
+from bench.timing import (
+    MANY_ROUNDS,
+    Bench,
+    Row,
+    check,
+    median_seconds,
+    model_seconds,
+    take_turns,
+    tuned_result,
+)
 from support.inference import Array
 
 
@@ -14,9 +23,11 @@ def beside_onnx_runtime(bench: Bench, model: Path, feeds: dict[str, Array]) -> l
 
     run = partial(open_session(model).run, None, feeds)
     check(tuned_result(bench.daemon, model, feeds), run()[0], 1e-4)
+    seconds = bench.seconds / 2
     ours, theirs = take_turns(
-        partial(model_seconds, bench.daemon, model, feeds, bench.seconds),
-        partial(median_seconds, run, bench.seconds),
+        partial(model_seconds, bench.daemon, model, feeds, seconds),
+        partial(median_seconds, run, seconds),
+        count=MANY_ROUNDS,
     )
     return [Row("ONNX Runtime", ours, theirs)]
 

@@ -15,6 +15,7 @@ from support import Daemon, wait_until
 from support.inference import Array, range_error, run_model
 
 ROUNDS = 3
+MANY_ROUNDS = 12  # For work on processors, whose speed in a shared machine varies by the second.
 SETTLE_SECONDS = 0.3  # OpenBLAS and ONNX Runtime keep their threads spinning after a call.
 
 Timer = Callable[[], float]
