@@ -62,7 +62,8 @@ def unanswered_requests():
 
 
 @pytest.mark.parametrize("frames", [many_jobs, large_jobs, unanswered_requests])
-def test_a_client_that_outruns_the_worker_is_paused_and_can_still_leave(daemon, frames):
+def test_a_client_that_outruns_the_worker_is_paused_and_can_still_leave(start_daemon, frames):
+    daemon = start_daemon()  # The shared one keeps Python's clients until they are collected.
     with Connection(daemon.socket) as observer:
         wait_until(lambda: client_count(observer) == 1, "earlier clients to go")
         with Connection(daemon.socket) as hasty:
