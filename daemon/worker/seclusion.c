@@ -13,18 +13,24 @@
 
 #include "daemon/base/confinement.h"
 #include "daemon/base/log.h"
-#include "daemon/base/memory.h"
 #include "worker.pb-c.h"
 
 enum { MAX_OUTPUT = 1 << 20, PATIENCE_MS = 1000 };
+
+// A write that would pass the end of a sealed file is refused whole, and a driver may write its
+// whole buffer at once: 16 MiB on PoCL. So the file is far longer than what is kept of it.
+enum { OUTPUT_ROOM = 32 << 20 };
+
+static char *printed; // A mapping of standard output.
 
 // Drivers print a kernel's text to standard output, which becomes a file that cannot grow.
 static bool replace_streams(struct error *error) {
     int nothing = open("/dev/null", O_RDWR | O_CLOEXEC),
         output = memfd_create("cld-printf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (ftruncate(output, MAX_OUTPUT) || fcntl(output, F_ADD_SEALS, F_SEAL_GROW) ||
-        dup2(output, STDOUT_FILENO) < 0 || dup2(nothing, STDIN_FILENO) < 0 ||
-        dup2(nothing, STDERR_FILENO) < 0)
+    printed = mmap(NULL, OUTPUT_ROOM, PROT_READ | PROT_WRITE, MAP_SHARED, output, 0);
+    if (printed == MAP_FAILED || ftruncate(output, OUTPUT_ROOM) ||
+        fcntl(output, F_ADD_SEALS, F_SEAL_GROW) || dup2(output, STDOUT_FILENO) < 0 ||
+        dup2(nothing, STDIN_FILENO) < 0 || dup2(nothing, STDERR_FILENO) < 0)
         error_set(error, CLD_INTERNAL, "cannot replace the standard streams: %m");
     close(nothing);
     close(output);
@@ -59,16 +65,15 @@ void seclusion_capture_errors(void) { dup2(STDOUT_FILENO, STDERR_FILENO); }
 
 void seclusion_collect_output(struct text *text) {
     fflush(stdout);
-    off_t printed = lseek(STDOUT_FILENO, 0, SEEK_CUR);
-    if (printed <= 0) return;
-    size_t size = MIN((size_t)printed, MAX_OUTPUT - MIN(text->length, MAX_OUTPUT));
-    char *characters = allocate(size + 1, 1);
-    ssize_t count = pread(STDOUT_FILENO, characters, size, 0);
-    for (ssize_t i = 0; i < count; i++)
-        if (!characters[i]) characters[i] = '?';
-    make_lines_plain(characters);
-    text_add_bytes(text, characters, strlen(characters));
-    free(characters);
+    off_t end = lseek(STDOUT_FILENO, 0, SEEK_CUR);
+    if (end <= 0) return;
+    size_t size = MIN((size_t)end, MAX_OUTPUT - MIN(text->length, MAX_OUTPUT));
+    for (size_t i = 0; i < size; i++)
+        if (!printed[i]) printed[i] = '?';
+    printed[size] = '\0';
+    make_lines_plain(printed);
+    text_add_bytes(text, printed, strlen(printed));
+    madvise(printed, OUTPUT_ROOM, MADV_REMOVE);
     lseek(STDOUT_FILENO, 0, SEEK_SET);
 }
 

@@ -146,10 +146,6 @@ TEST(each_job_gets_what_it_printed) {
         assert_string_equal(cld_job_text(jobs[i]), expected);
         cld_job_free(jobs[i]);
     }
-    cld_job *flood = CALL("say", CLD_RANGE(200000), cld_int(0));
-    assert_int_equal(cld_wait(flood, CLD_FOREVER), CLD_OK);
-    assert_in_range(strlen(cld_job_text(flood)), 1 << 19, 1 << 20);
-    cld_job_free(flood);
 }
 
 TEST(a_call_must_match_the_signature) {

@@ -70,6 +70,19 @@ def test_values_and_printing(kernels, capsys):
         assert capsys.readouterr().out == "small is 255\n"
 
 
+@pytest.mark.parametrize(
+    ("items", "lines"), [(1, 200_000), (200_000, 1), (100_000, 1), (400, 20_000)]
+)
+def test_a_job_gets_the_first_mib_of_a_flood(client, capsys, items, lines):
+    say = client.build('kernel void say(int n) { while (n--) printf("a line.\\n\\n"); }')["say"]
+    say.run(items, lines)
+    text = capsys.readouterr().out
+    assert len(text) == min(9 * items * lines, 1 << 20)
+    assert text.count("a line.\n\n") == len(text) // 9
+    say.run(1, 1)
+    assert capsys.readouterr().out == "a line.\n\n"
+
+
 def test_groups_and_local_memory(kernels):
     outputs = kernels["mirror"].run([3, 2], X, cld.Local(12), cld.Out(X.shape), local=[3, 1])
     assert_agrees(outputs["y"], X[:, ::-1])
