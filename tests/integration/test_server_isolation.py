@@ -64,15 +64,13 @@ def unanswered_requests():
 @pytest.mark.parametrize("frames", [many_jobs, large_jobs, unanswered_requests])
 def test_a_client_that_outruns_the_worker_is_paused_and_can_still_leave(start_daemon, frames):
     daemon = start_daemon()  # The shared one keeps Python's clients until they are collected.
-    with Connection(daemon.socket) as observer:
-        wait_until(lambda: client_count(observer) == 1, "earlier clients to go")
-        with Connection(daemon.socket) as hasty:
-            hasty.load(1)
-            with frozen(ready_worker(observer).pid):
-                flood(hasty, frames())
-                assert max(client.jobs for client in observer.report().clients) <= 4096
-                hasty.close()
-                wait_until(lambda: client_count(observer) == 1, "the client to be dropped")
+    with Connection(daemon.socket) as observer, Connection(daemon.socket) as hasty:
+        hasty.load(1)
+        with frozen(ready_worker(observer).pid):
+            flood(hasty, frames())
+            assert max(client.jobs for client in observer.report().clients) <= 4096
+            hasty.close()
+            wait_until(lambda: client_count(observer) == 1, "the client to be dropped")
     assert_serves(daemon)
 
 

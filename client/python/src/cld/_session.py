@@ -143,6 +143,7 @@ class InferenceSession:
         for name in output_names or ():
             if name not in self.program._output_names:
                 raise InvalidError(f'the model has no output "{name}"')
+        # Looking for lists first would add a fifth to what Python costs a small job.
         if (job := self.program._start_directly(feed)) is not None:
             return job
         typed = {name: self._typed(name, item) for name, item in feed.items()}
