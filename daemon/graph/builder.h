@@ -47,6 +47,9 @@ tensor bitcast(tensor x, cld_type type);
 tensor widen(tensor x);
 // As widen, and f64 for integers.
 tensor floating(tensor x);
+// Returns x, an elementwise result that each reader is to compute for itself rather than load. That
+// pays where its one large operand is in memory anyway. It must round alike in every kernel.
+tensor recomputed(tensor x);
 // The remainder with the sign of the divisor.
 tensor modulo(tensor a, tensor b);
 // Integers from -size to size - 1 become i64 from 0 to size - 1. Any other fails the job.

@@ -29,6 +29,12 @@ struct shape patches_shape(const struct geometry *geometry, int64_t batch, int64
 tensor patches_of(tensor x, const struct geometry *geometry, tensor filler);
 // Combines the taps of each window, which leaves [batch, channels, positions...].
 tensor reduce_taps(enum primitive combine, tensor patches);
+// What max pooling takes to lie outside the image.
+static inline tensor lowest_like(tensor x) {
+    return scalar(x->graph, x->type, scalar_lowest(x->type));
+}
+// The largest tap of each window.
+tensor peaks_of(tensor x, const struct geometry *geometry);
 // The adjoint of patches_of: adds each tap to the pixel that it stands on, in an image whose
 // spatial sizes are `image`.
 tensor overlap_patches(tensor patches, const struct geometry *geometry, const int64_t *image);

@@ -121,6 +121,12 @@ tensor widen(tensor x) { return cast(x, type_widened(x->type)); }
 
 tensor floating(tensor x) { return type_is_float(x->type) ? widen(x) : cast(x, CLD_F64); }
 
+tensor recomputed(tensor x) {
+    tensor made = memory_of(x, &(struct layout){0});
+    made->is_recomputed = is_elementwise(made->primitive);
+    return x;
+}
+
 tensor modulo(tensor a, tensor b) {
     tensor rest = binary(REMAINDER, a, b), zero = like(a, 0);
     tensor opposed = where(less(b, zero), less(zero, rest), less(rest, zero));

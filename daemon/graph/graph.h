@@ -53,6 +53,7 @@ struct node {
     const union scalar *known; // Its elements, if the host has them.
     bool constant;             // It is the same in every job.
     bool is_result;
+    bool is_recomputed; // See recomputed in builder.h.
     uint32_t id;
     struct { // Tells a pass that the node is a softmax along its last axis, and of what.
         struct node *scores;

@@ -71,7 +71,7 @@ struct moments {
 };
 
 static struct moments moments_of(tensor x, axis_set axes) {
-    tensor center = mean(x, axes), centered = subtract(x, center);
+    tensor center = mean(x, axes), centered = recomputed(subtract(x, center));
     return (struct moments){center, centered, mean(square(centered), axes)};
 }
 
@@ -206,7 +206,8 @@ static tensor lower_batch_normalization(struct call *call) {
         moments = batch;
     }
     tensor scale = along(call, 1, x, channels), shift = along(call, 2, x, channels);
-    tensor centered = subtract(x, moments.mean), factor = inverse_deviation(call, moments.variance);
+    tensor centered = moments.centered ? moments.centered : subtract(x, moments.mean);
+    tensor factor = inverse_deviation(call, moments.variance);
     tensor y = add(multiply(centered, multiply(scale, factor)), shift);
     if (moments.centered)
         derived(y, (struct derivation){derive_standardized, OPERANDS(x, scale, shift),

@@ -23,8 +23,8 @@ static tensor column_major_numbers(tensor x) {
 }
 
 // The index in x of the first tap of each window that equals its peak, or is NaN.
-static tensor find_peaks(tensor x, const struct geometry *geometry, tensor patches, tensor peaks) {
-    tensor none = integer(x->graph, INT64_MAX);
+static tensor find_peaks(tensor x, const struct geometry *geometry, tensor peaks) {
+    tensor none = integer(x->graph, INT64_MAX), patches = patches_of(x, geometry, lowest_like(x));
     tensor indices = patches_of(reshape(iota(x->graph, count_of(x)), x->shape), geometry, none);
     peaks = unsqueeze(peaks, AXES(FIRST_SPATIAL, rank_of(x)));
     tensor loses = binary(AND, equal(patches, patches), logical_not(equal(patches, peaks)));
@@ -34,10 +34,9 @@ static tensor find_peaks(tensor x, const struct geometry *geometry, tensor patch
 static tensor lower_max_pool(struct call *call) {
     tensor x = image_input(call, 0);
     struct geometry geometry = pooling_geometry(call, x);
-    tensor patches = patches_of(x, &geometry, scalar(call->graph, x->type, scalar_lowest(x->type)));
-    tensor peaks = reduce_taps(MAXIMUM, patches);
+    tensor peaks = peaks_of(x, &geometry);
     if (wants_output(call, 1)) {
-        tensor indices = find_peaks(x, &geometry, patches, peaks);
+        tensor indices = find_peaks(x, &geometry, peaks);
         bool column_major = int_attribute(call, "storage_order", 0);
         set_output(call, 1, column_major ? gather(column_major_numbers(x), indices, 0) : indices);
     }

@@ -251,6 +251,11 @@ static void store(struct fuser *fuser, struct node *node) {
     assert(taken);
 }
 
+// Its operand takes half the memory, so that is the one to store.
+static bool is_widening(const struct node *node) {
+    return node->primitive == CAST && type_widened(node->operands[0]->type) == node->type;
+}
+
 static bool worth_taking(struct fuser *fuser, const struct term *term) {
     const struct group *group = term->group;
     const struct node *node = term->node;
@@ -259,16 +264,20 @@ static bool worth_taking(struct fuser *fuser, const struct term *term) {
     if (facts_of(fuser, node)->from_weights && !group->result->constant) return false;
     // What cannot bring its product along is better done by the product's kernel.
     bool visits_once = !group->reduces && shape_count(&group->space) == count_of(node);
-    return visits_once || !facts_of(fuser, node)->follows_product;
+    return visits_once || is_widening(node) || !facts_of(fuser, node)->follows_product;
+}
+
+static bool has_room_for_view(const struct term *term) {
+    return term->group->terms.count <= (size_t)2 * MAX_TERMS &&
+           group_refine(term->group, &term->access, term->node->layout);
 }
 
 static bool take_all(struct fuser *fuser, struct node *node) {
     struct term *uses = facts_of(fuser, node)->uses;
-    if (node->primitive != VIEW)
+    if (node->primitive != VIEW && !node->is_recomputed && !is_widening(node))
         return !uses->next_use && worth_taking(fuser, uses) && take(fuser, uses);
     for (struct term *term = uses; term; term = term->next_use)
-        if (term->group->terms.count > (size_t)2 * MAX_TERMS ||
-            !group_refine(term->group, &term->access, node->layout))
+        if (!(node->primitive == VIEW ? has_room_for_view(term) : worth_taking(fuser, term)))
             return false;
     for (struct term *term = uses; term; term = term->next_use) take(fuser, term);
     return true;

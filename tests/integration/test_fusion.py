@@ -1,6 +1,7 @@
 """Convolution, attention and merged projections on each family of kernels, against ONNX Runtime."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -78,6 +79,30 @@ def test_profile_shows_that_no_image_is_transposed(daemon, tmp_path):
     assert last["dur"] > 0
     assert last["args"]["flops"] == 2 * (2 * 9 * 9) * 32 * (16 * 3 * 3)
     assert "launches:" in daemon.cldctl("profile", tmp_path / "block.onnx").stdout
+
+
+def scratch_of(daemon, body, feeds, folder):
+    model = model_of(body, feeds, one=np.ones(16, np.float32), w=numbers(16, 16, 1, 1))
+    model.opset_import.add(domain="cld", version=1)
+    onnx.save(model, folder / "model.onnx")
+    plan = daemon.cldctl("explain", folder / "model.onnx", "--plan").stdout
+    return int(re.search(r"(\d+) bytes of scratch", plan)[1])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        # The convolution's result in f16, and its operand.
+        """a = Cast<to=10>(x)  b = Cast<to=10>(w)  c = Conv(a, b)  d = Cast<to=1>(c)
+            y, m, v = BatchNormalization<training_mode=1>(d, one, one, one, one)""",
+        # Peaks and their shares of the gradient, with and without padding.
+        """p = MaxPool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>(x)
+            y = cld.Gradient(p, x)""",
+    ],
+)
+def test_training_stores_no_spare_images(any_kernels, tmp_path, body):
+    x = numbers(8, 16, 64, 64)
+    assert scratch_of(any_kernels, body, {"x": x}, tmp_path) < 1.1 * x.nbytes
 
 
 HEADS = """

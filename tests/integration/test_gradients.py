@@ -266,6 +266,54 @@ def test_every_differentiable_primitive_has_a_case(daemon, tmp_path):
     assert not missing
 
 
+def pooling_gradient(x, gradient, kernel, strides, before, dilations):
+    """Window by window. Taps that tie share."""
+    sums = np.zeros_like(x)
+    for place in np.ndindex(gradient.shape):
+        axes = zip(place[2:], kernel, strides, before, dilations, x.shape[2:], strict=True)
+        taps = [
+            [at for at in p * stride - pad + dilation * np.arange(size) if 0 <= at < end]
+            for p, size, stride, pad, dilation, end in axes
+        ]
+        window = np.ix_([place[0]], [place[1]], *taps)
+        wins = x[window] == x[window].max()
+        sums[window] += gradient[place] * wins / max(wins.sum(), 1)
+    return sums
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "strides", "pads", "dilations", "ceil_mode"),
+    [
+        ([8, 10], [3, 3], [2, 2], [1, 1, 1, 1], [1, 1], 0),
+        ([9, 8], [3, 3], [2, 2], [0, 0, 0, 0], [1, 1], 1),
+        ([5, 6], [3, 3], [1, 1], [1, 2, 0, 1], [1, 1], 0),
+        ([11, 13], [2, 3], [3, 2], [1, 0, 0, 2], [2, 2], 0),
+        ([17], [2], [5], [1, 0], [1], 0),
+        ([4, 5, 6], [2, 3, 2], [1, 2, 2], [0, 1, 0, 0, 1, 0], [1, 1, 1], 0),
+        ([7, 7], [5, 5], [1, 1], [2, 2, 2, 2], [1, 1], 0),
+    ],
+)
+def test_the_peaks_of_overlapping_windows_get_their_gradients(
+    any_kernels, image, kernel, strides, pads, dilations, ceil_mode
+):
+    random = np.random.default_rng(image)
+    x = random.integers(-6, 0, (2, 4, *image)).astype(np.float32)
+    x.flat[7] = np.nan
+    pool = f"""MaxPool<kernel_shape={kernel}, strides={strides}, pads={pads},
+        dilations={dilations}, ceil_mode={ceil_mode}>"""
+    (y,) = run_model(any_kernels, model_of(f"y = {pool}(x)", {"x": x}), {"x": x})
+    weights = random.normal(size=y.shape).astype(np.float32)
+    expected = pooling_gradient(x, weights, kernel, strides, pads[: len(image)], dilations)
+
+    order = [0, len(image) + 1, *range(1, len(image) + 1)]
+    feeds = {"x": x, "last": np.moveaxis(x, 1, -1).copy(), "weights": weights}
+    body = f"""t = Transpose<perm={order}>(last)  p = {pool}(x)  q = {pool}(t)
+        both = Add(p, q)  loss = Mul(both, weights)  a, b = cld.Gradient(loss, x, last)"""
+    first, last = run_model(any_kernels, model_of(body, feeds, "ab"), feeds)
+    assert range_error(first, expected) < 1e-6
+    assert range_error(np.moveaxis(last, -1, 1), expected) < 1e-6
+
+
 def test_a_branch_that_was_not_chosen_spreads_no_nan(daemon):
     body = "z = Sub(x, x) c = Less(z, x) r = Sqrt(x) y = Where(c, r, z)"
     (gradient,) = Case("root", body, x=[-1.0, 0, 4]).gradients(daemon, np.ones(3))
