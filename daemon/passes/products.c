@@ -40,10 +40,11 @@ static void align_channels(tensor product, int64_t run) {
     memory_of(image, &layout);
     if (is_aligned(&layout, COLUMN_AXIS, run)) return;
     int64_t channels = size_of(image, COLUMN_AXIS), added = ROUND_UP(channels, run) - channels;
-    tensor zero = like(product, 0), filters = split_axis(product->operands[1], ROW_AXIS, channels);
+    tensor filters = split_axis(product->operands[1], ROW_AXIS, channels);
     const int64_t before[6] = {0}, after[6] = {[COLUMN_AXIS] = added};
-    product->operands[0] = unary(COPY, pad(image, before, after, zero));
-    product->operands[1] = merge_axes(pad(filters, before, after, zero), ROW_AXIS, ROW_AXIS + 2);
+    product->operands[0] = unary(COPY, pad(image, before, after, like(image, 0)));
+    product->operands[1] =
+        merge_axes(pad(filters, before, after, like(filters, 0)), ROW_AXIS, ROW_AXIS + 2);
     product->matmul.depth = size_of(product->operands[1], ROW_AXIS);
 }
 
@@ -90,7 +91,14 @@ static void arrange_for_depthwise(tensor product, const struct compile_options *
 
 // CPU
 
+// The kernels read such an operand a number at a time, and often. Decoding 16 bits each time would
+// take several times as long as the product.
+static tensor widened_beforehand(tensor x) {
+    return type_widened(x->type) == x->type ? x : broadcast(widen(without_repeats(x)), x->shape);
+}
+
 static void arrange_for_cpu(tensor product, const struct compile_options *options) {
+    product->operands[0] = widened_beforehand(product->operands[0]);
     if (product->matmul.window) {
         // The few channels of a photo are not worth bringing together.
         enum { FEW_CHANNELS = 4 };
@@ -103,7 +111,7 @@ static void arrange_for_cpu(tensor product, const struct compile_options *option
         }
         // A tap that falls in the padding reads a pixel of zeros instead.
         struct shape pixel = SHAPE((channels - 1) * stride + 1);
-        add_operand(product, unary(COPY, broadcast(like(product, 0), pixel)));
+        add_operand(product, unary(COPY, broadcast(like(product->operands[0], 0), pixel)));
     }
     cld_type type = type_widened(product->type);
     int64_t lanes = MIN(options->target->vector_bytes / (int64_t)type_size(type), 16);
@@ -219,6 +227,8 @@ static void arrange_for_attention(tensor product, const struct compile_options *
     add_operand(product, found.keys);
     for (int i = 0; i < 3 && on_tensor_cores(product); i++)
         product->operands[i] = in_aligned_rows(product->operands[i], operand_type(product));
+    for (int i = 1; i < 3 && product->matmul.kernel == MATMUL_ATTENTION_CPU; i++)
+        product->operands[i] = widened_beforehand(product->operands[i]);
     if (found.bias) add_operand(product, found.bias);
     product->matmul.scale = found.scale;
     product->matmul.zeroes_empty_rows = found.zeroes_empty_rows;

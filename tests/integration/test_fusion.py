@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from support.inference import parse_model, range_error, run_model
+from support.inference import BFLOAT16, parse_model, range_error, run_model
 
 
 def numbers(*shape):
@@ -81,28 +81,61 @@ def test_profile_shows_that_no_image_is_transposed(daemon, tmp_path):
     assert "launches:" in daemon.cldctl("profile", tmp_path / "block.onnx").stdout
 
 
-def scratch_of(daemon, body, feeds, folder):
-    model = model_of(body, feeds, one=np.ones(16, np.float32), w=numbers(16, 16, 1, 1))
+@pytest.mark.parametrize(
+    ("channels", "body"),
+    [
+        # The convolution's result, in f16.
+        (
+            4,
+            """a = Cast<to=10>(x)  b = Cast<to=10>(w)  c = Conv(a, b)  d = Cast<to=1>(c)
+            y, m, v = BatchNormalization<training_mode=1>(d, one, one, one, one)""",
+        ),
+        # Peaks and their shares of the gradient, with and without padding.
+        (
+            16,
+            """p = MaxPool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>(x)
+            y = cld.Gradient(p, x)""",
+        ),
+    ],
+    ids=["batch norm", "max pooling"],
+)
+def test_training_stores_no_spare_images(any_kernels, tmp_path, channels, body):
+    feeds = {"x": numbers(8, channels, 64, 64)}
+    model = model_of(body, feeds, one=np.ones(16, np.float32), w=numbers(16, 4, 1, 1))
     model.opset_import.add(domain="cld", version=1)
-    onnx.save(model, folder / "model.onnx")
-    plan = daemon.cldctl("explain", folder / "model.onnx", "--plan").stdout
-    return int(re.search(r"(\d+) bytes of scratch", plan)[1])
+    onnx.save(model, tmp_path / "model.onnx")
+    plan = any_kernels.cldctl("explain", tmp_path / "model.onnx", "--plan").stdout
+    scratch = int(re.search(r"(\d+) bytes of scratch", plan)[1])
+    assert scratch < 1.1 * numbers(8, 16, 64, 64).nbytes
 
 
 @pytest.mark.parametrize(
-    "body",
-    [
-        # The convolution's result in f16, and its operand.
-        """a = Cast<to=10>(x)  b = Cast<to=10>(w)  c = Conv(a, b)  d = Cast<to=1>(c)
-            y, m, v = BatchNormalization<training_mode=1>(d, one, one, one, one)""",
-        # Peaks and their shares of the gradient, with and without padding.
-        """p = MaxPool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>(x)
-            y = cld.Gradient(p, x)""",
-    ],
+    ("dtype", "tolerance"), [(np.float16, 1e-3), (BFLOAT16, 8e-3)], ids=["f16", "bf16"]
 )
-def test_training_stores_no_spare_images(any_kernels, tmp_path, body):
-    x = numbers(8, 16, 64, 64)
-    assert scratch_of(any_kernels, body, {"x": x}, tmp_path) < 1.1 * x.nbytes
+@pytest.mark.parametrize(
+    ("body", "shapes"),
+    [
+        ("y = Conv<pads=[1, 1, 1, 1]>(a, b)", [(2, 3, 9, 8), (10, 3, 3, 3)]),
+        ("y = Conv<pads=[1, 1, 1, 1]>(a, b)", [(2, 12, 9, 8), (10, 12, 3, 3)]),
+        ("t = Transpose(a)  y = MatMul(t, b)", [(20, 9), (3, 20, 11)]),
+        (
+            "s = MatMul(a, b)  p = Softmax(s)  y = MatMul(p, c)",
+            [(2, 3, 9, 8), (2, 1, 8, 20), (2, 1, 20, 8)],
+        ),
+    ],
+    ids=["photo", "image", "repeated matrix", "attention"],
+)
+def test_products_of_16_bit_operands(daemon, body, shapes, dtype, tolerance):
+    feeds = {
+        name: numbers(*shape).astype(dtype) for name, shape in zip("abc", shapes, strict=False)
+    }
+    wide = {name: x.astype(np.float32) for name, x in feeds.items()}
+    model = model_of(body, wide)
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, wide)
+    for port in [*model.graph.input, *model.graph.output]:
+        port.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    (y,) = run_model(daemon, model, feeds)
+    assert range_error(y.astype(np.float32), expected) <= tolerance
 
 
 HEADS = """
