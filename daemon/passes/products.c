@@ -91,14 +91,18 @@ static void arrange_for_depthwise(tensor product, const struct compile_options *
 
 // CPU
 
-// The kernels read such an operand a number at a time, and often. Decoding 16 bits each time would
-// take several times as long as the product.
-static tensor widened_beforehand(tensor x) {
-    return type_widened(x->type) == x->type ? x : broadcast(widen(without_repeats(x)), x->shape);
+// The kernels read such an operand a number at a time. Decoding f16 so takes several times as long
+// as the product. bf16 is quick to decode, and is worth a pass of its own only if it is read often.
+static void widen_beforehand(tensor product, size_t operand) {
+    enum { MANY_FLOPS_EACH = 128 };
+    tensor x = product->operands[operand];
+    bool is_reused = flops_of(sizes_of(product)) >= MANY_FLOPS_EACH * (double)count_of(x);
+    if (x->type == CLD_F16 || (x->type == CLD_BF16 && is_reused))
+        product->operands[operand] = broadcast(widen(without_repeats(x)), x->shape);
 }
 
 static void arrange_for_cpu(tensor product, const struct compile_options *options) {
-    product->operands[0] = widened_beforehand(product->operands[0]);
+    widen_beforehand(product, 0);
     if (product->matmul.window) {
         // The few channels of a photo are not worth bringing together.
         enum { FEW_CHANNELS = 4 };
@@ -228,7 +232,7 @@ static void arrange_for_attention(tensor product, const struct compile_options *
     for (int i = 0; i < 3 && on_tensor_cores(product); i++)
         product->operands[i] = in_aligned_rows(product->operands[i], operand_type(product));
     for (int i = 1; i < 3 && product->matmul.kernel == MATMUL_ATTENTION_CPU; i++)
-        product->operands[i] = widened_beforehand(product->operands[i]);
+        widen_beforehand(product, i);
     if (found.bias) add_operand(product, found.bias);
     product->matmul.scale = found.scale;
     product->matmul.zeroes_empty_rows = found.zeroes_empty_rows;

@@ -72,19 +72,30 @@ TEST(tensor_cores_are_used_only_when_asked_for) {
 }
 
 static int64_t queries;
+static cld_type element;
 
 static tensor attention(struct graph *graph) {
-    tensor q = graph_input(graph, 0, CLD_F16, SHAPE(12, queries, 64));
-    tensor k = graph_input(graph, 1, CLD_F16, SHAPE(12, 300, 64));
+    tensor q = graph_input(graph, 0, element, SHAPE(12, queries, 64));
+    tensor k = graph_input(graph, 1, element, SHAPE(12, 300, 64));
     return matmul(softmax(times(matmul(q, transpose(k)), 0.125), AXIS(2)), k);
 }
 
 TEST(attention_is_one_launch) {
-    queries = 128;
-    assert_string_equal(launches(attention, &hopper, 0), "attention mma");
+    queries = 128, element = CLD_F32;
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu");
+    element = CLD_F16;
+    assert_string_equal(launches(attention, &hopper, 0), "attention mma");
     queries = 1;
     assert_string_equal(launches(attention, &hopper, 0), "attention vector");
+}
+
+TEST(a_cpu_widens_keys_and_values_first_where_that_pays) {
+    queries = 1, element = CLD_F16;
+    assert_string_equal(launches(attention, &cpu, 0), "map, map, attention cpu");
+    element = CLD_BF16;
+    assert_string_equal(launches(attention, &cpu, 0), "attention cpu");
+    queries = 128;
+    assert_string_equal(launches(attention, &cpu, 0), "map, map, attention cpu");
 }
 
 static tensor few_rows(struct graph *graph) {
