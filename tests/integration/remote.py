@@ -1,10 +1,14 @@
 """What the tests of remote clients have in common: certificates, tokens and a client in Python."""
 
+import contextlib
 import re
 import secrets
+import select
 import socket
+import socketserver
 import ssl
 import subprocess
+import threading
 from pathlib import Path
 
 from support import wait_until
@@ -93,6 +97,31 @@ def buffer_count(daemon):
         except OSError:
             continue
     return len(inodes)
+
+
+class Meter(socketserver.ThreadingTCPServer):
+    """Relays clients to `port`. As each connection ends, `sent` gains the bytes its client sent."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), None)
+        self.target, self.sent = ("127.0.0.1", port), []
+        self.address = f"tls://127.0.0.1:{self.server_address[1]}"
+        threading.Thread(target=self.serve_forever).start()
+
+    def finish_request(self, client, _):
+        count = 0
+        with client, contextlib.suppress(OSError), socket.create_connection(self.target) as gateway:
+            other = {client: gateway, gateway: client}
+            while data := (source := select.select(other, [], [])[0][0]).recv(1 << 16):
+                count += len(data) * (source is client)
+                other[source].sendall(data)
+        self.sent.append(count)
+
+    def server_close(self):
+        self.shutdown()
+        super().server_close()
 
 
 class RemoteConnection(Connection):

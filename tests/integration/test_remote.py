@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from remote import ALICE, Keys, RemoteConnection, buffer_count, gateway_of, port_of
+from remote import ALICE, Keys, Meter, RemoteConnection, buffer_count, gateway_of, port_of
 from serving import X, Y, add_one, assert_fails, assert_serves, read, result
 
 from support import Daemon, find_program, wait_until
@@ -41,9 +41,18 @@ def in_use(daemon):
     return {quota.name: quota.used for quota in shop.quotas if quota.used}
 
 
-def received_bytes(daemon):
-    """What the gateway has read, from its clients and from the server."""
-    return int(Path(f"/proc/{gateway_of(daemon)}/io").read_text().split()[1])
+@contextlib.contextmanager
+def survivor(env):
+    """A function that has one long-lived client run its program, and tells how that went."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen([find_program("survivor")], env=env, **pipes) as client:
+
+        def ask():
+            client.stdin.write("\n")
+            return client.stdout.readline().split()
+
+        yield ask
+    assert client.returncode == 0
 
 
 # libcld
@@ -97,29 +106,33 @@ def test_a_refusal_says_why(served, keys, changes, words):
     assert (done.returncode != 0, words in done.stderr) == (True, True), done.stderr
 
 
-def test_a_client_sends_its_model_once_and_outlives_gateway_and_daemon(start_daemon, keys):
+def test_a_client_outlives_gateway_and_daemon(start_daemon, keys):
     daemon = start_daemon(config=keys.config())
-    port, constants = port_of(daemon), 80000
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    env = daemon.env | keys.env(daemon)
-    with subprocess.Popen([find_program("survivor")], env=env, **pipes) as client:
-
-        def ask():
-            client.stdin.write("\n")
-            return client.stdout.readline().split()
-
+    port = port_of(daemon)
+    with survivor(daemon.env | keys.env(daemon)) as ask:
         assert ask() == ["1", "ok"]
-        first = received_bytes(daemon)
         os.kill(gateway_of(daemon), signal.SIGKILL)
         wait_until(lambda: "the gateway died" in daemon.log)
         assert_serves(daemon)
         assert ask() == ["1", "disconnected"]
-        assert received_bytes(daemon) < first - 0.9 * constants
         daemon.stop()
         assert ask() == ["disconnected", "disconnected"]
         start_daemon(config=keys.config(port))
         assert ask() == ["1", "disconnected"]
-    assert client.returncode == 0
+
+
+def test_a_client_sends_its_model_once(start_daemon, keys):
+    daemon, constants = start_daemon(config=keys.config()), 80000
+    with Meter(port_of(daemon)) as meter:
+        with survivor(daemon.env | keys.env(daemon, socket=meter.address)) as ask:
+            assert ask() == ["1", "ok"]
+            os.kill(gateway_of(daemon), signal.SIGKILL)
+            wait_until(lambda: "the gateway died" in daemon.log and meter.sent)
+            assert_serves(daemon)
+            assert ask() == ["1", "disconnected"]
+        wait_until(lambda: len(meter.sent) == 2)
+    first, second = meter.sent
+    assert second < first - 0.9 * constants
 
 
 # The protocol
