@@ -110,13 +110,19 @@ struct builder {
     struct device *device;
     const Cld__Source *source;
     const char *options;
+    const char *prefix; // Of the paths of its headers.
+    size_t define_lines;
     struct arena arena;
     struct error *error;
 };
 
 static char *log_of(struct builder *builder, cl_program program) {
-    struct text log = program_log(builder->device, program);
+    struct text raw = program_log(builder->device, program), log = {0};
+    write_log(&log, builder->source,
+              arena_format(&builder->arena, "%.*s", MAX_LOG, text_string(&raw)), builder->prefix,
+              builder->define_lines);
     char *kept = arena_format(&builder->arena, "%.*s", MAX_LOG, text_string(&log));
+    text_deinit(&raw);
     text_deinit(&log);
     make_lines_plain(kept);
     return kept;
@@ -165,8 +171,9 @@ static cl_program compile(struct builder *builder, const struct digest *key, cl_
         prefix = arena_format(&builder->arena, "%s%02x", prefix, key->bytes[i]);
     struct text text = {0};
     write_defines(&text, source, device->facts.description->extensions, builder->error);
-    write_file(&text, source, *source->file_name ? source->file_name : "source", source->text,
-               prefix);
+    builder->prefix = prefix;
+    for (size_t i = 0; i < text.length; i++) builder->define_lines += text.characters[i] == '\n';
+    write_file(&text, source, source_name(source), source->text, prefix);
     for (size_t i = 0; i < source->n_headers; i++) save_header(builder, i, prefix);
 
     cl_program program = NULL;

@@ -1,6 +1,7 @@
 #include "daemon/device/preamble.h"
 
 #include <regex.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define BLANKS " \t"
@@ -99,6 +100,10 @@ static const char *write_include(struct text *text, const Cld__Source *source, c
     return name + length + (quoted && name[length] && strchr("\">", name[length]));
 }
 
+const char *source_name(const Cld__Source *source) {
+    return *source->file_name ? source->file_name : "source";
+}
+
 void write_file(struct text *text, const Cld__Source *source, const char *name, const char *content,
                 const char *prefix) {
     text_add(text, "#line 1 \"");
@@ -114,6 +119,33 @@ void write_file(struct text *text, const Cld__Source *source, const char *name, 
         content += length;
     }
     text_add(text, "\n");
+}
+
+// Adds the client's name for the place that `log` starts with, if any. Returns what follows it.
+static const char *write_place(struct text *text, const Cld__Source *source, const char *log,
+                               const char *prefix, size_t define_lines) {
+    static const char whole[] = "<kernel>";
+    const char *name = NULL;
+    char *rest = NULL;
+    size_t added_lines = 1;
+    if (starts_with(log, whole)) {
+        name = source_name(source);
+        rest = (char *)log + strlen(whole);
+        added_lines += define_lines;
+    } else if (starts_with(log, prefix)) {
+        size_t header = strtoul(log + strlen(prefix), &rest, 10);
+        if (header < source->n_headers) name = source->headers[header]->key;
+    }
+    size_t line = name && *rest == ':' ? strtoul(rest + 1, &rest, 10) : 0;
+    if (line <= added_lines) return log;
+    text_add(text, "%.200s:%zu", name, line - added_lines);
+    return rest;
+}
+
+void write_log(struct text *text, const Cld__Source *source, const char *log, const char *prefix,
+               size_t define_lines) {
+    while (*(log = write_place(text, source, log, prefix, define_lines)))
+        text_add_bytes(text, log++, 1);
 }
 
 static bool has_word(const char *words, const char *word) {

@@ -13,10 +13,18 @@ bool check_build_options(const char *options, struct error *error);
 bool write_defines(struct text *text, const Cld__Source *source, const char *extensions,
                    struct error *error);
 
+// What messages call the source.
+const char *source_name(const Cld__Source *source);
+
 // Adds one file. An #include of header number N becomes one of the path `prefix`N, and any other
 // becomes an #error. That is for the sake of a clear message: Landlock is what keeps files closed.
 void write_file(struct text *text, const Cld__Source *source, const char *name, const char *content,
                 const char *prefix);
+
+// NVIDIA's compiler ignores #line. This puts the client's files and lines into its log, given the
+// `prefix` of write_file and how many lines of defines came before the source.
+void write_log(struct text *text, const Cld__Source *source, const char *log, const char *prefix,
+               size_t define_lines);
 
 // The extension whose lack a failed build's log points to, or NULL.
 const char *missing_extension(struct arena *arena, const char *log, const char *extensions);

@@ -82,7 +82,7 @@ ONE = "kernel void f(global float *x, char c) { *x = c; }"
     ("source", "words", "message"),
     [
         ("kernel void f() {\n    oops;\n}", "", "k.cl:2:5: use of undeclared identifier 'oops'"),
-        ("kernel void f(global half *x) { *x = *x + *x; }", "", "cl_khr_fp16, which pthread"),
+        ("kernel void f(global half *x) { *x = *x + *x; }", "", "extension cl_khr_fp16, which "),
         ("int f(void) { return 1; }", "", "the source has no kernel"),
         (ONE.encode("utf-16"), "", "save it as UTF-8"),
         (ONE, "--header absent.h", "cannot read absent.h"),
