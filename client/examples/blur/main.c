@@ -13,7 +13,7 @@ static const char source[] =
     "    float4 sum = 0;\n"
     "    for (int y = -2; y <= 2; y++)\n"
     "        for (int x = -2; x <= 2; x++) sum += read_imagef(picture, edge, at + (int2)(x, y));\n"
-    "    write_imagef(soft, at, sum / 25);\n"
+    "    write_imagef(soft, at, rint(sum / 25 * 255) / 255); // Devices round a little apart.\n"
     "}\n";
 
 int main(int count, char **words) {
