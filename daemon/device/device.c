@@ -23,6 +23,7 @@ static void learn_facts(struct device *device) {
     facts->vector_bytes = cpu ? 4 * MIN(MAX(lanes, 4), 16) : 0;
     facts->max_group_size = (int)opencl_number(device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
     facts->local_memory = opencl_number(device->id, CL_DEVICE_LOCAL_MEM_SIZE);
+    facts->part_alignment = MAX(opencl_number(device->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 1);
     facts->has_f64 = strstr(description->extensions, "cl_khr_fp64");
     facts->works_in_host_memory = cpu;
     if (strstr(description->extensions, "cl_nv_device_attribute_query") &&
@@ -154,6 +155,17 @@ struct memory *memory_new(struct device *device, size_t size, struct error *erro
 
 struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error) {
     return error->status ? NULL : make_memory(device, bytes, size, error);
+}
+
+struct memory *memory_part(const struct memory *whole, size_t offset, size_t size,
+                           struct error *error) {
+    if (error->status) return NULL;
+    cl_int code;
+    cl_mem handle = clCreateSubBuffer(whole->handle, 0, CL_BUFFER_CREATE_TYPE_REGION,
+                                      &(cl_buffer_region){offset, size}, &code);
+    if (!opencl_check(code, "taking a part of device memory", error)) return NULL;
+    struct memory part = {whole->device, handle, .id = ++whole->device->memory_ids};
+    return duplicate(&part, sizeof part);
 }
 
 // The plain way, to wrap the memory and map it, would let a driver write to it while a client does.

@@ -19,7 +19,7 @@ bool arguments_match(struct job *job, Cld__Argument *const *arguments);
 
 // What decides whether an argument needs a copy.
 enum {
-    ARGUMENTS_START_AT_ZERO = 1, // A kernel takes a buffer, and no offset into it.
+    ARGUMENTS_START_AT_ZERO = 1, // A kernel takes no offset. But see the run's parcel.
     ARGUMENTS_STAY_APART = 2,    // A routine must not read what it writes.
 };
 

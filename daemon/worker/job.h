@@ -66,6 +66,7 @@ struct run {
     bool bound;
     struct bindings bindings;
     struct block *scratch;
+    struct memory *parcel; // Holds the small arguments of a call, side by side.
     transfer_list uploads, downloads;
     move_list before, after;
     struct kernel_call *call;
@@ -95,7 +96,7 @@ struct job {
     LIST(struct share *) shares;
     LIST(struct block *) blocks;
     LIST(struct resource *) resources;
-    LIST(struct memory *) wraps; // Of parts of its slab.
+    LIST(struct memory *) wraps; // Of parts of its slab or its parcel.
     size_t hidden_bytes;         // That the driver or CLBlast will take, for a job with no stage.
 
     size_t charged, kept; // Bytes of its account's quota, and the part that outlasts this stage.
