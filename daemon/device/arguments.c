@@ -78,6 +78,30 @@ void queue_store_image(struct queue *queue, const struct resource *image, struct
                  "reading an image", error);
 }
 
+// Making a sub-buffer takes a twentieth of a small job's time, so the memory keeps it for the next.
+void kernel_set_part(struct kernel *kernel, unsigned index, struct place place, size_t size,
+                     struct error *error) {
+    if (error->status) return;
+    struct memory *whole = place.memory;
+    if (index >= whole->part_count) {
+        struct part *parts = allocate(index + 1, sizeof *parts);
+        for (size_t i = 0; i < whole->part_count; i++) parts[i] = whole->parts[i];
+        free(whole->parts);
+        whole->parts = parts;
+        whole->part_count = index + 1;
+    }
+    struct part *part = &whole->parts[index];
+    if (!part->handle || part->region.origin != place.offset || part->region.size != size) {
+        if (part->handle) clReleaseMemObject(part->handle);
+        cl_int code;
+        part->region = (cl_buffer_region){place.offset, size};
+        part->handle =
+            clCreateSubBuffer(whole->handle, 0, CL_BUFFER_CREATE_TYPE_REGION, &part->region, &code);
+        if (!opencl_check(code, "taking a part of device memory", error)) return;
+    }
+    kernel_set_value(kernel, index, &part->handle, sizeof(cl_mem), error);
+}
+
 struct resource *kernel_set_sampler(struct kernel *kernel, unsigned index, struct device *device,
                                     uint32_t flags, struct error *error) {
     if (error->status) return NULL;

@@ -157,17 +157,6 @@ struct memory *memory_wrap(struct device *device, void *bytes, size_t size, stru
     return error->status ? NULL : make_memory(device, bytes, size, error);
 }
 
-struct memory *memory_part(const struct memory *whole, size_t offset, size_t size,
-                           struct error *error) {
-    if (error->status) return NULL;
-    cl_int code;
-    cl_mem handle = clCreateSubBuffer(whole->handle, 0, CL_BUFFER_CREATE_TYPE_REGION,
-                                      &(cl_buffer_region){offset, size}, &code);
-    if (!opencl_check(code, "taking a part of device memory", error)) return NULL;
-    struct memory part = {whole->device, handle, .id = ++whole->device->memory_ids};
-    return duplicate(&part, sizeof part);
-}
-
 // The plain way, to wrap the memory and map it, would let a driver write to it while a client does.
 struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
     enum { MEM_PINNED_NV = 1 << 1 };
@@ -179,6 +168,9 @@ struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
 
 void memory_free(struct memory *memory) {
     if (!memory) return;
+    for (size_t i = 0; i < memory->part_count; i++)
+        if (memory->parts[i].handle) clReleaseMemObject(memory->parts[i].handle);
+    free(memory->parts);
     clReleaseMemObject(memory->handle);
     memory->device->memory -= memory->charged;
     free(memory);

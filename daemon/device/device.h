@@ -25,7 +25,7 @@ struct device_facts {
     int vector_bytes; // 0 unless it is a CPU.
     int max_group_size;
     size_t local_memory;
-    size_t part_alignment; // See memory_part.
+    size_t part_alignment; // See kernel_set_part.
     int nvidia_capability;
     uint64_t capacity; // The bytes of its memory that cld may use.
     bool has_f64;
@@ -61,9 +61,6 @@ void *device_pin(struct device *device, size_t size);
 struct memory *memory_new(struct device *device, size_t size, struct error *error);
 // Lets kernels work in host memory, on a device that can. `bytes` must outlive the result.
 struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error);
-// A part that a kernel can take as a buffer. `offset` is a multiple of the device's part_alignment.
-struct memory *memory_part(const struct memory *whole, size_t offset, size_t size,
-                           struct error *error);
 // Lets the device reach this host memory directly until the result is freed, which makes transfers
 // about ten times as fast. It takes 0.1 ms a megabyte. NULL if the driver has no way.
 struct memory *memory_pin(struct device *device, void *bytes, size_t size);
@@ -89,6 +86,10 @@ void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, 
                       struct error *error);
 void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *memory,
                        struct error *error);
+// Gives the kernel these bytes as a buffer. They start at a multiple of the device's
+// part_alignment.
+void kernel_set_part(struct kernel *kernel, unsigned index, struct place place, size_t size,
+                     struct error *error);
 
 // Queues. Commands run in order, and host memory stays in use until they are done.
 

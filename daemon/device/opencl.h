@@ -21,6 +21,11 @@ struct memory {
     cl_mem handle;
     size_t charged;
     uint64_t id;
+    struct part {
+        cl_mem handle;
+        cl_buffer_region region;
+    } * parts; // By the index of the argument that last was each. See kernel_set_part.
+    size_t part_count;
 };
 
 struct device {

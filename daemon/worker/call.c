@@ -95,12 +95,6 @@ static void set_value(struct job *job, struct kernel *kernel, unsigned index,
                      &job->error);
 }
 
-static struct memory *as_buffer(struct job *job, struct place place, size_t size) {
-    if (!place.memory || place.memory != job->run.parcel) return place.memory;
-    LIST_ADD(&job->arena, job->wraps, memory_part(place.memory, place.offset, size, &job->error));
-    return job->wraps.items[job->wraps.count - 1];
-}
-
 // NULL unless it is an image or a sampler.
 static struct resource *set_argument(struct job *job, struct queue *queue, unsigned index) {
     const struct kernel_call *call = job->run.call;
@@ -111,8 +105,9 @@ static struct resource *set_argument(struct job *job, struct queue *queue, unsig
     struct error *error = &job->error;
     switch ((int)call->signature->parameters[index]->kind) {
     case CLD_PARAMETER_BUFFER:
-        kernel_set_memory(call->kernel, index, as_buffer(job, call->places[index], operand->size),
-                          error);
+        if (call->places[index].memory == job->run.parcel)
+            kernel_set_part(call->kernel, index, call->places[index], operand->size, error);
+        else kernel_set_memory(call->kernel, index, call->places[index].memory, error);
         return NULL;
     case CLD_PARAMETER_LOCAL:
         kernel_set_value(call->kernel, index, NULL, argument->bytes, error);
