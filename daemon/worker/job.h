@@ -21,6 +21,7 @@ struct claim {
     struct receipt *receipt;
     struct place place; // Of all of the tensor, once a view has needed it.
     bool goes_back;     // That is a copy of a mapped tensor, and will be downloaded.
+    bool is_read;       // It is among the job's inputs.
     TAILQ_ENTRY(claim) link;
 };
 
@@ -96,7 +97,7 @@ struct job {
     LIST(struct share *) shares;
     LIST(struct block *) blocks;
     LIST(struct resource *) resources;
-    LIST(struct memory *) wraps; // Of parts of its slab or its parcel.
+    LIST(struct memory *) wraps; // Of parts of its slab.
     size_t hidden_bytes;         // That the driver or CLBlast will take, for a job with no stage.
 
     size_t charged, kept; // Bytes of its account's quota, and the part that outlasts this stage.

@@ -19,7 +19,7 @@ struct resident {
     struct block *block; // NULL stands for zeros, until a job is admitted to use it.
     struct share *share; // Holds the elements of a mapped tensor, which has no block.
     struct receipts receipts;
-    TAILQ_HEAD(, claim) claims; // The jobs that will touch it, in order.
+    TAILQ_HEAD(claim_line, claim) claims; // The jobs that will touch it, in order.
 };
 
 struct share {

@@ -23,9 +23,10 @@ static struct claim *hold_resident(struct job *job, uint32_t number) {
     else if (resident->error.status)
         error_set(&job->error, resident->error.status, "%s", resident->error.message);
     if (!resident || job->error.status) return NULL;
-    for (size_t i = 0; i < job->claims.count; i++)
-        if (job->claims.items[i]->resident == resident) return job->claims.items[i];
-    struct claim *claim = ARENA_NEW(&job->arena, struct claim, 1);
+    // A job makes all its claims at once, so one that it has is the last in the line.
+    struct claim *claim = TAILQ_LAST(&resident->claims, claim_line);
+    if (claim && claim->job == job) return claim;
+    claim = ARENA_NEW(&job->arena, struct claim, 1);
     *claim = (struct claim){job, resident, receipt_ref(handle->receipt)};
     resident->references++;
     TAILQ_INSERT_TAIL(&resident->claims, claim, link);
@@ -152,6 +153,7 @@ static bool inspect_tensor(struct job *job, struct operand *operand, const char 
 
 bool operand_inspect(struct job *job, struct operand *operand, const char *what, bool is_input) {
     const Cld__Operand *wire = operand->wire;
+    if (operand->claim) operand->claim->is_read |= is_input;
     if (operand->claim) return inspect_tensor(job, operand, what);
     if (wire->view) return invalid(job, "%s is a view, but not of a tensor", what);
     operand->type = wire->type;
@@ -184,11 +186,13 @@ static const char *port_names(struct job *job, Cld__Port *const *ports, size_t c
 static struct operand *assign(struct job *job, const struct operand *given, size_t given_count,
                               Cld__Port *const *ports, size_t port_count, const char *kind) {
     struct operand *operands = ARENA_NEW(&job->arena, struct operand, port_count);
-    for (size_t g = 0; g < given_count && !job->error.status; g++) {
+    // Clients mostly keep the order of the ports, so each search starts where the last one ended.
+    for (size_t g = 0, at = 0; g < given_count && !job->error.status; g++) {
         const char *name = given[g].wire->name;
-        size_t at = g < port_count && !strcmp(ports[g]->name, name) ? g : 0;
-        while (at < port_count && strcmp(ports[at]->name, name) != 0) at++;
-        if (at == port_count)
+        size_t tried = 0;
+        for (; tried < port_count && strcmp(ports[at]->name, name) != 0; tried++)
+            at = (at + 1) % port_count;
+        if (tried == port_count)
             invalid(job, "the program has no %s \"%s\"; it has %s", kind, name,
                     port_names(job, ports, port_count));
         else if (operands[at].wire) invalid(job, "%s \"%s\" is given twice", kind, name);
@@ -283,6 +287,7 @@ bool operands_overlap(const struct operand *a, const struct operand *b) {
 }
 
 bool overwrites_input(const struct job *job, const struct operand *output) {
+    if (output->resident) return output->claim->is_read;
     for (size_t i = 0; i < job->input_count; i++)
         if (operands_overlap(&job->inputs[i], output)) return true;
     return false;
