@@ -161,6 +161,8 @@ bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
     }
     group_list groups = fuse(graph, &preparation.order);
     for (size_t i = 0; i < groups.count; i++) narrow_result(groups.items[i]);
+    for (size_t i = 0; i < groups.count && !options->target->vector_bytes; i++)
+        group_block_transposition(groups.items[i]);
     for (size_t i = 0; i < groups.count; i++) write_group(&planner, groups.items[i]);
     derive_keys(plan);
     place_buffers(plan, &graph->arena);

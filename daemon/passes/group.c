@@ -1,5 +1,6 @@
 #include "daemon/passes/group.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 // The store, and then the access of each term. NULL past the last.
@@ -136,4 +137,27 @@ void group_simplify(struct group *group) {
         group->space.dims[i] = 1;
     }
     drop_unit_dims(group);
+}
+
+void group_block_transposition(struct group *group) {
+    enum { SECTOR_BYTES = 32, LONGEST_RUN = 16 };
+    int last = -1;
+    while (last + 1 < group->space.rank && group->roles[last + 1] == ROLE_OUTER) last++;
+    if (group->product || last < 0 || group->space.rank == MAX_RANK) return;
+    for (size_t i = 0; i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        int64_t run = MIN(SECTOR_BYTES / (int64_t)type_size(term->node->stored), LONGEST_RUN);
+        if (term->kind != TERM_LOAD || llabs(term->access.strides[last]) < run ||
+            count_of(term->node) < group_count(group, ROLE_OUTER))
+            continue;
+        for (int axis = 0; axis < last; axis++) {
+            if (term->access.strides[axis] != 1 || group->space.dims[axis] % run) continue;
+            split(group, axis, run);
+            int64_t keys[MAX_RANK];
+            for (int k = 0; k < MAX_RANK; k++) keys[k] = 2 * group->roles[k] + (k == axis + 1);
+            sort_dims(group, keys);
+            drop_unit_dims(group);
+            return;
+        }
+    }
 }

@@ -66,3 +66,6 @@ bool group_compose(const struct group *group, const struct access *access,
 void group_sort_by(struct group *group, const struct access *access);
 // Orders the dimensions by role, and merges neighbours that no access tells apart.
 void group_simplify(struct group *group);
+// For a GPU. Where a large load runs across the store, neighbouring work-items take a short run of
+// that load and then go on along the store, so that both use whole sectors of memory.
+void group_block_transposition(struct group *group);
