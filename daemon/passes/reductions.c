@@ -3,7 +3,7 @@
 #include "daemon/graph/builder.h"
 
 // One work-group takes each row.
-enum { ROW_PARTS = 256, LONG_ROW = 1 << 17 };
+enum { ROW_PARTS = 256, LONG_ROW = 1 << 17, LONG_LONE_ROW = 1 << 15 };
 
 // One work-item takes a few columns, as in the statistics of a batch of images.
 enum {
@@ -27,8 +27,9 @@ static struct run last_run(tensor x, axis_set axes) {
     return run;
 }
 
-static bool is_very_long(int64_t results, int64_t length) {
-    return results < ROW_PARTS && length >= LONG_ROW;
+static bool is_very_long(int64_t results, int64_t length, const struct target *target) {
+    bool is_lone = results == 1 && !target->vector_bytes;
+    return results < ROW_PARTS && length >= (is_lone ? LONG_LONE_ROW : LONG_ROW);
 }
 
 // About how much of the middle axis of [outer, length, inner] one part should take.
@@ -38,7 +39,7 @@ static int64_t wanted_part(tensor lines, const struct target *target) {
     struct layout layout;
     memory_of(lines, &layout);
     if (inner == 1 || layout.strides[1] == 1)
-        return is_very_long(results, length) ? length / ROW_PARTS : length;
+        return is_very_long(results, length, target) ? length / ROW_PARTS : length;
     if (length < LONG_COLUMN) return length;
     int64_t totals =
         target->vector_bytes ? CPU_TOTALS : (int64_t)GPU_TOTALS_PER_UNIT * target->compute_units;
@@ -64,7 +65,7 @@ static tensor in_parts(enum primitive combine, tensor x, axis_set axes,
     struct run run = last_run(x, axes);
     axis_set earlier = axes & AXES(0, run.first);
     int64_t whole = shape_count_over(&x->shape, axes);
-    bool must = is_very_long(count_of(x) / whole, whole);
+    bool must = is_very_long(count_of(x) / whole, whole, target);
     if (earlier && !must) return NULL;
 
     tensor lines = merge_axes(merge_axes(x, run.end, rank_of(x)), run.first, run.end);
