@@ -37,7 +37,8 @@ kernel __attribute__((reqd_work_group_size(128, 1, 1))) void run(KERNEL_PARAMETE
         lines[i] = LINE_AT(min(tile.row + (item >> 2) + 32 * i, rows - 1));
         b_lines[i] = min(tile.column + (item >> 2) + 32 * i, columns - 1) * b_3;
     }
-    FIRST_TAP(tap, (item & 3) * 8);
+    struct spot tap;
+    START_AT(tap, (item & 3) * 8);
 
     float sums[4][8][4] = {0};
     FETCH(0);

@@ -1,19 +1,30 @@
 // A product on any GPU, in plain OpenCL C 1.2, for operands of any strides.
 //
-// SIDE x SIDE work-items compute a TILE x TILE block, EACH x EACH sums apiece. The operands pass
-// through local memory STEP deep, and the next step is fetched while this one is multiplied. Each
-// work-item fetches four neighbours of each operand: at once, if that operand is ALIGNED.
+// A work-group computes a HEIGHT x WIDTH tile, and each work-item EACH x EACH sums of it. The
+// operands pass through local memory STEP deep, and the next step is fetched while this one is
+// multiplied. Work-items fetch four neighbours at a time: at once, if that operand is ALIGNED.
+// With IN_PARTS, each batch sums the next `span` of the depth.
 #include "tiles.cl"
 #include "windows.cl"
 
-#define TILE (SIDE * EACH)
-#define ITEMS (SIDE * SIDE)
-#define STEP (4 * ITEMS / TILE)
+#define TALL (HEIGHT / EACH)
+#define BROAD (WIDTH / EACH)
+#define ITEMS (TALL * BROAD)
 #define Sum4 PASTE(Sum, 4)
+#define PITCH(size) ((size) / 4 + 1) // Fours in a line of local memory, padded against conflicts.
 
-// Where a work-item's first neighbour lies in a step, if memory runs in depth or across.
-#define ACROSS(in_depth) ((in_depth) ? item / (STEP / 4) : item % (TILE / 4) * 4)
-#define DEEP(in_depth) ((in_depth) ? item % (STEP / 4) * 4 : item / (TILE / 4))
+// How many fours of a step a work-item fetches, and where number n starts, if memory runs in depth
+// or across. They lie in different lines at one depth, or else in one line at different depths.
+#define FOURS(size) (STEP * (size) / 4 / ITEMS)
+#define ACROSS(in_depth, size, n)                                                                  \
+    ((in_depth) ? item / (STEP / 4) + (n)*ITEMS / (STEP / 4) : item % ((size) / 4) * 4)
+#define DEEP(in_depth, size, n)                                                                    \
+    ((in_depth) ? item % (STEP / 4) * 4 : item / ((size) / 4) + (n)*ITEMS / ((size) / 4))
+#define A_ROW(n) (tile.row + ACROSS(A_RUNS_IN_DEPTH, HEIGHT, n))
+#define A_DEEP(n) (reached + DEEP(A_RUNS_IN_DEPTH, HEIGHT, n))
+#define B_COLUMN(n) (tile.column + ACROSS(B_RUNS_IN_DEPTH, WIDTH, n))
+#define B_DEEP(n) (reached + DEEP(B_RUNS_IN_DEPTH, WIDTH, n))
+#define TAPS (A_RUNS_IN_DEPTH ? 1 : FOURS(HEIGHT))
 
 // Lines past the end repeat earlier ones, and their sums are dropped.
 #define READ_ONE(x, in_depth, line, lines, line_stride, k, k_stride, n)                            \
@@ -28,65 +39,85 @@
            READ_ONE(x, in_depth, line, lines, line_stride, k, k_stride, 3))
 
 #if A_ALIGNED
-#define FETCH_A                                                                                    \
-    next_a = a_deep < depth && IS_INSIDE(line, tap) ? LOAD(a, line.at + tap.at, 1, 4) : (Sum4)0;   \
-    ADVANCE(tap, STEP)
+#define FOUR_OF_A(n)                                                                               \
+    (A_DEEP(n) < depth && IS_INSIDE(lines[n / TAPS], taps[n % TAPS])                               \
+         ? LOAD(a, lines[n / TAPS].at + taps[n % TAPS].at, 1, 4)                                   \
+         : (Sum4)0)
 #else
-#define FETCH_A next_a = READ_FOUR(a, A_RUNS_IN_DEPTH, row, rows, a_3, a_deep, a_4)
+#define FOUR_OF_A(n) READ_FOUR(a, A_RUNS_IN_DEPTH, A_ROW(n), rows, a_3, A_DEEP(n), a_4)
 #endif
 #if B_ALIGNED
-#define FETCH_B next_b = b_deep < depth ? LOAD(b, b_line + b_deep * b_3, 1, 4) : (Sum4)0
+#define FOUR_OF_B(n) (B_DEEP(n) < depth ? LOAD(b, b_lines[n] + B_DEEP(n) * b_3, 1, 4) : (Sum4)0)
 #else
-#define FETCH_B next_b = READ_FOUR(b, B_RUNS_IN_DEPTH, column, columns, b_4, b_deep, b_3)
+#define FOUR_OF_B(n) READ_FOUR(b, B_RUNS_IN_DEPTH, B_COLUMN(n), columns, b_4, B_DEEP(n), b_3)
 #endif
 
-INLINE void deposit(local Sum4 (*step)[TILE / 4 + 1], bool in_depth, int item, Sum4 four) {
-    int deep = DEEP(in_depth), across = ACROSS(in_depth);
+#define FETCH                                                                                      \
+    FOR_UNROLLED (int n = 0; n < FOURS(HEIGHT); n++) next_a[n] = FOUR_OF_A(n);                     \
+    FOR_UNROLLED (int n = 0; n < FOURS(WIDTH); n++) next_b[n] = FOUR_OF_B(n);                      \
+    FOR_UNROLLED (int n = 0; n < TAPS; n++) {                                                      \
+        ADVANCE(taps[n], STEP);                                                                    \
+    }
+
+INLINE void deposit(local Sum4 *step, int size, bool in_depth, int item, int n, Sum4 four) {
+    int across = ACROSS(in_depth, size, n);
+    step += DEEP(in_depth, size, n) * PITCH(size);
     if (!in_depth) {
-        step[deep][across / 4] = four;
+        step[across / 4] = four;
         return;
     }
-    ((local Sum *)step[deep])[across] = four.x;
-    ((local Sum *)step[deep + 1])[across] = four.y;
-    ((local Sum *)step[deep + 2])[across] = four.z;
-    ((local Sum *)step[deep + 3])[across] = four.w;
+    local Sum *column = (local Sum *)step + across;
+    column[0] = four.x;
+    column[4 * PITCH(size)] = four.y;
+    column[8 * PITCH(size)] = four.z;
+    column[12 * PITCH(size)] = four.w;
 }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
-    local Sum4 lefts[2][STEP][TILE / 4 + 1], rights[2][STEP][TILE / 4 + 1];
-    struct tile tile = find_tile(rows, columns, TILE, TILE);
+    local Sum4 lefts[2][STEP * PITCH(HEIGHT)], rights[2][STEP * PITCH(WIDTH)];
+    struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);
+#if IN_PARTS
+    index reached = tile.batch * span;
+    depth = min(depth, reached + span);
+#else
+    index reached = 0;
     a += MATRIX(a, tile.batch);
     b += MATRIX(b, tile.batch);
+#endif
 
     // 32 neighbours cover 4 x 8 places, and so read few distinct words of local memory.
     int item = get_local_id(0);
-    int down = item / 8 % 4 + item / (4 * SIDE) * 4, across = item % 8 + item / 32 % (SIDE / 8) * 8;
-    index row = tile.row + ACROSS(A_RUNS_IN_DEPTH), a_deep = DEEP(A_RUNS_IN_DEPTH);
-    index column = tile.column + ACROSS(B_RUNS_IN_DEPTH), b_deep = DEEP(B_RUNS_IN_DEPTH);
-    struct spot line = LINE_AT(min(row, rows - (A_RUNS_IN_DEPTH ? 1 : 4)));
-    FIRST_TAP(tap, a_deep);
-    index b_line = min(column, columns - (B_RUNS_IN_DEPTH ? 1 : 4)) * b_4;
+    int down = item / 8 % 4 + item / (4 * BROAD) * 4;
+    int across = item % 8 + item / 32 % (BROAD / 8) * 8;
+    struct spot lines[FOURS(HEIGHT) / TAPS], taps[TAPS];
+    index b_lines[FOURS(WIDTH)];
+    FOR_UNROLLED (int n = 0; n < FOURS(HEIGHT) / TAPS; n++)
+        lines[n] = LINE_AT(min(A_ROW(n), rows - (A_RUNS_IN_DEPTH ? 1 : 4)));
+    FOR_UNROLLED (int n = 0; n < TAPS; n++) {
+        START_AT(taps[n], A_DEEP(n));
+    }
+    EXPECT_STEPS(STEP);
+    FOR_UNROLLED (int n = 0; n < FOURS(WIDTH); n++)
+        b_lines[n] = min(B_COLUMN(n), columns - (B_RUNS_IN_DEPTH ? 1 : 4)) * b_4;
 
-    Sum4 sums[EACH][EACH / 4], next_a, next_b;
+    Sum4 sums[EACH][EACH / 4], next_a[FOURS(HEIGHT)], next_b[FOURS(WIDTH)];
     FOR_UNROLLED (int i = 0; i < EACH; i++)
         FOR_UNROLLED (int j = 0; j < EACH / 4; j++) sums[i][j] = 0;
-    FETCH_A;
-    FETCH_B;
-    for (index step = 0; step < CEIL_DIV(depth, STEP); step++) {
-        int side = step & 1;
-        deposit(lefts[side], A_RUNS_IN_DEPTH, item, next_a);
-        deposit(rights[side], B_RUNS_IN_DEPTH, item, next_b);
+    FETCH;
+    for (int side = 0; reached < depth; side ^= 1) {
+        FOR_UNROLLED (int n = 0; n < FOURS(HEIGHT); n++)
+            deposit(lefts[side], HEIGHT, A_RUNS_IN_DEPTH, item, n, next_a[n]);
+        FOR_UNROLLED (int n = 0; n < FOURS(WIDTH); n++)
+            deposit(rights[side], WIDTH, B_RUNS_IN_DEPTH, item, n, next_b[n]);
         barrier(CLK_LOCAL_MEM_FENCE);
-        a_deep += STEP;
-        b_deep += STEP;
-        FETCH_A;
-        FETCH_B;
+        reached += STEP;
+        FETCH;
         FOR_UNROLLED (int k = 0; k < STEP; k++)
             FOR_UNROLLED (int i = 0; i < EACH / 4; i++)
                 FOR_UNROLLED (int j = 0; j < EACH / 4; j++) {
-                    Sum4 first = lefts[side][k][i * SIDE + down];
-                    Sum4 second = rights[side][k][j * SIDE + across];
+                    Sum4 first = lefts[side][k * PITCH(HEIGHT) + i * TALL + down];
+                    Sum4 second = rights[side][k * PITCH(WIDTH) + j * BROAD + across];
                     sums[4 * i][j] += first.x * second;
                     sums[4 * i + 1][j] += first.y * second;
                     sums[4 * i + 2][j] += first.z * second;
@@ -99,8 +130,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     FOR_UNROLLED (int n = 0; n < EACH * EACH / 4; n++) done[n] = sums[n % EACH][n / EACH];
 #pragma unroll 1
     for (int n = 0; n < EACH * EACH / 4; n++) {
-        row = tile.row + n % EACH / 4 * SIDE * 4 + down * 4 + n % 4;
-        column = tile.column + n / EACH * SIDE * 4 + across * 4;
+        index row = tile.row + n % EACH / 4 * TALL * 4 + down * 4 + n % 4;
+        index column = tile.column + n / EACH * BROAD * 4 + across * 4;
         if (row >= rows || column >= columns) continue;
 #if COMPUTES_VECTORS
         compute(ARGUMENTS, tile.batch, row, column, 4, done[n]);

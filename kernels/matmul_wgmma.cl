@@ -3,7 +3,8 @@
 // step's products are still running while the next begins.
 //
 // With SPLIT, several work-groups share a tile, each for `span` of the depth. They leave their sums
-// in `partials`, and the last to finish adds them up, always in the same order.
+// in `partials`, and the last to finish adds them up, always in the same order. With
+// IN_PARTS each stores its own sums instead.
 //
 // NVIDIA's OpenCL compiler targets sm_90, where wgmma is refused. Those instructions pass through
 // it as marked comments, which daemon/device/build.c uncovers as it retargets the PTX to sm_90a.
@@ -22,12 +23,25 @@ INLINE ulong descriptor(uint address, bool in_depth) {
     return ((address & 0x3FFFF) >> 4) | (in_depth ? 1UL : 512UL) << 16 | 64UL << 32 | 1UL << 62;
 }
 
+// A work-item copies four pieces of a in each step, from 4 / TAPS lines at TAPS depths.
+#if A_RUNS_IN_DEPTH
+#define A_ACROSS "0"
+#define TAPS 1
+#define A_ROW(i) (tile.row + row + PASS * (i))
+#define A_DEEP(i) (chunk * 8)
+#else
+#define A_ACROSS "1"
+#define TAPS (64 / PASS)
+#define A_ROW(i) (tile.row + (i) / TAPS * 64 + chunk * 8)
+#define A_DEEP(i) (row + (i) % TAPS * PASS)
+#endif
+
 #if B_RUNS_IN_DEPTH
-#define TURNED "0"
+#define B_ACROSS "0"
 #define B_COLUMN(i) (tile.column + row + PASS * (i))
 #define B_DEEP(i) (chunk * 8)
 #else
-#define TURNED "1"
+#define B_ACROSS "1"
 #define B_COLUMN(i) (tile.column + PASS * (i) / 64 * 64 + chunk * 8)
 #define B_DEEP(i) ((row + PASS * (i)) % 64)
 #endif
@@ -36,14 +50,16 @@ INLINE ulong descriptor(uint address, bool in_depth) {
 #define FETCH(step)                                                                                \
     if ((step)*64 < depth) {                                                                       \
         uint to = slot + (step) % STAGES * STAGE_BYTES;                                            \
-        bool real = (step)*64 + chunk * 8 < depth;                                                 \
         FOR_UNROLLED (int i = 0; i < 4; i++)                                                       \
-            copy16(to + i * PASS * 128, a, lines[i].at + tap.at,                                   \
-                   real && tile.row + row + PASS * i < rows && IS_INSIDE(lines[i], tap));          \
+            copy16(to + i * PASS * 128, a, lines[i / TAPS].at + taps[i % TAPS].at,                 \
+                   (step)*64 + A_DEEP(i) < depth && A_ROW(i) < rows &&                             \
+                       IS_INSIDE(lines[i / TAPS], taps[i % TAPS]));                                \
         FOR_UNROLLED (int i = 0; i < WIDTH / PASS; i++)                                            \
             copy16(to + B_OFFSET + i * PASS * 128, b, b_lines[i] + (step)*64 * B_STRIDE,           \
                    B_COLUMN(i) < columns && (step)*64 + B_DEEP(i) < depth);                        \
-        ADVANCE(tap, 64);                                                                          \
+        FOR_UNROLLED (int i = 0; i < TAPS; i++) {                                                  \
+            ADVANCE(taps[i], 64);                                                                  \
+        }                                                                                          \
     }                                                                                              \
     COMMIT_COPIES
 
@@ -70,7 +86,7 @@ INLINE ulong descriptor(uint address, bool in_depth) {
 #define REGISTERS "{" PASTE(NAMES_, WIDTH) "}"
 #define WGMMA(first, second)                                                                       \
     asm volatile("//@wgmma.mma_async.sync.aligned." FORM " " REGISTERS                             \
-                 ", %0, %1, 1, 1, 1, 0, " TURNED ";"                                               \
+                 ", %0, %1, 1, 1, 1, " A_ACROSS ", " B_ACROSS ";"                                  \
                  : "+l"(first), "+l"(second), PASTE(SUMS_, WIDTH)(0))
 
 #if SPLIT
@@ -114,10 +130,10 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     uint base = ((uint)(size_t)memory + 1023) & ~1023u;
     int item = get_local_id(0), warpgroup = item >> 7, warp = item >> 5, lane = item & 31;
     struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);
-#if SPLIT
+#if SPLIT || IN_PARTS
     index parts = CEIL_DIV(depth, span), skipped = tile.batch * span;
     depth = min(depth - skipped, span);
-    tile.batch = 0;
+    if (SPLIT) tile.batch = 0;
     b += skipped * B_STRIDE;
 #else
     index skipped = 0;
@@ -127,13 +143,15 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
 
     int row = item >> 3, chunk = item & 7;
     uint slot = base + row * 128 + ((chunk ^ (row & 7)) << 4);
-    struct spot lines[4];
+    struct spot lines[4 / TAPS], taps[TAPS];
     index b_lines[WIDTH / PASS];
-    FOR_UNROLLED (int i = 0; i < 4; i++)
-        lines[i] = LINE_AT(min(tile.row + row + PASS * i, rows - 1));
+    FOR_UNROLLED (int i = 0; i < 4 / TAPS; i++) lines[i] = LINE_AT(min(A_ROW(i * TAPS), rows - 1));
     FOR_UNROLLED (int i = 0; i < WIDTH / PASS; i++)
         b_lines[i] = min(B_COLUMN(i), columns) * (B_RUNS_IN_DEPTH ? b_3 : 1) + B_DEEP(i) * B_STRIDE;
-    FIRST_TAP(tap, skipped + chunk * 8);
+    FOR_UNROLLED (int i = 0; i < TAPS; i++) {
+        START_AT(taps[i], skipped + A_DEEP(i));
+    }
+    EXPECT_STEPS(64);
 
     float sums[WIDTH / 2];
     FOR_UNROLLED (int i = 0; i < WIDTH / 2; i++) sums[i] = 0;
@@ -149,7 +167,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         uint stage = base + step % STAGES * STAGE_BYTES;
         asm volatile("//@wgmma.fence.sync.aligned;");
         FOR_UNROLLED (int k = 0; k < 4; k++) {
-            ulong first = descriptor(stage + warpgroup * 8192 + k * 32, true);
+            ulong first = descriptor(stage + warpgroup * 8192 + k * (A_RUNS_IN_DEPTH ? 32 : 2048),
+                                     A_RUNS_IN_DEPTH);
             ulong second =
                 descriptor(stage + B_OFFSET + k * (B_RUNS_IN_DEPTH ? 32 : 2048), B_RUNS_IN_DEPTH);
             WGMMA(first, second);

@@ -67,12 +67,20 @@ static void define_direction(struct writer *writer, char name, struct node *oper
 
 static const char *tiled(struct writer *writer, struct product_sizes sizes) {
     const struct node *product = writer->group->product;
-    int size = product->matmul.tile->height, side = MIN(size / 4, 16);
-    define_number(writer, "SIDE", side);
-    define_number(writer, "EACH", size / side);
-    define_direction(writer, 'A', product->operands[0], COLUMN_AXIS);
+    const struct tile *tile = product->matmul.tile;
+    define_number(writer, "HEIGHT", tile->height);
+    define_number(writer, "WIDTH", tile->width);
+    define_number(writer, "EACH", tile->each);
+    define_number(writer, "STEP", tile->step);
+    if (is_turned(product)) {
+        define_number(writer, "A_RUNS_IN_DEPTH", false);
+        define_number(writer, "A_ALIGNED", true);
+    } else {
+        define_direction(writer, 'A', product->operands[0], COLUMN_AXIS);
+    }
     define_direction(writer, 'B', product->operands[1], ROW_AXIS);
-    launch_tiles(writer, sizes, size, size, (size_t)side * side);
+    launch_tiles(writer, sizes, tile->height, tile->width,
+                 (size_t)tile->height * tile->width / tile->each / tile->each);
     return "matmul_tiled.cl";
 }
 
@@ -115,10 +123,10 @@ static const char *with_wgmma(struct writer *writer, struct product_sizes sizes)
     define_number(writer, "WIDTH", tile->width);
     define_number(writer, "STAGES", tile->stages);
     define_number(writer, "OVERLAP", tile->overlap);
+    define_number(writer, "A_RUNS_IN_DEPTH", !left_runs_across(product));
     define_number(writer, "B_RUNS_IN_DEPTH", b.strides[COLUMN_AXIS] == 1);
 
-    // Constants are computed beside the jobs, and so may not use their counters.
-    int64_t parts = product->constant ? 1 : depth_parts(sizes, tile, writer->planner->target);
+    int64_t parts = joined_parts(product, writer->planner->target);
     int64_t span = ROUND_UP(CEIL_DIV(sizes.depth, parts), 64);
     sizes.batches *= CEIL_DIV(sizes.depth, span);
     launch_tiles(writer, sizes, tile->height, tile->width, (size_t)2 * tile->height);
@@ -136,6 +144,7 @@ static void pass_window(struct writer *writer, const struct node *product) {
     const int64_t *image = product->operands[0]->shape.dims;
     define_number(writer, "WINDOWS", window != NULL);
     if (!window) return;
+    define_number(writer, "TURNED", window->turned);
     const struct {
         const char *name;
         int64_t value;
@@ -159,6 +168,13 @@ static void pass_window(struct writer *writer, const struct node *product) {
         struct layout layout;
         pass_buffer(writer, "zeros", memory_of(product->operands[2], &layout), 0);
     }
+}
+
+static void pass_depth(struct writer *writer, const struct node *product) {
+    int64_t depth = product->matmul.depth, whole = product->matmul.whole_depth;
+    define_number(writer, "IN_PARTS", whole != 0);
+    if (whole) pass_index(writer, "span", depth);
+    pass_index(writer, "depth", whole ? whole : depth);
 }
 
 static const struct {
@@ -196,7 +212,7 @@ void write_product(struct planner *planner, const struct group *group) {
     pass_batch_sizes(&writer, product);
     pass_index(&writer, "rows", sizes.rows);
     pass_index(&writer, "columns", sizes.columns);
-    pass_index(&writer, "depth", sizes.depth);
+    pass_depth(&writer, product);
     pass_window(&writer, product);
     writer.launch.flops = flops_of(sizes);
     writer.launch.on_tensor_cores = on_tensor_cores(product);

@@ -39,6 +39,7 @@ enum matmul_kernel {
 struct sliding {
     int64_t kernel[2], strides[2], dilations[2], before[2], positions[2];
     bool depthwise; // Each column reads only its own channel, so the depth is just the kernel's.
+    bool turned;    // The windows are the depth and the taps the rows, as in a kernel's gradient.
 };
 
 struct node {
@@ -80,6 +81,7 @@ struct node {
         struct {
             int64_t depth;
             const struct sliding *window; // NULL for a plain product.
+            int64_t whole_depth; // If not 0, each batch sums the next `depth` of this, or the rest.
             enum matmul_kernel kernel;
             const struct tile *tile; // For the kernels that have a choice.
             double scale;            // These two are for attention.

@@ -4,6 +4,7 @@
 
 #include "daemon/passes/attention.h"
 #include "daemon/passes/tiles.h"
+#include "daemon/passes/turned.h"
 
 int64_t batch_count(const struct node *x) {
     return shape_count_over(&x->shape, AXES(0, BATCH_AXES));
@@ -33,19 +34,32 @@ bool is_aligned(const struct layout *operand, int along, int64_t count) {
     return operand->strides[along] == 1 && misfit % count == 0;
 }
 
-// Gives a convolution's image dense, aligned channels, with zeros added to make whole `runs`.
-static void align_channels(tensor product, int64_t run) {
-    tensor image = product->operands[0];
+tensor with_aligned_channels(tensor image, int64_t run) {
     struct layout layout;
     memory_of(image, &layout);
-    if (is_aligned(&layout, COLUMN_AXIS, run)) return;
-    int64_t channels = size_of(image, COLUMN_AXIS), added = ROUND_UP(channels, run) - channels;
+    if (is_aligned(&layout, COLUMN_AXIS, run)) return image;
+    int64_t channels = size_of(image, COLUMN_AXIS);
+    const int64_t before[5] = {0}, after[5] = {[COLUMN_AXIS] = ROUND_UP(channels, run) - channels};
+    return unary(COPY, pad(image, before, after, like(image, 0)));
+}
+
+static void align_channels(tensor product, int64_t run) {
+    tensor image = product->operands[0], aligned = with_aligned_channels(image, run);
+    if (aligned == image) return;
+    int64_t channels = size_of(image, COLUMN_AXIS);
     tensor filters = split_axis(product->operands[1], ROW_AXIS, channels);
-    const int64_t before[6] = {0}, after[6] = {[COLUMN_AXIS] = added};
-    product->operands[0] = unary(COPY, pad(image, before, after, like(image, 0)));
+    const int64_t before[6] = {0},
+                  after[6] = {[COLUMN_AXIS] = size_of(aligned, COLUMN_AXIS) - channels};
+    product->operands[0] = aligned;
     product->operands[1] =
         merge_axes(pad(filters, before, after, like(filters, 0)), ROW_AXIS, ROW_AXIS + 2);
     product->matmul.depth = size_of(product->operands[1], ROW_AXIS);
+}
+
+void replace_product(tensor product, tensor value) {
+    product->primitive = COPY;
+    product->operands[0] = reshape(value, product->shape);
+    product->operand_count = 1;
 }
 
 static void add_operand(tensor product, tensor operand) {
@@ -166,15 +180,24 @@ static tensor in_aligned_rows(tensor x, cld_type type) {
 }
 
 static void arrange_for_tensor_cores(tensor product, const struct compile_options *options) {
+    (void)options;
     if (product->matmul.window) align_channels(product, 8);
     cld_type type = operand_type(product);
-    product->operands[0] = in_aligned_rows(product->operands[0], type);
-    tensor b = product->operands[1] = transpose(product->operands[1]);
-    // wgmma can read b across as well, which spares a job the packing.
-    bool as_it_lies = product->matmul.kernel == MATMUL_WGMMA && !b->constant &&
-                      narrow_in_place(b, ROW_AXIS, type);
-    if (!as_it_lies) product->operands[1] = in_aligned_rows(b, type);
-    (void)options;
+    product->operands[1] = transpose(product->operands[1]);
+    for (int i = 0; i < 2; i++) {
+        // wgmma can read a matrix across as well, which spares a job the packing.
+        tensor x = product->operands[i];
+        bool as_it_lies = product->matmul.kernel == MATMUL_WGMMA && !x->constant &&
+                          (i || !product->matmul.window) && narrow_in_place(x, ROW_AXIS, type);
+        if (!as_it_lies) product->operands[i] = in_aligned_rows(x, type);
+    }
+}
+
+bool left_runs_across(const struct node *product) {
+    if (product->matmul.window) return is_turned(product);
+    struct layout a;
+    memory_of(product->operands[0], &a);
+    return is_aligned(&a, ROW_AXIS, 8);
 }
 
 // Few rows
@@ -245,20 +268,21 @@ static void arrange_for_tiles(tensor product, const struct compile_options *opti
     if (product->matmul.window) align_channels(product, 4);
 }
 
-// Makes the product a sum of shallower ones, which run as a batch.
+// Makes the product a sum of shallower ones, which run as a batch and keep all their digits.
 static void split_depth(tensor product, const struct compile_options *options) {
-    int64_t parts = depth_parts(sizes_of(product), product->matmul.tile, options->target);
-    while (product->matmul.depth % (4 * parts) && parts > 1) parts--;
-    if (parts == 1 || product->matmul.window || type_size(product->type) < 4) return;
-    int64_t span = product->matmul.depth / parts;
-    tensor a = split_axis(squeeze(product->operands[0], AXES(0, BATCH_AXES)), 1, span);
-    tensor b = split_axis(squeeze(product->operands[1], AXES(0, BATCH_AXES)), 0, span);
-    tensor partials = matmul(move_axis(a, 1, 0), b), batch = under_reshapes(partials);
-    batch->matmul.kernel = MATMUL_TILED;
-    batch->matmul.tile = product->matmul.tile;
-    product->primitive = COPY;
-    product->operands[0] = reshape(reduce(ADD, partials, AXIS(0)), product->shape);
-    product->operand_count = 1;
+    int64_t span = depth_of_parts(product, options->target);
+    if (span >= product->matmul.depth) return;
+    struct node draft = {.primitive = MATMUL,
+                         product->type,
+                         .shape = product->shape,
+                         OPERANDS(product->operands[0], product->operands[1]),
+                         .matmul = product->matmul};
+    draft.shape.dims[0] = CEIL_DIV(product->matmul.depth, span);
+    draft.matmul.whole_depth = product->matmul.depth;
+    draft.matmul.depth = span;
+    tensor parts = graph_add(product->graph, &draft);
+    parts->stored = type_widened(parts->type);
+    replace_product(product, cast(reduce(ADD, widen(parts), AXIS(0)), product->type));
 }
 
 // CLBlast
@@ -291,6 +315,7 @@ static const struct candidate {
     bool (*suits)(tensor product, const struct compile_options *options);
     void (*arrange)(tensor product, const struct compile_options *options);
     bool has_tiles;
+    int turned_run; // The channels that it reads at once of turned windows. 0 if it cannot.
 } candidates[] = {
     {MATMUL_CLBLAST, suits_clblast, arrange_for_clblast},
     {MATMUL_DEPTHWISE, is_depthwise, arrange_for_depthwise},
@@ -298,10 +323,10 @@ static const struct candidate {
     {MATMUL_ATTENTION_VECTOR, suits_attention_vector, arrange_for_attention},
     {MATMUL_ATTENTION_MMA, suits_attention_mma, arrange_for_attention},
     {MATMUL_VECTOR, has_few_rows, arrange_for_vector},
-    {MATMUL_WGMMA, suits_wgmma, arrange_for_tensor_cores, true},
+    {MATMUL_WGMMA, suits_wgmma, arrange_for_tensor_cores, true, 8},
     {MATMUL_MMA, suits_mma, arrange_for_tensor_cores},
     {MATMUL_CPU, suits_cpu, arrange_for_cpu},
-    {MATMUL_TILED, NULL, arrange_for_tiles, true}, // It suits everything.
+    {MATMUL_TILED, NULL, arrange_for_tiles, true, 4}, // It suits everything.
 };
 
 // Keeps the leading `bits` bits.
@@ -312,7 +337,8 @@ static int64_t rounded(int64_t size, int bits) {
 
 // Columns and depth are mostly those of weights, which come in few sizes and so can be kept finer.
 static int measured_choice(tensor product, const struct compile_options *options) {
-    if (options->matmul != CLD_MATMUL_AUTO || !options->choose || product->constant)
+    if (options->matmul != CLD_MATMUL_AUTO || !options->choose || product->constant ||
+        is_turned(product))
         return CHOICE_DEFAULT;
     struct product_sizes sizes = sizes_of(product);
     int bits = sizes.batches == 1 ? 4 : 1;
@@ -333,11 +359,13 @@ static void assign(tensor product, const struct candidate *candidate,
         return;
     }
     candidate->arrange(product, options);
-    if (candidate->has_tiles) product->matmul.tile = choose_tile(product, options->target, choice);
-    if (candidate->kernel == MATMUL_TILED) split_depth(product, options);
+    if (!candidate->has_tiles) return;
+    product->matmul.tile = choose_tile(product, options->target, choice);
+    split_depth(product, options);
 }
 
-// Attention goes in a round of its own, since it does away with the product that makes its scores.
+// The first round is for what changes the set of products: attention does away with the one that
+// makes its scores, and one with turned windows may give way to another.
 void choose_product_kernels(struct graph *graph, const node_list *results,
                             const struct compile_options *options) {
     for (int round = 0; round < 2; round++) {
@@ -350,6 +378,9 @@ void choose_product_kernels(struct graph *graph, const node_list *results,
             while (candidate->suits && !candidate->suits(product, options)) candidate++;
             if (round == 1 || candidate->arrange == arrange_for_attention)
                 assign(product, candidate, options);
+            else if (is_turned(product) && candidate->turned_run)
+                align_turned_windows(product, candidate->turned_run);
+            else if (is_turned(product)) turn_windows_back(product);
         }
     }
 }

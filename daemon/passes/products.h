@@ -23,6 +23,16 @@ bool batch_stride(const struct layout *operand, int64_t *stride);
 bool has_dense_lines(const struct layout *operand, int along, int across);
 // Whether every run of `count` elements `along` one axis is whole, dense and aligned to its size.
 bool is_aligned(const struct layout *operand, int along, int64_t count);
+// An image with dense, aligned channels, and zeros added to make whole runs. Maybe itself.
+struct node *with_aligned_channels(struct node *image, int64_t run);
+// Makes the product a copy of `value`, which has its elements in any shape.
+void replace_product(struct node *product, struct node *value);
+// Whether a kernel for tensor cores finds the left operand's memory running across the depth.
+bool left_runs_across(const struct node *product);
+
+static inline bool is_turned(const struct node *product) {
+    return product->matmul.window && product->matmul.window->turned;
+}
 
 static inline bool on_tensor_cores(const struct node *product) {
     return product->matmul.kernel >= MATMUL_MMA && product->matmul.kernel <= MATMUL_ATTENTION_MMA;

@@ -201,7 +201,8 @@ static struct rows of_work(const struct pair *pair) {
     if (rows.kind != APART) return rows;
     const struct sliding *window = pair->a->primitive == MATMUL ? pair->a->matmul.window : NULL;
     if (window) { // The images become its rows, each as many as it has windows.
-        if (rows.axis != 1 || rows_of(pair, 1).kind != SAME) return spoilt(pair, MIXES);
+        if (window->turned || rows.axis != 1 || rows_of(pair, 1).kind != SAME)
+            return spoilt(pair, MIXES);
         rows.axis = 3;
         rows.step *= window->positions[0] * window->positions[1];
     }

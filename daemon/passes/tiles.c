@@ -1,5 +1,7 @@
 #include "daemon/passes/tiles.h"
 
+#include <math.h>
+
 // Large tiles move the fewest bytes, and small ones keep the whole device busy. The widest fills a
 // multiprocessor alone, so nothing hides its start and its epilogue unless the product is deep.
 const struct tile tiles[] = {
@@ -9,9 +11,10 @@ const struct tile tiles[] = {
     {MATMUL_WGMMA, 64, 64, 4, 1, 0, 0.9},
     {MATMUL_WGMMA, 64, 32, 8, 1},
 
-    {MATMUL_TILED, 128, 128, .least_waves = 1},
-    {MATMUL_TILED, 64, 64},
-    {MATMUL_TILED, 32, 32},
+    {MATMUL_TILED, 128, 128, .least_waves = 1, .each = 8, .step = 8},
+    {MATMUL_TILED, 128, 64, .least_waves = 2, .each = 8, .step = 16},
+    {MATMUL_TILED, 64, 64, .each = 4, .step = 16},
+    {MATMUL_TILED, 32, 32, .each = 4, .step = 8},
 };
 const int tile_count = LENGTH(tiles);
 
@@ -23,7 +26,8 @@ static bool can_take(const struct tile *tile, const struct node *product,
                      const struct target *target) {
     if (tile->kernel != product->matmul.kernel) return false;
     if (tile->kernel == MATMUL_TILED) {
-        // All but the smallest need 256 work-items, and wide elements would overflow local memory.
+        // All but the smallest need up to 256 work-items, and wide elements would overflow local
+        // memory.
         return tile->height == 32 ||
                (target->max_group_size >= 256 && type_size(product->type) <= 4);
     }
@@ -32,11 +36,19 @@ static bool can_take(const struct tile *tile, const struct node *product,
     return b.strides[COLUMN_AXIS] == 1 || tile->width >= 64;
 }
 
+// A launch to add parts up pays on tensor cores only for the very deep gradients of weights.
+static bool may_split(const struct node *product) {
+    return batch_count(product) == 1 && type_size(type_widened(product->type)) >= 4 &&
+           (product->matmul.kernel == MATMUL_TILED || left_runs_across(product));
+}
+
 const struct tile *choose_tile(const struct node *product, const struct target *target,
                                int wanted) {
     if (wanted > 0 && wanted <= tile_count && can_take(&tiles[wanted - 1], product, target))
         return &tiles[wanted - 1];
     struct product_sizes sizes = sizes_of(product);
+    enum { AMPLE_PART = 1024 };
+    if (may_split(product)) sizes.batches = MAX(sizes.depth / AMPLE_PART, 1);
     const struct tile *smallest = NULL;
     for (const struct tile *tile = tiles; tile < tiles + tile_count; tile++) {
         if (!can_take(tile, product, target)) continue;
@@ -50,12 +62,44 @@ const struct tile *choose_tile(const struct node *product, const struct target *
     return smallest;
 }
 
-int64_t depth_parts(struct product_sizes sizes, const struct tile *tile,
-                    const struct target *target) {
+// About how long the busiest compute unit works, in the time that a tile takes for a depth of 1.
+static double time_in_parts(const struct node *product, int64_t parts, int64_t span, int units) {
+    const struct tile *tile = product->matmul.tile;
+    // Storing a tile's sums costs this, and so does fetching them again.
+    double passage = tile->kernel == MATMUL_WGMMA ? 384 : 32;
+    double launch = passage * 128 * 128 / (tile->height * tile->width);
+    double groups =
+        (double)(parts * tiles_in(sizes_of(product), tile->height, tile->width)) / units;
+    // Work-groups hide each other's waits, so a lone one is slower.
+    double time = fmax(ceil(groups), 1.25) * ((double)span + passage);
+    return parts == 1 ? time : time + launch + groups * passage;
+}
+
+int64_t depth_of_parts(const struct node *product, const struct target *target) {
+    enum { GRAIN = 64, LEAST_PART = 384, MOST_GROUPS_PER_UNIT = 8 };
+    const struct tile *tile = product->matmul.tile;
+    int units = target->compute_units;
+    int64_t depth = product->matmul.depth, best = depth;
+    if (!may_split(product)) return depth;
+    int64_t most =
+        MIN(depth / LEAST_PART, (int64_t)MOST_GROUPS_PER_UNIT * units /
+                                    tiles_in(sizes_of(product), tile->height, tile->width));
+    double shortest = 0.95 * time_in_parts(product, 1, depth, units); // The estimate is rough.
+    for (int64_t parts = 2; parts <= most; parts++) {
+        int64_t span = ROUND_UP(CEIL_DIV(depth, parts), GRAIN);
+        double time = time_in_parts(product, CEIL_DIV(depth, span), span, units);
+        if (time < shortest) shortest = time, best = span;
+    }
+    return best;
+}
+
+int64_t joined_parts(const struct node *product, const struct target *target) {
     // Tensor cores finish a shallow product before its parts could be added up.
-    enum { MOST_PARTS = 8, LEAST_PART = 384, LEAST_WGMMA_DEPTH = 2048 };
+    enum { MOST_PARTS = 8, LEAST_PART = 384, LEAST_DEPTH = 2048 };
+    struct product_sizes sizes = sizes_of(product);
+    // Constants are computed beside the jobs, and so may not use their counters.
+    if (product->constant || sizes.batches > 1 || sizes.depth < LEAST_DEPTH) return 1;
+    const struct tile *tile = product->matmul.tile;
     int64_t spare = target->compute_units / tiles_in(sizes, tile->height, tile->width);
-    int64_t parts = MIN(MIN(spare, sizes.depth / LEAST_PART), MOST_PARTS);
-    bool deep = tile->kernel != MATMUL_WGMMA || sizes.depth >= LEAST_WGMMA_DEPTH;
-    return sizes.batches == 1 && deep ? MAX(parts, 1) : 1;
+    return MAX(MIN(MIN(spare, sizes.depth / LEAST_PART), MOST_PARTS), 1);
 }

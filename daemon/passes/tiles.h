@@ -10,6 +10,7 @@ struct tile {
     // The default is the first tile that has this depth, and this many tiles per compute unit.
     int least_depth;
     double least_waves;
+    int each, step; // See kernels/matmul_tiled.cl.
 };
 
 extern const struct tile tiles[];
@@ -20,6 +21,8 @@ int64_t tiles_in(struct product_sizes sizes, int height, int width);
 // `wanted` is 1 + an index into `tiles`. It is ignored if it is 0 or does not suit the product.
 const struct tile *choose_tile(const struct node *product, const struct target *target, int wanted);
 
-// Into how many parts to cut the depth, where the tiles are too few to fill the device.
-int64_t depth_parts(struct product_sizes sizes, const struct tile *tile,
-                    const struct target *target);
+// Where the tiles are too few to keep the device busy, the depth is cut into parts. A launch of its
+// own can add them up. This is the depth of such a part, or the product's if it stays whole.
+int64_t depth_of_parts(const struct node *product, const struct target *target);
+// Or else wgmma's work-groups can do so themselves, for a few parts. This is how many.
+int64_t joined_parts(const struct node *product, const struct target *target);

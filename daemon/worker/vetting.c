@@ -12,14 +12,15 @@
 enum { ROWS = 200, DEPTH = 1096, HEAD = 56, OLDEST_CAPABILITY = 70 };
 #define TOLERANCE 4e-3 // Of the largest result, which allows for a few roundings to f16.
 
-// Has products that read b either way, attention, and a reduction.
+// Has products that read a and b either way, attention, and a reduction.
 static tensor exercise(struct graph *graph, const void *context) {
     (void)context;
     tensor x = graph_input(graph, 0, CLD_F16, SHAPE(ROWS, DEPTH));
     tensor queries = matmul(x, graph_input(graph, 1, CLD_F16, SHAPE(DEPTH, HEAD + 8)));
     tensor keys = matmul(x, transpose(graph_input(graph, 2, CLD_F16, SHAPE(HEAD + 8, DEPTH))));
     tensor weights = softmax(times(matmul(queries, transpose(keys)), 0.125), AXIS(1));
-    tensor mixed = widen(matmul(weights, slice(x, 1, 0, HEAD, 1)));
+    tensor values = matmul(transpose(slice(x, 1, HEAD, ROWS, 1)), slice(x, 1, 0, HEAD, 1));
+    tensor mixed = widen(matmul(weights, values));
     return subtract(mixed, mean(mixed, AXIS(1)));
 }
 

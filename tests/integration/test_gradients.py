@@ -137,6 +137,7 @@ def convolution(attributes, image, filters, op="Conv"):
 CONVOLUTIONS = [
     convolution("pads=[1, 1, 1, 1]", (16, 8, 12, 12), (12, 8, 3, 3)),
     convolution("pads=[1, 0, 2, 1], strides=[2, 2]", (4, 8, 9, 8), (12, 8, 3, 3)),
+    convolution("pads=[1, 0, 0, 1], strides=[2, 3]", (4, 20, 9, 8), (12, 20, 1, 2)),
 ]
 
 LAYERS = [

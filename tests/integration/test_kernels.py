@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from support.inference import BFLOAT16, RefusedError, parse_model, range_error, run_model
 
@@ -82,6 +83,41 @@ def test_a_product_stored_through_a_transposition(any_kernels, width):
     a, b = numbers(18, 20), numbers(20, 3 * width)
     (y,) = run_model(any_kernels, product_model(body=body), {"a": a, "b": b})
     assert range_error(y, (a @ b).reshape(2, 9, 3, width).transpose(0, 2, 1, 3)) <= 1e-6
+
+
+@pytest.mark.parametrize("kind", ["float", "float16", "bfloat16"])
+def test_a_deep_product_of_a_transposed_matrix(any_kernels, kind):
+    dtype, tolerance = TYPES[kind]
+    model = product_model(kind, "y = Gemm<transA=1>(a, b)")
+    for rows, depth, columns in [(136, 5003, 40), (200, 70, 264), (13, 3000, 9)]:
+        a, b = numbers(depth, rows, dtype=dtype), numbers(depth, columns, dtype=dtype)
+        (y,) = run_model(any_kernels, model, {"a": a, "b": b})
+        assert range_error(y, a.astype(float).T @ b.astype(float)) <= 3 * tolerance
+
+
+@pytest.mark.parametrize("kind", ["float", "float16"])
+@pytest.mark.parametrize(
+    ("image", "filters", "size", "stride"),
+    [
+        ((9, 40, 21, 19), 72, 3, 1),
+        ((5, 3, 70, 61), 40, 7, 2),
+        ((150, 40, 3, 2), 13, 3, 1),
+        ((7, 48, 37, 40), 136, 1, 2),
+    ],
+)
+def test_the_gradient_of_filters(any_kernels, kind, image, filters, size, stride):
+    dtype, tolerance = TYPES[kind]
+    x, w = numbers(*image, dtype=dtype), numbers(filters, image[1], size, size, dtype=dtype)
+    padded = np.pad(x.astype(float), [(0, 0)] * 2 + [(size // 2,) * 2] * 2)
+    windows = sliding_window_view(padded, (size, size), (2, 3))[:, :, ::stride, ::stride]
+    g = numbers(image[0], filters, *windows.shape[2:4], dtype=dtype)
+    body = f"""c = Conv<pads={[size // 2] * 4}, strides={[stride] * 2}>(x, w)
+               weighted = Mul(c, g)  y = cld.Gradient(weighted, w)"""
+    model = product_model(kind, body, "x w g")
+    model.opset_import.add(domain="cld", version=1)
+    (y,) = run_model(any_kernels, model, {"x": x, "w": w, "g": g})
+    exact = np.tensordot(g.astype(float), windows, [(0, 2, 3)] * 2)
+    assert range_error(y, exact) <= 3 * tolerance
 
 
 def test_clblast_can_be_chosen(daemon, tmp_path):

@@ -2,7 +2,9 @@
 #include <math.h>
 
 #include "daemon/codegen/plan.h"
-#include "daemon/graph/builder.h"
+#include "daemon/graph/channels.h"
+#include "daemon/graph/convolution.h"
+#include "daemon/graph/gradient.h"
 #include "daemon/ops/normalization.h"
 #include "daemon/passes/lifetimes.h"
 #include "tests/support/check.h"
@@ -107,6 +109,28 @@ TEST(few_rows_still_fill_the_device) {
     assert_string_equal(launches(few_rows, &hopper, 0), "matmul vector");
     queries = 32;
     assert_string_equal(launches(few_rows, &hopper, 0), "matmul tiled, reduce");
+}
+
+static tensor gradient_of_filters(struct graph *graph) {
+    tensor x = channels_first(graph_input(graph, 0, element, SHAPE(61, 56, 56, 64)));
+    tensor g = channels_first(graph_input(graph, 1, element, SHAPE(61, 56, 56, 64)));
+    tensor filters = graph_input(graph, 2, element, SHAPE(64, 64, 3, 3));
+    struct geometry geometry = {2};
+    for (int i = 0; i < 2; i++) {
+        geometry.kernel[i] = 3, geometry.positions[i] = 56;
+        geometry.strides[i] = geometry.dilations[i] = geometry.before[i] = 1;
+    }
+    tensor y = multiply(convolve(x, filters, &geometry, 1), g);
+    return unary(COPY, *gradients_of(y, &filters, 1));
+}
+
+TEST(the_gradient_of_filters_fills_the_device_and_reads_the_image_where_it_lies) {
+    element = CLD_F32;
+    assert_string_equal(launches(gradient_of_filters, &hopper, 0), "map, matmul tiled, reduce");
+    assert_true(it.plan.launches.items[1].groups >= 132);
+    element = CLD_F16;
+    assert_string_equal(launches(gradient_of_filters, &hopper, 0), "map, matmul wgmma, reduce");
+    assert_true(it.plan.launches.items[1].groups >= 132);
 }
 
 static tensor normalized(tensor x, axis_set axes) {
