@@ -97,11 +97,12 @@ static cld_value differentiate(struct optimizer *optimizer, cld_value loss, cld_
     }
     cld_grads(graph, loss, count, values, values);
     cld_set_int(graph, "allow_unused", options->allow_unused != 0);
-    for (size_t i = 0; scale.value && i < count; i++)
-        values[i] = cld_div(graph, values[i], scale.value);
 
+    // Of the scaled gradients, so that unscaling them has one reader and needs no launch.
     cld_value norm = joint_norm(graph, values, count);
     if (scale.value) {
+        norm = cld_div(graph, norm, scale.value);
+        for (size_t i = 0; i < count; i++) values[i] = cld_div(graph, values[i], scale.value);
         optimizer->is_finite = CLD_OP(graph, "Less", norm, cld_f32(graph, INFINITY));
         adapt_scale(optimizer, &scale);
     }
