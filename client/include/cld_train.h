@@ -106,7 +106,9 @@ typedef struct cld_net_options {
     /* CLD_F16 or CLD_BF16: linear layers and convolutions multiply in this type, forwards and
      * backwards. Variables, and the values between layers, stay f32. */
     cld_type compute_type;
-    uint32_t reserved;
+    /* Nonzero: but convolutions give compute_type, which halves the memory that images take. Norms,
+     * pooling and dropout keep that type, and a linear layer gives f32 again. */
+    uint32_t narrow_images;
 } cld_net_options;
 #define CLD_NET_OPTIONS(...) CLD_SIZED(cld_net_options, __VA_ARGS__)
 

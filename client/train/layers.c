@@ -127,7 +127,8 @@ static cld_value convolution(const struct layer *layer, cld_value x, int64_t inp
     set_windows(graph, kernel.rank, &layer->options);
     cld_set_int(graph, "group", groups);
     if (transposed) set_each(graph, "output_padding", kernel.rank, layer->options.output_padding);
-    return widened_plus(layer, y, bias);
+    if (!layer->net->narrows_images) return widened_plus(layer, y, bias);
+    return bias ? narrowed(layer, widened_plus(layer, y, bias)) : y;
 }
 
 cld_value cld_conv(cld_net *net, const char *name, cld_value x, int64_t inputs, int64_t outputs,
@@ -223,8 +224,9 @@ cld_value cld_dropout(cld_net *net, cld_value x, double chance) {
     inputs[3] = i64_scalar(graph, net->draws++);
     cld_node(graph, OWN_OPERATOR("CountedUniform"), LENGTH(inputs), inputs, 1, &draws);
     cld_value dropped = CLD_OP(graph, "Less", draws, cld_f32(graph, (float)chance));
-    cld_value kept = cld_mul(graph, x, cld_f32(graph, (float)(1 / (1 - chance))));
-    return CLD_OP(graph, "Where", dropped, cld_f32(graph, 0), kept);
+    cld_value factor = CLD_OP(graph, "CastLike", cld_f32(graph, (float)(1 / (1 - chance))), x);
+    cld_value kept = cld_mul(graph, x, factor);
+    return CLD_OP(graph, "Where", dropped, CLD_OP(graph, "CastLike", cld_f32(graph, 0), x), kept);
 }
 
 // Sequences

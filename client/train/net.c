@@ -48,7 +48,8 @@ cld_net *cld_net_new(cld_model *model, const cld_net_options *options) {
     if (!net) return NULL;
     model->references++;
     *net = (cld_net){model, cld_graph_new(model->client), .training = known.training,
-                     .compute_type = known.compute_type ? known.compute_type : CLD_F32};
+                     .compute_type = known.compute_type ? known.compute_type : CLD_F32,
+                     .narrows_images = known.narrow_images};
     if (model->birth.status) cld_graph_fail(net->graph, model->birth.status, model->birth.message);
     if (net->compute_type != CLD_F32 && net->compute_type != CLD_F16 &&
         net->compute_type != CLD_BF16)

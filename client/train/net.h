@@ -16,6 +16,7 @@ struct cld_net {
     cld_program *program;
     bool training;
     cld_type compute_type;
+    bool narrows_images;
     struct use *uses;
     size_t use_count;
     int64_t draws; // Of random numbers, so far.

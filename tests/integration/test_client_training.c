@@ -204,6 +204,29 @@ TEST(dropout_depends_on_the_seed_and_the_step_and_keeps_the_mean) {
     assert_true(moment(first, 1) == 1 && moment(first, 2) == 1);
 }
 
+TEST(images_stay_narrow_up_to_a_linear_layer_if_asked_to) {
+    for (int narrow = 0; narrow < 2; narrow++) {
+        cld_model *model = cld_model_new(client, NULL);
+        cld_net *net = cld_net_new(model, CLD_NET_OPTIONS(.training = 1, .compute_type = CLD_F16,
+                                                          .narrow_images = narrow));
+        cld_graph *graph = cld_net_graph(net);
+        cld_shape shape = CLD_SHAPE(1, 1, 4);
+        cld_value x =
+            cld_conv(net, "conv", cld_input(graph, "x", CLD_F32, shape), 1, 1, CLD_SHAPE(1), NULL);
+        x = cld_dropout(net, cld_batch_norm(net, "norm", x, 1, NULL), 0.5);
+        cld_output(graph, "image", x);
+        cld_output(graph, "scores", cld_linear(net, "out", x, 4, 1, NULL));
+        cld_job *job =
+            cld_net_run(net, CLD_BIND({"x", CLD_HOST(CLD_F32, shape, FLOATS(1, 2, 3, 4))}));
+        assert_string_equal(cld_job_error(job), "");
+        assert_int_equal(cld_job_output(job, "image")->type, narrow ? CLD_F16 : CLD_F32);
+        assert_int_equal(cld_job_output(job, "scores")->type, CLD_F32);
+        cld_job_free(job);
+        cld_net_free(net);
+        cld_model_free(model);
+    }
+}
+
 TEST(batch_norm_learns_statistics_in_training_and_uses_them_afterwards) {
     cld_model *model = cld_model_new(client, NULL);
     const float expected[2][2] = {{-1, 1}, {-0.25F, 2.75F}}; // Afterwards: mean 1.5, variance 4.

@@ -191,7 +191,8 @@ int main(int argc, char **argv) {
     feed_init(&x, client, network->input, shapes, "x.bin");
     feed_init(&y, client, CLD_I64, shapes, "y.bin");
     cld_model *model = cld_model_new(client, NULL);
-    net = cld_net_new(model, CLD_NET_OPTIONS(.training = 1, .compute_type = type));
+    net = cld_net_new(model,
+                      CLD_NET_OPTIONS(.training = 1, .compute_type = type, .narrow_images = 1));
     graph = cld_net_graph(net);
     cld_value scores = network->scores(cld_input(graph, "x", network->input, x.shape));
     cld_value loss = cld_cross_entropy(graph, scores, cld_input(graph, "y", CLD_I64, y.shape));
