@@ -157,7 +157,9 @@ static int add_rules(scmp_filter_ctx filter) {
 
 bool confine_calls(struct error *error) {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    bool confined = filter && !add_rules(filter) && !seccomp_load(filter);
+    enum { AS_TREE = 2 }; // Every system call would otherwise walk the whole list.
+    bool confined = filter && !seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, AS_TREE) &&
+                    !add_rules(filter) && !seccomp_load(filter);
     seccomp_release(filter);
     return confined || error_set(error, CLD_UNSUPPORTED, "seccomp is not available");
 }
