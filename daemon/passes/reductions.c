@@ -8,7 +8,8 @@ enum { ROW_PARTS = 256, LONG_ROW = 1 << 17, LONG_LONE_ROW = 1 << 15 };
 // One work-item takes a few columns, as in the statistics of a batch of images.
 enum {
     LONG_COLUMN = 512,
-    SHORTEST_PART = 32,
+    SHORTEST_CPU_PART = 32,
+    SHORTEST_GPU_PART = 24, // Two rows of an image of 14 x 14 will do. The next even cut is seven.
     FEWEST_PARTS = 4,
     CPU_PART_ELEMENTS = 4096, // They stay in cache while their columns are taken one by one.
     CPU_TOTALS = 1 << 18,
@@ -43,7 +44,8 @@ static int64_t wanted_part(tensor lines, const struct target *target) {
     if (length < LONG_COLUMN) return length;
     int64_t totals =
         target->vector_bytes ? CPU_TOTALS : (int64_t)GPU_TOTALS_PER_UNIT * target->compute_units;
-    int64_t shortest = MAX(SHORTEST_PART, target->vector_bytes ? CPU_PART_ELEMENTS / inner : 0);
+    int64_t shortest = target->vector_bytes ? MAX(SHORTEST_CPU_PART, CPU_PART_ELEMENTS / inner)
+                                            : SHORTEST_GPU_PART;
     return MAX(length / MAX(totals / results, 1), shortest);
 }
 
