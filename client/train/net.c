@@ -133,7 +133,8 @@ static cld_binding *bind_variables(const cld_net *net, cld_bindings *bindings, b
     if (bindings->count && !bindings->items) return items;
     if (bindings->count) memcpy(items, bindings->items, bindings->count * sizeof *items);
     bindings->items = items;
-    for (size_t i = 0; i < net->use_count; i++) {
+    for (size_t n = 0; n < net->use_count; n++) {
+        size_t i = only_updated ? net->use_count - 1 - n : n; // The order of the graph's ports.
         const cld_variable_info *variable = net->uses[i].variable;
         if (net->uses[i].update || !only_updated)
             items[bindings->count++] =

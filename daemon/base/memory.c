@@ -59,9 +59,11 @@ void *arena_duplicate(struct arena *arena, const void *memory, size_t size) {
 char *arena_format(struct arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    char start[128]; // Most texts fit, and are then formatted only once.
+    size_t size = (size_t)vsnprintf(start, sizeof start, format, arguments) + 1;
     va_end(arguments);
     char *text = arena_allocate(arena, 1, size);
+    if (size <= sizeof start) return memcpy(text, start, size);
     va_start(arguments, format);
     vsnprintf(text, size, format, arguments);
     va_end(arguments);

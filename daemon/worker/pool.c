@@ -2,11 +2,13 @@
 
 #include <stdlib.h>
 
-enum { SMALLEST_BLOCK = 1024, MAX_SPARE_BLOCKS = 256, SPARE_SHARE = 8 };
+// A step of training gives back a block for each of its variables, and takes as many for the next.
+enum { SMALLEST_BLOCK = 1024, MAX_SPARE_BLOCKS = 4096, SPARE_SHARE = 8, BINS = 251 };
 
 struct pool {
     struct device *device;
     TAILQ_HEAD(block_list, block) spare; // The most recently used first.
+    struct block_list bins[BINS];        // The same blocks, by their size modulo BINS.
     size_t spare_count, spare_bytes;
 };
 
@@ -14,11 +16,13 @@ struct pool *pool_new(struct device *device) {
     struct pool *pool = allocate(1, sizeof *pool);
     pool->device = device;
     TAILQ_INIT(&pool->spare);
+    for (size_t i = 0; i < BINS; i++) TAILQ_INIT(&pool->bins[i]);
     return pool;
 }
 
 static struct block *withdraw(struct pool *pool, struct block *block) {
     TAILQ_REMOVE(&pool->spare, block, link);
+    TAILQ_REMOVE(&pool->bins[block->size % BINS], block, bin_link);
     pool->spare_count--;
     pool->spare_bytes -= block->size;
     return block;
@@ -55,7 +59,7 @@ struct block *block_take(struct pool *pool, size_t size, struct error *error) {
     if (error->status) return NULL;
     size = pool_block_size(pool, size);
     struct block *block;
-    TAILQ_FOREACH (block, &pool->spare, link)
+    TAILQ_FOREACH (block, &pool->bins[size % BINS], bin_link)
         if (block->size == size) return block_ref(withdraw(pool, block));
 
     struct memory *memory = memory_new(pool->device, size, error);
@@ -79,6 +83,7 @@ void block_unref(struct block *block) {
     if (!block || --block->references) return;
     struct pool *pool = block->pool;
     TAILQ_INSERT_HEAD(&pool->spare, block, link);
+    TAILQ_INSERT_HEAD(&pool->bins[block->size % BINS], block, bin_link);
     pool->spare_count++;
     pool->spare_bytes += block->size;
     size_t limit = device_facts(pool->device)->capacity / SPARE_SHARE;

@@ -10,7 +10,7 @@ struct block {
     struct memory *memory;
     size_t size;
     unsigned references;
-    TAILQ_ENTRY(block) link;
+    TAILQ_ENTRY(block) link, bin_link;
 };
 
 struct pool *pool_new(struct device *device);
