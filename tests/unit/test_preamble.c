@@ -26,8 +26,9 @@ TEST(headers_get_their_own_names) {
 }
 
 TEST(all_else_stays) {
-    const char *logs[] = {"", "error: k.cl:2:5: a", "<kernel>:24:9: note: a define", "<kernel>",
-                          "<kernel>:", "/cache/header-7-ab1:3:1: no such header"};
+    const char *logs[] = {
+        "",         "error: k.cl:2:5: a", "<kernel>:24:9: note: a define",
+        "<kernel>", "<kernel>:",          "/cache/header-7-ab1:3:1: no such header"};
     for (size_t i = 0; i < LENGTH(logs); i++) check_log(logs[i], logs[i]);
 }
 
