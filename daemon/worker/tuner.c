@@ -19,6 +19,8 @@ enum { MAX_KINDS = 256, TIMED_RUNS = 5, NAME_SIZE = 200 };
 // wider, since it cannot take that work on.
 #define TILE_MARGIN 1.1
 #define CLBLAST_MARGIN 1.25
+// Seconds. A time includes the host's handing over of the launch, which varies by about this much.
+#define LEAST_GAIN 4e-6
 
 struct tuner {
     struct worker *worker;
@@ -127,7 +129,7 @@ static int fastest_choice(struct worker *worker, const struct product_kind *kind
         if (choice == CHOICE_CLBLAST) text_add(&times, ", CLBlast");
         else text_add(&times, ", %d x %d", tiles[choice - 1].height, tiles[choice - 1].width);
         text_add(&times, " %.3f ms", seconds * 1e3);
-        seconds *= choice == CHOICE_CLBLAST ? CLBLAST_MARGIN : TILE_MARGIN;
+        seconds = seconds * (choice == CHOICE_CLBLAST ? CLBLAST_MARGIN : TILE_MARGIN) + LEAST_GAIN;
         if (seconds < best) winner = choice;
         best = fmin(best, seconds);
     }
