@@ -87,7 +87,8 @@ cld_job *cld_call(cld_program *program, const char *kernel, cld_range range,
 
     call.kernel = arena_text(&submission.operands.arena, kernel);
     call.global = range.global, call.local = range.local, call.offset = range.offset;
-    call.n_global = call.n_offset = range.rank;
+    call.n_global = range.rank;
+    call.n_offset = range.offset[0] || range.offset[1] || range.offset[2] ? range.rank : 0;
     call.n_local = range_local_rank(&range);
     const cld_kernel_info *info = cld_program_kernel(program, kernel);
     for (size_t i = 0; arguments.items && i < arguments.count && !error->status; i++)

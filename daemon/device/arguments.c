@@ -128,9 +128,10 @@ void resource_free(struct resource *resource) {
 void queue_call(struct queue *queue, struct kernel *kernel, const struct grid *grid,
                 struct error *error) {
     if (error->status) return;
-    cl_int code =
-        clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, grid->rank, grid->offset,
-                               grid->global, grid->local[0] ? grid->local : NULL, 0, NULL, NULL);
+    bool has_offset = grid->offset[0] || grid->offset[1] || grid->offset[2];
+    cl_int code = clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, grid->rank,
+                                         has_offset ? grid->offset : NULL, grid->global,
+                                         grid->local[0] ? grid->local : NULL, 0, NULL, NULL);
     // Here the driver's complaints are about what the client asked for.
     if (!opencl_check(code, "launching the kernel", error) && code <= CL_INVALID_VALUE)
         error->status = CLD_INVALID;
