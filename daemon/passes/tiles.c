@@ -26,8 +26,7 @@ static bool can_take(const struct tile *tile, const struct node *product,
                      const struct target *target) {
     if (tile->kernel != product->matmul.kernel) return false;
     if (tile->kernel == MATMUL_TILED) {
-        // All but the smallest need up to 256 work-items, and wide elements would overflow local
-        // memory.
+        // Larger ones need up to 256 work-items, and wide elements would overflow local memory.
         return tile->height == 32 ||
                (target->max_group_size >= 256 && type_size(product->type) <= 4);
     }

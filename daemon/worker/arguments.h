@@ -19,7 +19,7 @@ bool arguments_match(struct job *job, Cld__Argument *const *arguments);
 
 // What decides whether an argument needs a copy.
 enum {
-    ARGUMENTS_START_AT_ZERO = 1, // A kernel takes no offset. But see the run's parcel.
+    ARGUMENTS_START_AT_ZERO = 1, // A kernel takes no offset into a buffer, but for the parcel.
     ARGUMENTS_STAY_APART = 2,    // A routine must not read what it writes.
 };
 
