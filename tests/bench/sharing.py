@@ -120,6 +120,8 @@ def check_beside_others(
 def crowd_figures(bench: Bench) -> Iterator[Figures]:
     """In a daemon of its own, so that its memory can be told."""
     images = np.random.default_rng(0).standard_normal((2, 1, 3, 224, 224), np.float32)
+    # The other daemon's worker would otherwise make its context in the middle of the count.
+    run_model(bench.daemon, model_in(bench.folder, "small"), {"x": np.zeros(256, np.float32)})
     empty = gpu_mebibytes()
     with Daemon(cache_dir=bench.daemon.cache_dir) as daemon:
         load(bench, daemon, "resnet50")
