@@ -1,5 +1,6 @@
 """`cldctl kernel`, and the examples that bring kernels."""
 
+import json
 import struct
 import zlib
 from pathlib import Path
@@ -81,8 +82,12 @@ ONE = "kernel void f(global float *x, char c) { *x = c; }"
 @pytest.mark.parametrize(
     ("source", "words", "message"),
     [
-        ("kernel void f() {\n    oops;\n}", "", "k.cl:2:5: "),
-        ("kernel void f(global half *x) { *x = *x + *x; }", "", "extension cl_khr_fp16, which "),
+        ("kernel void f() {\n    oops;\n}", "", "k.cl:2:5: use of undeclared identifier 'oops'"),
+        (
+            "kernel void f(global half *x) { *x = *x + *x; }",
+            "",
+            "cl_khr_fp16, which {device} lacks",
+        ),
         ("int f(void) { return 1; }", "", "the source has no kernel"),
         (ONE.encode("utf-16"), "", "save it as UTF-8"),
         (ONE, "--header absent.h", "cannot read absent.h"),
@@ -96,11 +101,13 @@ ONE = "kernel void f(global float *x, char c) { *x = c; }"
         (ONE, "f --global 1 --arg in:absent.npy --arg i8:1", "cannot read absent.npy"),
     ],
 )
-def test_a_mistake_is_named_and_costs_no_file(kernel, source, words, message):
+def test_a_mistake_is_named_and_costs_no_file(daemon, kernel, source, words, message):
     np.save("x.npy", np.float32([5]))
     result = kernel(source, *words.split(), check=False)
     assert result.returncode != 0
-    assert message in result.stderr
+    device = json.loads(daemon.cldctl("devices", "--json").stdout)[0]["name"]
+    # NVIDIA's compiler puts this word after the place, and PoCL's before it.
+    assert message.format(device=device) in result.stderr.replace(": error: ", ": ")
     assert np.load("x.npy").tolist() == [5]
 
 
