@@ -33,13 +33,6 @@ static void line(struct emitter *emitter, const char *text) {
 #define TEXT(...) format(emitter->writer, __VA_ARGS__)
 #define LINE(...) line(emitter, TEXT(__VA_ARGS__))
 
-int last_with_role(const struct group *group, enum role role) {
-    assert(group->space.rank >= 0 && group->space.rank <= MAX_RANK);
-    int axis = group->space.rank - 1;
-    while (axis >= 0 && group->roles[axis] != role) axis--;
-    return axis;
-}
-
 static axis_set axes_with_role(const struct group *group, enum role role) {
     axis_set axes = 0;
     for (int i = 0; i < group->space.rank; i++)

@@ -13,9 +13,6 @@ enum traversal {
     BY_PRODUCT, // compute(batch, row, column, count, sum)
 };
 
-// The last dimension with this role, or -1.
-int last_with_role(const struct group *group, enum role role);
-
 // Whether vectors can run along `axis`, which may be -1. On a GPU all must be whole and aligned.
 bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes);
 

@@ -78,18 +78,14 @@ void queue_store_image(struct queue *queue, const struct resource *image, struct
                  "reading an image", error);
 }
 
-// Making a sub-buffer takes a twentieth of a small job's time, so the memory keeps it for the next.
+// Making a sub-buffer shows in the time of a small job, so the memory keeps it for the next.
 void kernel_set_part(struct kernel *kernel, unsigned index, struct place place, size_t size,
                      struct error *error) {
     if (error->status) return;
     struct memory *whole = place.memory;
-    if (index >= whole->part_count) {
-        struct part *parts = allocate(index + 1, sizeof *parts);
-        for (size_t i = 0; i < whole->part_count; i++) parts[i] = whole->parts[i];
-        free(whole->parts);
-        whole->parts = parts;
-        whole->part_count = index + 1;
-    }
+    if (index >= whole->part_count)
+        whole->parts = reallocate(whole->parts, index + 1, sizeof *whole->parts);
+    while (index >= whole->part_count) whole->parts[whole->part_count++] = (struct part){0};
     struct part *part = &whole->parts[index];
     if (!part->handle || part->region.origin != place.offset || part->region.size != size) {
         if (part->handle) clReleaseMemObject(part->handle);

@@ -79,6 +79,8 @@ static inline tensor clamp(tensor x, tensor low, tensor high) {
 // Any strides over the row-major order of x, as long as they stay inside it.
 tensor view(tensor x, struct layout layout);
 tensor reshape(tensor x, struct shape shape);
+// For passes. Makes x, for all its readers, a copy of `value`, which has its elements in any shape.
+void replace_node(tensor x, tensor value);
 // Merges the axes from `first` up to but not including `end`. If there are none, adds one of
 // size 1.
 tensor merge_axes(tensor x, int first, int end);

@@ -192,3 +192,9 @@ tensor windows(tensor x, int axis, int64_t count, int64_t stride, int64_t size, 
     if (size && count > 1) layout.strides[axis] *= stride;
     return view(x, layout);
 }
+
+void replace_node(tensor x, tensor value) {
+    x->primitive = COPY;
+    x->operands[0] = reshape(value, x->shape);
+    x->operand_count = 1;
+}

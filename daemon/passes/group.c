@@ -1,5 +1,6 @@
 #include "daemon/passes/group.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,6 +61,13 @@ int64_t group_count(const struct group *group, enum role role) {
     for (int i = 0; i < group->space.rank; i++)
         if (group->roles[i] == role) count *= group->space.dims[i];
     return count;
+}
+
+int last_with_role(const struct group *group, enum role role) {
+    assert(group->space.rank >= 0 && group->space.rank <= MAX_RANK);
+    int axis = group->space.rank - 1;
+    while (axis >= 0 && group->roles[axis] != role) axis--;
+    return axis;
 }
 
 static void split(struct group *group, int axis, int64_t inner) {
@@ -141,8 +149,7 @@ void group_simplify(struct group *group) {
 
 void group_block_transposition(struct group *group) {
     enum { SECTOR_BYTES = 32, LONGEST_RUN = 16 };
-    int last = -1;
-    while (last + 1 < group->space.rank && group->roles[last + 1] == ROLE_OUTER) last++;
+    int last = last_with_role(group, ROLE_OUTER);
     if (group->product || last < 0 || group->space.rank == MAX_RANK) return;
     for (size_t i = 0; i < group->terms.count; i++) {
         const struct term *term = group->terms.items[i];

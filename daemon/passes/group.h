@@ -56,6 +56,8 @@ void group_init(struct group *group, struct node *result, const struct layout *s
 // Row-major over the dimensions that have `role`.
 struct access group_dense_access(const struct group *group, enum role role);
 int64_t group_count(const struct group *group, enum role role);
+// The last dimension with this role, or -1.
+int last_with_role(const struct group *group, enum role role);
 
 // Splits dimensions of the space until `access`, which belongs to the group, composes with `view`.
 // False if it never does; the splits then do no harm.

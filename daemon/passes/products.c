@@ -56,11 +56,17 @@ static void align_channels(tensor product, int64_t run) {
     product->matmul.depth = size_of(product->operands[1], ROW_AXIS);
 }
 
-void replace_product(tensor product, tensor value) {
-    product->primitive = COPY;
-    product->operands[0] = reshape(value, product->shape);
-    product->operand_count = 1;
+tensor resized_product(tensor product, int axis, int64_t size) {
+    struct node draft = {.primitive = MATMUL,
+                         product->type,
+                         .shape = product->shape,
+                         OPERANDS(product->operands[0], product->operands[1]),
+                         .matmul = product->matmul};
+    draft.shape.dims[axis] = size;
+    return graph_add(product->graph, &draft);
 }
+
+tensor sum_of_parts(tensor parts) { return cast(reduce(ADD, widen(parts), AXIS(0)), parts->type); }
 
 static void add_operand(tensor product, tensor operand) {
     tensor *operands = ARENA_NEW(&product->graph->arena, tensor, product->operand_count + 1);
@@ -272,17 +278,11 @@ static void arrange_for_tiles(tensor product, const struct compile_options *opti
 static void split_depth(tensor product, const struct compile_options *options) {
     int64_t span = depth_of_parts(product, options->target);
     if (span >= product->matmul.depth) return;
-    struct node draft = {.primitive = MATMUL,
-                         product->type,
-                         .shape = product->shape,
-                         OPERANDS(product->operands[0], product->operands[1]),
-                         .matmul = product->matmul};
-    draft.shape.dims[0] = CEIL_DIV(product->matmul.depth, span);
-    draft.matmul.whole_depth = product->matmul.depth;
-    draft.matmul.depth = span;
-    tensor parts = graph_add(product->graph, &draft);
+    tensor parts = resized_product(product, 0, CEIL_DIV(product->matmul.depth, span));
+    parts->matmul.whole_depth = product->matmul.depth;
+    parts->matmul.depth = span;
     parts->stored = type_widened(parts->type);
-    replace_product(product, cast(reduce(ADD, widen(parts), AXIS(0)), product->type));
+    replace_node(product, sum_of_parts(parts));
 }
 
 // CLBlast

@@ -25,8 +25,10 @@ bool has_dense_lines(const struct layout *operand, int along, int across);
 bool is_aligned(const struct layout *operand, int along, int64_t count);
 // An image with dense, aligned channels, and zeros added to make whole runs. Maybe itself.
 struct node *with_aligned_channels(struct node *image, int64_t run);
-// Makes the product a copy of `value`, which has its elements in any shape.
-void replace_product(struct node *product, struct node *value);
+// A new product like this one, with another size along one axis. The caller makes the rest agree.
+struct node *resized_product(struct node *product, int axis, int64_t size);
+// Adds up the first axis, in the widened type.
+struct node *sum_of_parts(struct node *parts);
 // Whether a kernel for tensor cores finds the left operand's memory running across the depth.
 bool left_runs_across(const struct node *product);
 

@@ -101,8 +101,6 @@ void split_long_reductions(struct graph *graph, const node_list *order,
             continue;
         graph->label = node->label;
         tensor totals = in_parts(node->combine.by, node->operands[0], node->combine.axes, target);
-        if (!totals) continue;
-        node->primitive = COPY;
-        node->operands[0] = reshape(totals, node->shape);
+        if (totals) replace_node(node, totals);
     }
 }

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+enum { LEAST_PART = 384 }; // Of the depth, however the parts are added up.
+
 // Large tiles move the fewest bytes, and small ones keep the whole device busy. The widest fills a
 // multiprocessor alone, so nothing hides its start and its epilogue unless the product is deep.
 const struct tile tiles[] = {
@@ -75,7 +77,7 @@ static double time_in_parts(const struct node *product, int64_t parts, int64_t s
 }
 
 int64_t depth_of_parts(const struct node *product, const struct target *target) {
-    enum { GRAIN = 64, LEAST_PART = 384, MOST_GROUPS_PER_UNIT = 8 };
+    enum { GRAIN = 64, MOST_GROUPS_PER_UNIT = 8 };
     const struct tile *tile = product->matmul.tile;
     int units = target->compute_units;
     int64_t depth = product->matmul.depth, best = depth;
@@ -94,7 +96,7 @@ int64_t depth_of_parts(const struct node *product, const struct target *target) 
 
 int64_t joined_parts(const struct node *product, const struct target *target) {
     // Tensor cores finish a shallow product before its parts could be added up.
-    enum { MOST_PARTS = 8, LEAST_PART = 384, LEAST_DEPTH = 2048 };
+    enum { MOST_PARTS = 8, LEAST_DEPTH = 2048 };
     struct product_sizes sizes = sizes_of(product);
     // Constants are computed beside the jobs, and so may not use their counters.
     if (product->constant || sizes.batches > 1 || sizes.depth < LEAST_DEPTH) return 1;

@@ -6,14 +6,10 @@ void align_turned_windows(tensor product, int64_t run) {
     tensor image = product->operands[0], aligned = with_aligned_channels(image, run);
     if (aligned == image) return;
     int64_t channels = size_of(image, COLUMN_AXIS), padded = size_of(aligned, COLUMN_AXIS);
-    struct node draft = {.primitive = MATMUL,
-                         product->type,
-                         .shape = product->shape,
-                         OPERANDS(aligned, product->operands[1]),
-                         .matmul = product->matmul};
-    draft.shape.dims[ROW_AXIS] = size_of(product, ROW_AXIS) / channels * padded;
-    tensor taps = split_axis(graph_add(product->graph, &draft), ROW_AXIS, padded);
-    replace_product(product, slice(taps, ROW_AXIS + 1, 0, channels, 1));
+    tensor taps =
+        resized_product(product, ROW_AXIS, size_of(product, ROW_AXIS) / channels * padded);
+    taps->operands[0] = aligned;
+    replace_node(product, slice(split_axis(taps, ROW_AXIS, padded), ROW_AXIS + 1, 0, channels, 1));
 }
 
 // It is a very deep sum with few results, so the batch is taken in parts. They can then run side by
@@ -52,7 +48,7 @@ void turn_windows_back(tensor product) {
         .shape = SHAPE(parts, 1, 1, size_of(product, ROW_AXIS), filters),
         OPERANDS(image, unsqueeze(kernel, AXES(1, 3))),
         .matmul = {size_of(kernel, 1), arena_duplicate(&graph->arena, &swapped, sizeof swapped)}};
-    tensor sums = cast(reduce(ADD, widen(graph_add(graph, &draft)), AXIS(0)), x->type);
+    tensor sums = sum_of_parts(graph_add(graph, &draft));
     sums = reshape(sums, SHAPE(channels, window->kernel[0], window->kernel[1], filters));
-    replace_product(product, move_axis(sums, 0, 2));
+    replace_node(product, move_axis(sums, 0, 2));
 }

@@ -47,7 +47,7 @@ static bool is_small(const struct operand *input) {
 }
 
 // Small data needs no transfer where kernels work in the slab. `output` is NULL if it is only read.
-static struct place place_in_slab(struct job *job, struct operand *input,
+static struct place place_in_slab(struct job *job, const struct operand *input,
                                   const struct operand *output) {
     if (!is_small(input) || !device_facts(job->worker->device)->works_in_host_memory)
         return (struct place){0};

@@ -157,9 +157,9 @@ static void end(struct job *job) {
     }
     clear_deadline(job);
     operands_release(job);
+    for (size_t i = 0; i < job->blocks.count; i++) block_unref(job->blocks.items[i]);
     for (size_t i = 0; i < job->resources.count; i++) resource_free(job->resources.items[i]);
     for (size_t i = 0; i < job->wraps.count; i++) memory_free(job->wraps.items[i]);
-    for (size_t i = 0; i < job->blocks.count; i++) block_unref(job->blocks.items[i]);
     block_unref(job->run.scratch);
     staging_return(&worker->staging, &job->slab);
     if (job->overflow) munmap(job->overflow, job->overflow_size);
