@@ -300,8 +300,8 @@ enum { CLD_MATMUL_DEFAULT = 0, CLD_MATMUL_AUTO = 1, CLD_MATMUL_NATIVE = 2, CLD_M
 /* Waiting jobs of one program, from any clients, can run as one, joined along the first axis of
  * their inputs. Each still gets its own results, which may then differ in their last bits. */
 enum {
-    CLD_BATCHING_AUTO = 0,     /* If the compiler can see that rows never mix. */
-    CLD_BATCHING_DECLARED = 1, /* You vouch for that: otherwise clients see each other's data. */
+    CLD_BATCHING_AUTO = 0,     /* Jobs of equal shapes, each with the result that it has alone. */
+    CLD_BATCHING_DECLARED = 1, /* Rows may be padded too. You vouch that they never mix. */
     CLD_BATCHING_OFF = 2
 };
 

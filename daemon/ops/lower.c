@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "daemon/graph/batch.h"
 #include "daemon/graph/fold.h"
 #include "daemon/graph/gradient.h"
 
@@ -193,10 +194,12 @@ static void lower_program(void *context) {
     lowering->job_values = program->n_inputs;
 
     tensor *outputs = lowering_block(lowering, program, inputs);
+    int64_t slots = lowering->given->slots;
+    if (slots) outputs = batch_values(graph, &(node_list){outputs, program->n_outputs}, slots);
     *lowering->stage = (struct stage){.is_last = true};
     for (size_t i = 0; i < program->n_outputs; i++) {
         graph->label = arena_format(&graph->arena, "output \"%.200s\"", program->outputs[i]->name);
-        if (rank_of(outputs[i]) > MAX_WIRE_RANK)
+        if (rank_of(outputs[i]) - (slots > 0) > MAX_WIRE_RANK)
             graph_fail(graph, CLD_UNSUPPORTED, "it has over %d dimensions", MAX_WIRE_RANK);
         add_result(lowering, outputs[i]);
     }

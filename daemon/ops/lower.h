@@ -16,6 +16,7 @@ struct circumstances {
     const char *answers;               // The elements of each earlier answer, one after the other.
     size_t answers_size;
     bool passes_kernels; // A trial goes on as if each of the client's kernels had run.
+    int64_t slots;       // If not 0, the last stage is for a batch of this many jobs.
 };
 
 // A job's values are the model's inputs, followed by the results of each stage but the last.

@@ -9,81 +9,79 @@ enum {
     MAX_SPOILT = 8, // Then it is the padding that fails, and the stage is given up.
 };
 
-static int64_t rows_of(const struct job *job) {
-    int64_t rows = 0;
-    for (const struct operand *input = job->inputs; input < job->inputs + job->input_count;
-         input++) {
-        if (!input->wire) continue;
-        if (!input->shape.rank || !input->size || (rows && rows != input->shape.dims[0])) return 0;
-        rows = input->shape.dims[0];
-    }
-    return rows;
-}
-
 bool batch_can_take(const struct job *job) {
     if (!job->program || job->crew || job->alone || job->suspect || job->claims.count ||
         job->profiled || job->values.count || !job->stage->is_last ||
-        job->program->batching.obstacle || job->program->batching.refuted)
+        job->program->batching.obstacle)
         return false;
-    const Cld__Block *ports = program_block(job->program);
-    for (size_t i = 0; i < job->input_count; i++)
-        if (job->inputs[i].wire && ports->inputs[i]->n_dims && ports->inputs[i]->dims[0] != CLD_ANY)
-            return false;
     // Such a job could not run again.
     for (size_t i = 0; i < job->output_count; i++)
         if (overwrites_input(job, &job->outputs[i])) return false;
-    return rows_of(job);
+    return true;
 }
 
 // Choosing the members
 
-static axis_set padded_axes(const struct job *job, size_t input) {
-    return job->program->batching.paddings[input].axes;
+// The two sizes in which members may differ, since the program's loader allows them to be padded.
+enum extent { ROWS, LENGTH, EXTENT_COUNT };
+
+static axis_set axes_with(const struct job *job, size_t input, enum extent extent) {
+    const struct padding *padding = &job->program->batching.paddings[input];
+    return extent == LENGTH ? padding->length_axes : padding->has_rows ? AXIS(0) : 0;
 }
 
-// The size of its padded dimension: 1 if it has none, and 0 if its inputs disagree.
-static int64_t length_of(const struct job *job) {
-    int64_t length = 0;
+// 1 if no input has the extent. 0 if the job cannot be padded: it is empty, or its inputs disagree.
+static int64_t extent_of(const struct job *job, enum extent extent) {
+    int64_t size = -1;
     for (size_t i = 0; i < job->input_count; i++)
-        for (int axis = 1; axis < job->inputs[i].shape.rank; axis++) {
-            if (!(padded_axes(job, i) & AXIS(axis))) continue;
-            if (length && length != job->inputs[i].shape.dims[axis]) return 0;
-            length = job->inputs[i].shape.dims[axis];
+        for (int axis = 0; axis < job->inputs[i].shape.rank; axis++) {
+            if (!(axes_with(job, i, extent) & AXIS(axis))) continue;
+            if (size >= 0 && size != job->inputs[i].shape.dims[axis]) return 0;
+            size = job->inputs[i].shape.dims[axis];
         }
-    return MAX(length, 1);
+    return size < 0 ? 1 : size;
 }
 
 static bool are_alike(const struct job *a, const struct job *b) {
+    bool pads[EXTENT_COUNT];
+    for (enum extent e = 0; e < EXTENT_COUNT; e++) pads[e] = extent_of(a, e) && extent_of(b, e);
     for (size_t i = 0; i < a->input_count; i++) {
         const struct shape *first = &a->inputs[i].shape, *second = &b->inputs[i].shape;
-        if (first->rank != second->rank) return false;
-        for (int axis = 1; axis < first->rank; axis++)
-            if (first->dims[axis] != second->dims[axis] && !(padded_axes(a, i) & AXIS(axis)))
-                return false;
+        if (!a->inputs[i].wire != !b->inputs[i].wire || first->rank != second->rank) return false;
+        axis_set padded = 0;
+        for (enum extent e = 0; e < EXTENT_COUNT; e++) padded |= pads[e] ? axes_with(a, i, e) : 0;
+        for (int axis = 0; axis < first->rank; axis++)
+            if (first->dims[axis] != second->dims[axis] && !(padded & AXIS(axis))) return false;
     }
     return a->class == b->class;
 }
 
 // What some members come to.
 struct tally {
-    int64_t rows, longest;
-    bool padded;
-    double work_each; // For each row and unit of length, at most.
+    int64_t jobs;
+    int64_t most[EXTENT_COUNT];
+    bool padded[EXTENT_COUNT];
+    double work_each; // For each row and unit of length, as the longest member has it.
     double apart;     // Their time if each ran alone.
     size_t bytes;
 };
 
-static int64_t batch_length(const struct tally *tally) {
-    return tally->padded ? round_length(tally->longest) : tally->longest;
+static int64_t slot_extent(const struct tally *tally, enum extent extent) {
+    return extent == LENGTH && tally->padded[LENGTH] ? round_length(tally->most[LENGTH])
+                                                     : tally->most[extent];
 }
 
 static struct tally with_member(struct tally tally, const struct member *member) {
     struct cost cost = member->job->stage->cost;
-    int64_t length = length_of(member->job);
-    tally.padded |= tally.rows && length != tally.longest;
-    if (length >= tally.longest) tally.work_each = cost.work / (double)(member->rows * length);
-    tally.longest = MAX(tally.longest, length);
-    tally.rows += member->rows;
+    int64_t sizes[EXTENT_COUNT];
+    for (enum extent e = 0; e < EXTENT_COUNT; e++) {
+        sizes[e] = MAX(extent_of(member->job, e), 1);
+        tally.padded[e] |= tally.jobs && sizes[e] != tally.most[e];
+        tally.most[e] = MAX(tally.most[e], sizes[e]);
+    }
+    if (sizes[LENGTH] == tally.most[LENGTH])
+        tally.work_each = cost.work / (double)sizes[ROWS] / (double)sizes[LENGTH];
+    tally.jobs++;
     tally.apart += cost.overhead + cost.work;
     tally.bytes += member->need;
     return tally;
@@ -91,9 +89,9 @@ static struct tally with_member(struct tally tally, const struct member *member)
 
 // Padding is work for nothing, and must cost less than the launches that the batch saves.
 static bool is_worthwhile(const struct tally *tally, const struct job *first) {
-    double together = first->stage->cost.overhead +
-                      tally->work_each * (double)(round_rows(tally->rows) * batch_length(tally));
-    return together <= tally->apart && tally->bytes <= MAX_BATCH_BYTES;
+    double work = tally->work_each * (double)round_slots(tally->jobs) *
+                  (double)slot_extent(tally, ROWS) * (double)slot_extent(tally, LENGTH);
+    return first->stage->cost.overhead + work <= tally->apart && tally->bytes <= MAX_BATCH_BYTES;
 }
 
 // The members so far of the same account will be charged too.
@@ -107,9 +105,8 @@ static bool fits_quota(const struct crew *crew, const struct member *member) {
 
 // `tallies[n]` comes to be that of the first n members.
 static bool try_adding(struct crew *crew, struct tally *tallies, struct job *job) {
-    struct member member = {job, tallies[crew->count].rows, rows_of(job), admission_need(job)};
-    if (job->error.status || job->alone || !length_of(job) || !fits_quota(crew, &member))
-        return false;
+    struct member member = {job, admission_need(job)};
+    if (job->error.status || job->alone || !fits_quota(crew, &member)) return false;
     struct tally tally = with_member(tallies[crew->count], &member);
     if (crew->count && !is_worthwhile(&tally, crew->members->job)) return false;
     crew->members[crew->count++] = member;
@@ -130,29 +127,16 @@ static void recruit(struct crew *crew, struct tally *tallies, struct job *first,
 
 // Forming the batch
 
+// The key has the shapes of one slot.
 static void make_key(struct text *key, const struct job *first, const struct tally *tally) {
     key->length = 0;
     for (size_t i = 0; i < first->input_count; i++) {
         struct shape shape = first->inputs[i].shape;
-        shape.dims[0] = round_rows(tally->rows);
-        for (int axis = 1; axis < shape.rank; axis++)
-            if (padded_axes(first, i) & AXIS(axis)) shape.dims[axis] = batch_length(tally);
+        for (enum extent e = 0; e < EXTENT_COUNT; e++)
+            for (int axis = 0; tally->padded[e] && axis < shape.rank; axis++)
+                if (axes_with(first, i, e) & AXIS(axis)) shape.dims[axis] = slot_extent(tally, e);
         stage_key_add_input(key, first->inputs[i].wire ? &shape : NULL);
     }
-}
-
-// Whether each of the member's own results is a corner of the batch's.
-static bool results_fit(const struct member *member, const struct plan *plan) {
-    const struct plan *own = &member->job->stage->executable->plan;
-    for (size_t i = 0; i < plan->results.count; i++) {
-        const struct result *part = &own->results.items[i], *whole = &plan->results.items[i];
-        if (part->type != whole->type || part->shape.rank != whole->shape.rank ||
-            part->shape.dims[0] != member->rows)
-            return false;
-        for (int axis = 1; axis < part->shape.rank; axis++)
-            if (part->shape.dims[axis] > whole->shape.dims[axis]) return false;
-    }
-    return true;
 }
 
 static bool suits(const struct prepared_stage *stage, const struct crew *crew,
@@ -161,7 +145,8 @@ static bool suits(const struct prepared_stage *stage, const struct crew *crew,
     size_t bytes = plan->scratch_size + 2 * tally->bytes;
     for (size_t i = 0; i < plan->results.count; i++) bytes += plan->results.items[i].size;
     bool good = stage->spoilt < MAX_SPOILT && bytes <= device_room(stage->program->worker) / 2;
-    for (size_t i = 0; good && i < crew->count; i++) good = results_fit(&crew->members[i], plan);
+    for (size_t i = 0; good && i < crew->count; i++)
+        good = member_fits(crew->members[i].job, stage);
     return good;
 }
 
@@ -171,7 +156,8 @@ static struct prepared_stage *find_stage(struct crew *crew, const struct tally *
     struct job *first = crew->members->job;
     for (bool wanted = true; crew->count > 1; crew->count--, wanted = false) {
         make_key(key, first, &tallies[crew->count]);
-        struct prepared_stage *stage = stage_for_batch(first->program, key, first->client, wanted);
+        struct prepared_stage *stage = stage_for_batch(
+            first->program, key, round_slots((int64_t)crew->count), first->client, wanted);
         if (stage && suits(stage, crew, &tallies[crew->count])) return stage;
         stage_release(stage);
     }
@@ -191,7 +177,6 @@ struct job *batch_form(struct job *first, const struct fairness *fairness) {
     }
 
     struct job *batch = job_new(first->client, first->class);
-    crew.rows = tallies[crew.count].rows;
     batch->crew = arena_duplicate(&batch->arena, &crew, sizeof crew);
     batch->lease = lease_ref(first->lease);
     batch->program = first->program;

@@ -1,8 +1,8 @@
-// Runs waiting jobs of one program as one job, joined along the first axis of their inputs.
+// Runs waiting jobs of one program as one job, each in a slot of its own (see graph/batch.h).
 //
 // A batch forms from whatever has gathered when a job's turn comes, and only if its plan is built.
-// Each member has been planned alone too, which has checked its shapes and tells
-// those of its outputs. If the batch fails, every member runs again by itself.
+// Each member has been planned alone too, which has checked its shapes and tells those of its
+// outputs. If the batch fails, every member runs again by itself.
 #pragma once
 
 #include "daemon/worker/job.h"
@@ -11,12 +11,10 @@ enum { MAX_MEMBERS = 64 };
 
 struct crew {
     size_t count;
-    int64_t rows; // Of all members.
     struct member {
         struct job *job;
-        int64_t first_row, rows;
-        size_t need; // Of its quota.
-    } members[MAX_MEMBERS];
+        size_t need;        // Of its quota.
+    } members[MAX_MEMBERS]; // By slot. The plan may have a few slots more.
     LIST(struct delivery) deliveries;
 };
 
@@ -36,7 +34,9 @@ void batch_disband(struct job *batch);
 
 // batch_data.c
 
-// As run_bind.
+// Whether each of a member's results, as it has them alone, lies within its slot of the batch's.
+bool member_fits(const struct job *member, const struct prepared_stage *batch_stage);
+// As stage_bind.
 void batch_bind(struct job *batch);
 // Hands out what was read back for the members.
 void batch_deliver(const struct job *batch);

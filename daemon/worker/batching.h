@@ -3,13 +3,12 @@
 
 #include "daemon/ops/lower.h"
 
-// It lives in the model's arena.
+// What a program's options say of batches. Its memory is in the model's arena.
 struct batching {
-    const char *obstacle; // What its options or inputs have against it, or NULL.
-    bool declared;
-    bool refuted; // The compiler has found against it.
+    const char *obstacle; // Why the options forbid batches, or NULL.
     struct padding {
-        axis_set axes;
+        bool has_rows;        // The first axis is open, and the loader allows it to be padded.
+        axis_set length_axes; // The axes that have the name of the padded dimension.
         union scalar filler;
     } * paddings; // By input.
 };
@@ -18,10 +17,7 @@ struct batching {
 bool batching_init(struct batching *batching, struct model *model, const Cld__Load *load,
                    struct error *error);
 
-// Whether jobs with such inputs can batch, whatever their first sizes. For any thread.
-bool batching_holds(const struct batching *batching, const struct model *model,
-                    const struct shape *const *inputs, struct error *reason);
-
-// A batch's sizes are rounded up to a few, so that it seldom needs a new plan.
-int64_t round_rows(int64_t rows);
+// A batch's slots and its padded length are rounded up to a few sizes, so it seldom needs a new
+// plan.
+int64_t round_slots(int64_t jobs);
 int64_t round_length(int64_t length);

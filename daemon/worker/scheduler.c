@@ -74,7 +74,7 @@ void scheduler_withdraw(struct scheduler *scheduler, struct job *job) {
     job->ready = false;
 }
 
-// Slices. Those of a batch count for its members, by their rows.
+// Slices. Those of a batch count for its members in equal parts, as their slots are equal.
 
 static size_t payer_count(const struct job *job) { return job->crew ? job->crew->count : 1; }
 
@@ -85,8 +85,7 @@ static struct job *payer(struct job *job, size_t index) {
 static void finish_slice(struct scheduler *scheduler, const struct slice *slice, uint64_t now) {
     struct job *job = slice->job;
     for (size_t i = 0; i < payer_count(job); i++) {
-        uint64_t part = slice->device_ns;
-        if (job->crew) part = part * job->crew->members[i].rows / job->crew->rows;
+        uint64_t part = slice->device_ns / payer_count(job);
         job_add_time(payer(job, i), part);
         fairness_end_slice(&scheduler->fairness, &line_of(payer(job, i))->party, part, now);
     }

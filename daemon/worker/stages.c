@@ -15,7 +15,6 @@ struct stage_draft {
     struct executable *executable;
     struct error error;
     size_t fixed_size;
-    bool refuted;
 };
 
 void stage_key_add_input(struct text *key, const struct shape *shape) {
@@ -39,42 +38,49 @@ struct circumstances stage_key_read(struct arena *arena, const struct text *key,
     return (struct circumstances){shapes, text_string(key) + used, key->length - used};
 }
 
-static bool make_plan(const struct program *program, const struct text *key, struct stage *stage,
-                      struct plan *plan, struct text *listing, struct error *error) {
+static bool make_plan(const struct program *program, const struct text *key, int64_t slots,
+                      struct stage *stage, struct plan *plan, struct text *listing,
+                      struct error *error) {
     struct graph graph = {0};
     struct circumstances given =
         stage_key_read(&graph.arena, key, program_block(program)->n_inputs);
+    given.slots = slots;
     bool planned = lower_stage(&graph, &program->model, &given, stage) &&
                    plan_init(plan, &graph, &stage->results, &program->options, listing);
     if (!planned) *error = graph.error;
+    else if (slots && !stage->is_last)
+        planned = error_set(error, CLD_UNSUPPORTED,
+                            "%s has a shape or a course that depends on data", graph.label);
     stage->call = planned && stage->call ? message_copy(&stage->call->base) : NULL;
     graph_deinit(&graph);
     return planned;
 }
 
-static bool batches(const struct program *program, const struct text *key, struct error *reason) {
-    struct arena arena = {0};
-    struct circumstances given = stage_key_read(&arena, key, program_block(program)->n_inputs);
-    bool holds = batching_holds(&program->batching, &program->model, given.inputs, reason);
-    arena_deinit(&arena);
-    return holds;
-}
-
 static void explain_batching(const struct program *program, const struct text *key,
                              struct text *text) {
+    const Cld__Load *load = program->order->load;
     struct error reason = {0};
-    const char *padded = program->order->load->padded_dimension;
-    if (!batches(program, key, &reason)) text_add(text, "Jobs do not batch: %s.\n", reason.message);
-    else if (*padded)
-        text_add(text, "Jobs batch along their first axis, with \"%s\" padded.\n", padded);
-    else text_add(text, "Jobs batch along their first axis, if their other sizes are equal.\n");
+    struct plan plan = {0};
+    if (program->batching.obstacle)
+        error_set(&reason, CLD_UNSUPPORTED, "%s", program->batching.obstacle);
+    else make_plan(program, key, 2, &(struct stage){0}, &plan, NULL, &reason);
+    plan_deinit(&plan);
+    if (reason.status) {
+        text_add(text, "Jobs do not batch: %s.\n", reason.message);
+        return;
+    }
+    text_add(text, "Jobs batch if their shapes are equal");
+    if (load->batching == CLD__BATCHING__BATCHING_DECLARED)
+        text_add(text, ", with their rows padded");
+    if (*load->padded_dimension) text_add(text, ", with \"%s\" padded", load->padded_dimension);
+    text_add(text, ".\n");
 }
 
 void stage_explain(const struct program *program, const struct text *key, uint32_t parts,
                    struct text *text, struct error *error) {
     struct stage stage = {0};
     struct plan plan = {0};
-    if (make_plan(program, key, &stage, &plan, parts & CLD_EXPLAIN_GRAPH ? text : NULL, error)) {
+    if (make_plan(program, key, 0, &stage, &plan, parts & CLD_EXPLAIN_GRAPH ? text : NULL, error)) {
         if (parts & CLD_EXPLAIN_PLAN) plan_print(text, &plan);
         if (parts & CLD_EXPLAIN_KERNELS) plan_print_kernels(text, &plan);
         if (stage.call)
@@ -94,9 +100,7 @@ static void build(struct task *task) {
     struct program *program = stage->program;
     struct stage_draft *draft = stage->draft;
     struct plan plan = {0};
-    if (make_plan(program, &stage->key, &draft->stage, &plan, NULL, &draft->error) &&
-        stage->for_batches)
-        draft->refuted = !batches(program, &stage->key, &draft->error);
+    make_plan(program, &stage->key, stage->slots, &draft->stage, &plan, NULL, &draft->error);
     draft->fixed_size = plan.fixed_size;
     if (plan.fixed_size > stage->limit)
         error_set(&draft->error, CLD_OVER_QUOTA,
@@ -139,7 +143,7 @@ static void evict(struct program *program) {
     for (struct prepared_stage *stage = TAILQ_FIRST(&program->stages), *older; stage;
          stage = older) {
         older = TAILQ_NEXT(stage, link);
-        bool passing = stage->expected && !stage->for_batches;
+        bool passing = stage->expected && !stage->slots;
         bool fits = count < MAX_CACHED_STAGES && (!passing || foreseen < MAX_FORESEEN_STAGES);
         if (!fits && is_unused(stage)) {
             discard(stage);
@@ -152,15 +156,14 @@ static void evict(struct program *program) {
 
 // A newer stage with the same key hides an older one, which jobs under way go on using. A stage for
 // batches that has failed stays, so that it is not tried for every job.
-static struct prepared_stage *find(struct program *program, const struct text *key,
-                                   bool for_batches) {
+static struct prepared_stage *find(struct program *program, const struct text *key, int64_t slots) {
     struct prepared_stage *stage, *unfinished = NULL;
     TAILQ_FOREACH (stage, &program->stages, link) {
-        if (stage->key.length != key->length || stage->for_batches != for_batches ||
+        if (stage->key.length != key->length || stage->slots != slots ||
             memcmp(text_string(&stage->key), text_string(key), key->length) != 0)
             continue;
         if (stage->executable) return stage;
-        if (!stage->error.status || for_batches) unfinished = stage;
+        if (!stage->error.status || slots) unfinished = stage;
     }
     return unfinished;
 }
@@ -183,7 +186,6 @@ static void finish_building(struct task *task) {
     stage->fixed_size = draft->fixed_size;
     if (stage->executable)
         stage->cost = plan_cost(&program->worker->target, &stage->executable->plan);
-    program->batching.refuted |= draft->refuted;
     program->worker->counters.plans += stage->executable != NULL;
     program->expected_count -= stage->expected;
     free(draft);
@@ -222,16 +224,16 @@ static struct prepared_stage *use(struct prepared_stage *stage) {
     uint64_t generation = tuner_generation(stage->program->worker->tuner);
     if (stage->executable && stage->tuned != generation) {
         stage->tuned = generation;
-        start_building(stage->program, &stage->key,
-                       (struct prepared_stage){
-                           .for_batches = stage->for_batches, stage->limit, .task = {OWNER_TUNER}});
+        start_building(
+            stage->program, &stage->key,
+            (struct prepared_stage){.slots = stage->slots, stage->limit, .task = {OWNER_TUNER}});
     }
     return stage;
 }
 
 struct prepared_stage *stage_acquire(struct program *program, const struct text *key,
                                      const struct client *client) {
-    struct prepared_stage *stage = find(program, key, false);
+    struct prepared_stage *stage = find(program, key, 0);
     struct prepared_stage wanted = {.limit = client->account->limit,
                                     .task = {client->id, has_users}};
     return use(stage ? stage : start_building(program, key, wanted));
@@ -239,34 +241,34 @@ struct prepared_stage *stage_acquire(struct program *program, const struct text 
 
 // For stages that no job waits for.
 static void build_ahead(struct program *program, const struct text *key,
-                        const struct client *client, bool for_batches) {
+                        const struct client *client, int64_t slots) {
     enum { MOST_EXPECTED = 16 };
     if (program->expected_count == MOST_EXPECTED) return;
     program->expected_count++;
     start_building(
         program, key,
         (struct prepared_stage){
-            .for_batches = for_batches,
+            .slots = slots,
             client->account->limit,
             .expected = true,
             .task = {OWNER_FORESIGHT(program->worker->expected_stages++), is_still_loaded}});
 }
 
 struct prepared_stage *stage_for_batch(struct program *program, const struct text *key,
-                                       const struct client *client, bool wanted) {
-    struct prepared_stage *stage = find(program, key, true);
-    if (!stage && wanted) build_ahead(program, key, client, true);
+                                       int64_t slots, const struct client *client, bool wanted) {
+    struct prepared_stage *stage = find(program, key, slots);
+    if (!stage && wanted) build_ahead(program, key, client, slots);
     return stage && stage->executable ? use(stage) : NULL;
 }
 
 void stage_expect(struct program *program, const struct text *key, const struct client *client) {
-    if (!find(program, key, false)) build_ahead(program, key, client, false);
+    if (!find(program, key, 0)) build_ahead(program, key, client, 0);
 }
 
 void stage_release(struct prepared_stage *stage) {
     if (!stage) return;
     stage->users--;
-    if (is_unused(stage) && !stage->executable && !(stage->for_batches && stage->error.status))
+    if (is_unused(stage) && !stage->executable && !(stage->slots && stage->error.status))
         discard(stage);
 }
 

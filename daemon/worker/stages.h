@@ -13,8 +13,8 @@ struct prepared_stage {
     struct program *program;
     unsigned users;
     struct text key;
-    bool for_batches; // It is built only if the program can batch such inputs.
-    size_t limit;     // It is built only if its constants take no more.
+    int64_t slots; // For a batch of this many jobs with such inputs. 0 for a job alone.
+    size_t limit;  // It is built only if its constants take no more.
 
     // These are valid once `executable` is set. Until then, either it is `building`, or
     // `error` says why it never will be.
@@ -47,7 +47,7 @@ struct prepared_stage *stage_acquire(struct program *program, const struct text 
                                      const struct client *client);
 // A stage for a batch, if it is built. If not, and it is `wanted`, building starts.
 struct prepared_stage *stage_for_batch(struct program *program, const struct text *key,
-                                       const struct client *client, bool wanted);
+                                       int64_t slots, const struct client *client, bool wanted);
 // Starts building a stage that a job is likely to want soon.
 void stage_expect(struct program *program, const struct text *key, const struct client *client);
 void stage_release(struct prepared_stage *stage);

@@ -77,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         const struct shape **shapes = shapes_for(&model.arena, load->graph->blocks[0]);
         if (batching_init(&batching, &model, load, &error) && model_try(&model, &error) && shapes) {
             plan_stages(&model, load, shapes);
-            batching_holds(&batching, &model, shapes, &error);
+            plan_stage(&model, load, &(struct circumstances){shapes, .slots = OPEN_SIZE});
         }
     }
     assert(!error.status || *error.message);

@@ -30,14 +30,15 @@ from support.wire import Connection, status_of
 def program(body, ports="float[n, 4, 6] x"):
     constants = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64 first = {0},
         int64 step = {1}, int64[2] flat = {-1, 6}, int64[3] back = {-1, 4, 6},
-        int64[3] turned = {4, -1, 6},
+        int64[3] turned = {4, -1, 6}, int64[1] three_back = {-3}, int64[1] end = {999},
+        int64 few = {3},
         int64[1] last = {-1}, int64[1] far = {-999}, int64[6] rim = {0, 1, 0, 0, 1, 2}>"""
     return f"g ({ports}) => (float[] y) {constants} {{ {body} }}"
 
 
 COUNT = "s = Shape(x)  n = Gather(s, first)"
 
-APART = {
+GRAPHS = {
     "softmax": "y = Softmax<axis = 1>(x)",
     "merged rows": "a = Reshape(x, flat)  b = Softmax(a)  y = Reshape(b, back)",
     "rows inside": """a = Transpose<perm = [1, 0, 2]>(x)  b = CumSum(a, first)
@@ -47,32 +48,34 @@ APART = {
     "sorted": "y, at = TopK(x, two)",
     "filled": "s = Shape(x)  c = ConstantOfShape(s)  y = Concat<axis = 2>(x, c)",
     "listed rows": f"{COUNT}  r = Range(first, n, step)  y = Gather(x, r)",
-}
-
-MIXED = {
-    "softmax": ("y = Softmax<axis = 0>(x)", "mixes rows"),
-    "centred": ("m = ReduceMean(x, zero)  y = Sub(x, m)", "mixes rows"),
-    "running sum": ("y = CumSum(x, first)", "mixes rows"),
-    "reversed": ("y = Slice(x, last, far, zero, last)", "mixes rows"),
-    "reshuffled": ("a = Reshape(x, turned)  y = Transpose<perm = [1, 0, 2]>(a)", "mixes rows"),
-    "first row": ("a = Slice(x, zero, one)  y = Add(x, a)", "mixes rows"),
-    "all pairs": (
-        "a = Flatten(x)  t = Transpose(a)  p = MatMul(a, t)  y = MatMul(p, a)",
-        "mixes rows",
-    ),
-    "listed backwards": (
-        f"{COUNT}  r = Range(first, n, step)  m = Sub(n, step)  b = Sub(m, r)  y = Gather(x, b)",
-        "mixes rows",
-    ),
-    "counted": (f"{COUNT}  c = Cast<to = 1>(n)  y = Div(x, c)", "depends on the number of rows"),
-    "numbered": (
-        f"""{COUNT}  r = Range(first, n, step)  c = Cast<to = 1>(r)  u = Unsqueeze(c, one)
-            f = Flatten(x)  y = Add(f, u)""",
-        "a row's position",
-    ),
-    "random": ("r = RandomUniformLike(x)  y = Add(x, r)", "Jobs do not batch"),
-    "more rows": ("y = Reshape(x, flat)", 'the first axis of output "y"'),
-    "data decides": ("a = NonZero(x)  y = Cast<to = 1>(a)", "depends on data"),
+    "softmax over rows": "y = Softmax<axis = 0>(x)",
+    "centred": "m = ReduceMean(x, zero)  y = Sub(x, m)",
+    "total": "y = ReduceSum<keepdims = 0>(x)",
+    "running sum": "y = CumSum(x, first)",
+    "reversed": "y = Slice(x, last, far, zero, last)",
+    "reshuffled": "a = Reshape(x, turned)  y = Transpose<perm = [1, 0, 2]>(a)",
+    "first row": "a = Slice(x, zero, one)  y = Add(x, a)",
+    "last three rows": "y = Slice(x, three_back, end, zero)",
+    "no rows": "y = Slice(x, zero, zero, zero)",
+    "all pairs": "a = Flatten(x)  t = Transpose(a)  p = MatMul(a, t)  y = MatMul(p, a)",
+    "listed backwards": f"""{COUNT}  r = Range(first, n, step)  m = Sub(n, step)  b = Sub(m, r)
+                            y = Gather(x, b)""",
+    "one element by data": """f = Flatten<axis = 0>(x)  at = ArgMax<axis = 1>(f)
+                              g = Slice(f, one, end, one)  c = Min(at, few)
+                              y = GatherElements<axis = 1>(g, c)""",
+    "counted": f"{COUNT}  c = Cast<to = 1>(n)  y = Div(x, c)",
+    "only counted": f"{COUNT}  y = Cast<to = 1>(n)",
+    "numbered": f"""{COUNT}  r = Range(first, n, step)  c = Cast<to = 1>(r)  u = Unsqueeze(c, one)
+                    f = Flatten(x)  y = Add(f, u)""",
+    "squeezed": "a = Slice(x, zero, one)  q = Squeeze(a)  y = Softmax<axis = 1>(q)",
+    "branch on rows": f"""{COUNT}  c = Less(n, few)
+        y = If(c) <then_branch = t () => (float[] a) {{ m = ReduceMean(x, zero)  a = Sub(x, m) }},
+                   else_branch = e () => (float[] b) {{ b = Relu(x) }}>""",
+    "quantised dynamically": """q, scale, level = DynamicQuantizeLinear(x)
+                                y = DequantizeLinear(q, scale, level)""",
+    "own filters": "y = Conv<pads = [1, 1]>(x, x)",
+    "attention": """t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  p = Softmax(s)
+                    y = MatMul(p, x)""",
 }
 
 
@@ -101,37 +104,54 @@ def judge(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0]
 
 
-@pytest.mark.parametrize("name", APART)
-def test_each_client_gets_its_own_rows(clients, name):
-    model = with_weights(program(APART[name]))
-    inputs = [numbers(rows, 4, 6, seed=seed) for seed, rows in enumerate([1, 5, 1, 2])]
+@pytest.mark.parametrize("name", GRAPHS)
+def test_each_client_gets_the_result_that_it_has_alone(clients, name):
+    model = with_weights(program(GRAPHS[name]))
+    inputs = [numbers(2, 4, 6, seed=seed) * (1 + seed) for seed in range(3)]
     done = as_one_batch(
-        [(client, run_of(x=x)) for client, x in zip(clients(4, model), inputs, strict=True)]
+        [(client, run_of(x=x)) for client, x in zip(clients(3, model), inputs, strict=True)]
     )
     for job, x in zip(done, inputs, strict=True):
-        np.testing.assert_allclose(array_of(job), judge(model, {"x": x}), atol=1e-5)
+        expected = judge(model, {"x": x})
+        assert array_of(job).shape == expected.shape
+        np.testing.assert_allclose(array_of(job), expected, atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", MIXED)
-def test_explain_says_why_a_program_does_not_batch(daemon, name):
-    body, reason = MIXED[name]
-    said = verdict(daemon, program(body))
-    assert said.startswith("Jobs do not batch: ")
-    assert reason in said
+def test_scalars_empty_inputs_and_defaults_batch_too(clients):
+    model = with_weights(
+        """g (float k, float[n] past, float[2] shift) => (float[] y) {
+        all = Concat<axis = 0>(past, shift)  y = Mul(all, k) }""",
+        shift=np.float32([1, 2]),
+    )
+    feeds = [{"k": np.float32(k), "past": np.zeros(0, np.float32)} for k in (2, 3)]
+    jobs = [(client, run_of(**feed)) for client, feed in zip(clients(2, model), feeds, strict=True)]
+    assert [array_of(job).tolist() for job in as_one_batch(jobs)] == [[2, 4], [3, 6]]
+    other = (jobs[0][0], run_of(**feeds[0], shift=np.float32([5, 6])))
+    done = together([*jobs, other])
+    assert [array_of(job).tolist() for job in done] == [[2, 4], [3, 6], [10, 12]]
+
+
+def test_each_job_of_a_batch_draws_its_own_random_numbers(clients):
+    opened = clients(3, program("y = RandomUniformLike(x)"))
+    jobs = [(client, run_of(x=numbers(1, 4, 6))) for client in opened]
+    drawn = {array_of(job).tobytes() for _ in range(2) for job in as_one_batch(jobs)}
+    assert len(drawn) == 6
 
 
 @pytest.mark.parametrize(
-    ("ports", "flags", "words"),
+    ("body", "ports", "flags", "words"),
     [
-        ("float[n, 6] x", [], "Jobs batch along their first axis"),
-        ("float[2, 6] x", [], 'input "x" has no open first axis'),
-        ("float[n, 6] x", ["--deterministic"], "it is deterministic"),
-        ("float[n, 6] x", ["--batching=off"], "turn batching off"),
-        ("float[n, m] x", ["--pad=m"], 'with "m" padded'),
+        ("y = Relu(x)", "float[n, 6] x", [], "Jobs batch if their shapes are equal."),
+        ("y = Relu(x)", "float[1, 6] x", [], "Jobs batch if their shapes are equal."),
+        ("y = Relu(x)", "float[n, 6] x", ["--deterministic"], "not batch: it is deterministic"),
+        ("y = Relu(x)", "float[n, 6] x", ["--batching=off"], "turn batching off"),
+        ("y = Relu(x)", "float[n, 6] x", ["--batching=declared"], "with their rows padded"),
+        ("y = Relu(x)", "float[n, m] x", ["--pad=m"], 'with "m" padded'),
+        ("a = NonZero(x)  y = Cast<to = 1>(a)", "float[n, 6] x", [], "depends on data"),
     ],
 )
-def test_ports_and_options_decide_too(daemon, ports, flags, words):
-    assert words in verdict(daemon, program("y = Relu(x)", ports), *flags)
+def test_explain_says_whether_a_program_batches(daemon, body, ports, flags, words):
+    assert words in verdict(daemon, program(body, ports), *flags)
 
 
 def test_a_real_text_encoder_needs_no_option(daemon, minilm):
@@ -140,35 +160,66 @@ def test_a_real_text_encoder_needs_no_option(daemon, minilm):
     )
 
 
-def test_a_program_that_mixes_rows_runs_its_jobs_apart(clients):
-    model = with_weights(program(MIXED["centred"][0]))
-    inputs = [numbers(2, 4, 6, seed=seed) for seed in range(3)]
+def test_jobs_with_other_numbers_of_rows_run_apart(clients):
+    model = with_weights(program(GRAPHS["centred"]))
+    inputs = [numbers(rows, 4, 6, seed=seed) for seed, rows in enumerate([2, 3, 2])]
     jobs = [(client, run_of(x=x)) for client, x in zip(clients(3, model), inputs, strict=True)]
-    for _ in range(30):
-        for job, x in zip(together(jobs), inputs, strict=True):
-            assert job.batch_size == 1
-            np.testing.assert_allclose(array_of(job), x - x.mean(0), atol=1e-6)
+    as_one_batch(jobs[::2])
+    done = together(jobs)
+    assert [job.batch_size for job in done] == [2, 1, 2]
+    for job, x in zip(done, inputs, strict=True):
+        np.testing.assert_allclose(array_of(job), x - x.mean(0), atol=1e-6)
 
 
-def test_a_program_can_declare_that_it_batches(clients):
-    """Rows trade places twice, which the compiler cannot follow."""
-    body = "a = Slice(x, last, far, zero, last)  b = Neg(a)  y = Slice(b, last, far, zero, last)"
-    inputs = [numbers(1, 4, 6, seed=seed) for seed in range(2)]
-    done = as_one_batch(
-        [
-            (client, run_of(x=x))
-            for client, x in zip(
-                clients(2, program(body), "--batching=declared"), inputs, strict=True
-            )
-        ]
+@pytest.mark.parametrize("name", ["softmax", "merged rows", "own product", "listed rows"])
+def test_declared_batching_pads_rows(clients, name):
+    model = with_weights(program(GRAPHS[name]))
+    inputs = [numbers(rows, 4, 6, seed=seed) for seed, rows in enumerate([1, 5, 1, 2])]
+    opened = clients(4, model, "--batching=declared")
+    done = as_one_batch([(client, run_of(x=x)) for client, x in zip(opened, inputs, strict=True)])
+    for job, x in zip(done, inputs, strict=True):
+        np.testing.assert_allclose(array_of(job), judge(model, {"x": x}), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["centred", "reversed", "last three rows"])
+def test_a_false_promise_spoils_only_the_padded_job(clients, name):
+    model = with_weights(program(GRAPHS[name]))
+    short, long = numbers(3, 4, 6), numbers(4, 4, 6)
+    opened = clients(2, model, "--batching=declared")
+    done = as_one_batch([(opened[0], run_of(x=short)), (opened[1], run_of(x=long))])
+    padded = np.concatenate([short, np.zeros((1, 4, 6), np.float32)])
+    np.testing.assert_allclose(array_of(done[0]), judge(model, {"x": padded})[:3], atol=1e-6)
+    np.testing.assert_allclose(array_of(done[1]), judge(model, {"x": long}), atol=1e-6)
+
+
+def test_a_job_whose_result_would_not_fit_its_slot_runs_alone(clients):
+    """The more rows it is given, the fewer it returns."""
+    body = "s = Shape<end = 1>(x)  y = Slice(w, s, end, zero)"
+    model = with_weights(program(body), w=numbers(9, 2))
+    opened = clients(2, model, "--batching=declared")
+    short, long = ((client, run_of(x=numbers(n, 4, 6))) for n, client in enumerate(opened, 2))
+    as_one_batch([long, long])
+    for job, rows in zip(together([short, long]), [2, 3], strict=True):
+        assert (job.batch_size, array_of(job).tolist()) == (1, numbers(9, 2)[rows:].tolist())
+
+
+def test_the_gradient_of_filters_is_taken_for_each_job_apart(clients):
+    model = with_weights(
+        """g (float[2, 3, 9, 9] x) => (float[] y) {
+        c = Conv(x, w)  s = Mul(c, c)
+        t = ReduceSum(s)  y = cld.Gradient(t, w) }""",
+        w=numbers(2, 3, 4, 4),
     )
-    assert [array_of(job).tolist() for job in done] == [(-x).tolist() for x in inputs]
+    model.opset_import.add(domain="cld", version=1)
+    jobs = [(c, run_of(x=numbers(2, 3, 9, 9, seed=n))) for n, c in enumerate(clients(3, model))]
+    for (client, job), done in zip(jobs, as_one_batch(jobs), strict=True):
+        np.testing.assert_allclose(array_of(done), array_of(client.job(**job)), atol=1e-4)
 
 
 def test_images_in_shared_memory(clients):
-    """Eleven rows leave one of the batch's twelve spare."""
+    """The model is fixed at one image. Eleven jobs leave one of twelve slots spare."""
     model = with_weights(
-        """g (float[n, 3, 12, 12] x) => (float[] y) {
+        """g (float[1, 3, 12, 12] x) => (float[] y) {
         c = Conv<pads = [1, 1, 1, 1]>(x, w)  p = MaxPool<kernel_shape = [2, 2]>(c)
         y = Relu(p) }""",
         w=numbers(4, 3, 3, 3),

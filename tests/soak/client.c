@@ -1,5 +1,5 @@
 // One client of the soak test: soak_client SEED. Until SIGTERM it runs jobs of every kind, checks
-// each result, and then prints how many stateless jobs it had and how many of them succeeded.
+// each result, and then prints how many stateless jobs it had, succeeded, and ran in a batch.
 // A wrong result or a lost completion ends it with a message.
 #include <err.h>
 #include <signal.h>
@@ -13,19 +13,29 @@ enum { WIDTH = 64, MOST_ROWS = 256, PIPELINE = 4, PATIENCE_MS = 120000 };
 
 static volatile sig_atomic_t stopping;
 static unsigned short seed[3];
-static long stateless, succeeded;
+static long stateless, succeeded, batched;
 
 static void stop(int number) { stopping = number; }
 
 static int below(int bound) { return (int)(nrand48(seed) % bound); }
 
-// y = x * factor + 1, by way of a matrix product. Small integers keep it exact.
+// x by a long way round, which holds only if its rows are exactly those of one job: the last 300
+// rows, less their least element, plus the first.
+static cld_value by_way_of_its_rows(cld_graph *g, cld_value x) {
+    cld_value tail = CLD_OP(g, "Slice", x, CLD_I64S(g, -300), CLD_I64S(g, INT64_MAX));
+    cld_value first = CLD_OP(g, "Slice", x, CLD_I64S(g, 0, 0), CLD_I64S(g, 1, 1));
+    return cld_add(g, cld_sub(g, tail, CLD_OP(g, "ReduceMin", x)), first);
+}
+
+// y = x * factor + 1, by way of a matrix product, for an x that starts with its least element.
+// Small integers keep it exact.
 static cld_program *load_scaler(cld_client *client, int factor) {
     float weights[WIDTH][WIDTH] = {0};
     for (int i = 0; i < WIDTH; i++) weights[i][i] = (float)factor;
     cld_graph *graph = cld_graph_new(client);
     cld_value x = cld_input(graph, "x", CLD_F32, CLD_SHAPE(CLD_ANY, WIDTH));
     cld_value w = cld_constant(graph, CLD_F32, CLD_SHAPE(WIDTH, WIDTH), weights);
+    x = by_way_of_its_rows(graph, x);
     cld_output(graph, "y", cld_add(graph, cld_matmul(graph, x, w), cld_f32(graph, 1)));
     cld_program *program = cld_load(graph, NULL);
     cld_graph_free(graph);
@@ -71,6 +81,7 @@ static void run_stateless(cld_program *program, int factor) {
     for (int n = 0; n < count; n++, stateless++) {
         if (succeeds(runs[n].job))
             check(runs[n].job, runs[n].count, runs[n].first * factor + 1, factor), succeeded++;
+        batched += cld_job_batch_size(runs[n].job) > 1;
         cld_job_free(runs[n].job);
     }
 }
@@ -100,7 +111,7 @@ int main(int argc, char **argv) {
         if (below(4)) run_stateless(scaler, factor);
         else run_stateful(client, counter);
     }
-    printf("%ld %ld\n", stateless, succeeded);
+    printf("%ld %ld %ld\n", stateless, succeeded, batched);
     cld_program_free(scaler);
     cld_program_free(counter);
     cld_client_free(client);

@@ -28,6 +28,7 @@ MOST_GROWTH = 1.1
 class Tally:
     jobs: int = 0
     succeeded: int = 0
+    batched: int = 0
     killed_clients: int = 0
     outages: list[float] = field(default_factory=list)
 
@@ -98,9 +99,10 @@ class Soak:
             for client in clients:
                 output, _ = client.communicate()
                 assert client.returncode == 0, "a client has failed"
-                jobs, succeeded = map(int, output.split())
+                jobs, succeeded, batched = map(int, output.split())
                 self.tally.jobs += jobs
                 self.tally.succeeded += succeeded
+                self.tally.batched += batched
         finally:
             for client in clients:
                 client.kill()
@@ -158,8 +160,10 @@ def main() -> None:
     outages = sorted(tally.outages)
     print(f"killed {tally.killed_clients} clients and {len(outages)} workers")
     print(f"{tally.succeeded} of the survivors' {tally.jobs} stateless jobs succeeded")
+    print(f"{tally.batched} of them ran in batches")
     print(f"service was back in {outages[len(outages) // 2]:.2f} s, at worst {outages[-1]:.2f} s")
     good = tally.succeeded >= LEAST_SUCCESS * tally.jobs and outages[-1] <= LONGEST_OUTAGE
+    good &= tally.batched > 0
     for name, (before, after) in footprints.items():
         print(f"{name}: {before.descriptors} to {after.descriptors} descriptors, ", end="")
         print(f"{before.memory / 2**20:.1f} to {after.memory / 2**20:.1f} MiB")
