@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/graph/fold.h"
+#include "daemon/worker/tasks.h"
 
 // Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.
 enum { MAX_BUFFERS = 128 };
@@ -197,6 +198,7 @@ static void rehearse(struct executable *executable, struct device *device, size_
 struct executable *executable_new(struct device *device, struct plan *taken,
                                   struct constants *store, pthread_mutex_t *setup,
                                   struct error *error) {
+    task_end_planning();
     struct executable *executable = allocate(1, sizeof *executable);
     struct plan *plan = &executable->plan;
     executable->device = device;

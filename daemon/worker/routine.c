@@ -106,6 +106,7 @@ static uint32_t bit_of(const struct blas *call) {
 
 static void rehearse(struct task *task) {
     struct job *job = CONTAINER(task, struct job, task);
+    task_end_planning();
     struct queue *queue = device_side_queue(job->worker->device);
     struct blas call = *job->run.routine;
     size_t size = REHEARSED_SIZE * REHEARSED_SIZE * type_size(call.type);

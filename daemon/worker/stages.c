@@ -160,6 +160,7 @@ static struct prepared_stage *find(struct program *program, const struct text *k
             memcmp(text_string(&stage->key), text_string(key), key->length) != 0)
             continue;
         if (stage->executable) return stage;
+        if (stage->task.requester.cancelled) continue;
         if (!stage->error.status || for_batches) unfinished = stage;
     }
     return unfinished;
@@ -234,6 +235,7 @@ struct prepared_stage *stage_acquire(struct program *program, const struct text 
     struct prepared_stage *stage = find(program, key, false);
     struct prepared_stage wanted = {.limit = client->account->limit,
                                     .task = {client->id, has_users}};
+    if (stage && stage->building) task_await(&stage->task, client->id);
     return use(stage ? stage : start_building(program, key, wanted));
 }
 
@@ -245,11 +247,10 @@ static void build_ahead(struct program *program, const struct text *key,
     program->expected_count++;
     start_building(
         program, key,
-        (struct prepared_stage){
-            .for_batches = for_batches,
-            client->account->limit,
-            .expected = true,
-            .task = {OWNER_FORESIGHT(program->worker->expected_stages++), is_still_loaded}});
+        (struct prepared_stage){.for_batches = for_batches,
+                                client->account->limit,
+                                .expected = true,
+                                .task = {client->id, is_still_loaded, .background = true}});
 }
 
 struct prepared_stage *stage_for_batch(struct program *program, const struct text *key,

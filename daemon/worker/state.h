@@ -26,7 +26,6 @@ struct worker {
     bool usage_changed;
     uint64_t usage_due_ns;
     uint64_t nonce; // For the next job. It starts at random.
-    uint64_t expected_stages;
     size_t pinned_bytes;
     size_t mappings; // Of shared memory and of constants.
     _Atomic uint32_t

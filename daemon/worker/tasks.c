@@ -2,75 +2,167 @@
 
 #include <stdlib.h>
 
-enum { MAX_RUNNING = 16 };
+#include "daemon/worker/objects.h"
+
+// Threads, each with at most one plan in the making.
+enum { AWAITED_THREADS = 48, BACKGROUND_THREADS = 16 };
+enum { MOST_PLANNING_SLOTS = 16 };
 
 TAILQ_HEAD(task_list, task);
 
 struct tasks {
     struct worker *worker;
     struct task_list waiting, running;
+    struct slots planning;
+    bool changed; // Since it was last found that no waiting task can start.
 };
+
+static _Thread_local struct task *current;
 
 struct tasks *tasks_new(struct worker *worker) {
     struct tasks *tasks = allocate(1, sizeof *tasks);
     tasks->worker = worker;
     TAILQ_INIT(&tasks->waiting);
     TAILQ_INIT(&tasks->running);
+    slots_init(&tasks->planning, MIN(processor_count(), MOST_PLANNING_SLOTS));
     return tasks;
 }
 
 void tasks_free(struct tasks *tasks) { free(tasks); }
 
-void tasks_add(struct tasks *tasks, struct task *task) {
-    task->tasks = tasks;
-    task->done = false;
-    TAILQ_INSERT_TAIL(&tasks->waiting, task, link);
-}
-
 bool tasks_idle(const struct tasks *tasks) {
     return TAILQ_EMPTY(&tasks->waiting) && TAILQ_EMPTY(&tasks->running);
 }
 
+// Owners
+
+// `client` is NULL for the worker's own work.
+static void assign(struct task *task, struct client *client, bool background) {
+    if (client) client_ref(client);
+    if (task->client) client_unref(task->client);
+    task->client = client;
+    task->requester.account = client ? client->account->id : OWNER_TUNER;
+    task->requester.client = client ? client->id : OWNER_TUNER;
+    task->requester.weight = client ? client->account->parties[CLASS_NORMAL].weight : 1;
+    task->requester.background = background;
+    task->tasks->changed = true;
+}
+
+void tasks_add(struct tasks *tasks, struct task *task) {
+    struct client *client = client_find(tasks->worker, task->owner);
+    task->tasks = tasks;
+    task->done = task->requester.cancelled = false;
+    assign(task, client, task->background || !client);
+    TAILQ_INSERT_TAIL(&tasks->waiting, task, link);
+}
+
+struct tally {
+    size_t all, of_account, of_client;
+};
+
+// Counts the tasks, other than `except`, that are as urgent as `requester`.
+static void count_tasks(struct tally *tally, const struct task_list *list,
+                        const struct requester *requester, const struct task *except) {
+    const struct task *task;
+    TAILQ_FOREACH (task, list, link) {
+        if (task == except || task->requester.background != requester->background) continue;
+        tally->all++;
+        tally->of_account += task->requester.account == requester->account;
+        tally->of_client += task->requester.client == requester->client;
+    }
+}
+
+static struct tally rivals_of(const struct task *task, const struct requester *requester) {
+    struct tally tally = {0};
+    count_tasks(&tally, &task->tasks->running, requester, task);
+    count_tasks(&tally, &task->tasks->waiting, requester, task);
+    return tally;
+}
+
+// Equal programs are shared, so a client could otherwise wait behind all of another's backlog.
+static bool serves_sooner(const struct task *task, const struct client *client) {
+    if (task->requester.background) return true;
+    if (task->client == client) return false;
+    if (task->client->gone) return true;
+    struct tally now = rivals_of(task, &task->requester),
+                 then = rivals_of(task, &(struct requester){client->account->id, client->id});
+    return task->client->account == client->account ? then.of_client < now.of_client
+                                                    : then.of_account < now.of_account;
+}
+
+void task_await(struct task *task, uint64_t id) {
+    struct client *client = client_find(task->tasks->worker, id);
+    if (!client || !serves_sooner(task, client)) return;
+    assign(task, client, false);
+    slots_reconsider(&task->tasks->planning);
+}
+
+// Running
+
+void task_end_planning(void) {
+    if (current && current->planning.granted)
+        slots_release(&current->tasks->planning, &current->planning);
+}
+
 static void *run_task(void *argument) {
-    struct task *task = argument;
+    struct task *task = current = argument;
+    struct worker *worker = task->tasks->worker;
+    requester_set_current(&task->requester);
+    slots_acquire(&task->tasks->planning, &task->planning);
     task->run(task);
+    task_end_planning();
     task->done = true;
-    worker_wake(task->tasks->worker);
+    worker_wake(worker);
     return NULL;
 }
 
+// An account gets another thread only while it has fewer than are free. So one alone takes half of
+// them, two take a third each, and a newcomer finds room.
 static bool has_turn(const struct tasks *tasks, const struct task *task) {
-    size_t count = 0;
-    const struct task *other;
-    TAILQ_FOREACH (other, &tasks->running, link)
-        if (other->owner == task->owner || ++count == MAX_RUNNING) return false;
-    return true;
+    struct tally running = {0};
+    count_tasks(&running, &tasks->running, &task->requester, NULL);
+    if (task->requester.background) return running.all + running.of_account < BACKGROUND_THREADS;
+    return !running.of_client && running.all + running.of_account < AWAITED_THREADS;
 }
+
+static bool is_wanted(struct task *task) { return !task->is_wanted || task->is_wanted(task); }
 
 static void start(struct tasks *tasks, struct task *task) {
     TAILQ_INSERT_TAIL(&tasks->running, task, link);
     start_thread(tasks->worker, &task->thread, run_task, task);
 }
 
+// The task may be freed, or added again, as it finishes.
+static void finish(struct task *task) {
+    struct client *client = task->client;
+    task->client = NULL;
+    task->tasks->changed = true;
+    task->finish(task);
+    if (client) client_unref(client);
+}
+
 // Finishing a task can add others, so each step looks at the lists afresh.
 static bool take_step(struct tasks *tasks) {
     struct task *task;
     TAILQ_FOREACH (task, &tasks->running, link) {
+        if (!task->requester.background && task->client->gone && !is_wanted(task))
+            task->requester.cancelled = true;
         if (!task->done) continue;
         pthread_join(task->thread, NULL);
         TAILQ_REMOVE(&tasks->running, task, link);
-        task->finish(task);
+        finish(task);
         return true;
     }
+    if (!tasks->changed) return false;
     TAILQ_FOREACH (task, &tasks->waiting, link) {
-        bool wanted = !task->is_wanted || task->is_wanted(task);
+        bool wanted = is_wanted(task);
         if (wanted && !has_turn(tasks, task)) continue;
         TAILQ_REMOVE(&tasks->waiting, task, link);
         if (wanted) start(tasks, task);
-        else task->finish(task);
+        else finish(task);
         return true;
     }
-    return false;
+    return tasks->changed = false;
 }
 
 void tasks_advance(struct tasks *tasks) {

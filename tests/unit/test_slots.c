@@ -1,0 +1,132 @@
+// Who gets a slot for planning or compiling. No thread waits: the tests look at the tickets.
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "daemon/base/memory.h"
+#include "daemon/base/slots.h"
+
+enum { USUAL = 8, MAX_THREADS = 64 };
+
+// Threads that each ask again as soon as they have given a slot back.
+struct crowd {
+    struct slots slots;
+    struct thread {
+        struct requester requester;
+        struct ticket ticket;
+        size_t turns;
+    } threads[MAX_THREADS];
+    size_t count;
+};
+
+static void crowd_init(struct crowd *crowd) {
+    *crowd = (struct crowd){0};
+    slots_init(&crowd->slots, USUAL);
+    crowd->slots.patience_ns = UINT64_MAX / 2;
+}
+
+// Gives the first of the new threads.
+static struct thread *join(struct crowd *crowd, size_t count, struct requester requester) {
+    struct thread *first = &crowd->threads[crowd->count];
+    for (struct thread *thread = first; thread < first + count; thread++) {
+        thread->requester = requester;
+        slots_request(&crowd->slots, &thread->ticket, &thread->requester);
+    }
+    crowd->count += count;
+    return first;
+}
+
+// All work is equally long, so the oldest holder is always the next to be done.
+static void work(struct crowd *crowd, size_t turns) {
+    while (turns--) {
+        struct thread *thread = crowd->threads;
+        while (&thread->ticket != TAILQ_FIRST(&crowd->slots.holding)) thread++;
+        thread->turns++;
+        slots_release(&crowd->slots, &thread->ticket);
+        slots_request(&crowd->slots, &thread->ticket, &thread->requester);
+        assert_in_range(crowd->slots.held, USUAL, USUAL + SPARE_SLOTS);
+    }
+}
+
+static size_t turns_of(const struct thread *first, size_t count) {
+    size_t turns = 0;
+    while (count--) turns += first[count].turns;
+    return turns;
+}
+
+static void accounts_share_by_weight_however_many_clients_they_have(void **state) {
+    (void)state;
+    struct crowd crowd;
+    crowd_init(&crowd);
+    for (uint64_t client = 1; client <= 16; client++)
+        join(&crowd, 2, (struct requester){1, client, 1});
+    const struct thread *lone = join(&crowd, USUAL, (struct requester){2, 17, 3});
+    work(&crowd, 1000);
+    assert_in_range(turns_of(lone, USUAL), 650, 780);
+}
+
+static void the_clients_of_an_account_share_equally(void **state) {
+    (void)state;
+    struct crowd crowd;
+    crowd_init(&crowd);
+    join(&crowd, 40, (struct requester){1, 1, 1});
+    const struct thread *modest = join(&crowd, USUAL, (struct requester){1, 2, 1});
+    work(&crowd, 1000);
+    assert_in_range(turns_of(modest, USUAL), 480, 520);
+}
+
+static void a_newcomer_need_not_wait_for_work_that_never_ends(void **state) {
+    (void)state;
+    struct crowd crowd;
+    crowd_init(&crowd);
+    join(&crowd, 2 * USUAL, (struct requester){1, 1, 1});
+    assert_true(join(&crowd, 1, (struct requester){1, 2, 1})->ticket.granted);
+    assert_false(join(&crowd, 1, (struct requester){1, 3, 1})->ticket.granted);
+    assert_true(join(&crowd, 1, (struct requester){2, 4, 1})->ticket.granted);
+    assert_true(join(&crowd, 1, (struct requester){3, 5, 1})->ticket.granted);
+    const struct thread *late = join(&crowd, 1, (struct requester){4, 6, 1});
+    assert_false(late->ticket.granted);
+    work(&crowd, 1);
+    assert_true(late->ticket.granted);
+}
+
+static void background_work_goes_last_but_is_not_starved(void **state) {
+    (void)state;
+    struct crowd crowd;
+    crowd_init(&crowd);
+    join(&crowd, 2 * USUAL, (struct requester){1, 1, 1});
+    const struct thread *ahead = join(&crowd, 2, (struct requester){2, 2, 1, .background = true});
+    work(&crowd, 100);
+    assert_int_equal(turns_of(ahead, 2), 0);
+
+    crowd.slots.patience_ns = 0;
+    slots_reconsider(&crowd.slots);
+    assert_true(ahead[0].ticket.granted);
+    assert_false(ahead[1].ticket.granted);
+}
+
+static void awaited_work_passes_its_own_background_work(void **state) {
+    (void)state;
+    struct crowd crowd;
+    crowd_init(&crowd);
+    struct thread *ahead = join(&crowd, 2 * USUAL, (struct requester){1, 1, 1, .background = true});
+    struct thread *last = &ahead[2 * USUAL - 1];
+    assert_false(last->ticket.granted);
+    last->requester.background = false;
+    slots_reconsider(&crowd.slots);
+    assert_true(last->ticket.granted);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(accounts_share_by_weight_however_many_clients_they_have),
+        cmocka_unit_test(the_clients_of_an_account_share_equally),
+        cmocka_unit_test(a_newcomer_need_not_wait_for_work_that_never_ends),
+        cmocka_unit_test(background_work_goes_last_but_is_not_starved),
+        cmocka_unit_test(awaited_work_passes_its_own_background_work),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
