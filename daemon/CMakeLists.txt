@@ -18,7 +18,7 @@ cld_add_layer(codegen LINKS cld_passes cld_kernels)
 
 find_package(OpenCL REQUIRED)
 find_library(CLBLAST clblast REQUIRED)
-cld_add_layer(device LINKS cld_base OpenCL::OpenCL ${CLBLAST} Threads::Threads)
+cld_add_layer(device LINKS cld_base OpenCL::OpenCL ${CLBLAST} Threads::Threads ${CMAKE_DL_LIBS})
 cld_add_layer(worker LINKS cld_ops cld_codegen cld_device)
 
 pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libuv inih libcjson nanomsg libsystemd)

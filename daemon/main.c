@@ -1,10 +1,11 @@
 // The one executable is the server and, when the server starts it again, a probe, a worker, the
-// feed or the gateway.
+// feed or the gateway. A worker starts it as a compiler.
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
+#include "daemon/device/device.h"
 #include "daemon/server/child.h"
 #include "daemon/server/server.h"
 #include "daemon/worker/worker.h"
@@ -79,6 +80,7 @@ static int serve(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    if (is_compiler_command(argc, argv)) compiler_main(argv);
     struct worker_settings settings;
     switch (child_enter(argc, argv, &settings)) {
     case ROLE_PROBE: return probe_main(CHILD_LINK);

@@ -92,6 +92,7 @@ bool confine_files(const char *own_folder, bool devices, struct error *error) {
         allow_all(&rules, "/proc/{driver,devices,modules,sys}", READING);
     }
     allow(&rules, own_folder, OWNING);
+    if (getenv(SCRATCH_VARIABLE)) allow(&rules, getenv(SCRATCH_VARIABLE), OWNING);
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || syscall(SYS_landlock_restrict_self, rules.fd, 0))
         error_set(error, CLD_UNSUPPORTED, "Landlock is not available (%m)");
     close(rules.fd);

@@ -1,52 +1,36 @@
-// Kernels, and the cache of compiled programs in memory and on disk.
-#include <pthread.h>
+// A program from its source: out of memory, else from the disk cache, else compiled.
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/log.h"
-#include "daemon/base/text.h"
-#include "daemon/device/opencl.h"
+#include "daemon/device/compilers.h"
+#include "daemon/device/folders.h"
+#include "daemon/device/pocl.h"
+#include "daemon/device/programs.h"
 
 // Part of every key. Change it when an entry comes to mean something else.
 #define CACHE_FORMAT "1"
 // Marks a line of inline PTX that only sm_90a accepts: see kernels/matmul_wgmma.cl.
 #define HOPPER_MARK "//@"
-enum { PROGRAMS_IN_MEMORY = 512 };
 
-struct programs {
-    pthread_mutex_t lock;
-    pthread_cond_t built;
-    uint64_t clock;
-    struct slot {
-        struct digest key;
-        cl_program program;
-        uint64_t used;
-        bool building;
-    } slots[PROGRAMS_IN_MEMORY];
-};
+// The disk cache
 
-struct programs *programs_new(void) {
-    struct programs *programs = allocate(1, sizeof *programs);
-    pthread_mutex_init(&programs->lock, NULL);
-    pthread_cond_init(&programs->built, NULL);
-    return programs;
-}
-
-void programs_free(struct programs *programs) {
-    for (size_t i = 0; i < PROGRAMS_IN_MEMORY; i++)
-        if (programs->slots[i].program) clReleaseProgram(programs->slots[i].program);
-    free(programs);
-}
-
-struct digest cache_key(const struct device *device, const char *kind, const char *text) {
+static struct digest key_of(const struct device *device, const char *kind, const char *options,
+                            const char *text) {
     const Cld__Device *description = device->facts.description;
-    const char *parts[] = {CACHE_FORMAT,          kind,
-                           description->platform, description->name,
-                           description->version,  description->driver,
-                           device->build_options, text};
+    const char *parts[] = {CACHE_FORMAT,         kind,    description->platform, description->name,
+                           description->version, description->driver, options, text};
     struct digest key = {0};
     for (size_t i = 0; i < LENGTH(parts); i++) digest_add(&key, parts[i], strlen(parts[i]));
     return key;
+}
+
+struct digest cache_key(const struct device *device, const char *kind, const char *text) {
+    return key_of(device, kind, device->build_options, text);
+}
+
+struct digest program_key(const struct device *device, const char *source, const char *options) {
+    return key_of(device, "program", options, source);
 }
 
 bool device_recall(struct device *device, const char *key, void *fact, size_t size) {
@@ -64,11 +48,20 @@ void device_remember(struct device *device, const char *key, const void *fact, s
     cache_put(device->cache, &digest, fact, size);
 }
 
-bool device_can_build(const struct device *device, struct error *error) {
-    // A CPU's driver builds through files, and says nothing or aborts when it cannot write them.
+bool device_can_load(struct device *device, struct error *error) {
+    if (device->facts.nvidia_capability) folder_make(device->nvidia_folder);
+    // A CPU's driver works through files, and says nothing or aborts when it cannot write them.
     return device->facts.description->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU ||
-           cache_check_room(device->cache, error);
+           scratch_check(&device->scratch, error);
 }
+
+bool device_can_compile(struct device *device, struct error *error) {
+    return (device->facts.description->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU ||
+            cache_check(device->cache, error)) &&
+           device_can_load(device, error);
+}
+
+// The driver's calls
 
 struct text program_log(const struct device *device, cl_program program) {
     size_t size = 0;
@@ -92,13 +85,24 @@ static cl_program build(struct device *device, cl_program program, cl_int code, 
     return NULL;
 }
 
-cl_program program_from_binary(struct device *device, const void *binary, size_t size,
-                               const char *options, struct error *error) {
+static cl_program program_from_source(struct device *device, const char *source,
+                                      const char *options, struct error *error) {
+    cl_int code;
+    cl_program program = clCreateProgramWithSource(device->context, 1, &source, NULL, &code);
+    return build(device, program, code, options, error);
+}
+
+struct loaded_program program_from_binary(struct device *device, void *binary, size_t size,
+                                          const char *options, struct error *error) {
+    if (!device_can_load(device, error)) return (struct loaded_program){0};
+    uint64_t number = device->is_pocl ? pocl_rename(binary, size) : 0;
     cl_int code;
     const unsigned char *bytes = binary;
     cl_program program =
         clCreateProgramWithBinary(device->context, 1, &device->id, &size, &bytes, NULL, &code);
-    return build(device, program, code, options, error);
+    program = build(device, program, code, options, error);
+    if (!program && number) pocl_unload(device->scratch.path, number);
+    return (struct loaded_program){program, number};
 }
 
 struct text program_binary(cl_program program) {
@@ -107,6 +111,37 @@ struct text program_binary(cl_program program) {
     char *bytes = allocate(size + 1, 1);
     if (clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof bytes, &bytes, NULL)) size = 0;
     return (struct text){bytes, size, size + 1};
+}
+
+// Compiling
+
+// PoCL's files for a build from source are removed at once, so builds take turns. For a source that
+// it has seen before, PoCL would count on those files, and leave the machine code out of the binary.
+const char *source_build_begin(struct device *device, struct arena *arena, const char *options) {
+    if (!device->is_pocl) return options;
+    pthread_mutex_lock(&device->building);
+    return arena_format(arena, "%s -DCLD_BUILD_NUMBER=%" PRIu64, options, ++device->builds);
+}
+
+void source_build_end(struct device *device, const struct text *binary) {
+    if (!device->is_pocl) return;
+    // A binary that cannot be renamed is run from the folder that it was built in.
+    device->keeps_builds |= binary->length && !pocl_can_rename(binary->characters, binary->length);
+    if (!device->keeps_builds) pocl_unload_builds(device->scratch.path);
+    pthread_mutex_unlock(&device->building);
+}
+
+struct text compile_to_binary(struct device *device, const char *source, const char *options,
+                              struct error *error) {
+    struct arena arena = {0};
+    options = source_build_begin(device, &arena, options);
+    cl_program program = program_from_source(device, source, options, error);
+    struct text binary = program ? program_binary(program) : (struct text){0};
+    if (program) clReleaseProgram(program);
+    if (!binary.length) error_set(error, CLD_INTERNAL, "the driver gave no binary of a kernel");
+    source_build_end(device, &binary);
+    arena_deinit(&arena);
+    return binary;
 }
 
 static void retarget_to_hopper(struct text *ptx) {
@@ -124,111 +159,63 @@ static void retarget_to_hopper(struct text *ptx) {
     *ptx = changed;
 }
 
-static cl_program compile(struct device *device, const char *source, const struct digest *key,
-                          struct error *error) {
-    cl_int code;
-    cl_program program = clCreateProgramWithSource(device->context, 1, &source, NULL, &code);
-    program = build(device, program, code, device->build_options, error);
-    if (!program) return NULL;
-    device->compilations++;
-    struct text binary = program_binary(program);
-    if (strstr(source, HOPPER_MARK)) {
-        clReleaseProgram(program);
-        retarget_to_hopper(&binary);
-        program = program_from_binary(device, binary.characters, binary.length,
-                                      device->build_options, error);
-    }
-    if (program && binary.length) cache_put(device->cache, key, binary.characters, binary.length);
+static struct loaded_program compile(struct device *device, const char *source, const char *options,
+                                     const struct digest *key, struct error *error) {
+    struct loaded_program program = {0};
+    struct text binary = {0};
+    bool is_for_hopper = strstr(source, HOPPER_MARK);
+    if (device->compilers) binary = compilers_build(device->compilers, source, options, error);
+    else if (device->is_pocl || is_for_hopper)
+        binary = compile_to_binary(device, source, options, error);
+    else if ((program.handle = program_from_source(device, source, options, error)))
+        binary = program_binary(program.handle);
+
+    device->compilations += !error->status;
+    if (!error->status && is_for_hopper) retarget_to_hopper(&binary);
+    if (!error->status && !program.handle)
+        program = program_from_binary(device, binary.characters, binary.length, options, error);
+    if (program.handle && binary.length)
+        cache_put(device->cache, key, binary.characters, binary.length);
     text_deinit(&binary);
     return program;
 }
 
-static cl_program load_or_compile(struct device *device, const char *source,
+// A miss is no error.
+static struct loaded_program load(struct device *device, const char *options,
                                   const struct digest *key, struct error *error) {
-    if (!device_can_build(device, error)) return NULL;
-    size_t size;
+    struct loaded_program program = {0};
     struct error refusal = {0};
+    size_t size;
     void *binary = cache_get(device->cache, key, &size);
-    cl_program program =
-        binary ? program_from_binary(device, binary, size, device->build_options, &refusal) : NULL;
+    if (binary && device_can_load(device, error))
+        program = program_from_binary(device, binary, size, options, &refusal);
     free(binary);
     if (refusal.status) log_warning("a cached kernel will be rebuilt: %s", refusal.message);
-    if (!program) return compile(device, source, key, error);
-    device->cache_loads++;
+    device->cache_loads += program.handle != NULL;
     return program;
 }
 
-// The slot with this key, or else the one used longest ago.
-static struct slot *find_slot(struct programs *programs, const struct digest *key) {
-    struct slot *oldest = NULL;
-    for (struct slot *slot = programs->slots; slot < programs->slots + PROGRAMS_IN_MEMORY; slot++) {
-        if (digest_equal(&slot->key, key)) return slot;
-        if (!slot->building && (!oldest || slot->used < oldest->used)) oldest = slot;
-    }
-    return oldest;
+static bool is_still_wanted(struct error *error) {
+    return !requester_current()->cancelled ||
+           error_set(error, CLD_CANCELLED, "the client that wanted the kernel has gone");
 }
 
-// The caller releases it. A thread that wants what another is building waits for that.
-static cl_program obtain(struct device *device, const char *source, struct error *error) {
-    struct programs *programs = device->programs;
-    struct digest key = cache_key(device, "program", source);
-    struct slot *slot;
-    pthread_mutex_lock(&programs->lock);
-    while ((slot = find_slot(programs, &key))->building)
-        pthread_cond_wait(&programs->built, &programs->lock);
-
-    if (!digest_equal(&slot->key, &key) || !slot->program) {
-        cl_program evicted = slot->program;
-        *slot = (struct slot){key, .building = true};
-        pthread_mutex_unlock(&programs->lock);
-        if (evicted) clReleaseProgram(evicted);
-        cl_program program = load_or_compile(device, source, &key, error);
-        pthread_mutex_lock(&programs->lock);
-        *slot = (struct slot){key, program};
-        pthread_cond_broadcast(&programs->built);
-    }
-    cl_program program = slot->program;
-    slot->used = ++programs->clock;
-    if (program) clRetainProgram(program);
-    pthread_mutex_unlock(&programs->lock);
-    return program;
-}
-
-struct kernel *program_kernel(cl_program program, const char *name, struct error *error) {
-    cl_int code;
-    cl_kernel kernel = clCreateKernel(program, name, &code);
-    opencl_check(code, "making a kernel", error);
-    return (struct kernel *)kernel;
-}
-
-struct kernel *kernel_new(struct device *device, const char *source, const char *name,
+// No thread waits for a slot while it has the claim to a program, or others who want that program
+// would wait for its turn instead of their own.
+cl_program program_obtain(struct device *device, const char *source, const char *options,
                           struct error *error) {
-    cl_program program = error->status ? NULL : obtain(device, source, error);
-    if (!program) return NULL;
-    struct kernel *kernel = program_kernel(program, name, error);
-    clReleaseProgram(program);
-    return kernel;
-}
+    struct programs *programs = device->programs;
+    struct digest key = program_key(device, source, options);
+    if (!is_still_wanted(error) || !programs_make_room(programs, error)) return NULL;
+    cl_program handle = programs_claim(programs, &key);
+    if (!handle) handle = programs_publish(programs, &key, load(device, options, &key, error));
+    if (handle || error->status) return handle;
 
-struct kernel *kernel_copy(const struct kernel *kernel, const char *name, struct error *error) {
-    cl_program program = NULL;
-    if (error->status) return NULL;
-    clGetKernelInfo((cl_kernel)kernel, CL_KERNEL_PROGRAM, sizeof(cl_program), &program, NULL);
-    return program_kernel(program, name, error);
-}
-
-void kernel_free(struct kernel *kernel) {
-    if (kernel) clReleaseKernel((cl_kernel)kernel);
-}
-
-void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, size_t size,
-                      struct error *error) {
-    if (error->status) return;
-    opencl_check(clSetKernelArg((cl_kernel)kernel, index, size, value), "setting an argument",
-                 error);
-}
-
-void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *memory,
-                       struct error *error) {
-    if (!error->status) kernel_set_value(kernel, index, &memory->handle, sizeof(cl_mem), error);
+    struct ticket ticket;
+    slots_acquire(&device->compile_slots, &ticket);
+    if (is_still_wanted(error) && device_can_compile(device, error) &&
+        !(handle = programs_claim(programs, &key)))
+        handle = programs_publish(programs, &key, compile(device, source, options, &key, error));
+    slots_release(&device->compile_slots, &ticket);
+    return handle;
 }

@@ -1,115 +1,68 @@
 #include "daemon/device/cache.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
-#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "daemon/base/log.h"
 #include "daemon/base/memory.h"
+#include "daemon/device/eviction.h"
+#include "daemon/device/folders.h"
 
-#define PRIVATE_PREFIX "worker-"
-enum { LARGEST_ENTRY = 256 << 20, LEAST_ROOM = 4 << 20 };
+enum { LARGEST_ENTRY = 256 << 20, LARGEST_BLOCK = 64 << 10 };
 
 struct cache {
     struct arena arena;
-    const char *entries;
-    char *private_folder;
-    int private_lock;
+    const char *folder, *entries;
     uint64_t limit;
+    bool confined;
+    _Atomic uint64_t bytes; // At least what the folder takes, but for other processes' additions.
+    uint64_t stamp;
     atomic_bool complained;
 };
 
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status, (void)kind, (void)walk;
-    remove(path);
-    return 0;
-}
-
-static void remove_tree(const char *path) { nftw(path, remove_one, 16, FTW_DEPTH | FTW_PHYS); }
-
-// -1 if another process holds the lock.
-static int open_locked(const char *path, int how) {
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || flock(fd, LOCK_EX | how) == 0) return fd;
-    close(fd);
-    return -1;
-}
-
-static void remove_abandoned_folders(struct cache *cache, const char *folder) {
-    DIR *listing = opendir(folder);
-    for (struct dirent *item; listing && (item = readdir(listing));) {
-        if (strncmp(item->d_name, PRIVATE_PREFIX, strlen(PRIVATE_PREFIX)) != 0) continue;
-        const char *path = arena_format(&cache->arena, "%s/%s", folder, item->d_name);
-        int lock = open_locked(path, LOCK_NB);
-        if (lock < 0) continue;
-        remove_tree(path);
-        close(lock);
-    }
-    if (listing) closedir(listing);
-}
-
-struct cache *cache_open(const char *folder, uint64_t limit, struct error *error) {
+struct cache *cache_open(const char *folder, uint64_t limit, bool confined) {
     struct cache *cache = allocate(1, sizeof *cache);
-    cache->limit = limit;
-    cache->entries = arena_format(&cache->arena, "%s/programs", folder);
-    cache->private_folder = arena_format(&cache->arena, "%s/" PRIVATE_PREFIX "XXXXXX", folder);
-    mkdir(cache->entries, 0700);
-
-    // Held so that nobody takes the new folder for abandoned before it is locked.
-    int turn = open_locked(folder, 0);
-    remove_abandoned_folders(cache, folder);
-    cache->private_lock =
-        mkdtemp(cache->private_folder) ? open_locked(cache->private_folder, 0) : -1;
-    if (cache->private_lock < 0)
-        error_set(error, CLD_DENIED, "cannot write to the cache folder %s: %s", folder,
-                  strerror(errno));
-    if (turn >= 0) close(turn);
-    if (cache->private_lock >= 0) return cache;
-    cache_close(cache);
-    return NULL;
+    // Until the folder has been measured, it counts as full.
+    *cache = (struct cache){.folder = folder, .limit = limit, confined, .bytes = limit};
+    // The slash lets only a folder pass for it.
+    cache->entries = arena_format(&cache->arena, "%s/" ENTRIES_FOLDER "/", folder);
+    folder_make(cache->entries);
+    return cache;
 }
-
-const char *cache_private_folder(const struct cache *cache) { return cache->private_folder; }
-
-bool cache_check_room(const struct cache *cache, struct error *error) {
-    struct statvfs disk;
-    if (statvfs(cache->private_folder, &disk) < 0)
-        return error_set(error, CLD_INTERNAL, "the daemon's cache folder is gone: %m");
-    bool read_only = disk.f_flag & ST_RDONLY;
-    // Some file systems tell no size at all.
-    bool full = disk.f_blocks && disk.f_bavail < LEAST_ROOM / disk.f_frsize;
-    return !(read_only || full) ||
-           error_set(error, CLD_BUSY,
-                     "no kernel can be built while the disk of the daemon's cache folder is %s",
-                     read_only ? "read-only" : "full");
-}
-
-void cache_remove_private_folder(struct cache *cache) { remove_tree(cache->private_folder); }
 
 void cache_close(struct cache *cache) {
     if (!cache) return;
-    if (cache->private_lock >= 0) {
-        cache_remove_private_folder(cache);
-        close(cache->private_lock);
-    }
     arena_deinit(&cache->arena);
     free(cache);
+}
+
+bool cache_check(struct cache *cache, struct error *error) {
+    bool writable = folder_make(cache->entries) &&
+                    !access(cache->entries, W_OK | X_OK);
+    int cause = errno;
+    const char *problem = disk_problem(cache->entries);
+    if (problem)
+        return error_set(error, CLD_BUSY,
+                         "no kernel can be built while the disk of the daemon's cache folder is %s",
+                         problem);
+    // A folder that is being removed just now is made by the next build. A confined process never
+    // gets its folder back, and builds without a cache.
+    if (writable || cause == ENOENT || cache->confined) return true;
+    return error_set(error, CLD_BUSY,
+                     "no kernel can be built while the daemon cannot make or write its cache "
+                     "folder %s: %s",
+                     cache->folder, strerror(cause));
 }
 
 static char *path_of(struct arena *arena, const struct cache *cache, const struct digest *key) {
     char name[2 * sizeof key->bytes + 1];
     for (size_t i = 0; i < sizeof key->bytes; i++) snprintf(name + 2 * i, 3, "%02x", key->bytes[i]);
-    return arena_format(arena, "%s/%s", cache->entries, name);
+    return arena_format(arena, "%s%s", cache->entries, name);
 }
 
 // It covers the key too, so a file under another's name is damaged.
@@ -119,12 +72,13 @@ static struct digest checksum(const struct digest *key, const void *bytes, size_
     return sum;
 }
 
-// An entry is its bytes, and then their checksum.
+// An entry is its bytes, and then their checksum. It is code that the worker runs, so it must not
+// be a stranger's, who may have made the folder again first.
 static char *read_entry(FILE *file, const struct digest *key, size_t *size) {
     struct stat status;
     struct digest found;
     if (fstat(fileno(file), &status) || status.st_size < (off_t)sizeof found ||
-        status.st_size > LARGEST_ENTRY)
+        status.st_size > LARGEST_ENTRY || (status.st_uid != geteuid() && status.st_uid != 0))
         return NULL;
     *size = (size_t)status.st_size - sizeof found;
     char *bytes = allocate(*size, 1);
@@ -148,36 +102,6 @@ void *cache_get(struct cache *cache, const struct digest *key, size_t *size) {
     return bytes;
 }
 
-struct listed {
-    const char *name;
-    struct stat status;
-};
-
-static int newest_first(const void *a, const void *b) {
-    struct timespec first = ((const struct listed *)a)->status.st_mtim;
-    struct timespec second = ((const struct listed *)b)->status.st_mtim;
-    if (first.tv_sec != second.tv_sec) return first.tv_sec > second.tv_sec ? -1 : 1;
-    return (first.tv_nsec < second.tv_nsec) - (first.tv_nsec > second.tv_nsec);
-}
-
-static void trim(struct arena *arena, const struct cache *cache) {
-    DIR *listing = opendir(cache->entries);
-    if (!listing) return;
-    LIST(struct listed) files = {0};
-    for (struct dirent *item; (item = readdir(listing));) {
-        struct listed file = {arena_format(arena, "%s", item->d_name)};
-        if (!fstatat(dirfd(listing), file.name, &file.status, 0) && S_ISREG(file.status.st_mode))
-            LIST_ADD(arena, files, file);
-    }
-    if (files.count) qsort(files.items, files.count, sizeof *files.items, newest_first);
-    uint64_t total = 0;
-    for (size_t i = 0; i < files.count; i++) {
-        total += (uint64_t)files.items[i].status.st_size;
-        if (total > cache->limit) unlinkat(dirfd(listing), files.items[i].name, 0);
-    }
-    closedir(listing);
-}
-
 static bool write_entry(char *draft, const struct digest *key, const void *bytes, size_t size) {
     int fd = mkostemp(draft, O_CLOEXEC);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "wb");
@@ -189,12 +113,20 @@ static bool write_entry(char *draft, const struct digest *key, const void *bytes
 
 void cache_put(struct cache *cache, const struct digest *key, const void *bytes, size_t size) {
     struct arena arena = {0};
-    char *draft = arena_format(&arena, "%s/entry-XXXXXX", cache->private_folder);
-    if (!write_entry(draft, key, bytes, size) || rename(draft, path_of(&arena, cache, key))) {
-        if (!atomic_exchange(&cache->complained, true))
+    char *draft = arena_format(&arena, "%sdraft-XXXXXX", cache->entries);
+    if (!folder_make(cache->entries) || !write_entry(draft, key, bytes, size) ||
+        rename(draft, path_of(&arena, cache, key))) {
+        if (errno != ENOENT && !atomic_exchange(&cache->complained, true))
             log_warning("cannot save to %s: %s", cache->entries, strerror(errno));
         unlink(draft);
     }
-    trim(&arena, cache);
     arena_deinit(&arena);
+    if ((cache->bytes += size + LARGEST_BLOCK) > cache->limit)
+        cache->bytes = evict_files(cache->folder, cache->limit);
+}
+
+void cache_maintain(struct cache *cache) {
+    uint64_t stamp = eviction_stamp(cache->folder);
+    if (stamp != cache->stamp) cache->bytes = evict_files(cache->folder, cache->limit);
+    cache->stamp = stamp;
 }

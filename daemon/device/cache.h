@@ -1,6 +1,7 @@
 // The disk cache: a file per entry, named by its key, checksummed, and written by rename.
 //
-// Any number of processes can share the folder. Whatever goes wrong, the worst result is a miss.
+// Any number of processes can share the folder, and anybody may remove it at any time. Whatever
+// goes wrong, the worst result is a miss.
 #pragma once
 
 #include <stdint.h>
@@ -8,19 +9,22 @@
 #include "daemon/base/digest.h"
 #include "daemon/base/error.h"
 
+// Subfolders: for entries, and for NVIDIA's driver.
+#define ENTRIES_FOLDER "programs"
+#define NVIDIA_FOLDER "nvidia"
+
 struct cache;
 
-struct cache *cache_open(const char *folder, uint64_t limit, struct error *error);
+// A `confined` process may write only to the folder that was there when it was confined.
+struct cache *cache_open(const char *folder, uint64_t limit, bool confined);
 void cache_close(struct cache *cache);
 
-// A folder of this process's own, for a driver's files. Drivers trust what they find there, so it
-// never outlives the process: cache_close removes it or, after a crash, the next cache_open.
-const char *cache_private_folder(const struct cache *cache);
-// Fails if a driver could not write there now.
-bool cache_check_room(const struct cache *cache, struct error *error);
-void cache_remove_private_folder(struct cache *cache);
+// Makes the folder again if it is gone. Fails, with the cause, if no entry could be saved now.
+bool cache_check(struct cache *cache, struct error *error);
 
 // The entry's bytes, to be freed, or NULL if it is missing or damaged.
 void *cache_get(struct cache *cache, const struct digest *key, size_t *size);
 // Drops the entries used longest ago, to stay within the limit.
 void cache_put(struct cache *cache, const struct digest *key, const void *bytes, size_t size);
+// Does the same if the folder has changed, since other processes fill it too.
+void cache_maintain(struct cache *cache);

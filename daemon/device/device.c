@@ -3,15 +3,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/device/opencl.h"
+#include "daemon/base/confinement.h"
+#include "daemon/device/compilers.h"
+#include "daemon/device/folders.h"
+#include "daemon/device/pocl.h"
+#include "daemon/device/programs.h"
 
-static void configure_drivers(struct device *device, const char *cache_dir) {
-    setenv("POCL_CACHE_DIR", cache_private_folder(device->cache), true);
+bool device_make_folders(const struct worker_settings *settings, struct error *error) {
+    char scratch[PATH_MAX];
+    folder_make(settings->cache_dir);
+    return scratch_create(scratch, settings->cache_dir, error) &&
+           !setenv(SCRATCH_VARIABLE, scratch, true);
+}
+
+static void configure_drivers(struct device *device, const struct worker_settings *settings) {
+    setenv("POCL_CACHE_DIR", device->scratch.path, true);
+    // Otherwise PoCL removes a program's files by itself, and its binaries have other names.
+    setenv("POCL_KERNEL_CACHE", "1", true);
+    if (settings->privacy) setenv("TMPDIR", getenv(SCRATCH_VARIABLE), true);
     // Otherwise PoCL compiles again at the first launch of each size, stalling every other launch.
     // This way the binary that we cache is the finished machine code.
     setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", true);
     // NVIDIA's binaries are PTX, which its driver compiles once more and keeps here.
-    setenv("CUDA_CACHE_PATH", arena_format(&device->arena, "%s/nvidia", cache_dir), true);
+    device->nvidia_folder = arena_format(&device->arena, "%s/" NVIDIA_FOLDER, settings->cache_dir);
+    setenv("CUDA_CACHE_PATH", device->nvidia_folder, true);
 }
 
 static void learn_facts(struct device *device) {
@@ -58,9 +73,10 @@ static bool open_queue(struct device *device, cl_command_queue *queue, bool time
 
 static bool open_context(struct device *device, const struct worker_settings *settings,
                          struct error *error) {
-    device->cache = cache_open(settings->cache_dir, settings->cache_bytes, error);
-    if (!device->cache) return false;
-    configure_drivers(device, settings->cache_dir);
+    device->cache = cache_open(settings->cache_dir, settings->cache_bytes, settings->privacy);
+    if (!scratch_init(&device->scratch, getenv(SCRATCH_VARIABLE), settings->cache_dir, error))
+        return false;
+    configure_drivers(device, settings);
     if (!opencl_find_device(settings->platform_index, settings->device_index, &device->id))
         return error_set(error, CLD_DEVICE_LOST, "the device is no longer there");
     learn_facts(device);
@@ -76,16 +92,33 @@ static bool open_context(struct device *device, const struct worker_settings *se
            open_queue(device, &device->side.handle, true, error);
 }
 
+// A private worker serves one client, so PoCL's lock there stalls nobody else. Each other compiler
+// at work gets a processor, and a gigabyte of the machine.
+static bool start_building(struct device *device, const struct worker_settings *settings,
+                           struct error *error) {
+    device->is_pocl = pocl_adopt(device->facts.description);
+    size_t count = MIN(MIN(processor_count(), MAX(host_memory() >> 30, 1)), MOST_COMPILERS);
+    slots_init(&device->compile_slots, device->is_pocl && settings->privacy ? 1 : count);
+    pthread_mutex_init(&device->building, NULL);
+    if (device->is_pocl && !settings->privacy)
+        device->compilers = compilers_new(settings, device->scratch.path);
+    device->programs = programs_new(device);
+    device->housekeeping = housekeeping_start(device, error);
+    return device->housekeeping;
+}
+
 struct device *device_open(const struct worker_settings *settings, struct error *error) {
     struct device *device = allocate(1, sizeof *device);
-    device->programs = programs_new();
-    if (open_context(device, settings, error)) return device;
+    if (open_context(device, settings, error) && start_building(device, settings, error))
+        return device;
     device_close(device);
     return NULL;
 }
 
 void device_close(struct device *device) {
     if (!device) return;
+    housekeeping_stop(device->housekeeping);
+    compilers_free(device->compilers);
     blas_release();
     programs_free(device->programs);
     if (device->pinned_bytes) {
@@ -100,11 +133,12 @@ void device_close(struct device *device) {
     if (device->side.handle) clReleaseCommandQueue(device->side.handle);
     if (device->context) clReleaseContext(device->context);
     cache_close(device->cache);
+    scratch_deinit(&device->scratch);
     arena_deinit(&device->arena);
     free(device);
 }
 
-void device_abandon(struct device *device) { cache_remove_private_folder(device->cache); }
+void device_abandon(struct device *device) { scratch_remove(&device->scratch); }
 
 const struct device_facts *device_facts(const struct device *device) { return &device->facts; }
 

@@ -9,6 +9,7 @@
 #include "daemon/base/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/settings.h"
+#include "daemon/base/text.h"
 #include "worker.pb-c.h"
 
 struct device;
@@ -19,6 +20,10 @@ struct event;
 
 // Every device of every platform that works. All of it lives in `arena`.
 void device_inventory(struct arena *arena, Cld__Inventory *inventory);
+
+// A worker may start this executable again, to compile for it.
+bool is_compiler_command(int argc, char **argv);
+_Noreturn void compiler_main(char **argv);
 
 struct device_facts {
     const Cld__Device *description;
@@ -37,6 +42,8 @@ struct device_counters {
     uint64_t compilations, cache_loads, memory;
 };
 
+// Makes the folders that the drivers will write to. Call it first, and before confinement.
+bool device_make_folders(const struct worker_settings *settings, struct error *error);
 // Call it before starting threads: it sets the drivers' environment variables.
 struct device *device_open(const struct worker_settings *settings, struct error *error);
 void device_close(struct device *device);
@@ -44,9 +51,6 @@ void device_close(struct device *device);
 void device_abandon(struct device *device);
 const struct device_facts *device_facts(const struct device *device);
 struct device_counters device_counters(const struct device *device);
-
-// Fails if the driver could not write its files now.
-bool device_can_build(const struct device *device, struct error *error);
 
 // A small fact, kept in the disk cache for this device and driver.
 bool device_recall(struct device *device, const char *key, void *fact, size_t size);
@@ -75,10 +79,18 @@ struct place {
 
 // Kernels
 
-// Takes the program from memory, else from the disk cache, else compiles it. A kernel has its own
-// arguments, however many share the program.
-struct kernel *kernel_new(struct device *device, const char *source, const char *name,
-                          struct error *error);
+struct kernel_sources {
+    const char *const *texts;
+    size_t count;
+    void (*expand)(struct text *whole, const char *text); // Adds the source that a text stands for.
+    const char *name;                                     // Of the kernel in each.
+};
+
+// Takes each program from memory, else from the disk cache, else compiles it. It compiles several
+// at once, in the turn of this thread's requester (slots.h). A kernel has its own arguments, however
+// many share the program. `kernels` starts as NULLs; free its kernels even if the error is set.
+void kernels_new(struct device *device, const struct kernel_sources *sources,
+                 struct kernel **kernels, struct error *error);
 // Another of the same program.
 struct kernel *kernel_copy(const struct kernel *kernel, const char *name, struct error *error);
 void kernel_free(struct kernel *kernel);
@@ -144,7 +156,7 @@ struct gemm {
     struct place c; // Dense.
 };
 
-// By CLBlast, which compiles at first use, for seconds.
+// By CLBlast, after blas_prepare for GEMM.
 void queue_gemm(struct queue *queue, const struct gemm *gemm, struct event **timed,
                 struct error *error);
 
@@ -160,6 +172,11 @@ struct blas {
     size_t rows, columns, depth;
     struct place operands[3];
 };
+
+// CLBlast builds a routine at its first use, for seconds. This does that ahead, for all of the
+// routine's sizes and flags.
+void blas_prepare(struct device *device, enum routine routine, cld_type type, struct error *error);
+bool blas_is_prepared(const struct device *device, enum routine routine, cld_type type);
 
 // The pieces in which its work can be done, which are rows, columns or terms of its sums.
 size_t blas_pieces(const struct blas *call);

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/device/opencl.h"
 #include "daemon/device/preamble.h"
+#include "daemon/device/programs.h"
 #include "proto/unpack.h"
 
 enum { MAX_LOG = 256 << 10, MAX_KERNELS = 4096, NAME_SIZE = 512 };
@@ -155,18 +155,18 @@ static void save_header(struct builder *builder, size_t index, const char *prefi
     bool written = file && fputs(text_string(&text), file) >= 0;
     if (!file || fclose(file) || !written)
         error_set(builder->error, CLD_BUSY,
-                  "cannot write a header to the daemon's cache folder: %m");
+                  "cannot write a header among the daemon's temporary files: %m");
     text_deinit(&text);
 }
 
 // Gives a program, for its log, even if that did not build.
-static cl_program compile(struct builder *builder, const struct digest *key, cl_int *code) {
+static cl_program compile(struct builder *builder, const struct digest *key, const char *options, cl_int *code) {
     static atomic_uint serial;
     struct device *device = builder->device;
     const Cld__Source *source = builder->source;
     // A driver's own cache may not look into headers, so their names tell of their contents.
     const char *prefix = arena_format(&builder->arena, "%s/header-%u-",
-                                      cache_private_folder(device->cache), serial++);
+device->scratch.path, serial++);
     for (size_t i = 0; i < 8; i++)
         prefix = arena_format(&builder->arena, "%s%02x", prefix, key->bytes[i]);
     struct text text = {0};
@@ -180,24 +180,38 @@ static cl_program compile(struct builder *builder, const struct digest *key, cl_
     if (!builder->error->status)
         program = clCreateProgramWithSource(device->context, 1, (const char *[]){text.characters},
                                             NULL, code);
-    if (program) *code = clBuildProgram(program, 1, &device->id, builder->options, NULL, NULL);
+    if (program) *code = clBuildProgram(program, 1, &device->id, options, NULL, NULL);
     for (size_t i = 0; i < source->n_headers; i++)
         unlink(arena_format(&builder->arena, "%s%zu", prefix, i));
     text_deinit(&text);
     return program;
 }
 
+// The device's table unloads PoCL's files when the module has gone.
+static cl_program load(struct builder *builder, const Cld__Build *build, struct error *error) {
+    struct device *device = builder->device;
+    struct loaded_program program =
+        program_from_binary(device, build->binary.data, build->binary.len, builder->options, error);
+    return device->is_pocl ? programs_publish(device->programs, NULL, program) : program.handle;
+}
+
 static cl_program build_afresh(struct builder *builder, const struct digest *key,
                                struct module *module) {
     Cld__Build build = CLD__BUILD__INIT;
     cl_int code = CL_SUCCESS;
-    cl_program program = compile(builder, key, &code);
+    struct device *device = builder->device;
+    const char *options = source_build_begin(device, &builder->arena, builder->options);
+    cl_program program = compile(builder, key, options, &code);
     if (program) build.log = log_of(builder, program);
     if (code) blame(builder, build.log, code);
     if (!builder->error->status)
         describe_kernels(&builder->arena, builder->device, program, &build, builder->error);
     struct text binary = builder->error->status ? (struct text){0} : program_binary(program);
     build.binary = (ProtobufCBinaryData){binary.length, (uint8_t *)binary.characters};
+    if (program && device->is_pocl) clReleaseProgram(program);
+    source_build_end(device, &binary);
+    if (device->is_pocl)
+        program = builder->error->status ? NULL : load(builder, &build, builder->error);
 
     uint8_t *packed = ARENA_NEW(&builder->arena, uint8_t, cld__build__get_packed_size(&build));
     size_t size = cld__build__pack(&build, packed);
@@ -214,10 +228,7 @@ static cl_program recall(struct builder *builder, const struct digest *key, stru
     uint8_t *packed = cache_get(builder->device->cache, key, &size);
     Cld__Build *build = packed ? cld__build__unpack(NULL, size, packed) : NULL;
     free(packed);
-    cl_program program =
-        build ? program_from_binary(builder->device, build->binary.data, build->binary.len,
-                                    builder->options, &(struct error){0})
-              : NULL;
+    cl_program program = build ? load(builder, build, &(struct error){0}) : NULL;
     if (program) module->build = build;
     else message_free(build);
     builder->device->cache_loads += program != NULL;
@@ -243,7 +254,8 @@ struct module *module_new(struct device *device, const Cld__Source *source, stru
     struct digest key = cache_key(device, "module", "");
     digest_add(&key, packed, cld__source__pack(source, packed));
 
-    bool may_build = check_build_options(source->options, error) && device_can_build(device, error);
+    bool may_build = check_build_options(source->options, error) && device_can_compile(device, error) &&
+        programs_make_room(device->programs, error);
     cl_program program = may_build ? recall(&builder, &key, module) : NULL;
     if (!program) program = build_afresh(&builder, &key, module);
 

@@ -6,9 +6,13 @@
 #include <CL/cl_ext.h>
 #include <stdatomic.h>
 
+#include "daemon/base/slots.h"
 #include "daemon/base/text.h"
 #include "daemon/device/cache.h"
 #include "daemon/device/device.h"
+#include "daemon/device/scratch.h"
+
+enum { MOST_COMPILERS = 8 }; // At work at once, but for the spare slots.
 
 struct queue {
     // Timing slows transfers down, so it has a queue of its own, which takes over when asked.
@@ -39,9 +43,22 @@ struct device {
     struct device_facts facts;
     const char *build_options;
     struct arena arena;
-    struct cache *cache;
-    struct programs *programs;
     _Atomic uint64_t compilations, cache_loads, memory, memory_ids;
+
+    struct cache *cache;
+    const char *nvidia_folder;
+    struct scratch scratch;
+    struct programs *programs;
+    struct slots compile_slots;
+    struct compilers *compilers; // NULL if this process compiles by itself.
+    struct housekeeping *housekeeping;
+    _Atomic uint64_t kernel_requests;
+    _Atomic uint32_t ready_routines; // A bit for each routine and type that CLBlast has built.
+
+    bool is_pocl;             // See pocl.h.
+    pthread_mutex_t building; // Guards the next two. See source_build_begin.
+    uint64_t builds;
+    bool keeps_builds;
 };
 
 // True for CL_SUCCESS. Otherwise it sets the error, with the code's name.
@@ -58,13 +75,34 @@ void opencl_add_facts(struct arena *arena, cl_device_id device, Cld__Device *des
 
 // The key of an entry that holds for this device and driver only.
 struct digest cache_key(const struct device *device, const char *kind, const char *text);
+struct digest program_key(const struct device *device, const char *source, const char *options);
 
-cl_program program_from_binary(struct device *device, const void *binary, size_t size,
-                               const char *options, struct error *error);
+// These make the folders that a driver needs again, and fail if it could not write there now.
+bool device_can_load(struct device *device, struct error *error);
+bool device_can_compile(struct device *device, struct error *error);
+
+struct loaded_program {
+    cl_program handle; // NULL after a failure.
+    uint64_t number;   // From pocl_rename, or 0.
+};
+
+// A new reference. It may wait for a compiler, in the turn of this thread's requester.
+cl_program program_obtain(struct device *device, const char *source, const char *options,
+                          struct error *error);
+// It may change the binary, which stays valid.
+struct loaded_program program_from_binary(struct device *device, void *binary, size_t size,
+                                          const char *options, struct error *error);
 struct text program_binary(cl_program program);
 struct text program_log(const struct device *device, cl_program program);
 struct kernel *program_kernel(cl_program program, const char *name, struct error *error);
 
-struct programs *programs_new(void);
-void programs_free(struct programs *programs);
+// These enclose a build from source in this process. The first gives the options to build with.
+// With PoCL the program must be released before the second, and only its binary is of use.
+const char *source_build_begin(struct device *device, struct arena *arena, const char *options);
+void source_build_end(struct device *device, const struct text *binary);
+struct text compile_to_binary(struct device *device, const char *source, const char *options,
+                              struct error *error);
+
+struct housekeeping *housekeeping_start(struct device *device, struct error *error);
+void housekeeping_stop(struct housekeeping *housekeeping);
 void blas_release(void);

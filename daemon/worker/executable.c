@@ -4,11 +4,17 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/base/clock.h"
 #include "daemon/graph/fold.h"
 #include "daemon/worker/tasks.h"
 
 // Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.
 enum { MAX_BUFFERS = 128 };
+// A setup launch with fewer operations and bytes than this runs whole.
+#define QUICK_WORK_ON_CPU 0x1p22
+#define QUICK_WORK_ON_GPU 0x1p29
+// A part of any other that took less than this is followed by a larger one.
+enum { PART_NS_ON_CPU = 4000000, PART_NS_ON_GPU = 500000 };
 
 static struct place locate(const struct executable *executable, const struct bindings *bindings,
                            const struct argument *argument) {
@@ -64,6 +70,7 @@ struct setup {
     struct device *device;
     struct constants *store;
     struct error *error;
+    struct arena arena;
     unsigned *readers; // By buffer: launches still to come, plus one if jobs read it.
     bool *missing;
 };
@@ -125,12 +132,36 @@ static void release_inputs_of(struct setup *setup, const struct launch *launch) 
     }
 }
 
+// A long launch would hold up every job, so it goes in parts that grow until they take a few
+// milliseconds. As in slicing.c, a part is several groups for each compute unit.
+static void launch_in_parts(struct setup *setup, struct launcher *launcher, size_t index,
+                            const struct bindings *bindings) {
+    const struct launch *launch = &launcher->list->items[index];
+    const struct device_facts *facts = device_facts(setup->device);
+    double quick_work = facts->vector_bytes ? QUICK_WORK_ON_CPU : QUICK_WORK_ON_GPU;
+    size_t count = (size_t)MAX(facts->description->compute_units, 1) * 4;
+    if (launch->library || launch->groups <= count || launch->flops + launch->bytes < quick_work) {
+        enqueue(setup->executable, launcher, index, whole_launch(launch), bindings, NULL,
+                setup->error);
+        return;
+    }
+    for (size_t first = 0; first < launch->groups && !setup->error->status;) {
+        struct range part = {first, MIN(count, launch->groups - first)};
+        uint64_t start_ns = monotonic_ns();
+        enqueue(setup->executable, launcher, index, part, bindings, NULL, setup->error);
+        queue_finish(device_side_queue(setup->device), setup->error);
+        if (monotonic_ns() - start_ns < (facts->vector_bytes ? PART_NS_ON_CPU : PART_NS_ON_GPU))
+            count *= 2;
+        first += part.count;
+    }
+}
+
 static void run_setup(struct setup *setup) {
     struct plan *plan = &setup->executable->plan;
     struct queue *queue = device_side_queue(setup->device);
     struct error *error = setup->error;
     struct launcher launcher;
-    launcher_init(&launcher, setup->device, plan, &plan->setup, setup->missing, error);
+    launcher_init(&launcher, &setup->arena, &plan->setup, &setup->executable->kernels);
     struct job_header header = {0};
     struct bindings bindings = {.lane = SIDE_LANE};
     // Freeing device memory stalls the jobs, so a plan that computes nothing here allocates none.
@@ -145,7 +176,7 @@ static void run_setup(struct setup *setup) {
         const struct launch *launch = &plan->setup.items[n];
         if (!setup->missing[launch->writes]) continue;
         make_buffers_of(setup, launch);
-        enqueue(setup->executable, &launcher, n, whole_launch(launch), &bindings, NULL, error);
+        launch_in_parts(setup, &launcher, n, &bindings);
         release_inputs_of(setup, launch);
     }
     for (size_t n = 0; n < plan->launches.count; n++)
@@ -160,39 +191,19 @@ static void run_setup(struct setup *setup) {
 static void make_constants(struct executable *executable, struct device *device,
                            struct constants *store, struct error *error) {
     struct plan *plan = &executable->plan;
-    struct setup setup = {executable,
-                          device,
-                          store,
-                          error,
-                          ARENA_NEW(&plan->arena, unsigned, plan->buffers.count),
-                          ARENA_NEW(&plan->arena, bool, plan->buffers.count)};
+    struct setup setup = {executable, device, store, error};
+    setup.readers = ARENA_NEW(&setup.arena, unsigned, plan->buffers.count);
+    setup.missing = ARENA_NEW(&setup.arena, bool, plan->buffers.count);
     for (size_t n = 0; n < plan->launches.count; n++)
         count_readers(&setup, &plan->launches.items[n]);
     for (size_t n = plan->setup.count; n--;)
         if (setup.missing[plan->setup.items[n].writes])
             count_readers(&setup, &plan->setup.items[n]);
     run_setup(&setup);
+    arena_deinit(&setup.arena);
     for (size_t i = 0; i < plan->buffers.count && !error->status; i++)
         if (executable->constants[i])
             executable->constants[i] = constant_offer(store, executable->constants[i]);
-}
-
-// CLBlast compiles at first use, which must not happen on the thread that runs jobs.
-static void rehearse(struct executable *executable, struct device *device, size_t index,
-                     struct error *error) {
-    const struct plan *plan = &executable->plan;
-    const struct launch *launch = &plan->launches.items[index];
-    struct place places[3];
-    for (size_t i = 0; i < LENGTH(places); i++) {
-        size_t size = plan->buffers.items[launch->arguments.items[i].buffer].size;
-        places[i] = (struct place){memory_new(device, size, error)};
-        queue_zero(device_side_queue(device), places[i], size, error);
-    }
-    if (!error->status)
-        launcher_enqueue(&executable->launcher, device_side_queue(device), index,
-                         whole_launch(launch), places, NULL, error);
-    queue_finish(device_side_queue(device), error);
-    for (size_t i = 0; i < LENGTH(places); i++) memory_free(places[i].memory);
 }
 
 struct executable *executable_new(struct device *device, struct plan *taken,
@@ -205,9 +216,8 @@ struct executable *executable_new(struct device *device, struct plan *taken,
     *plan = *taken;
     *taken = (struct plan){0};
     executable->constants = ARENA_NEW(&plan->arena, struct constant *, plan->buffers.count);
-    launcher_init(&executable->launcher, device, plan, &plan->launches, NULL, error);
-    for (size_t n = 0; n < plan->launches.count; n++)
-        if (plan->launches.items[n].library) rehearse(executable, device, n, error);
+    plan_kernels_init(&executable->kernels, device, plan, error);
+    launcher_init(&executable->launcher, &plan->arena, &plan->launches, &executable->kernels);
     if (setup) pthread_mutex_lock(setup);
     if (!error->status) make_constants(executable, device, store, error);
     if (setup) pthread_mutex_unlock(setup);
@@ -219,6 +229,7 @@ struct executable *executable_new(struct device *device, struct plan *taken,
 void executable_free(struct executable *executable) {
     if (!executable) return;
     launcher_deinit(&executable->launcher);
+    plan_kernels_deinit(&executable->kernels);
     for (size_t i = 0; i < executable->plan.buffers.count; i++)
         constant_unref(executable->constants[i]);
     plan_deinit(&executable->plan);

@@ -15,6 +15,7 @@ struct executable {
     struct device *device;
     struct plan plan;
     struct constant **constants; // By buffer.
+    struct plan_kernels kernels;
     struct launcher launcher;
 };
 

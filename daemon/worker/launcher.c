@@ -17,17 +17,32 @@ struct bound_launch {
     size_t numbers_size;
 };
 
-static struct kernel *original_of(struct launcher *launcher, struct device *device,
-                                  struct arena *arena, const char *source, struct error *error) {
-    for (size_t i = 0; i < launcher->originals.count; i++)
-        if (launcher->originals.items[i].source == source)
-            return launcher->originals.items[i].kernel;
-    struct text whole = {0};
-    source_expand(&whole, source);
-    struct kernel *kernel = kernel_new(device, text_string(&whole), KERNEL_NAME, error);
-    text_deinit(&whole);
-    LIST_ADD(arena, launcher->originals, {source, kernel});
-    return kernel;
+// The count of sources if it is not among them.
+static size_t index_of(const struct plan_kernels *kernels, const char *source) {
+    size_t index = 0;
+    while (index < kernels->sources.count && kernels->sources.items[index] != source) index++;
+    return index;
+}
+
+void plan_kernels_init(struct plan_kernels *kernels, struct device *device, struct plan *plan,
+                       struct error *error) {
+    *kernels = (struct plan_kernels){0};
+    const launch_list *lists[] = {&plan->launches, &plan->setup};
+    for (size_t i = 0; i < LENGTH(lists); i++)
+        for (size_t n = 0; n < lists[i]->count; n++) {
+            const struct launch *launch = &lists[i]->items[n];
+            if (launch->library) blas_prepare(device, GEMM, launch->library->type, error);
+            else if (index_of(kernels, launch->source) == kernels->sources.count)
+                LIST_ADD(&plan->arena, kernels->sources, launch->source);
+        }
+    struct kernel_sources sources = {kernels->sources.items, kernels->sources.count, source_expand,
+                                     KERNEL_NAME};
+    kernels->kernels = ARENA_NEW(&plan->arena, struct kernel *, sources.count);
+    kernels_new(device, &sources, kernels->kernels, error);
+}
+
+void plan_kernels_deinit(struct plan_kernels *kernels) {
+    for (size_t i = 0; i < kernels->sources.count; i++) kernel_free(kernels->kernels[i]);
 }
 
 // As OpenCL C lays out a struct: each field at a multiple of its size.
@@ -50,24 +65,21 @@ static void lay_out_numbers(struct arena *arena, const struct launch *launch,
     bound->numbers_size = ROUND_UP(end, sizeof(uint64_t));
 }
 
-void launcher_init(struct launcher *launcher, struct device *device, struct plan *plan,
-                   const launch_list *launches, const bool *wanted, struct error *error) {
-    *launcher =
-        (struct launcher){launches, ARENA_NEW(&plan->arena, struct bound_launch, launches->count)};
-    for (size_t n = 0; n < launches->count && !error->status; n++) {
+void launcher_init(struct launcher *launcher, struct arena *arena, const launch_list *launches,
+                   const struct plan_kernels *kernels) {
+    *launcher = (struct launcher){launches, ARENA_NEW(arena, struct bound_launch, launches->count)};
+    for (size_t n = 0; n < launches->count; n++) {
         const struct launch *launch = &launches->items[n];
         struct bound_launch *bound = &launcher->launches[n];
         bound->launch = launch;
-        if (!launch->source || (wanted && !wanted[launch->writes])) continue;
-        bound->shared = original_of(launcher, device, &plan->arena, launch->source, error);
-        lay_out_numbers(&plan->arena, launch, bound);
+        if (!launch->source) continue;
+        bound->shared = kernels->kernels[index_of(kernels, launch->source)];
+        lay_out_numbers(arena, launch, bound);
     }
 }
 
 void launcher_deinit(struct launcher *launcher) {
     for (size_t n = 0; n < launcher->list->count; n++) kernel_free(launcher->launches[n].own);
-    for (size_t i = 0; i < launcher->originals.count; i++)
-        kernel_free(launcher->originals.items[i].kernel);
 }
 
 static struct gemm gemm_of(const struct library_product *call, const struct place *places) {

@@ -7,20 +7,25 @@
 #include "daemon/codegen/plan.h"
 #include "daemon/device/device.h"
 
+// One kernel for each distinct source of a plan, those of its setup included.
+struct plan_kernels {
+    LIST(const char *) sources;
+    struct kernel **kernels;
+};
+
+// This compiles. Its memory is the plan's. Call plan_kernels_deinit even if the error is set.
+void plan_kernels_init(struct plan_kernels *kernels, struct device *device, struct plan *plan,
+                       struct error *error);
+void plan_kernels_deinit(struct plan_kernels *kernels);
+
 struct launcher {
     const launch_list *list;
     struct bound_launch *launches;
-    LIST(struct original {
-        const char *source;
-        struct kernel *kernel;
-    })
-    originals;
 };
 
-// Builds the kernels of all launches, or of those that write a buffer which is `wanted`. Its memory
-// is the plan's. Call launcher_deinit even if the error is set.
-void launcher_init(struct launcher *launcher, struct device *device, struct plan *plan,
-                   const launch_list *launches, const bool *wanted, struct error *error);
+// Borrows the kernels. Its memory is the arena's.
+void launcher_init(struct launcher *launcher, struct arena *arena, const launch_list *launches,
+                   const struct plan_kernels *kernels);
 void launcher_deinit(struct launcher *launcher);
 
 static inline struct range whole_launch(const struct launch *launch) {

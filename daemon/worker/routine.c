@@ -8,7 +8,7 @@
 #include "daemon/worker/operands.h"
 #include "proto/types.h"
 
-enum { ANY_RANK = -1, REHEARSED_SIZE = 96, LARGEST_TILE = 128 };
+enum { ANY_RANK = -1, LARGEST_TILE = 128 };
 
 static const struct form {
     const char *name, *rule;
@@ -100,26 +100,11 @@ static bool check_request(struct job *job, const struct form *form, const Cld__B
                      form->name, form->count);
 }
 
-static uint32_t bit_of(const struct blas *call) {
-    return UINT32_C(1) << (2 * call->routine + (call->type == CLD_F64));
-}
-
-static void rehearse(struct task *task) {
+static void prepare(struct task *task) {
     struct job *job = CONTAINER(task, struct job, task);
+    const struct blas *call = job->run.routine;
     task_end_planning();
-    struct queue *queue = device_side_queue(job->worker->device);
-    struct blas call = *job->run.routine;
-    size_t size = REHEARSED_SIZE * REHEARSED_SIZE * type_size(call.type);
-    call.rows = call.columns = call.depth = REHEARSED_SIZE;
-    for (size_t i = 0; i < LENGTH(call.operands); i++) {
-        call.operands[i] = (struct place){memory_new(job->worker->device, size, &job->task_error)};
-        queue_zero(queue, call.operands[i], size, &job->task_error);
-    }
-    if (device_can_build(job->worker->device, &job->task_error))
-        queue_blas(queue, &call, (struct range){0, blas_pieces(&call)}, &job->task_error);
-    queue_finish(queue, &job->task_error);
-    for (size_t i = 0; i < LENGTH(call.operands); i++) memory_free(call.operands[i].memory);
-    if (!job->task_error.status) job->worker->rehearsed_routines |= bit_of(&call);
+    blas_prepare(job->worker->device, call->routine, call->type, &job->task_error);
 }
 
 static bool has_work(const struct blas *call) { return call->rows && call->columns && call->depth; }
@@ -165,8 +150,8 @@ void routine_match(struct job *job) {
                   form->name);
     job->run.routine = arena_duplicate(&job->arena, &call, sizeof call);
     if (has_work(&call) && charge_scratch(job, form, &call) &&
-        !(job->worker->rehearsed_routines & bit_of(&call)))
-        job_start_task(job, rehearse);
+        !blas_is_prepared(job->worker->device, call.routine, call.type))
+        job_start_task(job, prepare);
 }
 
 void routine_bind(struct job *job) {

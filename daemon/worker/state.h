@@ -28,8 +28,6 @@ struct worker {
     uint64_t nonce; // For the next job. It starts at random.
     size_t pinned_bytes;
     size_t mappings; // Of shared memory and of constants.
-    _Atomic uint32_t
-        rehearsed_routines; // A bit for each routine and type that CLBlast has compiled.
 
     struct pool *pool;
     struct constants *constants;

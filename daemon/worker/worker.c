@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/base/clock.h"
 #include "daemon/base/log.h"
 #include "daemon/worker/admission.h"
 #include "daemon/worker/scheduler.h"
@@ -22,11 +23,7 @@
 
 enum { QUIET_NS = 500000000 }; // Without a job, before the tuner may use the device.
 
-uint64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
+uint64_t nanoseconds(void) { return monotonic_ns(); }
 
 void worker_wake(struct worker *worker) { eventfd_write(worker->wakeup, 1); }
 
@@ -285,7 +282,8 @@ int worker_main(int link, const struct worker_settings *settings) {
     channel_init(&worker.link, link);
     worker.link.max_size = UINT32_MAX;
     if (*settings->icd_file) setenv("OCL_ICD_VENDORS", settings->icd_file, true);
-    if (!settings->privacy || seclusion_enter(link, settings, &error))
+    if (device_make_folders(settings, &error) &&
+        (!settings->privacy || seclusion_enter(link, settings, &error)))
         worker.device = device_open(settings, &error);
     if (!worker.device) worker_give_up(&worker, &error);
     if (settings->privacy && device_facts(worker.device)->is_simulator) seclusion_capture_errors();

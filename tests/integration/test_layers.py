@@ -27,7 +27,7 @@ MAY_INCLUDE = {
     "daemon/device": SHARED | {"OpenCL"},
     "daemon/worker": SHARED | COMPILER | {"daemon/device", "kernels"},
     "daemon/server": SHARED,
-    "daemon/main.c": SHARED | {"daemon/server", "daemon/worker"},
+    "daemon/main.c": SHARED | {"daemon/server", "daemon/worker", "daemon/device"},
 }
 
 SOURCES = sorted(

@@ -1,0 +1,24 @@
+// What cld must know of PoCL's CPU drivers to keep a worker from growing.
+//
+// PoCL unpacks a program's binary into a folder that the binary names, runs its kernels from shared
+// libraries there, and removes neither. So each binary gets a name of its own before it is loaded,
+// by which its files and libraries are found when the program has been released.
+#pragma once
+
+#include <inttypes.h>
+#include <stddef.h>
+
+#include "cld.pb-c.h"
+#include "daemon/base/error.h"
+
+// Whether PoCL runs this device's kernels on the host. Call it once, before any program is built.
+bool pocl_adopt(const Cld__Device *description);
+
+// Whether the format of the binary is known.
+bool pocl_can_rename(const void *binary, size_t size);
+// Gives the binary a name that no other has had, and returns its number. 0 if the format is unknown.
+uint64_t pocl_rename(void *binary, size_t size);
+// Unloads and removes the files of a program that has been released. `folder` is PoCL's.
+void pocl_unload(const char *folder, uint64_t number);
+// The same for all that building from source has left. Nothing may be building.
+void pocl_unload_builds(const char *folder);
