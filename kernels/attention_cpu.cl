@@ -68,9 +68,9 @@ kernel void run(KERNEL_PARAMETERS) {
 
         for (index j = 0; j < columns; j += TILE) {
             Real tile[TILE][2];
-            EACH_OF_TILE EACH_VECTOR tile[t][v] = sums[j + t][v] * fades[v];
+            EACH_OF_TILE EACH_VECTOR tile[t][v] = 0;
             MULTIPLY(tile, b, first * b_3, j, columns, b_4, length, b_3, scores);
-            EACH_OF_TILE EACH_VECTOR sums[j + t][v] = tile[t][v];
+            EACH_OF_TILE EACH_VECTOR sums[j + t][v] = sums[j + t][v] * fades[v] + tile[t][v];
         }
     }
 

@@ -29,10 +29,12 @@ INLINE void filter(PARAMETERS, index row, struct spot line, index column) {
 kernel void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
 #if ON_CPU
-    // A work-item takes one line of the image.
-    for (index row = get_global_id(0) * out_width, end = row + out_width; row < end; row++) {
+    // A work-item takes `runs_each` runs of channels, pixel after pixel.
+    index first = get_global_id(0) * runs_each, left_over = min(runs_each, runs - first);
+    index across = CEIL_DIV(columns, RUN), column = first % across * RUN;
+    for (index row = first / across; left_over; row++, column = 0) {
         struct spot line = LINE_AT(row);
-        for (index column = 0; column < columns; column += RUN)
+        for (; left_over && column < columns; left_over--, column += RUN)
             filter(ARGUMENTS, row, line, column);
     }
 #else

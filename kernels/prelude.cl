@@ -18,6 +18,8 @@
 
 // A long launch comes in parts, so kernels use this instead of get_group_id(0).
 #define GROUP_ID (get_group_id(0) + get_global_offset(1))
+// Sequential work comes in rounds. Each finds all that the one before it wrote.
+#define ROUND ((index)get_global_offset(2))
 
 // The numbers come as one argument, because drivers take time over each in every launch. Among
 // them is where each buffer's tensor starts. A kernel begins with UNPACK_PARAMETERS, and can then

@@ -1,5 +1,7 @@
-// Greedy selection among the boxes x, best first. A work-item takes a line. Each box that is kept
-// strikes out the later ones that it overlaps.
+// Greedy selection among the boxes x, best first. A work-item takes a block of `span` boxes. In
+// each round, those kept in the block before strike out the later ones that they overlap, and one
+// more block is settled. A settled box holds twice the number kept up to it, plus one if it is
+// kept.
 #include "lines.cl"
 
 #define CORNER(i, c) READ(x, line *x_0 + (i)*x_1 + (c)*x_2)
@@ -14,16 +16,24 @@ INLINE float intersection_over_union(float4 a, float4 b) {
     return shared > 0 ? shared / (area(a.lo, a.hi) + area(b.lo, b.hi) - shared) : 0;
 }
 
+#define IS_KEPT(i) (out[OUT(i)] & 1)
+#define STRIKE_OUT(i, from, end)                                                                   \
+    for (index j = from; j < end; j++)                                                             \
+        if (out[OUT(j)] && intersection_over_union(BOX(i), BOX(j)) > ALONG(overlap, 0))            \
+    out[OUT(j)] = 0
+
 kernel void run(KERNEL_PARAMETERS) {
-    FIND_LINE(1);
-    for (index i = 0; i < length; i++) out[OUT(i)] = ALONG(eligible, i);
-    long room = ALONG(limit, 0);
-    for (index i = 0; i < length; i++) {
-        if (room <= 0) out[OUT(i)] = 0;
-        if (!out[OUT(i)]) continue;
-        room--;
-        for (index j = i + 1; j < length; j++)
-            if (out[OUT(j)] && intersection_over_union(BOX(i), BOX(j)) > ALONG(overlap, 0))
-                out[OUT(j)] = 0;
+    FIND_LINE(CEIL_DIV(length, span));
+    index first = member * span, end = min(first + span, length), settled = ROUND * span;
+    if (first < settled) return;
+    for (index i = first; i < end && !settled; i++) out[OUT(i)] = ALONG(eligible, i);
+    long kept = settled ? out[OUT(settled - 1)] / 2 : 0, most = ALONG(limit, 0);
+    for (index i = max(settled - span, (index)0); i < settled && kept < most; i++)
+        if (IS_KEPT(i)) STRIKE_OUT(i, first, end);
+    for (index i = first; i < end && first == settled; i++) {
+        bool keeps = kept < most && out[OUT(i)];
+        kept += keeps;
+        out[OUT(i)] = 2 * kept + keeps;
+        if (keeps) STRIKE_OUT(i, i + 1, end);
     }
 }

@@ -1,6 +1,7 @@
 #include "daemon/codegen/expression.h"
 
 #include <assert.h>
+#include <stdlib.h>
 
 #include "daemon/graph/fold.h"
 
@@ -389,6 +390,25 @@ static void write_opening(struct emitter *emitter) {
     }
 }
 
+static bool may_be_slow(const struct term *term, int lane_axis) {
+    enum primitive primitive = term->node->primitive;
+    if (term->kind == TERM_LOAD) return lane_axis < 0 || llabs(term->access.strides[lane_axis]) > 1;
+    return term->kind == TERM_COMPUTE &&
+           ((primitive >= SQRT && primitive <= ERF) ||
+            (primitive >= DIVIDE && primitive <= POWER) || primitive == GATHER);
+}
+
+static double slow_flops_of(const struct group *group, int lane_axis) {
+    enum { QUICK_OPERATION = 8 };
+    double each = 0;
+    for (size_t i = 0; i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        if (may_be_slow(term, lane_axis)) each += SLOW_OPERATION;
+        else if (term->kind == TERM_LOAD || term->kind == TERM_COMPUTE) each += QUICK_OPERATION;
+    }
+    return each * (double)shape_count(&group->space);
+}
+
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
     const struct group *group = writer->group;
     struct emitter emitter = {
@@ -402,4 +422,5 @@ void write_expression(struct writer *writer, enum traversal traversal, int lane_
     write_store(&emitter);
     text_add(&writer->body, "}\n");
     writer->launch.flops += (double)shape_count(&group->space) * (double)group->terms.count / 2;
+    writer->launch.slow_flops += slow_flops_of(group, lane_axis);
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/codegen/expression.h"
+#include "daemon/passes/reductions.h"
 
 enum {
     SHORTEST_SHARED_ROW = 8,
@@ -24,11 +25,12 @@ static bool memory_runs_along_rows(const struct group *group) {
     return false;
 }
 
-// A GPU would otherwise leave these to a handful of work-items. They are mostly the totals of
-// parts, which lie in its cache.
-static bool has_few_long_rows(const struct group *group, const struct target *target) {
-    return !target->vector_bytes && group_count(group, ROLE_INNER) >= LONG_ROW &&
-           group_count(group, ROLE_OUTER) <= (int64_t)ROWS_PER_UNIT * target->compute_units;
+// A GPU's work-items would take too long over a row each, or a handful of them would do all the
+// work. Such rows are mostly the totals of parts, which lie in its cache.
+static bool has_long_rows(const struct group *group, const struct target *target) {
+    int64_t length = group_count(group, ROLE_INNER);
+    bool are_few = group_count(group, ROLE_OUTER) <= (int64_t)ROWS_PER_UNIT * target->compute_units;
+    return !target->vector_bytes && (length > LONGEST_COLUMN || (are_few && length >= LONG_ROW));
 }
 
 // A CPU's work-item takes several units of work if they are small.
@@ -92,8 +94,7 @@ static void write_points(struct writer *writer) {
 void write_fused(struct planner *planner, const struct group *group) {
     struct writer writer;
     writer_init(&writer, planner, group, group->reduces ? "reduce" : "map");
-    if (group->reduces &&
-        (memory_runs_along_rows(group) || has_few_long_rows(group, planner->target)))
+    if (group->reduces && (memory_runs_along_rows(group) || has_long_rows(group, planner->target)))
         write_rows(&writer);
     else write_points(&writer);
 }

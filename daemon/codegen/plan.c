@@ -139,9 +139,10 @@ static void prepare(void *context) {
     }
     share_equal_nodes(graph, &order);
     order = graph_order(graph, preparation->results);
-    split_long_reductions(graph, &order, target);
     merge_projections(graph, &order);
     choose_product_kernels(graph, preparation->results, preparation->options);
+    order = graph_order(graph, preparation->results);
+    split_long_reductions(graph, &order, target);
     preparation->order = graph_order(graph, preparation->results);
 }
 

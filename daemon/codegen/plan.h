@@ -49,6 +49,7 @@ struct argument {
 struct library_product {
     cld_type type;
     size_t batches, rows, columns, depth;
+    size_t block_rows, block_columns, block_depth; // Its launch has a group for each block.
     struct {
         bool transposed;
         size_t line_stride, batch_stride;
@@ -60,13 +61,20 @@ struct launch {
     const char *source;                    // See source.h. Equal texts in one plan are one pointer.
     const struct library_product *library; // Instead of `source`.
     size_t groups, group_size;
+    size_t rounds; // Sequential work runs all its groups once for each round, in order.
     LIST(struct argument) arguments;
     int32_t writes;
     double flops, bytes;
+    double slow_flops; // As many more as its slowest operations could be worth.
     bool on_tensor_cores;
 };
 
 typedef LIST(struct launch) launch_list;
+
+// A launch can be cut between any two of its pieces.
+static inline size_t launch_pieces(const struct launch *launch) {
+    return launch->rounds * launch->groups;
+}
 
 struct result {
     cld_type type;

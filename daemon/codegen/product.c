@@ -44,7 +44,8 @@ static const char *on_cpu(struct writer *writer, struct product_sizes sizes) {
     // A panel stays in cache for a whole band, so bands are as tall as sharing the work allows.
     int64_t bands = CEIL_DIV((int64_t)8 * target->compute_units, sizes.batches * panels);
     int64_t band = ROUND_UP(CEIL_DIV(sizes.rows, bands), rows);
-    band = MIN(band, 64 * rows);
+    enum { MOST_MULTIPLICATIONS = 1 << 27 }; // Of a work-item: a few milliseconds.
+    band = MIN(band, MIN(64, CEIL_DIV(MOST_MULTIPLICATIONS, rows * panel * sizes.depth)) * rows);
     // With narrow panels, fetching all of a again for each costs more than fetching them again.
     bool band_stays = target->vector_bytes < 64;
     if (band_stays) band = MIN(band, ROUND_UP(cached_rows(writer->group->product, sizes), rows));
@@ -103,9 +104,17 @@ static const char *by_vector(struct writer *writer, struct product_sizes sizes) 
 static const char *depthwise(struct writer *writer, struct product_sizes sizes) {
     const struct target *target = writer->planner->target;
     int run = lane_axis_of(writer->group, target, writer->lanes) >= 0 ? writer->lanes : 1;
-    int64_t width = writer->group->product->matmul.window->positions[1];
-    launch_items(writer,
-                 target->vector_bytes ? sizes.rows / width : sizes.rows * sizes.columns / run);
+    int64_t items = sizes.rows * sizes.columns / run;
+    if (target->vector_bytes) {
+        enum { ITEM_TAPS = 1 << 12 };
+        int64_t runs = sizes.rows * CEIL_DIV(sizes.columns, run);
+        int64_t each = CEIL_DIV(ITEM_TAPS, sizes.depth);
+        pass_index(writer, "runs", runs);
+        pass_index(writer, "runs_each", each);
+        items = CEIL_DIV(runs, each);
+    }
+    writer->launch.slow_flops += flops_of(sizes) * (run > 1 ? 16 : 64);
+    launch_items(writer, items);
     return "depthwise.cl";
 }
 
@@ -215,6 +224,8 @@ void write_product(struct planner *planner, const struct group *group) {
     pass_depth(&writer, product);
     pass_window(&writer, product);
     writer.launch.flops = flops_of(sizes);
+    // Consumer GPUs have few units for f64, and CPUs may have no vectors for long integers.
+    if (type_widened(product->type) != CLD_F32) writer.launch.slow_flops += 32 * flops_of(sizes);
     writer.launch.on_tensor_cores = on_tensor_cores(product);
     if (on_tensor_cores(product))
         define(&writer, "OPERAND", product->type == CLD_BF16 ? "\"bf16\"" : "\"f16\"");
@@ -227,6 +238,10 @@ void write_library_product(struct planner *planner, const struct group *group) {
     struct library_product *call = ARENA_NEW(&planner->plan->arena, struct library_product, 1);
     *call = (struct library_product){product->type, sizes.batches, sizes.rows, sizes.columns,
                                      sizes.depth};
+    struct product_sizes block = library_block(sizes, planner->target);
+    call->block_rows = block.rows;
+    call->block_columns = block.columns;
+    call->block_depth = block.depth;
     struct writer writer;
     writer_init(&writer, planner, group, "matmul clblast");
     for (int i = 0; i < 2; i++) {
@@ -242,6 +257,8 @@ void write_library_product(struct planner *planner, const struct group *group) {
     }
     pass_result(&writer, 0);
     writer.launch.library = call;
+    writer.launch.groups =
+        tiles_in(sizes, (int)block.rows, (int)block.columns) * CEIL_DIV(sizes.depth, block.depth);
     writer.launch.flops = flops_of(sizes);
     writer_finish(&writer, NULL);
 }

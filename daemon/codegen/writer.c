@@ -34,6 +34,7 @@ void writer_init(struct writer *writer, struct planner *planner, const struct gr
     const char *label = (group->product ? group->product : group->result)->label;
     *writer = (struct writer){planner, group, .lanes = 1};
     writer->launch.kind = kind;
+    writer->launch.rounds = 1;
     writer->launch.label = arena_format(&planner->plan->arena, "%s", label ? label : "");
 }
 

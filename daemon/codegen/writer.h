@@ -7,6 +7,9 @@
 #include "daemon/codegen/plan.h"
 #include "daemon/passes/group.h"
 
+// What an operation can be worth in flops if it misses the cache, or is a long function of scalars.
+enum { SLOW_OPERATION = 512 };
+
 // What the launches of one plan share.
 struct planner {
     struct plan *plan;

@@ -70,7 +70,7 @@ static void rehearse(struct device *device, const struct blas *call, struct erro
     struct ticket ticket;
     if (device->is_pocl) rehearsal = (struct rehearsal){device, error};
     else slots_acquire(&device->compile_slots, &ticket);
-    queue_blas(device_side_queue(device), call, (struct range){0, blas_pieces(call)}, error);
+    queue_blas(device_side_queue(device), call, 0, error);
     if (device->is_pocl) rehearsal = (struct rehearsal){0};
     else slots_release(&device->compile_slots, &ticket);
 }
@@ -79,8 +79,8 @@ void blas_prepare(struct device *device, enum routine routine, cld_type type, st
     if (error->status || blas_is_prepared(device, routine, type) || !device_can_load(device, error))
         return;
     struct queue *queue = device_side_queue(device);
-    struct blas call = {routine, type, .alpha = 1, .rows = REHEARSED_SIZE, REHEARSED_SIZE,
-                        REHEARSED_SIZE};
+    struct blas call = {routine,        type,          .alpha = 1, .rows = REHEARSED_SIZE,
+                        REHEARSED_SIZE, REHEARSED_SIZE};
     size_t size = type_size(type) * REHEARSED_SIZE * REHEARSED_SIZE;
     for (size_t i = 0; i < LENGTH(call.operands); i++) {
         call.operands[i] = (struct place){memory_new(device, size, error)};

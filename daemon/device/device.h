@@ -87,8 +87,9 @@ struct kernel_sources {
 };
 
 // Takes each program from memory, else from the disk cache, else compiles it. It compiles several
-// at once, in the turn of this thread's requester (slots.h). A kernel has its own arguments, however
-// many share the program. `kernels` starts as NULLs; free its kernels even if the error is set.
+// at once, in the turn of this thread's requester (slots.h). A kernel has its own arguments,
+// however many share the program. `kernels` starts as NULLs; free its kernels even if the error is
+// set.
 void kernels_new(struct device *device, const struct kernel_sources *sources,
                  struct kernel **kernels, struct error *error);
 // Another of the same program.
@@ -140,7 +141,7 @@ struct range {
 };
 
 // `timed` is NULL, or receives an event for event_times.
-void queue_launch(struct queue *queue, struct kernel *kernel, struct range groups,
+void queue_launch(struct queue *queue, struct kernel *kernel, struct range groups, size_t round,
                   size_t group_size, struct event **timed, struct error *error);
 
 struct matrices {
@@ -149,20 +150,29 @@ struct matrices {
     size_t line_stride, batch_stride;
 };
 
+// CLBlast is called for one block of a routine at a time. A size of 0 leaves that axis whole.
+struct blocking {
+    size_t rows, columns, depth;
+};
+
 struct gemm {
     cld_type type;
-    size_t batches, rows, columns, depth;
+    size_t rows, columns, depth;
+    struct blocking blocking;
     struct matrices a, b;
     struct place c; // Dense.
 };
 
-// By CLBlast, after blas_prepare for GEMM.
-void queue_gemm(struct queue *queue, const struct gemm *gemm, struct event **timed,
+// By CLBlast, after blas_prepare for GEMM. Blocks are numbered through all batches, and must be
+// enqueued in order.
+void queue_gemm(struct queue *queue, const struct gemm *gemm, size_t number, struct event **timed,
                 struct error *error);
 
 enum routine { AXPY, DOT, NRM2, GEMV, GER, GEMM, SYRK, TRSM, ROUTINE_COUNT };
 
-// One call of CLBlast, on dense operands in the order of cld.proto's Blas.
+enum { BLAS_SCRATCH = 3 }; // The operand that has blas_scratch_size bytes.
+
+// One routine, on dense operands in the order of cld.proto's Blas.
 struct blas {
     enum routine routine;
     cld_type type;
@@ -170,7 +180,10 @@ struct blas {
     double alpha, beta;
     // The rows and columns of the result, or of gemv's matrix as it lies, and the length of a sum.
     size_t rows, columns, depth;
-    struct place operands[3];
+    // The blocks on the diagonal of syrk's result and of trsm's A must be square. Either routine
+    // also needs GEMM prepared, unless it has a single block.
+    struct blocking blocking;
+    struct place operands[BLAS_SCRATCH + 1];
 };
 
 // CLBlast builds a routine at its first use, for seconds. This does that ahead, for all of the
@@ -178,10 +191,10 @@ struct blas {
 void blas_prepare(struct device *device, enum routine routine, cld_type type, struct error *error);
 bool blas_is_prepared(const struct device *device, enum routine routine, cld_type type);
 
-// The pieces in which its work can be done, which are rows, columns or terms of its sums.
-size_t blas_pieces(const struct blas *call);
-void queue_blas(struct queue *queue, const struct blas *call, struct range pieces,
-                struct error *error);
+size_t blas_block_count(const struct blas *call);
+size_t blas_scratch_size(const struct blas *call);
+// Enqueues one block. Blocks must be enqueued in order.
+void queue_blas(struct queue *queue, const struct blas *call, size_t number, struct error *error);
 
 // Waits for all commands, even if the error is set.
 void queue_finish(struct queue *queue, struct error *error);

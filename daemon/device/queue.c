@@ -63,14 +63,16 @@ void queue_copy_box(struct queue *queue, struct place spread, struct place dense
                  "copying a part of a tensor", error);
 }
 
-// OpenCL's offsets leave group ids alone, so the second dimension tells a kernel its first group.
-void queue_launch(struct queue *queue, struct kernel *kernel, struct range groups,
+// OpenCL's offsets leave group ids alone, so the second dimension tells a kernel its first group,
+// and the third its round.
+void queue_launch(struct queue *queue, struct kernel *kernel, struct range groups, size_t round,
                   size_t group_size, struct event **timed, struct error *error) {
     if (error->status) return;
-    size_t offsets[] = {groups.first * group_size, groups.first};
-    size_t items[] = {groups.count * group_size, 1}, sizes[] = {group_size, 1};
-    opencl_check(clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, groups.first ? 2 : 1,
-                                        groups.first ? offsets : NULL, items, sizes, 0, NULL,
+    size_t offsets[] = {groups.first * group_size, groups.first, round};
+    size_t items[] = {groups.count * group_size, 1, 1}, sizes[] = {group_size, 1, 1};
+    bool is_part = groups.first || round;
+    opencl_check(clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, is_part ? 3 : 1,
+                                        is_part ? offsets : NULL, items, sizes, 0, NULL,
                                         (cl_event *)timed),
                  "launching a kernel", error);
 }

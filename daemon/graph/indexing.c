@@ -238,9 +238,10 @@ tensor suppress(tensor boxes, tensor eligible, tensor overlap, tensor limit) {
     struct shape lines = SHAPE(size_of(eligible, 0), size_of(eligible, 1), 1);
     boxes = broadcast(boxes, SHAPE(lines.dims[0], lines.dims[1], 4));
     struct node draft = {.primitive = SUPPRESS,
-                         CLD_BOOL,
+                         CLD_I64,
                          .shape = lines,
                          OPERANDS(boxes, reshape(eligible, lines), broadcast(overlap, lines),
                                   broadcast(limit, lines))};
-    return reshape(graph_add(boxes->graph, &draft), eligible->shape);
+    tensor counts = reshape(graph_add(boxes->graph, &draft), eligible->shape);
+    return cast(binary(AND, counts, like(counts, 1)), CLD_BOOL);
 }

@@ -68,7 +68,7 @@ enum primitive {
     SCAN,
     SCATTER,
     MERGE,    // One round of a merge sort.
-    SUPPRESS, // The sequential part of non-maximum suppression.
+    SUPPRESS, // The sequential part of non-maximum suppression. A kept box gives an odd number.
 
     PACK, // An operand of MATMUL in the layout of its kernel. Made by a pass, never by a lowering.
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "daemon/passes/attention.h"
+#include "daemon/passes/depth.h"
 #include "daemon/passes/tiles.h"
 #include "daemon/passes/turned.h"
 
@@ -275,8 +276,11 @@ static void arrange_for_tiles(tensor product, const struct compile_options *opti
 }
 
 // Makes the product a sum of shallower ones, which run as a batch and keep all their digits.
-static void split_depth(tensor product, const struct compile_options *options) {
-    int64_t span = depth_of_parts(product, options->target);
+static void split_depth(tensor product, int64_t deepest, const struct compile_options *options) {
+    enum { VERY_DEEP = 1 << 20 };
+    if (product->matmul.depth >= VERY_DEEP && !on_tensor_cores(product))
+        deepest = shallow_depth(sizes_of(product), deepest);
+    int64_t span = depth_of_parts(product, deepest, options->target);
     if (span >= product->matmul.depth) return;
     tensor parts = resized_product(product, 0, CEIL_DIV(product->matmul.depth, span));
     parts->matmul.whole_depth = product->matmul.depth;
@@ -314,19 +318,20 @@ static const struct candidate {
     enum matmul_kernel kernel;
     bool (*suits)(tensor product, const struct compile_options *options);
     void (*arrange)(tensor product, const struct compile_options *options);
+    int64_t deepest; // Beyond this a work-group takes too long, or its sums lose too many digits.
     bool has_tiles;
     int turned_run; // The channels that it reads at once of turned windows. 0 if it cannot.
 } candidates[] = {
-    {MATMUL_CLBLAST, suits_clblast, arrange_for_clblast},
-    {MATMUL_DEPTHWISE, is_depthwise, arrange_for_depthwise},
-    {MATMUL_ATTENTION_CPU, suits_attention_cpu, arrange_for_attention},
-    {MATMUL_ATTENTION_VECTOR, suits_attention_vector, arrange_for_attention},
-    {MATMUL_ATTENTION_MMA, suits_attention_mma, arrange_for_attention},
-    {MATMUL_VECTOR, has_few_rows, arrange_for_vector},
-    {MATMUL_WGMMA, suits_wgmma, arrange_for_tensor_cores, true, 8},
-    {MATMUL_MMA, suits_mma, arrange_for_tensor_cores},
-    {MATMUL_CPU, suits_cpu, arrange_for_cpu},
-    {MATMUL_TILED, NULL, arrange_for_tiles, true, 4}, // It suits everything.
+    {MATMUL_CLBLAST, suits_clblast, arrange_for_clblast, 1 << 15},
+    {MATMUL_DEPTHWISE, is_depthwise, arrange_for_depthwise, 1 << 12},
+    {MATMUL_ATTENTION_CPU, suits_attention_cpu, arrange_for_attention, 1 << 16},
+    {MATMUL_ATTENTION_VECTOR, suits_attention_vector, arrange_for_attention, 1 << 17},
+    {MATMUL_ATTENTION_MMA, suits_attention_mma, arrange_for_attention, 1 << 17},
+    {MATMUL_VECTOR, has_few_rows, arrange_for_vector, 1 << 17},
+    {MATMUL_WGMMA, suits_wgmma, arrange_for_tensor_cores, 1 << 15, true, 8},
+    {MATMUL_MMA, suits_mma, arrange_for_tensor_cores, 1 << 15},
+    {MATMUL_CPU, suits_cpu, arrange_for_cpu, 1 << 15},
+    {MATMUL_TILED, NULL, arrange_for_tiles, 1 << 14, true, 4}, // It suits everything.
 };
 
 // Keeps the leading `bits` bits.
@@ -354,33 +359,60 @@ static void assign(tensor product, const struct candidate *candidate,
                    const struct compile_options *options) {
     product->matmul.kernel = candidate->kernel;
     int choice = candidate->has_tiles ? measured_choice(product, options) : CHOICE_DEFAULT;
-    if (choice == CHOICE_CLBLAST && !product->matmul.window) {
+    if (choice == CHOICE_CLBLAST && !product->matmul.window &&
+        product->matmul.depth <= candidates[0].deepest) {
         assign(product, &candidates[0], options);
         return;
     }
     candidate->arrange(product, options);
     if (!candidate->has_tiles) return;
     product->matmul.tile = choose_tile(product, options->target, choice);
-    split_depth(product, options);
+    split_depth(product, candidate->deepest, options);
 }
 
-// The first round is for what changes the set of products: attention does away with the one that
-// makes its scores, and one with turned windows may give way to another.
+static bool fuses_attention(const struct candidate *candidate) {
+    return candidate->arrange == arrange_for_attention;
+}
+
+// Attention over too many keys is left as two products, which can be cut.
+static const struct candidate *candidate_for(tensor product,
+                                             const struct compile_options *options) {
+    const struct candidate *candidate = candidates;
+    while ((fuses_attention(candidate) && product->matmul.depth > candidate->deepest) ||
+           (candidate->suits && !candidate->suits(product, options)))
+        candidate++;
+    return candidate;
+}
+
+// Attention does away with the product that makes its scores, and one with turned windows may give
+// way to another.
+static void rewrite(tensor product, const struct candidate *candidate,
+                    const struct compile_options *options) {
+    if (fuses_attention(candidate)) assign(product, candidate, options);
+    else if (is_turned(product) && candidate->turned_run)
+        align_turned_windows(product, candidate->turned_run);
+    else if (is_turned(product)) turn_windows_back(product);
+}
+
+// The kernels with tiles take the depth of a single product in parts by themselves.
+static void limit_depth(tensor product, const struct candidate *candidate,
+                        const struct compile_options *options) {
+    (void)options;
+    if (product->matmul.depth > candidate->deepest &&
+        !(candidate->has_tiles && can_run_in_parts(product)))
+        split_deep_product(product, candidate->deepest);
+}
+
 void choose_product_kernels(struct graph *graph, const node_list *results,
                             const struct compile_options *options) {
-    for (int round = 0; round < 2; round++) {
+    __typeof__(assign) *const rounds[] = {rewrite, limit_depth, assign};
+    for (size_t round = 0; round < LENGTH(rounds); round++) {
         node_list order = graph_order(graph, results);
         for (size_t n = 0; n < order.count; n++) {
             tensor product = order.items[n];
             if (product->primitive != MATMUL || product->matmul.kernel) continue;
             graph->label = product->label;
-            const struct candidate *candidate = candidates;
-            while (candidate->suits && !candidate->suits(product, options)) candidate++;
-            if (round == 1 || candidate->arrange == arrange_for_attention)
-                assign(product, candidate, options);
-            else if (is_turned(product) && candidate->turned_run)
-                align_turned_windows(product, candidate->turned_run);
-            else if (is_turned(product)) turn_windows_back(product);
+            rounds[round](product, candidate_for(product, options), options);
         }
     }
 }

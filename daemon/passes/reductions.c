@@ -1,9 +1,10 @@
 #include "daemon/passes/reductions.h"
 
 #include "daemon/graph/builder.h"
+#include "daemon/graph/fold.h"
 
 // One work-group takes each row.
-enum { ROW_PARTS = 256, LONG_ROW = 1 << 17, LONG_LONE_ROW = 1 << 15 };
+enum { ROW_PARTS = 256, LONG_ROW = 1 << 17, LONG_LONE_ROW = 1 << 15, LONGEST_ROW = 1 << 18 };
 
 // One work-item takes a few columns, as in the statistics of a batch of images.
 enum {
@@ -16,89 +17,113 @@ enum {
     GPU_TOTALS_PER_UNIT = 4096,
 };
 
-// Neighbouring axes that are all reduced.
-struct run {
-    int first, end;
+// Of the axes that a reduction runs over.
+static int last_axis(axis_set axes) { return 31 - __builtin_clz(axes); }
+
+static bool are_neighbours(tensor x, axis_set axes) {
+    axis_set spanned = AXES(__builtin_ctz(axes), last_axis(axes));
+    return shape_count_over(&x->shape, spanned & ~axes) == 1;
+}
+
+// How much of a reduction one part should take.
+struct part {
+    int64_t wanted, most;
+    bool is_needed; // Even if the cut cannot be even.
 };
 
-static struct run last_run(tensor x, axis_set axes) {
-    struct run run = {.end = 32 - __builtin_clz(axes)};
-    for (run.first = run.end - 1; run.first; run.first--)
-        if (!(axes & AXIS(run.first - 1)) && size_of(x, run.first - 1) > 1) break;
-    return run;
-}
-
-static bool is_very_long(int64_t results, int64_t length, const struct target *target) {
+static struct part row_part(int64_t results, int64_t length, const struct target *target) {
     bool is_lone = results == 1 && !target->vector_bytes;
-    return results < ROW_PARTS && length >= (is_lone ? LONG_LONE_ROW : LONG_ROW);
+    if (results < ROW_PARTS && length >= (is_lone ? LONG_LONE_ROW : LONG_ROW)) {
+        int64_t wanted = MIN(length / ROW_PARTS, LONGEST_ROW / FEWEST_PARTS);
+        return (struct part){wanted, FEWEST_PARTS * wanted, true};
+    }
+    return (struct part){length > LONGEST_ROW ? LONGEST_ROW / FEWEST_PARTS : length, LONGEST_ROW,
+                         length > LONGEST_ROW};
 }
 
-// About how much of the middle axis of [outer, length, inner] one part should take.
-static int64_t wanted_part(tensor lines, const struct target *target) {
-    int64_t length = size_of(lines, 1), inner = size_of(lines, 2);
-    int64_t results = count_of(lines) / length;
-    struct layout layout;
-    memory_of(lines, &layout);
-    if (inner == 1 || layout.strides[1] == 1)
-        return is_very_long(results, length, target) ? length / ROW_PARTS : length;
-    if (length < LONG_COLUMN) return length;
+static struct part column_part(int64_t results, int64_t length, int64_t inner,
+                               const struct target *target) {
     int64_t totals =
         target->vector_bytes ? CPU_TOTALS : (int64_t)GPU_TOTALS_PER_UNIT * target->compute_units;
     int64_t shortest = target->vector_bytes ? MAX(SHORTEST_CPU_PART, CPU_PART_ELEMENTS / inner)
                                             : SHORTEST_GPU_PART;
-    return MAX(length / MAX(totals / results, 1), shortest);
+    int64_t wanted = MAX(length / MAX(totals / results, 1), shortest);
+    if (length <= LONGEST_COLUMN) return (struct part){wanted, LONGEST_COLUMN};
+    return (struct part){MIN(wanted, LONGEST_COLUMN / FEWEST_PARTS), LONGEST_COLUMN, true};
 }
 
-// A length from `wanted` on that cuts the axes evenly. What computes x can then still be fused.
-static int64_t even_part(tensor x, struct run run, int64_t wanted) {
+static struct part part_of(tensor x, axis_set axes, const struct target *target) {
+    int64_t length = shape_count_over(&x->shape, axes), results = count_of(x) / length;
+    int64_t inner = shape_count_over(&x->shape, AXES(last_axis(axes) + 1, rank_of(x)));
+    struct layout layout;
+    memory_of(x, &layout);
+    return inner == 1 || layout.strides[last_axis(axes)] == 1
+               ? row_part(results, length, target)
+               : column_part(results, length, inner, target);
+}
+
+// The first divisor from `least` on, or else `size`.
+static int64_t divisor_from(int64_t size, int64_t least) {
     enum { MOST_TRIES = 4096 };
-    int64_t part = 1;
-    for (int axis = run.end - 1; axis >= run.first && part < wanted; axis--) {
-        int64_t size = size_of(x, axis), least = MIN(CEIL_DIV(wanted, part), size), taken = least;
-        while (size % taken && taken < least + MOST_TRIES) taken++;
-        part *= size % taken ? size : taken;
-    }
-    return part;
+    for (int64_t divisor = least; divisor < MIN(size, least + MOST_TRIES); divisor++)
+        if (size % divisor == 0) return divisor;
+    return size;
+}
+
+// As split_axis, into parts of about `wanted`, where that is no divisor. The last part is longer.
+// The others are as long but overlap their successors, and there hold what changes no total. So x
+// is read through one view, and what computes it can still be fused.
+static tensor split_unevenly(enum primitive combine, tensor x, int axis, int64_t wanted) {
+    int64_t size = size_of(x, axis), step = size / (size / wanted), count = size / step;
+    x = move_axis(windows(x, axis, count, step, step + size % step, 1), -1, axis + 1);
+    tensor parts = coordinate(x->graph, x->shape, axis);
+    tensor places = coordinate(x->graph, x->shape, axis + 1);
+    tensor is_own =
+        binary(OR, less(places, like(places, step)), equal(parts, like(parts, count - 1)));
+    return where(is_own, x, scalar(x->graph, x->type, identity_of(combine, x->type)));
+}
+
+// [results, length], which leaves room for another axis.
+static tensor as_rows(tensor x, axis_set axes) {
+    int64_t length = shape_count_over(&x->shape, axes);
+    for (int axis = rank_of(x); axis--;)
+        if (axes & AXIS(axis)) x = move_axis(x, axis, -1);
+    return reshape(x, SHAPE(count_of(x) / length, length));
 }
 
 // The results in any shape, or NULL if they are better computed whole.
 static tensor in_parts(enum primitive combine, tensor x, axis_set axes,
                        const struct target *target) {
-    struct run run = last_run(x, axes);
-    axis_set earlier = axes & AXES(0, run.first);
-    int64_t whole = shape_count_over(&x->shape, axes);
-    bool must = is_very_long(count_of(x) / whole, whole, target);
-    if (earlier && !must) return NULL;
+    int64_t length = shape_count_over(&x->shape, axes);
+    if (length < LONG_COLUMN) return NULL;
+    if (rank_of(x) == MAX_RANK) return in_parts(combine, as_rows(x, axes), AXIS(1), target);
+    struct part part = part_of(x, axes, target);
+    if (part.wanted >= length || (!part.is_needed && !are_neighbours(x, axes))) return NULL;
 
-    tensor lines = merge_axes(merge_axes(x, run.end, rank_of(x)), run.first, run.end);
-    lines = merge_axes(lines, 0, run.first);
-    int64_t length = size_of(lines, 1), wanted = wanted_part(lines, target);
-    int64_t each = even_part(x, run, wanted);
-    if (must && each > FEWEST_PARTS * wanted) each = wanted;
-    if (each * FEWEST_PARTS <= length) {
-        int64_t covered = length - length % each;
-        tensor parts = split_axis(slice(lines, 1, 0, covered, 1), 1, each);
-        tensor totals = squeeze(reduce(combine, parts, AXIS(2)), AXIS(2));
-        lines = CONCAT_OF(1, totals, slice(lines, 1, covered, length - covered, 1));
-    } else if (!earlier) {
-        return NULL;
-    }
+    // A part is some of `axis`, and all of the reduced axes behind it.
+    int axis = last_axis(axes);
+    int64_t behind = 1;
+    for (; behind * size_of(x, axis) < part.wanted; axis = last_axis(axes & AXES(0, axis)))
+        behind *= size_of(x, axis);
+    int64_t least = CEIL_DIV(part.wanted, behind), taken = divisor_from(size_of(x, axis), least);
+    bool is_even = taken * behind <= MIN(part.most, length / FEWEST_PARTS);
+    if (!is_even && !part.is_needed) return NULL;
 
-    struct shape shape = x->shape;
-    for (int i = run.first; i < run.end; i++) shape.dims[i] = 1;
-    tensor totals = reshape(reduce(combine, lines, AXIS(1)), shape);
-    tensor rest = earlier ? in_parts(combine, totals, earlier, target) : totals;
-    return rest ? rest : reduce(combine, totals, earlier);
+    axis_set inside = (axes & ~AXES(0, axis)) << 1, outside = axes & AXES(0, axis + 1);
+    tensor parts = is_even ? split_axis(x, axis, taken) : split_unevenly(combine, x, axis, least);
+    tensor totals = squeeze(reduce(combine, parts, inside), inside);
+    // On a GPU a whole work-group shares a long column of totals.
+    bool are_many = shape_count_over(&totals->shape, outside) >
+                    (target->vector_bytes ? LONGEST_COLUMN : LONGEST_ROW);
+    tensor results = are_many ? in_parts(combine, totals, outside, target) : NULL;
+    return results ? results : reduce(combine, totals, outside);
 }
 
 void split_long_reductions(struct graph *graph, const node_list *order,
                            const struct target *target) {
     for (size_t n = 0; n < order->count; n++) {
         tensor node = order->items[n];
-        if (node->primitive != REDUCE ||
-            shape_count_over(&node->operands[0]->shape, node->combine.axes) < LONG_COLUMN ||
-            !count_of(node))
-            continue;
+        if (node->primitive != REDUCE || !count_of(node)) continue;
         graph->label = node->label;
         tensor totals = in_parts(node->combine.by, node->operands[0], node->combine.axes, target);
         if (totals) replace_node(node, totals);

@@ -37,9 +37,13 @@ static bool can_take(const struct tile *tile, const struct node *product,
     return b.strides[COLUMN_AXIS] == 1 || tile->width >= 64;
 }
 
+bool can_run_in_parts(const struct node *product) {
+    return batch_count(product) == 1 && type_size(type_widened(product->type)) >= 4;
+}
+
 // A launch to add parts up pays on tensor cores only for the very deep gradients of weights.
 static bool may_split(const struct node *product) {
-    return batch_count(product) == 1 && type_size(type_widened(product->type)) >= 4 &&
+    return can_run_in_parts(product) &&
            (product->matmul.kernel == MATMUL_TILED || left_runs_across(product));
 }
 
@@ -76,17 +80,18 @@ static double time_in_parts(const struct node *product, int64_t parts, int64_t s
     return parts == 1 ? time : time + launch + groups * passage;
 }
 
-int64_t depth_of_parts(const struct node *product, const struct target *target) {
+int64_t depth_of_parts(const struct node *product, int64_t deepest, const struct target *target) {
     enum { GRAIN = 64, MOST_GROUPS_PER_UNIT = 8 };
     const struct tile *tile = product->matmul.tile;
     int units = target->compute_units;
-    int64_t depth = product->matmul.depth, best = depth;
-    if (!may_split(product)) return depth;
+    int64_t depth = product->matmul.depth, fewest = CEIL_DIV(depth, deepest);
+    if (!can_run_in_parts(product) || (fewest == 1 && !may_split(product))) return depth;
+    int64_t best = fewest == 1 ? depth : ROUND_UP(CEIL_DIV(depth, fewest), GRAIN);
     int64_t most =
         MIN(depth / LEAST_PART, (int64_t)MOST_GROUPS_PER_UNIT * units /
                                     tiles_in(sizes_of(product), tile->height, tile->width));
-    double shortest = 0.95 * time_in_parts(product, 1, depth, units); // The estimate is rough.
-    for (int64_t parts = 2; parts <= most; parts++) {
+    double shortest = 0.95 * time_in_parts(product, fewest, best, units); // The estimate is rough.
+    for (int64_t parts = fewest + 1; parts <= most; parts++) {
         int64_t span = ROUND_UP(CEIL_DIV(depth, parts), GRAIN);
         double time = time_in_parts(product, CEIL_DIV(depth, span), span, units);
         if (time < shortest) shortest = time, best = span;
@@ -103,4 +108,22 @@ int64_t joined_parts(const struct node *product, const struct target *target) {
     const struct tile *tile = product->matmul.tile;
     int64_t spare = target->compute_units / tiles_in(sizes, tile->height, tile->width);
     return MAX(MIN(MIN(spare, sizes.depth / LEAST_PART), MOST_PARTS), 1);
+}
+
+// Multiplications, or as many as take the time of passing over the largest operand.
+static double library_work(struct product_sizes block) {
+    enum { MULTIPLICATIONS_PER_ELEMENT = 32 };
+    double m = (double)block.rows, n = (double)block.columns, k = (double)block.depth;
+    return fmax(m * n * k, MULTIPLICATIONS_PER_ELEMENT * fmax(m * n, fmax(m, n) * k));
+}
+
+struct product_sizes library_block(struct product_sizes sizes, const struct target *target) {
+    enum { WORK_PER_UNIT = 1 << 26, GRAIN = 128 };
+    struct product_sizes block = {1, sizes.rows, sizes.columns, sizes.depth};
+    while (library_work(block) > (double)WORK_PER_UNIT * target->compute_units) {
+        int64_t *longest = block.rows >= block.columns ? &block.rows : &block.columns;
+        if (block.depth >= *longest) longest = &block.depth;
+        *longest = ROUND_UP(CEIL_DIV(*longest, 2), GRAIN);
+    }
+    return block;
 }

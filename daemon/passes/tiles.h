@@ -21,8 +21,14 @@ int64_t tiles_in(struct product_sizes sizes, int height, int width);
 // `wanted` is 1 + an index into `tiles`. It is ignored if it is 0 or does not suit the product.
 const struct tile *choose_tile(const struct node *product, const struct target *target, int wanted);
 
-// Where the tiles are too few to keep the device busy, the depth is cut into parts. A launch of its
-// own can add them up. This is the depth of such a part, or the product's if it stays whole.
-int64_t depth_of_parts(const struct node *product, const struct target *target);
+// Whether a kernel with tiles can take the depth in parts, which a launch of its own adds up.
+bool can_run_in_parts(const struct node *product);
+// It does so where the product is deeper than `deepest`, or its tiles are too few to keep the
+// device busy. This is the depth of such a part, or the product's if it stays whole.
+int64_t depth_of_parts(const struct node *product, int64_t deepest, const struct target *target);
 // Or else wgmma's work-groups can do so themselves, for a few parts. This is how many.
 int64_t joined_parts(const struct node *product, const struct target *target);
+
+// CLBlast's calls cannot be cut, so it is given one block of a product at a time, with about a
+// slice's work. These are a block's sizes. A size of 1 serves for routines on vectors.
+struct product_sizes library_block(struct product_sizes sizes, const struct target *target);

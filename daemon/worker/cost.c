@@ -1,35 +1,62 @@
 #include "daemon/worker/cost.h"
 
-#define COMMAND_SECONDS 5e-6
+#include <math.h>
 
-struct cost launch_cost(const struct target *target, const struct launch *launch) {
+// `flops` stands in for the launch's own.
+static double work_of(const struct target *target, const struct launch *launch, double flops) {
     // For each compute unit.
-    double flops = target->vector_bytes ? 50e9 : launch->on_tensor_cores ? 3e12 : 300e9;
-    double bytes = 20e9;
-    return (struct cost){COMMAND_SECONDS,
-                         (launch->flops / flops + launch->bytes / bytes) / target->compute_units};
+    double flop_rate = target->vector_bytes ? 50e9 : launch->on_tensor_cores ? 3e12 : 300e9;
+    double byte_rate = 20e9;
+    return (flops / flop_rate + launch->bytes / byte_rate) / target->compute_units;
 }
 
 struct cost plan_cost(const struct target *target, const struct plan *plan) {
-    struct cost total = {2 * COMMAND_SECONDS}; // With an upload and a download.
-    for (size_t i = 0; i < plan->launches.count; i++) {
-        struct cost cost = launch_cost(target, &plan->launches.items[i]);
-        total.overhead += cost.overhead;
-        total.work += cost.work;
-    }
+    // With an upload and a download.
+    struct cost total = {COMMAND_SECONDS * (double)(plan->launches.count + 2)};
+    for (size_t i = 0; i < plan->launches.count; i++)
+        total.work += work_of(target, &plan->launches.items[i], plan->launches.items[i].flops);
     return total;
 }
 
-struct cost transfer_cost(size_t size, bool direct) {
-    return (struct cost){COMMAND_SECONDS, (double)size / (direct ? 25e9 : 3e9)};
+double transfer_seconds(size_t size, bool direct) {
+    return COMMAND_SECONDS + (double)size / (direct ? 25e9 : 3e9);
 }
 
-void pace_add(struct pace *pace, double measured, double guessed) {
-    const double kept = 0.875;
-    pace->measured = kept * pace->measured + measured;
-    pace->guessed = kept * pace->guessed + guessed;
+// A CPU copies on one thread, often to pages that it has yet to fault in.
+double copy_seconds(const struct target *target, size_t size) {
+    return COMMAND_SECONDS + (double)size / (target->vector_bytes ? 2e9 : 25e9);
 }
 
-double pace_factor(const struct pace *pace) {
-    return pace->measured > 0 && pace->guessed > 0 ? pace->measured / pace->guessed : 1;
+double first_estimate(const struct target *target, const struct launch *launch) {
+    return COMMAND_SECONDS + 2 * work_of(target, launch, launch->flops + launch->slow_flops);
+}
+
+struct estimates *estimates_new(struct arena *arena, const struct target *target,
+                                const struct launch *launches, size_t count) {
+    struct estimates *estimates = ARENA_NEW(arena, struct estimates, 1);
+    estimates->launches = ARENA_NEW(arena, struct estimate, count);
+    for (size_t i = 0; i < count; i++) {
+        double usual = COMMAND_SECONDS + work_of(target, &launches[i], launches[i].flops);
+        estimates->launches[i] = (struct estimate){first_estimate(target, &launches[i]), usual / 4};
+        estimates->total += estimates->launches[i].seconds;
+    }
+    return estimates;
+}
+
+// The blame for a slow slice goes to all of its launches. They then fall into more slices, until
+// each gets its own due. A launch that was measured before moves half-way, unless it ran alone.
+void estimates_mend(const struct forecast *forecast, double measured, uint64_t now) {
+    if (!forecast->estimates) return;
+    double others = forecast->total - forecast->launches;
+    double ratio = fmax((measured - others) / forecast->launches, measured / forecast->total);
+    double damped = forecast->first == forecast->last ? ratio : sqrt(ratio);
+    for (size_t i = forecast->first; i <= forecast->last; i++) {
+        struct estimate *estimate = &forecast->estimates->launches[i];
+        if (estimate->mended_ns > forecast->made_ns) continue;
+        double seconds =
+            fmax(estimate->seconds * (estimate->mended_ns ? damped : ratio), estimate->least);
+        forecast->estimates->total += seconds - estimate->seconds;
+        estimate->seconds = seconds;
+        estimate->mended_ns = now;
+    }
 }

@@ -4,17 +4,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/base/clock.h"
 #include "daemon/graph/fold.h"
-#include "daemon/worker/tasks.h"
+#include "daemon/worker/cost.h"
 
 // Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.
 enum { MAX_BUFFERS = 128 };
-// A setup launch with fewer operations and bytes than this runs whole.
-#define QUICK_WORK_ON_CPU 0x1p22
-#define QUICK_WORK_ON_GPU 0x1p29
-// A part of any other that took less than this is followed by a larger one.
-enum { PART_NS_ON_CPU = 4000000, PART_NS_ON_GPU = 500000 };
 
 static struct place locate(const struct executable *executable, const struct bindings *bindings,
                            const struct argument *argument) {
@@ -36,7 +30,7 @@ static struct place locate(const struct executable *executable, const struct bin
 }
 
 static void enqueue(const struct executable *executable, struct launcher *launcher, size_t index,
-                    struct range groups, const struct bindings *bindings, struct event **timed,
+                    struct range part, const struct bindings *bindings, struct event **timed,
                     struct error *error) {
     if (error->status) return;
     const struct launch *launch = &launcher->list->items[index];
@@ -47,13 +41,29 @@ static void enqueue(const struct executable *executable, struct launcher *launch
         assert(count < MAX_BUFFERS);
         places[count++] = locate(executable, bindings, argument);
     }
-    launcher_enqueue(launcher, device_queue(executable->device, bindings->lane), index, groups,
+    launcher_enqueue(launcher, device_queue(executable->device, bindings->lane), index, part,
                      places, timed, error);
 }
 
-void executable_launch(struct executable *executable, size_t index, struct range groups,
+void executable_launch(struct executable *executable, size_t index, struct range part,
                        const struct bindings *bindings, struct event **timed, struct error *error) {
-    enqueue(executable, &executable->launcher, index, groups, bindings, timed, error);
+    enqueue(executable, &executable->launcher, index, part, bindings, timed, error);
+}
+
+static void enqueue_in_slices(const struct executable *executable, struct launcher *launcher,
+                              size_t index, struct side *side, const struct bindings *bindings,
+                              struct error *error) {
+    const struct launch *launch = &launcher->list->items[index];
+    const struct target *target = &side->worker->target;
+    struct step step = launch_step(target, launch, first_estimate(target, launch));
+    for (struct range part = {0}; side_next_part(side, &step, &part, error);)
+        enqueue(executable, launcher, index, part, bindings, NULL, error);
+}
+
+void executable_run(struct executable *executable, struct side *side,
+                    const struct bindings *bindings, struct error *error) {
+    for (size_t n = 0; n < executable->plan.launches.count; n++)
+        enqueue_in_slices(executable, &executable->launcher, n, side, bindings, error);
 }
 
 void plan_check_header(const struct plan *plan, const struct job_header *header,
@@ -70,6 +80,7 @@ struct setup {
     struct device *device;
     struct constants *store;
     struct error *error;
+    struct side side;
     struct arena arena;
     unsigned *readers; // By buffer: launches still to come, plus one if jobs read it.
     bool *missing;
@@ -110,8 +121,7 @@ static void make_buffer(struct setup *setup, int32_t index) {
                  : memory_new(setup->device, buffer->size, setup->error);
     if (!memory) return;
     if (buffer->bytes && !in_place)
-        queue_write(device_side_queue(setup->device), (struct place){memory}, buffer->bytes,
-                    buffer->size, setup->error);
+        side_write(&setup->side, memory, buffer->bytes, buffer->size, setup->error);
     struct digest key = key_of(setup, buffer);
     executable->constants[index] = constant_new(&key, memory);
 }
@@ -132,33 +142,9 @@ static void release_inputs_of(struct setup *setup, const struct launch *launch) 
     }
 }
 
-// A long launch would hold up every job, so it goes in parts that grow until they take a few
-// milliseconds. As in slicing.c, a part is several groups for each compute unit.
-static void launch_in_parts(struct setup *setup, struct launcher *launcher, size_t index,
-                            const struct bindings *bindings) {
-    const struct launch *launch = &launcher->list->items[index];
-    const struct device_facts *facts = device_facts(setup->device);
-    double quick_work = facts->vector_bytes ? QUICK_WORK_ON_CPU : QUICK_WORK_ON_GPU;
-    size_t count = (size_t)MAX(facts->description->compute_units, 1) * 4;
-    if (launch->library || launch->groups <= count || launch->flops + launch->bytes < quick_work) {
-        enqueue(setup->executable, launcher, index, whole_launch(launch), bindings, NULL,
-                setup->error);
-        return;
-    }
-    for (size_t first = 0; first < launch->groups && !setup->error->status;) {
-        struct range part = {first, MIN(count, launch->groups - first)};
-        uint64_t start_ns = monotonic_ns();
-        enqueue(setup->executable, launcher, index, part, bindings, NULL, setup->error);
-        queue_finish(device_side_queue(setup->device), setup->error);
-        if (monotonic_ns() - start_ns < (facts->vector_bytes ? PART_NS_ON_CPU : PART_NS_ON_GPU))
-            count *= 2;
-        first += part.count;
-    }
-}
-
 static void run_setup(struct setup *setup) {
     struct plan *plan = &setup->executable->plan;
-    struct queue *queue = device_side_queue(setup->device);
+    struct queue *queue = setup->side.queue;
     struct error *error = setup->error;
     struct launcher launcher;
     launcher_init(&launcher, &setup->arena, &plan->setup, &setup->executable->kernels);
@@ -176,22 +162,25 @@ static void run_setup(struct setup *setup) {
         const struct launch *launch = &plan->setup.items[n];
         if (!setup->missing[launch->writes]) continue;
         make_buffers_of(setup, launch);
-        launch_in_parts(setup, &launcher, n, &bindings);
+        enqueue_in_slices(setup->executable, &launcher, n, &setup->side, &bindings, error);
         release_inputs_of(setup, launch);
     }
     for (size_t n = 0; n < plan->launches.count; n++)
         make_buffers_of(setup, &plan->launches.items[n]);
-    if (checks) queue_read(queue, &header, bindings.header, sizeof header, error);
-    queue_finish(queue, error);
+    side_finish(&setup->side, error);
+    if (checks) {
+        queue_read(queue, &header, bindings.header, sizeof header, error);
+        queue_finish(queue, error);
+    }
     plan_check_header(plan, &header, error);
     memory_free(bindings.header.memory);
     launcher_deinit(&launcher);
 }
 
-static void make_constants(struct executable *executable, struct device *device,
+static void make_constants(struct executable *executable, struct worker *worker,
                            struct constants *store, struct error *error) {
     struct plan *plan = &executable->plan;
-    struct setup setup = {executable, device, store, error};
+    struct setup setup = {executable, worker->device, store, error, side_of(worker)};
     setup.readers = ARENA_NEW(&setup.arena, unsigned, plan->buffers.count);
     setup.missing = ARENA_NEW(&setup.arena, bool, plan->buffers.count);
     for (size_t n = 0; n < plan->launches.count; n++)
@@ -206,20 +195,20 @@ static void make_constants(struct executable *executable, struct device *device,
             executable->constants[i] = constant_offer(store, executable->constants[i]);
 }
 
-struct executable *executable_new(struct device *device, struct plan *taken,
+struct executable *executable_new(struct worker *worker, struct plan *taken,
                                   struct constants *store, pthread_mutex_t *setup,
                                   struct error *error) {
     task_end_planning();
     struct executable *executable = allocate(1, sizeof *executable);
     struct plan *plan = &executable->plan;
-    executable->device = device;
+    executable->device = worker->device;
     *plan = *taken;
     *taken = (struct plan){0};
     executable->constants = ARENA_NEW(&plan->arena, struct constant *, plan->buffers.count);
-    plan_kernels_init(&executable->kernels, device, plan, error);
+    plan_kernels_init(&executable->kernels, worker->device, plan, error);
     launcher_init(&executable->launcher, &plan->arena, &plan->launches, &executable->kernels);
     if (setup) pthread_mutex_lock(setup);
-    if (!error->status) make_constants(executable, device, store, error);
+    if (!error->status) make_constants(executable, worker, store, error);
     if (setup) pthread_mutex_unlock(setup);
     if (!error->status) return executable;
     executable_free(executable);

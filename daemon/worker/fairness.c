@@ -6,6 +6,7 @@
 
 enum {
     LEAD_SLICES = 2,      // How far a party may get ahead of the hindmost.
+    CREDIT_SLICES = 2,    // The most credit that it can have.
     PATIENCE_SLICES = 20, // How long a class waits for those above it.
     // A client is expected back for as long as its last turn took, within these bounds.
     SHORTEST_ABSENCE_NS = 1000000,
@@ -19,8 +20,20 @@ void fairness_init(struct fairness *fairness, uint64_t slice_ns) {
 }
 
 static void charge(struct party *client, uint64_t nanoseconds) {
-    client->clock += (double)nanoseconds / client->weight;
-    client->account->clock += (double)nanoseconds / client->account->weight;
+    for (struct party *party = client; party; party = party->account) {
+        party->clock += (double)nanoseconds / party->weight;
+        party->credit = fmax(party->credit - (double)nanoseconds, 0);
+    }
+}
+
+// A client that is new earns nothing, or it could gain by connecting again.
+static void catch_up(const struct fairness *fairness, struct party *party, double floor,
+                     bool is_new) {
+    if (party->clock >= floor) return;
+    if (!is_new)
+        party->credit = fmin(party->credit + (floor - party->clock) * party->weight,
+                             (double)(CREDIT_SLICES * fairness->slice_ns));
+    party->clock = floor;
 }
 
 static uint64_t expected_until(const struct party *client) {
@@ -55,9 +68,8 @@ void fairness_add_ready(struct fairness *fairness, struct party *client, uint64_
         client->lateness = now > expected_until(client) ? client->lateness + 1 : 0;
         end_absence(client, now);
     }
-    // Time away earns no credit.
-    client->clock = fmax(client->clock, client->account->floor);
-    client->account->clock = fmax(client->account->clock, class->floor);
+    catch_up(fairness, client, client->account->floor, !client->left_ns);
+    catch_up(fairness, client->account, class->floor, !client->left_ns);
     enlist(fairness, client);
     client->ready++;
     if (!class->ready++) class->served_ns = now;
@@ -68,12 +80,10 @@ void fairness_drop_ready(struct fairness *fairness, struct party *client) {
     fairness->classes[client->class].ready--;
 }
 
-void fairness_start_slice(struct fairness *fairness, struct party *client, uint64_t now) {
-    struct class *class = &fairness->classes[client->class];
+void fairness_start_slice(struct fairness *fairness, struct party *client) {
     enlist(fairness, client);
     client->running++;
-    class->running++;
-    class->served_ns = now;
+    fairness->classes[client->class].running++;
 }
 
 void fairness_end_slice(struct fairness *fairness, struct party *client, uint64_t device_ns,
@@ -82,6 +92,7 @@ void fairness_end_slice(struct fairness *fairness, struct party *client, uint64_
     client->turn_ns += device_ns;
     client->running--;
     fairness->classes[client->class].running--;
+    fairness->classes[client->class].served_ns = now;
     if (has_work(client)) return;
     client->left_ns = now;
     client->last_turn_ns = client->turn_ns;
@@ -118,9 +129,28 @@ bool fairness_allows(const struct fairness *fairness, const struct party *client
            !is_far_ahead(fairness, client->account, fairness->classes[client->class].least);
 }
 
+// Clients of different accounts compete as their accounts.
+static const struct party *contender(const struct party *client, const struct party *rival) {
+    return client->account == rival->account ? client : client->account;
+}
+
+static bool has_credit_over(const struct party *a, const struct party *b) {
+    return contender(a, b)->credit > 0 && contender(b, a)->credit == 0;
+}
+
 static bool goes_before(const struct party *a, const struct party *b) {
-    return !b ||
-           (a->account == b->account ? a->clock < b->clock : a->account->clock < b->account->clock);
+    if (!b || has_credit_over(a, b)) return true;
+    return !has_credit_over(b, a) && contender(a, b)->clock < contender(b, a)->clock;
+}
+
+// A job can have several stages, each of which is ready only when the last has ended. So a client
+// whose work is long does not queue a slice behind the slice of one that has credit over it.
+static bool gives_way(const struct fairness *fairness, const struct party *client) {
+    if (MAX(client->turn_ns, client->last_turn_ns) < fairness->slice_ns) return false;
+    const struct party *other;
+    TAILQ_FOREACH (other, &fairness->classes[client->class].clients, link)
+        if (other->running && has_credit_over(other, client)) return true;
+    return false;
 }
 
 static void retry_by(uint64_t *retry_ns, uint64_t time) {
@@ -151,7 +181,7 @@ static struct party *choose_in(struct fairness *fairness, struct class *class, b
         if (client->ready && goes_before(client, *rival)) *rival = client;
     }
     if (!best && held) await_absent(fairness, held, retry_ns);
-    return best;
+    return best && !gives_way(fairness, best) ? best : NULL;
 }
 
 struct party *fairness_choose(struct fairness *fairness, uint64_t now, uint64_t *retry_ns) {
@@ -159,7 +189,8 @@ struct party *fairness_choose(struct fairness *fairness, uint64_t now, uint64_t 
     struct class *top = &fairness->classes[CLASS_HIGH];
     while (top > fairness->classes && !top->ready && !top->running) top--;
     for (struct class *class = fairness->classes; class < top; class ++)
-        if (class->ready && now >= class->served_ns + PATIENCE_SLICES * fairness->slice_ns)
+        if (class->ready && !class->running &&
+            now >= class->served_ns + PATIENCE_SLICES * fairness->slice_ns)
             return choose_in(fairness, class, true, now, retry_ns);
     return top->ready ? choose_in(fairness, top, false, now, retry_ns) : NULL;
 }

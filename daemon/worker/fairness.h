@@ -6,6 +6,9 @@
 //
 // A client that sends one short job at a time has nothing waiting when its turn comes. So nobody
 // may get far ahead of a client that is likely to be back in a moment, even if the device idles.
+//
+// Time away gains a party no device time, but earns it credit, which its next work spends. Whoever
+// has credit is far under its share, and goes first.
 #pragma once
 
 #include <stdbool.h>
@@ -21,8 +24,9 @@ struct party {
     uint32_t weight;
 
     double clock;
-    double floor; // Of an account: no client's clock stays behind this while the client is away.
-    double least; // Of an account: the clock of its hindmost client.
+    double credit; // Nanoseconds of the device.
+    double floor;  // Of an account: no client's clock stays behind this while the client is away.
+    double least;  // Of an account: the clock of its hindmost client.
     uint64_t round;
 
     unsigned ready, running; // Jobs that want a slice, and slices on the device.
@@ -39,7 +43,7 @@ struct fairness {
         TAILQ_HEAD(, party) clients; // Those with work, or expected back.
         double floor, least;
         unsigned ready, running;
-        uint64_t served_ns;
+        uint64_t served_ns; // When its latest slice ended, or it began to wait.
     } classes[CLASS_COUNT];
 };
 
@@ -49,7 +53,7 @@ void fairness_forget(struct fairness *fairness, struct party *client);
 
 void fairness_add_ready(struct fairness *fairness, struct party *client, uint64_t now);
 void fairness_drop_ready(struct fairness *fairness, struct party *client);
-void fairness_start_slice(struct fairness *fairness, struct party *client, uint64_t now);
+void fairness_start_slice(struct fairness *fairness, struct party *client);
 void fairness_end_slice(struct fairness *fairness, struct party *client, uint64_t device_ns,
                         uint64_t now);
 

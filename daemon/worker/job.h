@@ -72,9 +72,9 @@ struct run {
     move_list before, after;
     struct kernel_call *call;
     struct blas *routine;
-    size_t step, part;         // The next step, and the bytes, groups or other pieces done of it.
-    double guess;              // Seconds, for the steps that are left.
-    struct job_header *header; // As read back, if the plan has checks.
+    size_t step, part;           // The next step, and the bytes, groups or other pieces done of it.
+    struct estimates *estimates; // Of the routine.
+    struct job_header *header;   // As read back, if the plan has checks.
     char *answer;
 };
 

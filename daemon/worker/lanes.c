@@ -65,6 +65,14 @@ struct job *lanes_job(const struct lanes *lanes, int lane, int position) {
                                              : NULL;
 }
 
+double lanes_forecast(const struct lanes *lanes, int number) {
+    const struct lane *lane = &lanes->all[number];
+    double seconds = 0;
+    for (uint64_t n = lane->collected; n < lane->started; n++)
+        seconds += lane->slices[n % LANE_DEPTH].forecast.total;
+    return seconds;
+}
+
 uint64_t lanes_oldest_ns(struct lanes *lanes) {
     uint64_t oldest = UINT64_MAX;
     FOR_EACH_LANE (lane, lanes)

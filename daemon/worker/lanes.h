@@ -5,13 +5,14 @@
 // several lanes are busy, the device's time is split evenly among them.
 #pragma once
 
+#include "daemon/worker/cost.h"
 #include "daemon/worker/state.h"
 
 enum { LANE_DEPTH = 2 };
 
 struct slice {
     struct job *job;
-    double guess; // Seconds.
+    struct forecast forecast;
     uint64_t enqueued_ns, ended_ns, device_ns;
     struct event *event; // NULL tells the waiter to stop.
     struct error error;
@@ -23,6 +24,9 @@ void lanes_free(struct lanes *lanes);
 
 // The job of a lane's slice, counted from the oldest. NULL past the last.
 struct job *lanes_job(const struct lanes *lanes, int lane, int position);
+
+// The seconds that the slices in a lane were expected to take.
+double lanes_forecast(const struct lanes *lanes, int lane);
 
 // When the oldest slice was enqueued, or 0 if there is none.
 uint64_t lanes_oldest_ns(struct lanes *lanes);

@@ -84,10 +84,10 @@ void launcher_deinit(struct launcher *launcher) {
 
 static struct gemm gemm_of(const struct library_product *call, const struct place *places) {
     return (struct gemm){call->type,
-                         call->batches,
                          call->rows,
                          call->columns,
                          call->depth,
+                         {call->block_rows, call->block_columns, call->block_depth},
                          {places[0], call->a.transposed, call->a.line_stride, call->a.batch_stride},
                          {places[1], call->b.transposed, call->b.line_stride, call->b.batch_stride},
                          places[2]};
@@ -112,18 +112,20 @@ static void set_arguments(struct bound_launch *bound, struct kernel *kernel,
 }
 
 void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t index,
-                      struct range groups, const struct place *places, struct event **timed,
+                      struct range part, const struct place *places, struct event **timed,
                       struct error *error) {
     struct bound_launch *bound = &launcher->launches[index];
     const struct launch *launch = bound->launch;
     if (launch->library) {
         struct gemm gemm = gemm_of(launch->library, places);
-        queue_gemm(queue, &gemm, timed, error);
+        queue_gemm(queue, &gemm, part.first, timed, error);
         return;
     }
     if (bound->has_run && !bound->own) bound->own = kernel_copy(bound->shared, KERNEL_NAME, error);
     bound->has_run = true;
     struct kernel *kernel = bound->own ? bound->own : bound->shared;
     set_arguments(bound, kernel, places, error);
-    queue_launch(queue, kernel, groups, launch->group_size, timed, error);
+    struct range groups = {part.first % launch->groups, part.count};
+    queue_launch(queue, kernel, groups, part.first / launch->groups, launch->group_size, timed,
+                 error);
 }

@@ -28,11 +28,7 @@ void launcher_init(struct launcher *launcher, struct arena *arena, const launch_
                    const struct plan_kernels *kernels);
 void launcher_deinit(struct launcher *launcher);
 
-static inline struct range whole_launch(const struct launch *launch) {
-    return (struct range){0, launch->groups};
-}
-
-// `places` are those of the launch's buffers, in order. A call to CLBlast is always whole.
+// `places` are those of the launch's buffers, in order. `part` comes from step_part (step.h).
 void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t index,
-                      struct range groups, const struct place *places, struct event **timed,
+                      struct range part, const struct place *places, struct event **timed,
                       struct error *error);

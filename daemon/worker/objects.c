@@ -9,14 +9,17 @@
 #include "daemon/worker/lease.h"
 #include "daemon/worker/scheduler.h"
 
+void line_init(struct line *line, struct party *account, uint32_t weight) {
+    line->party = (struct party){account, account->class, weight};
+    TAILQ_INIT(&line->jobs);
+    TAILQ_INIT(&line->reservations);
+}
+
 void client_join(struct worker *worker, uint64_t id, const Cld__Join *join) {
     struct client *client = allocate(1, sizeof *client);
     *client = (struct client){id, account_get(worker, join), 1};
-    for (int class = 0; class < CLASS_COUNT; class ++) {
-        struct line *line = &client->lines[class];
-        line->party = (struct party){&client->account->parties[class], class, join->weight};
-        TAILQ_INIT(&line->jobs);
-    }
+    for (int class = 0; class < CLASS_COUNT; class ++)
+        line_init(&client->lines[class], &client->account->parties[class], join->weight);
     TAILQ_INSERT_HEAD(&worker->clients, client, link);
 }
 

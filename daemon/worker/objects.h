@@ -6,6 +6,7 @@
 #include "daemon/worker/accounts.h"
 #include "daemon/worker/foresight.h"
 #include "daemon/worker/pool.h"
+#include "daemon/worker/reservations.h"
 #include "daemon/worker/tasks.h"
 
 struct resident {
@@ -44,11 +45,14 @@ struct handle {
     struct job *job;
 };
 
-// A client's ready jobs of one class.
+// A client's ready jobs of one class, and its tasks' requests for the device.
 struct line {
     struct party party;
     struct job_list jobs;
+    struct reservation_list reservations;
 };
+
+void line_init(struct line *line, struct party *account, uint32_t weight);
 
 struct client {
     uint64_t id;

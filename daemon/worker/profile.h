@@ -4,16 +4,21 @@
 #include "daemon/codegen/plan.h"
 #include "daemon/device/device.h"
 
-enum { MAX_PROFILED = 1 << 16 }; // Launches, so that the completion fits in a frame.
-
 // It starts as {0}, and lives in the arena that its calls are given.
 struct profile {
     LIST(Cld__Launch *) launches;
-    LIST(struct event *) events;
+    LIST(struct profiled_part {
+        Cld__Launch *launch;
+        struct event *event;
+    })
+    parts;
+    bool is_full;
 };
 
-// Where the launch is to leave its event. Valid until the next call.
+// Where a part of the launch is to leave its event, which is valid until the next call. NULL once
+// the profile is full.
 struct event **profile_add(struct profile *profile, struct arena *arena,
-                           const struct launch *launch);
-// Once the launches are done: fills in their times, and frees their events.
+                           const struct launch *launch, struct range part);
+// Once the launches are done: fills in their times, and frees their events. A launch in several
+// parts lasts as long as they do together.
 void profile_finish(struct profile *profile);

@@ -1,9 +1,9 @@
 #include "daemon/worker/routine.h"
 
-#include <limits.h>
 #include <string.h>
 
 #include "cld_math.h"
+#include "daemon/passes/tiles.h"
 #include "daemon/worker/arguments.h"
 #include "daemon/worker/operands.h"
 #include "proto/types.h"
@@ -100,35 +100,63 @@ static bool check_request(struct job *job, const struct form *form, const Cld__B
                      form->name, form->count);
 }
 
+static bool has_work(const struct blas *call) { return call->rows && call->columns && call->depth; }
+
+static void choose_blocks(struct blas *call, const struct target *target) {
+    struct product_sizes sizes = {1, (int64_t)call->rows, (int64_t)call->columns,
+                                  (int64_t)call->depth};
+    struct product_sizes block = library_block(sizes, target);
+    struct blocking *chosen = &call->blocking;
+    *chosen = (struct blocking){block.rows, block.columns, block.depth};
+    size_t *unknowns = call->flags & CLD_RIGHT ? &chosen->columns : &chosen->rows;
+    if (call->routine == SYRK) chosen->rows = chosen->columns = MIN(chosen->rows, chosen->columns);
+    if (call->routine == TRSM) *unknowns = chosen->depth = MIN(*unknowns, chosen->depth);
+}
+
+// The routine for the blocks that are off the diagonal, if the call has any such.
+static enum routine second_routine(const struct blas *call) {
+    return call->routine > GEMM && blas_block_count(call) > 1 ? GEMM : call->routine;
+}
+
 static void prepare(struct task *task) {
     struct job *job = CONTAINER(task, struct job, task);
     const struct blas *call = job->run.routine;
     task_end_planning();
     blas_prepare(job->worker->device, call->routine, call->type, &job->task_error);
+    blas_prepare(job->worker->device, second_routine(call), call->type, &job->task_error);
 }
 
-static bool has_work(const struct blas *call) { return call->rows && call->columns && call->depth; }
-
-// The routines of two matrices work on copies that are padded to whole tiles.
-static double padded(const struct blas *call, size_t size) {
-    return (double)(call->routine >= GEMM ? ROUND_UP(size, LARGEST_TILE) : size);
+static bool is_prepared(const struct device *device, const struct blas *call) {
+    return blas_is_prepared(device, call->routine, call->type) &&
+           blas_is_prepared(device, second_routine(call), call->type);
 }
 
-static bool charge_scratch(struct job *job, const struct form *form, const struct blas *call) {
-    const struct device_facts *facts = device_facts(job->worker->device);
-    double m = padded(call, call->rows), n = padded(call, call->columns),
-           k = padded(call, call->depth);
-    double size = (double)type_size(call->type), largest = MAX(m * n, MAX(m, n) * k),
-           bytes = size * (m * k + k * n + m * n);
-    if (call->routine < GEMM) return true;
-    if (largest > INT_MAX || largest * size > (double)facts->description->max_allocation ||
-        bytes > (double)facts->capacity)
-        return error_set(
-            &job->error, CLD_NO_MEMORY,
-            "%s needs %.0f bytes for padded copies of its matrices, which is too much for %s",
-            form->name, bytes, facts->description->name);
-    job->hidden_bytes += (size_t)bytes;
-    return true;
+// The routines of two matrices work on copies of a block that are padded to whole tiles.
+static size_t padded(const struct blas *call, size_t size) {
+    return call->routine >= GEMM ? ROUND_UP(size, LARGEST_TILE) : size;
+}
+
+static struct blocking padded_block(const struct blas *call) {
+    return (struct blocking){padded(call, call->blocking.rows),
+                             padded(call, call->blocking.columns),
+                             padded(call, call->blocking.depth)};
+}
+
+static size_t bytes_of_block(const struct blas *call) {
+    struct blocking block = padded_block(call);
+    return type_size(call->type) *
+           (block.rows * block.columns + (block.rows + block.columns) * block.depth);
+}
+
+// CLBlast is several times as slow as the tuned kernels.
+static void estimate_routine(struct job *job, const struct blas *call) {
+    enum { SLOWNESS = 4 };
+    struct blocking block = padded_block(call);
+    double count = (double)blas_block_count(call);
+    struct launch launch = {.flops = 2.0 * SLOWNESS * count *
+                                     (double)(block.rows * block.columns * block.depth),
+                            .bytes = count * (double)bytes_of_block(call)};
+    job->run.estimates = estimates_new(&job->arena, &job->worker->target, &launch, 1);
 }
 
 void routine_match(struct job *job) {
@@ -148,17 +176,18 @@ void routine_match(struct job *job) {
         (call.beta != 0 || call.routine == SYRK))
         error_set(&job->error, CLD_UNSUPPORTED, "%s cannot scale its result when A is empty",
                   form->name);
+    if (has_work(&call)) choose_blocks(&call, &job->worker->target);
     job->run.routine = arena_duplicate(&job->arena, &call, sizeof call);
-    if (has_work(&call) && charge_scratch(job, form, &call) &&
-        !blas_is_prepared(job->worker->device, call.routine, call.type))
-        job_start_task(job, prepare);
+    if (!has_work(&call)) return;
+    estimate_routine(job, &call);
+    job->hidden_bytes += blas_scratch_size(&call) + (call.routine >= GEMM) * bytes_of_block(&call);
+    if (!is_prepared(job->worker->device, &call)) job_start_task(job, prepare);
 }
 
 void routine_bind(struct job *job) {
     struct blas *call = job->run.routine;
-    // CLBlast's trsm reads and writes back all of the buffer that lies before B.
-    unsigned rules = ARGUMENTS_STAY_APART | (call->routine == TRSM ? ARGUMENTS_START_AT_ZERO : 0);
-    const struct place *places = arguments_bind(job, job->submit->blas->arguments, rules);
+    const struct place *places =
+        arguments_bind(job, job->submit->blas->arguments, ARGUMENTS_STAY_APART);
     memcpy(call->operands, places, job->input_count * sizeof *places);
     // CLBlast's gemv reads y even so, and would spread its NaNs.
     bool forgets = call->routine == GEMV || (!has_work(call) && call->routine == GEMM);
@@ -167,14 +196,6 @@ void routine_bind(struct job *job) {
         LIST_ADD(&job->arena, job->run.before,
                  {places[job->input_count - 1], .size = job->outputs->size});
     if (!has_work(call)) job->run.routine = NULL;
-}
-
-// CLBlast is several times as slow as the tuned kernels.
-struct cost routine_cost(const struct job *job) {
-    enum { SLOWNESS = 4 };
-    const struct blas *call = job->run.routine;
-    struct launch launch = {.flops = 2.0 * SLOWNESS * padded(call, call->rows) *
-                                     padded(call, call->columns) * padded(call, call->depth)};
-    for (size_t i = 0; i < job->input_count; i++) launch.bytes += (double)job->inputs[i].size;
-    return launch_cost(&job->worker->target, &launch);
+    else if (blas_scratch_size(call))
+        call->operands[BLAS_SCRATCH] = job_borrow(job, blas_scratch_size(call));
 }

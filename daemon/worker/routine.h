@@ -6,4 +6,3 @@
 // May leave the job waiting for a task, since CLBlast compiles at first use.
 void routine_match(struct job *job);
 void routine_bind(struct job *job);
-struct cost routine_cost(const struct job *job);

@@ -1,7 +1,10 @@
 #include "daemon/worker/sample.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
+
+#include "daemon/worker/cost.h"
 
 struct draft {
     struct graph graph;
@@ -18,30 +21,39 @@ static void build(void *context) {
 }
 
 // As f16 these lie between 1/8 and 1/4, with either sign. They are finite in every other type too.
-static struct place made_up(struct device *device, size_t size, struct error *error) {
-    struct place place = {memory_new(device, size, error)};
-    if (error->status) return place;
-    uint16_t *words = allocate(CEIL_DIV(size, 2), sizeof *words);
+// A large input repeats its start, since a copy on the device is far quicker than an upload.
+static struct place made_up(struct worker *worker, size_t size, struct error *error) {
+    enum { DISTINCT_WORDS = 1 << 18 };
+    struct memory *memory = memory_new(worker->device, size, error);
+    uint16_t *words = allocate(DISTINCT_WORDS, sizeof *words);
     uint32_t state = (uint32_t)size;
-    for (size_t i = 0; i < CEIL_DIV(size, 2); i++) {
+    for (size_t i = 0; i < DISTINCT_WORDS; i++) {
         state = state * 1664525 + 1013904223;
         words[i] = 0x3000 | (state >> 16 & 0x83FF);
     }
-    queue_write(device_side_queue(device), place, words, size, error);
-    queue_finish(device_side_queue(device), error);
+    struct side side = side_of(worker);
+    size_t filled = MIN(size, DISTINCT_WORDS * sizeof *words);
+    side_write(&side, memory, words, filled, error);
+    for (size_t more; (more = MIN(filled, size - filled)); filled += more) {
+        struct step step = bytes_step(more, copy_seconds(&worker->target, more));
+        for (struct range part = {0}; side_next_part(&side, &step, &part, error);)
+            queue_copy(side.queue, (struct place){memory, filled + part.first},
+                       (struct place){memory, part.first}, part.count, error);
+    }
+    side_finish(&side, error);
     free(words);
-    return place;
+    return (struct place){memory};
 }
 
-void sample_init(struct sample *sample, struct device *device,
+void sample_init(struct sample *sample, struct worker *worker,
                  struct node *(*formula)(struct graph *graph, const void *context),
                  const void *context, const struct compile_options *options, struct error *error) {
-    *sample = (struct sample){device, .constants = constants_new()};
+    *sample = (struct sample){worker, .constants = constants_new()};
     struct draft draft = {.formula = formula, .context = context};
     struct plan plan = {0};
     if (graph_attempt(&draft.graph, build, &draft) &&
         plan_init(&plan, &draft.graph, &draft.results, options, NULL))
-        sample->executable = executable_new(device, &plan, sample->constants, NULL, error);
+        sample->executable = executable_new(worker, &plan, sample->constants, NULL, error);
     else *error = draft.graph.error;
     graph_deinit(&draft.graph);
     plan_deinit(&plan);
@@ -52,10 +64,10 @@ void sample_init(struct sample *sample, struct device *device,
         const struct buffer *buffer = &made->buffers.items[i];
         if (buffer->space != SPACE_VALUE) continue;
         assert(buffer->index < MAX_SAMPLE_VALUES);
-        sample->inputs[buffer->index] = made_up(device, buffer->size, error);
+        sample->inputs[buffer->index] = made_up(worker, buffer->size, error);
     }
-    sample->result.memory = memory_new(device, made->results.items[0].size, error);
-    sample->scratch.memory = memory_new(device, made->scratch_size, error);
+    sample->result.memory = memory_new(worker->device, made->results.items[0].size, error);
+    sample->scratch.memory = memory_new(worker->device, made->scratch_size, error);
 }
 
 void sample_deinit(struct sample *sample) {
@@ -68,28 +80,20 @@ void sample_deinit(struct sample *sample) {
 
 double sample_run(struct sample *sample, struct error *error) {
     if (error->status) return 0;
-    struct queue *queue = device_side_queue(sample->device);
+    struct side side = side_of(sample->worker);
     struct bindings bindings = {sample->inputs, &sample->result, sample->scratch,
                                 .lane = SIDE_LANE};
-    const launch_list *launches = &sample->executable->plan.launches;
-    // Markers also span the several kernels of a call to CLBlast.
-    struct event *before = queue_mark(queue, error);
-    for (size_t n = 0; n < launches->count; n++)
-        executable_launch(sample->executable, n, whole_launch(&launches->items[n]), &bindings, NULL,
-                          error);
-    struct event *after = queue_mark(queue, error);
-    queue_finish(queue, error);
-    uint64_t start = 0, end = 0, unused;
-    if (before) event_times(before, &unused, &start);
-    if (after) event_times(after, &unused, &end);
-    return (double)(end - start) * 1e-9;
+    executable_run(sample->executable, &side, &bindings, error);
+    side_finish(&side, error);
+    return side.overlapped ? NAN : side.device_seconds;
 }
 
 void *sample_result(struct sample *sample, struct error *error) {
     if (error->status) return NULL;
     size_t size = sample->executable->plan.results.items[0].size;
     void *bytes = allocate(size, 1);
-    queue_read(device_side_queue(sample->device), bytes, sample->result, size, error);
-    queue_finish(device_side_queue(sample->device), error);
+    struct queue *queue = device_side_queue(sample->worker->device);
+    queue_read(queue, bytes, sample->result, size, error);
+    queue_finish(queue, error);
     return bytes;
 }

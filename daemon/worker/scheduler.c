@@ -12,10 +12,11 @@
 // In seconds. A CPU's slices are longer, since handing one over takes a processor from its kernels.
 static const struct tempo {
     double slice;
+    double queuing;     // The longest slice that another is queued behind.
     double overlapping; // The longest job that leaves room for another beside it.
     double batching;    // The longest that gains from company.
     bool overtakes;     // A higher class gets on sooner beside a lower one than behind it.
-} gpu_tempo = {0.5e-3, 2e-3, 2e-3, true}, cpu_tempo = {8e-3, 1e-3, 32e-3};
+} gpu_tempo = {0.5e-3, 1e-3, 2e-3, 2e-3, true}, cpu_tempo = {8e-3, 4e-3, 1e-3, 32e-3};
 
 enum { NO_LANE = -1 };
 
@@ -24,6 +25,7 @@ struct scheduler {
     struct tempo tempo;
     struct fairness fairness;
     struct lanes *lanes;
+    struct reservations *reservations;
 };
 
 struct scheduler *scheduler_new(struct worker *worker) {
@@ -34,12 +36,20 @@ struct scheduler *scheduler_new(struct worker *worker) {
     if (worker->settings->slice_us)
         scheduler->tempo.slice = (double)worker->settings->slice_us * 1e-6;
     fairness_init(&scheduler->fairness, (uint64_t)(scheduler->tempo.slice * 1e9));
+    scheduler->reservations = reservations_new(worker, &scheduler->fairness);
     return scheduler;
 }
 
 void scheduler_free(struct scheduler *scheduler) {
     lanes_free(scheduler->lanes);
+    reservations_free(scheduler->reservations);
     free(scheduler);
+}
+
+double scheduler_slice_seconds(const struct scheduler *scheduler) { return scheduler->tempo.slice; }
+
+struct reservations *scheduler_reservations(const struct scheduler *scheduler) {
+    return scheduler->reservations;
 }
 
 void scheduler_forget(struct scheduler *scheduler, struct client *client) {
@@ -89,8 +99,8 @@ static void finish_slice(struct scheduler *scheduler, const struct slice *slice,
         job_add_time(payer(job, i), part);
         fairness_end_slice(&scheduler->fairness, &line_of(payer(job, i))->party, part, now);
     }
+    estimates_mend(&slice->forecast, (double)slice->device_ns * 1e-9, now);
     if (job->stage) {
-        pace_add(&job->stage->pace, (double)slice->device_ns * 1e-9, slice->guess);
         job->stage->wait_ns = slice->ended_ns - slice->enqueued_ns;
     } else if (job->run.call) {
         job->lease->program->call_wait_ns = slice->ended_ns - slice->enqueued_ns;
@@ -107,12 +117,13 @@ static void finish_slice(struct scheduler *scheduler, const struct slice *slice,
 void scheduler_collect(struct scheduler *scheduler) {
     for (const struct slice *slice; (slice = lanes_collect(scheduler->lanes));)
         finish_slice(scheduler, slice, nanoseconds());
+    reservations_collect(scheduler->reservations, nanoseconds());
 }
 
-static void start_slice(struct scheduler *scheduler, struct job *job, int lane, uint64_t now) {
+static void start_slice(struct scheduler *scheduler, struct job *job, int lane) {
     bool alone = scheduler->worker->counters.queued == 1 && !lanes_job(scheduler->lanes, lane, 0);
     for (size_t i = 0; i < payer_count(job); i++)
-        fairness_start_slice(&scheduler->fairness, &line_of(payer(job, i))->party, now);
+        fairness_start_slice(&scheduler->fairness, &line_of(payer(job, i))->party);
     if (job->suspect) {
         scheduler->worker->suspect = job;
         worker_reply(scheduler->worker, 0, NULL, -1);
@@ -122,7 +133,8 @@ static void start_slice(struct scheduler *scheduler, struct job *job, int lane, 
     job->run.bindings.lane = lane;
     job->slices++;
     struct slice *slice = lanes_open(scheduler->lanes, lane, job);
-    if (!job_feed(job, scheduler->tempo.slice, &slice->guess)) scheduler_withdraw(scheduler, job);
+    if (!job_feed(job, scheduler->tempo.slice, &slice->forecast))
+        scheduler_withdraw(scheduler, job);
     lanes_close(scheduler->lanes, lane, alone && !job->ready && job_ends_soon(job));
 }
 
@@ -149,7 +161,9 @@ static struct traffic traffic_for(const struct scheduler *scheduler, const struc
 }
 
 static int if_room(const struct scheduler *scheduler, int lane) {
-    return lanes_job(scheduler->lanes, lane, LANE_DEPTH - 1) ? NO_LANE : lane;
+    bool is_full = lanes_job(scheduler->lanes, lane, LANE_DEPTH - 1) ||
+                   lanes_forecast(scheduler->lanes, lane) > scheduler->tempo.queuing;
+    return is_full ? NO_LANE : lane;
 }
 
 // Two runs keep the device busy. Nobody else, and no urgent job, is kept waiting for the sake of a
@@ -198,8 +212,14 @@ uint64_t scheduler_watch(struct scheduler *scheduler, uint64_t now) {
 bool scheduler_feed(struct scheduler *scheduler, uint64_t *retry_ns) {
     uint64_t now = nanoseconds();
     struct party *party = fairness_choose(&scheduler->fairness, now, retry_ns);
-    if (!party) return false;
-    struct job *job = TAILQ_FIRST(&CONTAINER(party, struct line, party)->jobs);
+    if (!party || reservations_hold_device(scheduler->reservations, now, retry_ns)) return false;
+    struct line *line = CONTAINER(party, struct line, party);
+    if (!TAILQ_EMPTY(&line->reservations)) {
+        if (lanes_oldest_ns(scheduler->lanes)) return false;
+        reservations_grant(scheduler->reservations, line, now);
+        return true;
+    }
+    struct job *job = TAILQ_FIRST(&line->jobs);
     int lane = choose_lane(scheduler, job, retry_ns);
     if (lane == NO_LANE) return false;
 
@@ -208,9 +228,9 @@ bool scheduler_feed(struct scheduler *scheduler, uint64_t *retry_ns) {
         scheduler_add(scheduler, batch);
         for (size_t i = 0; i < payer_count(batch); i++)
             scheduler_withdraw(scheduler, payer(batch, i));
-        start_slice(scheduler, batch, lane, now);
+        start_slice(scheduler, batch, lane);
     } else if (job->run.bound || admission_grant(job)) {
-        start_slice(scheduler, job, lane, now);
+        start_slice(scheduler, job, lane);
     }
     return true;
 }

@@ -16,6 +16,10 @@ void scheduler_free(struct scheduler *scheduler);
 // Before the client is freed.
 void scheduler_forget(struct scheduler *scheduler, struct client *client);
 
+// These two are for any thread.
+double scheduler_slice_seconds(const struct scheduler *scheduler);
+struct reservations *scheduler_reservations(const struct scheduler *scheduler);
+
 void scheduler_add(struct scheduler *scheduler, struct job *job);
 // Does nothing if the job is not waiting for a slice.
 void scheduler_withdraw(struct scheduler *scheduler, struct job *job);
@@ -23,5 +27,6 @@ void scheduler_withdraw(struct scheduler *scheduler, struct job *job);
 void scheduler_collect(struct scheduler *scheduler);
 // Gives the worker up if the device hangs. Returns when to call again, or 0.
 uint64_t scheduler_watch(struct scheduler *scheduler, uint64_t now);
-// Serves one job, if there is room and work. Otherwise `*retry_ns` is when to call again, or 0.
+// Serves one job or task, if there is room and work. Otherwise `*retry_ns` is when to call again,
+// or 0.
 bool scheduler_feed(struct scheduler *scheduler, uint64_t *retry_ns);

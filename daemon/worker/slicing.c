@@ -5,33 +5,35 @@
 #include "daemon/worker/copy.h"
 #include "daemon/worker/operands.h"
 #include "daemon/worker/routine.h"
+#include "daemon/worker/step.h"
 
-// The slice that is being filled. Its times are guesses, not mended by the stage's pace.
+// The slice that is being filled.
 struct filling {
     struct job *job;
     struct queue *queue;
-    double length, used;
+    struct forecast *forecast;
+    double length; // Seconds.
+    bool takes_all, is_full;
 };
 
-static double total(struct cost cost) { return cost.overhead + cost.work; }
-
-static double pace_of(const struct job *job) {
-    return job->stage ? pace_factor(&job->stage->pace) : 1;
+// NULL for a copy, and for a client's own kernel, of which nothing is known.
+static struct estimates *estimates_of(const struct job *job) {
+    return job->stage ? job->stage->estimates : job->run.estimates;
 }
 
-// Nothing is known of a client's own kernel.
-static double guess_work(const struct job *job) {
-    return job->stage ? total(job->stage->cost) : job->run.routine ? total(routine_cost(job)) : 0;
+static double launch_seconds(const struct job *job) {
+    return estimates_of(job) ? estimates_of(job)->total : 0;
 }
 
 double job_seconds(const struct job *job) {
-    double guess = guess_work(job);
+    double seconds = launch_seconds(job);
     for (size_t i = 0; i < job->input_count; i++) {
         const struct operand *input = &job->inputs[i];
         if (input->resident && job->stage) continue;
-        guess += transfer_cost(input->size, input->share && input->share->direct).work;
+        seconds +=
+            transfer_seconds(input->size, input->share && input->share->direct) - COMMAND_SECONDS;
     }
-    return pace_of(job) * guess;
+    return seconds;
 }
 
 static const launch_list *launches_of(const struct job *job) {
@@ -39,23 +41,35 @@ static const launch_list *launches_of(const struct job *job) {
     return job->stage ? &job->stage->executable->plan.launches : &none;
 }
 
-static double guess_transfers(const transfer_list *list) {
-    double guess = 0;
-    for (size_t i = 0; i < list->count; i++)
-        guess += total(transfer_cost(list->items[i].size, list->items[i].direct));
-    return guess;
+static struct step transfer_step(const struct transfer *transfer) {
+    return bytes_step(transfer->size, transfer_seconds(transfer->size, transfer->direct));
 }
 
-static struct cost move_cost(const struct move *move) {
-    struct cost cost = transfer_cost(move->size, true);
-    if (move->view) cost.work += cost.overhead * (double)move->view->box_count;
-    return cost;
+// A view takes a command for each box, and a moment for each row, however short.
+static struct step move_step(const struct target *target, const struct move *move) {
+    enum { ROWS_PER_COMMAND = 256 };
+    struct step step = bytes_step(move->size, copy_seconds(target, move->size));
+    if (!move->view) return step;
+    const struct box *box = &move->view->box;
+    step.seconds += COMMAND_SECONDS * (double)move->view->box_count *
+                    (1 + (double)(box->rows * box->slices) / ROWS_PER_COMMAND);
+    step.grain = MIN(step.grain, MIN(box_size(box), box->width * ROWS_PER_COMMAND));
+    return step;
 }
 
-static double guess_moves(const move_list *list) {
-    double guess = 0;
-    for (size_t i = 0; i < list->count; i++) guess += total(move_cost(&list->items[i]));
-    return guess;
+// Of a job that is bound.
+static double run_seconds(const struct job *job) {
+    const struct run *run = &job->run;
+    const transfer_list *transfers[] = {&run->uploads, &run->downloads};
+    const move_list *moves[] = {&run->before, &run->after};
+    double seconds = launch_seconds(job);
+    for (size_t list = 0; list < LENGTH(transfers); list++)
+        for (size_t i = 0; i < transfers[list]->count; i++)
+            seconds += transfer_step(&transfers[list]->items[i]).seconds;
+    for (size_t list = 0; list < LENGTH(moves); list++)
+        for (size_t i = 0; i < moves[list]->count; i++)
+            seconds += move_step(&job->worker->target, &moves[list]->items[i]).seconds;
+    return seconds;
 }
 
 static void start(struct job *job) {
@@ -66,35 +80,41 @@ static void start(struct job *job) {
     else if (run->routine) routine_bind(job);
     else copy_bind(job);
     run->bound = true;
-    run->guess = guess_transfers(&run->uploads) + guess_moves(&run->before) + guess_work(job) +
-                 guess_moves(&run->after) + guess_transfers(&run->downloads);
     job->batch_size = 1;
     if (!job->started_ns) job->started_ns = nanoseconds();
 }
 
-// Takes the next part of a step of `count` pieces. Parts are even, and multiples of `grain`. Each
-// ends with the device half idle, so a step of up to `whole_slices` stays whole.
-static struct range take_part(struct filling *slice, struct cost cost, size_t count, size_t grain,
-                              double whole_slices) {
+// Takes the next part of the job's current step. False if the step is empty, or if the part has to
+// wait for the next slice.
+static bool take_part(struct filling *slice, const struct step *step, struct range *part) {
     struct run *run = &slice->job->run;
-    struct range part = {run->part, count - run->part};
-    if (cost.work > whole_slices * slice->length) {
-        size_t parts = (size_t)(cost.work / slice->length) + 1;
-        part.count = MIN(part.count, ROUND_UP(CEIL_DIV(count, parts), grain));
-    }
-    double guess = cost.overhead + (count ? cost.work * (double)part.count / (double)count : 0);
-    slice->used += guess;
-    run->guess -= guess;
-    run->part += part.count;
-    if (run->part == count) run->step++, run->part = 0;
-    return part;
+    *part = step->pieces ? step_part(step, run->part, slice->length) : (struct range){0};
+    double seconds = step_part_seconds(step, *part);
+    slice->is_full =
+        !slice->takes_all && !slice_has_room(slice->length, slice->forecast->total, seconds);
+    if (slice->is_full) return false;
+    slice->forecast->total += seconds;
+    run->part += part->count;
+    if (run->part == step->pieces) run->step++, run->part = 0;
+    return part->count;
 }
 
-enum { GRAIN = 1 << 18 }; // Bytes.
+// As take_part, for a step whose seconds are the job's estimate of that index.
+static bool take_estimated_part(struct filling *slice, const struct step *step, size_t index,
+                                struct range *part) {
+    struct forecast *forecast = slice->forecast;
+    if (!take_part(slice, step, part)) return false;
+    if (!forecast->estimates) forecast->first = index;
+    forecast->estimates = estimates_of(slice->job);
+    forecast->last = index;
+    forecast->launches += step_part_seconds(step, *part);
+    return true;
+}
 
 static void feed_transfer(struct filling *slice, const struct transfer *transfer, bool up) {
-    struct range part =
-        take_part(slice, transfer_cost(transfer->size, transfer->direct), transfer->size, GRAIN, 1);
+    struct step step = transfer_step(transfer);
+    struct range part;
+    if (!take_part(slice, &step, &part)) return;
     struct place place = {transfer->place.memory, transfer->place.offset + part.first};
     char *host = transfer->host + part.first;
     if (up) queue_write(slice->queue, place, host, part.count, &slice->job->error);
@@ -103,49 +123,43 @@ static void feed_transfer(struct filling *slice, const struct transfer *transfer
 
 static void feed_move(struct filling *slice, const struct move *move) {
     struct error *error = &slice->job->error;
-    if (move->view) {
-        struct range boxes = take_part(slice, move_cost(move), move->view->box_count, 1, 1);
-        view_copy(move->view, slice->queue, move->scatter ? move->to : move->from,
-                  move->scatter ? move->from : move->to, boxes, move->scatter, error);
-        return;
-    }
-    struct range part = take_part(slice, move_cost(move), move->size, GRAIN, 1);
+    struct step step = move_step(&slice->job->worker->target, move);
+    struct range part;
+    if (!take_part(slice, &step, &part)) return;
     struct place to = {move->to.memory, move->to.offset + part.first},
                  from = {move->from.memory, move->from.offset + part.first};
-    if (from.memory) queue_copy(slice->queue, to, from, part.count, error);
+    if (move->view)
+        view_copy(move->view, slice->queue, move->scatter ? move->to : move->from,
+                  move->scatter ? move->from : move->to, part, move->scatter, error);
+    else if (from.memory) queue_copy(slice->queue, to, from, part.count, error);
     else if (move->pattern)
         queue_fill(slice->queue, to, part.count, move->pattern->host, move->pattern->size, error);
     else queue_zero(slice->queue, to, part.count, error);
 }
 
-// Each part of a routine copies and pads the other matrix again, so parts are large.
 static void feed_call(struct filling *slice) {
-    enum { PIECES = 256, WHOLE_SLICES = 16 };
-    struct job *job = slice->job;
-    const struct blas *routine = job->run.routine;
-    if (routine) {
-        queue_blas(slice->queue, routine,
-                   take_part(slice, routine_cost(job), blas_pieces(routine), PIECES, WHOLE_SLICES),
-                   &job->error);
-    } else {
-        take_part(slice, transfer_cost(0, true), 1, 1, 1);
-        call_launch(job, slice->queue);
-    }
+    struct step step = piecewise_step(1, COMMAND_SECONDS);
+    if (take_part(slice, &step, &(struct range){0})) call_launch(slice->job, slice->queue);
 }
 
-// A GPU's part is several whole waves. That also leaves whole the launches whose groups count each
-// other, which have at most one group for each compute unit.
+static void feed_routine(struct filling *slice) {
+    struct job *job = slice->job;
+    struct step step = piecewise_step(blas_block_count(job->run.routine), launch_seconds(job));
+    struct range block;
+    if (take_estimated_part(slice, &step, 0, &block))
+        queue_blas(slice->queue, job->run.routine, block.first, &job->error);
+}
+
 static void feed_launch(struct filling *slice, size_t index) {
     struct job *job = slice->job;
-    const struct target *target = &job->worker->target;
     const struct launch *launch = &launches_of(job)->items[index];
-    size_t grain = (size_t)target->compute_units * (target->vector_bytes ? 2 : 4);
-    if (launch->library || job->profiled) grain = MAX(launch->groups, 1);
-    struct range groups = take_part(slice, launch_cost(target, launch), launch->groups, grain,
-                                    target->vector_bytes ? 1.5 : 4);
-    bool timed = job->profiled && job->profile.launches.count < MAX_PROFILED;
-    executable_launch(job->stage->executable, index, groups, &job->run.bindings,
-                      timed ? profile_add(&job->profile, &job->arena, launch) : NULL, &job->error);
+    struct step step =
+        launch_step(&job->worker->target, launch, estimates_of(job)->launches[index].seconds);
+    struct range part;
+    if (!take_estimated_part(slice, &step, index, &part)) return;
+    executable_launch(job->stage->executable, index, part, &job->run.bindings,
+                      job->profiled ? profile_add(&job->profile, &job->arena, launch, part) : NULL,
+                      &job->error);
 }
 
 // False if there is none left.
@@ -159,23 +173,25 @@ static bool feed_step(struct filling *slice) {
     if (step < before) feed_transfer(slice, &run->uploads.items[step], true);
     else if (step < launches) feed_move(slice, &run->before.items[step - before]);
     else if (step < call) feed_launch(slice, step - launches);
-    else if (step < after) feed_call(slice);
+    else if (step < after) (run->routine ? feed_routine : feed_call)(slice);
     else if (step < downloads) feed_move(slice, &run->after.items[step - after]);
     else if (step < end) feed_transfer(slice, &run->downloads.items[step - downloads], false);
     return run->step < end;
 }
 
-bool job_feed(struct job *job, double seconds, double *guess) {
+bool job_feed(struct job *job, double seconds, struct forecast *forecast) {
     struct run *run = &job->run;
-    struct filling slice = {job, device_queue(job->worker->device, run->bindings.lane),
-                            seconds / pace_of(job)};
+    struct filling slice = {job, device_queue(job->worker->device, run->bindings.lane), forecast,
+                            seconds};
+    *forecast = (struct forecast){.made_ns = nanoseconds()};
     queue_set_timed(slice.queue, job->profiled, &job->error);
-    if (!run->bound) start(job);
-    // A job of under two slices goes in one, which spares it the hand-over between them.
-    bool whole = !run->step && !run->part && run->guess < 2 * slice.length, more = true;
-    while (more && !job->error.status && (whole || slice.used < slice.length))
-        more = feed_step(&slice);
-    *guess = slice.used;
+    if (!run->bound) {
+        start(job);
+        // A job of under two slices goes in one, which spares it the hand-over between them.
+        slice.takes_all = run_seconds(job) < 2 * seconds;
+    }
+    bool more = true;
+    while (more && !job->error.status && !slice.is_full) more = feed_step(&slice);
     if (more && !job->error.status) return true;
     job->fed = !job->stage || job->stage->is_last;
     if (!job->fed || outputs_await_checks(job)) return false;

@@ -108,9 +108,8 @@ static void build(struct task *task) {
                   "is %zu",
                   plan.fixed_size, stage->limit);
     if (!draft->error.status)
-        draft->executable =
-            executable_new(program->worker->device, &plan, program->worker->constants,
-                           &program->setup, &draft->error);
+        draft->executable = executable_new(program->worker, &plan, program->worker->constants,
+                                           &program->setup, &draft->error);
     plan_deinit(&plan);
 }
 
@@ -185,8 +184,12 @@ static void finish_building(struct task *task) {
     stage->question = draft->stage.question;
     stage->question_size = draft->stage.question_size;
     stage->fixed_size = draft->fixed_size;
-    if (stage->executable)
-        stage->cost = plan_cost(&program->worker->target, &stage->executable->plan);
+    if (stage->executable) {
+        struct plan *plan = &stage->executable->plan;
+        stage->cost = plan_cost(&program->worker->target, plan);
+        stage->estimates = estimates_new(&plan->arena, &program->worker->target,
+                                         plan->launches.items, plan->launches.count);
+    }
     program->worker->counters.plans += stage->executable != NULL;
     program->expected_count -= stage->expected;
     free(draft);

@@ -23,11 +23,11 @@ struct prepared_stage {
     size_t question, question_size;
     Cld__Call *call;
     struct cost cost;
+    struct estimates *estimates;
     bool building;
     struct error error;
     size_t fixed_size; // Known even if there was no room for it.
 
-    struct pace pace;
     unsigned spoilt;  // Batches in a row that have failed.
     uint64_t wait_ns; // From the enqueuing of its last command to its end, when it last ran.
     bool expected;    // It was begun before any job asked for it.

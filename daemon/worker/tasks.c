@@ -99,6 +99,10 @@ void task_await(struct task *task, uint64_t id) {
 
 // Running
 
+struct task *task_current(void) {
+    return current;
+}
+
 void task_end_planning(void) {
     if (current && current->planning.granted)
         slots_release(&current->tasks->planning, &current->planning);

@@ -45,5 +45,7 @@ bool tasks_idle(const struct tasks *tasks);
 
 // Notes that this client waits for an unfinished task, which becomes its own if that is faster.
 void task_await(struct task *task, uint64_t client);
+// The task that this thread runs.
+struct task *task_current(void);
 // On a task's thread, before it waits for compilers or the device: gives up its planning slot.
 void task_end_planning(void);

@@ -11,7 +11,7 @@
 #include "daemon/worker/sample.h"
 #include "daemon/worker/tasks.h"
 
-enum { MAX_KINDS = 256, TIMED_RUNS = 5, NAME_SIZE = 200 };
+enum { MAX_KINDS = 256, TIMED_RUNS = 5, MOST_RUNS = 20, NAME_SIZE = 200 };
 // Multiplications. Below the first there is nothing to win, and above the second a trial is long.
 #define LEAST_WORK 0x1p24
 #define MOST_WORK 0x1p37
@@ -36,7 +36,6 @@ struct tuner {
     struct task task;
     bool running, timed;
     int choice; // Of the running trial.
-    uint64_t jobs_before;
 };
 
 struct tuner *tuner_new(struct worker *worker) {
@@ -100,16 +99,21 @@ static int given_choice(void *context, const struct product_kind *kind) {
     return *(int *)context;
 }
 
-// The shortest of a few runs, in seconds.
+// The shortest of a few runs that had the device to themselves, in seconds.
 static double time_choice(struct worker *worker, const struct product_kind *kind, int choice,
                           struct error *error) {
     struct compile_options options = {worker_target(worker), CLD_PRECISION_EXACT, CLD_MATMUL_AUTO,
                                       given_choice, &choice};
     struct sample sample;
-    sample_init(&sample, worker->device, product_of, kind, &options, error);
+    sample_init(&sample, worker, product_of, kind, &options, error);
     double best = INFINITY;
-    for (int run = 0; run < TIMED_RUNS; run++) best = fmin(best, sample_run(&sample, error));
+    for (int run = 0, timed = 0; run < MOST_RUNS && timed < TIMED_RUNS; run++) {
+        double seconds = sample_run(&sample, error);
+        timed += !isnan(seconds);
+        best = fmin(best, seconds);
+    }
     sample_deinit(&sample);
+    if (isinf(best)) error_set(error, CLD_BUSY, "jobs ran beside every trial");
     return best;
 }
 
@@ -173,12 +177,9 @@ static void decide(struct tuner *tuner) {
 
 static void finish_trial(struct task *task) {
     struct tuner *tuner = CONTAINER(task, struct tuner, task);
-    const Cld__Counters *counters = &tuner->worker->counters;
-    // Jobs that ran meanwhile have spoilt the times, so the kind waits for another chance.
-    bool disturbed = counters->jobs != tuner->jobs_before || counters->queued;
     tuner->running = false;
-    if (!disturbed || !tuner->timed) decide(tuner);
-    if (!disturbed) tuner_work(tuner);
+    decide(tuner);
+    tuner_work(tuner);
     if (tuner->running) return;
     tuner->generation += tuner->improved;
     tuner->improved = false;
@@ -194,7 +195,6 @@ size_t tuner_backlog(struct tuner *tuner) {
 void tuner_work(struct tuner *tuner) {
     if (tuner->running || !tuner_backlog(tuner)) return;
     tuner->running = true;
-    tuner->jobs_before = tuner->worker->counters.jobs;
     tuner->task = (struct task){OWNER_TUNER, .run = run_trial, .finish = finish_trial};
     tasks_add(tuner->worker->tasks, &tuner->task);
 }

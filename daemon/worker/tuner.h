@@ -1,8 +1,8 @@
 // Decides `matmul = auto` by timing the candidates for a product: each size of tile, and CLBlast.
 //
-// A kind of product that has not been timed gets the default, and is timed when the worker is next
-// idle, so no job waits. Choices are kept in the disk cache. A CPU is never timed: it has one tile,
-// and its driver compiles under one lock, which CLBlast would hold for seconds while jobs wait.
+// A kind of product that has not been timed gets the default, so no job waits. Its trials take
+// turns on the device in the lowest class (reservations.h). Choices are kept in the disk cache. A
+// CPU is never timed, since it has one tile.
 #pragma once
 
 #include "daemon/worker/state.h"
@@ -17,5 +17,5 @@ uint64_t tuner_generation(const struct tuner *tuner);
 
 // The kinds that are still to be timed.
 size_t tuner_backlog(struct tuner *tuner);
-// Times kinds, one after another, until a job comes or none is left.
+// Times kinds, one after another, until none is left.
 void tuner_work(struct tuner *tuner);

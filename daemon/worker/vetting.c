@@ -24,22 +24,21 @@ static tensor exercise(struct graph *graph, const void *context) {
     return subtract(mixed, mean(mixed, AXIS(1)));
 }
 
-static float *result_with(struct device *device, struct target target, int capability,
-                          struct error *error) {
+static float *result_with(struct worker *worker, int capability, struct error *error) {
+    struct target target = worker->target;
     target.nvidia_capability = capability;
     struct compile_options options = {&target, CLD_PRECISION_F16, CLD_MATMUL_NATIVE};
     struct sample sample;
-    sample_init(&sample, device, exercise, NULL, &options, error);
+    sample_init(&sample, worker, exercise, NULL, &options, error);
     sample_run(&sample, error);
     float *result = sample_result(&sample, error);
     sample_deinit(&sample);
     return result;
 }
 
-static bool matches(struct device *device, const struct target *target, int capability,
-                    const float *expected) {
+static bool matches(struct worker *worker, int capability, const float *expected) {
     struct error error = {0};
-    float *actual = result_with(device, *target, capability, &error), largest = 0;
+    float *actual = result_with(worker, capability, &error), largest = 0;
     for (int i = 0; i < ROWS * HEAD; i++) largest = fmaxf(largest, fabsf(expected[i]));
     for (int i = 0; i < ROWS * HEAD && !error.status; i++)
         if (!(fabsf(actual[i] - expected[i]) <= TOLERANCE * largest))
@@ -58,16 +57,18 @@ static void name_verdict(struct text *name, int capability) {
         text_add(name, "%s", file->text);
 }
 
-int vetted_capability(struct device *device, const struct target *target) {
+int vetted_capability(struct worker *worker) {
+    struct device *device = worker->device;
+    const struct target *target = &worker->target;
     int capability = target->nvidia_capability;
     if (capability < OLDEST_CAPABILITY) return 0;
     struct text name = {0};
     name_verdict(&name, capability);
     if (!device_recall(device, text_string(&name), &capability, sizeof capability)) {
         struct error error = {0};
-        float *expected = result_with(device, *target, 0, &error);
+        float *expected = result_with(worker, 0, &error);
         if (error.status) log_warning("NVIDIA's kernels cannot be checked: %s", error.message);
-        while (capability && (error.status || !matches(device, target, capability, expected)))
+        while (capability && (error.status || !matches(worker, capability, expected)))
             capability = capability > 80 ? 80 : 0;
         // A failure may have been a passing lack of memory, so the next worker tries again.
         if (capability == target->nvidia_capability)

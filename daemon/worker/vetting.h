@@ -3,6 +3,6 @@
 
 #include "daemon/worker/state.h"
 
-// The newest of NVIDIA's instruction sets, up to the target's, whose kernels pass; else 0. The
-// first call on a device compiles for seconds. The answer is then kept in the disk cache.
-int vetted_capability(struct device *device, const struct target *target);
+// For tasks. The newest of NVIDIA's instruction sets, up to the target's, whose kernels pass; else
+// 0. The first call on a device compiles for seconds. The answer is then kept in the disk cache.
+int vetted_capability(struct worker *worker);

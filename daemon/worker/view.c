@@ -53,16 +53,37 @@ bool view_init(struct view *view, const Cld__View *wire, const struct shape *sha
                what, view->box_count, MAX_BOXES);
 }
 
-void view_copy(const struct view *view, struct queue *queue, struct place tensor,
-               struct place dense, struct range boxes, bool scatter, struct error *error) {
+// The largest box that starts `at` bytes into the elements of `whole` and has at most `most` bytes.
+static struct box box_within(struct box whole, size_t at, size_t most) {
+    size_t column = at % whole.width, row = at / whole.width % whole.rows,
+           plane = whole.width * whole.rows;
+    if (column || most < whole.width) return (struct box){MIN(most, whole.width - column), 1, 1};
+    if (row || most < plane)
+        return (struct box){whole.width, MIN(most / whole.width, whole.rows - row), 1,
+                            whole.row_pitch};
+    whole.slices = MIN(most / plane, whole.slices - at / plane);
+    return whole;
+}
+
+// Where the byte that is `at` in dense memory lies in the tensor.
+static size_t offset_in_tensor(const struct view *view, size_t at) {
     const struct box *box = &view->box;
-    for (size_t n = boxes.first; n < boxes.first + boxes.count; n++) {
-        struct place spread = {tensor.memory, tensor.offset + view->offset};
-        for (int64_t i = 0, rest = (int64_t)n; i < view->outer_count;
-             rest /= view->outer[i++].count)
-            spread.offset += rest % view->outer[i].count * view->outer[i].stride;
-        struct place packed = {dense.memory,
-                               dense.offset + n * box->width * box->rows * box->slices};
-        queue_copy_box(queue, spread, packed, box, scatter, error);
+    size_t row = at / box->width, slice = row / box->rows;
+    size_t offset = view->offset + at % box->width + row % box->rows * box->row_pitch +
+                    slice % box->slices * box->slice_pitch;
+    int64_t rest = (int64_t)(slice / box->slices);
+    for (int i = 0; i < view->outer_count; rest /= view->outer[i++].count)
+        offset += rest % view->outer[i].count * view->outer[i].stride;
+    return offset;
+}
+
+void view_copy(const struct view *view, struct queue *queue, struct place tensor,
+               struct place dense, struct range bytes, bool scatter, struct error *error) {
+    for (size_t at = bytes.first, end = at + bytes.count; at < end;) {
+        struct box box = box_within(view->box, at % box_size(&view->box), end - at);
+        queue_copy_box(queue,
+                       (struct place){tensor.memory, tensor.offset + offset_in_tensor(view, at)},
+                       (struct place){dense.memory, dense.offset + at}, &box, scatter, error);
+        at += box_size(&box);
     }
 }

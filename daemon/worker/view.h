@@ -25,6 +25,10 @@ static inline bool view_is_dense(const struct view *view) {
     return view->box_count <= 1 && view->box.rows == 1;
 }
 
-// Copies some of its boxes to their places in dense memory or, with `scatter`, back.
+static inline size_t box_size(const struct box *box) {
+    return box->width * box->rows * box->slices;
+}
+
+// Copies some of its bytes to their places in dense memory or, with `scatter`, back.
 void view_copy(const struct view *view, struct queue *queue, struct place tensor,
-               struct place dense, struct range boxes, bool scatter, struct error *error);
+               struct place dense, struct range bytes, bool scatter, struct error *error);

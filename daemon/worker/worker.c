@@ -21,8 +21,6 @@
 #include "daemon/worker/vetting.h"
 #include "proto/unpack.h"
 
-enum { QUIET_NS = 500000000 }; // Without a job, before the tuner may use the device.
-
 uint64_t nanoseconds(void) { return monotonic_ns(); }
 
 void worker_wake(struct worker *worker) { eventfd_write(worker->wakeup, 1); }
@@ -52,12 +50,16 @@ void start_thread(struct worker *worker, pthread_t *thread, void *(*run)(void *)
         give_up_because(worker, "cannot start a thread");
 }
 
+// The verdict is for all clients, so vetting goes on even if this task's client leaves.
 const struct target *worker_target(struct worker *worker) {
+    static const struct requester everyone;
+    const struct requester *own = requester_current();
+    requester_set_current(&everyone);
     pthread_mutex_lock(&worker->vetting);
-    if (!worker->vetted)
-        worker->target.nvidia_capability = vetted_capability(worker->device, &worker->target);
+    if (!worker->vetted) worker->target.nvidia_capability = vetted_capability(worker);
     worker->vetted = true;
     pthread_mutex_unlock(&worker->vetting);
+    requester_set_current(own);
     return &worker->target;
 }
 
@@ -181,6 +183,7 @@ static uint64_t show_life(struct worker *worker, uint64_t now) {
 // do unprompted, or 0.
 static uint64_t advance(struct worker *worker) {
     uint64_t now = nanoseconds(), retry_ns, next = jobs_expire(worker, now);
+    tuner_work(worker->tuner);
     settle(worker);
     if (scheduler_feed(worker->scheduler, &retry_ns)) {
         settle(worker);
@@ -212,20 +215,10 @@ static void await(const struct worker *worker, struct pollfd *sources, size_t co
 
 static void serve(struct worker *worker) {
     worker_reply(worker, 0, NULL, -1);
-    uint64_t next = 0, quiet_at = 0, jobs_seen = 0;
+    uint64_t next = 0;
     while (channel_flush(&worker->link) != CHANNEL_CLOSED) {
-        uint64_t now = nanoseconds();
-        bool busy = !TAILQ_EMPTY(&worker->jobs) || jobs_seen != worker->counters.jobs;
-        jobs_seen = worker->counters.jobs;
-        if (busy) quiet_at = now + QUIET_NS;
-        if (now >= quiet_at) {
-            tuner_work(worker->tuner);
-            tasks_advance(worker->tasks);
-        } else if (tuner_backlog(worker->tuner)) {
-            next = sooner(next, quiet_at);
-        }
         // A long compilation moves the counters, and wakes nobody until it is over.
-        if (!tasks_idle(worker->tasks)) next = sooner(next, now + QUIET_NS);
+        if (!tasks_idle(worker->tasks)) next = sooner(next, nanoseconds() + SECOND_NS / 2);
 
         struct pollfd sources[] = {{worker->link.fd, POLLIN | (worker->link.backlog ? POLLOUT : 0)},
                                    {worker->wakeup, POLLIN}};

@@ -26,7 +26,7 @@ static struct actor actor(struct party *account, uint32_t weight, uint64_t job_u
 static uint64_t serve(struct fairness *fairness, struct actor *chosen, uint64_t now) {
     uint64_t slice = MIN(chosen->left_ns, SLICE);
     chosen->longest_wait_ns = MAX(chosen->longest_wait_ns, now - chosen->next_ns);
-    fairness_start_slice(fairness, &chosen->party, now);
+    fairness_start_slice(fairness, &chosen->party);
     chosen->left_ns -= slice;
     chosen->got_ns += slice;
     if (!chosen->left_ns) fairness_drop_ready(fairness, &chosen->party);
