@@ -2,7 +2,7 @@
 #include "daemon/graph/channels.h"
 #include "daemon/graph/fold.h"
 
-enum { BATCH_RANK = 3 };
+enum { BATCH_RANK = 3, LONGEST_CHAIN = 1 << 16 };
 
 static void check_combines(enum primitive combine, tensor x) {
     if (x->type == CLD_BOOL && combine != MAXIMUM && combine != MINIMUM)
@@ -39,10 +39,24 @@ tensor mean(tensor x, axis_set axes) {
     return cast(divide(sum, like(sum, (double)shape_count_over(&x->shape, axes))), x->type);
 }
 
+// The running sums of blocks, each with the sum of the blocks before it. One long chain of sums
+// would lose digits. `lines` is [outer, length, inner].
+static tensor sums_by_blocks(tensor lines) {
+    enum { BLOCK = 1024 };
+    int64_t length = size_of(lines, 1);
+    tensor zero = scalar(lines->graph, lines->type, identity_of(ADD, lines->type));
+    tensor padded = pad_axis(lines, 1, 0, ROUND_UP(length, BLOCK) - length, zero);
+    tensor within = scan(ADD, split_axis(padded, 1, BLOCK), 2);
+    tensor before = scan(ADD, pad_axis(slice(within, 2, BLOCK - 1, 1, 1), 1, 1, -1, zero), 1);
+    return slice(merge_axes(add(within, before), 1, 3), 1, 0, length, 1);
+}
+
 tensor scan(enum primitive combine, tensor x, int axis) {
     check_combines(combine, x);
     axis = resolve_axis(x->graph, axis, rank_of(x));
     tensor lines = merge_axes(merge_axes(x, axis + 1, rank_of(x)), 0, axis);
+    if (combine == ADD && size_of(lines, 1) > LONGEST_CHAIN)
+        return reshape(sums_by_blocks(lines), x->shape);
     struct node draft = {
         .primitive = SCAN, x->type, .shape = lines->shape, OPERANDS(lines), .combine = {combine}};
     return reshape(graph_add(x->graph, &draft), x->shape);

@@ -12,7 +12,7 @@ from pathlib import Path
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
-from bench import on_cpu, on_gpu, python_workers, sharing, steps
+from bench import neighbours, on_cpu, on_gpu, python_workers, sharing, steps
 from bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
 from bench.timing import Bench, Figures, Row
 from support import Daemon
@@ -52,6 +52,7 @@ GPU_WORK: Work = {
 
 SHARING_WORK: Work = {
     "sharing: priority": sharing.priority_figures,
+    "sharing: beside": neighbours.neighbour_figures,
     "sharing: weights 1 and 3": sharing.weight_figures,
     "sharing: a new process": sharing.newcomer_figures,
     "sharing: 1,000 clients": sharing.multitude_figures,

@@ -257,7 +257,7 @@ def test_lengths_are_padded_with_their_fillers_and_trimmed(clients):
         {"x": numbers(rows, length, 4), "bias": numbers(rows, length)}
         for rows, length in [(1, 3), (2, 9), (1, 5)]
     ]
-    opened = clients(3, model, "--pad=length", "--fill=bias=-inf")
+    opened = clients(3, model, "--pad=length", "--fill=bias=-inf", "--batching=declared")
     for job, feed in zip(
         as_one_batch([(c, run_of(**f)) for c, f in zip(opened, feeds, strict=True)]),
         feeds,

@@ -36,23 +36,25 @@ static size_t index_in(const struct layout *layout, int64_t n) {
                     n / dims[2] % dims[1] * strides[1] + n % dims[2] * strides[2]);
 }
 
-static void check_layout(const struct layout *layout, bool mapped) {
-    cld_tensor *tensor = numbered(CUBE, mapped);
+static void check_layout(const struct layout *layout, cld_shape of_tensor, bool mapped) {
+    cld_tensor *tensor = numbered(of_tensor, mapped);
     cld_shape shape = cld_shape_of(3, layout->dims);
     cld_data view = cld_view(tensor, shape, (uint64_t)layout->offset, layout->strides);
     int64_t count = cld_shape_count(shape);
-    float picked[COUNT], *whole = ramp(COUNT, 0), *news = ramp(COUNT, 1000);
+    size_t all = (size_t)cld_shape_count(of_tensor);
+    float *picked = ramp(all, 0), *whole = ramp(all, 0), *news = ramp(all, 1000);
     for (int64_t n = 0; n < count; n++) picked[n] = whole[index_in(layout, n)];
     expect_array(cld_fetch(view, NULL), (size_t)count, picked);
 
     for (int64_t n = 0; n < count; n++) whole[index_in(layout, n)] = news[n];
     cld_job_free(cld_copy(view, CLD_HOST(CLD_F32, shape, news), NULL));
-    expect_array(cld_read(tensor, NULL, NULL), COUNT, whole);
+    expect_array(cld_read(tensor, NULL, NULL), all, whole);
 
     for (int64_t n = 0; n < count; n++) whole[index_in(layout, n)] = -1;
     cld_job_free(cld_fill(view, SCALAR(-1), NULL));
-    expect_array(cld_read(tensor, NULL, NULL), COUNT, whole);
-    if (mapped) assert_memory_equal(cld_tensor_data(tensor), whole, sizeof picked);
+    expect_array(cld_read(tensor, NULL, NULL), all, whole);
+    if (mapped) assert_memory_equal(cld_tensor_data(tensor), whole, all * sizeof *whole);
+    free(picked);
     free(whole);
     free(news);
     cld_tensor_free(tensor);
@@ -60,7 +62,17 @@ static void check_layout(const struct layout *layout, bool mapped) {
 
 TEST(views_are_read_written_and_filled) {
     for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++)
-        for (int mapped = 0; mapped <= can_map(); mapped++) check_layout(&layouts[i], mapped);
+        for (int mapped = 0; mapped <= can_map(); mapped++) check_layout(&layouts[i], CUBE, mapped);
+}
+
+TEST(views_that_outlast_a_slice_are_copied_in_parts) {
+    static const struct layout large[] = {
+        {3, {5, 701, 301}, {500003, 700, 2}},       // Boxes of single elements.
+        {1, {7, 60001, 3}, {420070, 7, 1}},         // Short rows.
+        {2, {3, 11, 150001}, {1650132, 150012, 1}}, // Rows that are longer than a part's grain.
+    };
+    for (size_t i = 0; i < sizeof large / sizeof *large; i++)
+        check_layout(&large[i], CLD_SHAPE(5000000), false);
 }
 
 TEST(rectangles_copy_between_tensors) {

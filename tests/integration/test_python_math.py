@@ -1,10 +1,12 @@
 """Operators and BLAS in one call, from Python, beside NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 from python_package import X, cld, connect
 
-from support.inference import assert_agrees
+from support.inference import assert_agrees, range_error
 
 SQUARE = np.float32([[2, 1], [-1, 4]])
 
@@ -57,3 +59,58 @@ def test_blas(client):
     assert_agrees(tensor.read(), 2 * X)
     with pytest.raises(cld.InvalidError, match="gemm"):
         blas.gemm(client, X, X, SQUARE).result()
+
+
+@pytest.fixture
+def narrow(start_daemon):
+    """A client of a device with one compute unit, on which small routines already go in blocks."""
+    return connect(start_daemon(env={"POCL_MAX_PTHREAD_COUNT": "1"}))
+
+
+def numbers(*shape):
+    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+
+def turned(x, transposed):
+    return x.T.copy() if transposed else x
+
+
+def test_routines_on_vectors_in_blocks(narrow):
+    blas, x, a, u, v = (
+        cld.math,
+        numbers(5_000_011) + 1,
+        numbers(2100, 2300),
+        numbers(2100),
+        numbers(2300),
+    )
+    wide = a.astype(float)
+    pairs = [
+        (blas.axpy(narrow, x, x[::-1], alpha=2), 2 * x + x[::-1]),
+        (blas.dot(narrow, x, x[::-1]), x.astype(float) @ x[::-1]),
+        (blas.nrm2(narrow, x), np.linalg.norm(x.astype(float))),
+        (blas.gemv(narrow, a, v, u, alpha=2, beta=3), 2 * wide @ v + 3 * u),
+        (blas.gemv(narrow, a, u, v, beta=3, transpose_a=True), wide.T @ u + 3 * v),
+        (blas.ger(narrow, u, v, a, alpha=2), wide + 2 * np.outer(u, v)),
+    ]
+    for job, wanted in pairs:
+        assert range_error(job.result(), np.asarray(wanted)) < 1e-5
+
+
+@pytest.mark.parametrize(("first", "second"), itertools.product([False, True], repeat=2))
+def test_routines_on_matrices_in_blocks(narrow, first, second):
+    blas, a, b, c = cld.math, numbers(650, 700), numbers(700, 650) / 2, numbers(650, 650)
+    wide = a.astype(float)
+    flags = {"alpha": 2, "beta": 3, "transpose_a": first}
+    y = blas.gemm(narrow, turned(a, first), turned(b, second), c, **flags, transpose_b=second)
+    assert range_error(y.result(), 2 * wide @ b + 3 * c) < 1e-5
+
+    changed = (np.triu if second else np.tril)(np.ones_like(c, bool))
+    y = blas.syrk(narrow, turned(a, first), c, **flags, upper=second)
+    assert range_error(y.result(), np.where(changed, 2 * wide @ wide.T + 3 * c, c)) < 1e-5
+
+    full = c / 50 + np.eye(650, dtype=np.float32)
+    solver = np.linalg.inv(turned(full * changed, first).astype(float))
+    flags = {"alpha": 2, "transpose_a": first, "upper": second}
+    assert range_error(blas.trsm(narrow, full, a, **flags).result(), 2 * solver @ a) < 1e-5
+    y = blas.trsm(narrow, full, b, **flags, right=True)
+    assert range_error(y.result(), 2 * b @ solver) < 1e-5

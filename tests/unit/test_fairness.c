@@ -15,17 +15,22 @@ enum { US = 1000, SLICE = 500 * US, SECOND = 1000000 * US };
 struct actor {
     struct party party;
     uint64_t job_ns, pause_ns; // Its next job comes that long after the last has ended.
+    uint64_t slice_ns;         // The shortest that its jobs can be cut to.
     uint64_t next_ns, left_ns, got_ns, longest_wait_ns;
+    uint64_t longest_gap_ns; // Between the slices of one job.
 };
 
 static struct actor actor(struct party *account, uint32_t weight, uint64_t job_us,
                           uint64_t pause_us) {
-    return (struct actor){{account, account->class, weight}, job_us * US, pause_us * US, SECOND};
+    return (struct actor){
+        {account, account->class, weight}, job_us * US, pause_us * US, SLICE, SECOND};
 }
 
 static uint64_t serve(struct fairness *fairness, struct actor *chosen, uint64_t now) {
-    uint64_t slice = MIN(chosen->left_ns, SLICE);
+    uint64_t slice = MIN(chosen->left_ns, chosen->slice_ns);
     chosen->longest_wait_ns = MAX(chosen->longest_wait_ns, now - chosen->next_ns);
+    if (chosen->left_ns < chosen->job_ns)
+        chosen->longest_gap_ns = MAX(chosen->longest_gap_ns, now - chosen->next_ns);
     fairness_start_slice(fairness, &chosen->party);
     chosen->left_ns -= slice;
     chosen->got_ns += slice;
@@ -116,13 +121,54 @@ static void a_client_pays_for_keeping_the_device_idle(void **state) {
     assert_true(actors[1].got_ns > 0.48 * SECOND);
 }
 
-static void time_away_earns_no_credit(void **state) {
+static void time_away_gains_no_device_time(void **state) {
     (void)state;
     struct party first = {NULL, CLASS_NORMAL, 1}, second = {NULL, CLASS_NORMAL, 1};
     struct actor actors[] = {actor(&first, 1, 9000, 0), actor(&second, 1, 9000, 0)};
     actors[1].next_ns += SECOND / 2;
     simulate(actors, LENGTH(actors));
     assert_ratio(actors[0].got_ns, actors[1].got_ns, 3);
+}
+
+static void a_lower_class_whose_slices_are_long_is_not_always_overdue(void **state) {
+    (void)state;
+    struct party low = {NULL, CLASS_LOW, 1}, high = {NULL, CLASS_HIGH, 1};
+    struct actor actors[] = {actor(&high, 1, 9000, 0), actor(&low, 1, 900000, 0)};
+    actors[1].slice_ns = 30 * (uint64_t)SLICE;
+    simulate(actors, LENGTH(actors));
+    assert_in_range(actors[0].longest_wait_ns, 0, actors[1].slice_ns);
+    assert_ratio(actors[0].got_ns, actors[1].got_ns, 20.0 / 30);
+}
+
+static void a_client_that_is_far_under_its_share_goes_next(void **state) {
+    (void)state;
+    for (int apart = 0; apart < 2; apart++) {
+        struct party busy = {NULL, CLASS_NORMAL, 1}, own = {NULL, CLASS_NORMAL, 1};
+        struct actor actors[] = {actor(&busy, 1, 90000, 0), actor(&busy, 1, 90000, 0),
+                                 actor(&busy, 1, 90000, 0),
+                                 actor(apart ? &own : &busy, 1, 700, 32100)};
+        struct actor *light = &actors[LENGTH(actors) - 1];
+        light->party.left_ns = 1; // It has run before.
+        light->next_ns += SECOND / 20;
+        simulate(actors, LENGTH(actors));
+        assert_in_range(light->longest_wait_ns, 0, SLICE);
+        assert_int_equal(light->longest_gap_ns, 0);
+    }
+}
+
+static void long_work_is_not_queued_behind_a_client_with_credit(void **state) {
+    (void)state;
+    struct party account = {NULL, CLASS_NORMAL, 1};
+    struct party heavy = {&account, CLASS_NORMAL, 1, .turn_ns = SLICE};
+    struct party light = {&account, CLASS_NORMAL, 1, .credit = SLICE};
+    struct fairness fairness;
+    uint64_t retry;
+    fairness_init(&fairness, SLICE);
+    fairness_add_ready(&fairness, &heavy, SECOND);
+    fairness_start_slice(&fairness, &light);
+    assert_null(fairness_choose(&fairness, SECOND, &retry));
+    fairness_end_slice(&fairness, &light, US, SECOND + US);
+    assert_ptr_equal(fairness_choose(&fairness, SECOND + US, &retry), &heavy);
 }
 
 int main(void) {
@@ -133,7 +179,10 @@ int main(void) {
         cmocka_unit_test(an_urgent_job_waits_one_slice_at_most),
         cmocka_unit_test(the_device_does_not_wait_for_a_client_that_is_seldom_there),
         cmocka_unit_test(a_client_pays_for_keeping_the_device_idle),
-        cmocka_unit_test(time_away_earns_no_credit),
+        cmocka_unit_test(time_away_gains_no_device_time),
+        cmocka_unit_test(a_lower_class_whose_slices_are_long_is_not_always_overdue),
+        cmocka_unit_test(a_client_that_is_far_under_its_share_goes_next),
+        cmocka_unit_test(long_work_is_not_queued_behind_a_client_with_credit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
