@@ -19,7 +19,7 @@ def dense(net: Network, x: str, before: int, after: int, output: str = "") -> st
     return net.node("Add", net.node("MatMul", x, weights), bias, output=output)
 
 
-def resnet50() -> onnx.ModelProto:
+def resnet50(batch: int | str = "batch") -> onnx.ModelProto:
     """From an `image` of [batch, 3, 224, 224] to 1,000 scores, with normalisations folded in."""
     net = Network()
     x = net.node("Relu", net.linear("image", 64, 7, 2))
@@ -33,8 +33,13 @@ def resnet50() -> onnx.ModelProto:
             x = x if block else net.linear(x, 4 * width, 1, stride)
             x = net.node("Relu", net.node("Add", y, x))
     dense(net, net.node("Flatten", net.node("GlobalAveragePool", x)), 2048, 1000, "y")
-    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, 224, 224])
+    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, [batch, 3, 224, 224])
     return finish(net, [image])
+
+
+def resnet50_of_one() -> onnx.ModelProto:
+    """As exporters write it by default: with a batch that is fixed at 1."""
+    return resnet50(1)
 
 
 def minilm() -> onnx.ModelProto:

@@ -71,11 +71,12 @@ def busy(daemon: Daemon, *commands: list[str]) -> Iterator[None]:
 
 
 def settle(daemon: Daemon) -> None:
-    """Under load, new sizes of batch need new kernels for a while."""
+    """Under load, new sizes of batch need new kernels for a while, and these are tuned."""
     before = None
     while before != (now := counters(daemon)["compilations"]):
         before = now
         time.sleep(1)
+        await_tuner(daemon)
 
 
 def progress(daemon: Daemon, seconds: float) -> dict[str, dict[str, float]]:
@@ -124,17 +125,18 @@ def crowd_figures(bench: Bench) -> Iterator[Figures]:
     run_model(bench.daemon, model_in(bench.folder, "small"), {"x": np.zeros(256, np.float32)})
     empty = gpu_mebibytes()
     with Daemon(cache_dir=bench.daemon.cache_dir) as daemon:
-        load(bench, daemon, "resnet50")
-        for clients in [1, 8, 32, 128]:
-            with busy(daemon, ["--name=resnet50", f"--clients={clients}"]):
+        crowds = [("resnet50", clients) for clients in [1, 8, 32, 128]]
+        for name, clients in [*crowds, ("resnet50_of_one", 8), ("resnet50_of_one", 128)]:
+            load(bench, daemon, name)
+            with busy(daemon, [f"--name={name}", f"--clients={clients}"]):
                 settle(daemon)
                 if clients == 8:
                     check_beside_others(
-                        daemon, model_in(bench.folder, "resnet50"), [{"image": x} for x in images]
+                        daemon, model_in(bench.folder, name), [{"image": x} for x in images]
                     )
-            run = timed(daemon, "resnet50", ROUNDS * bench.seconds, "--clients", clients)
+            run = timed(daemon, name, ROUNDS * bench.seconds, "--clients", clients)
             yield Figures(
-                f"cld, {clients} clients",
+                f"cld, {clients} clients" + ", exported at batch 1" * (name != "resnet50"),
                 images_per_s=run["runs_per_s"],
                 p50_ms=run["p50_ms"],
                 p99_ms=run["p99_ms"],

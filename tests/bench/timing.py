@@ -72,7 +72,7 @@ def check(actual: Array, expected: Array, tolerance: float) -> None:
 
 
 def await_tuner(daemon: Daemon) -> None:
-    """It uses the device when cld is idle, which is when a peer is timed."""
+    """Its trials would take time from what is measured."""
     wait_until(lambda: not daemon.status()["workers"][0]["unmeasured"], "the tuner")
 
 
