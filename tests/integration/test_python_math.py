@@ -96,7 +96,7 @@ def test_routines_on_vectors_in_blocks(narrow):
         assert range_error(job.result(), np.asarray(wanted)) < 1e-5
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.product([False, True], repeat=2))
+@pytest.mark.parametrize(("first", "second"), [*itertools.product([False, True], repeat=2)])
 def test_routines_on_matrices_in_blocks(narrow, first, second):
     blas, a, b, c = cld.math, numbers(650, 700), numbers(700, 650) / 2, numbers(650, 650)
     wide = a.astype(float)
