@@ -1,11 +1,11 @@
 // CLBlast's programs. It builds each at first use, on the calling thread, and keeps none on disk.
-// With PoCL that would stall every launch for seconds, so CLBlast is handed cld's own builds.
+// That would stall every launch for seconds. CLBlast has no call that takes a binary, so this file
+// takes the place of two of OpenCL's functions, and hands CLBlast programs that cld has built.
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/device/opencl.h"
-#include "daemon/device/pocl.h"
 #include "proto/types.h"
 
 // Large enough for trsm to use all of its programs. Every other routine has one.
@@ -17,45 +17,40 @@ static _Thread_local struct rehearsal {
     struct error *error;
 } rehearsal;
 
-// CLBlast builds the program itself, and so needs one that has not been built. It keeps that for
-// good.
-static cl_program unbuilt_program(struct rehearsal given, const char *source, cl_int *code) {
-    struct device *device = given.device;
+#define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+
+static cl_program obtain_for_clblast(const char *source) {
+    struct rehearsal given = rehearsal;
     struct text options = {0};
     const char *more = getenv("CLBLAST_BUILD_OPTIONS");
     text_add(&options, "-w -cl-std=CL1.2 %s", more ? more : "");
-    cl_program built = program_obtain(device, source, text_string(&options), given.error);
+    rehearsal = (struct rehearsal){0}; // The calls that cld makes itself must reach the driver.
+    cl_program program = program_obtain(given.device, source, text_string(&options), given.error);
+    rehearsal = given;
     text_deinit(&options);
-    *code = CL_BUILD_PROGRAM_FAILURE;
-    if (!built) return NULL;
-    struct text binary = program_binary(built);
-    clReleaseProgram(built);
-    pocl_rename(binary.characters, binary.length);
-    const unsigned char *bytes = (const unsigned char *)binary.characters;
-    cl_program program = clCreateProgramWithBinary(device->context, 1, &device->id, &binary.length,
-                                                   &bytes, NULL, code);
-    text_deinit(&binary);
     return program;
 }
 
-// This takes the place of the OpenCL library's, since CLBlast has no call that takes a binary.
 __attribute__((visibility("default"))) cl_program
 clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
                           const size_t *lengths, cl_int *errcode_ret) {
-    struct rehearsal given = rehearsal;
-    if (!given.device) {
-        __typeof__(clCreateProgramWithSource) *real = dlsym(RTLD_NEXT, __func__);
-        return real(context, count, strings, lengths, errcode_ret);
-    }
+    if (!rehearsal.device)
+        return REAL(clCreateProgramWithSource)(context, count, strings, lengths, errcode_ret);
     struct text source = {0};
     for (cl_uint i = 0; i < count; i++)
         text_add(&source, "%.*s", lengths && lengths[i] ? (int)lengths[i] : INT_MAX, strings[i]);
-    rehearsal = (struct rehearsal){0}; // A private worker compiles on this very thread.
-    cl_program program =
-        unbuilt_program(given, text_string(&source), errcode_ret ? errcode_ret : &(cl_int){0});
-    rehearsal = given;
+    cl_program program = obtain_for_clblast(text_string(&source));
     text_deinit(&source);
+    if (errcode_ret) *errcode_ret = program ? CL_SUCCESS : CL_BUILD_PROGRAM_FAILURE;
     return program;
+}
+
+// In a rehearsal the program has been built already.
+__attribute__((visibility("default"))) cl_int
+clBuildProgram(cl_program program, cl_uint num_devices, const cl_device_id *device_list,
+               const char *options, void (*pfn_notify)(cl_program, void *), void *user_data) {
+    if (rehearsal.device) return CL_SUCCESS;
+    return REAL(clBuildProgram)(program, num_devices, device_list, options, pfn_notify, user_data);
 }
 
 static uint32_t bit_of(enum routine routine, cld_type type) {
@@ -67,20 +62,17 @@ bool blas_is_prepared(const struct device *device, enum routine routine, cld_typ
 }
 
 static void rehearse(struct device *device, const struct blas *call, struct error *error) {
-    struct ticket ticket;
-    if (device->is_pocl) rehearsal = (struct rehearsal){device, error};
-    else slots_acquire(&device->compile_slots, &ticket);
+    rehearsal = (struct rehearsal){device, error};
     queue_blas(device_side_queue(device), call, (struct range){0, blas_pieces(call)}, error);
-    if (device->is_pocl) rehearsal = (struct rehearsal){0};
-    else slots_release(&device->compile_slots, &ticket);
+    rehearsal = (struct rehearsal){0};
 }
 
 void blas_prepare(struct device *device, enum routine routine, cld_type type, struct error *error) {
     if (error->status || blas_is_prepared(device, routine, type) || !device_can_load(device, error))
         return;
     struct queue *queue = device_side_queue(device);
-    struct blas call = {routine, type, .alpha = 1, .rows = REHEARSED_SIZE, REHEARSED_SIZE,
-                        REHEARSED_SIZE};
+    struct blas call = {routine,        type,          .alpha = 1, .rows = REHEARSED_SIZE,
+                        REHEARSED_SIZE, REHEARSED_SIZE};
     size_t size = type_size(type) * REHEARSED_SIZE * REHEARSED_SIZE;
     for (size_t i = 0; i < LENGTH(call.operands); i++) {
         call.operands[i] = (struct place){memory_new(device, size, error)};

@@ -4,6 +4,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/device/compilers.h"
+#include "daemon/device/driver_cache.h"
 #include "daemon/device/folders.h"
 #include "daemon/device/pocl.h"
 #include "daemon/device/programs.h"
@@ -18,8 +19,14 @@
 static struct digest key_of(const struct device *device, const char *kind, const char *options,
                             const char *text) {
     const Cld__Device *description = device->facts.description;
-    const char *parts[] = {CACHE_FORMAT,         kind,    description->platform, description->name,
-                           description->version, description->driver, options, text};
+    const char *parts[] = {CACHE_FORMAT,
+                           kind,
+                           description->platform,
+                           description->name,
+                           description->version,
+                           description->driver,
+                           options,
+                           text};
     struct digest key = {0};
     for (size_t i = 0; i < LENGTH(parts); i++) digest_add(&key, parts[i], strlen(parts[i]));
     return key;
@@ -92,15 +99,20 @@ static cl_program program_from_source(struct device *device, const char *source,
     return build(device, program, code, options, error);
 }
 
-struct loaded_program program_from_binary(struct device *device, void *binary, size_t size,
-                                          const char *options, struct error *error) {
-    if (!device_can_load(device, error)) return (struct loaded_program){0};
-    uint64_t number = device->is_pocl ? pocl_rename(binary, size) : 0;
+cl_program build_binary(struct device *device, const void *binary, size_t size, const char *options,
+                        struct error *error) {
     cl_int code;
     const unsigned char *bytes = binary;
     cl_program program =
         clCreateProgramWithBinary(device->context, 1, &device->id, &size, &bytes, NULL, &code);
-    program = build(device, program, code, options, error);
+    return build(device, program, code, options, error);
+}
+
+struct loaded_program program_from_binary(struct device *device, void *binary, size_t size,
+                                          const char *options, struct error *error) {
+    if (!device_can_load(device, error)) return (struct loaded_program){0};
+    uint64_t number = device->is_pocl ? pocl_rename(binary, size) : 0;
+    cl_program program = build_binary(device, binary, size, options, error);
     if (!program && number) pocl_unload(device->scratch.path, number);
     return (struct loaded_program){program, number};
 }
@@ -116,7 +128,8 @@ struct text program_binary(cl_program program) {
 // Compiling
 
 // PoCL's files for a build from source are removed at once, so builds take turns. For a source that
-// it has seen before, PoCL would count on those files, and leave the machine code out of the binary.
+// it has seen before, PoCL would count on those files, and leave the machine code out of the
+// binary.
 const char *source_build_begin(struct device *device, struct arena *arena, const char *options) {
     if (!device->is_pocl) return options;
     pthread_mutex_lock(&device->building);
@@ -129,19 +142,6 @@ void source_build_end(struct device *device, const struct text *binary) {
     device->keeps_builds |= binary->length && !pocl_can_rename(binary->characters, binary->length);
     if (!device->keeps_builds) pocl_unload_builds(device->scratch.path);
     pthread_mutex_unlock(&device->building);
-}
-
-struct text compile_to_binary(struct device *device, const char *source, const char *options,
-                              struct error *error) {
-    struct arena arena = {0};
-    options = source_build_begin(device, &arena, options);
-    cl_program program = program_from_source(device, source, options, error);
-    struct text binary = program ? program_binary(program) : (struct text){0};
-    if (program) clReleaseProgram(program);
-    if (!binary.length) error_set(error, CLD_INTERNAL, "the driver gave no binary of a kernel");
-    source_build_end(device, &binary);
-    arena_deinit(&arena);
-    return binary;
 }
 
 static void retarget_to_hopper(struct text *ptx) {
@@ -159,38 +159,72 @@ static void retarget_to_hopper(struct text *ptx) {
     *ptx = changed;
 }
 
+struct text compile_to_binary(struct device *device, const char *source, const char *options,
+                              struct error *error) {
+    struct arena arena = {0};
+    options = source_build_begin(device, &arena, options);
+    cl_program program = program_from_source(device, source, options, error);
+    struct text binary = program ? program_binary(program) : (struct text){0};
+    if (program) clReleaseProgram(program);
+    source_build_end(device, &binary);
+    arena_deinit(&arena);
+    if (binary.length && strstr(source, HOPPER_MARK)) retarget_to_hopper(&binary);
+    return binary;
+}
+
+// Has a helper compile the source, or else load the binary. See compilers_build for the result.
+static struct text build_in_helper(struct device *device, const char *source,
+                                   ProtobufCBinaryData binary, const char *options,
+                                   struct error *error) {
+    if (!device->compilers) return (struct text){0};
+    Cld__CompileOrder order = CLD__COMPILE_ORDER__INIT;
+    order.source = (char *)source;
+    order.binary = binary;
+    order.options = (char *)options;
+    order.load = device->facts.nvidia_capability != 0;
+    return compilers_build(device->compilers, &order, error);
+}
+
 static struct loaded_program compile(struct device *device, const char *source, const char *options,
                                      const struct digest *key, struct error *error) {
     struct loaded_program program = {0};
-    struct text binary = {0};
-    bool is_for_hopper = strstr(source, HOPPER_MARK);
-    if (device->compilers) binary = compilers_build(device->compilers, source, options, error);
-    else if (device->is_pocl || is_for_hopper)
-        binary = compile_to_binary(device, source, options, error);
-    else if ((program.handle = program_from_source(device, source, options, error)))
-        binary = program_binary(program.handle);
-
+    struct text binary = build_in_helper(device, source, (ProtobufCBinaryData){0}, options, error);
+    if (!error->status && !binary.length) {
+        text_deinit(&binary);
+        if (device->is_pocl || strstr(source, HOPPER_MARK))
+            binary = compile_to_binary(device, source, options, error);
+        else if ((program.handle = program_from_source(device, source, options, error)))
+            binary = program_binary(program.handle);
+    }
     device->compilations += !error->status;
-    if (!error->status && is_for_hopper) retarget_to_hopper(&binary);
     if (!error->status && !program.handle)
         program = program_from_binary(device, binary.characters, binary.length, options, error);
-    if (program.handle && binary.length)
+    if (program.handle && binary.length) {
+        driver_cache_note(device, key);
         cache_put(device->cache, key, binary.characters, binary.length);
+    }
     text_deinit(&binary);
     return program;
 }
 
-// A miss is no error.
+// A miss is no error. With `through_helper`, a helper loads the binary first.
 static struct loaded_program load(struct device *device, const char *options,
-                                  const struct digest *key, struct error *error) {
+                                  const struct digest *key, bool through_helper,
+                                  struct error *error) {
     struct loaded_program program = {0};
     struct error refusal = {0};
     size_t size;
     void *binary = cache_get(device->cache, key, &size);
-    if (binary && device_can_load(device, error))
+    if (binary && through_helper) {
+        struct text same =
+            build_in_helper(device, "", (ProtobufCBinaryData){size, binary}, options, &refusal);
+        text_deinit(&same);
+    }
+    if (binary && !refusal.status && device_can_load(device, error))
         program = program_from_binary(device, binary, size, options, &refusal);
     free(binary);
     if (refusal.status) log_warning("a cached kernel will be rebuilt: %s", refusal.message);
+    if (program.handle && through_helper) driver_cache_note(device, key);
     device->cache_loads += program.handle != NULL;
     return program;
 }
@@ -207,15 +241,22 @@ cl_program program_obtain(struct device *device, const char *source, const char 
     struct programs *programs = device->programs;
     struct digest key = program_key(device, source, options);
     if (!is_still_wanted(error) || !programs_make_room(programs, error)) return NULL;
+    bool needs_helper = driver_cache_lacks(device, &key);
+    struct loaded_program program = {0};
     cl_program handle = programs_claim(programs, &key);
-    if (!handle) handle = programs_publish(programs, &key, load(device, options, &key, error));
-    if (handle || error->status) return handle;
+    if (handle) return handle;
+    if (!needs_helper) program = load(device, options, &key, false, error);
+    if (programs_publish(programs, &key, program) || error->status) return program.handle;
 
     struct ticket ticket;
     slots_acquire(&device->compile_slots, &ticket);
     if (is_still_wanted(error) && device_can_compile(device, error) &&
-        !(handle = programs_claim(programs, &key)))
-        handle = programs_publish(programs, &key, compile(device, source, options, &key, error));
+        !(handle = programs_claim(programs, &key))) {
+        if (needs_helper) program = load(device, options, &key, true, error);
+        if (!program.handle && !error->status)
+            program = compile(device, source, options, &key, error);
+        handle = programs_publish(programs, &key, program);
+    }
     slots_release(&device->compile_slots, &ticket);
     return handle;
 }

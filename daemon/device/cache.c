@@ -42,8 +42,7 @@ void cache_close(struct cache *cache) {
 }
 
 bool cache_check(struct cache *cache, struct error *error) {
-    bool writable = folder_make(cache->entries) &&
-                    !access(cache->entries, W_OK | X_OK);
+    bool writable = folder_make(cache->entries) && !access(cache->entries, W_OK | X_OK);
     int cause = errno;
     const char *problem = disk_problem(cache->entries);
     if (problem)
@@ -59,10 +58,10 @@ bool cache_check(struct cache *cache, struct error *error) {
                      cache->folder, strerror(cause));
 }
 
-static char *path_of(struct arena *arena, const struct cache *cache, const struct digest *key) {
+char *cache_path(struct arena *arena, const char *folder, const struct digest *key) {
     char name[2 * sizeof key->bytes + 1];
     for (size_t i = 0; i < sizeof key->bytes; i++) snprintf(name + 2 * i, 3, "%02x", key->bytes[i]);
-    return arena_format(arena, "%s%s", cache->entries, name);
+    return arena_format(arena, "%s%s", folder, name);
 }
 
 // It covers the key too, so a file under another's name is damaged.
@@ -92,7 +91,7 @@ static char *read_entry(FILE *file, const struct digest *key, size_t *size) {
 
 void *cache_get(struct cache *cache, const struct digest *key, size_t *size) {
     struct arena arena = {0};
-    const char *path = path_of(&arena, cache, key);
+    const char *path = cache_path(&arena, cache->entries, key);
     FILE *file = fopen(path, "rbe");
     char *bytes = file ? read_entry(file, key, size) : NULL;
     if (bytes) futimens(fileno(file), NULL);
@@ -115,7 +114,7 @@ void cache_put(struct cache *cache, const struct digest *key, const void *bytes,
     struct arena arena = {0};
     char *draft = arena_format(&arena, "%sdraft-XXXXXX", cache->entries);
     if (!folder_make(cache->entries) || !write_entry(draft, key, bytes, size) ||
-        rename(draft, path_of(&arena, cache, key))) {
+        rename(draft, cache_path(&arena, cache->entries, key))) {
         if (errno != ENOENT && !atomic_exchange(&cache->complained, true))
             log_warning("cannot save to %s: %s", cache->entries, strerror(errno));
         unlink(draft);

@@ -8,10 +8,13 @@
 
 #include "daemon/base/digest.h"
 #include "daemon/base/error.h"
+#include "daemon/base/memory.h"
 
 // Subfolders: for entries, and for NVIDIA's driver.
 #define ENTRIES_FOLDER "programs"
 #define NVIDIA_FOLDER "nvidia"
+// Within NVIDIA_FOLDER. See driver_cache.h.
+#define NVIDIA_NOTES_FOLDER "seen"
 
 struct cache;
 
@@ -21,6 +24,9 @@ void cache_close(struct cache *cache);
 
 // Makes the folder again if it is gone. Fails, with the cause, if no entry could be saved now.
 bool cache_check(struct cache *cache, struct error *error);
+
+// The file for a key, in a folder whose name ends with a slash.
+char *cache_path(struct arena *arena, const char *folder, const struct digest *key);
 
 // The entry's bytes, to be freed, or NULL if it is missing or damaged.
 void *cache_get(struct cache *cache, const struct digest *key, size_t *size);

@@ -1,248 +1,193 @@
 #include "daemon/device/compilers.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/queue.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "daemon/base/clock.h"
-#include "daemon/device/folders.h"
-#include "proto/channel.h"
+#include "daemon/base/log.h"
+#include "daemon/device/helper.h"
+#include "daemon/device/scratch.h"
 #include "proto/unpack.h"
 
-// A new helper spends half a second on reading PoCL's library, which a busy one has done already.
+// A new helper spends up to half a second on opening its driver, which a busy one has done already.
 #define IDLE_NS (8 * SECOND_NS)
 // A helper's own time stands still while its linker runs.
 #define SHORTEST_STALL_NS (5 * SECOND_NS)
-enum { STALLS_OF_WORK = 10 }; // A build may compute for this many times as long as it may stall.
-enum { WATCH_MS = 50 };
-// A helper starts with 130 MiB, and grows a little with each build.
-#define WORN_BYTES ((size_t)320 << 20)
 #define LEAST_LIMIT_BYTES ((size_t)512 << 20)
 #define MOST_LIMIT_BYTES ((size_t)2 << 30)
+// PoCL's helper starts with 130 MiB, and grows a little with each build.
+#define WORN_BYTES ((size_t)320 << 20)
 
 struct compiler {
-    pid_t pid; // 0 once it has been waited for.
-    struct channel link;
-    char folder[64];
+    struct helper *helper;
+    bool busy[MOST_HELPER_THREADS];
+    size_t busy_count;
+    bool retired; // It takes no more builds.
     uint64_t idle_since_ns;
-    LIST_ENTRY(compiler) idle_link;
+    LIST_ENTRY(compiler) link;
 };
 
 struct compilers {
     const struct worker_settings *settings;
     const char *scratch;
-    size_t memory_limit;
-    uint64_t stall_ns; // 0 is for ever.
-    _Atomic uint64_t started;
-    pthread_mutex_t lock;
-    LIST_HEAD(, compiler) idle; // The most recently used first, so that the others can retire.
+    size_t threads;
+    struct helper_limits limits; // For one build.
+    pthread_mutex_t isolation;   // Held for a build that is tried again in a helper of its own.
+
+    pthread_mutex_t lock; // Guards the rest, and each compiler's fields.
+    uint64_t started;
+    uint64_t unavailable_until_ns;
+    LIST_HEAD(, compiler) list; // The most recently used first, so that the others can retire.
 };
 
-struct compilers *compilers_new(const struct worker_settings *settings, const char *scratch) {
+struct compilers *compilers_new(const struct worker_settings *settings, const char *scratch,
+                                size_t threads) {
     struct compilers compilers = {
-        settings, scratch, MIN(MAX(host_memory() / 8, LEAST_LIMIT_BYTES), MOST_LIMIT_BYTES),
-        settings->hang_us ? MAX(1000 * settings->hang_us, SHORTEST_STALL_NS) : 0,
-        .lock = PTHREAD_MUTEX_INITIALIZER};
+        settings,
+        scratch,
+        MIN(threads, MOST_HELPER_THREADS),
+        {MIN(MAX(host_memory() / 8, LEAST_LIMIT_BYTES), MOST_LIMIT_BYTES),
+         settings->hang_us ? MAX(1000 * settings->hang_us, SHORTEST_STALL_NS) : 0},
+        PTHREAD_MUTEX_INITIALIZER,
+        PTHREAD_MUTEX_INITIALIZER};
     return duplicate(&compilers, sizeof compilers);
 }
 
-// Processes
+// The pool
 
-// Returns 0, or an errno.
-static int spawn(pid_t *pid, const struct worker_settings *settings, int link, int folder) {
-    struct arena arena = {0};
-    char *argv[] = {program_invocation_name, COMPILER_FLAG,
-                    arena_format(&arena, "%" PRIu32, settings->platform_index),
-                    arena_format(&arena, "%" PRIu32, settings->device_index), NULL};
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, link, COMPILER_LINK);
-    posix_spawn_file_actions_adddup2(&actions, folder, COMPILER_FOLDER);
-    posix_spawn_file_actions_addclosefrom_np(&actions, COMPILER_FOLDER + 1);
-    // Still this very program after an upgrade has replaced its file.
-    int failure = posix_spawn(pid, "/proc/self/exe", &actions, NULL, argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    arena_deinit(&arena);
-    return failure;
-}
-
-// Returns its wait status.
-static int reap(struct compiler *compiler) {
-    int status = 0;
-    if (compiler->pid && !kill(compiler->pid, SIGKILL)) waitpid(compiler->pid, &status, 0);
-    compiler->pid = 0;
-    return status;
-}
-
-static void compiler_free(struct compiler *compiler) {
-    reap(compiler);
-    channel_deinit(&compiler->link);
-    folder_remove(compiler->folder);
-    free(compiler);
-}
-
-static struct compiler *compiler_new(struct compilers *compilers, struct error *error) {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        error_set(error, CLD_BUSY, "cannot start a compiler: %m");
-        return NULL;
-    }
-    struct compiler *compiler = allocate(1, sizeof *compiler);
-    channel_init(&compiler->link, ends[0]);
-    snprintf(compiler->folder, sizeof compiler->folder, "%s/compiler-%" PRIu64, compilers->scratch,
+// Called with the lock held.
+static struct compiler *start_compiler(struct compilers *compilers, struct error *error) {
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/" HELPER_FOLDER_PREFIX "%" PRIu64, compilers->scratch,
              ++compilers->started);
-    int folder = mkdir(compiler->folder, 0700) ? -1 : open(compiler->folder, O_RDONLY | O_CLOEXEC);
-    int failure = folder < 0 ? errno : spawn(&compiler->pid, compilers->settings, ends[1], folder);
-    if (folder >= 0) close(folder);
-    close(ends[1]);
-    if (!failure) return compiler;
-    error_set(error, CLD_BUSY, "cannot start a compiler: %s", strerror(failure));
-    compiler_free(compiler);
-    return NULL;
-}
-
-// Without the libraries that it shares.
-static size_t resident_bytes(pid_t pid) {
-    char path[32];
-    size_t resident = 0, shared = 0;
-    snprintf(path, sizeof path, "/proc/%d/statm", pid);
-    FILE *file = fopen(path, "re");
-    bool known = file && fscanf(file, "%*s %zu %zu", &resident, &shared) == 2;
-    if (file) fclose(file);
-    return known ? (resident - shared) * (size_t)sysconf(_SC_PAGESIZE) : 0;
-}
-
-static uint64_t processor_ns(pid_t pid) {
-    clockid_t clock;
-    struct timespec used = {0};
-    if (!clock_getcpuclockid(pid, &clock)) clock_gettime(clock, &used);
-    return (uint64_t)used.tv_sec * SECOND_NS + (uint64_t)used.tv_nsec;
-}
-
-// Building
-
-// Limits go by the processor time that a build has had, so that a busy machine fails none.
-struct progress {
-    uint64_t first_ns, latest_ns; // The helper's processor time.
-    uint64_t moved_ns;            // When that last grew.
-};
-
-static bool is_within_limits(const struct compilers *compilers, pid_t pid,
-                             struct progress *progress, struct error *error) {
-    uint64_t used = processor_ns(pid), now = monotonic_ns(), stall = compilers->stall_ns;
-    if (used > progress->latest_ns) *progress = (struct progress){progress->first_ns, used, now};
-    if (resident_bytes(pid) > compilers->memory_limit)
-        return error_set(error, CLD_OVER_QUOTA,
-                         "the compiler needs more than %zu MiB of memory for one kernel",
-                         compilers->memory_limit >> 20);
-    if (stall && now - progress->moved_ns > stall)
-        return error_set(error, CLD_INTERNAL, "the compiler hung for %" PRIu64 " s, and was ended",
-                         stall / SECOND_NS);
-    if (stall && (progress->latest_ns - progress->first_ns) / STALLS_OF_WORK > stall)
-        return error_set(error, CLD_OVER_QUOTA,
-                         "the compiler needs more than %" PRIu64 " s for one kernel",
-                         stall / SECOND_NS * STALLS_OF_WORK);
-    return true;
-}
-
-static void blame_exit(struct compiler *compiler, struct error *error) {
-    int status = reap(compiler);
-    if (WIFSIGNALED(status))
-        error_set(error, CLD_INTERNAL, "the compiler died of signal %d (%s)%s", WTERMSIG(status),
-                  strsignal(WTERMSIG(status)),
-                  WTERMSIG(status) == SIGKILL ? ", as it does when memory runs out" : "");
-    else error_set(error, CLD_INTERNAL, "the compiler exited with status %d", WEXITSTATUS(status));
-}
-
-// NULL if the helper has failed.
-static Cld__CompileResult *await_result(const struct compilers *compilers,
-                                        struct compiler *compiler, struct error *error) {
-    struct channel *link = &compiler->link;
-    uint64_t used = processor_ns(compiler->pid);
-    struct progress progress = {used, used, monotonic_ns()};
-    struct frame frame;
-    enum channel_result state = CHANNEL_AGAIN;
-    while (state == CHANNEL_AGAIN) {
-        if (!is_within_limits(compilers, compiler->pid, &progress, error)) return NULL;
-        short events = channel_flush(link) == CHANNEL_AGAIN ? POLLIN | POLLOUT : POLLIN;
-        poll(&(struct pollfd){link->fd, events}, 1, WATCH_MS);
-        state = channel_fill(link);
-        if (state == CHANNEL_OK) state = channel_next(link, &frame);
-    }
-    Cld__CompileResult *result =
-        state == CHANNEL_OK ? cld__compile_result__unpack(NULL, frame.size, frame.bytes) : NULL;
-    if (!result) blame_exit(compiler, error);
-    return result;
-}
-
-// An idle helper may have been killed, or have lost its folder.
-static bool is_fit(const struct compiler *compiler) {
-    return !poll(&(struct pollfd){compiler->link.fd, POLLIN}, 1, 0) &&
-           !access(compiler->folder, W_OK);
-}
-
-// NULL if none has been idle since that time.
-static struct compiler *take_idle(struct compilers *compilers, uint64_t since_ns) {
-    struct compiler *compiler;
-    pthread_mutex_lock(&compilers->lock);
-    LIST_FOREACH (compiler, &compilers->idle, idle_link)
-        if (compiler->idle_since_ns <= since_ns) break;
-    if (compiler) LIST_REMOVE(compiler, idle_link);
-    pthread_mutex_unlock(&compilers->lock);
+    struct helper *helper = helper_new(compilers->settings, folder, compilers->threads, error);
+    if (!helper) return NULL;
+    struct compiler *compiler = duplicate(&(struct compiler){helper}, sizeof *compiler);
+    LIST_INSERT_HEAD(&compilers->list, compiler, link);
     return compiler;
 }
 
-static void keep_idle(struct compilers *compilers, struct compiler *compiler) {
-    compiler->idle_since_ns = monotonic_ns();
-    pthread_mutex_lock(&compilers->lock);
-    LIST_INSERT_HEAD(&compilers->idle, compiler, idle_link);
-    pthread_mutex_unlock(&compilers->lock);
-}
-
-struct text compilers_build(struct compilers *compilers, const char *source, const char *options,
-                            struct error *error) {
-    struct text binary = {0};
+// Called with the lock held.
+static struct compiler *find_vacancy(struct compilers *compilers) {
     struct compiler *compiler;
-    while ((compiler = take_idle(compilers, UINT64_MAX)) && !is_fit(compiler))
-        compiler_free(compiler);
-    if (!compiler && !(compiler = compiler_new(compilers, error))) return binary;
-
-    Cld__CompileOrder order = CLD__COMPILE_ORDER__INIT;
-    order.source = (char *)source;
-    order.options = (char *)options;
-    Cld__CompileResult *result = NULL;
-    if (channel_queue(&compiler->link, &order.base, NULL, 0))
-        result = await_result(compilers, compiler, error);
-    else error_set(error, CLD_NO_MEMORY, "no memory is left for a kernel's source");
-
-    if (result && result->status) error_set(error, (cld_status)result->status, "%s", result->message);
-    else if (result) text_add_bytes(&binary, result->binary.data, result->binary.len);
-    message_free(result);
-    if (binary.length && resident_bytes(compiler->pid) < WORN_BYTES) keep_idle(compilers, compiler);
-    else compiler_free(compiler);
-    return binary;
+    LIST_FOREACH (compiler, &compilers->list, link) {
+        compiler->retired |= !helper_is_usable(compiler->helper);
+        if (!compiler->retired && compiler->busy_count < compilers->threads) break;
+    }
+    return compiler;
 }
 
-static void retire_idle(struct compilers *compilers, uint64_t since_ns) {
-    for (struct compiler *idle; (idle = take_idle(compilers, since_ns));) compiler_free(idle);
+// One thread of one helper.
+struct lease {
+    struct compiler *compiler; // NULL if no helper can run.
+    size_t thread;
+};
+
+static struct lease take_lease(struct compilers *compilers, bool alone, struct error *error) {
+    pthread_mutex_lock(&compilers->lock);
+    struct lease lease = {alone ? NULL : find_vacancy(compilers)};
+    if (!lease.compiler && monotonic_ns() >= compilers->unavailable_until_ns)
+        lease.compiler = start_compiler(compilers, error);
+    if (lease.compiler) {
+        while (lease.compiler->busy[lease.thread]) lease.thread++;
+        lease.compiler->busy[lease.thread] = true;
+        lease.compiler->busy_count++;
+        lease.compiler->retired = alone;
+    }
+    pthread_mutex_unlock(&compilers->lock);
+    return lease;
+}
+
+// Ends the helpers that have no work, and are retired or have been idle since that time.
+static void end_idle(struct compilers *compilers, uint64_t since_ns) {
+    for (;;) {
+        struct compiler *compiler;
+        pthread_mutex_lock(&compilers->lock);
+        LIST_FOREACH (compiler, &compilers->list, link)
+            if (!compiler->busy_count && (compiler->retired || compiler->idle_since_ns < since_ns))
+                break;
+        if (compiler) LIST_REMOVE(compiler, link);
+        pthread_mutex_unlock(&compilers->lock);
+        if (!compiler) return;
+        helper_free(compiler->helper);
+        free(compiler);
+    }
+}
+
+static void end_lease(struct compilers *compilers, struct lease lease, bool has_failed) {
+    struct compiler *compiler = lease.compiler;
+    // A helper with threads has a GPU's context, and so is dearer to replace.
+    size_t worn_bytes = compilers->threads > 1 ? compilers->limits.memory : WORN_BYTES;
+    bool is_worn = helper_memory(compiler->helper) > worn_bytes;
+    pthread_mutex_lock(&compilers->lock);
+    compiler->busy[lease.thread] = false;
+    compiler->busy_count--;
+    compiler->retired |= has_failed || (is_worn && !compiler->busy_count);
+    compiler->idle_since_ns = monotonic_ns();
+    LIST_REMOVE(compiler, link);
+    LIST_INSERT_HEAD(&compilers->list, compiler, link);
+    pthread_mutex_unlock(&compilers->lock);
+    end_idle(compilers, 0);
 }
 
 void compilers_retire(struct compilers *compilers) {
     uint64_t now = monotonic_ns();
-    if (compilers) retire_idle(compilers, now - MIN(now, IDLE_NS));
+    if (compilers) end_idle(compilers, now - MIN(now, IDLE_NS));
 }
 
 void compilers_free(struct compilers *compilers) {
-    if (compilers) retire_idle(compilers, UINT64_MAX);
+    if (compilers) end_idle(compilers, UINT64_MAX);
     free(compilers);
+}
+
+// Building
+
+// Every kernel of a plan would otherwise wait for another helper to fail.
+static void pause_starting(struct compilers *compilers, const char *cause) {
+    uint64_t now = monotonic_ns();
+    pthread_mutex_lock(&compilers->lock);
+    bool is_news = now >= compilers->unavailable_until_ns;
+    if (is_news) compilers->unavailable_until_ns = now + IDLE_NS;
+    pthread_mutex_unlock(&compilers->lock);
+    if (is_news) log_warning("compiling in the worker, which holds up jobs: %s", cause);
+}
+
+// NULL if the helper has failed, or, with no error, if no helper can run.
+static Cld__CompileResult *try_build(struct compilers *compilers, const Cld__CompileOrder *order,
+                                     bool alone, struct error *error) {
+    struct helper_limits limits = compilers->limits;
+    // Builds that share a process share its limit, and are seldom all large.
+    if (!alone && compilers->threads > 1) limits.memory *= 2;
+    struct error obstacle = {0};
+    Cld__CompileResult *result = NULL;
+    struct lease lease = take_lease(compilers, alone, &obstacle);
+    if (lease.compiler) {
+        struct helper *helper = lease.compiler->helper;
+        if (helper_await_ready(helper, lease.thread, limits, &obstacle))
+            result = helper_build(helper, lease.thread, order, limits, error);
+        end_lease(compilers, lease, !result);
+    }
+    if (obstacle.status) pause_starting(compilers, obstacle.message);
+    return result;
+}
+
+struct text compilers_build(struct compilers *compilers, const Cld__CompileOrder *order,
+                            struct error *error) {
+    struct error failure = {0};
+    Cld__CompileResult *result = try_build(compilers, order, false, &failure);
+    // Another build in the same helper may be to blame. These take turns, to keep contexts few.
+    if (failure.status && compilers->threads > 1) {
+        pthread_mutex_lock(&compilers->isolation);
+        result = try_build(compilers, order, true, error);
+        pthread_mutex_unlock(&compilers->isolation);
+    }
+    struct text binary = {0};
+    if (!result && failure.status) error_set(error, failure.status, "%s", failure.message);
+    if (!result) return binary;
+    if (result->status) error_set(error, (cld_status)result->status, "%s", result->message);
+    else if (result->binary.len) text_add_bytes(&binary, result->binary.data, result->binary.len);
+    message_free(result);
+    return binary;
 }

@@ -27,6 +27,10 @@ static void configure_drivers(struct device *device, const struct worker_setting
     // NVIDIA's binaries are PTX, which its driver compiles once more and keeps here.
     device->nvidia_folder = arena_format(&device->arena, "%s/" NVIDIA_FOLDER, settings->cache_dir);
     setenv("CUDA_CACHE_PATH", device->nvidia_folder, true);
+    // Helpers hand their work over through that cache. Its size is cld's to bound (eviction.h), so
+    // the driver's own limit is the largest that it takes.
+    setenv("CUDA_CACHE_DISABLE", "0", true);
+    setenv("CUDA_CACHE_MAXSIZE", "4294967295", true);
 }
 
 static void learn_facts(struct device *device) {
@@ -92,16 +96,19 @@ static bool open_context(struct device *device, const struct worker_settings *se
            open_queue(device, &device->side.handle, true, error);
 }
 
-// A private worker serves one client, so PoCL's lock there stalls nobody else. Each other compiler
-// at work gets a processor, and a gigabyte of the machine.
+// A private worker serves one client, so a driver's lock there stalls nobody else. Each other
+// compiler at work gets a processor, and a gigabyte of the machine.
 static bool start_building(struct device *device, const struct worker_settings *settings,
                            struct error *error) {
     device->is_pocl = pocl_adopt(device->facts.description);
     size_t count = MIN(MIN(processor_count(), MAX(host_memory() >> 30, 1)), MOST_COMPILERS);
     slots_init(&device->compile_slots, device->is_pocl && settings->privacy ? 1 : count);
     pthread_mutex_init(&device->building, NULL);
-    if (device->is_pocl && !settings->privacy)
-        device->compilers = compilers_new(settings, device->scratch.path);
+    // PoCL builds one program at a time in a process. Other drivers build several, and on a GPU
+    // each process costs a context of about 500 MiB, so there one helper does all.
+    size_t threads = device->is_pocl ? 1 : count + SPARE_SLOTS;
+    if (!settings->privacy)
+        device->compilers = compilers_new(settings, device->scratch.path, threads);
     device->programs = programs_new(device);
     device->housekeeping = housekeeping_start(device, error);
     return device->housekeeping;

@@ -87,8 +87,9 @@ struct kernel_sources {
 };
 
 // Takes each program from memory, else from the disk cache, else compiles it. It compiles several
-// at once, in the turn of this thread's requester (slots.h). A kernel has its own arguments, however
-// many share the program. `kernels` starts as NULLs; free its kernels even if the error is set.
+// at once, in the turn of this thread's requester (slots.h). A kernel has its own arguments,
+// however many share the program. `kernels` starts as NULLs; free its kernels even if the error is
+// set.
 void kernels_new(struct device *device, const struct kernel_sources *sources,
                  struct kernel **kernels, struct error *error);
 // Another of the same program.

@@ -1,10 +1,12 @@
-// Each subfolder is a tenant of the cache: the shared workers' entries, NVIDIA's, and each account's
-// private workers. The largest loses its oldest file first, so that no account empties another's.
+// Each subfolder is a tenant of the cache: the shared workers' entries, NVIDIA's, and each
+// account's private workers. The largest loses its oldest file first, so that no account empties
+// another's.
 #include "daemon/device/eviction.h"
 
 #include <dirent.h>
 #include <fnmatch.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "daemon/base/clock.h"
@@ -33,7 +35,8 @@ static uint64_t modified_ns(const struct stat *status) {
 
 // The user may have chosen a folder that holds files of their own, so only cld's names count.
 static subfolder_list list_subfolders(struct arena *arena, const char *cache_dir) {
-    static const char evictable[] = "@(" ENTRIES_FOLDER "|" NVIDIA_FOLDER "|[cg]pu-@(user|tenant)-*)";
+    static const char evictable[] =
+        "@(" ENTRIES_FOLDER "|" NVIDIA_FOLDER "|[cg]pu-@(user|tenant)-*)";
     subfolder_list list = {0};
     DIR *listing = opendir(cache_dir);
     for (struct dirent *item; listing && (item = readdir(listing));) {
@@ -50,9 +53,9 @@ static void note_file(void *context, const char *path, const struct stat *status
     struct subfolder *subfolder = context;
     subfolder->bytes += file_bytes(status);
     if (S_ISREG(status->st_mode) && subfolder->is_evictable)
-        LIST_ADD(subfolder->arena, subfolder->files,
-                 {arena_format(subfolder->arena, "%s", path), file_bytes(status),
-                  modified_ns(status)});
+        LIST_ADD(
+            subfolder->arena, subfolder->files,
+            {arena_format(subfolder->arena, "%s", path), file_bytes(status), modified_ns(status)});
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -84,6 +87,8 @@ uint64_t evict_files(const char *cache_dir, uint64_t limit) {
     }
     for (struct subfolder *subfolder; total > limit && (subfolder = largest(&list));) {
         const struct file *oldest = &subfolder->files.items[--subfolder->files.count];
+        if (strcmp(basename(subfolder->path), NVIDIA_FOLDER) == 0)
+            folder_remove(arena_format(&arena, "%s/" NVIDIA_NOTES_FOLDER, subfolder->path));
         unlink(oldest->path);
         subfolder->bytes -= oldest->bytes;
         total -= oldest->bytes;

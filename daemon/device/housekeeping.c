@@ -52,8 +52,8 @@ static void *keep_house(void *argument) {
 
 struct housekeeping *housekeeping_start(struct device *device, struct error *error) {
     struct housekeeping *housekeeping = allocate(1, sizeof *housekeeping);
-    *housekeeping = (struct housekeeping){device, .lock = PTHREAD_MUTEX_INITIALIZER,
-                                          PTHREAD_COND_INITIALIZER};
+    *housekeeping =
+        (struct housekeeping){device, .lock = PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
     if (!pthread_create(&housekeeping->thread, NULL, keep_house, housekeeping)) return housekeeping;
     error_set(error, CLD_INTERNAL, "cannot start a thread");
     free(housekeeping);

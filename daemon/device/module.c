@@ -160,13 +160,14 @@ static void save_header(struct builder *builder, size_t index, const char *prefi
 }
 
 // Gives a program, for its log, even if that did not build.
-static cl_program compile(struct builder *builder, const struct digest *key, const char *options, cl_int *code) {
+static cl_program compile(struct builder *builder, const struct digest *key, const char *options,
+                          cl_int *code) {
     static atomic_uint serial;
     struct device *device = builder->device;
     const Cld__Source *source = builder->source;
     // A driver's own cache may not look into headers, so their names tell of their contents.
-    const char *prefix = arena_format(&builder->arena, "%s/header-%u-",
-device->scratch.path, serial++);
+    const char *prefix =
+        arena_format(&builder->arena, "%s/header-%u-", device->scratch.path, serial++);
     for (size_t i = 0; i < 8; i++)
         prefix = arena_format(&builder->arena, "%s%02x", prefix, key->bytes[i]);
     struct text text = {0};
@@ -254,8 +255,9 @@ struct module *module_new(struct device *device, const Cld__Source *source, stru
     struct digest key = cache_key(device, "module", "");
     digest_add(&key, packed, cld__source__pack(source, packed));
 
-    bool may_build = check_build_options(source->options, error) && device_can_compile(device, error) &&
-        programs_make_room(device->programs, error);
+    bool may_build = check_build_options(source->options, error) &&
+                     device_can_compile(device, error) &&
+                     programs_make_room(device->programs, error);
     cl_program program = may_build ? recall(&builder, &key, module) : NULL;
     if (!program) program = build_afresh(&builder, &key, module);
 

@@ -89,7 +89,9 @@ struct loaded_program {
 // A new reference. It may wait for a compiler, in the turn of this thread's requester.
 cl_program program_obtain(struct device *device, const char *source, const char *options,
                           struct error *error);
-// It may change the binary, which stays valid.
+cl_program build_binary(struct device *device, const void *binary, size_t size, const char *options,
+                        struct error *error);
+// Like build_binary, for a program that will run. It may change the binary, which stays valid.
 struct loaded_program program_from_binary(struct device *device, void *binary, size_t size,
                                           const char *options, struct error *error);
 struct text program_binary(cl_program program);

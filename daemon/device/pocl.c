@@ -95,7 +95,8 @@ static void close_libraries(struct library_search *search) {
 
 void pocl_unload(const char *folder, uint64_t number) {
     struct library_search search = {0};
-    search.prefix = arena_format(&search.arena, "%s/" LOADED_FOLDER "/%" PRIu64 "/", folder, number);
+    search.prefix =
+        arena_format(&search.arena, "%s/" LOADED_FOLDER "/%" PRIu64 "/", folder, number);
     close_libraries(&search);
     folder_remove(search.prefix);
     arena_deinit(&search.arena);

@@ -16,7 +16,8 @@ bool pocl_adopt(const Cld__Device *description);
 
 // Whether the format of the binary is known.
 bool pocl_can_rename(const void *binary, size_t size);
-// Gives the binary a name that no other has had, and returns its number. 0 if the format is unknown.
+// Gives the binary a name that no other has had, and returns its number. 0 if the format is
+// unknown.
 uint64_t pocl_rename(void *binary, size_t size);
 // Unloads and removes the files of a program that has been released. `folder` is PoCL's.
 void pocl_unload(const char *folder, uint64_t number);

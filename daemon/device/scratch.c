@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -109,7 +110,8 @@ static bool adopt(struct scratch *scratch, const char *path, struct error *error
     return scratch->fd >= 0 || error_set(error, CLD_BUSY, "no descriptor is left: %m");
 }
 
-bool scratch_init(struct scratch *scratch, const char *created, const char *cache_dir, struct error *error) {
+bool scratch_init(struct scratch *scratch, const char *created, const char *cache_dir,
+                  struct error *error) {
     *scratch = (struct scratch){cache_dir, PTHREAD_MUTEX_INITIALIZER, -1};
     if (!adopt(scratch, created, error)) return false;
     snprintf(scratch->path, sizeof scratch->path, "/proc/self/fd/%d", scratch->fd);
@@ -149,7 +151,8 @@ void scratch_clear(const char *path) {
     struct arena arena = {0};
     DIR *listing = opendir(path);
     for (struct dirent *item; listing && (item = readdir(listing));)
-        if (*item->d_name != '.' && strcmp(item->d_name, LOADED_FOLDER) != 0)
+        if (*item->d_name != '.' && strcmp(item->d_name, LOADED_FOLDER) != 0 &&
+            fnmatch(HELPER_FOLDER_PREFIX "*", item->d_name, 0) != 0)
             folder_remove(arena_format(&arena, "%s/%s", path, item->d_name));
     if (listing) closedir(listing);
     arena_deinit(&arena);

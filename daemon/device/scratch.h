@@ -13,6 +13,8 @@
 
 // The subfolder for the files of the programs that are loaded.
 #define LOADED_FOLDER "loaded"
+// Starts the name of each helper's subfolder.
+#define HELPER_FOLDER_PREFIX "compiler-"
 
 struct scratch {
     const char *cache_dir;
@@ -32,5 +34,5 @@ void scratch_deinit(struct scratch *scratch);
 
 // Makes the folder again if it is gone. Fails if a driver could not write there.
 bool scratch_check(struct scratch *scratch, struct error *error);
-// Removes all but the files of loaded programs.
+// Removes all but the files of loaded programs and of helpers.
 void scratch_clear(const char *path);

@@ -7,3 +7,7 @@ set_target_properties(other_system PROPERTIES C_VISIBILITY_PRESET default)
 target_link_libraries(other_system PRIVATE ${CMAKE_DL_LIBS})
 
 add_library(crashing_driver MODULE crashing.c)
+
+add_library(watched_compiler MODULE compiler.c)
+set_target_properties(watched_compiler PROPERTIES C_VISIBILITY_PRESET default)
+target_link_libraries(watched_compiler PRIVATE ${CMAKE_DL_LIBS})

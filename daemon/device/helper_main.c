@@ -1,0 +1,127 @@
+// The process that helper.h starts.
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "daemon/base/log.h"
+#include "daemon/device/helper.h"
+#include "daemon/device/opencl.h"
+#include "daemon/device/pocl.h"
+#include "proto/channel.h"
+#include "proto/unpack.h"
+
+// Beside a kernel's thread, a helper gets a quarter of the processor.
+enum { NICENESS = 5 };
+
+bool is_compiler_command(int argc, char **argv) {
+    return argc == 5 && strcmp(argv[1], HELPER_FLAG) == 0;
+}
+
+// Jobs go first, for processors and for memory.
+static void give_way(void) {
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    FILE *score = fopen("/proc/self/oom_score_adj", "we");
+    if (!score) return;
+    fputs("1000", score);
+    fclose(score);
+}
+
+// A signal for a parent's death would come when the worker's thread that started this one ends.
+static void *exit_with_worker(void *unused) {
+    (void)unused;
+    while (poll(&(struct pollfd){HELPER_FIRST_LINK}, 1, -1) < 0) continue;
+    _exit(EXIT_SUCCESS);
+}
+
+static void send_result(struct channel *link, const Cld__CompileResult *result) {
+    if (!channel_queue(link, &result->base, NULL, 0)) _exit(EXIT_FAILURE);
+    while (channel_flush(link) == CHANNEL_AGAIN) poll(&(struct pollfd){link->fd, POLLOUT}, 1, -1);
+}
+
+static void answer(struct device *device, struct channel *link, const Cld__CompileOrder *order) {
+    struct error error = {0};
+    struct text binary = {0};
+    if (order->binary.len) text_add_bytes(&binary, order->binary.data, order->binary.len);
+    else binary = compile_to_binary(device, order->source, order->options, &error);
+    if (order->load && binary.length) {
+        cl_program program =
+            build_binary(device, binary.characters, binary.length, order->options, &error);
+        if (program) clReleaseProgram(program);
+    }
+    Cld__CompileResult result = CLD__COMPILE_RESULT__INIT;
+    result.status = (Cld__Status)error.status;
+    result.message = error.message;
+    result.binary = (ProtobufCBinaryData){binary.length, (uint8_t *)binary.characters};
+    send_result(link, &result);
+    text_deinit(&binary);
+}
+
+struct service {
+    struct device *device;
+    struct channel link;
+};
+
+static _Noreturn void *serve(void *argument) {
+    struct service *service = argument;
+    struct channel *link = &service->link;
+    send_result(link, &(Cld__CompileResult)CLD__COMPILE_RESULT__INIT);
+    for (enum channel_result state = CHANNEL_OK; state == CHANNEL_OK || state == CHANNEL_AGAIN;) {
+        struct frame frame;
+        poll(&(struct pollfd){link->fd, POLLIN}, 1, -1);
+        state = channel_fill(link);
+        if (state != CHANNEL_OK || (state = channel_next(link, &frame)) != CHANNEL_OK) continue;
+        Cld__CompileOrder *order = cld__compile_order__unpack(NULL, frame.size, frame.bytes);
+        if (!order) break;
+        answer(service->device, link, order);
+        message_free(order);
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+static _Noreturn void give_up(const char *problem) {
+    log_error("%s", problem);
+    _exit(EXIT_FAILURE);
+}
+
+static void start_thread(void *(*run)(void *), void *argument) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, run, argument)) give_up("cannot start a thread");
+}
+
+// The worker has set the drivers' other variables.
+static void open_device(struct device *device, uint32_t platform_index, uint32_t device_index) {
+    snprintf(device->scratch.path, sizeof device->scratch.path, "/proc/self/fd/%d", HELPER_FOLDER);
+    setenv("POCL_CACHE_DIR", device->scratch.path, true);
+    setenv("POCL_MAX_PTHREAD_COUNT", "1", true); // A helper runs no kernel.
+    start_thread(exit_with_worker, NULL);
+    if (opencl_find_device(platform_index, device_index, &device->id))
+        device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, NULL);
+    if (!device->context) give_up("cannot open the device");
+    device->facts.description = opencl_describe(&device->arena, device->id);
+    device->is_pocl = pocl_adopt(device->facts.description);
+}
+
+void compiler_main(char **argv) {
+    prctl(PR_SET_NAME, "cld-compiler");
+    log_init("cld-compiler");
+    give_way();
+    struct device device = {.building = PTHREAD_MUTEX_INITIALIZER};
+    struct service services[MOST_HELPER_THREADS];
+    size_t count = MIN(MAX(strtoul(argv[4], NULL, 10), 1), MOST_HELPER_THREADS);
+    for (size_t i = 0; i < count; i++) {
+        services[i].device = &device;
+        channel_init(&services[i].link, HELPER_FIRST_LINK + (int)i);
+        services[i].link.max_size = UINT32_MAX;
+        fcntl(services[i].link.fd, F_SETFD, FD_CLOEXEC); // Drivers run linkers.
+    }
+    open_device(&device, strtoul(argv[2], NULL, 10), strtoul(argv[3], NULL, 10));
+    for (size_t i = 1; i < count; i++) start_thread(serve, &services[i]);
+    serve(services);
+}
