@@ -16,6 +16,8 @@
 #include "client/cldctl/print.h"
 
 #define SYSTEM_VENDORS "/etc/OpenCL/vendors"
+// With less on its cache's disk, a daemon builds no kernel for a CPU.
+enum { LEAST_ROOM = 4 << 20 };
 
 #define FINDING(good, ...)                                                                         \
     (printf(good ? "ok       " : "PROBLEM  "), print_text(__VA_ARGS__), putchar('\n'), good)
@@ -37,27 +39,66 @@ static glob_t find_files(const char *folder, const char *pattern) {
 
 // The daemon
 
-static bool check_device(cld_client *client, const cld_device *device) {
+// One job on four floats.
+struct trial {
+    const char *ability;
+    cld_value (*formula)(cld_graph *graph, cld_value x);
+    float given[4], expected[4];
+};
+
+static cld_value square(cld_graph *graph, cld_value x) { return cld_matmul(graph, x, x); }
+
+// No cache has the kernel of a random chain, so it tries the compiler and the daemon's folders.
+// Each of these operators leaves a natural number as it is.
+static cld_value random_identity(cld_graph *graph, cld_value x) {
+    static const char *const operators[] = {"Abs", "Ceil", "Floor", "Relu"};
+    uint8_t choices[24] = {0};
+    if (getentropy(choices, sizeof choices)) return x;
+    for (size_t i = 0; i < sizeof choices; i++)
+        x = CLD_OP(graph, operators[choices[i] % (sizeof operators / sizeof *operators)], x);
+    return x;
+}
+
+static bool run_trial(cld_client *client, const cld_device *device, const struct trial *trial) {
     char index[SHORT_TEXT];
     snprintf(index, sizeof index, "%d", device->index);
     cld_graph *graph = cld_graph_new(client);
-    cld_value x = cld_input(graph, "x", CLD_F32, CLD_SHAPE(2, 2));
-    cld_output(graph, "y", cld_matmul(graph, x, x));
+    cld_output(graph, "y", trial->formula(graph, cld_input(graph, "x", CLD_F32, CLD_SHAPE(2, 2))));
     cld_program *program = cld_load(graph, CLD_LOAD_OPTIONS(.device = index));
-    const float given[] = {1, 2, 3, 4}, square[] = {7, 10, 15, 22};
-    cld_job *job = cld_run(program, CLD_BIND({"x", CLD_HOST(CLD_F32, CLD_SHAPE(2, 2), given)}));
+    cld_job *job =
+        cld_run(program, CLD_BIND({"x", CLD_HOST(CLD_F32, CLD_SHAPE(2, 2), trial->given)}));
     const cld_result *y = cld_job_output(job, NULL);
     bool right = y;
-    for (size_t i = 0; right && i < sizeof square / sizeof *square; i++)
-        right = ((const float *)y->data)[i] == square[i];
+    for (size_t i = 0; right && i < sizeof trial->expected / sizeof *trial->expected; i++)
+        right = ((const float *)y->data)[i] == trial->expected[i];
     (void)FINDING(right, "device %d, %s: %s", device->index, device->name,
-                  right ? "it multiplies matrices"
+                  right ? trial->ability
                   : y   ? "its result is wrong"
                         : cld_job_error(job));
     cld_job_free(job);
     cld_program_free(program);
     cld_graph_free(graph);
     return right;
+}
+
+// A GPU's worker goes on without its cache, so only its counters tell. Administrators see those.
+static bool check_saving(cld_client *client, const cld_device *device) {
+    cld_report *report = cld_report_new(client);
+    const cld_worker_info *worker = cld_report_worker(report, (size_t)device->index);
+    int cause = worker ? (int)worker->cache_error : 0;
+    cld_report_free(report);
+    return !cause || problem("device %d, %s: it cannot save kernels in the daemon's cache folder "
+                             "(%s); the daemon's log names the folder",
+                             device->index, device->name, strerror(cause));
+}
+
+static bool check_device(cld_client *client, const cld_device *device) {
+    static const struct trial product = {
+        "it multiplies matrices", square, {1, 2, 3, 4}, {7, 10, 15, 22}};
+    static const struct trial novelty = {
+        "it builds a new kernel", random_identity, {1, 2, 3, 4}, {1, 2, 3, 4}};
+    return run_trial(client, device, &product) && run_trial(client, device, &novelty) &&
+           check_saving(client, device);
 }
 
 static bool check_daemon(cld_client *client) {
@@ -146,15 +187,12 @@ static bool check_cache(const char *given) {
     struct stat file;
     while (stat(existing, &file) < 0 && (errno == ENOENT || errno == ENOTDIR))
         existing = dirname(existing);
-    struct statvfs system;
-    if (access(existing, W_OK | X_OK) < 0 || statvfs(existing, &system) < 0 ||
-        stat(existing, &file) < 0 || !S_ISDIR(file.st_mode))
+    if (access(existing, W_OK | X_OK) < 0 || stat(existing, &file) < 0 || !S_ISDIR(file.st_mode))
         return problem("the cache folder %s cannot be written: give the daemon another --cache-dir",
                        folder);
-    if (system.f_flag & ST_NOEXEC)
-        return problem("the cache folder %s is mounted noexec, and PoCL runs kernels from it: give "
-                       "the daemon another --cache-dir",
-                       folder);
+    struct statvfs disk;
+    if (!statvfs(existing, &disk) && disk.f_blocks && disk.f_bavail < LEAST_ROOM / disk.f_frsize)
+        return problem("the disk of the cache folder %s is full", folder);
     return fine("the cache folder %s is usable", folder);
 }
 

@@ -597,6 +597,7 @@ typedef struct cld_worker_info {
     uint64_t memory, programs, tensors, queued, unmeasured;        /* Now. */
     uint64_t device_ns, batches, batched_jobs, evictions;          /* Since the worker started. */
     uint64_t idle_programs; /* Kept warm now, though nobody holds them. */
+    uint64_t cache_error;   /* The errno of the latest write to the disk cache, or 0. */
 } cld_worker_info;
 
 typedef struct cld_client_info {

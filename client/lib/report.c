@@ -50,7 +50,8 @@ static cld_worker_info describe_worker(const Cld__WorkerReport *worker) {
                              .batches = counters->batches,
                              .batched_jobs = counters->batched_jobs,
                              .evictions = counters->evictions,
-                             .idle_programs = counters->idle_programs};
+                             .idle_programs = counters->idle_programs,
+                             .cache_error = counters->cache_error};
 }
 
 static cld_client_info describe_client(const Cld__ClientReport *client) {

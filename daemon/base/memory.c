@@ -77,6 +77,13 @@ void *arena_grow(struct arena *arena, void *items, size_t count, size_t size) {
     return memcpy(arena_allocate(arena, 2 * count, size), items, count * size);
 }
 
+size_t arena_bytes(const struct arena *arena) {
+    size_t bytes = 0;
+    for (const struct arena_block *block = arena->newest; block; block = block->older)
+        bytes += sizeof *block + block->size;
+    return bytes;
+}
+
 void arena_deinit(struct arena *arena) {
     while (arena->newest) {
         struct arena_block *block = arena->newest;

@@ -27,6 +27,8 @@ void *arena_duplicate(struct arena *arena, const void *memory, size_t size)
     __attribute__((returns_nonnull));
 char *arena_format(struct arena *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3), returns_nonnull));
+// The host memory that the arena takes.
+size_t arena_bytes(const struct arena *arena);
 void arena_deinit(struct arena *arena);
 
 #define ARENA_NEW(arena, type, count) ((type *)arena_allocate(arena, count, sizeof(type)))

@@ -22,7 +22,7 @@ struct cache {
     bool confined;
     _Atomic uint64_t bytes; // At least what the folder takes, but for other processes' additions.
     uint64_t stamp;
-    atomic_bool complained;
+    atomic_int error;
 };
 
 struct cache *cache_open(const char *folder, uint64_t limit, bool confined) {
@@ -113,16 +113,18 @@ static bool write_entry(char *draft, const struct digest *key, const void *bytes
 void cache_put(struct cache *cache, const struct digest *key, const void *bytes, size_t size) {
     struct arena arena = {0};
     char *draft = arena_format(&arena, "%sdraft-XXXXXX", cache->entries);
-    if (!folder_make(cache->entries) || !write_entry(draft, key, bytes, size) ||
-        rename(draft, cache_path(&arena, cache->entries, key))) {
-        if (errno != ENOENT && !atomic_exchange(&cache->complained, true))
-            log_warning("cannot save to %s: %s", cache->entries, strerror(errno));
-        unlink(draft);
-    }
+    bool saved = folder_make(cache->entries) && write_entry(draft, key, bytes, size) &&
+                 !rename(draft, cache_path(&arena, cache->entries, key));
+    int cause = saved ? 0 : errno;
+    if (!saved) unlink(draft);
+    if (atomic_exchange(&cache->error, cause) != cause && cause)
+        log_warning("cannot save to %s: %s", cache->entries, strerror(cause));
     arena_deinit(&arena);
     if ((cache->bytes += size + LARGEST_BLOCK) > cache->limit)
         cache->bytes = evict_files(cache->folder, cache->limit);
 }
+
+int cache_error(const struct cache *cache) { return cache->error; }
 
 void cache_maintain(struct cache *cache) {
     uint64_t stamp = eviction_stamp(cache->folder);

@@ -34,3 +34,5 @@ void *cache_get(struct cache *cache, const struct digest *key, size_t *size);
 void cache_put(struct cache *cache, const struct digest *key, const void *bytes, size_t size);
 // Does the same if the folder has changed, since other processes fill it too.
 void cache_maintain(struct cache *cache);
+// The errno of the latest cache_put, or 0 if that saved its entry.
+int cache_error(const struct cache *cache);

@@ -150,7 +150,8 @@ void device_abandon(struct device *device) { scratch_remove(&device->scratch); }
 const struct device_facts *device_facts(const struct device *device) { return &device->facts; }
 
 struct device_counters device_counters(const struct device *device) {
-    return (struct device_counters){device->compilations, device->cache_loads, device->memory};
+    return (struct device_counters){device->compilations, device->cache_loads, device->memory,
+                                    cache_error(device->cache)};
 }
 
 struct queue *device_queue(struct device *device, int lane) {

@@ -40,6 +40,7 @@ struct device_facts {
 
 struct device_counters {
     uint64_t compilations, cache_loads, memory;
+    int cache_error; // See cache_error in cache.h.
 };
 
 // Makes the folders that the drivers will write to. Call it first, and before confinement.

@@ -39,8 +39,8 @@ struct constant *constant_find(struct constants *store, const struct digest *key
     return find_or_add(store, key, NULL);
 }
 
-struct constant *constant_new(const struct digest *key, struct memory *taken) {
-    return duplicate(&(struct constant){NULL, *key, taken, 1}, sizeof(struct constant));
+struct constant *constant_new(const struct digest *key, struct memory *taken, size_t size) {
+    return duplicate(&(struct constant){NULL, *key, taken, size, 1}, sizeof(struct constant));
 }
 
 struct constant *constant_offer(struct constants *store, struct constant *taken) {

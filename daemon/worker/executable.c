@@ -113,7 +113,7 @@ static void make_buffer(struct setup *setup, int32_t index) {
         queue_write(device_side_queue(setup->device), (struct place){memory}, buffer->bytes,
                     buffer->size, setup->error);
     struct digest key = key_of(setup, buffer);
-    executable->constants[index] = constant_new(&key, memory);
+    executable->constants[index] = constant_new(&key, memory, buffer->size);
 }
 
 static void make_buffers_of(struct setup *setup, const struct launch *launch) {

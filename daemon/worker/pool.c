@@ -2,8 +2,13 @@
 
 #include <stdlib.h>
 
+#include "daemon/base/clock.h"
+
 // A step of training gives back a block for each of its variables, and takes as many for the next.
 enum { SMALLEST_BLOCK = 1024, MAX_SPARE_BLOCKS = 4096, SPARE_SHARE = 8, BINS = 251 };
+// See drop_stale.
+enum { STALE_BYTES_KEPT = 64 << 20 };
+#define STALE_NS SECOND_NS
 
 struct pool {
     struct device *device;
@@ -40,6 +45,16 @@ static void shrink(struct pool *pool, size_t count, size_t bytes) {
 
 void pool_trim(struct pool *pool) { shrink(pool, 0, 0); }
 
+// A size that no spare block has shows that shapes are changing. Blocks for all the earlier shapes
+// would add up to six times the largest job, so where they take the host's memory the stale ones
+// go.
+static void drop_stale(struct pool *pool) {
+    uint64_t now = monotonic_ns();
+    while (pool->spare_bytes > STALE_BYTES_KEPT &&
+           now - TAILQ_LAST(&pool->spare, block_list)->spare_since_ns > STALE_NS)
+        shrink(pool, pool->spare_count - 1, SIZE_MAX);
+}
+
 size_t pool_spare_bytes(const struct pool *pool) { return pool->spare_bytes; }
 
 void pool_free(struct pool *pool) {
@@ -62,6 +77,7 @@ struct block *block_take(struct pool *pool, size_t size, struct error *error) {
     TAILQ_FOREACH (block, &pool->bins[size % BINS], bin_link)
         if (block->size == size) return block_ref(withdraw(pool, block));
 
+    if (device_facts(pool->device)->works_in_host_memory) drop_stale(pool);
     struct memory *memory = memory_new(pool->device, size, error);
     if (!memory && pool->spare_count) {
         pool_trim(pool);
@@ -84,6 +100,7 @@ void block_unref(struct block *block) {
     struct pool *pool = block->pool;
     TAILQ_INSERT_HEAD(&pool->spare, block, link);
     TAILQ_INSERT_HEAD(&pool->bins[block->size % BINS], block, bin_link);
+    block->spare_since_ns = monotonic_ns();
     pool->spare_count++;
     pool->spare_bytes += block->size;
     size_t limit = device_facts(pool->device)->capacity / SPARE_SHARE;

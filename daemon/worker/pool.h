@@ -10,6 +10,7 @@ struct block {
     struct memory *memory;
     size_t size;
     unsigned references;
+    uint64_t spare_since_ns;
     TAILQ_ENTRY(block) link, bin_link;
 };
 

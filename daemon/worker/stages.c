@@ -8,6 +8,11 @@
 #include "proto/unpack.h"
 
 enum { MAX_CACHED_STAGES = 512, MAX_FORESEEN_STAGES = 48, LEFT_OUT = -1 };
+// A program's stages may take this many bytes, and the constants of its largest a few times over,
+// since small and large shapes pack weights in different ways. The latest few stay in any case.
+enum { CACHED_BYTES = 64 << 20, WEIGHT_LAYOUTS = 3, LEAST_CACHED_STAGES = 4 };
+// About what a driver keeps for a launch's own kernel object.
+enum { LAUNCH_BYTES = 1 << 10 };
 
 // What a task builds, out of the way of jobs that use the stage meanwhile.
 struct stage_draft {
@@ -137,14 +142,35 @@ static bool is_still_loaded(struct task *task) {
     return program->references > program->expected_count;
 }
 
+// A constant counts in equal parts for all the plans that hold it.
+static size_t stage_bytes(const struct prepared_stage *stage) {
+    const struct executable *executable = stage->executable;
+    size_t bytes = stage->key.length + stage->host_bytes;
+    for (size_t i = 0; executable && i < executable->plan.buffers.count; i++) {
+        const struct constant *constant = executable->constants[i];
+        if (constant) bytes += constant->size / constant->references;
+    }
+    return bytes;
+}
+
+static size_t byte_limit(const struct program *program) {
+    size_t largest = 0;
+    const struct prepared_stage *stage;
+    TAILQ_FOREACH (stage, &program->stages, link)
+        if (stage->executable) largest = MAX(largest, stage->fixed_size);
+    return CACHED_BYTES + WEIGHT_LAYOUTS * largest;
+}
+
 // Stages that were foreseen serve about one job each, and so get only a part of the room.
 static void evict(struct program *program) {
-    size_t count = 0, foreseen = 0;
+    size_t count = 0, foreseen = 0, bytes = 0, limit = byte_limit(program);
     for (struct prepared_stage *stage = TAILQ_FIRST(&program->stages), *older; stage;
          stage = older) {
         older = TAILQ_NEXT(stage, link);
         bool passing = stage->expected && !stage->slots;
         bool fits = count < MAX_CACHED_STAGES && (!passing || foreseen < MAX_FORESEEN_STAGES);
+        if (fits) bytes += stage_bytes(stage);
+        fits &= bytes <= limit || count < LEAST_CACHED_STAGES;
         if (!fits && is_unused(stage)) {
             discard(stage);
         } else {
@@ -174,6 +200,10 @@ static void promote(struct prepared_stage *stage) {
     TAILQ_INSERT_HEAD(&stage->program->stages, stage, link);
 }
 
+static size_t host_bytes_of(const struct plan *plan) {
+    return arena_bytes(&plan->arena) + LAUNCH_BYTES * plan->launches.count;
+}
+
 static void finish_building(struct task *task) {
     struct prepared_stage *stage = CONTAINER(task, struct prepared_stage, task);
     struct program *program = stage->program;
@@ -187,6 +217,7 @@ static void finish_building(struct task *task) {
     stage->fixed_size = draft->fixed_size;
     if (stage->executable)
         stage->cost = plan_cost(&program->worker->target, &stage->executable->plan);
+    if (stage->executable) stage->host_bytes = host_bytes_of(&stage->executable->plan);
     program->worker->counters.plans += stage->executable != NULL;
     program->expected_count -= stage->expected;
     free(draft);

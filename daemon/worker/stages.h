@@ -26,6 +26,7 @@ struct prepared_stage {
     bool building;
     struct error error;
     size_t fixed_size; // Known even if there was no room for it.
+    size_t host_bytes; // What the executable takes, but for its constants.
 
     struct pace pace;
     unsigned spoilt;  // Batches in a row that have failed.

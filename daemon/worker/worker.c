@@ -66,6 +66,7 @@ static void refresh_counters(struct worker *worker) {
     worker->counters.compilations = device.compilations;
     worker->counters.cache_loads = device.cache_loads;
     worker->counters.memory = device.memory;
+    worker->counters.cache_error = (uint32_t)device.cache_error;
     worker->counters.unmeasured = (uint32_t)tuner_backlog(worker->tuner);
 }
 
