@@ -6,7 +6,7 @@
 #include "daemon/device/pocl.h"
 
 // Each of PoCL's programs takes five of the process's 65,000 mappings, and loads in 2 ms.
-enum { MOST_UNUSED = 512, MOST_UNUSED_IN_POCL = 64, MOST_IN_POCL = 3000 };
+enum { MOST_UNUSED = 512, MOST_UNUSED_IN_POCL = 32, MOST_IN_POCL = 3000 };
 
 struct entry {
     struct digest key;

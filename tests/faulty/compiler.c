@@ -1,9 +1,12 @@
 // Preloaded in front of OpenCL, this shows which process compiles, and holds compiling at a gate.
 //
 // $CLD_COMPILER names a folder. Each compilation adds a line to the file `log` there, with the name
-// and the id of its process, and then waits while the file `gate` exists. While `no_context`
-// exists, helpers get no context. With $CLD_AS_NVIDIA the driver passes for NVIDIA's, and like that
-// one it compiles a binary once more, unless $CUDA_CACHE_PATH has it with the same options.
+// and the id of its process. These files steer it while they exist:
+//   gate        A compilation waits. If the file has text, only a source with that text does.
+//   hog         A compilation takes more and more memory.
+//   no_context  Helpers get no context.
+// With $CLD_AS_NVIDIA the driver passes for that of an NVIDIA GPU, and so compiles a binary once
+// more, unless $CUDA_CACHE_PATH has it with the same options.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <CL/cl_ext.h>
@@ -14,11 +17,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #define REAL(call) ((__typeof__(call) *)dlsym(RTLD_NEXT, #call))
 #define NAME_SIZE 16
+
+enum { HOG_STEP_MIB = 16, HOG_MOST_MIB = 4 << 10 };
 
 static _Thread_local bool is_from_binary;
 static _Thread_local unsigned long binary_hash;
@@ -42,12 +48,38 @@ static unsigned long hash(unsigned long sum, const void *bytes, size_t size) {
     return sum;
 }
 
-static void compile(void) {
+static bool is_at_gate(const char *source) {
+    char text[64] = "";
+    FILE *gate = fopen(control_file((char[PATH_MAX]){0}, "gate"), "re");
+    if (!gate) return false;
+    bool holds = !fgets(text, sizeof text, gate) || strstr(source, text);
+    fclose(gate);
+    return holds;
+}
+
+static void compile(const char *source) {
     FILE *log = fopen(control_file((char[PATH_MAX]){0}, "log"), "ae");
     if (!log) abort();
     fprintf(log, "%s %d\n", process_name((char[NAME_SIZE]){0}), getpid());
     fclose(log);
-    while (exists("gate")) usleep(5000);
+    while (is_at_gate(source)) usleep(5000);
+    for (int taken_mib = 0; exists("hog"); taken_mib += HOG_STEP_MIB) {
+        if (taken_mib > HOG_MOST_MIB) abort();
+        if (mmap(NULL, HOG_STEP_MIB << 20, PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) == MAP_FAILED)
+            abort();
+        usleep(5000);
+    }
+}
+
+static void compile_source(cl_program program) {
+    size_t size = 0;
+    REAL(clGetProgramInfo)(program, CL_PROGRAM_SOURCE, 0, NULL, &size);
+    char *source = calloc(size + 1, 1);
+    if (!source) abort();
+    REAL(clGetProgramInfo)(program, CL_PROGRAM_SOURCE, size, source, NULL);
+    compile(source);
+    free(source);
 }
 
 static void compile_unless_cached(const char *options) {
@@ -55,7 +87,7 @@ static void compile_unless_cached(const char *options) {
     snprintf(path, sizeof path, "%s/%lx", getenv("CUDA_CACHE_PATH"),
              hash(binary_hash, options, strlen(options)));
     if (!access(path, F_OK)) return;
-    compile();
+    compile("");
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0) return;
     if (ftruncate(fd, 64 << 10)) abort();
@@ -75,7 +107,7 @@ cl_program clCreateProgramWithBinary(cl_context context, cl_uint num_devices,
 cl_int clBuildProgram(cl_program program, cl_uint num_devices, const cl_device_id *device_list,
                       const char *options, void (*pfn_notify)(cl_program, void *),
                       void *user_data) {
-    if (!is_from_binary) compile();
+    if (!is_from_binary) compile_source(program);
     else if (getenv("CLD_AS_NVIDIA")) compile_unless_cached(options);
     is_from_binary = false;
     return REAL(clBuildProgram)(program, num_devices, device_list, options, pfn_notify, user_data);
@@ -111,6 +143,9 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name, size_t pa
                        void *param_value, size_t *param_value_size_ret) {
     static const char extensions[] = "cl_nv_device_attribute_query";
     static const cl_uint digit = 3; // Too old for any kernel in PTX.
+    static const cl_device_type type = CL_DEVICE_TYPE_GPU;
+    if (getenv("CLD_AS_NVIDIA") && param_name == CL_DEVICE_TYPE)
+        return answer(&type, sizeof type, param_value_size, param_value, param_value_size_ret);
     if (getenv("CLD_AS_NVIDIA") && param_name == CL_DEVICE_EXTENSIONS)
         return answer(extensions, sizeof extensions, param_value_size, param_value,
                       param_value_size_ret);

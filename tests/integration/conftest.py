@@ -8,6 +8,7 @@ import pytest
 
 from support import Daemon, build_folder
 from support.models import fetch_minilm
+from support.wire import Connection
 
 POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
 
@@ -36,6 +37,14 @@ def daemon(kernel_cache):
     with Daemon(cache_dir=kernel_cache) as shared:
         yield shared
     assert "another starts" not in shared.log, shared.log
+
+
+@pytest.fixture(scope="session")
+def needs_pocl(daemon):
+    """Skips a test on any other driver."""
+    with Connection(daemon.socket) as client:
+        if "Portable Computing Language" not in client.welcome.devices[0].platform:
+            pytest.skip("the device is not PoCL's")
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
 """The cache of compiled kernels, and the measurements behind `matmul = auto`."""
 
 import re
+import shutil
 import subprocess
 
 import numpy as np
+import pytest
 
 from support import find_program, wait_until
-from support.inference import parse_model, range_error, run_model
+from support.inference import RefusedError, parse_model, range_error, run_model
 
 MODEL = parse_model("""two_kernels (float[N, 20] x) => (float[N, 20] y, float[N, 20] z) {
                            y = Softmax(x)  z = Neg(x) }""")
@@ -53,6 +55,43 @@ def test_the_cache_stays_within_its_limit(start_daemon, tmp_path):
     assert len(entries(tmp_path)) == 2
     assert not (tmp_path / "programs" / "old").exists()
     assert not (tmp_path / "worker-crashed").exists()
+
+
+def run_new(daemon, op, expected):
+    model = parse_model(f"g (float[3, 20] x) => (float[3, 20] y) {{ y = {op}(x) }}")
+    np.testing.assert_array_equal(run_model(daemon, model, {"x": X})[0], expected(X))
+
+
+def test_folders_that_are_removed_under_a_daemon_are_made_again(start_daemon, tmp_path):
+    cache, temporary = tmp_path / "home" / "cache", tmp_path / "tmp"
+    temporary.mkdir()
+    daemon = start_daemon(cache_dir=cache, env={"TMPDIR": str(temporary)})
+    run_new(daemon, "Neg", np.negative)
+    shutil.rmtree(cache.parent)
+    run_new(daemon, "Abs", np.abs)
+    assert len(entries(cache)) == 1
+    (scratch,) = temporary.glob("cld-scratch-*")
+    shutil.rmtree(scratch)
+    run_new(daemon, "Floor", np.floor)
+    run_new(daemon, "Neg", np.negative)
+    assert len(entries(cache)) == 2
+    assert daemon.status()["workers"][0]["restarts"] == 0
+    daemon.stop()
+    assert not list(temporary.glob("cld-scratch-*"))
+
+
+@pytest.mark.usefixtures("needs_pocl")
+def test_a_cache_folder_that_cannot_be_made_again_is_named(start_daemon, tmp_path):
+    cache = tmp_path / "cache"
+    daemon = start_daemon(cache_dir=cache)
+    run_new(daemon, "Neg", np.negative)
+    shutil.rmtree(cache)
+    cache.touch()
+    with pytest.raises(RefusedError, match=re.escape(f"cache folder {cache}: Not a directory")):
+        run_new(daemon, "Abs", np.abs)
+    run_new(daemon, "Neg", np.negative)
+    cache.unlink()
+    run_new(daemon, "Abs", np.abs)
 
 
 def test_another_client_is_served_while_one_compiles(start_daemon, tmp_path):

@@ -1,5 +1,6 @@
 """Compiling happens in helper processes, and holds up no job whose kernels are built."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -9,8 +10,10 @@ import pytest
 from serving import X, Y, add_one, assert_fails, ready_worker, result
 
 from support import build_folder, wait_until
-from support.processes import descendants, is_running
+from support.processes import descendants, frozen, is_running
 from support.wire import Connection, adder, floats, operand
+
+pytestmark = pytest.mark.usefixtures("needs_pocl")
 
 SQUARES = floats(1, 4, 9, 16)
 
@@ -20,7 +23,8 @@ class Compiler:
 
     def __init__(self, folder, as_nvidia):
         folder.mkdir()
-        self.gate, self.no_context, self._log = (folder / n for n in ["gate", "no_context", "log"])
+        self.gate, self.hog = folder / "gate", folder / "hog"
+        self.no_context, self._log = folder / "no_context", folder / "log"
         self._log.touch()
         self.env = {
             "LD_PRELOAD": str(build_folder() / "lib/libwatched_compiler.so"),
@@ -66,6 +70,17 @@ def on_itself(op):
     graph = adder()
     graph["blocks"][0]["nodes"][0] |= {"op": op, "inputs": [1, 1]}
     return graph
+
+
+def chain(ops):
+    """The graph that applies operators of one input in turn."""
+    (block,) = adder()["blocks"]
+    block["nodes"] = [
+        {"op": op, "opset": 17, "inputs": [value], "outputs": [value + 1]}
+        for value, op in enumerate(ops, 1)
+    ]
+    block["outputs"][0]["value"] = len(ops) + 1
+    return {"value_count": len(ops) + 1, "blocks": [block]}
 
 
 def submit_new(client, op, handle=2):
@@ -174,6 +189,84 @@ def test_a_helper_that_dies_fails_its_own_build_alone(start, compiler):
         assert result(second.receive("completion")) == SQUARES
         assert result(first.job(**add_one(2))) == floats(0, 0, 0, 0)
         assert ready_worker(first).restarts == 0
+
+
+@only("pocl")
+def test_a_build_that_takes_too_much_memory_fails_alone(start, compiler):
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        compiler.hog.touch()
+        submit_new(client, "Mul")
+        assert_fails(client.receive("completion"), "OVER_QUOTA", "MiB of memory for one kernel")
+        compiler.hog.unlink()
+        assert result(client.job(**add_one(2))) == SQUARES
+        assert ready_worker(client).restarts == 0
+
+
+@only("pocl")
+def test_a_helper_that_hangs_is_ended(start, compiler):
+    daemon = start("hang = 5s")
+    compiler.gate.touch()
+    with Connection(daemon.socket) as client:
+        submit_new(client, "Mul")
+        (helper,) = compiler.await_calls(1)
+        with frozen(helper):
+            assert_fails(client.receive("completion"), "INTERNAL", "the compiler hung")
+            assert not is_running(helper)
+
+
+@only("nvidia")
+def test_an_account_with_endless_builds_leaves_a_compiler_to_another(
+    start, compiler, tmp_path_factory
+):
+    greedy_socket = tmp_path_factory.mktemp("t") / "s"
+    daemon = start(f"[tenant greedy]\nsocket = {greedy_socket}")
+    compiler.gate.write_text("sqrt(")
+    with contextlib.ExitStack() as stack:
+        for count in range(1, 17):
+            greedy = stack.enter_context(Connection(greedy_socket))
+            greedy.load(1, graph=chain(["Sqrt"] * count))
+            greedy.send(submit={"handle": 2, **add_one()})
+        compiler.await_calls(2)
+        with Connection(daemon.socket) as modest:
+            warm_up(modest)
+            assert ready_worker(modest).counters.compilations == 1
+
+
+@only("nvidia")
+def test_an_idle_helper_ends_and_the_next_build_starts_another(start, compiler):
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        warm_up(client)
+        wait_until(lambda: not helpers(client), "the helper to end")
+        submit_new(client, "Mul")
+        assert result(client.receive("completion")) == SQUARES
+    assert compiler.names() == {"cld-compiler"}
+    assert len({pid for _, pid in compiler.calls()}) == 2
+
+
+@only("nvidia")
+def test_doctor_sees_that_a_gpu_works_on_without_its_cache(start, compiler):
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        warm_up(client)
+    shutil.rmtree(daemon.cache_dir)
+    daemon.cache_dir.touch()
+    done = daemon.cldctl("doctor", check=False)
+    assert "it builds a new kernel" in done.stdout
+    assert "cannot save kernels in the daemon's cache folder (Not a directory)" in done.stdout
+    assert done.returncode == 1
+
+
+@only("pocl")
+def test_a_helper_keeps_no_file_or_library_of_a_finished_build(start, compiler):
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        warm_up(client)
+        (helper,) = compiler.await_calls(1)
+        folder = Path(f"/proc/{helper}/fd/3").resolve(strict=True)
+        assert list(folder.iterdir()) == []
+        assert str(folder) not in Path(f"/proc/{helper}/maps").read_text()
 
 
 @only("pocl")

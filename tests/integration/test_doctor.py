@@ -1,5 +1,6 @@
 """cldctl doctor."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -37,6 +38,22 @@ def test_it_tries_each_device(start_daemon):
         "ok       device 0",
         "ok       device 1",
     ]
+
+
+def test_it_builds_a_new_kernel_each_time_and_so_sees_a_broken_cache(start_daemon):
+    daemon = start_daemon(cache_dir=None)
+
+    def findings():
+        lines = daemon.cldctl("doctor", check=False).stdout.splitlines()
+        return [(line.split()[0], line) for line in lines if " device 0, " in line]
+
+    assert [verdict for verdict, _ in findings()] == ["ok", "ok"]
+    shutil.rmtree(daemon.cache_dir)
+    daemon.cache_dir.touch()
+    verdict, line = findings()[-1]
+    assert (verdict, "cache folder" in line, "Not a directory" in line) == ("PROBLEM", True, True)
+    daemon.cache_dir.unlink()
+    assert [verdict for verdict, _ in findings()] == ["ok", "ok"]
 
 
 def test_no_daemon_and_no_icd_file(without_daemon, tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import platform
 import socket
 import struct
@@ -22,12 +23,7 @@ kernel void wild(global long *x) { x[1L << 44] = 7; }
 kernel void endless(volatile global long *x) { while (!x[0]) continue; }
 """
 
-
-@pytest.fixture(autouse=True)
-def _never_on_a_gpu(daemon):
-    with Connection(daemon.socket) as client:
-        if "Portable Computing Language" not in client.welcome.devices[0].platform:
-            pytest.skip("the device is not PoCL's")
+pytestmark = pytest.mark.usefixtures("needs_pocl")
 
 
 def build(client, handle, text, **fields):
@@ -48,6 +44,20 @@ def number(completion):
 def own_worker(client):
     mine = [other for other in client.report().clients if other.pid == os.getpid()]
     return max((other for other in mine if other.workers), key=lambda other: other.id).workers[0]
+
+
+def test_kernels_are_built_after_the_cache_has_been_removed(start_daemon):
+    daemon = start_daemon(cache_dir=None)
+    text = "kernel void set(global long *x) {{ x[0] = {}; }}"
+    with Connection(daemon.socket, own_kernels=True) as client:
+        for value in [1, 2]:
+            build(client, value, text.format(value))
+            shutil.rmtree(daemon.cache_dir, ignore_errors=True)
+            assert number(client.job(**call("set", program=value))) == value
+    with Connection(daemon.socket, own_kernels=True) as client:
+        build(client, 1, text.format(3))
+        assert number(client.job(**call("set"))) == 3
+    assert len(list(daemon.cache_dir.glob("cpu-*/programs/*"))) == 1
 
 
 @pytest.fixture
