@@ -63,7 +63,7 @@ bool blas_is_prepared(const struct device *device, enum routine routine, cld_typ
 
 static void rehearse(struct device *device, const struct blas *call, struct error *error) {
     rehearsal = (struct rehearsal){device, error};
-    queue_blas(device_side_queue(device), call, (struct range){0, blas_pieces(call)}, error);
+    queue_blas(device_side_queue(device), call, 0, error);
     rehearsal = (struct rehearsal){0};
 }
 

@@ -113,9 +113,8 @@ static void build(struct task *task) {
                   "is %zu",
                   plan.fixed_size, stage->limit);
     if (!draft->error.status)
-        draft->executable =
-            executable_new(program->worker->device, &plan, program->worker->constants,
-                           &program->setup, &draft->error);
+        draft->executable = executable_new(program->worker, &plan, program->worker->constants,
+                                           &program->setup, &draft->error);
     plan_deinit(&plan);
 }
 
@@ -200,10 +199,6 @@ static void promote(struct prepared_stage *stage) {
     TAILQ_INSERT_HEAD(&stage->program->stages, stage, link);
 }
 
-static size_t host_bytes_of(const struct plan *plan) {
-    return arena_bytes(&plan->arena) + LAUNCH_BYTES * plan->launches.count;
-}
-
 static void finish_building(struct task *task) {
     struct prepared_stage *stage = CONTAINER(task, struct prepared_stage, task);
     struct program *program = stage->program;
@@ -215,9 +210,13 @@ static void finish_building(struct task *task) {
     stage->question = draft->stage.question;
     stage->question_size = draft->stage.question_size;
     stage->fixed_size = draft->fixed_size;
-    if (stage->executable)
-        stage->cost = plan_cost(&program->worker->target, &stage->executable->plan);
-    if (stage->executable) stage->host_bytes = host_bytes_of(&stage->executable->plan);
+    if (stage->executable) {
+        struct plan *plan = &stage->executable->plan;
+        stage->cost = plan_cost(&program->worker->target, plan);
+        stage->estimates = estimates_new(&plan->arena, &program->worker->target,
+                                         plan->launches.items, plan->launches.count);
+        stage->host_bytes = arena_bytes(&plan->arena) + LAUNCH_BYTES * plan->launches.count;
+    }
     program->worker->counters.plans += stage->executable != NULL;
     program->expected_count -= stage->expected;
     free(draft);
