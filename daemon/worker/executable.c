@@ -123,7 +123,7 @@ static void make_buffer(struct setup *setup, int32_t index) {
     if (buffer->bytes && !in_place)
         side_write(&setup->side, memory, buffer->bytes, buffer->size, setup->error);
     struct digest key = key_of(setup, buffer);
-    executable->constants[index] = constant_new(&key, memory);
+    executable->constants[index] = constant_new(&key, memory, buffer->size);
 }
 
 static void make_buffers_of(struct setup *setup, const struct launch *launch) {

@@ -27,6 +27,7 @@ struct prepared_stage {
     bool building;
     struct error error;
     size_t fixed_size; // Known even if there was no room for it.
+    size_t host_bytes; // What the executable takes, but for its constants.
 
     unsigned spoilt;  // Batches in a row that have failed.
     uint64_t wait_ns; // From the enqueuing of its last command to its end, when it last ran.
