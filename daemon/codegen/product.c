@@ -238,7 +238,7 @@ void write_library_product(struct planner *planner, const struct group *group) {
     struct library_product *call = ARENA_NEW(&planner->plan->arena, struct library_product, 1);
     *call = (struct library_product){product->type, sizes.batches, sizes.rows, sizes.columns,
                                      sizes.depth};
-    struct product_sizes block = library_block(sizes, planner->target);
+    struct product_sizes block = library_block(sizes, LIBRARY_TILE, planner->target);
     call->block_rows = block.rows;
     call->block_columns = block.columns;
     call->block_depth = block.depth;

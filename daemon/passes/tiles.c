@@ -111,19 +111,21 @@ int64_t joined_parts(const struct node *product, const struct target *target) {
 }
 
 // Multiplications, or as many as take the time of passing over the largest operand.
-static double library_work(struct product_sizes block) {
+static double library_work(struct product_sizes block, int tile) {
     enum { MULTIPLICATIONS_PER_ELEMENT = 32 };
-    double m = (double)block.rows, n = (double)block.columns, k = (double)block.depth;
+    double m = (double)ROUND_UP(block.rows, tile), n = (double)ROUND_UP(block.columns, tile),
+           k = (double)ROUND_UP(block.depth, tile);
     return fmax(m * n * k, MULTIPLICATIONS_PER_ELEMENT * fmax(m * n, fmax(m, n) * k));
 }
 
-struct product_sizes library_block(struct product_sizes sizes, const struct target *target) {
-    enum { WORK_PER_UNIT = 1 << 26, GRAIN = 128 };
+struct product_sizes library_block(struct product_sizes sizes, int tile,
+                                   const struct target *target) {
+    enum { WORK_PER_UNIT = 1 << 26 };
     struct product_sizes block = {1, sizes.rows, sizes.columns, sizes.depth};
-    while (library_work(block) > (double)WORK_PER_UNIT * target->compute_units) {
+    while (library_work(block, tile) > (double)WORK_PER_UNIT * target->compute_units) {
         int64_t *longest = block.rows >= block.columns ? &block.rows : &block.columns;
         if (block.depth >= *longest) longest = &block.depth;
-        *longest = ROUND_UP(CEIL_DIV(*longest, 2), GRAIN);
+        *longest = ROUND_UP(CEIL_DIV(*longest, 2), LIBRARY_TILE);
     }
     return block;
 }

@@ -30,5 +30,8 @@ int64_t depth_of_parts(const struct node *product, int64_t deepest, const struct
 int64_t joined_parts(const struct node *product, const struct target *target);
 
 // CLBlast's calls cannot be cut, so it is given one block of a product at a time, with about a
-// slice's work. These are a block's sizes. A size of 1 serves for routines on vectors.
-struct product_sizes library_block(struct product_sizes sizes, const struct target *target);
+// slice's work. These are a block's sizes. The routines of two matrices work on copies that are
+// padded to multiples of LIBRARY_TILE; for those on vectors, `tile` is 1.
+enum { LIBRARY_TILE = 128 };
+struct product_sizes library_block(struct product_sizes sizes, int tile,
+                                   const struct target *target);

@@ -8,7 +8,7 @@
 #include "daemon/worker/operands.h"
 #include "proto/types.h"
 
-enum { ANY_RANK = -1, LARGEST_TILE = 128 };
+enum { ANY_RANK = -1 };
 
 static const struct form {
     const char *name, *rule;
@@ -102,10 +102,12 @@ static bool check_request(struct job *job, const struct form *form, const Cld__B
 
 static bool has_work(const struct blas *call) { return call->rows && call->columns && call->depth; }
 
+static int tile_of(const struct blas *call) { return call->routine >= GEMM ? LIBRARY_TILE : 1; }
+
 static void choose_blocks(struct blas *call, const struct target *target) {
     struct product_sizes sizes = {1, (int64_t)call->rows, (int64_t)call->columns,
                                   (int64_t)call->depth};
-    struct product_sizes block = library_block(sizes, target);
+    struct product_sizes block = library_block(sizes, tile_of(call), target);
     struct blocking *chosen = &call->blocking;
     *chosen = (struct blocking){block.rows, block.columns, block.depth};
     size_t *unknowns = call->flags & CLD_RIGHT ? &chosen->columns : &chosen->rows;
@@ -131,15 +133,11 @@ static bool is_prepared(const struct device *device, const struct blas *call) {
            blas_is_prepared(device, second_routine(call), call->type);
 }
 
-// The routines of two matrices work on copies of a block that are padded to whole tiles.
-static size_t padded(const struct blas *call, size_t size) {
-    return call->routine >= GEMM ? ROUND_UP(size, LARGEST_TILE) : size;
-}
-
 static struct blocking padded_block(const struct blas *call) {
-    return (struct blocking){padded(call, call->blocking.rows),
-                             padded(call, call->blocking.columns),
-                             padded(call, call->blocking.depth)};
+    size_t tile = (size_t)tile_of(call);
+    return (struct blocking){ROUND_UP(call->blocking.rows, tile),
+                             ROUND_UP(call->blocking.columns, tile),
+                             ROUND_UP(call->blocking.depth, tile)};
 }
 
 static size_t bytes_of_block(const struct blas *call) {

@@ -152,10 +152,11 @@ TEST(trsm_solves_from_either_side) {
                   1, 3);
 }
 
-TEST(a_thin_matrix_is_measured_with_its_padding) {
-    cld_tensor *thin = cld_tensor_new(client, CLD_F32, CLD_SHAPE(1, 1 << 26), NULL);
-    expect_end(cld_syrk(client, 0, 1, CLD_TENSOR(thin), 0, ZEROS(1, 1), NULL), CLD_NO_MEMORY,
-               "padded copies");
+TEST(a_thin_matrix_is_padded_block_by_block) {
+    enum { DEPTH = 100000 };
+    cld_tensor *thin = cld_tensor_new(client, CLD_F32, CLD_SHAPE(1, DEPTH), NULL);
+    expect_success(cld_fill(CLD_TENSOR(thin), CLD_HOST(CLD_F32, CLD_SCALAR, FLOATS(2)), NULL));
+    expect_floats(cld_syrk(client, 0, 1, CLD_TENSOR(thin), 0, ZEROS(1, 1), NULL), 4 * DEPTH);
     cld_tensor_free(thin);
 }
 
