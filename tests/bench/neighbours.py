@@ -132,7 +132,7 @@ def neighbour_figures(bench: Bench) -> Iterator[Figures]:
         graph.output("y", graph.input("x").relu())
         urgent = partial(graph.load().submit, {"x": uniform((256,))}, priority="high")
         urgent().result()
-        scale = 8 if own.devices()[0].kind == "gpu" else 1
+        scale = 8 if own.devices[0].kind == "gpu" else 1
         neighbours: dict[str, Callable[[], Start]] = {
             name: partial(graph_job, bench, other, *case)
             for name, case in hard_graphs(scale).items()
