@@ -21,7 +21,7 @@ find_library(CLBLAST clblast REQUIRED)
 cld_add_layer(device LINKS cld_base OpenCL::OpenCL ${CLBLAST} Threads::Threads)
 cld_add_layer(worker LINKS cld_ops cld_codegen cld_device)
 
-pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libuv inih libcjson nanomsg libsystemd)
+pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libuv libcjson nanomsg libsystemd)
 cld_add_layer(server LINKS cld_base OpenSSL::SSL PkgConfig::SERVER)
 add_executable(cld main.c)
 target_link_libraries(cld PRIVATE cld_server cld_worker)

@@ -3,7 +3,7 @@
 
 build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler libprotobuf-c-dev libuv1-dev
-    libinih-dev libssl-dev ocl-icd-opencl-dev libclblast-dev libcjson-dev libutf8proc-dev
+    libssl-dev ocl-icd-opencl-dev libclblast-dev libcjson-dev libutf8proc-dev
     libstb-dev libnanomsg-dev libevent-dev libsystemd-dev zlib1g-dev libseccomp-dev
 )
 package_packages=(dpkg-dev file)

@@ -9,6 +9,8 @@
 #include "daemon/base/text.h"
 #include "daemon/server/credentials.h"
 #include "daemon/server/ini_file.h"
+#include "daemon/server/limits.h"
+#include "daemon/server/paths.h"
 #include "proto/tcp.h"
 
 #define DEFAULT_CACHE_BYTES (UINT64_C(1) << 30)
@@ -117,10 +119,9 @@ static bool read_title(struct arena *arena, const char *title, struct section *s
            (strlen(section_words[kind]) != length ||
             strncasecmp(title, section_words[kind], length) != 0))
         kind++;
-    const char *name = title + length + strspn(title + length, " \t:"), *end = name + strlen(name);
-    while (end > name && isspace((unsigned char)end[-1])) end--;
-    if (end - name >= 2 && strchr("\"'", *name) && end[-1] == *name) name++, end--;
-    char *kept = arena_format(arena, "%.*s", (int)(end - name), name);
+    const char *name = title + length + strspn(title + length, " \t:");
+    char *kept = ini_unquote(arena, name);
+    if (!kept) kept = arena_format(arena, "%s", name);
     *section = (struct section){(enum section_kind)kind, kept, .socket_mode = MODE_FROM_UMASK};
     return kind < LENGTH(section_words) && (kind >= SECTION_USER) == (*kept != '\0') &&
            make_plain(kept);
@@ -128,15 +129,14 @@ static bool read_title(struct arena *arena, const char *title, struct section *s
 
 static struct section *find_section(struct config *config, const struct ini_line *line,
                                     struct error *error) {
-    enum { LONGEST_TITLE = 48 }; // inih cuts a longer one short, and says nothing.
     struct section wanted;
-    if (strlen(line->section) > LONGEST_TITLE)
-        error_set(error, CLD_INVALID, "the title of its section has over %d bytes", LONGEST_TITLE);
     if (!read_title(&config->arena, line->section, &wanted))
         error_set(error, CLD_INVALID,
-                  "%s is under [%s]; the sections are [cld], [everyone], [user NAME], [tenant "
+                  "unknown section [%s]; the sections are [cld], [everyone], [user NAME], [tenant "
                   "NAME] and [model NAME]",
-                  line->name, line->section);
+                  line->section);
+    if (strlen(wanted.name) > MAX_NAME_BYTES)
+        error_set(error, CLD_INVALID, "the name in the title has over %d bytes", MAX_NAME_BYTES);
     if (error->status ||
         (wanted.kind == SECTION_USER && !find_user(wanted.name, &wanted.uid, error)))
         return NULL;
@@ -153,10 +153,44 @@ static struct section *find_section(struct config *config, const struct ini_line
     return &config->named.items[config->named.count - 1];
 }
 
+// Whether the text starts with a section's title, or with a setting's name and its sign.
+static bool starts_anew(struct arena *arena, const char *text, bool has_assignments) {
+    bool is_title = *text == '[';
+    int length = (int)strcspn(text + is_title, is_title ? "]" : " \t=:");
+    const char *word = arena_format(arena, "%.*s", length, text + is_title);
+    if (is_title) return text[1 + length] && read_title(arena, word, &(struct section){0});
+    const char *sign = text + length + strspn(text + length, " \t");
+    return (*sign == '=' || *sign == ':') && !(has_assignments && sign == text + length) &&
+           find_setting(arena, word, SECTION_CLD);
+}
+
+// A path or a text takes any words, and so would swallow those that were meant as something else.
+static bool check_bare_value(struct arena *arena, const struct setting *setting, const char *value,
+                             struct error *error) {
+    bool has_assignments =
+        setting->offset == FIELD(model.shape) || setting->offset == FIELD(model.fill);
+    for (const char *gap = value; (gap = strpbrk(gap, " \t"));) {
+        gap += strspn(gap, " \t");
+        if (starts_anew(arena, gap, has_assignments))
+            return error_set(error, CLD_INVALID, "\"%s\" needs a line of its own", gap);
+        if (strncmp(gap, "//", 2) == 0 || strncmp(gap, "/*", 2) == 0)
+            return error_set(error, CLD_INVALID, "a comment starts with # or ;, unlike \"%s\"",
+                             gap);
+    }
+    const char *stray = *value == '[' && setting->kind == &text_value ? value : strchr(value, ';');
+    if (!stray && setting->kind == &path_value && *value && strchr(",#", strchr(value, '\0')[-1]))
+        stray = strchr(value, '\0') - 1;
+    return !stray ||
+           error_set(
+               error, CLD_INVALID,
+               "%s has a \"%c\" in %s: leave it out, or put the value in quotes if it is meant",
+               setting->name, *stray, value);
+}
+
 static bool apply(void *context, const struct ini_line *line, struct error *error) {
     struct config *config = context;
     struct section *section = find_section(config, line, error);
-    if (!section) return false;
+    if (!section || !line->name) return section;
     const struct setting *setting = find_setting(&config->arena, line->name, section->kind);
     if (!setting) return error_set(error, CLD_INVALID, "unknown setting \"%s\"", line->name);
     if (!(setting->sections & 1U << section->kind)) {
@@ -168,7 +202,13 @@ static bool apply(void *context, const struct ini_line *line, struct error *erro
     if (section->seen & bit_of(setting))
         return error_set(error, CLD_INVALID, "%s is set twice", setting->name);
     section->seen |= bit_of(setting);
-    return setting->kind->read(setting->kind, &config->arena, line->value,
+    if (!line->quoted && !check_bare_value(&config->arena, setting, line->value, error))
+        return false;
+    const char *value = setting->kind == &path_value
+                            ? path_expand(&config->arena, line->value, error)
+                            : line->value;
+    if (!value) return false;
+    return setting->kind->read(setting->kind, &config->arena, value,
                                (char *)section + setting->offset) ||
            error_set(error, CLD_INVALID, "%s must be %s, not \"%s\"", setting->name,
                      setting->kind->expected, line->value);
@@ -247,11 +287,14 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
     for (size_t i = 0; i < config->named.count; i++)
         if (!complete(config, &config->named.items[i], flags->file, error)) return false;
     if (!credentials_read(config, error)) return false;
-    if (flags->socket) cld->socket = flags->socket;
+    // A shell leaves the tilde of --socket=~/cld.sock as it is.
+    if (flags->socket) cld->socket = path_expand_tilde(&config->arena, flags->socket, error);
+    if (flags->cache_dir)
+        cld->workers.cache_dir = path_expand_tilde(&config->arena, flags->cache_dir, error);
+    if (error->status) return false;
     if (names_tls(cld->socket))
         return error_set(error, CLD_INVALID, "the socket is a path; for %s, set listen under [cld]",
                          cld->socket);
-    if (flags->cache_dir) cld->workers.cache_dir = flags->cache_dir;
     return cld->workers.cache_dir ||
            error_set(error, CLD_INVALID, "there is no home folder for the cache: give --cache-dir");
 }

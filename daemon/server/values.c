@@ -1,11 +1,9 @@
 #include "daemon/server/values.h"
 
 #include <ctype.h>
-#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <uv.h>
 
 #include "daemon/base/settings.h"
 #include "daemon/server/limits.h"
@@ -14,12 +12,6 @@
 #define READER(name)                                                                               \
     bool name(const struct value_kind *kind __attribute__((unused)),                               \
               struct arena *arena __attribute__((unused)), const char *text, void *field)
-
-const char *under_home(struct arena *arena, const char *rest) {
-    char home[PATH_MAX];
-    size_t size = sizeof home;
-    return uv_os_homedir(home, &size) == 0 ? arena_format(arena, "%s/%s", home, rest) : NULL;
-}
 
 static int find_word(const char *word, const char *const *words, size_t count) {
     for (size_t i = 0; i < count; i++)
@@ -51,11 +43,6 @@ static READER(read_text) {
     return *text;
 }
 
-static READER(read_path) {
-    const char *path = strncmp(text, "~/", 2) == 0 ? under_home(arena, text + 2) : text;
-    return path && read_text(kind, arena, path, field);
-}
-
 static READER(read_address) {
     return address_parse(&(struct address){0}, text) && read_text(kind, arena, text, field);
 }
@@ -72,7 +59,7 @@ static READER(read_size) {
     double size = split_number(text, &unit);
     const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
     if (prefix) size *= (double)(UINT64_C(1024) << 10 * (prefix - prefixes));
-    else if (size != floor(size)) size = NAN;
+    else if (strchr(text, '.')) size = NAN; // 1.000 may mean a thousand.
     return is_unlimited(text, field) ||
            (find_word(prefix ? unit + 1 : unit, units, LENGTH(units)) >= 0 &&
             store_whole(size, field));
@@ -124,7 +111,7 @@ static READER(read_mode) {
 }
 
 const struct value_kind text_value = {"some text", read_text, sizeof(char *)};
-const struct value_kind path_value = {"a path", read_path, sizeof(char *)};
+const struct value_kind path_value = {"a path", read_text, sizeof(char *)};
 const struct value_kind address_value = {
     "an address and a port, such as 0.0.0.0:7443 or [::1]:7443", read_address, sizeof(char *)};
 const struct value_kind size_value = {"a size such as 512M or 2G, or unlimited", read_size,

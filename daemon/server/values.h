@@ -25,6 +25,3 @@ extern const struct value_kind mode_value;              // int32_t
 
 // For a choice, which is an int32_t.
 bool read_choice(const struct value_kind *kind, struct arena *arena, const char *text, void *field);
-
-// NULL if this user has no home.
-const char *under_home(struct arena *arena, const char *rest);

@@ -4,7 +4,9 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <pwd.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -124,16 +126,41 @@ static void a_mistake_names_its_line(void **state) {
         {"[everyone]\nweight = 0\n", "line 2: weight must be a whole number from 1 to 1000"},
         {"[everyone]\njobs = 1.000\n", "line 2: jobs must be a whole number"},
         {"[everyone]\nhost_memory = 1.5\n", "line 2: host_memory must be a size"},
-        {"[user no such one]\njobs = 1\n", "line 2: there is no user \"no such one\""},
+        {"[user no such one]\njobs = 1\n", "line 1: there is no user \"no such one\""},
         {"[user root]\njobs = 1\n[user 0]\njobs = 2\n", "line 4: jobs is set twice"},
-        {"[user]\njobs = 1\n", "line 2: jobs is under [user]"},
-        {"[tenant a]\njobs = 1\n", "line 2: [tenant a] needs a socket"},
-        {"[model a]\npad = n\n", "line 2: [model a] needs a path"},
-        {"[model a123456789b123456789c123456789d123456789e123456789]\npath = m\n",
-         "has over 48 bytes"},
+        {"[user]\njobs = 1\n", "line 1: unknown section [user]"},
+        {"[tenant a]\njobs = 1\n", "line 1: [tenant a] needs a socket"},
+        {"[model a]\npad = n\n", "line 1: [model a] needs a path"},
         {"socket_mode = 999\n", "line 1: socket_mode must be permissions"},
         {"keep_warm = 5\n", "line 1: keep_warm must be 0, or a time"},
-        {"[other]\nmatmul = auto\n", "line 2: matmul is under [other]"},
+        {"[other]\nmatmul = auto\n", "line 1: unknown section [other]"},
+        {"[evryone]\n", "line 1: unknown section [evryone]"},
+        {"[model a]\n", "line 1: [model a] needs a path"},
+        {"[everyone\njobs = 1\n", "line 1: the title [everyone lacks its"},
+        {"[user] root\n", "line 1: unknown section [user]"},
+        {"[everyone] for all\n", "line 1: expected NAME = VALUE, not \"for all\""},
+        {"[everyone] jobs = 5 handles = 6\n", "line 1: \"handles = 6\" needs a line of its own"},
+        {"socket = /s socket_mode=660\n", "\"socket_mode=660\" needs a line of its own"},
+        {"cache_dir = /c [everyone]\n", "\"[everyone]\" needs a line of its own"},
+        {"cache_dir = /c // fast disk\n", "a comment starts with # or ;"},
+        {"cache_dir = /c;\n", "cache_dir has a \";\""},
+        {"cache_dir = /c,\n", "cache_dir has a \",\""},
+        {"exclude_devices = cpu; intel\n", "exclude_devices has a \";\""},
+        {"exclude_devices = [cpu, intel]\n", "exclude_devices has a \"[\""},
+        {"exclude_devices = \"cpu\", \"intel\"\n", "needs one pair of quotes"},
+        {"cache_dir = \"/c\n", "needs one pair of quotes"},
+        {"cache_dir = /c”\n", "needs one pair of quotes"},
+        {"cache_dir = \"/c\"/d\n", "needs one pair of quotes"},
+        {"cache_dir == /c\n", "with a single \"=\""},
+        {"cache_dir = /caf\xE9\n", "is not UTF-8"},
+        {"cache_dir = $CLD_NOT_SET/c\n", "line 1: $CLD_NOT_SET is not set"},
+        {"cache_dir = $(pwd)/c\n", "starts $NAME or ${NAME}"},
+        {"cache_dir = ${HOME:-/tmp}/c\n", "starts $NAME or ${NAME}"},
+        {"cache_dir = ~no-such-user/c\n", "no home folder for ~no-such-user"},
+        {"cache_dir = %h/c\n", "has a % specifier"},
+        {"cache_dir = /my\\ files\n", "has a backslash"},
+        {"socket = unix:///run/s\n", "has a scheme or a drive"},
+        {"cache_size = 1.000\n", "cache_size must be a size"},
         {"matmul = auto\nnonsense\ncolour = red\n", "line 2: expected NAME = VALUE"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++)
@@ -143,11 +170,68 @@ static void a_mistake_names_its_line(void **state) {
     expect_mistake(utf16, sizeof utf16 - 1, "is not UTF-8 text");
 }
 
-static void only_a_comment_may_be_overlong(void **state) {
+static void a_setting_may_follow_its_title(void **state) {
+    (void)state;
+    struct config config = read_good("[everyone] jobs = 5 # few\n[user root]weight=2\n"
+                                     "[model “a b”] path = /m\nshape = x=1 key=2,3\n"
+                                     "[cld] # a note\u2028cache_size = 1K\n");
+    assert_int_equal(config_user_policy(&config, 7)->limits[RESOURCE_JOBS], 5);
+    assert_int_equal(config_user_policy(&config, 0)->weight, 2);
+    assert_string_equal(config.named.items[1].name, "a b");
+    assert_string_equal(config.named.items[1].model.shape, "x=1 key=2,3");
+    assert_int_equal(config.cld.workers.cache_bytes, 1024);
+    config_deinit(&config);
+}
+
+static void every_path_is_read_as_a_shell_would(void **state) {
+    (void)state;
+    setenv("HOME", "/home/me", true);
+    setenv("CLD_DISK", "/disk", true);
+    const char *const cases[][2] = {
+        {"$HOME/x", "/home/me/x"},
+        {"${HOME}x", "/home/mex"},
+        {"~/x", "/home/me/x"},
+        {"~", "/home/me"},
+        {"~root", strdupa(getpwnam("root")->pw_dir)},
+        {"'$CLD_DISK/a$$b'", "/disk/a$b"},
+        {"“~/a b” # curly", "/home/me/a b"},
+        {"‘/Ann’s files’", "/Ann’s files"},
+        {"„/x“", "/x"},
+        {"`/x`", "/x"},
+        {"\"/a ; b #c\"; note", "/a ; b #c"},
+        {"\u200B/a\u00A0b", "/a b"},
+        {"/a~b/100%", "/a~b/100%"},
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        char text[512];
+        const char *typed = cases[i][0];
+        snprintf(text, sizeof text,
+                 "cache_dir = %s\nkey = %s\n[tenant t]\nsocket = %s\n[model m]\npath = %s", typed,
+                 typed, typed, typed);
+        struct config config = read_good(text);
+        assert_string_equal(config.cld.workers.cache_dir, cases[i][1]);
+        assert_string_equal(config.cld.key, cases[i][1]);
+        assert_string_equal(config.named.items[0].socket, cases[i][1]);
+        assert_string_equal(config.named.items[1].model.path, cases[i][1]);
+        config_deinit(&config);
+    }
+    struct config config;
+    assert_true(
+        config_init(&config, &(struct config_flags){.cache_dir = "~/c"}, &(struct error){0}));
+    assert_string_equal(config.cld.workers.cache_dir, "/home/me/c");
+    config_deinit(&config);
+}
+
+static void long_lines_and_titles_stay_whole(void **state) {
     (void)state;
     char text[1024];
-    int size = snprintf(text, sizeof text, "#%0300d\nsocket = /%0300d\n", 0, 0);
-    expect_mistake(text, (size_t)size, "line 2: the line has over");
+    snprintf(text, sizeof text, "#%0300d\n[model %0128d]\npath = /%0300d\n", 0, 0, 0);
+    struct config config = read_good(text);
+    assert_int_equal(strlen(config.named.items->name), 128);
+    assert_int_equal(strlen(config.named.items->model.path), 301);
+    config_deinit(&config);
+    int size = snprintf(text, sizeof text, "[model %0129d]\npath = m\n", 0);
+    expect_mistake(text, (size_t)size, "line 1: the name in the title has over 128 bytes");
 }
 
 int main(void) {
@@ -157,7 +241,9 @@ int main(void) {
         cmocka_unit_test(a_time_has_its_unit),
         cmocka_unit_test(sections_inherit_from_everyone_wherever_that_stands),
         cmocka_unit_test(a_mistake_names_its_line),
-        cmocka_unit_test(only_a_comment_may_be_overlong),
+        cmocka_unit_test(a_setting_may_follow_its_title),
+        cmocka_unit_test(every_path_is_read_as_a_shell_would),
+        cmocka_unit_test(long_lines_and_titles_stay_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
