@@ -164,7 +164,7 @@ static bool bind_inputs(struct model *model, unsigned takes) {
 
 cld_program *model_open(cld_client *client, const struct options *options) {
     return options->model ? cld_onnx_load(client, options->model, &options->load)
-                          : cld_open_program(client, options->name);
+                          : cld_open_program_of(client, options->owner, options->name);
 }
 
 bool model_init(struct model *model, cld_client *client, const struct options *options) {

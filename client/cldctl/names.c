@@ -1,5 +1,6 @@
 // cldctl load, unload and list.
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/cldctl/commands.h"
 #include "client/cldctl/model.h"
@@ -41,7 +42,7 @@ bool command_load(cld_client *client, const struct options *options) {
 }
 
 bool command_unload(cld_client *client, const struct options *options) {
-    return await_and_free(cld_unpublish(client, options->name));
+    return await_and_free(cld_unpublish_of(client, options->owner, options->name));
 }
 
 static const char *access_name(const cld_name_info *entry) {
@@ -70,10 +71,17 @@ static void add_entry(cJSON *object, const cld_name_info *entry) {
         cJSON_AddItemToArray(shape, cJSON_CreateNumber((double)entry->shape.dims[i]));
 }
 
-static void print_entry(const cld_name_info *entry) {
+static bool is_remote(const struct options *options) {
+    const char *socket = options->connect.socket ? options->connect.socket : getenv("CLD_SOCKET");
+    return socket && strncasecmp(socket, "tls://", strlen("tls://")) == 0;
+}
+
+// Another machine's users have other names, and --owner takes their numbers.
+static void print_entry(const cld_name_info *entry, bool remote) {
     char owner[SHORT_TEXT], size[SHORT_TEXT];
-    print_text("%-24s %-16s %-8s %10s  ", entry->name,
-               spell_owner(owner, entry->tenant, entry->uid), access_name(entry),
+    if (remote && !*entry->tenant) snprintf(owner, sizeof owner, "%u", entry->uid);
+    else spell_owner(owner, entry->tenant, entry->uid);
+    print_text("%-24s %-16s %-8s %10s  ", entry->name, owner, access_name(entry),
                spell_size(size, entry->bytes));
     if (*entry->digest) print_text("program %.12s", entry->digest);
     else print_type(entry->type, entry->shape, NULL);
@@ -89,7 +97,7 @@ bool command_list(cld_client *client, const struct options *options) {
     if (!list) printf("%-24s %-16s %-8s %10s  WHAT\n", "NAME", "OWNER", "ACCESS", "SIZE");
     for (size_t i = 0; cld_report_name(report, i); i++) {
         if (list) add_entry(json_append_object(list), cld_report_name(report, i));
-        else print_entry(cld_report_name(report, i));
+        else print_entry(cld_report_name(report, i), is_remote(options));
     }
     if (list) print_json(list);
     cld_report_free(report);

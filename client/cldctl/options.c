@@ -11,6 +11,7 @@ enum { MAX_CLIENTS = 1024, MAX_WEIGHT = 1000, MAX_SECONDS = 86400, HELP_COLUMN =
 
 enum option_id {
     OPTION_NAME,
+    OPTION_OWNER,
     OPTION_ACCESS,
     OPTION_INPUT,
     OPTION_OUTPUT,
@@ -57,6 +58,9 @@ static const struct {
     unsigned needs;
 } table[OPTION_COUNT] = {
     [OPTION_NAME] = {"name", "NAME", "the model's name in the daemon", TAKES_MODEL},
+    [OPTION_OWNER] = {"owner", "USER|tenant:NAME",
+                      "whose name it is (yours, else an administrator's)",
+                      TAKES_MODEL | TAKES_NAME},
     [OPTION_ACCESS] = {"access", "private|read", "whether other users may run it (read)",
                        TAKES_ACCESS},
     [OPTION_INPUT] = {"input", "NAME=FILE.npy", "an input of the model", TAKES_INPUTS},
@@ -107,6 +111,7 @@ static const struct {
 };
 
 static bool applies(enum option_id id, const struct command *command) {
+    if (id == OPTION_OWNER && command && command->takes & TAKES_ACCESS) return false;
     return !table[id].needs || (command && command->takes & table[id].needs);
 }
 
@@ -157,6 +162,7 @@ static bool apply(struct options *options, enum option_id id, const char *word) 
     int32_t choice;
     switch (id) {
     case OPTION_NAME: options->name = word; break;
+    case OPTION_OWNER: options->owner = word; break;
     case OPTION_ACCESS: return parse_choice(id, word, CLD_ACCESS_PRIVATE, &options->access);
     case OPTION_REPEATS: return parse_count(id, word, INT32_MAX, &options->count);
     case OPTION_LISTEN: options->listen = word; break;
@@ -235,6 +241,7 @@ static bool check_model(const struct options *options, const bool given[OPTION_C
                complain("%s needs a model, as an ONNX file, and a --name", command);
     if (!options->model == !options->name)
         return complain("%s needs a model: either an ONNX file or a --name", command);
+    if (options->owner && !options->name) return complain("--owner goes with a --name, not a file");
     for (enum option_id id = OPTION_PRECISION; options->name && id <= OPTION_DEVICES; id++)
         if (given[id])
             return complain("--%s was settled when \"%s\" was loaded", table[id].name,

@@ -40,7 +40,7 @@ struct words {
 
 struct options {
     const struct command *command;
-    const char *model, *name, *listen, *cache_dir;
+    const char *model, *name, *owner, *listen, *cache_dir;
     struct words inputs, outputs, shapes;
     struct {
         const char *file, *name, *build_options, *global, *local, *offset;

@@ -553,8 +553,9 @@ typedef struct cld_launch {
 /* The kernels of a profiled run that succeeded, in order. NULL past the last. */
 CLD_API const cld_launch *cld_job_launch(cld_job *job, size_t index);
 
-/* Names. One space of them serves all users and tenants. A name is up to 128 bytes with no control
- * characters, and belongs to whoever published it. These calls wait for the daemon. */
+/* Names. Each user and tenant has its own, of up to 128 bytes with no control characters. A name
+ * alone means yours or, if you have none such, an administrator's. These calls wait for the daemon.
+ */
 
 /* What other users and tenants may do. */
 enum { CLD_ACCESS_PRIVATE = 0, CLD_ACCESS_READ = 1, CLD_ACCESS_WRITE = 2 };
@@ -575,6 +576,12 @@ CLD_API cld_job *cld_unpublish(cld_client *client, const char *name);
 CLD_API cld_program *cld_open_program(cld_client *client, const char *name);
 /* A client with `own_kernels` gets a copy, as the tensor is now, and can publish nothing. */
 CLD_API cld_tensor *cld_open_tensor(cld_client *client, const char *name);
+
+/* The same for the name of one `owner`: a user's name or number, or "tenant:NAME". Over TLS a user
+ * is given by number. NULL is the name alone. */
+CLD_API cld_program *cld_open_program_of(cld_client *client, const char *owner, const char *name);
+CLD_API cld_tensor *cld_open_tensor_of(cld_client *client, const char *owner, const char *name);
+CLD_API cld_job *cld_unpublish_of(cld_client *client, const char *owner, const char *name);
 
 /* The daemon's state. Administrators, who are root and the daemon's user, are told everything.
  * Others get no counters of workers, and only their own account and its clients. */

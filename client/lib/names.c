@@ -1,16 +1,16 @@
 // Giving and freeing names. Each call's outcome is a job that has ended.
 #include "client/lib/client.h"
+#include "client/lib/owner.h"
 #include "client/lib/program.h"
 #include "client/lib/tensor.h"
 #include "proto/unpack.h"
 
 // Takes the lock, which `finish` gives up.
-static cld_job *begin(cld_client *client, const char *name, char **field) {
-    cld_job *job = job_new(client, NULL);
+static cld_job *begin(cld_job *job, const char *name, char **field) {
     if (!job) return NULL;
     *field = arena_text(&job->arena, name);
-    client_lock(client);
-    if (*field) connection_open(client, &job->error);
+    client_lock(job->client);
+    if (job->error.status == CLD_OK) connection_open(job->client, &job->error);
     return job;
 }
 
@@ -37,7 +37,7 @@ static cld_job *publish(cld_job *job, Cld__Publish *message, const struct remote
 
 cld_job *cld_publish_program(cld_program *program, const char *name, int32_t access) {
     Cld__Publish message = CLD__PUBLISH__INIT;
-    cld_job *job = program ? begin(program->client, name, &message.name) : NULL;
+    cld_job *job = program ? begin(job_new(program->client, NULL), name, &message.name) : NULL;
     if (!job) return NULL;
     if (error_inherit(&job->error, &program->error) && job->error.status == CLD_OK)
         program_open(program, &job->error);
@@ -46,7 +46,7 @@ cld_job *cld_publish_program(cld_program *program, const char *name, int32_t acc
 
 cld_job *cld_publish_tensor(cld_tensor *tensor, const char *name, int32_t access) {
     Cld__Publish message = CLD__PUBLISH__INIT;
-    cld_job *job = tensor ? begin(tensor->client, name, &message.name) : NULL;
+    cld_job *job = tensor ? begin(job_new(tensor->client, NULL), name, &message.name) : NULL;
     if (!job) return NULL;
     if (error_inherit(&job->error, &tensor->error) && !tensor->remote.handle)
         error_set(&job->error, CLD_DISCONNECTED, TENSOR_LOST);
@@ -54,10 +54,16 @@ cld_job *cld_publish_tensor(cld_tensor *tensor, const char *name, int32_t access
 }
 
 cld_job *cld_unpublish(cld_client *client, const char *name) {
+    return cld_unpublish_of(client, NULL, name);
+}
+
+cld_job *cld_unpublish_of(cld_client *client, const char *owner, const char *name) {
     Cld__Unpublish message = CLD__UNPUBLISH__INIT;
-    cld_job *job = client ? begin(client, name, &message.name) : NULL;
+    cld_job *job = client ? job_new(client, NULL) : NULL;
+    if (!job) return NULL;
+    message.owner = owner_parse(&job->arena, client, owner);
     Cld__Request request = CLD__REQUEST__INIT;
     request.body_case = CLD__REQUEST__BODY_UNPUBLISH;
     request.unpublish = &message;
-    return job ? finish(job, &request) : NULL;
+    return finish(begin(job, name, &message.name), &request);
 }

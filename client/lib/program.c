@@ -8,6 +8,7 @@
 #include "client/lib/arguments.h"
 #include "client/lib/client.h"
 #include "client/lib/graph.h"
+#include "client/lib/owner.h"
 #include "client/lib/upload.h"
 #include "proto/unpack.h"
 
@@ -247,9 +248,14 @@ cld_program *cld_load(cld_graph *graph, const cld_load_options *options) {
 }
 
 cld_program *cld_open_program(cld_client *client, const char *name) {
+    return cld_open_program_of(client, NULL, name);
+}
+
+cld_program *cld_open_program_of(cld_client *client, const char *owner, const char *name) {
     cld_program *program = client ? program_new(client) : NULL;
     if (!program) return NULL;
     program->load.name = arena_text(&program->arena, name);
+    program->load.owner = owner_parse(&program->arena, client, owner);
     if (!name || !*name) error_set(&program->error, CLD_INVALID, "the name is empty");
     if (program->error.status == CLD_OK) program_open_first(program, NULL);
     return program;

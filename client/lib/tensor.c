@@ -5,6 +5,7 @@
 
 #include "client/lib/arguments.h"
 #include "client/lib/client.h"
+#include "client/lib/owner.h"
 #include "client/lib/submit.h"
 #include "proto/unpack.h"
 
@@ -49,16 +50,18 @@ static bool take_shape(cld_tensor *tensor, cld_type type, cld_shape shape) {
     return true;
 }
 
-static void open_by_name(cld_tensor *tensor, const char *name) {
+static void open_by_name(cld_tensor *tensor, const char *owner, const char *name) {
     cld_client *client = tensor->client;
     struct arena arena = {.error = &tensor->error};
     Cld__OpenTensor message = CLD__OPEN_TENSOR__INIT;
     message.name = arena_text(&arena, name);
+    message.owner = owner_parse(&arena, client, owner);
     Cld__Request request = CLD__REQUEST__INIT;
     request.body_case = CLD__REQUEST__BODY_OPEN_TENSOR;
     request.open_tensor = &message;
+    client_lock(client);
     bool asked =
-        message.name && connection_open(client, &tensor->error) &&
+        tensor->error.status == CLD_OK && connection_open(client, &tensor->error) &&
         connection_create(client, &tensor->remote, &message.handle, &request, -1, &tensor->error);
     arena_deinit(&arena);
     Cld__Outcome *outcome = asked ? question_await_outcome(client, &tensor->error) : NULL;
@@ -66,17 +69,18 @@ static void open_by_name(cld_tensor *tensor, const char *name) {
     if (entry && entry->n_devices &&
         take_shape(tensor, (cld_type)entry->type, (cld_shape){(int32_t)entry->n_dims, entry->dims}))
         tensor->device = devices_at(&client->devices, entry->devices[0]);
+    client_unlock(client);
     message_free(outcome);
 }
 
 // A worker that runs a client's code must never hold a tensor of others.
-static cld_tensor *copy_published(cld_client *client, const char *name) {
+static cld_tensor *copy_published(cld_client *client, const char *owner, const char *name) {
     const struct connection *settings = &client->connection;
     cld_client *plain = cld_connect(
         CLD_CONNECT_OPTIONS(.socket = settings->socket, .label = settings->label,
                             .token = settings->token, .certificate = settings->files.certificate,
                             .key = settings->files.key, .authority = settings->files.authority));
-    cld_tensor *original = cld_open_tensor(plain, name), *copy;
+    cld_tensor *original = cld_open_tensor_of(plain, owner, name), *copy;
     cld_job *job = cld_read(original, NULL, NULL);
     while (cld_wait(job, CLD_FOREVER) == CLD_INTERRUPTED) continue;
     const cld_result *read = cld_job_output(job, NULL);
@@ -99,12 +103,13 @@ static cld_tensor *copy_published(cld_client *client, const char *name) {
 }
 
 cld_tensor *cld_open_tensor(cld_client *client, const char *name) {
-    if (client && client->connection.own_kernels) return copy_published(client, name);
+    return cld_open_tensor_of(client, NULL, name);
+}
+
+cld_tensor *cld_open_tensor_of(cld_client *client, const char *owner, const char *name) {
+    if (client && client->connection.own_kernels) return copy_published(client, owner, name);
     cld_tensor *tensor = tensor_new(client);
-    if (!tensor) return NULL;
-    client_lock(client);
-    open_by_name(tensor, name);
-    client_unlock(client);
+    if (tensor) open_by_name(tensor, owner, name);
     return tensor;
 }
 

@@ -10,11 +10,35 @@ enum { HOLDERS_HANDLE = 1 };
 
 // Looking up
 
-struct entry *names_find(struct server *server, const char *name) {
+static bool is_owner(const struct account *account, const Cld__Owner *owner) {
+    return strcmp(account->tenant, owner->tenant) == 0 &&
+           (*owner->tenant || account->uid == owner->uid);
+}
+
+// With no owner, the global one.
+static struct entry *find(struct server *server, const Cld__Owner *owner, const char *name) {
     struct entry *entry;
     TAILQ_FOREACH (entry, &server->entries, link)
-        if (strcmp(entry->name, name) == 0) break;
+        if (strcmp(entry->name, name) == 0 &&
+            (owner ? is_owner(entry->holder.account, owner) : entry->global))
+            break;
     return entry;
+}
+
+static struct entry *find_own(const struct connection *connection, const char *name) {
+    const struct account *account = connection->identity.account;
+    return find(connection->server, &(Cld__Owner){.uid = account->uid, (char *)account->tenant},
+                name);
+}
+
+struct entry *names_find_global(struct server *server, const char *name) {
+    return find(server, NULL, name);
+}
+
+struct entry *names_find(const struct connection *connection, const Cld__Owner *owner,
+                         const char *name) {
+    struct entry *own = owner ? NULL : find_own(connection, name);
+    return own ? own : find(connection->server, owner, name);
 }
 
 static bool is_master_of(const struct entry *entry, const struct connection *connection) {
@@ -52,14 +76,42 @@ Cld__Entry *entry_describe(const struct entry *entry, struct arena *arena) {
     return message;
 }
 
-static struct entry *find_open(struct connection *connection, const char *name,
-                               struct error *error) {
-    struct entry *entry = names_find(connection->server, name);
-    if (entry && entry_is_open_to(entry, connection)) return entry;
-    if (entry) error_set(error, CLD_DENIED, "\"%s\" is private to its owner", name);
+// As a client gives it.
+static const char *spell_owner(struct arena *arena, const char *tenant, uint32_t uid) {
+    return *tenant ? arena_format(arena, "tenant:%.200s", tenant) : arena_format(arena, "%u", uid);
+}
+
+// Names the remedy if another account has the name, but only where the client could list it.
+static void explain_absence(const struct connection *connection, const Cld__Owner *owner,
+                            const char *name, struct error *error) {
+    struct arena arena = {0};
+    const struct entry *other;
+    TAILQ_FOREACH (other, &connection->server->entries, link)
+        if (strcmp(other->name, name) == 0 && entry_is_open_to(other, connection)) break;
+    if (owner)
+        error_set(
+            error, CLD_INVALID,
+            "nothing has the name \"%.200s\" and the owner %s: `cldctl list` shows what has one",
+            name, spell_owner(&arena, owner->tenant, owner->uid));
+    else if (other)
+        error_set(error, CLD_INVALID,
+                  "\"%s\" is neither yours nor an administrator's, but the owner %s has published "
+                  "that name. If you mean theirs, give its owner: cldctl's --owner, owner= in "
+                  "Python, or the calls that end in _of in C",
+                  name,
+                  spell_owner(&arena, other->holder.account->tenant, other->holder.account->uid));
     else
         error_set(error, CLD_INVALID,
                   "nothing has the name \"%.200s\": `cldctl list` shows what has one", name);
+    arena_deinit(&arena);
+}
+
+static struct entry *find_open(struct connection *connection, const Cld__Owner *owner,
+                               const char *name, struct error *error) {
+    struct entry *entry = names_find(connection, owner, name);
+    if (entry && entry_is_open_to(entry, connection)) return entry;
+    if (entry) error_set(error, CLD_DENIED, "\"%s\" is private to its owner", name);
+    else explain_absence(connection, owner, name, error);
     return NULL;
 }
 
@@ -70,7 +122,7 @@ static bool has_digest(const struct source *source, ProtobufCBinaryData digest) 
 
 struct source *names_open_program(struct connection *connection, const Cld__Load *request,
                                   struct error *error) {
-    const struct entry *entry = find_open(connection, request->name, error);
+    const struct entry *entry = find_open(connection, request->owner, request->name, error);
     if (entry && !entry->source)
         error_set(error, CLD_INVALID, "\"%s\" is a tensor, not a program", entry->name);
     if (!entry || !entry->source) return NULL;
@@ -90,9 +142,10 @@ struct source *names_open_program(struct connection *connection, const Cld__Load
     return source_ref(entry->source);
 }
 
-const struct entry *names_open_tensor(struct connection *connection, const char *name,
+const struct entry *names_open_tensor(struct connection *connection, const Cld__OpenTensor *request,
                                       struct error *error) {
-    const struct entry *entry = find_open(connection, name, error);
+    const char *name = request->name;
+    const struct entry *entry = find_open(connection, request->owner, name, error);
     if (!entry) return NULL;
     if (entry->source) error_set(error, CLD_INVALID, "\"%s\" is a program, not a tensor", name);
     else if (connection->identity.own)
@@ -129,11 +182,22 @@ static void remove_entry(struct entry *entry) {
     entry_free(entry);
 }
 
-bool names_unpublish(struct connection *connection, const char *name, struct error *error) {
-    struct entry *entry = find_open(connection, name, error);
-    if (!entry) return false;
+// A remote client can have an administrator's account, and is none all the same.
+static bool may_remove(const struct connection *connection, const struct entry *entry,
+                       struct error *error) {
     if (!is_master_of(entry, connection))
-        return error_set(error, CLD_DENIED, "\"%s\" belongs to another user or tenant", name);
+        return error_set(error, CLD_DENIED, "\"%s\" belongs to another user or tenant",
+                         entry->name);
+    return !entry->global || connection_is_administrator(connection) ||
+           error_set(error, CLD_DENIED,
+                     "\"%s\" is an administrator's name, which no remote client can change",
+                     entry->name);
+}
+
+bool names_unpublish(struct connection *connection, const Cld__Unpublish *request,
+                     struct error *error) {
+    struct entry *entry = find_open(connection, request->owner, request->name, error);
+    if (!entry || !may_remove(connection, entry, error)) return false;
     remove_entry(entry);
     return true;
 }
@@ -172,20 +236,15 @@ void names_restore(struct server *server, uint32_t device) {
     }
 }
 
+// `old` is the account's own entry of that name, or NULL.
 static bool check_name(struct connection *connection, char *name, const struct entry *old,
                        struct error *error) {
-    const struct account *account = connection->identity.account;
     if (!*name || strlen(name) > MAX_NAME_BYTES || !make_plain(name))
         return error_set(error, CLD_INVALID,
                          "a name is 1 to %d bytes of UTF-8, with no control characters",
                          MAX_NAME_BYTES);
-    if (old && !is_master_of(old, connection))
-        return error_set(error, CLD_DENIED, "\"%s\" belongs to another user or tenant", name);
-    if (preload_state_of(&connection->server->preloads, name) &&
-        !connection_is_administrator(connection))
-        return error_set(error, CLD_DENIED, "\"%s\" is a model of the daemon's configuration",
-                         name);
-    return old || account->names < MAX_NAMES ||
+    if (old) return may_remove(connection, old, error);
+    return connection->identity.account->names < MAX_NAMES ||
            error_set(error, CLD_OVER_QUOTA, "a user or tenant may publish %d names", MAX_NAMES);
 }
 
@@ -231,7 +290,7 @@ bool names_publish(struct connection *connection, const Cld__Publish *request,
     struct server *server = connection->server;
     struct account *account = connection->identity.account;
     struct object *object = objects_at(&connection->objects, request->handle);
-    struct entry *old = names_find(server, request->name);
+    struct entry *old = find_own(connection, request->name);
     if (connection->identity.own)
         return error_set(error, CLD_DENIED, "a client with its own kernels cannot publish");
     if (!check_name(connection, request->name, old, error) ||
@@ -241,13 +300,13 @@ bool names_publish(struct connection *connection, const Cld__Publish *request,
     if (object->kind == OBJECT_PROGRAM && object->program.source->name &&
         object->program.source->publisher != account && !connection_is_administrator(connection))
         return error_set(error, CLD_DENIED, "the program belongs to another user or tenant");
-    struct charge *slot = old && old->holder.account == account
-                              ? charge_ref(old->slot)
-                              : charge_new(account, RESOURCE_HANDLES, 1, NULL, error);
+    struct charge *slot =
+        old ? charge_ref(old->slot) : charge_new(account, RESOURCE_HANDLES, 1, NULL, error);
     if (!slot) return false;
 
     struct entry *entry = allocate(1, sizeof *entry);
-    *entry = (struct entry){duplicate(request->name, strlen(request->name) + 1), request->access,
+    *entry = (struct entry){duplicate(request->name, strlen(request->name) + 1),
+                            connection_is_administrator(connection), request->access,
                             identity_new(server, account, 1), slot};
     if (object->kind == OBJECT_PROGRAM) {
         entry->memory = charge_ref(object->memory);
@@ -258,6 +317,7 @@ bool names_publish(struct connection *connection, const Cld__Publish *request,
         object->tensor.published = true;
     }
     if (old) remove_entry(old);
+    if (entry->global && (old = names_find_global(server, entry->name))) remove_entry(old);
     insert(server, entry);
     return true;
 }

@@ -58,7 +58,7 @@ static void on_process_exit(void *owner, const char *how) {
     struct preload *preload = owner;
     preload->child = NULL;
     if (preload->stopped) return;
-    if (!names_find(preload->server, preload->name))
+    if (!names_find_global(preload->server, preload->name))
         log_error("the model \"%s\" is not loaded: cldctl %s", preload->name, how);
     requests_unpark(preload->server);
 }
@@ -92,9 +92,9 @@ bool preloads_include(const struct preloads *preloads, pid_t pid) {
     return false;
 }
 
-enum preload_state preload_state_of(const struct preloads *preloads, const char *name) {
+bool preloads_will_publish(const struct preloads *preloads, const char *name) {
     for (size_t i = 0; i < preloads->all.count; i++)
-        if (strcmp(preloads->all.items[i]->name, name) == 0)
-            return preloads->all.items[i]->child ? PRELOADING : PRELOADED;
-    return NOT_PRELOADED;
+        if (preloads->all.items[i]->child && strcmp(preloads->all.items[i]->name, name) == 0)
+            return true;
+    return false;
 }

@@ -20,6 +20,5 @@ void preloads_stop(struct preloads *preloads);
 
 // Whether that process is loading one.
 bool preloads_include(const struct preloads *preloads, pid_t pid);
-
-enum preload_state { NOT_PRELOADED, PRELOADING, PRELOADED };
-enum preload_state preload_state_of(const struct preloads *preloads, const char *name);
+// Whether a model of that name is still loading.
+bool preloads_will_publish(const struct preloads *preloads, const char *name);

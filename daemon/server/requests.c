@@ -241,7 +241,7 @@ static void serve_unpublish(struct connection *connection, Cld__Request *request
                             struct frame *frame) {
     (void)frame;
     struct error error = {0};
-    names_unpublish(connection, request->unpublish->name, &error);
+    names_unpublish(connection, request->unpublish, &error);
     send_outcome(connection, &error, NULL);
 }
 
@@ -251,7 +251,7 @@ static void serve_open_tensor(struct connection *connection, Cld__Request *reque
     struct object *tensor = create(connection, OBJECT_TENSOR, request->open_tensor->handle);
     if (!tensor) return;
     struct error error = {0};
-    const struct entry *entry = names_open_tensor(connection, request->open_tensor->name, &error);
+    const struct entry *entry = names_open_tensor(connection, request->open_tensor, &error);
     struct charge *mapped = entry ? entry->tensor->memory : NULL;
     struct account *account = connection->identity.account;
     if (mapped)
@@ -307,14 +307,14 @@ static bool check_protocol(const struct connection *connection, const Cld__Reque
     return true;
 }
 
-static bool opens_what_is_coming(struct server *server, const Cld__Request *request) {
+static bool opens_what_is_coming(const struct connection *connection, const Cld__Request *request) {
     return request->body_case == CLD__REQUEST__BODY_LOAD &&
-           preload_state_of(&server->preloads, request->load->name) == PRELOADING &&
-           !names_find(server, request->load->name);
+           preloads_will_publish(&connection->server->preloads, request->load->name) &&
+           !names_find(connection, request->load->owner, request->load->name);
 }
 
 static void serve_body(struct connection *connection, Cld__Request *taken, struct frame *frame) {
-    connection->parked = opens_what_is_coming(connection->server, taken) ? taken : NULL;
+    connection->parked = opens_what_is_coming(connection, taken) ? taken : NULL;
     if (connection->parked) return;
     if (handlers[taken->body_case].serve)
         handlers[taken->body_case].serve(connection, taken, frame);

@@ -1,4 +1,5 @@
 // Names, and the options and reports that concern sharing.
+#include <stdio.h>
 #include <sys/wait.h>
 
 #include "tests/integration/client.h"
@@ -55,6 +56,25 @@ TEST(an_unknown_name_fails_all_that_is_made_from_it) {
     assert_int_equal(cld_tensor_type(tensor), 0);
     cld_program_free(program);
     cld_tensor_free(tensor);
+}
+
+TEST(a_name_is_found_by_its_owner) {
+    publish_scaler(2);
+    cld_report *report = cld_report_new(client);
+    const cld_name_info *entry;
+    for (size_t i = 0; strcmp((entry = cld_report_name(report, i))->name, "scaler") != 0;) i++;
+    char owner[sizeof "4294967295"];
+    snprintf(owner, sizeof owner, "%u", entry->uid);
+    cld_report_free(report);
+
+    cld_program *program = cld_open_program_of(client, owner, "scaler");
+    expect_floats(scale_one(program), 2);
+    cld_program_free(program);
+    cld_tensor *tensor = cld_open_tensor_of(client, "", "scaler");
+    expect_end(cld_read(tensor, NULL, NULL), CLD_INVALID, "an owner is a user's");
+    cld_tensor_free(tensor);
+    expect_end(cld_unpublish_of(client, "tenant:x", "scaler"), CLD_INVALID, "the owner tenant:x");
+    expect_success(cld_unpublish_of(client, owner, "scaler"));
 }
 
 TEST(another_client_opens_a_published_tensor) {

@@ -1,5 +1,6 @@
 """Published programs and tensors."""
 
+import getpass
 import json
 import os
 import signal
@@ -117,20 +118,63 @@ def test_a_model_that_is_refused_leaves_the_name_as_it_was(shared):
     assert factor_of(client) == 2
 
 
+OF_A = {"tenant": "a"}
+
+
 def test_a_name_is_its_owners(shared):
     daemon, a, b = shared
-    for client in [a, b]:
-        client.load(1)
+    a.load(1)
     for name, access in [("private", "ACCESS_PRIVATE"), ("public", "ACCESS_READ")]:
         assert status_of(ask(a, publish={"handle": 1, "name": name, "access": access})) == "OK"
     assert [entry.name for entry in b.report().entries] == ["public"]
-    assert_fails(open_name(b, 2, "private"), "DENIED", "private to its owner")
-    assert status_of(open_name(b, 3, "public")) == "OK"
-    assert_fails(ask(b, publish={"handle": 1, "name": "public"}), "DENIED", "belongs to another")
+    assert_fails(open_name(b, 1, "private"), "INVALID", 'nothing has the name "private"')
+    assert_fails(open_name(b, 2, "private", owner=OF_A), "DENIED", "private to its owner")
+    assert status_of(open_name(b, 3, "public", owner=OF_A)) == "OK"
+    assert_fails(open_name(b, 4, "public", owner={"uid": 0}), "INVALID", "and the owner 0")
     assert_fails(ask(b, publish={"handle": 3, "name": "mine"}), "DENIED", "belongs to another")
-    assert_fails(ask(b, unpublish={"name": "public"}), "DENIED", "belongs to another")
-    daemon.cldctl("unload", "private")
+    freed = ask(b, unpublish={"name": "public", "owner": OF_A})
+    assert_fails(freed, "DENIED", "belongs to another")
+    assert "the owner tenant:a" in daemon.cldctl("unload", "private", check=False).stderr
+    daemon.cldctl("unload", "private", "--owner", "tenant a")
     assert [entry["name"] for entry in listed(daemon)] == ["public"]
+
+
+def test_a_bare_name_is_the_callers_own_or_else_an_administrators(shared, tmp_path):
+    daemon, a, b = shared
+    np.save(tmp_path / "x.npy", ONE)
+
+    def run(*flags):
+        done = daemon.cldctl("run", "--name=m", "--input", tmp_path / "x.npy", *flags, check=False)
+        return done.stderr or int(done.stdout.split()[-1])
+
+    as_a, as_b = ("--socket", tmp_path / "a"), ("--socket", tmp_path / "b")
+    publish(daemon, "m", times(2), *as_a)
+    for caller in [(), as_b]:
+        assert "the owner tenant:a has published that name" in run(*caller)
+        assert run(*caller, "--owner=tenant:a") == 2
+    publish(daemon, "m", times(3))
+    assert (run(), run(*as_a), run(*as_b)) == (3, 2, 3)
+    publish(daemon, "m", times(4), *as_b)
+    assert (run(), run(*as_a), run(*as_b)) == (3, 2, 4)
+    assert run(*as_b, f"--owner={getpass.getuser()}") == run(*as_b, f"--owner={os.getuid()}") == 3
+    assert 'there is no user "no one"' in run("--owner=no one")
+    assert len(listed(daemon)) == 3
+
+    assert status_of(ask(b, unpublish={"name": "m"})) == "OK"
+    assert_fails(ask(b, unpublish={"name": "m"}), "DENIED", "belongs to another")
+    assert (run(*as_b), len(a.report().entries)) == (3, 2)
+
+
+def test_a_bare_name_never_opens_another_accounts_tensor(shared):
+    _, a, b = shared
+    for client, data in [(a, X), (b, Y)]:
+        assert_fails(ask(client, open_tensor={"handle": 2, "name": "t"}), "INVALID", '"t"')
+        client.new_tensor(1)
+        client.job(**write(1, data))
+        ask(client, publish={"handle": 1, "name": "t", "access": "ACCESS_WRITE"})
+    ask(b, open_tensor={"handle": 3, "name": "t"})
+    ask(b, open_tensor={"handle": 4, "name": "t", "owner": OF_A})
+    assert (result(b.job(**read(3))), result(b.job(**read(4)))) == (Y, X)
 
 
 def test_a_named_model_outlives_its_worker(shared):
@@ -162,12 +206,9 @@ def test_models_of_the_configuration_load_at_start(start_daemon, tmp_path):
         assert status_of(client.receive("loaded")) == "OK"
         assert array_of(client.receive("completion")).item() == 5
         assert_fails(open_name(client, 3, "bad"), "INVALID", 'nothing has the name "bad"')
-        client.load(4)
-        assert_fails(
-            ask(client, publish={"handle": 4, "name": "bad"}),
-            "DENIED",
-            "the daemon's configuration",
-        )
+        publish(daemon, "good", times(6))
+        open_name(client, 4, "good")
+        assert (factor_of(client, 4), len(listed(daemon))) == (6, 1)
     assert "missing.onnx" in daemon.log
     assert 'the model "bad" is not loaded' in daemon.log
 
@@ -180,7 +221,7 @@ def test_a_published_tensor_is_used_in_order(shared):
     _, a, b = shared
     a.new_tensor(1)
     ask(a, publish={"handle": 1, "name": "t", "access": "ACCESS_WRITE"})
-    entry = ask(b, open_tensor={"handle": 5, "name": "t"}).entry
+    entry = ask(b, open_tensor={"handle": 5, "name": "t", "owner": OF_A}).entry
     assert (entry.tenant, list(entry.dims), entry.bytes) == ("a", [4], 16)
     b.load(1)
     in_place = {"run": {**add_one(tensor=5)["run"], "outputs": [{"name": "y", "tensor": 5}]}}
@@ -200,16 +241,17 @@ def test_a_tensors_mode_and_lifetime(shared):
     a.new_tensor(1)
     a.job(**write(1, X))
     ask(a, publish={"handle": 1, "name": "t"})
-    assert_fails(ask(b, open_tensor={"handle": 1, "name": "t"}), "DENIED", "private")
+    opened = ask(b, open_tensor={"handle": 1, "name": "t", "owner": OF_A})
+    assert_fails(opened, "DENIED", "private")
     ask(a, publish={"handle": 1, "name": "t", "access": "ACCESS_READ"})
-    ask(b, open_tensor={"handle": 2, "name": "t"})
+    ask(b, open_tensor={"handle": 2, "name": "t", "owner": OF_A})
     assert_fails(b.job(**write(2, Y)), "DENIED", "for reading only")
     assert_fails(
         ask(b, publish={"handle": 2, "name": "u", "access": "ACCESS_WRITE"}),
         "DENIED",
         "only the client that made",
     )
-    assert_fails(open_name(b, 3, "t"), "INVALID", "is a tensor")
+    assert_fails(open_name(b, 3, "t", owner=OF_A), "INVALID", "is a tensor")
     assert "f32[4] on device 0" in daemon.cldctl("list").stdout
 
     a.close()

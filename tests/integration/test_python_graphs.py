@@ -166,6 +166,23 @@ def test_names(client, daemon):
         other.open_program("python doubler")
 
 
+def test_another_accounts_name_needs_its_owner(start_daemon, tmp_path):
+    daemon = start_daemon(config=f"[tenant shop]\nsocket = {tmp_path}/s")
+    shop, other = cld.Client(tmp_path / "s"), connect(daemon)
+    frame = shop.tensor(X)
+    frame.publish("frame", "read")
+    doubler(shop).publish("doubler", "read")
+    with pytest.raises(cld.InvalidError, match="the owner tenant:shop"):
+        other.open_program("doubler")
+    program = other.open_program("doubler", owner="tenant:shop")
+    assert_agrees(program.run({"x": other.open_tensor("frame", owner="tenant:shop")})["y"], 2 * X)
+    with pytest.raises(cld.InvalidError, match="and the owner 7"):
+        other.unpublish("doubler", owner=7)
+    other.unpublish("doubler", owner="tenant:shop")
+    with pytest.raises(cld.InvalidError, match="nothing has the name"):
+        shop.open_program("doubler")
+
+
 def test_objects_are_freed_with_their_last_reference(daemon):
     def held():
         clients = [one for one in daemon.status()["clients"] if one["label"] == "tidy"]

@@ -183,7 +183,7 @@ def test_whoever_holds_a_mapped_tensor_pays_for_its_memory(tenants):
         owner.send(release=[1], publish={"handle": 2, "name": "mapped", "access": "ACCESS_READ"})
         owner.receive("outcome")
         for client in owner, other:
-            client.send(open_tensor={"handle": 3, "name": "mapped"})
+            client.send(open_tensor={"handle": 3, "name": "mapped", "owner": {"tenant": "a"}})
             assert status_of(client.receive("outcome")) == "OK"
         owner.send(release=[2])
         assert used(owner, "host_memory") == used(other, "host_memory") == 1 << 20

@@ -162,10 +162,35 @@ def test_a_remote_client_is_never_an_administrator(served, keys):
             report = owner.report()
             assert (report.administrator, report.feed, len(report.entries)) == (False, "", 0)
             assert [account.uid for account in report.accounts] == [os.getuid()]
-            owner.send(unpublish={"name": "private"})
+            owner.send(unpublish={"name": "private", "owner": {"tenant": "shop"}})
             assert status_of(owner.receive("outcome")) == "DENIED"
-        local.send(unpublish={"name": "private"})
+        local.send(unpublish={"name": "private", "owner": {"tenant": "shop"}})
         assert status_of(local.receive("outcome")) == "OK"
+
+
+def test_a_remote_clients_names_are_never_an_administrators(served, keys):
+    def ask(client, **request):
+        client.send(**request)
+        return client.receive("outcome")
+
+    named = {"handle": 1, "name": "m", "access": "ACCESS_READ"}
+    with RemoteConnection(served, keys, "owner") as owner, Connection(served.socket) as local:
+        for client in [owner, local]:
+            client.load(1)
+        ask(owner, publish=named)
+        env, uid = keys.env(served), os.getuid()
+        refused = served.cldctl("inspect", "--name=m", env=env, check=False)
+        assert f"the owner {uid} has published" in refused.stderr
+        assert served.cldctl("list", env=env).stdout.splitlines()[1].split()[:2] == ["m", str(uid)]
+        served.cldctl("inspect", "--name=m", f"--owner={uid}", env=env)
+        refused = served.cldctl("inspect", "--name=m", "--owner=root", env=env, check=False)
+        assert "over TLS, an owner is a user's number" in refused.stderr
+
+        ask(local, publish=named)
+        served.cldctl("inspect", "--name=m", env=env)
+        for request in [{"publish": named}, {"unpublish": {"name": "m"}}]:
+            assert_fails(ask(owner, **request), "DENIED", "no remote client can change")
+        assert status_of(ask(local, unpublish={"name": "m"})) == "OK"
 
 
 def test_a_blob_is_remembered_for_its_own_account_alone(served, keys):

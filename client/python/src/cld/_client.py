@@ -13,13 +13,29 @@ from ._arrays import ArrayLike, as_array, c_shape, type_of
 from ._device import Device, describe_device, selector
 from ._graph import Graph
 from ._kernels import Kernels, build
-from ._library import FilePath, c_text, interruptibly, lib, library, listed, own, sized, text
+from ._library import (
+    FilePath,
+    Pointer,
+    c_text,
+    ffi,
+    interruptibly,
+    lib,
+    library,
+    listed,
+    own,
+    sized,
+    text,
+)
 from ._program import LoadOptions, Program, load_options
 from ._tensor import Tensor
 from ._watcher import Watcher
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+def _c_owner(owner: str | int | None) -> Pointer:
+    return ffi.NULL if owner is None else c_text(str(owner))
 
 
 class Client:
@@ -120,17 +136,22 @@ class Client:
         tensor.write(array)
         return tensor
 
-    def open_program(self, name: str) -> Program:
-        """One that a client has published, or that the daemon's configuration names."""
-        arguments = self._handle, c_text(name)
-        handle = interruptibly(lambda: own("program", lib.cld_open_program(*arguments)))
+    def open_program(self, name: str, *, owner: str | int | None = None) -> Program:
+        """A published program: this account's, or else an administrator's.
+
+        Another account's needs its `owner`: a user's name or number, or "tenant:NAME".
+        """
+        arguments = self._handle, _c_owner(owner), c_text(name)
+        handle = interruptibly(lambda: own("program", lib.cld_open_program_of(*arguments)))
         return Program(self, handle)
 
-    def open_tensor(self, name: str) -> Tensor:
-        arguments = self._handle, c_text(name)
-        return Tensor(self, interruptibly(lambda: own("tensor", lib.cld_open_tensor(*arguments))))
+    def open_tensor(self, name: str, *, owner: str | int | None = None) -> Tensor:
+        """A published tensor, which is found as `open_program` finds a program."""
+        arguments = self._handle, _c_owner(owner), c_text(name)
+        handle = interruptibly(lambda: own("tensor", lib.cld_open_tensor_of(*arguments)))
+        return Tensor(self, handle)
 
-    def unpublish(self, name: str) -> None:
+    def unpublish(self, name: str, *, owner: str | int | None = None) -> None:
         """Frees a name. Those who have opened it are not affected."""
-        arguments = self._handle, c_text(name)
-        interruptibly(lambda: own("job", lib.cld_unpublish(*arguments)))
+        arguments = self._handle, _c_owner(owner), c_text(name)
+        interruptibly(lambda: own("job", lib.cld_unpublish_of(*arguments)))

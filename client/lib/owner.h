@@ -1,0 +1,9 @@
+// The owner of a published name, as people write one: a user's name or number, or tenant:NAME.
+#pragma once
+
+#include "cld.pb-c.h"
+#include "client/lib/arena.h"
+
+// Lives in the arena. NULL for no text, and after setting the arena's error. Called without the
+// lock, since it may ask the system's database of users.
+Cld__Owner *owner_parse(struct arena *arena, const cld_client *client, const char *text);
