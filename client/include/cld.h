@@ -567,7 +567,7 @@ enum { CLD_ACCESS_PRIVATE = 0, CLD_ACCESS_READ = 1, CLD_ACCESS_WRITE = 2 };
 CLD_API cld_job *cld_publish_program(cld_program *program, const char *name, int32_t access);
 /* A tensor keeps its name until you free it, and its contents until all who have opened it have.
  * It cannot be resizable. Jobs that touch it, of any clients, take effect in the order in which
- * they reach the daemon. */
+ * they reach the daemon, except that one may pass another account's job that is not ready. */
 CLD_API cld_job *cld_publish_tensor(cld_tensor *tensor, const char *name, int32_t access);
 CLD_API cld_job *cld_unpublish(cld_client *client, const char *name);
 

@@ -19,7 +19,7 @@ static void demand_result(const struct job *job, struct demand *demand,
                           const struct operand *output, size_t size) {
     bool fits = output && output->resident && output->resident->size == size &&
                 !overwrites_input(job, output);
-    if (!fits || !output->resident->block) demand_block(job, demand, size, !fits);
+    if (!fits || claim_needs_block(output->claim)) demand_block(job, demand, size, !fits);
 }
 
 // For the tensors that a job uses and that have no memory on the device yet.
@@ -28,7 +28,7 @@ static void demand_tensors(const struct job *job, struct demand *demand,
     for (const struct operand *operand = operands; operand < operands + count; operand++) {
         const struct resident *held =
             operand->view || (operand->resident && !overwritten) ? operand->claim->resident : NULL;
-        if (held && !held->block && !(held->share && held->share->memory))
+        if (held && claim_needs_block(operand->claim) && !(held->share && held->share->memory))
             demand_block(job, demand, held->size, held->share);
     }
 }
@@ -97,6 +97,12 @@ static void stop_waiting(struct job *job) {
     admission_wake(job->worker);
 }
 
+void admission_withdraw(struct job *job) {
+    scheduler_withdraw(job->worker->scheduler, job);
+    stop_waiting(job);
+    admission_wake(job->worker);
+}
+
 static void drop_stage(struct job *job) {
     stage_release(job->stage);
     job->stage = NULL;
@@ -136,7 +142,8 @@ bool admission_defers(struct job *job) {
 static bool relief_is_coming(const struct job *job, const struct account *account) {
     const struct job *other;
     TAILQ_FOREACH (other, &job->worker->jobs, link) {
-        if (other == job || other->cramped) continue;
+        if (other == job || other->cramped || (other->claims.count && !other->turns.taken))
+            continue;
         if (account ? other->charged && other->client->account == account
                     : other->charged || other->stage)
             return true;

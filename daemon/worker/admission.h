@@ -23,6 +23,8 @@ size_t device_room(const struct worker *worker);
 // Sets what the job is charged.
 void admission_charge(struct job *job, size_t size);
 
+// For a job that has not started, and now waits for something else.
+void admission_withdraw(struct job *job);
 void admission_end_stage(struct job *job);
 void admission_leave(struct job *job);
 // Memory may have come free.

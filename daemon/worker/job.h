@@ -22,7 +22,18 @@ struct claim {
     struct place place; // Of all of the tensor, once a view has needed it.
     bool goes_back;     // That is a copy of a mapped tensor, and will be downloaded.
     bool is_read;       // It is among the job's inputs.
+    bool writes;
+    bool has_snapshot;      // It reads the tensor as it was before another account's write.
+    struct block *snapshot; // NULL for zeros.
+    struct receipt *snapshot_receipt;
     TAILQ_ENTRY(claim) link;
+};
+
+// Where a job stands in the lines for its tensors. See turns.c.
+struct turns {
+    bool taken, stalled;
+    uint64_t since_ns, due_ns; // While it waits for another account's job.
+    TAILQ_ENTRY(job) link;
 };
 
 // An input or output.
@@ -94,6 +105,7 @@ struct job {
     const void *awaited; // The lease, stage, task or batch that it waits for.
     unsigned slices;     // On the device now.
     LIST(struct claim *) claims;
+    struct turns turns;
     LIST(struct share *) shares;
     LIST(struct block *) blocks;
     LIST(struct resource *) resources;

@@ -36,20 +36,22 @@ static struct claim *hold_resident(struct job *job, uint32_t number) {
     return claim;
 }
 
-static void hold_tensor(struct job *job, struct operand *operand) {
+static void hold_tensor(struct job *job, struct operand *operand, bool writes) {
     if (!(operand->claim = hold_resident(job, operand->wire->tensor))) return;
+    operand->claim->writes |= writes;
     struct resident *resident = operand->claim->resident;
     if (operand->wire->view) operand->view = ARENA_NEW(&job->arena, struct view, 1);
     else if (resident->share) operand->share = resident->share;
     else operand->resident = resident;
 }
 
-static void hold_all(struct job *job, Cld__Operand *const *wires, size_t count) {
+static void hold_all(struct job *job, Cld__Operand *const *wires, size_t count, bool writes) {
     bool uses_data = job->submit->work_case != CLD__SUBMIT__WORK_PREPARE;
     for (size_t i = 0; i < count && !job->error.status; i++) {
         struct operand *operand = &job->given[job->given_count++];
         const Cld__Operand *wire = operand->wire = wires[i];
-        if (wire && wire->place_case == CLD__OPERAND__PLACE_TENSOR) hold_tensor(job, operand);
+        if (wire && wire->place_case == CLD__OPERAND__PLACE_TENSOR)
+            hold_tensor(job, operand, writes);
         if (wire && wire->place_case == CLD__OPERAND__PLACE_REGION && uses_data)
             operand->share = hold_share(job, wire->region);
     }
@@ -68,7 +70,9 @@ static void hold_program(struct job *job, uint32_t number) {
 
 static void hold_arguments(struct job *job, Cld__Argument *const *arguments, size_t count) {
     make_room(job, count);
-    for (size_t i = 0; i < count; i++) hold_all(job, &arguments[i]->operand, 1);
+    for (size_t i = 0; i < count; i++)
+        hold_all(job, &arguments[i]->operand, 1,
+                 arguments[i]->kind == CLD__ARGUMENT__KIND__KIND_WRITE);
 }
 
 void operands_hold(struct job *job) {
@@ -77,17 +81,18 @@ void operands_hold(struct job *job) {
     case CLD__SUBMIT__WORK_RUN:
         hold_program(job, submit->run->program);
         make_room(job, submit->run->n_inputs + submit->run->n_outputs);
-        hold_all(job, submit->run->inputs, submit->run->n_inputs);
-        hold_all(job, submit->run->outputs, submit->run->n_outputs);
+        hold_all(job, submit->run->inputs, submit->run->n_inputs, false);
+        hold_all(job, submit->run->outputs, submit->run->n_outputs, true);
         break;
     case CLD__SUBMIT__WORK_PREPARE:
         hold_program(job, submit->prepare->program);
         make_room(job, submit->prepare->n_inputs);
-        hold_all(job, submit->prepare->inputs, submit->prepare->n_inputs);
+        hold_all(job, submit->prepare->inputs, submit->prepare->n_inputs, false);
         return;
     case CLD__SUBMIT__WORK_COPY:
         make_room(job, 2);
-        hold_all(job, (Cld__Operand *[]){submit->copy->source, submit->copy->target}, 2);
+        hold_all(job, &submit->copy->source, 1, false);
+        hold_all(job, &submit->copy->target, 1, true);
         break;
     case CLD__SUBMIT__WORK_CALL:
         hold_program(job, submit->call->program);
@@ -112,25 +117,11 @@ void operands_supply(struct job *job, const Cld__Operand *source, int fd) {
     if (!job->error.status) job->error = share->error;
 }
 
-bool operands_have_turns(const struct job *job) {
-    for (size_t i = 0; i < job->claims.count && !job->gave_up_turns; i++)
-        if (TAILQ_FIRST(&job->claims.items[i]->resident->claims) != job->claims.items[i])
-            return false;
-    return true;
-}
-
-void operands_give_up_turns(struct job *job) {
-    for (size_t i = 0; i < job->claims.count && !job->gave_up_turns; i++) {
-        struct resident *resident = job->claims.items[i]->resident;
-        TAILQ_REMOVE(&resident->claims, job->claims.items[i], link);
-        if (!TAILQ_EMPTY(&resident->claims)) job_wake(TAILQ_FIRST(&resident->claims)->job);
-    }
-    job->gave_up_turns = true;
-}
-
 void operands_release(struct job *job) {
     operands_give_up_turns(job);
     for (size_t i = 0; i < job->claims.count; i++) {
+        receipt_unref(job->claims.items[i]->snapshot_receipt);
+        block_unref(job->claims.items[i]->snapshot);
         receipt_unref(job->claims.items[i]->receipt);
         resident_unref(job->claims.items[i]->resident);
     }

@@ -10,8 +10,6 @@
 void operands_hold(struct job *job);
 // Gives a copy its source, which came from another device. Borrows `fd`.
 void operands_supply(struct job *job, const Cld__Operand *source, int fd);
-bool operands_have_turns(const struct job *job);
-void operands_give_up_turns(struct job *job);
 void operands_release(struct job *job);
 // Once it has its turns: checks the operands against the ports, and makes the first stage's key.
 void operands_match(struct job *job);
@@ -23,6 +21,15 @@ bool output_accept(struct job *job, struct operand *output, cld_type type,
 bool operands_overlap(const struct operand *a, const struct operand *b);
 bool overwrites_input(const struct job *job, const struct operand *output);
 void outputs_describe(struct job *job, Cld__Completion *completion);
+
+// turns.c
+
+// Takes the job's turns at all its tensors, if it can. Until it starts, it may lose them again.
+bool operands_have_turns(struct job *job);
+void operands_give_up_turns(struct job *job);
+// Wakes the jobs that have waited long enough for another account's. Returns when to call again, or
+// 0.
+uint64_t turns_expire(struct worker *worker, uint64_t now);
 
 // transfer.c
 
@@ -51,6 +58,15 @@ void outputs_commit(struct job *job);
 bool outputs_await_checks(const struct job *job);
 
 // places.c
+
+// The elements that a claim finds. NULL stands for zeros.
+static inline struct block *claim_block(const struct claim *claim) {
+    return claim->has_snapshot ? claim->snapshot : claim->resident->block;
+}
+
+static inline bool claim_needs_block(const struct claim *claim) {
+    return claim->writes ? !block_is_writable(claim_block(claim)) : !claim_block(claim);
+}
 
 // Where an operand's own elements lie on the device, if they do and are dense.
 struct place operand_home(struct job *job, const struct operand *operand);

@@ -2,21 +2,26 @@
 #include "daemon/worker/operands.h"
 
 // A block holds whatever its last user left, so a tensor that was never written is cleared first.
-static struct block *contents_of(struct job *job, struct resident *resident) {
-    if (resident->block) return block_ref(resident->block);
-    struct block *block = block_take(job->worker->pool, resident->size, &job->error);
-    if (block)
-        queue_zero(device_queue(job->worker->device, job->run.bindings.lane),
-                   (struct place){block->memory}, MIN(ROUND_UP(resident->size, 16), block->size),
-                   &job->error);
-    if (!job->error.status) resident->block = block_ref(block);
-    return block;
+// One whose block is a snapshot of others is copied on write.
+static struct block *contents_of(struct job *job, const struct claim *claim) {
+    struct resident *resident = claim->resident;
+    if (!claim_needs_block(claim)) return block_ref(claim_block(claim));
+    struct block *block = block_take(job->worker->pool, resident->size, &job->error),
+                 *old = claim_block(claim);
+    if (!block) return NULL;
+    struct queue *queue = device_queue(job->worker->device, job->run.bindings.lane);
+    struct place to = {block->memory};
+    if (old) queue_copy(queue, to, job_keep(job, block_ref(old)), resident->size, &job->error);
+    else queue_zero(queue, to, MIN(ROUND_UP(resident->size, 16), block->size), &job->error);
+    if (job->error.status || claim->has_snapshot) return block;
+    block_unref(old);
+    return resident->block = block_ref(block);
 }
 
 static struct place place_of_tensor(struct job *job, struct claim *claim) {
     const struct share *share = claim->resident->share;
     if (claim->place.memory) return claim->place;
-    if (!share) return claim->place = job_keep(job, contents_of(job, claim->resident));
+    if (!share) return claim->place = job_keep(job, contents_of(job, claim));
     if (share->memory) return claim->place = (struct place){share->memory};
     claim->place = job_borrow(job, claim->resident->size);
     job_add_transfer(job, &job->run.uploads, claim->place, share->bytes, claim->resident->size,

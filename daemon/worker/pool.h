@@ -3,15 +3,21 @@
 // A block may hold another client's data: all of it that a client can read must be written first.
 #pragma once
 
-#include "daemon/worker/state.h"
+#include "daemon/worker/accounts.h"
 
 struct block {
     struct pool *pool;
     struct memory *memory;
     size_t size;
     unsigned references;
+    struct receipts snapshots; // Of the accounts whose jobs have yet to read it as it is.
     TAILQ_ENTRY(block) link, bin_link;
 };
+
+// Whether it may be written. NULL may not.
+static inline bool block_is_writable(const struct block *block) {
+    return block && LIST_EMPTY(&block->snapshots);
+}
 
 struct pool *pool_new(struct device *device);
 void pool_free(struct pool *pool);

@@ -46,6 +46,7 @@ struct worker {
     const struct job *suspect; // The one that has the device to itself.
     uint64_t notified_ns;
     struct job *crowded;       // The one that waits for room on the device.
+    struct job_list blocked;   // Those that wait for another account's job on a tensor.
     struct job_list deadlines; // Those that have one, soonest first.
 };
 

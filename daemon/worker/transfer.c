@@ -133,7 +133,7 @@ struct place output_place(struct job *job, struct operand *output) {
     bool in_place = !overwrites_input(job, output);
     if (output->resident) {
         struct block *own = output->resident->block;
-        output->block = own && in_place && output->size == output->resident->size
+        output->block = block_is_writable(own) && in_place && output->size == output->resident->size
                             ? block_ref(own)
                             : block_take(job->worker->pool, output->size, &job->error);
         return job_keep(job, output->block);

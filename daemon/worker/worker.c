@@ -13,6 +13,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/worker/admission.h"
+#include "daemon/worker/operands.h"
 #include "daemon/worker/scheduler.h"
 #include "daemon/worker/seclusion.h"
 #include "daemon/worker/tuner.h"
@@ -191,6 +192,7 @@ static uint64_t advance(struct worker *worker) {
     }
     next = sooner(sooner(next, retry_ns), programs_expire(worker, nanoseconds()));
     next = sooner(next, sooner(show_life(worker, now), scheduler_watch(worker->scheduler, now)));
+    next = sooner(next, turns_expire(worker, now));
     worker->usage_changed |= counters_changed(worker);
     return sooner(next, usage_report(worker, now));
 }
@@ -294,6 +296,7 @@ int worker_main(int link, const struct worker_settings *settings) {
     if (worker.wakeup < 0 || getentropy(&worker.nonce, sizeof worker.nonce))
         give_up_because(&worker, "cannot get an eventfd and random numbers");
     TAILQ_INIT(&worker.accounts);
+    TAILQ_INIT(&worker.blocked);
     TAILQ_INIT(&worker.deadlines);
     TAILQ_INIT(&worker.clients);
     TAILQ_INIT(&worker.programs);
