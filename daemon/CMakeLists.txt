@@ -8,7 +8,7 @@ endfunction()
 
 find_package(OpenSSL REQUIRED)
 pkg_check_modules(BASE REQUIRED IMPORTED_TARGET libutf8proc libseccomp)
-cld_add_layer(base LINKS cld_proto OpenSSL::Crypto PkgConfig::BASE m)
+cld_add_layer(base LINKS cld_proto OpenSSL::Crypto PkgConfig::BASE Threads::Threads m)
 cld_add_layer(graph LINKS cld_base)
 cld_add_layer(ops LINKS cld_graph)
 target_compile_options(cld_ops PRIVATE -fwrapv)

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "daemon/base/log.h"
 
@@ -28,8 +27,6 @@ void *allocate(size_t count, size_t size) { return checked(calloc(MAX(count, 1),
 void *reallocate(void *memory, size_t count, size_t size) {
     return checked(reallocarray(memory, MAX(count, 1), MAX(size, 1)));
 }
-
-size_t host_memory(void) { return (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 void *duplicate(const void *memory, size_t size) {
     void *copy = reallocate(NULL, 1, size);

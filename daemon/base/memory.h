@@ -1,4 +1,4 @@
-// Host memory. Limits bound what a request can ask for, so running out is fatal to the process.
+// Host memory. Requests are refused while there is some left (headroom.h), so running out is fatal.
 #pragma once
 
 #include <stddef.h>
@@ -12,9 +12,6 @@
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 void *reallocate(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
 void *duplicate(const void *memory, size_t size) __attribute__((returns_nonnull));
-
-// The bytes that the machine has.
-size_t host_memory(void);
 
 // Many zeroed allocations with one lifetime. An arena starts as {0}.
 struct arena {

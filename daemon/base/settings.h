@@ -27,6 +27,7 @@ struct worker_settings {
     const char *cache_dir;                 // Writable. A private worker makes its own.
     uint64_t cache_bytes;
     uint64_t device_memory; // The most to use of it.
+    uint32_t host_sharers;  // The devices whose memory is the host's.
     uint64_t keep_warm_us;
     uint64_t hang_us;     // How long one slice, or the worker's silence, may last. 0 is for ever.
     uint64_t job_time_us; // Of the device, for one job. Likewise.

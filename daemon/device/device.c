@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/headroom.h"
 #include "daemon/device/opencl.h"
 
 static void configure_drivers(struct device *device, const char *cache_dir) {
@@ -26,6 +27,7 @@ static void learn_facts(struct device *device) {
     facts->part_alignment = MAX(opencl_number(device->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 1);
     facts->has_f64 = strstr(description->extensions, "cl_khr_fp64");
     facts->works_in_host_memory = cpu;
+    facts->shares_host_memory = opencl_shares_host_memory(device->id);
     if (strstr(description->extensions, "cl_nv_device_attribute_query") &&
         strstr(description->platform, "NVIDIA"))
         facts->nvidia_capability =
@@ -65,6 +67,8 @@ static bool open_context(struct device *device, const struct worker_settings *se
         return error_set(error, CLD_DEVICE_LOST, "the device is no longer there");
     learn_facts(device);
     device->facts.capacity = MIN(device->facts.description->memory, settings->device_memory);
+    if (device->facts.shares_host_memory)
+        device->facts.capacity = MIN(device->facts.capacity, host_memory());
     // The GPU kernels need buffers that are aligned, which a client's memory need not be.
     device->facts.works_in_host_memory &= !wants_gpu_kernels(settings->kernels);
     cl_int code;
@@ -126,16 +130,50 @@ void *device_pin(struct device *device, size_t size) {
     return device->pinned_bytes;
 }
 
+static bool is_cpu(const struct device *device) {
+    return device->facts.description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
+}
+
+// Without CL_MEM_ALLOC_HOST_PTR, PoCL allocates at a buffer's first use, and aborts if that fails.
 static struct memory *make_memory(struct device *device, void *bytes, size_t size,
                                   struct error *error) {
     cl_int code;
-    cl_mem handle =
-        clCreateBuffer(device->context, bytes ? CL_MEM_USE_HOST_PTR : 0, size, bytes, &code);
+    cl_mem_flags flags = bytes ? CL_MEM_USE_HOST_PTR : is_cpu(device) ? CL_MEM_ALLOC_HOST_PTR : 0;
+    cl_mem handle = clCreateBuffer(device->context, flags, size, bytes, &code);
     if (!opencl_check(code, "allocating device memory", error)) return NULL;
     struct memory *memory = allocate(1, sizeof *memory);
     *memory = (struct memory){device, handle, bytes ? 0 : size, ++device->memory_ids};
     device->memory += memory->charged;
+    if (is_cpu(device) && memory->charged) headroom_commit((int64_t)memory->charged);
     return memory;
+}
+
+struct supply device_supply(const struct device *device, uint64_t wanted) {
+    uint64_t used = device->memory, capacity = device->facts.capacity;
+    uint64_t free = capacity - MIN(used, capacity);
+    if (!device->facts.shares_host_memory) return (struct supply){capacity, free};
+    uint64_t on_host = headroom(HOST_HEAP, wanted).free, lent = device->from_margin;
+    return (struct supply){capacity,
+                           MIN(free, MAX(on_host, MODEST_BYTES - MIN(lent, MODEST_BYTES)))};
+}
+
+static struct memory *take_from_host(struct device *device, size_t size, struct error *error) {
+    static const struct holder anybody = {.account = UINT64_MAX / 2, .unlimited = true};
+    struct error lack = {0};
+    bool from_margin =
+        !headroom_take(HOST_HEAP, size, &anybody, device->facts.description->name, &lack);
+    if (from_margin && device->from_margin + size > MODEST_BYTES) {
+        *error = lack;
+        return NULL;
+    }
+    struct memory *memory = make_memory(device, NULL, size, error);
+    if (memory && (memory->from_margin = from_margin)) device->from_margin += size;
+    if (!memory || from_margin || headroom_is_intact()) return memory;
+    memory_free(memory);
+    error_set(error, CLD_NO_MEMORY,
+              "%zu bytes are needed in one piece, and the daemon's rlimits leave no such piece",
+              size);
+    return NULL;
 }
 
 // Drivers allocate lazily, and would report a lack of memory only in the middle of a job.
@@ -150,7 +188,9 @@ struct memory *memory_new(struct device *device, size_t size, struct error *erro
         error_set(error, CLD_NO_MEMORY,
                   "%zu bytes are needed, and %" PRIu64 " of the %" PRIu64 " on %s are in use", size,
                   used, device->facts.capacity, description->name);
-    return error->status ? NULL : make_memory(device, NULL, MAX(size, 1), error);
+    if (error->status) return NULL;
+    return device->facts.shares_host_memory ? take_from_host(device, MAX(size, 1), error)
+                                            : make_memory(device, NULL, MAX(size, 1), error);
 }
 
 struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error) {
@@ -173,6 +213,8 @@ void memory_free(struct memory *memory) {
     free(memory->parts);
     clReleaseMemObject(memory->handle);
     memory->device->memory -= memory->charged;
+    if (memory->from_margin) memory->device->from_margin -= memory->charged;
+    if (is_cpu(memory->device) && memory->charged) headroom_commit(-(int64_t)memory->charged);
     free(memory);
 }
 

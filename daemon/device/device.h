@@ -8,6 +8,7 @@
 
 #include "daemon/base/error.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/reserve.h"
 #include "daemon/base/settings.h"
 #include "worker.pb-c.h"
 
@@ -27,7 +28,8 @@ struct device_facts {
     size_t local_memory;
     size_t part_alignment; // See kernel_set_part.
     int nvidia_capability;
-    uint64_t capacity; // The bytes of its memory that cld may use.
+    uint64_t capacity; // The most of its memory that cld may use. See also device_supply.
+    bool shares_host_memory;
     bool has_f64;
     bool is_simulator;         // It reports the faults of kernels on standard error.
     bool works_in_host_memory; // See memory_wrap.
@@ -57,6 +59,9 @@ void device_remember(struct device *device, const char *key, const void *fact, s
 // Host memory that the device reaches directly, or NULL. Call it once; the device frees it.
 void *device_pin(struct device *device, size_t size);
 
+// What memory_new can have now. On a device that shares the host's memory, that changes with what
+// other processes take, and is measured closely enough to tell whether `wanted` bytes are free.
+struct supply device_supply(const struct device *device, uint64_t wanted);
 // Its contents are whatever was there before.
 struct memory *memory_new(struct device *device, size_t size, struct error *error);
 // Lets kernels work in host memory, on a device that can. `bytes` must outlive the result.

@@ -71,6 +71,11 @@ static Cld__DeviceKind kind_of(cl_device_id device) {
     }
 }
 
+bool opencl_shares_host_memory(cl_device_id device) {
+    return opencl_number(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU ||
+           opencl_number(device, CL_DEVICE_HOST_UNIFIED_MEMORY);
+}
+
 Cld__Device *opencl_describe(struct arena *arena, cl_device_id device) {
     Cld__Device *description = ARENA_NEW(arena, Cld__Device, 1);
     cld__device__init(description);
@@ -101,6 +106,7 @@ void device_inventory(struct arena *arena, Cld__Inventory *inventory) {
             opencl_add_facts(arena, devices[d], entry->device);
             entry->platform_index = p;
             entry->device_index = d;
+            entry->shares_host_memory = opencl_shares_host_memory(devices[d]);
             LIST_ADD(arena, entries, entry);
         }
     cld__inventory__init(inventory);

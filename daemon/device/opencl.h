@@ -26,6 +26,7 @@ struct memory {
         cl_buffer_region region;
     } * parts; // By the index of the argument that last was each. See kernel_set_part.
     size_t part_count;
+    bool from_margin; // See MODEST_BYTES.
 };
 
 struct device {
@@ -42,6 +43,7 @@ struct device {
     struct cache *cache;
     struct programs *programs;
     _Atomic uint64_t compilations, cache_loads, memory, memory_ids;
+    _Atomic uint64_t from_margin; // Bytes.
 };
 
 // True for CL_SUCCESS. Otherwise it sets the error, with the code's name.
@@ -52,6 +54,8 @@ bool opencl_find_device(uint32_t platform_index, uint32_t device_index, cl_devic
 Cld__Device *opencl_describe(struct arena *arena, cl_device_id device);
 // Any numeric property of up to 64 bits, or 0.
 uint64_t opencl_number(cl_device_id device, cl_device_info property);
+// Whether its memory is the host's: a CPU, or a GPU that is integrated.
+bool opencl_shares_host_memory(cl_device_id device);
 char *opencl_text(struct arena *arena, cl_device_id device, cl_device_info property);
 // What people read of a device, beyond what cld itself needs.
 void opencl_add_facts(struct arena *arena, cl_device_id device, Cld__Device *description);

@@ -15,6 +15,8 @@ struct account {
     uint64_t used[RESOURCE_COUNT];
     uint64_t device_memory[MAX_DEVICES],
         private_memory[MAX_DEVICES]; // As the shared workers, and its clients' own, last told.
+    // See footprint.h. The second is the part of the first that is for requests under way.
+    uint64_t overhead, job_overhead, descriptors;
     uint64_t completed, failed, device_ns;
     unsigned names, buffers, private_clients;
 };

@@ -62,7 +62,7 @@ static void take_usage(struct server *server, uint32_t device, const Cld__Notice
         struct account *account = server->accounts.all.items[notice->accounts[i]->id - 1];
         account->device_ns += notice->accounts[i]->device_ns;
         account->device_memory[device] = notice->accounts[i]->memory;
-        if (account->private_clients && account->policy.limits[RESOURCE_DEVICE_MEMORY] != UNLIMITED)
+        if (account->private_clients && account->policy.limits[RESOURCE_DEVICE_MEMORY] < LIMIT_AUTO)
             order_new_terms(server, account, device);
     }
 }

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/base/headroom.h"
 #include "daemon/server/descriptors.h"
 
 static void buffer_free(struct buffer *buffer) {

@@ -27,6 +27,7 @@ enum argument {
     ARGUMENT_CACHE_DIR,
     ARGUMENT_CACHE_BYTES,
     ARGUMENT_DEVICE_MEMORY,
+    ARGUMENT_HOST_SHARERS,
     ARGUMENT_KEEP_WARM,
     ARGUMENT_SLICE,
     ARGUMENT_HANG,
@@ -81,6 +82,7 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         .cache_dir = argv[ARGUMENT_CACHE_DIR],
         .cache_bytes = number(argv[ARGUMENT_CACHE_BYTES]),
         .device_memory = number(argv[ARGUMENT_DEVICE_MEMORY]),
+        .host_sharers = (uint32_t)number(argv[ARGUMENT_HOST_SHARERS]),
         .keep_warm_us = number(argv[ARGUMENT_KEEP_WARM]),
         .slice_us = number(argv[ARGUMENT_SLICE]),
         .hang_us = number(argv[ARGUMENT_HANG]),
@@ -127,6 +129,7 @@ struct command worker_command(struct arena *arena, const struct worker_settings 
     argv[ARGUMENT_CACHE_DIR] = arena_format(arena, "%s", settings->cache_dir);
     argv[ARGUMENT_CACHE_BYTES] = arena_format(arena, "%" PRIu64, settings->cache_bytes);
     argv[ARGUMENT_DEVICE_MEMORY] = arena_format(arena, "%" PRIu64, settings->device_memory);
+    argv[ARGUMENT_HOST_SHARERS] = arena_format(arena, "%" PRIu32, settings->host_sharers);
     argv[ARGUMENT_KEEP_WARM] = arena_format(arena, "%" PRIu64, settings->keep_warm_us);
     argv[ARGUMENT_SLICE] = arena_format(arena, "%" PRIu64, settings->slice_us);
     argv[ARGUMENT_HANG] = arena_format(arena, "%" PRIu64, settings->hang_us);

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/headroom.h"
+#include "daemon/base/meminfo.h"
 #include "daemon/base/text.h"
 #include "daemon/server/credentials.h"
 #include "daemon/server/ini_file.h"
@@ -21,6 +23,9 @@
 
 const struct policy open_policy = {
     {UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED}, 1, CLD_PRIORITY_HIGH};
+
+static const struct policy default_policy = {
+    {LIMIT_AUTO, LIMIT_AUTO, LIMIT_AUTO, LIMIT_AUTO, LIMIT_AUTO}, 1, CLD_PRIORITY_HIGH};
 
 // Settings
 
@@ -60,11 +65,11 @@ static const struct setting {
     {"token_file", IN(USER) | IN(TENANT), FIELD(token_file), &path_value},
     {"certificate_name", IN(USER) | IN(TENANT), FIELD(certificate_name), &text_value},
 
-    {"connections", IN_POLICIES, FIELD(policy.limits[RESOURCE_CONNECTIONS]), &count_value},
-    {"handles", IN_POLICIES, FIELD(policy.limits[RESOURCE_HANDLES]), &count_value},
-    {"jobs", IN_POLICIES, FIELD(policy.limits[RESOURCE_JOBS]), &count_value},
-    {"host_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_HOST_MEMORY]), &size_value},
-    {"device_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_DEVICE_MEMORY]), &size_value},
+    {"connections", IN_POLICIES, FIELD(policy.limits[RESOURCE_CONNECTIONS]), &count_quota_value},
+    {"handles", IN_POLICIES, FIELD(policy.limits[RESOURCE_HANDLES]), &count_quota_value},
+    {"jobs", IN_POLICIES, FIELD(policy.limits[RESOURCE_JOBS]), &count_quota_value},
+    {"host_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_HOST_MEMORY]), &size_quota_value},
+    {"device_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_DEVICE_MEMORY]), &size_quota_value},
     {"weight", IN_POLICIES, FIELD(policy.weight), &weight_value},
     {"highest_priority", IN_POLICIES, FIELD(policy.highest_priority),
      CHOICE("low, normal or high", "normal", "low", "high")},
@@ -265,6 +270,19 @@ static const char *default_cache_dir(struct config *config) {
                   : under_home(&config->arena, ".cache/cld");
 }
 
+// A client's own pages count against its own control group, so the machine's memory is the measure.
+// Device memory stays LIMIT_AUTO, since each worker keeps a reserve of whatever its device has.
+static void settle_limits(struct policy *policy) {
+    const uint64_t defaults[RESOURCE_COUNT] = {[RESOURCE_CONNECTIONS] = 16384,
+                                               [RESOURCE_HANDLES] =
+                                                   MIN(MAX(host_memory() >> 14, 1 << 14), 1 << 20),
+                                               [RESOURCE_JOBS] = 1 << 17,
+                                               [RESOURCE_HOST_MEMORY] = meminfo_machine() / 8 * 7,
+                                               [RESOURCE_DEVICE_MEMORY] = LIMIT_AUTO};
+    for (int resource = 0; resource < RESOURCE_COUNT; resource++)
+        if (policy->limits[resource] == LIMIT_AUTO) policy->limits[resource] = defaults[resource];
+}
+
 bool config_init(struct config *config, const struct config_flags *flags, struct error *error) {
     *config = (struct config){.file = flags->file,
                               .cld = {.socket_mode = MODE_FROM_UMASK,
@@ -276,7 +294,7 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
                                                   .job_time_us = DEFAULT_JOB_TIME_US,
                                                   .matmul = CLD_MATMUL_AUTO,
                                                   .busy_wait_us = BUSY_WAIT_AUTO}},
-                              .everyone = {SECTION_EVERYONE, .policy = open_policy}};
+                              .everyone = {SECTION_EVERYONE, .policy = default_policy}};
     const struct group *group = getgrnam(KERNELS_GROUP);
     config->kernels_group = group ? group->gr_gid : (gid_t)-1;
     struct section *cld = &config->cld;
@@ -286,6 +304,8 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
         return false;
     for (size_t i = 0; i < config->named.count; i++)
         if (!complete(config, &config->named.items[i], flags->file, error)) return false;
+    settle_limits(&config->everyone.policy);
+    for (size_t i = 0; i < config->named.count; i++) settle_limits(&config->named.items[i].policy);
     if (!credentials_read(config, error)) return false;
     // A shell leaves the tilde of --socket=~/cld.sock as it is.
     if (flags->socket) cld->socket = path_expand_tilde(&config->arena, flags->socket, error);

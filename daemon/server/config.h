@@ -23,7 +23,7 @@ enum permission { PERMISSION_AUTO, PERMISSION_YES, PERMISSION_NO };
 
 // What a user or a tenant may have.
 struct policy {
-    uint64_t limits[RESOURCE_COUNT];
+    uint64_t limits[RESOURCE_COUNT]; // Only that of device memory can be LIMIT_AUTO.
     uint32_t weight;
     int32_t highest_priority;
     int32_t own_kernels; // An enum permission.

@@ -57,25 +57,30 @@ bool connection_order(struct connection *connection, uint32_t device, Cld__Order
     return true;
 }
 
-static bool has_too_much_under_way(const struct objects *objects) {
+static bool has_too_much_under_way(const struct connection *connection) {
+    const struct objects *objects = &connection->objects;
     const uint32_t *unanswered = objects->unanswered_counts;
-    return unanswered[OBJECT_JOB] + unanswered[OBJECT_PROGRAM] >= MAX_UNANSWERED ||
+    // So an account of many eager clients is slowed before it meets the default of its jobs quota.
+    bool is_crowded = connection->identity.account->used[RESOURCE_JOBS] >= MAX_ACCOUNT_JOBS;
+    return unanswered[OBJECT_JOB] + unanswered[OBJECT_PROGRAM] >=
+               (is_crowded ? FEW_UNANSWERED : MAX_UNANSWERED) ||
            objects->unanswered_bytes >= MAX_UNANSWERED_BYTES;
 }
 
 bool connection_takes_more(const struct connection *connection, struct error *error) {
-    return !connection->closed_gates || !has_too_much_under_way(&connection->objects) ||
+    return !connection->closed_gates || !has_too_much_under_way(connection) ||
            error_set(error, CLD_BUSY,
                      "the client has too much under way while one of its events is not complete");
 }
 
 void connection_throttle(struct connection *connection) {
     if (!connection->endpoint) return;
+    footprint_update(connection);
     bool reads_too_little =
         endpoint_backlog(connection->endpoint) >= MAX_BACKLOG_BYTES ||
         (connection->remote && connection->remote->downloads.backlog >= MAX_BACKLOG_BYTES);
     bool over = reads_too_little || connection->parked || connection->server->drain_until_ms ||
-                (has_too_much_under_way(&connection->objects) && !connection->closed_gates);
+                (has_too_much_under_way(connection) && !connection->closed_gates);
     for (uint32_t device = 0; device < connection->server->device_count; device++) {
         over = over || connection->devices[device].order_backlog >= MAX_BACKLOG_BYTES;
         // Its answers can be of any size.
@@ -101,6 +106,7 @@ static void close_connection(struct connection *connection) {
     private_workers_revoke(connection);
     message_free(connection->parked);
     charge_drop(&connection->charge);
+    footprint_deinit(&connection->footprint);
     if (connection->remote) {
         buffer_drop(&connection->remote->arriving);
         downloads_deinit(&connection->remote->downloads);
@@ -133,6 +139,7 @@ void connection_refuse(struct connection *connection, cld_status status, const c
 static void on_frame(void *owner, struct frame *frame) {
     struct connection *connection = owner;
     if (connection->remote) buffer_drop(&connection->remote->arriving);
+    connection->expects_large_frame = false;
     request_serve(connection, frame);
     connection_throttle(connection);
 }
@@ -143,15 +150,27 @@ static void on_drained(void *owner) {
     connection_throttle(connection);
 }
 
-static void on_awaiting(void *owner, size_t size) {
-    struct connection *connection = owner;
+// A large frame is held as it came, unpacked, and packed again for its worker.
+static bool can_await(struct connection *connection, size_t size, struct error *error) {
+    enum { COPIES = 4 };
     struct remote_peer *remote = connection->remote;
-    if (!remote || remote->arriving || size <= MAX_FREE_FRAME_BYTES) return;
+    footprint_update(connection);
+    if (endpoint_has_stray_descriptors(connection->endpoint) &&
+        !footprint_admit_descriptors(&connection->server->accounts, connection->identity.account, 0,
+                                     error))
+        return false;
+    if (size <= MAX_HELLO_BYTES || connection->expects_large_frame) return true;
+    connection->expects_large_frame = true;
+    if (remote && size > MAX_FREE_FRAME_BYTES)
+        remote->arriving =
+            buffer_reserve(&connection->server->buffers, connection->identity.account, size, error);
+    return footprint_can_bear(connection, COPIES * size, "it", error);
+}
+
+static void on_awaiting(void *owner, size_t size) {
     struct error error = {0};
-    remote->arriving =
-        buffer_reserve(&connection->server->buffers, connection->identity.account, size, &error);
-    if (!remote->arriving)
-        connection_refuse(connection, error.status, "no room for a request: %s", error.message);
+    if (!can_await(owner, size, &error))
+        connection_refuse(owner, error.status, "no room for a request: %s", error.message);
 }
 
 static void on_ended(void *owner, const char *problem) {
@@ -191,6 +210,11 @@ static struct connection *connection_new(struct server *server, int fd, struct e
 static void join(struct connection *connection, struct account *account, struct error *error) {
     connection->identity.account = account;
     connection->charge = charge_new(account, RESOURCE_CONNECTIONS, 1, NULL, error);
+    footprint_admit_descriptors(&connection->server->accounts, account, 1, error);
+    // An administrator must be able to come and see what is wrong.
+    if (!connection_is_administrator(connection))
+        footprint_admit(connection, MAX_HELLO_BYTES, false, "the connection", error);
+    footprint_update(connection);
 }
 
 void connection_open(struct server *server, int fd, struct account *tenant) {

@@ -5,6 +5,7 @@
 
 #include "daemon/server/credentials.h"
 #include "daemon/server/downloads.h"
+#include "daemon/server/footprint.h"
 #include "daemon/server/limits.h"
 #include "daemon/server/objects.h"
 #include "daemon/server/orders.h"
@@ -25,10 +26,12 @@ struct connection {
     struct remote_peer *remote; // NULL for a client of this machine.
     char label[MAX_LABEL_BYTES + 1];
     struct charge *charge;
+    struct footprint footprint;
     struct endpoint *endpoint; // NULL once closed.
     uv_timer_t handshake;
     bool welcomed;
-    Cld__Request *parked; // It waits for a model of the configuration, and so do all after it.
+    bool expects_large_frame; // There was room for it when it began to arrive.
+    Cld__Request *parked;     // It waits for a model of the configuration, and so do all after it.
     struct objects objects;
     uint32_t closed_gates; // Jobs that wait for a Signal.
     uint64_t completed, device_ns;

@@ -16,12 +16,14 @@ void descriptors_raise_limit(void) {
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// The kernel hands out the lowest free number, so a high one means that all below it are taken.
-bool descriptor_is_reserved(int fd) {
-    struct rlimit limit;
-    return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-           (rlim_t)fd + RESERVED_DESCRIPTORS >= limit.rlim_cur;
+uint64_t descriptors_capacity(void) {
+    struct rlimit limit = {RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur > RESERVED_DESCRIPTORS ? limit.rlim_cur - RESERVED_DESCRIPTORS : 0;
 }
+
+// The kernel hands out the lowest free number, so a high one means that all below it are taken.
+bool descriptor_is_reserved(int fd) { return (uint64_t)fd >= descriptors_capacity(); }
 
 // Asks for the seals first: on a file of any other kind, the later calls could block. A memfd of
 // huge pages is refused because touching it faults once their pool is empty.

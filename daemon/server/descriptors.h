@@ -6,6 +6,8 @@
 #include "daemon/base/error.h"
 
 void descriptors_raise_limit(void);
+// How many there are for clients.
+uint64_t descriptors_capacity(void);
 // Whether holding on to `fd` would eat into the reserve.
 bool descriptor_is_reserved(int fd);
 

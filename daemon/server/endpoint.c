@@ -12,7 +12,7 @@ struct endpoint {
     uv_poll_t poll;
     uv_idle_t next_turn; // For frames that are already read, of which the socket says nothing.
     int events;
-    size_t backlog;
+    size_t backlog, queued_fds;
     bool paused, has_frames, freed;
     const struct endpoint_handlers *handlers;
     void *owner;
@@ -40,7 +40,7 @@ static void end(struct endpoint *endpoint) {
 
 static void await_more(struct endpoint *endpoint) {
     channel_trim(&endpoint->channel);
-    if (endpoint->channel.awaited && endpoint->handlers->awaiting)
+    if (endpoint->handlers->awaiting)
         endpoint->handlers->awaiting(endpoint->owner, endpoint->channel.awaited);
 }
 
@@ -70,7 +70,7 @@ static void read_once(struct endpoint *endpoint) {
 static void write_backlog(struct endpoint *endpoint) {
     enum channel_result result = channel_flush(&endpoint->channel);
     if (result == CHANNEL_OK) {
-        endpoint->backlog = 0;
+        endpoint->backlog = endpoint->queued_fds = 0;
         if (endpoint->handlers->drained) endpoint->handlers->drained(endpoint->owner);
     } else if (result != CHANNEL_AGAIN) {
         end(endpoint);
@@ -151,6 +151,7 @@ bool endpoint_send(struct endpoint *endpoint, const ProtobufCMessage *message, c
     // A failure leaves the frame queued, so the loop meets it again and can act on it.
     if (waiting == 0 && channel->fd >= 0 && channel_flush(channel) == CHANNEL_OK) return true;
     endpoint->backlog += channel->backlog - waiting + fd_count * DESCRIPTOR_WEIGHT;
+    endpoint->queued_fds += fd_count;
     watch(endpoint);
     return true;
 }
@@ -163,3 +164,15 @@ void endpoint_send_later(struct endpoint *endpoint, const ProtobufCMessage *mess
 }
 
 size_t endpoint_backlog(const struct endpoint *endpoint) { return endpoint->backlog; }
+
+size_t endpoint_buffered_bytes(const struct endpoint *endpoint) {
+    return endpoint->channel.input_capacity + endpoint->channel.backlog;
+}
+
+size_t endpoint_descriptors(const struct endpoint *endpoint) {
+    return endpoint->channel.fd_count + endpoint->queued_fds;
+}
+
+bool endpoint_has_stray_descriptors(const struct endpoint *endpoint) {
+    return endpoint->channel.fd_count && !endpoint->has_frames;
+}

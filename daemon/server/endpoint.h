@@ -17,7 +17,7 @@ struct endpoint_handlers {
     void (*drained)(void *owner);
     // `problem` is NULL if the peer just left. The handler must free the endpoint.
     void (*ended)(void *owner, const char *problem);
-    // Optional. A part of a message of this size has come. It is told again with each further part.
+    // Optional. No whole frame is left. `size` is that of a message of which a part has come, or 0.
     void (*awaiting)(void *owner, size_t size);
 };
 
@@ -41,3 +41,8 @@ bool endpoint_send(struct endpoint *endpoint, const ProtobufCMessage *message, c
 void endpoint_send_later(struct endpoint *endpoint, const ProtobufCMessage *message);
 // The bytes that have had to wait since the queue was last empty. A descriptor counts as many.
 size_t endpoint_backlog(const struct endpoint *endpoint);
+// What its buffers hold, both ways. The second may count descriptors that have left meanwhile.
+size_t endpoint_buffered_bytes(const struct endpoint *endpoint);
+size_t endpoint_descriptors(const struct endpoint *endpoint);
+// Whether some have come whose frame has not.
+bool endpoint_has_stray_descriptors(const struct endpoint *endpoint);

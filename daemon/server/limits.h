@@ -33,6 +33,8 @@ enum {
     // Past these, the server reads no more from the client until the excess has cleared.
     MAX_UNANSWERED = 4096,
     MAX_UNANSWERED_BYTES = 128 << 20,
+    MAX_ACCOUNT_JOBS = 32768, // With more, each client of the account may have only a few:
+    FEW_UNANSWERED = 32,
     MAX_BACKLOG_BYTES = 4 << 20, // Of unread replies, and of orders queued for one worker.
 
     // The last descriptors of the process are for passing through, and for starting workers.

@@ -18,6 +18,10 @@ static const char *const kind_names[] = {[OBJECT_PROGRAM] = "a program",
 
 static void drop_contents(struct objects *objects, struct object *object) {
     if (object->kind == OBJECT_SHARED && object->fd_count) close(object->shared.fd);
+    if (object->kind == OBJECT_SHARED) objects->shared_fd_count -= object->fd_count;
+    objects->spent_count += !object->spent;
+    object->spent = true;
+    objects_weigh(objects, object, 0);
     objects->fd_count -= object->fd_count;
     object->fd_count = 0;
     charge_drop(&object->slot);
@@ -39,6 +43,7 @@ static void vacate(struct objects *objects, struct object *object) {
 static void object_free(struct objects *objects, struct object *object) {
     vacate(objects, object);
     drop_contents(objects, object);
+    objects->spent_count--;
     free(object->job.waits);
     free(object->job.kept);
     free(object->job.buffers);
@@ -97,7 +102,13 @@ bool objects_admit_fds(struct objects *objects, struct object *object, const str
             return error_set(error, CLD_BUSY, "the daemon is out of descriptors");
     object->fd_count = frame->fd_count;
     objects->fd_count += frame->fd_count;
+    if (object->kind == OBJECT_SHARED) objects->shared_fd_count += frame->fd_count;
     return true;
+}
+
+void objects_weigh(struct objects *objects, struct object *object, uint64_t bytes) {
+    objects->host_bytes += bytes - object->host_bytes;
+    object->host_bytes = bytes;
 }
 
 static void keep_buffer(struct object *job, struct buffer *buffer) {

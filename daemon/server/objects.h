@@ -33,6 +33,7 @@ struct object {
     cld_status status;
     char *message; // Why the status is not CLD_OK.
     bool released;
+    bool spent; // It has failed or ended, and holds nothing but its handle.
 
     // A Load or Submit that a worker has yet to answer keeps its object alive.
     bool unanswered;
@@ -41,7 +42,8 @@ struct object {
 
     struct charge *slot, *memory; // Of the handles or jobs quota, and of host memory.
     size_t fd_count;              // That it makes the server hold.
-    struct buffer *buffer;        // Of a remote client's shared memory or blob.
+    uint64_t host_bytes;
+    struct buffer *buffer; // Of a remote client's shared memory or blob.
 
     struct {
         struct source *source; // A job that runs the program has it too.
@@ -76,8 +78,10 @@ struct objects {
     struct table by_handle;
     uint64_t latest_serial;
     uint32_t counts[OBJECT_KIND_COUNT]; // Of those not released.
-    size_t fd_count;
-    TAILQ_HEAD(, object) unanswered; // Oldest first.
+    uint32_t spent_count;
+    size_t fd_count, shared_fd_count; // The rest of the first belong to programs' sources.
+    uint64_t host_bytes;              // Of its programs and shared memory.
+    TAILQ_HEAD(, object) unanswered;  // Oldest first.
     uint32_t unanswered_counts[OBJECT_KIND_COUNT];
     size_t unanswered_bytes;
 };
@@ -96,6 +100,8 @@ struct object *objects_find(const struct objects *objects, enum object_kind kind
 // Whether the server may hold on to the frame's descriptors, for this object.
 bool objects_admit_fds(struct objects *objects, struct object *object, const struct frame *frame,
                        struct error *error);
+// Counts the size of a program or of shared memory, until the object fails or is freed.
+void objects_weigh(struct objects *objects, struct object *object, uint64_t bytes);
 // Makes a job hold on to the host memory of something that it uses.
 void objects_keep_charge(struct object *job, const struct object *used);
 // From here on the object holds nothing but the reason.

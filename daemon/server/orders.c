@@ -28,7 +28,7 @@ static Cld__Join terms_of(const struct account *account, const struct private_wo
     Cld__Join join = CLD__JOIN__INIT;
     join.account = account->id;
     join.account_weight = account->policy.weight;
-    join.account_memory = limit == UNLIMITED ? limit : limit - MIN(limit, elsewhere);
+    join.account_memory = limit >= LIMIT_AUTO ? limit : limit - MIN(limit, elsewhere);
     return join;
 }
 

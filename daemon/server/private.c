@@ -21,7 +21,7 @@ static void set_memory(struct connection *connection, uint32_t device, uint64_t 
     if (bytes == *held) return;
     account->private_memory[device] += bytes - *held;
     *held = bytes;
-    if (account->policy.limits[RESOURCE_DEVICE_MEMORY] != UNLIMITED)
+    if (account->policy.limits[RESOURCE_DEVICE_MEMORY] < LIMIT_AUTO)
         order_new_terms(connection->server, account, device);
 }
 

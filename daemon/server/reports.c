@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "daemon/base/headroom.h"
 #include "daemon/server/child.h"
 #include "daemon/server/names.h"
 #include "daemon/server/private.h"
@@ -66,7 +67,20 @@ static Cld__ClientReport *describe_client(struct arena *arena,
     return client;
 }
 
-static Cld__AccountReport *describe_account(struct arena *arena, const struct account *account) {
+// What an account that is alone can have of the largest device.
+static uint64_t default_device_memory(const struct server *server) {
+    uint64_t most = 0;
+    for (uint32_t device = 0; device < server->device_count; device++) {
+        const Cld__Inventory__Entry *entry = server->inventory->entries[device];
+        uint64_t capacity = MIN(entry->device->memory, server->config->cld.workers.device_memory);
+        if (entry->shares_host_memory) capacity = MIN(capacity, host_memory());
+        most = MAX(most, supply_most(capacity));
+    }
+    return most;
+}
+
+static Cld__AccountReport *describe_account(struct arena *arena, const struct server *server,
+                                            const struct account *account) {
     Cld__AccountReport *report = ARENA_NEW(arena, Cld__AccountReport, 1);
     cld__account_report__init(report);
     report->uid = account->uid;
@@ -83,6 +97,7 @@ static Cld__AccountReport *describe_account(struct arena *arena, const struct ac
         quota->name = (char *)resource_names[resource];
         quota->used = account->used[resource];
         quota->limit = account->policy.limits[resource];
+        if (quota->limit == LIMIT_AUTO) quota->limit = default_device_memory(server);
         for (int device = 0; resource == RESOURCE_DEVICE_MEMORY && device < MAX_DEVICES; device++)
             quota->used =
                 MAX(quota->used, account->device_memory[device] + account->private_memory[device]);
@@ -123,7 +138,7 @@ void reports_send_report(struct connection *connection) {
     for (size_t i = 0; i < server->accounts.all.count; i++) {
         const struct account *account = server->accounts.all.items[i];
         if (report.administrator || account == asker)
-            report.accounts[report.n_accounts++] = describe_account(&arena, account);
+            report.accounts[report.n_accounts++] = describe_account(&arena, server, account);
     }
     add_entries(&report, &arena, connection);
     connection_reply(connection, REPLY(REPORT, .report = &report), NULL, 0);

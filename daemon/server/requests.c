@@ -14,6 +14,11 @@
 // Closes the connection if the handle cannot be had.
 static struct object *create(struct connection *connection, enum object_kind kind,
                              uint32_t handle) {
+    struct error error = {0};
+    if (!footprint_can_bear_object(connection, &error)) {
+        connection_refuse(connection, error.status, "%s", error.message);
+        return NULL;
+    }
     struct object *object = objects_add(&connection->objects, kind, handle);
     if (!object)
         connection_refuse(connection, CLD_INVALID, "handle %" PRIu32 " is %s", handle,
@@ -32,6 +37,22 @@ static void release(struct connection *connection, uint32_t handle) {
 static bool take_slot(struct connection *connection, struct object *object, struct error *error) {
     object->slot = charge_new(connection->identity.account, RESOURCE_HANDLES, 1, NULL, error);
     return object->slot;
+}
+
+// For a program or shared memory, whose `bytes` lie in the frame and behind its descriptors. The
+// client has filled those already, so they need no more memory, but they count as held.
+static bool admit(struct connection *connection, struct object *object, uint64_t bytes,
+                  const char *what, struct error *error) {
+    objects_weigh(&connection->objects, object, bytes);
+    return footprint_admit(connection, 0, false, what, error);
+}
+
+static bool admit_fds(struct connection *connection, struct object *object,
+                      const struct frame *frame, struct error *error) {
+    return (!frame->fd_count ||
+            footprint_admit_descriptors(&connection->server->accounts, connection->identity.account,
+                                        frame->fd_count, error)) &&
+           objects_admit_fds(&connection->objects, object, frame, error);
 }
 
 static void serve_hello(struct connection *connection, Cld__Request *request, struct frame *frame) {
@@ -76,10 +97,10 @@ static struct source *find_source(struct connection *connection, struct object *
     if (*load->name) return names_open_program(connection, load, error);
     if (!uploads_attach_blobs(connection, load, frame, error) ||
         !check_load(connection, load, frame, error) ||
-        !objects_admit_fds(&connection->objects, program, frame, error))
+        !admit_fds(connection, program, frame, error))
         return NULL;
     request->load = NULL;
-    struct source *source = source_new(load, frame);
+    struct source *source = source_new(connection->identity.account, load, frame);
     for (size_t i = 0; i < load->n_blobs; i++)
         source->blobs[i] = buffer_ref(objects_at(&connection->objects, load->blobs[i])->buffer);
     return source;
@@ -108,6 +129,7 @@ static void serve_load(struct connection *connection, Cld__Request *request, str
     }
     release_blobs(connection, load);
     if (!source || !take_slot(connection, program, &error) ||
+        !admit(connection, program, source->bytes, "the program", &error) ||
         !placement_ensure(connection, program, program->device, &error))
         placement_fail_load(connection, program, &error);
     else if (source->loaded) placement_loaded(connection, program, source->loaded);
@@ -163,7 +185,8 @@ static void serve_share(struct connection *connection, Cld__Request *request, st
         shared->memory =
             charge_new(connection->identity.account, RESOURCE_HOST_MEMORY, size, NULL, &error);
     if (take_slot(connection, shared, &error) &&
-        objects_admit_fds(&connection->objects, shared, frame, &error))
+        admit(connection, shared, size, "the shared memory", &error) &&
+        admit_fds(connection, shared, frame, &error))
         shared->shared.fd = frame->fds[--frame->fd_count];
     else objects_fail(&connection->objects, shared, error.status, error.message);
 }

@@ -110,6 +110,8 @@ static void start_supervisor(struct server *server, uint32_t device) {
                                       .handlers = &answer_handlers,
                                       .owner = server};
     supervisor->settings.icd_file = entry->icd_file;
+    for (uint32_t other = 0; other < server->device_count; other++)
+        supervisor->settings.host_sharers += server->inventory->entries[other]->shares_host_memory;
     supervisor->settings.platform_index = entry->platform_index;
     supervisor->settings.device_index = entry->device_index;
     if (supervisor->settings.busy_wait_us == BUSY_WAIT_AUTO)
@@ -205,7 +207,7 @@ static bool start(struct server *server, struct error *error) {
 }
 
 int server_main(const struct config *config) {
-    struct server server = {.config = config, .strangers.tenant = ""};
+    struct server server = {.config = config, .strangers = {.tenant = "", .policy = open_policy}};
     TAILQ_INIT(&server.entries);
     struct error error = {0};
     int result = uv_loop_init(&server.loop);

@@ -6,9 +6,11 @@
 
 #include "proto/unpack.h"
 
-struct source *source_new(Cld__Load *taken, struct frame *frame) {
+struct source *source_new(struct account *loader, Cld__Load *taken, struct frame *frame) {
     struct source *source = allocate(1, sizeof *source);
-    *source = (struct source){1, taken, DEVICE_BIT(taken->device), .bytes = frame->size};
+    *source = (struct source){1, taken, DEVICE_BIT(taken->device), .loader = loader,
+                              .bytes = frame->size};
+    loader->descriptors += frame->fd_count;
     for (size_t i = 0; i < taken->n_more_devices; i++)
         source->devices |= DEVICE_BIT(taken->more_devices[i]);
     for (; source->fd_count < frame->fd_count; source->fd_count++) {
@@ -29,6 +31,7 @@ void source_unref(struct source *source) {
     if (!source || --source->references) return;
     if (source->name) LIST_REMOVE(source, link);
     charges_deinit(&source->charges); // A job that is under way may still hold one.
+    source->loader->descriptors -= source->fd_count;
     while (source->fd_count) close(source->fds[--source->fd_count]);
     for (size_t i = 0; i < FRAME_MAX_FDS; i++) buffer_drop(&source->blobs[i]);
     message_free(source->load);

@@ -12,6 +12,7 @@ struct source {
     uint64_t devices;
     int fds[FRAME_MAX_FDS];
     size_t fd_count;
+    struct account *loader;              // The descriptors count as its own.
     struct buffer *blobs[FRAME_MAX_FDS]; // Behind the descriptors, if they were uploaded.
     uint64_t bytes;
     struct charges charges;
@@ -24,7 +25,7 @@ struct source {
 };
 
 // Takes the request, and the frame's descriptors, which have been checked.
-struct source *source_new(Cld__Load *taken, struct frame *frame);
+struct source *source_new(struct account *loader, Cld__Load *taken, struct frame *frame);
 struct source *source_ref(struct source *source);
 void source_unref(struct source *source);
 

@@ -130,7 +130,8 @@ void submission_start(struct connection *connection, struct object *job, Cld__Su
     job->job.arrival_ms = uv_now(&connection->server->loop);
     job->slot = charge_new(account, RESOURCE_JOBS, 1, NULL, &error);
     job->memory = charge_new(account, RESOURCE_HOST_MEMORY, job->request_bytes, NULL, &error);
-    if (error.status || !connection_takes_more(connection, &error) ||
+    if (!footprint_admit(connection, job->request_bytes, true, "the job", &error) ||
+        !connection_takes_more(connection, &error) ||
         !check_priority(account, submit->priority, &error) ||
         !resolve(connection, job, submit, &source_device, &suspect, &error) ||
         !wait_for_predecessors(connection, job, submit, &error)) {
@@ -212,8 +213,12 @@ static void finish(struct connection *connection, struct object *job,
 static bool send_completion(struct connection *connection, const struct object *job,
                             Cld__Completion *completion, const struct frame *frame,
                             struct error *error) {
-    if (connection->remote) return downloads_add(connection, job, completion, frame, error);
     size_t fd_count = MIN(frame->fd_count, 1);
+    bool must_keep_fd = fd_count && (connection->remote || endpoint_backlog(connection->endpoint));
+    if (must_keep_fd && !footprint_admit_descriptors(&connection->server->accounts,
+                                                     connection->identity.account, 1, error))
+        return false;
+    if (connection->remote) return downloads_add(connection, job, completion, frame, error);
     return (!(fd_count && descriptor_is_reserved(frame->fds[0])) &&
             connection_reply(connection, REPLY(COMPLETION, .completion = completion), frame->fds,
                              fd_count)) ||

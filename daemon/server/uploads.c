@@ -55,7 +55,9 @@ bool uploads_make_blob(struct connection *connection, struct object *blob,
         blob->buffer = buffers_recall(stock, account, &digest, request->size);
     }
     if (!blob->buffer) {
-        if (!(blob->buffer = buffer_new(stock, account, request->size, error))) return false;
+        if (!footprint_admit_descriptors(&connection->server->accounts, account, 1, error) ||
+            !(blob->buffer = buffer_new(stock, account, request->size, error)))
+            return false;
         blob->buffer->has_digest = has_digest;
         blob->buffer->digest = digest;
         charge_drop(&blob->buffer->charge);
@@ -96,7 +98,8 @@ void uploads_write(struct connection *connection, const Cld__Write *request) {
     struct buffer *buffer = target->buffer;
     if (!buffer) return; // It has failed, and whatever uses it is told why.
     size_t size = request->data.len;
-    if (pwrite(buffer->fd, request->data.data, size, (off_t)request->offset) != (ssize_t)size) {
+    if (!footprint_admit(connection, size, false, "the upload", &error) ||
+        pwrite(buffer->fd, request->data.data, size, (off_t)request->offset) != (ssize_t)size) {
         error_set(&error, CLD_NO_MEMORY, "the daemon has no memory for an upload");
     } else if (target->kind == OBJECT_BLOB) {
         buffer->filled += size;

@@ -71,6 +71,19 @@ static READER(read_count) {
            (!text[strspn(text, "0123456789")] && store_whole(split_number(text, &unit), field));
 }
 
+static bool is_auto_limit(const char *text, uint64_t *field) {
+    *field = LIMIT_AUTO;
+    return strcasecmp(text, "auto") == 0;
+}
+
+static READER(read_size_quota) {
+    return is_auto_limit(text, field) || read_size(kind, arena, text, field);
+}
+
+static READER(read_count_quota) {
+    return is_auto_limit(text, field) || read_count(kind, arena, text, field);
+}
+
 static READER(read_time) {
     enum { LONGEST_DAYS = 365 };
     static const char *const units[] = {"us", "ms", "s", "min", "h"};
@@ -116,8 +129,10 @@ const struct value_kind address_value = {
     "an address and a port, such as 0.0.0.0:7443 or [::1]:7443", read_address, sizeof(char *)};
 const struct value_kind size_value = {"a size such as 512M or 2G, or unlimited", read_size,
                                       sizeof(uint64_t)};
-const struct value_kind count_value = {"a whole number, or unlimited", read_count,
-                                       sizeof(uint64_t)};
+const struct value_kind size_quota_value = {"a size such as 512M or 2G, auto or unlimited",
+                                            read_size_quota, sizeof(uint64_t)};
+const struct value_kind count_quota_value = {"a whole number, auto or unlimited", read_count_quota,
+                                             sizeof(uint64_t)};
 const struct value_kind time_value = {"0, or a time such as 30s or 5min", read_time,
                                       sizeof(uint64_t)};
 const struct value_kind slice_value = {"auto, or a time from 50us up, such as 2ms", read_slice,

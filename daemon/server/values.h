@@ -7,6 +7,7 @@
 #include "daemon/base/memory.h"
 
 #define UNLIMITED UINT64_MAX
+#define LIMIT_AUTO (UINT64_MAX - 1)
 
 struct value_kind {
     const char *expected; // Completes "... must be".
@@ -15,9 +16,10 @@ struct value_kind {
     const char *words[4]; // Of a choice, by their numbers.
 };
 
-extern const struct value_kind text_value, path_value;  // const char *
-extern const struct value_kind address_value;           // const char *, for address_parse
-extern const struct value_kind size_value, count_value; // uint64_t, or UNLIMITED
+extern const struct value_kind text_value, path_value; // const char *
+extern const struct value_kind address_value;          // const char *, for address_parse
+extern const struct value_kind size_value;             // uint64_t, or UNLIMITED
+extern const struct value_kind size_quota_value, count_quota_value; // The same, or LIMIT_AUTO
 extern const struct value_kind time_value, slice_value; // uint64_t microseconds; 0 for auto
 extern const struct value_kind busy_wait_value;         // int32_t, as in worker_settings
 extern const struct value_kind weight_value;            // uint32_t

@@ -19,7 +19,8 @@ struct account {
     unsigned references;
     _Atomic size_t limit;     // Tasks read it.
     size_t standing, running; // For programs and tensors, and for jobs on the device.
-    size_t shares;
+    size_t mapped, queued;    // Host memory: for its handles, and for its jobs' orders.
+    size_t shares, blobs;
     struct party parties[CLASS_COUNT];
     struct job_list cramped; // Its jobs that wait for memory, oldest first.
     struct usage usage;

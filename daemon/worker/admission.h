@@ -1,8 +1,10 @@
 // Lets a job onto the device only if its planned peak memory fits its account's quota and the
-// device. A job that fits only later waits, and holds no stage meanwhile.
+// device, less the reserve for other clients. A job that fits only later waits, and holds no stage
+// meanwhile.
 //
-// Those that wait keep their order within an account, and the one that waits for the device's room
-// goes before all others, so small jobs cannot starve a large one. A higher class may pass.
+// Those that wait keep their order within an account, and the one that waits for other accounts to
+// make room goes before all others, so it cannot starve. A higher class may pass, and so may a job
+// that is too small to be in its way.
 #pragma once
 
 #include "daemon/worker/job.h"

@@ -113,8 +113,9 @@ struct job {
     size_t hidden_bytes;         // That the driver or CLBlast will take, for a job with no stage.
 
     size_t charged, kept; // Bytes of its account's quota, and the part that outlasts this stage.
-    bool cramped;         // It waits for memory, or did and is trying again.
-    unsigned retried;     // After there was no room to build its stage.
+    size_t order_bytes, promised_bytes; // Of host memory. See pressure.h.
+    bool cramped;                       // It waits for memory, or did and is trying again.
+    unsigned retried;                   // After there was no room to build its stage.
 
     struct lease *lease;
     struct program *program;                  // Once it has begun, if it has stages.

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/worker/job.h"
+#include "daemon/base/headroom.h"
+#include "daemon/worker/pressure.h"
 #include "proto/unpack.h"
 
 // `program` is the one that was checked, even if that failed.
@@ -73,6 +74,23 @@ static void finish_loading(struct task *task) {
     lease_unref(lease);
 }
 
+// The graph is held unpacked, and its model beside it.
+static bool admit(struct lease *lease, const struct frame *frame) {
+    enum { MAX_BLOBS = 16384, EXPANSION = 4 };
+    struct account *account = lease->client->account;
+    struct error *error = &lease->candidate_error;
+    size_t bytes = 0;
+    if (account->blobs + frame->fd_count > MAX_BLOBS)
+        error_set(error, CLD_OVER_QUOTA,
+                  "a user or tenant may have %d blobs of constants on a device", MAX_BLOBS);
+    if (!pressure_admit(lease->client, HOST_HEAP, EXPANSION * frame->size, "the program", error) ||
+        !pressure_admit_blobs(lease->client, frame, &bytes, error))
+        return false;
+    account->blobs += lease->blob_count = frame->fd_count;
+    account->mapped += lease->blob_bytes = bytes + EXPANSION * frame->size;
+    return true;
+}
+
 struct lease *lease_new(struct client *client, Cld__Order *taken, const struct frame *frame) {
     struct worker *worker = client->account->worker;
     struct lease *lease = allocate(1, sizeof *lease);
@@ -86,6 +104,8 @@ struct lease *lease_new(struct client *client, Cld__Order *taken, const struct f
         return lease;
     }
     lease->loading = true;
+    static const struct frame no_blobs;
+    if (!admit(lease, frame)) frame = &no_blobs;
     lease->candidate = program_new(worker, taken, frame, &lease->candidate_error);
     lease->task = (struct task){client->id, .run = check, .finish = finish_loading};
     tasks_add(worker->tasks, &lease_ref(lease)->task);
@@ -99,6 +119,8 @@ struct lease *lease_ref(struct lease *lease) {
 
 void lease_unref(struct lease *lease) {
     if (!lease || --lease->references) return;
+    lease->client->account->blobs -= lease->blob_count;
+    lease->client->account->mapped -= lease->blob_bytes;
     receipt_unref(lease->receipt);
     program_unref(lease->program);
     client_unref(lease->client);

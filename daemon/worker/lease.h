@@ -13,6 +13,7 @@ struct lease {
     struct error error;
     struct program *program; // NULL while loading, and after a failure.
     struct receipt *receipt;
+    size_t blob_count, blob_bytes; // Of its constants, as its account is charged.
 
     struct program *candidate; // The task's.
     struct error candidate_error;

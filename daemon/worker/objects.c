@@ -5,9 +5,14 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "daemon/base/headroom.h"
 #include "daemon/worker/job.h"
 #include "daemon/worker/lease.h"
+#include "daemon/worker/pressure.h"
 #include "daemon/worker/scheduler.h"
+
+// An estimate of the host memory that a handle's structures take, here and in the driver.
+enum { HANDLE_BYTES = 4 << 10 };
 
 void client_join(struct worker *worker, uint64_t id, const Cld__Join *join) {
     struct client *client = allocate(1, sizeof *client);
@@ -66,8 +71,16 @@ struct handle *client_use_handle(struct client *client, uint32_t number) {
     return handle;
 }
 
+void client_weigh_handle(struct client *client, struct handle *handle, size_t bytes) {
+    handle->bytes = HANDLE_BYTES + bytes;
+    client->held += handle->bytes;
+    client->account->mapped += HANDLE_BYTES;
+}
+
 void client_release(struct client *client, uint32_t number) {
     struct handle *handle = client_use_handle(client, number);
+    client->held -= handle->bytes;
+    if (handle->bytes) client->account->mapped -= HANDLE_BYTES;
     table_remove(&client->handles, &handle->row);
     lease_unref(handle->lease);
     text_deinit(&handle->trail.key);
@@ -109,10 +122,11 @@ static struct resident *resident_new(struct worker *worker) {
     return resident;
 }
 
-static struct receipt *pay_for(struct client *client, struct resident *resident,
-                               struct error *error) {
-    return receipt_take(&resident->receipts, client->account, resident->share ? 0 : resident->size,
-                        "the tensor", error);
+static void pay_for(struct client *client, struct handle *handle, struct resident *resident,
+                    struct error *error) {
+    size_t size = resident->share ? 0 : resident->size;
+    handle->receipt = receipt_take(&resident->receipts, client->account, size, "the tensor", error);
+    if (handle->receipt) client_weigh_handle(client, handle, size);
 }
 
 static bool map_onto(struct resident *resident, struct share *share) {
@@ -128,15 +142,28 @@ static bool map_onto(struct resident *resident, struct share *share) {
     return !resident->error.status;
 }
 
+// All that are refused for want of host memory share one tensor, so that refusing takes none.
+static bool admit_tensor(struct client *client, struct handle *handle) {
+    static struct resident refused = {
+        .references = 1,
+        .error = {CLD_NO_MEMORY,
+                  "the daemon had no host memory for one more tensor of this client"}};
+    if (pressure_admit(client, HOST_HEAP, HANDLE_BYTES, "", &(struct error){0})) return true;
+    handle->resident = &refused;
+    refused.references++;
+    return false;
+}
+
 void resident_create(struct client *client, const Cld__NewTensor *request) {
     struct handle *handle = client_use_handle(client, request->handle);
+    if (!admit_tensor(client, handle)) return;
     struct resident *resident = handle->resident = resident_new(client->account->worker);
     resident->type = request->type;
     resident->resizable = request->resizable;
     if (read_shape(resident->type, request->n_dims, request->dims, &resident->shape,
                    &resident->size, "the tensor", &resident->error) &&
         (!request->shared || map_onto(resident, client_handle(client, request->shared)->share)))
-        handle->receipt = pay_for(client, resident, &resident->error);
+        pay_for(client, handle, resident, &resident->error);
 }
 
 void resident_adopt(struct client *client, const Cld__Adopt *request) {
@@ -144,8 +171,9 @@ void resident_adopt(struct client *client, const Cld__Adopt *request) {
     struct resident *resident =
         client_handle(client_find(worker, request->owner), request->owner_handle)->resident;
     struct handle *handle = client_use_handle(client, request->handle);
+    if (!admit_tensor(client, handle)) return;
     struct error error = resident->error;
-    if (!error.status) handle->receipt = pay_for(client, resident, &error);
+    if (!error.status) pay_for(client, handle, resident, &error);
     if (error.status) (resident = resident_new(worker))->error = error;
     else resident->references++;
     handle->resident = resident;
@@ -159,8 +187,15 @@ void resident_unref(struct resident *resident) {
     free(resident);
 }
 
-struct share *share_new(struct account *account, int fd, size_t size) {
+void share_create(struct client *client, const Cld__Share *request, int fd) {
+    struct handle *handle = client_use_handle(client, request->handle);
+    handle->share = share_new(client, fd, request->size);
+    client_weigh_handle(client, handle, handle->share->size);
+}
+
+struct share *share_new(struct client *client, int fd, size_t size) {
     enum { MAX_SHARES = 16384 };
+    struct account *account = client->account;
     struct worker *worker = account->worker;
     struct share *share = allocate(1, sizeof *share);
     *share = (struct share){account, 1};
@@ -169,7 +204,9 @@ struct share *share_new(struct account *account, int fd, size_t size) {
         error_set(&share->error, CLD_OVER_QUOTA,
                   "a user or tenant may have %d pieces of shared memory in use on a device",
                   MAX_SHARES);
-    if (!worker_add_mapping(worker, &share->error) || share->error.status) return share;
+    if (!worker_add_mapping(worker, &share->error) ||
+        !pressure_admit(client, HOST_ADDRESS, size, "the shared memory", &share->error))
+        return share;
     void *bytes = mmap(NULL, MAX(size, 1), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (bytes == MAP_FAILED) {
         error_set(&share->error, errno == ENOMEM ? CLD_NO_MEMORY : CLD_INVALID,
@@ -178,6 +215,7 @@ struct share *share_new(struct account *account, int fd, size_t size) {
     }
     share->bytes = bytes;
     share->size = size;
+    account->mapped += size;
     // If the driver declines, say for its size, the data is copied as for any other device.
     if (device_facts(worker->device)->works_in_host_memory)
         share->memory = memory_wrap(worker->device, bytes, size, &(struct error){0});
@@ -199,7 +237,7 @@ static void finish_pinning(struct task *task) {
 void share_use(struct share *share, uint64_t client) {
     struct worker *worker = share->account->worker;
     if (share->pinned || share->memory || ++share->uses < 2 || share->size <= INLINE_DATA_LIMIT ||
-        worker->pinned_bytes + share->size > host_memory() / 8)
+        worker->pinned_bytes + share->size > host_memory() / 8 || !pressure_is_low(share->size))
         return;
     share->pinned = true;
     share->references++;
@@ -216,6 +254,7 @@ void share_unref(struct share *share) {
     if (share->bytes) munmap(share->bytes, MAX(share->size, 1));
     share->account->worker->mappings--;
     share->account->shares--;
+    share->account->mapped -= share->size;
     account_unref(share->account);
     free(share);
 }

@@ -42,6 +42,7 @@ struct handle {
     struct receipt *receipt; // For that tensor.
     struct share *share;
     struct job *job;
+    size_t bytes; // Its part of the client's `held`.
 };
 
 // A client's ready jobs of one class.
@@ -58,6 +59,7 @@ struct client {
     struct table handles;
     struct line lines[CLASS_COUNT];
     size_t running; // Bytes for its jobs on the device.
+    size_t held;    // Roughly, bytes of the device and the host for its handles and orders.
     struct usage usage;
     unsigned probation; // This many of its next jobs stay out of batches.
     TAILQ_ENTRY(client) link;
@@ -75,6 +77,7 @@ void client_touch(struct client *client, uint64_t device_ns);
 const struct handle *client_handle(const struct client *client, uint32_t number);
 // The handle, which is in use from here on if it was not before.
 struct handle *client_use_handle(struct client *client, uint32_t number);
+void client_weigh_handle(struct client *client, struct handle *handle, size_t bytes);
 void client_release(struct client *client, uint32_t number);
 
 // Checks a type and dimensions from the wire.
@@ -86,8 +89,9 @@ void resident_create(struct client *client, const Cld__NewTensor *request);
 void resident_adopt(struct client *client, const Cld__Adopt *request);
 void resident_unref(struct resident *resident);
 
-// Borrows `fd`.
-struct share *share_new(struct account *account, int fd, size_t size);
+// These two borrow `fd`. The first gives the client a handle.
+void share_create(struct client *client, const Cld__Share *request, int fd);
+struct share *share_new(struct client *client, int fd, size_t size);
 // For each job that is given it. Memory that is used again is pinned.
 void share_use(struct share *share, uint64_t client);
 void share_unref(struct share *share);

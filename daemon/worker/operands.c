@@ -110,8 +110,7 @@ void operands_hold(struct job *job) {
 void operands_supply(struct job *job, const Cld__Operand *source, int fd) {
     job->given->wire = source;
     if (source->place_case != CLD__OPERAND__PLACE_REGION) return;
-    struct share *share =
-        share_new(job->client->account, fd, source->region->offset + source->region->size);
+    struct share *share = share_new(job->client, fd, source->region->offset + source->region->size);
     LIST_ADD(&job->arena, job->shares, share);
     job->given->share = share;
     if (!job->error.status) job->error = share->error;

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "daemon/base/headroom.h"
 #include "daemon/ops/trial.h"
 #include "daemon/worker/stages.h"
 #include "daemon/worker/tuner.h"

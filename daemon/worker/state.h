@@ -27,6 +27,7 @@ struct worker {
     uint64_t usage_due_ns;
     uint64_t nonce; // For the next job. It starts at random.
     uint64_t expected_stages;
+    uint64_t plans_checked; // See pressure_check_plans.
     size_t pinned_bytes;
     size_t mappings; // Of shared memory and of constants.
     _Atomic uint32_t

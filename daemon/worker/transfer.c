@@ -8,6 +8,7 @@
 #include "daemon/passes/lifetimes.h"
 #include "daemon/worker/call.h"
 #include "daemon/worker/operands.h"
+#include "daemon/worker/pressure.h"
 
 enum { INLINE_TOTAL = 1 << 20, HOST_ALIGNMENT = 64 };
 
@@ -79,6 +80,7 @@ static struct place place_input(struct job *job, const struct operand *input) {
 // Outputs
 
 static void make_overflow(struct job *job) {
+    if (!pressure_admit_overflow(job, job->overflow_size)) return;
     int fd = job->overflow_fd = memfd_create("cld-outputs", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     void *bytes = MAP_FAILED;
     if (fd >= 0 && !ftruncate(fd, (off_t)job->overflow_size) &&
@@ -110,6 +112,7 @@ void outputs_place_on_host(struct job *job) {
         output->region.shared = spill->shared;
         output->share = job->spill;
         output->host = job->spill->bytes + output->region.offset;
+        pressure_admit_operands(job, output, 1);
     }
     if (job->overflow_size) make_overflow(job);
     for (size_t i = 0; i < job->output_count && job->overflow; i++)

@@ -11,9 +11,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/base/headroom.h"
 #include "daemon/base/log.h"
 #include "daemon/worker/admission.h"
 #include "daemon/worker/operands.h"
+#include "daemon/worker/pressure.h"
 #include "daemon/worker/scheduler.h"
 #include "daemon/worker/seclusion.h"
 #include "daemon/worker/tuner.h"
@@ -108,18 +110,19 @@ static bool obey(struct client *client, Cld__Order *order, struct frame *frame) 
     int fd = frame->fd_count ? frame->fds[0] : -1;
     struct job *job;
     switch (order->body_case) {
-    case CLD__ORDER__BODY_SUBMIT: job_submit(client, order); return true;
+    case CLD__ORDER__BODY_SUBMIT:
+        job_submit(client, order);
+        pressure_admit_job(job_at(client, order->submit->handle), frame->size);
+        return true;
     case CLD__ORDER__BODY_LOAD: {
         struct handle *handle = client_use_handle(client, order->load->handle);
         handle->lease = lease_new(client, order, frame);
+        client_weigh_handle(client, handle, handle->lease->blob_bytes);
         return true;
     }
     case CLD__ORDER__BODY_NEW_TENSOR: resident_create(client, order->new_tensor); break;
     case CLD__ORDER__BODY_ADOPT: resident_adopt(client, order->adopt); break;
-    case CLD__ORDER__BODY_SHARE:
-        client_use_handle(client, order->share->handle)->share =
-            share_new(client->account, fd, order->share->size);
-        break;
+    case CLD__ORDER__BODY_SHARE: share_create(client, order->share, fd); break;
     case CLD__ORDER__BODY_RESUME:
         if ((job = job_at(client, order->resume))) job_resume(job);
         break;
@@ -281,6 +284,7 @@ static void keep_freed_memory(void) {
 
 int worker_main(int link, const struct worker_settings *settings) {
     keep_freed_memory();
+    headroom_init(settings->host_sharers);
     struct error error = {0};
     struct worker worker = {settings, .vetting = PTHREAD_MUTEX_INITIALIZER,
                             .counters = CLD__COUNTERS__INIT};

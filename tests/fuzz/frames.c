@@ -139,6 +139,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     }
     for (int resource = 0; resource < RESOURCE_COUNT; resource++)
         assert(server.accounts.all.items[0]->used[resource] == 0);
+    assert(!server.accounts.all.items[0]->overhead && !server.accounts.all.items[0]->descriptors);
     uv_run(&server.loop, UV_RUN_DEFAULT);
     assert(lowest_free_descriptors() == before);
     uv_loop_close(&server.loop);

@@ -11,7 +11,7 @@ import struct
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,6 +50,7 @@ class Daemon:
     """Starts `cld` on a socket of its own, and returns once it serves. A context manager.
 
     `config` is the text of a configuration file, and `env` adds to this process's environment.
+    `launcher` is a command that runs the daemon in its own process, such as prlimit.
     With no `cache_dir` the cache starts empty and goes with the daemon.
     """
 
@@ -60,6 +61,7 @@ class Daemon:
         env: Mapping[str, str] | None = None,
         cache_dir: Path | None = None,
         socket_path: Path | None = None,
+        launcher: Sequence[str] = (),
     ) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="cld-", dir="/tmp"))  # Short, for the socket.
         self._final_log: str | None = None
@@ -68,7 +70,7 @@ class Daemon:
         self.env = {**_SANITIZERS, **os.environ, **(env or {}), "CLD_SOCKET": str(self.socket)}
         """The environment of the daemon, and one in which clients find it."""
 
-        command: list[str | Path] = [find_program("cld"), "--cache-dir", self.cache_dir]
+        command: list[str | Path] = [*launcher, find_program("cld"), "--cache-dir", self.cache_dir]
         if config is not None:
             (self._folder / "cld.ini").write_text(config)
             command += ["--config", self._folder / "cld.ini"]

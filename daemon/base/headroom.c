@@ -1,0 +1,169 @@
+#include "daemon/base/headroom.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <time.h>
+
+#include "daemon/base/meminfo.h"
+#include "daemon/base/memory.h"
+
+enum { PAGES, ADDRESS, DATA, KIND_COUNT };
+enum { MIB = 1 << 20, STALE_MS = 100, TIDY_MS = 1000 };
+
+static struct {
+    pthread_mutex_t lock;
+    uint32_t sharers;
+    uint64_t slack; // The data segment that was untouched before there was any buffer.
+    uint64_t committed, promised;
+    struct supply supplies[KIND_COUNT];
+    uint64_t measured_ms, spent;
+    uint64_t tidied_ms, released, free_heap; // Of the heap, as of its last tidying.
+} state = {PTHREAD_MUTEX_INITIALIZER, 1};
+
+static uint64_t less(uint64_t a, uint64_t b) { return a - MIN(a, b); }
+
+static uint64_t milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+// The margin is for the stacks of the threads that plan, and for the compiler.
+static struct supply under_rlimit(int resource, uint64_t used) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) || limit.rlim_cur == RLIM_INFINITY)
+        return (struct supply){UINT64_MAX, UINT64_MAX};
+    uint64_t capacity = limit.rlim_cur - MIN(limit.rlim_cur / 3, (uint64_t)384 * MIB);
+    return (struct supply){capacity, less(capacity, used)};
+}
+
+static bool is_limited(const struct supply *supply) { return supply->capacity != UINT64_MAX; }
+
+static void measure(void) {
+    struct process_memory own = meminfo_process(0);
+    struct supply pages = meminfo_physical("");
+    uint64_t margin = MIN(pages.capacity / 4, (uint64_t)256 * MIB) + pages.capacity / 64;
+    uint64_t untouched = less(own.data, own.anonymous + state.slack + state.free_heap);
+    if (!state.committed) state.slack = less(own.data, own.anonymous + state.free_heap);
+    state.supplies[PAGES] =
+        (struct supply){pages.capacity - margin, less(less(pages.free, margin) / state.sharers,
+                                                      MIN(untouched, state.committed))};
+    state.supplies[ADDRESS] = under_rlimit(RLIMIT_AS, own.address);
+    state.supplies[DATA] = under_rlimit(RLIMIT_DATA, own.data);
+    state.measured_ms = milliseconds();
+    state.spent = 0;
+}
+
+// What has been freed in the middle of the heap keeps its pages until it is trimmed, and its
+// addresses for good, which only malloc can then use.
+static void tidy(void) {
+    malloc_trim(0);
+    state.free_heap = mallinfo2().fordblks;
+    state.tidied_ms = milliseconds();
+    state.released = 0;
+    measure();
+}
+
+static struct supply scarcest(unsigned kinds) {
+    struct supply least = {UINT64_MAX, UINT64_MAX};
+    for (int kind = 0; kind < KIND_COUNT; kind++) {
+        struct supply supply = state.supplies[kind];
+        if (!(kinds & 1U << kind) || !is_limited(&supply)) continue;
+        if (kind != PAGES && kinds == HOST_HEAP) supply.free += state.free_heap;
+        supply.free = less(supply.free, state.spent + (kind == PAGES ? state.promised : 0));
+        if (supply.free < least.free) least = supply;
+    }
+    return least;
+}
+
+static struct supply look(unsigned kinds, uint64_t wanted) {
+    uint64_t now = milliseconds(), free = scarcest(kinds).free, drawn = state.spent + wanted;
+    if (!state.measured_ms || drawn > free / 8 ||
+        (now - state.measured_ms > STALE_MS && (drawn >= MIB || state.released >= MIB)))
+        measure();
+    if (wanted > scarcest(kinds).free && (state.released >= MIB || now - state.tidied_ms > TIDY_MS))
+        tidy();
+    return scarcest(kinds);
+}
+
+static void spend(uint64_t size) {
+    state.spent += size;
+    state.free_heap = less(state.free_heap, size);
+}
+
+// Each further arena of malloc would take 64 MiB of addresses, and only what is mapped by itself
+// gives its addresses back. Past M_MMAP_MAX the heap serves, which leaves mappings for clients.
+void headroom_init(uint32_t sharers) {
+    state.sharers = MAX(sharers, 1);
+    measure();
+    if (!is_limited(&state.supplies[ADDRESS]) && !is_limited(&state.supplies[DATA])) return;
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_MMAP_THRESHOLD, MIB / 4);
+    mallopt(M_MMAP_MAX, 8192);
+}
+
+struct supply headroom(unsigned kinds, uint64_t wanted) {
+    pthread_mutex_lock(&state.lock);
+    struct supply supply = look(kinds, wanted);
+    pthread_mutex_unlock(&state.lock);
+    return supply;
+}
+
+uint64_t host_memory(void) {
+    pthread_mutex_lock(&state.lock);
+    if (!state.measured_ms) measure();
+    uint64_t least = UINT64_MAX;
+    for (int kind = 0; kind < KIND_COUNT; kind++) least = MIN(least, state.supplies[kind].capacity);
+    pthread_mutex_unlock(&state.lock);
+    return least;
+}
+
+bool headroom_take(unsigned kinds, uint64_t size, const struct holder *holder, const char *what,
+                   struct error *error) {
+    if (error->status) return false;
+    pthread_mutex_lock(&state.lock);
+    bool is_modest =
+        MIN(holder->is_job ? holder->jobs : holder->account, MODEST_BYTES) + size < MODEST_BYTES;
+    struct supply supply = look(kinds, is_modest ? 0 : size);
+    if (!is_modest && !supply_allows(supply, size, holder))
+        supply = look(kinds, size + reserve_for(supply, size, holder));
+    bool allowed = is_modest || supply_allows(supply, size, holder);
+    if (allowed) spend(size);
+    pthread_mutex_unlock(&state.lock);
+    return allowed ||
+           error_set(error, CLD_NO_MEMORY,
+                     "%s needs %" PRIu64 " bytes of host memory; the daemon can have %" PRIu64
+                     " more, and keeps %" PRIu64 " for other clients",
+                     what, size, supply.free, reserve_for(supply, size, holder));
+}
+
+void headroom_spend(uint64_t size) {
+    pthread_mutex_lock(&state.lock);
+    spend(size);
+    pthread_mutex_unlock(&state.lock);
+}
+
+// Only an allocation that counted on the free heap can have eaten into a margin, so only then is it
+// worth a measurement.
+bool headroom_is_intact(void) {
+    pthread_mutex_lock(&state.lock);
+    if (!scarcest(HOST_ADDRESS | HOST_DATA).free) measure();
+    bool intact = scarcest(HOST_ADDRESS | HOST_DATA).free;
+    pthread_mutex_unlock(&state.lock);
+    return intact;
+}
+
+void headroom_commit(int64_t buffer_bytes) {
+    pthread_mutex_lock(&state.lock);
+    state.committed += (uint64_t)buffer_bytes;
+    if (buffer_bytes < 0) state.released += (uint64_t)-buffer_bytes;
+    pthread_mutex_unlock(&state.lock);
+}
+
+void headroom_promise(int64_t shared_bytes) {
+    pthread_mutex_lock(&state.lock);
+    state.promised += (uint64_t)shared_bytes;
+    pthread_mutex_unlock(&state.lock);
+}

@@ -1,0 +1,114 @@
+#include "daemon/base/meminfo.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/base/memory.h"
+
+enum { LONGEST_FILE = 8 << 10, KIB = 1024 };
+
+// With a line feed in front, so that every line follows one. A file that cannot be read is empty.
+static char *read_lines(struct arena *arena, const char *folder, const char *name) {
+    char text[LONGEST_FILE] = "\n";
+    int fd = open(arena_format(arena, "%s/%s", folder, name), O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? 0 : read(fd, text + 1, sizeof text - 2);
+    if (fd >= 0) close(fd);
+    return arena_duplicate(arena, text, (size_t)MAX(size, 0) + 2);
+}
+
+// The number after `key`, which starts with a line feed. `otherwise` if there is none, as for
+// "max".
+static uint64_t number_at(const char *lines, const char *key, uint64_t otherwise) {
+    const char *start = strstr(lines, key);
+    char *end;
+    uint64_t number = start ? strtoull(start += strlen(key), &end, 10) : 0;
+    return start && end != start ? number : otherwise;
+}
+
+static const struct hierarchy {
+    const char *mount, *limits[2], *usage, *reclaimable[3];
+} unified = {"/sys/fs/cgroup",
+             {"memory.max", "memory.high"},
+             "memory.current",
+             {"\nactive_file ", "\ninactive_file ", "\nslab_reclaimable "}},
+  legacy = {"/sys/fs/cgroup/memory",
+            {"memory.limit_in_bytes"},
+            "memory.usage_in_bytes",
+            {"\ntotal_active_file ", "\ntotal_inactive_file "}};
+
+struct survey {
+    struct arena arena;
+    uint64_t machine;
+    struct supply supply;
+};
+
+static void apply_group(struct survey *survey, const struct hierarchy *kind, const char *folder,
+                        uint64_t limit) {
+    struct arena *arena = &survey->arena;
+    for (size_t i = 0; i < LENGTH(kind->limits) && kind->limits[i]; i++) {
+        uint64_t own = number_at(read_lines(arena, folder, kind->limits[i]), "\n", UINT64_MAX);
+        limit = MIN(limit, own);
+    }
+    if (limit >= survey->machine) return;
+    uint64_t used = number_at(read_lines(arena, folder, kind->usage), "\n", 0);
+    const char *statistics = read_lines(arena, folder, "memory.stat");
+    for (size_t i = 0; i < LENGTH(kind->reclaimable) && kind->reclaimable[i]; i++) {
+        uint64_t reclaimable = number_at(statistics, kind->reclaimable[i], 0);
+        used -= MIN(used, reclaimable);
+    }
+    survey->supply.capacity = MIN(survey->supply.capacity, limit);
+    survey->supply.free = MIN(survey->supply.free, limit - MIN(used, limit));
+}
+
+// A container may have only a part of the tree mounted, and `path` then starts above that part.
+static void apply_groups(struct survey *survey, const struct hierarchy *kind, const char *root,
+                         const char *path) {
+    struct arena *arena = &survey->arena;
+    const char *mount = arena_format(arena, "%s%s", root, kind->mount);
+    if (strcmp(path, "/") == 0) path = "";
+    while (*path && access(arena_format(arena, "%s%s", mount, path), F_OK))
+        path = strchrnul(path + 1, '/');
+    char *folder = arena_format(arena, "%s%s", mount, path);
+    // Only the first version tells of the groups that lie outside that part.
+    const char *statistics = kind == &legacy ? read_lines(arena, folder, "memory.stat") : "";
+    apply_group(survey, kind, folder,
+                number_at(statistics, "\nhierarchical_memory_limit ", UINT64_MAX));
+    for (char *slash; (slash = strrchr(folder + strlen(mount), '/'));) {
+        *slash = '\0';
+        apply_group(survey, kind, folder, UINT64_MAX);
+    }
+}
+
+uint64_t meminfo_machine(void) { return (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+struct supply meminfo_physical(const char *root) {
+    struct survey survey = {0};
+    const char *meminfo = read_lines(&survey.arena, root, "proc/meminfo");
+    survey.machine = KIB * number_at(meminfo, "\nMemTotal:", meminfo_machine() / KIB);
+    survey.supply = (struct supply){
+        survey.machine, KIB * number_at(meminfo, "\nMemAvailable:", survey.machine / KIB)};
+    // Each line is NUMBER:CONTROLLERS:PATH, with no controllers in the second version.
+    for (char *rest = read_lines(&survey.arena, root, "proc/self/cgroup"); rest;) {
+        char *path = strsep(&rest, "\n");
+        strsep(&path, ":");
+        const char *controllers = strsep(&path, ":");
+        if (path && (!*controllers || strstr(controllers, "memory")))
+            apply_groups(&survey, *controllers ? &legacy : &unified, root, path);
+    }
+    arena_deinit(&survey.arena);
+    return survey.supply;
+}
+
+struct process_memory meminfo_process(int pid) {
+    struct arena arena = {0};
+    const char *status =
+        read_lines(&arena, pid ? arena_format(&arena, "/proc/%d", pid) : "/proc/self", "status");
+    struct process_memory memory = {
+        KIB * number_at(status, "\nVmSize:", 0), KIB * number_at(status, "\nVmData:", 0),
+        KIB * (number_at(status, "\nRssAnon:", 0) + number_at(status, "\nVmSwap:", 0)),
+        number_at(status, "\nThreads:", 0)};
+    arena_deinit(&arena);
+    return memory;
+}
