@@ -4,8 +4,8 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <sys/resource.h>
-#include <time.h>
 
+#include "daemon/base/clock.h"
 #include "daemon/base/meminfo.h"
 #include "daemon/base/memory.h"
 
@@ -24,11 +24,7 @@ static struct {
 
 static uint64_t less(uint64_t a, uint64_t b) { return a - MIN(a, b); }
 
-static uint64_t milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
+static uint64_t milliseconds(void) { return monotonic_ns() / (SECOND_NS / 1000); }
 
 // The margin is for the stacks of the threads that plan, and for the compiler.
 static struct supply under_rlimit(int resource, uint64_t used) {
