@@ -15,7 +15,6 @@ enum { MIB = 1 << 20, STALE_MS = 100, TIDY_MS = 1000 };
 static struct {
     pthread_mutex_t lock;
     uint32_t sharers;
-    uint64_t slack; // The data segment that was untouched before there was any buffer.
     uint64_t committed, promised;
     struct supply supplies[KIND_COUNT];
     uint64_t measured_ms, spent;
@@ -38,14 +37,15 @@ static struct supply under_rlimit(int resource, uint64_t used) {
 static bool is_limited(const struct supply *supply) { return supply->capacity != UINT64_MAX; }
 
 static void measure(void) {
-    struct process_memory own = meminfo_process(0);
+    struct process_memory own = meminfo_process();
     struct supply pages = meminfo_physical("");
     uint64_t margin = MIN(pages.capacity / 4, (uint64_t)256 * MIB) + pages.capacity / 64;
-    uint64_t untouched = less(own.data, own.anonymous + state.slack + state.free_heap);
-    if (!state.committed) state.slack = less(own.data, own.anonymous + state.free_heap);
-    state.supplies[PAGES] =
-        (struct supply){pages.capacity - margin, less(less(pages.free, margin) / state.sharers,
-                                                      MIN(untouched, state.committed))};
+    // A buffer takes its pages only when a kernel first writes it. Those of running jobs that have
+    // yet to do so can be no more than what is untouched of the data segment.
+    uint64_t untouched = less(own.data, own.anonymous + own.stacks + state.free_heap);
+    uint64_t to_come = MIN(untouched, state.committed);
+    state.supplies[PAGES] = (struct supply){pages.capacity - margin,
+                                            less(less(pages.free, margin) / state.sharers, to_come)};
     state.supplies[ADDRESS] = under_rlimit(RLIMIT_AS, own.address);
     state.supplies[DATA] = under_rlimit(RLIMIT_DATA, own.data);
     state.measured_ms = milliseconds();
@@ -141,6 +141,14 @@ void headroom_spend(uint64_t size) {
     pthread_mutex_unlock(&state.lock);
 }
 
+bool headroom_fits_thread(void) {
+    pthread_mutex_lock(&state.lock);
+    if (scarcest(HOST_ADDRESS | HOST_DATA).capacity != UINT64_MAX) measure();
+    bool fits = scarcest(HOST_ADDRESS | HOST_DATA).free >= meminfo_stack();
+    pthread_mutex_unlock(&state.lock);
+    return fits;
+}
+
 // Only an allocation that counted on the free heap can have eaten into a margin, so only then is it
 // worth a measurement.
 bool headroom_is_intact(void) {
@@ -151,10 +159,15 @@ bool headroom_is_intact(void) {
     return intact;
 }
 
+void headroom_release(uint64_t size) {
+    pthread_mutex_lock(&state.lock);
+    state.released += size;
+    pthread_mutex_unlock(&state.lock);
+}
+
 void headroom_commit(int64_t buffer_bytes) {
     pthread_mutex_lock(&state.lock);
     state.committed += (uint64_t)buffer_bytes;
-    if (buffer_bytes < 0) state.released += (uint64_t)-buffer_bytes;
     pthread_mutex_unlock(&state.lock);
 }
 

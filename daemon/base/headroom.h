@@ -36,10 +36,14 @@ bool headroom_take(unsigned kinds, uint64_t size, const struct holder *holder, c
                    struct error *error);
 // For heap that was taken without asking.
 void headroom_spend(uint64_t size);
+// For a buffer that has gone back to the heap.
+void headroom_release(uint64_t size);
+// Whether the rlimits leave room for one more thread's stack, beside the margin.
+bool headroom_fits_thread(void);
 // After an allocation: whether it has left the margins under the rlimits.
 bool headroom_is_intact(void);
 
 // These add to, or take from, memory that takes its pages only when it is touched, and so escapes a
-// measurement: a CPU device's buffers, and shared memory that a job is about to fill.
+// measurement: the buffers of running jobs, and shared memory that a job is about to fill.
 void headroom_commit(int64_t buffer_bytes);
 void headroom_promise(int64_t shared_bytes);

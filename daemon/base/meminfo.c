@@ -1,6 +1,7 @@
 #include "daemon/base/meminfo.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -87,8 +88,9 @@ struct supply meminfo_physical(const char *root) {
     struct survey survey = {0};
     const char *meminfo = read_lines(&survey.arena, root, "proc/meminfo");
     survey.machine = KIB * number_at(meminfo, "\nMemTotal:", meminfo_machine() / KIB);
-    survey.supply = (struct supply){
-        survey.machine, KIB * number_at(meminfo, "\nMemAvailable:", survey.machine / KIB)};
+    uint64_t free = KIB * (number_at(meminfo, "\nMemAvailable:", survey.machine / KIB) +
+                           number_at(meminfo, "\nSwapFree:", 0) / 2);
+    survey.supply = (struct supply){survey.machine, MIN(free, survey.machine)};
     // Each line is NUMBER:CONTROLLERS:PATH, with no controllers in the second version.
     for (char *rest = read_lines(&survey.arena, root, "proc/self/cgroup"); rest;) {
         char *path = strsep(&rest, "\n");
@@ -101,14 +103,22 @@ struct supply meminfo_physical(const char *root) {
     return survey.supply;
 }
 
-struct process_memory meminfo_process(int pid) {
+uint64_t meminfo_stack(void) {
+    pthread_attr_t attributes;
+    size_t size = 0;
+    pthread_attr_init(&attributes);
+    pthread_attr_getstacksize(&attributes, &size);
+    pthread_attr_destroy(&attributes);
+    return size;
+}
+
+struct process_memory meminfo_process(void) {
     struct arena arena = {0};
-    const char *status =
-        read_lines(&arena, pid ? arena_format(&arena, "/proc/%d", pid) : "/proc/self", "status");
+    const char *status = read_lines(&arena, "/proc/self", "status");
     struct process_memory memory = {
         KIB * number_at(status, "\nVmSize:", 0), KIB * number_at(status, "\nVmData:", 0),
         KIB * (number_at(status, "\nRssAnon:", 0) + number_at(status, "\nVmSwap:", 0)),
-        number_at(status, "\nThreads:", 0)};
+        (number_at(status, "\nThreads:", 1) - 1) * meminfo_stack()};
     arena_deinit(&arena);
     return memory;
 }

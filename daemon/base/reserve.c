@@ -32,4 +32,8 @@ bool supply_allows(struct supply supply, uint64_t size, const struct holder *hol
     return size <= supply.free && reserve_for(supply, size, holder) <= supply.free - size;
 }
 
+uint64_t account_only_reserve(uint64_t capacity, uint64_t held) {
+    return MIN(held, capacity / HELD_SHARE);
+}
+
 uint64_t supply_most(uint64_t capacity) { return capacity - account_reserve(capacity, capacity); }

@@ -22,6 +22,8 @@ struct holder {
 
 // What must be left once the holder has taken `size`.
 uint64_t reserve_for(struct supply supply, uint64_t size, const struct holder *holder);
+// The same for a supply that is shared among accounts alone, of which one would then hold `held`.
+uint64_t account_only_reserve(uint64_t capacity, uint64_t held);
 bool supply_allows(struct supply supply, uint64_t size, const struct holder *holder);
 // The most that one account can come to hold.
 uint64_t supply_most(uint64_t capacity);

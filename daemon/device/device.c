@@ -178,7 +178,6 @@ static struct memory *make_memory(struct device *device, void *bytes, size_t siz
     struct memory *memory = allocate(1, sizeof *memory);
     *memory = (struct memory){device, handle, bytes ? 0 : size, ++device->memory_ids};
     device->memory += memory->charged;
-    if (is_cpu(device) && memory->charged) headroom_commit((int64_t)memory->charged);
     return memory;
 }
 
@@ -248,7 +247,7 @@ void memory_free(struct memory *memory) {
     clReleaseMemObject(memory->handle);
     memory->device->memory -= memory->charged;
     if (memory->from_margin) memory->device->from_margin -= memory->charged;
-    if (is_cpu(memory->device) && memory->charged) headroom_commit(-(int64_t)memory->charged);
+    if (is_cpu(memory->device) && memory->charged) headroom_release(memory->charged);
     free(memory);
 }
 

@@ -15,10 +15,13 @@ struct account {
     uint64_t used[RESOURCE_COUNT];
     uint64_t device_memory[MAX_DEVICES],
         private_memory[MAX_DEVICES]; // As the shared workers, and its clients' own, last told.
-    // See footprint.h. The second is the part of the first that is for requests under way.
+    // See footprint.h. `job_overhead` is the part of `overhead` that is for requests under way.
     uint64_t overhead, job_overhead, descriptors;
+    uint64_t buffer_bytes; // See buffers.h.
     uint64_t completed, failed, device_ns;
-    unsigned names, buffers, private_clients;
+    unsigned names, buffers, private_clients, remote_connections;
+    bool has_lost_jobs; // These two are for suspects.h.
+    unsigned faults;
 };
 
 // Accounts last as long as the daemon does. An account's id is 1 + its index here.

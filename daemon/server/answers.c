@@ -124,9 +124,9 @@ static void on_lost(struct supervisor *supervisor) {
     names_restore(server, supervisor->device);
 }
 
-static void on_blame(struct supervisor *supervisor, const struct digest *program) {
+static void on_blame(struct supervisor *supervisor, const struct digest *program, uint64_t account) {
     struct server *server = supervisor->owner;
-    suspects_blame(&server->suspects, program);
+    suspects_blame(&server->suspects, program, server->accounts.all.items[account - 1]);
 }
 
 const struct supervisor_handlers answer_handlers = {on_notice, on_ready, on_drained, on_lost,

@@ -15,6 +15,7 @@ static void buffer_free(struct buffer *buffer) {
     if (buffer->remembered) TAILQ_REMOVE(&buffer->stock->remembered, buffer, link);
     buffer->stock->bytes -= buffer->size;
     buffer->account->buffers--;
+    buffer->account->buffer_bytes -= buffer->size;
     charge_drop(&buffer->charge);
     charges_deinit(&buffer->charges);
     if (buffer->fd >= 0) close(buffer->fd);
@@ -75,11 +76,15 @@ static bool make_room(struct buffers *stock, const struct account *account, uint
         return error_set(error, CLD_OVER_QUOTA,
                          "the remote clients of a user or tenant may hold %d pieces of memory",
                          MAX_BUFFERS);
-    if (size <= stock->limit) forget(stock, UINT64_MAX, stock->limit - size);
-    return size <= stock->limit - stock->bytes ||
+    bool unlimited = account->policy.limits[RESOURCE_HOST_MEMORY] == UNLIMITED;
+    uint64_t reserve = unlimited ? 0 : account_only_reserve(stock->limit, account->buffer_bytes + size);
+    uint64_t most = stock->limit - reserve;
+    if (size <= most) forget(stock, UINT64_MAX, most - size);
+    return size <= most - MIN(most, stock->bytes) ||
            error_set(error, CLD_NO_MEMORY,
-                     "this needs %" PRIu64 " bytes, and all remote clients together have %" PRIu64,
-                     size, stock->limit);
+                     "this needs %" PRIu64 " bytes; all remote clients together have %" PRIu64
+                     ", of which %" PRIu64 " are in use and %" PRIu64 " are kept for others",
+                     size, stock->limit, stock->bytes, reserve);
 }
 
 struct buffer *buffer_reserve(struct buffers *stock, struct account *account, uint64_t size,
@@ -91,6 +96,7 @@ struct buffer *buffer_reserve(struct buffers *stock, struct account *account, ui
     }
     stock->bytes += size;
     account->buffers++;
+    account->buffer_bytes += size;
     return duplicate(&(struct buffer){stock, account, 1, -1, size, charge}, sizeof(struct buffer));
 }
 

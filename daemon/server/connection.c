@@ -211,6 +211,7 @@ static void join(struct connection *connection, struct account *account, struct 
     connection->identity.account = account;
     connection->charge = charge_new(account, RESOURCE_CONNECTIONS, 1, NULL, error);
     footprint_admit_descriptors(&connection->server->accounts, account, 1, error);
+    if (connection->remote) footprint_admit_remote(&connection->server->accounts, account, error);
     // An administrator must be able to come and see what is wrong.
     if (!connection_is_administrator(connection))
         footprint_admit(connection, MAX_HELLO_BYTES, false, "the connection", error);

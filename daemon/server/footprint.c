@@ -20,6 +20,7 @@ void footprint_deinit(struct footprint *footprint) {
     footprint->account->overhead -= footprint->bytes;
     footprint->account->job_overhead -= footprint->job_bytes;
     footprint->account->descriptors -= footprint->descriptors;
+    footprint->account->remote_connections -= footprint->is_remote;
     *footprint = (struct footprint){0};
 }
 
@@ -31,7 +32,7 @@ void footprint_update(struct connection *connection) {
         connection->identity.account,
         CONNECTION_BYTES + endpoint_buffered_bytes(connection->endpoint) +
             OBJECT_BYTES * object_count(objects) + job_bytes,
-        job_bytes, 1 + objects->shared_fd_count + endpoint_descriptors(connection->endpoint)};
+        job_bytes, 1 + objects->shared_fd_count + endpoint_descriptors(connection->endpoint), connection->remote != NULL};
     if (now.bytes > connection->footprint.bytes)
         headroom_spend(now.bytes - connection->footprint.bytes);
     footprint_deinit(&connection->footprint);
@@ -39,27 +40,41 @@ void footprint_update(struct connection *connection) {
     now.account->overhead += now.bytes;
     now.account->job_overhead += now.job_bytes;
     now.account->descriptors += now.descriptors;
+    now.account->remote_connections += now.is_remote;
 }
 
 static uint64_t descriptors_of(const struct account *account) {
     return account->descriptors + account->buffers;
 }
 
+static bool leaves_reserve(const struct account *account, struct supply supply, uint64_t held,
+                           uint64_t count) {
+    bool unlimited = account->policy.limits[RESOURCE_CONNECTIONS] == UNLIMITED;
+    return count + (unlimited ? 0 : account_only_reserve(supply.capacity, held)) <= supply.free;
+}
+
+bool footprint_admit_remote(const struct accounts *accounts, const struct account *account,
+                            struct error *error) {
+    struct supply supply = {MAX_REMOTE_CONNECTIONS, MAX_REMOTE_CONNECTIONS};
+    for (size_t i = 0; i < accounts->all.count; i++)
+        supply.free -= MIN(supply.free, accounts->all.items[i]->remote_connections);
+    return leaves_reserve(account, supply, account->remote_connections, 1) ||
+           error_set(error, CLD_BUSY,
+                     "this user or tenant has %u remote connections, and the last %" PRIu64
+                     " are kept for others",
+                     account->remote_connections, supply.free);
+}
+
 bool footprint_admit_descriptors(const struct accounts *accounts, const struct account *account,
                                  size_t count, struct error *error) {
-    uint64_t capacity = descriptors_capacity(), free = capacity;
+    uint64_t capacity = descriptors_capacity(), free = capacity, held = descriptors_of(account);
     for (size_t i = 0; i < accounts->all.count; i++)
         free -= MIN(free, descriptors_of(accounts->all.items[i]));
-    // A reserve for the client alone is not needed, since each has a small limit of its own.
-    uint64_t reserve = account->policy.limits[RESOURCE_CONNECTIONS] == UNLIMITED
-                           ? 0
-                           : capacity - supply_most(capacity);
-    reserve = MIN(reserve, descriptors_of(account));
-    return count + reserve <= free ||
+    return leaves_reserve(account, (struct supply){capacity, free}, held, count) ||
            error_set(error, CLD_BUSY,
                      "the daemon is short of descriptors: this user or tenant holds %" PRIu64
                      ", and the last %" PRIu64 " are kept for others",
-                     descriptors_of(account), free);
+                     held, free);
 }
 
 bool footprint_admit(struct connection *connection, uint64_t size, bool is_job, const char *what,

@@ -10,17 +10,20 @@ struct connection;
 struct footprint {
     struct account *account;
     uint64_t bytes, job_bytes, descriptors;
+    bool is_remote;
 };
 
 // Call it when the connection's objects or buffers have changed.
 void footprint_update(struct connection *connection);
 void footprint_deinit(struct footprint *footprint);
 
+// Whether the account may have one more of the gateway's connections.
+bool footprint_admit_remote(const struct accounts *accounts, const struct account *account,
+                            struct error *error);
 // Whether the account may make the server hold `count` more descriptors.
 bool footprint_admit_descriptors(const struct accounts *accounts, const struct account *account,
                                  size_t count, struct error *error);
-// Whether the client may add something of which the server will allocate `size` bytes. `what` is
-// it.
+// Whether the client may add `what`, for which the server will allocate `size` bytes.
 bool footprint_admit(struct connection *connection, uint64_t size, bool is_job, const char *what,
                      struct error *error);
 

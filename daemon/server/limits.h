@@ -14,7 +14,7 @@ enum {
     HANDSHAKE_MS = 5000,
     MAX_HELLO_BYTES = 64 << 10,
     MAX_WRITE_BYTES = 1 << 20,
-    MAX_REMOTE_CONNECTIONS = 1024,    // Of all accounts, and of strangers.
+    MAX_REMOTE_CONNECTIONS = 1280,    // Of all accounts, and of strangers.
     MAX_PRIVATE_CLIENTS = 32,         // Of one account.
     PRIVATE_CLIENT_BYTES = 256 << 20, // Of host memory, which each of those is charged.
 

@@ -28,7 +28,7 @@ void reload_policies(struct server *server) {
     struct error error = {0};
     if (config_init(config, &flags, &error)) {
         apply(server, config);
-        server->suspects.count = 0;
+        suspects_pardon(&server->suspects, &server->accounts);
         spent = server->reloaded;
         server->reloaded = config;
         connections_recheck_credentials(server);

@@ -102,7 +102,7 @@ static bool resolve(struct connection *connection, struct object *job, const Cld
                     uint32_t *source_device, bool *suspect, struct error *error) {
     if (!operands_resolve(connection, job, submit, source_device, error)) return false;
     *suspect = !connection->identity.own &&
-               suspects_include(&connection->server->suspects, job->program.source, error);
+               suspects_include(&connection->server->suspects, job->program.source, connection->identity.account, error);
     return !error->status;
 }
 
@@ -245,7 +245,10 @@ static bool shorten_deadline(const struct object *job, Cld__Submit *submit, uv_l
 void submission_lose(struct connection *connection, struct object *job, struct error *error) {
     Cld__Submit *submit = job->job.submit;
     job->job.submit = NULL;
-    if (!connection->identity.own) suspects_add(&connection->server->suspects, job->program.source);
+    if (!connection->identity.own) {
+        suspects_add(&connection->server->suspects, job->program.source);
+        connection->identity.account->has_lost_jobs = true;
+    }
     leave_device(connection, job);
     uint32_t source_device;
     bool suspect;

@@ -119,6 +119,7 @@ static void on_frame(void *owner, struct frame *frame) {
     supervisor->has_suspect = notice->suspect.len == sizeof supervisor->suspect;
     if (supervisor->has_suspect)
         memcpy(&supervisor->suspect, notice->suspect.data, notice->suspect.len);
+    supervisor->suspect_account = notice->suspect_account;
     bool first = supervisor->state != WORKER_READY;
     supervisor->state = WORKER_READY;
     if (first) supervisor->handlers->ready(supervisor);
@@ -163,7 +164,7 @@ static void on_worker_exit(void *owner, const char *how) {
         if (endpoint_backlog(supervisor->link)) supervisor_demand(supervisor);
         return;
     }
-    if (blames) supervisor->handlers->blame(supervisor, &supervisor->suspect);
+    if (blames) supervisor->handlers->blame(supervisor, &supervisor->suspect, supervisor->suspect_account);
     log_warning("the worker of device %" PRIu32 " %s; another starts in %" PRIu64 " ms",
                 supervisor->device, how, supervisor->delay_ms);
     uv_timer_start(&supervisor->restart, on_restart, supervisor->delay_ms, 0);

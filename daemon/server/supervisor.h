@@ -27,7 +27,7 @@ struct supervisor_handlers {
     // All that the worker held is gone, and it answers nothing more. The link is a new one.
     void (*lost)(struct supervisor *supervisor);
     // Afterwards, if it faulted or hung while a suspect program had the device to itself.
-    void (*blame)(struct supervisor *supervisor, const struct digest *program);
+    void (*blame)(struct supervisor *supervisor, const struct digest *program, uint64_t account);
     // After supervisor_stop, once the supervisor may be freed. Optional.
     void (*stopped)(struct supervisor *supervisor);
 };
@@ -51,6 +51,7 @@ struct supervisor {
     bool has_suspect;
     bool ignored;
     struct digest suspect;
+    uint64_t suspect_account;
     uint64_t started_ms, delay_ms;
     uv_idle_t awake; // Keeps the loop from sleeping.
     uint64_t awake_until_ns;

@@ -290,12 +290,14 @@ bool admission_grant(struct job *job) {
     }
     if (!find_room(job, &demand) || !find_pages(job)) return false;
     stop_waiting(job);
+    pressure_commit(job, demand.blocks);
     job->kept = job->charged + demand.kept;
     admission_charge(job, job->charged + demand.charged);
     return true;
 }
 
 void admission_end_stage(struct job *job) {
+    pressure_commit(job, 0);
     admission_charge(job, job->kept);
     admission_wake(job->worker);
 }

@@ -113,7 +113,7 @@ struct job {
     size_t hidden_bytes;         // That the driver or CLBlast will take, for a job with no stage.
 
     size_t charged, kept; // Bytes of its account's quota, and the part that outlasts this stage.
-    size_t order_bytes, promised_bytes; // Of host memory. See pressure.h.
+    size_t order_bytes, promised_bytes, committed_bytes; // Of host memory. See pressure.h.
     bool cramped;                       // It waits for memory, or did and is trying again.
     unsigned retried;                   // After there was no room to build its stage.
 

@@ -120,7 +120,14 @@ bool pressure_admit_overflow(struct job *job, size_t size) {
            take_pages(job->client, size, what, &job->error) && promise(job, size);
 }
 
+void pressure_commit(struct job *job, size_t size) {
+    if (size == job->committed_bytes || !device_facts(job->worker->device)->shares_host_memory) return;
+    headroom_commit((int64_t)size - (int64_t)job->committed_bytes);
+    job->committed_bytes = size;
+}
+
 void pressure_leave(struct job *job) {
+    pressure_commit(job, 0);
     job->client->held -= job->order_bytes;
     job->client->account->queued -= job->order_bytes;
     if (job->promised_bytes) headroom_promise(-(int64_t)job->promised_bytes);

@@ -19,6 +19,8 @@ void pressure_admit_job(struct job *job, size_t size);
 bool pressure_admit_operands(struct job *job, const struct operand *operands, size_t count);
 // For a new memfd that takes its outputs.
 bool pressure_admit_overflow(struct job *job, size_t size);
+// The blocks that the job's stage is about to fill, in bytes, and 0 once it has.
+void pressure_commit(struct job *job, size_t size);
 void pressure_leave(struct job *job);
 
 // Whether jobs can touch `size` bytes of shared memory with no closer look.

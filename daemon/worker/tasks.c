@@ -2,10 +2,12 @@
 
 #include <stdlib.h>
 
+#include "daemon/base/headroom.h"
 #include "daemon/worker/objects.h"
 
 // Threads, each with at most one plan in the making.
 enum { AWAITED_THREADS = 48, BACKGROUND_THREADS = 16 };
+enum { FEW_THREADS = 3 }; // Of each of those kinds, when their stacks must come out of the margin.
 enum { MOST_PLANNING_SLOTS = 16 };
 
 TAILQ_HEAD(task_list, task);
@@ -118,9 +120,10 @@ static void *run_task(void *argument) {
 
 // An account gets another thread only while it has fewer than are free. So one alone takes half of
 // them, two take a third each, and a newcomer finds room.
-static bool has_turn(const struct tasks *tasks, const struct task *task) {
+static bool has_turn(const struct tasks *tasks, const struct task *task, bool has_memory) {
     struct tally running = {0};
     count_tasks(&running, &tasks->running, &task->requester, NULL);
+    if (!has_memory) return !running.of_account && running.all < FEW_THREADS;
     if (task->requester.background) return running.all + running.of_account < BACKGROUND_THREADS;
     return !running.of_client && running.all + running.of_account < AWAITED_THREADS;
 }
@@ -154,9 +157,10 @@ static bool take_step(struct tasks *tasks) {
         return true;
     }
     if (!tasks->changed) return false;
+    bool has_memory = TAILQ_EMPTY(&tasks->waiting) || headroom_fits_thread();
     TAILQ_FOREACH (task, &tasks->waiting, link) {
         bool wanted = is_wanted(task);
-        if (wanted && !has_turn(tasks, task)) continue;
+        if (wanted && !has_turn(tasks, task, has_memory)) continue;
         TAILQ_REMOVE(&tasks->waiting, task, link);
         if (wanted) start(tasks, task);
         else finish(task);

@@ -77,9 +77,11 @@ void worker_notify(struct worker *worker, Cld__Notice *notice, int fd) {
     worker->counters.device_ns = worker->busy_ns;
     memcpy(&worker->reported, &worker->counters, sizeof worker->counters);
     notice->counters = &worker->counters;
-    if (worker->suspect)
+    if (worker->suspect) {
         notice->suspect =
             (ProtobufCBinaryData){sizeof(struct digest), worker->suspect->program->digest.bytes};
+        notice->suspect_account = worker->suspect->client->account->id;
+    }
     worker->notified_ns = nanoseconds();
     if (!channel_queue(&worker->link, &notice->base, &fd, fd >= 0))
         give_up_because(worker, "no memory or descriptors are left for a reply");

@@ -129,6 +129,7 @@ class RemoteConnection(Connection):
 
     def __init__(self, daemon, keys=None, user=None):
         self.socket = socket.create_connection(("127.0.0.1", port_of(daemon)), PATIENCE / 2)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if keys:
             context = ssl.create_default_context(cafile=keys.folder / "authority.pem")
             self.socket = context.wrap_socket(self.socket, server_hostname="127.0.0.1")

@@ -1,5 +1,8 @@
 """What the tests of the server have in common."""
 
+import contextlib
+import resource
+
 from support import wait_until
 from support.wire import Connection, floats, operand, status_of
 
@@ -39,6 +42,16 @@ def ready_worker(client, device=0, restarts=0):
         return worker if (worker.state, worker.restarts) == ("ready", restarts) else None
 
     return wait_until(look, "the worker")
+
+
+@contextlib.contextmanager
+def many_sockets():
+    """An ExitStack, under which this process may open as many files as its hard limit allows."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        yield stack
 
 
 def completions(client, count):

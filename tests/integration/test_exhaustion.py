@@ -8,8 +8,8 @@ import select
 import subprocess
 
 import pytest
-from named import ENDLESS, ZERO, numbers, open_name, publish, run_of
-from serving import X, Y, add_one, assert_fails, read, ready_worker, result
+from named import ENDLESS, ZERO, numbers, open_name, publish, run_of, together
+from serving import X, Y, add_one, assert_fails, completions, many_sockets, read, ready_worker, result
 
 from support import wait_until
 from support.build import is_sanitized
@@ -139,6 +139,39 @@ def test_jobs_that_wait_for_ever_are_refused_under_an_rlimit(scene):
             if status_of(refusal) != "BUSY":
                 break
         assert_fails(refusal, "NO_MEMORY", "host memory")
+        check()
+
+
+def test_a_burst_of_planning_fits_in_what_a_leak_leaves(scene, tmp_path):
+    """With a cold cache all plans wait for one kernel, each in a thread with a large stack."""
+    options = under("as")
+    options["launcher"].append(f"--stack={32 * MIB}")
+    daemon, greedy, check = scene(cache_dir=tmp_path / "cold", **options)
+    leak(greedy, add_tensor, 16 * MIB)
+    with contextlib.ExitStack() as stack:
+        paths = [daemon.socket, tmp_path / "t"] * 24
+        clients = [stack.enter_context(Connection(path)) for path in paths]
+        publish(daemon, "negate", "g (float[n] x) => (float[n] y) { y = Neg(x) }", "--access", "read")
+        for client in clients:
+            open_name(client, 1, "negate")
+        inputs = [numbers(100 + index) for index in range(len(clients))]
+        done = together([(client, run_of(x=x)) for client, x in zip(clients, inputs, strict=True)])
+        assert [result(job) for job in done] == [(-x).tobytes() for x in inputs]
+    check()
+
+
+def test_a_thousand_clients_work_under_an_rlimit(scene):
+    daemon, _, check = scene(**under("as"))
+    with many_sockets() as stack:
+        clients = [stack.enter_context(Connection(daemon.socket)) for _ in range(1000)]
+        for client in clients:
+            client.load(1)
+            assert status_of(add_tensor(client, 2, 64 << 10)) == "OK"
+        for client in clients:
+            for handle in range(10, 18):
+                client.send(submit={"handle": handle, **add_one()})
+        for client in clients:
+            assert [result(job) for job in completions(client, 8).values()] == [Y] * 8
         check()
 
 

@@ -85,6 +85,15 @@ def test_a_slice_that_never_ends_is_a_hang(start_daemon):
     )
 
 
+def strike(observer, restarts, blow):
+    """A suspect is announced before it takes its scratch memory."""
+    worker = ready_worker(observer, restarts=restarts).pid
+    wait_until(lambda: observer.report().workers[0].counters.memory > 8 << 20, "the job to start")
+    # The driver's compiler catches the first fault signal, and counts on a second.
+    with contextlib.suppress(ProcessLookupError):
+        wait_until(lambda: os.kill(worker, blow), "the worker to die")
+
+
 @pytest.mark.parametrize("blow", [signal.SIGILL, signal.SIGKILL])
 def test_a_program_is_refused_for_its_own_faults_only(start_daemon, blow):
     daemon = start_daemon(config="slice = 1h")
@@ -93,31 +102,44 @@ def test_a_program_is_refused_for_its_own_faults_only(start_daemon, blow):
         open_name(client, 1, "endless")
         client.load(2)
 
-        def strike(restarts):
-            """A suspect is announced before it takes its scratch memory."""
-            worker = ready_worker(observer, restarts=restarts).pid
-            wait_until(
-                lambda: observer.report().workers[0].counters.memory > 8 << 20, "the job to start"
-            )
-            # The driver's compiler catches the first fault signal, and counts on a second.
-            with contextlib.suppress(ProcessLookupError):
-                wait_until(lambda: os.kill(worker, blow), "the worker to die")
-
         client.send(submit={"handle": 10, **run_of(x=ZERO)})
-        strike(0)
-        strike(1)
+        strike(observer, 0, blow)
+        strike(observer, 1, blow)
         assert status_of(client.receive("completion")) == "DEVICE_LOST"
         client.new_tensor(3, 1)
         client.send(
             submit={"handle": 11, "run": {"program": 1, "inputs": [{"name": "x", "tensor": 3}]}}
         )
-        strike(2)
+        strike(observer, 2, blow)
         assert status_of(client.receive("completion")) == "DEVICE_LOST"
 
         ready_worker(observer, restarts=3)
         assert result(client.job(**add_one(2))) == Y
         verdict = status_of(client.job(deadline_us=1, **run_of(x=ZERO)))
         assert verdict == ("DENIED" if blow == signal.SIGILL else "DEADLINE")
+
+
+def test_an_account_is_refused_for_faults_of_ever_new_programs(start_daemon, tmp_path):
+    daemon = start_daemon(config=f"slice = 1h\n[tenant t]\nsocket = {tmp_path}/t")
+    with Connection(tmp_path / "t") as client, Connection(daemon.socket) as observer:
+        client.load(1)
+        observer.load(1)
+        for crash in range(7):
+            assert result(client.job(**add_one())) == Y
+            name, handle, side = f"variant{crash}", 10 * crash + 10, 1024 + crash
+            publish(daemon, name, ENDLESS.replace("{1024, 1024}", f"{{{side}, {side}}}"), "--access", "read")
+            open_name(client, handle, name)
+            client.new_tensor(handle + 1, 1)  # A job that uses a tensor is not tried again.
+            run = {"program": handle, "inputs": [{"name": "x", "tensor": handle + 1}]}
+            client.send(submit={"handle": handle + 2, "run": run})
+            strike(observer, crash, signal.SIGILL)
+            assert status_of(client.receive("completion")) == "DEVICE_LOST"
+            ready_worker(observer, restarts=crash + 1)
+        assert_fails(client.job(**add_one()), "DENIED", "brought workers down 6 times")
+        assert result(observer.job(**add_one())) == Y
+        os.kill(daemon.pid, signal.SIGHUP)
+        wait_until(lambda: "are reloaded" in daemon.log)
+        assert result(client.job(**add_one())) == Y
 
 
 def test_a_waiting_client_learns_that_its_daemon_died(start_daemon):

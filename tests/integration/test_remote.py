@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import resource
 import signal
 import socket
 import subprocess
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from remote import ALICE, Keys, Meter, RemoteConnection, buffer_count, gateway_of, port_of
-from serving import X, Y, add_one, assert_fails, assert_serves, read, result
+from serving import X, Y, add_one, assert_fails, assert_serves, many_sockets, read, result
 
 from support import Daemon, find_program, wait_until
 from support.processes import descriptor_count, frozen
@@ -278,7 +277,9 @@ def test_all_that_is_buffered_counts_against_the_quota(served, keys):
         client.send_bytes(HEADER.pack(3 * MIB, 0))
         assert_fails(client.goodbye(), "OVER_QUOTA", "no room for a request")
     with RemoteConnection(served, keys, "alice") as client:
-        assert_fails(client.new_blob(1, 1 << 60), "NO_MEMORY", "all remote clients together")
+        assert_fails(client.new_blob(1, 1 << 60), "OVER_QUOTA", "host_memory")
+        most = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") // 2
+        assert_fails(client.new_blob(2, most + 1), "NO_MEMORY", "all remote clients together")
 
 
 @pytest.mark.parametrize(
@@ -347,14 +348,38 @@ def test_an_idle_peer_is_probed(served, keys):
         assert int(timer()[2], 16) <= 10 * os.sysconf("SC_CLK_TCK")
 
 
+def test_one_account_cannot_use_up_the_connections(start_daemon, keys):
+    daemon = start_daemon(config=keys.config())
+    with many_sockets() as stack:
+        for _ in range(1200):
+            last = stack.enter_context(RemoteConnection(daemon, keys, "alice"))
+        with RemoteConnection(daemon, keys) as refused:
+            refused.send(hello={"version": 1, "credentials": keys.tokens["alice"].encode()})
+            assert_fails(refused.goodbye(), "BUSY", "the last 80 are kept for others")
+        for client in [last, stack.enter_context(RemoteConnection(daemon, keys, "shop"))]:
+            client.load(1)
+            assert result(client.job(**add_one())) == Y
+
+
+def test_one_account_cannot_use_up_the_room_for_uploads(start_daemon, keys):
+    """A blob takes no pages until it is written."""
+    daemon = start_daemon(config=keys.config())
+    with RemoteConnection(daemon, keys, "alice") as alice:
+        handle, size = 1, 1 << 40
+        while size:
+            if status_of(answer := alice.new_blob(handle := handle + 1, size)) != "OK":
+                size //= 2
+        assert_fails(answer, "NO_MEMORY", "kept for others")
+        with RemoteConnection(daemon, keys, "shop") as shop:
+            assert status_of(shop.new_blob(1, 2 * MIB)) == "OK"
+
+
 def test_silent_connections_do_not_keep_a_client_out(start_daemon, keys):
     daemon = start_daemon(config=keys.config())
-    address, limits = ("127.0.0.1", port_of(daemon)), resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.ExitStack() as stack:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
-        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+    address = ("127.0.0.1", port_of(daemon))
+    with many_sockets() as stack:
         with frozen(gateway_of(daemon)):
-            for _ in range(1100):
+            for _ in range(1400):
                 stack.enter_context(socket.create_connection(address))
         with RemoteConnection(daemon, keys, "alice") as client:
             client.load(1)

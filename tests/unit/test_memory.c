@@ -51,6 +51,14 @@ static void with_no_limit_the_machine_counts(void **state) {
                   {"sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n"});
 }
 
+static void swap_makes_room_but_adds_no_capacity(void **state) {
+    (void)state;
+    EXPECT_SUPPLY(1024000, 307200,
+                  {"proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 100 kB\nSwapFree: 400 kB\n"});
+    EXPECT_SUPPLY(1024000, 1024000,
+                  {"proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 100 kB\nSwapFree: 4000 kB\n"});
+}
+
 static void the_tightest_group_counts_less_its_page_cache(void **state) {
     (void)state;
     EXPECT_SUPPLY(
@@ -109,6 +117,7 @@ static void one_client_gets_most_and_each_newcomer_some(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(with_no_limit_the_machine_counts),
+        cmocka_unit_test(swap_makes_room_but_adds_no_capacity),
         cmocka_unit_test(the_tightest_group_counts_less_its_page_cache),
         cmocka_unit_test(the_first_version_counts_too),
         cmocka_unit_test(a_container_sees_only_a_part_of_the_tree),
