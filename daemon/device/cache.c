@@ -22,7 +22,7 @@ struct cache {
     bool confined;
     _Atomic uint64_t bytes; // At least what the folder takes, but for other processes' additions.
     uint64_t stamp;
-    atomic_bool complained;
+    atomic_int error;
 };
 
 struct cache *cache_open(const char *folder, uint64_t limit, bool confined) {
@@ -42,8 +42,7 @@ void cache_close(struct cache *cache) {
 }
 
 bool cache_check(struct cache *cache, struct error *error) {
-    bool writable = folder_make(cache->entries) &&
-                    !access(cache->entries, W_OK | X_OK);
+    bool writable = folder_make(cache->entries) && !access(cache->entries, W_OK | X_OK);
     int cause = errno;
     const char *problem = disk_problem(cache->entries);
     if (problem)
@@ -59,10 +58,10 @@ bool cache_check(struct cache *cache, struct error *error) {
                      cache->folder, strerror(cause));
 }
 
-static char *path_of(struct arena *arena, const struct cache *cache, const struct digest *key) {
+char *cache_path(struct arena *arena, const char *folder, const struct digest *key) {
     char name[2 * sizeof key->bytes + 1];
     for (size_t i = 0; i < sizeof key->bytes; i++) snprintf(name + 2 * i, 3, "%02x", key->bytes[i]);
-    return arena_format(arena, "%s%s", cache->entries, name);
+    return arena_format(arena, "%s%s", folder, name);
 }
 
 // It covers the key too, so a file under another's name is damaged.
@@ -92,7 +91,7 @@ static char *read_entry(FILE *file, const struct digest *key, size_t *size) {
 
 void *cache_get(struct cache *cache, const struct digest *key, size_t *size) {
     struct arena arena = {0};
-    const char *path = path_of(&arena, cache, key);
+    const char *path = cache_path(&arena, cache->entries, key);
     FILE *file = fopen(path, "rbe");
     char *bytes = file ? read_entry(file, key, size) : NULL;
     if (bytes) futimens(fileno(file), NULL);
@@ -114,16 +113,18 @@ static bool write_entry(char *draft, const struct digest *key, const void *bytes
 void cache_put(struct cache *cache, const struct digest *key, const void *bytes, size_t size) {
     struct arena arena = {0};
     char *draft = arena_format(&arena, "%sdraft-XXXXXX", cache->entries);
-    if (!folder_make(cache->entries) || !write_entry(draft, key, bytes, size) ||
-        rename(draft, path_of(&arena, cache, key))) {
-        if (errno != ENOENT && !atomic_exchange(&cache->complained, true))
-            log_warning("cannot save to %s: %s", cache->entries, strerror(errno));
-        unlink(draft);
-    }
+    bool saved = folder_make(cache->entries) && write_entry(draft, key, bytes, size) &&
+                 !rename(draft, cache_path(&arena, cache->entries, key));
+    int cause = saved ? 0 : errno;
+    if (!saved) unlink(draft);
+    if (atomic_exchange(&cache->error, cause) != cause && cause)
+        log_warning("cannot save to %s: %s", cache->entries, strerror(cause));
     arena_deinit(&arena);
     if ((cache->bytes += size + LARGEST_BLOCK) > cache->limit)
         cache->bytes = evict_files(cache->folder, cache->limit);
 }
+
+int cache_error(const struct cache *cache) { return cache->error; }
 
 void cache_maintain(struct cache *cache) {
     uint64_t stamp = eviction_stamp(cache->folder);

@@ -11,6 +11,7 @@ struct block {
     size_t size;
     unsigned references;
     struct receipts snapshots; // Of the accounts whose jobs have yet to read it as it is.
+    uint64_t spare_since_ns;
     TAILQ_ENTRY(block) link, bin_link;
 };
 
