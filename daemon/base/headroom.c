@@ -44,8 +44,8 @@ static void measure(void) {
     // yet to do so can be no more than what is untouched of the data segment.
     uint64_t untouched = less(own.data, own.anonymous + own.stacks + state.free_heap);
     uint64_t to_come = MIN(untouched, state.committed);
-    state.supplies[PAGES] = (struct supply){pages.capacity - margin,
-                                            less(less(pages.free, margin) / state.sharers, to_come)};
+    state.supplies[PAGES] = (struct supply){
+        pages.capacity - margin, less(less(pages.free, margin) / state.sharers, to_come)};
     state.supplies[ADDRESS] = under_rlimit(RLIMIT_AS, own.address);
     state.supplies[DATA] = under_rlimit(RLIMIT_DATA, own.data);
     state.measured_ms = milliseconds();

@@ -5,7 +5,8 @@
 
 // The machine's memory or, where that has less, that of this process's control group or of one
 // above it. Page cache counts as free. So does half of the machine's free swap, where idle pages of
-// other processes can go: not all of it, since swap may be compressed memory. `root` is "", except for tests.
+// other processes can go: not all of it, since swap may be compressed memory. `root` is "", except
+// for tests.
 struct supply meminfo_physical(const char *root);
 // The bytes that the machine has, whatever the limits.
 uint64_t meminfo_machine(void);

@@ -124,7 +124,8 @@ static void on_lost(struct supervisor *supervisor) {
     names_restore(server, supervisor->device);
 }
 
-static void on_blame(struct supervisor *supervisor, const struct digest *program, uint64_t account) {
+static void on_blame(struct supervisor *supervisor, const struct digest *program,
+                     uint64_t account) {
     struct server *server = supervisor->owner;
     suspects_blame(&server->suspects, program, server->accounts.all.items[account - 1]);
 }

@@ -77,7 +77,8 @@ static bool make_room(struct buffers *stock, const struct account *account, uint
                          "the remote clients of a user or tenant may hold %d pieces of memory",
                          MAX_BUFFERS);
     bool unlimited = account->policy.limits[RESOURCE_HOST_MEMORY] == UNLIMITED;
-    uint64_t reserve = unlimited ? 0 : account_only_reserve(stock->limit, account->buffer_bytes + size);
+    uint64_t reserve =
+        unlimited ? 0 : account_only_reserve(stock->limit, account->buffer_bytes + size);
     uint64_t most = stock->limit - reserve;
     if (size <= most) forget(stock, UINT64_MAX, most - size);
     return size <= most - MIN(most, stock->bytes) ||

@@ -32,7 +32,8 @@ void footprint_update(struct connection *connection) {
         connection->identity.account,
         CONNECTION_BYTES + endpoint_buffered_bytes(connection->endpoint) +
             OBJECT_BYTES * object_count(objects) + job_bytes,
-        job_bytes, 1 + objects->shared_fd_count + endpoint_descriptors(connection->endpoint), connection->remote != NULL};
+        job_bytes, 1 + objects->shared_fd_count + endpoint_descriptors(connection->endpoint),
+        connection->remote != NULL};
     if (now.bytes > connection->footprint.bytes)
         headroom_spend(now.bytes - connection->footprint.bytes);
     footprint_deinit(&connection->footprint);

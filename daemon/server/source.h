@@ -17,7 +17,7 @@ struct source {
     uint64_t bytes;
     struct charges charges;
     Cld__Loaded *loaded; // NULL until a worker has accepted it.
-    bool has_succeeded; // In some job.
+    bool has_succeeded;  // In some job.
 
     // Once it has been published.
     char *name;

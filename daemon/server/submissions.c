@@ -102,7 +102,8 @@ static bool resolve(struct connection *connection, struct object *job, const Cld
                     uint32_t *source_device, bool *suspect, struct error *error) {
     if (!operands_resolve(connection, job, submit, source_device, error)) return false;
     *suspect = !connection->identity.own &&
-               suspects_include(&connection->server->suspects, job->program.source, connection->identity.account, error);
+               suspects_include(&connection->server->suspects, job->program.source,
+                                connection->identity.account, error);
     return !error->status;
 }
 

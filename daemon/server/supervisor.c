@@ -164,7 +164,8 @@ static void on_worker_exit(void *owner, const char *how) {
         if (endpoint_backlog(supervisor->link)) supervisor_demand(supervisor);
         return;
     }
-    if (blames) supervisor->handlers->blame(supervisor, &supervisor->suspect, supervisor->suspect_account);
+    if (blames)
+        supervisor->handlers->blame(supervisor, &supervisor->suspect, supervisor->suspect_account);
     log_warning("the worker of device %" PRIu32 " %s; another starts in %" PRIu64 " ms",
                 supervisor->device, how, supervisor->delay_ms);
     uv_timer_start(&supervisor->restart, on_restart, supervisor->delay_ms, 0);

@@ -29,11 +29,13 @@ void suspects_acquit(struct suspects *suspects, struct source *source) {
     if (suspect && !suspect->faults) *suspect = suspects->all[--suspects->count];
 }
 
-bool suspects_include(struct suspects *suspects, const struct source *source, const struct account *account, struct error *error) {
+bool suspects_include(struct suspects *suspects, const struct source *source,
+                      const struct account *account, struct error *error) {
     if (account->faults >= MOST_ACCOUNT_FAULTS)
         error_set(error, CLD_DENIED,
                   "the programs of this user or tenant have brought workers down %u times, and its "
-                  "jobs are refused until the daemon is reloaded", account->faults);
+                  "jobs are refused until the daemon is reloaded",
+                  account->faults);
     const struct suspect *suspect = find(suspects, digest_in(source));
     if (suspect && suspect->faults >= MOST_FAULTS)
         error_set(error, CLD_DENIED,
@@ -43,7 +45,8 @@ bool suspects_include(struct suspects *suspects, const struct source *source, co
     return suspect || (source && account->has_lost_jobs && !source->has_succeeded);
 }
 
-void suspects_blame(struct suspects *suspects, const struct digest *digest, struct account *account) {
+void suspects_blame(struct suspects *suspects, const struct digest *digest,
+                    struct account *account) {
     account->faults += !account->administrator;
     struct suspect *suspect = find(suspects, digest);
     const uint8_t *bytes = digest->bytes;

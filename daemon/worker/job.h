@@ -114,8 +114,8 @@ struct job {
 
     size_t charged, kept; // Bytes of its account's quota, and the part that outlasts this stage.
     size_t order_bytes, promised_bytes, committed_bytes; // Of host memory. See pressure.h.
-    bool cramped;                       // It waits for memory, or did and is trying again.
-    unsigned retried;                   // After there was no room to build its stage.
+    bool cramped;     // It waits for memory, or did and is trying again.
+    unsigned retried; // After there was no room to build its stage.
 
     struct lease *lease;
     struct program *program;                  // Once it has begun, if it has stages.

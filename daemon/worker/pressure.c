@@ -121,7 +121,8 @@ bool pressure_admit_overflow(struct job *job, size_t size) {
 }
 
 void pressure_commit(struct job *job, size_t size) {
-    if (size == job->committed_bytes || !device_facts(job->worker->device)->shares_host_memory) return;
+    if (size == job->committed_bytes || !device_facts(job->worker->device)->shares_host_memory)
+        return;
     headroom_commit((int64_t)size - (int64_t)job->committed_bytes);
     job->committed_bytes = size;
 }

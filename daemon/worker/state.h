@@ -25,7 +25,7 @@ struct worker {
     uint64_t busy_ns; // It becomes a counter only with a notice, since it changes with every slice.
     bool usage_changed;
     uint64_t usage_due_ns;
-    uint64_t nonce; // For the next job. It starts at random.
+    uint64_t nonce;         // For the next job. It starts at random.
     uint64_t plans_checked; // See pressure_check_plans.
     size_t pinned_bytes;
     size_t mappings; // Of shared memory and of constants.

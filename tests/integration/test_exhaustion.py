@@ -7,12 +7,33 @@ import os
 import select
 import subprocess
 
+import numpy as np
 import pytest
-from named import ENDLESS, ZERO, numbers, open_name, publish, run_of, together
-from serving import X, Y, add_one, assert_fails, completions, many_sockets, read, ready_worker, result
+from named import (
+    ENDLESS,
+    ZERO,
+    array_of,
+    numbers,
+    open_name,
+    publish,
+    run_of,
+    together,
+    with_weights,
+)
+from serving import (
+    X,
+    Y,
+    add_one,
+    assert_fails,
+    completions,
+    many_sockets,
+    read,
+    ready_worker,
+    result,
+)
 
 from support import wait_until
-from support.build import is_sanitized
+from support.build import has_shadow_memory
 from support.wire import Connection, adder, floats, frame, memfd, operand, status_of
 
 MIB = 1 << 20
@@ -90,7 +111,9 @@ def scene(start_daemon, tmp_path):
                     assert status_of(moved := client.job(**read(3))) == "OK", moved.message
                     assert status_of(client.load(4, graph=adder(data=X))) == "OK"
                     client.send(release=[3, 4])
-                assert [worker.restarts for worker in client.report().workers if worker.restarts] == []
+                assert [
+                    worker.restarts for worker in client.report().workers if worker.restarts
+                ] == []
 
             check()
             return daemon, greedy, check
@@ -99,7 +122,7 @@ def scene(start_daemon, tmp_path):
 
 
 def under(limit):
-    if is_sanitized():
+    if has_shadow_memory():
         pytest.skip("the sanitizers map more than any rlimit allows")
     # PoCL starts a thread for each processor, and their stacks count.
     return {"launcher": ["prlimit", f"--{limit}={CAP}"], "env": {"POCL_MAX_PTHREAD_COUNT": "2"}}
@@ -151,7 +174,9 @@ def test_a_burst_of_planning_fits_in_what_a_leak_leaves(scene, tmp_path):
     with contextlib.ExitStack() as stack:
         paths = [daemon.socket, tmp_path / "t"] * 24
         clients = [stack.enter_context(Connection(path)) for path in paths]
-        publish(daemon, "negate", "g (float[n] x) => (float[n] y) { y = Neg(x) }", "--access", "read")
+        publish(
+            daemon, "negate", "g (float[n] x) => (float[n] y) { y = Neg(x) }", "--access", "read"
+        )
         for client in clients:
             open_name(client, 1, "negate")
         inputs = [numbers(100 + index) for index in range(len(clients))]
@@ -177,7 +202,9 @@ def test_a_thousand_clients_work_under_an_rlimit(scene):
 
 def test_a_huge_result_is_refused_under_an_rlimit(scene):
     daemon, greedy, check = scene(**under("as"))
-    publish(daemon, "spread", "g (float[n] x) => (float[] y) <int64[1] k = {262144}> { y = Tile(x, k) }")
+    publish(
+        daemon, "spread", "g (float[n] x) => (float[] y) <int64[1] k = {262144}> { y = Tile(x, k) }"
+    )
     open_name(greedy, 3, "spread")
     verdicts = [status_of(greedy.job(**run_of(3, x=numbers(mib)))) for mib in [64, 400, 2000]]
     assert verdicts == ["OK", "NO_MEMORY", "NO_MEMORY"]
@@ -205,7 +232,9 @@ def control_group(tmp_path):
 
 
 def shares_host_memory(client):
-    return ("shares_host_memory", "1") in [(f.key, f.value) for f in client.welcome.devices[0].facts]
+    return ("shares_host_memory", "1") in [
+        (f.key, f.value) for f in client.welcome.devices[0].facts
+    ]
 
 
 @pytest.mark.parametrize("devices", ["pthread", "pthread pthread"])
@@ -253,7 +282,10 @@ def test_a_machine_that_others_have_filled_still_answers(scene, control_group):
     daemon, greedy, _ = scene(**options)
     use(1 << 30)
     with Connection(daemon.socket) as client:
-        assert status_of(client.load(1, [sparse(256 * MIB, SEALS)], graph=adder(blob=1))) == "NO_MEMORY"
+        assert (
+            status_of(client.load(1, [sparse(256 * MIB, SEALS)], graph=adder(blob=1)))
+            == "NO_MEMORY"
+        )
         assert result(greedy.job(**add_one())) == Y
         use(0)
         assert status_of(add_tensor(client, 2, 128 * MIB)) == "OK"
@@ -266,6 +298,19 @@ def test_a_lone_client_gets_most_of_a_device_and_others_the_rest(scene):
     assert taken >= 220 * MIB
     assert status_of(greedy.job(**add_one())) == "OK"
     check()
+
+
+def test_a_lone_client_runs_a_model_that_nearly_fills_the_device(start_daemon):
+    """Each of its layers moves the elements along by another step."""
+    daemon, steps, side = start_daemon(config="device_memory = 128M"), range(1, 27), 1024
+    layers = " ".join(f"x{step} = MatMul(x{step - 1}, w{step})" for step in steps)
+    weights = {f"w{step}": np.roll(np.eye(side, dtype=np.float32), step, 1) for step in steps}
+    text = f"g (float[1, {side}] x0) => (float[] x{steps[-1]}) {{ {layers} }}"
+    publish(daemon, "large", with_weights(text, **weights))
+    with Connection(daemon.socket) as client:
+        open_name(client, 1, "large")
+        x = numbers(1, side)
+        np.testing.assert_array_equal(array_of(client.job(**run_of(x0=x))), np.roll(x, sum(steps)))
 
 
 def test_an_unlimited_account_leaves_no_reserve(scene):

@@ -127,7 +127,13 @@ def test_an_account_is_refused_for_faults_of_ever_new_programs(start_daemon, tmp
         for crash in range(7):
             assert result(client.job(**add_one())) == Y
             name, handle, side = f"variant{crash}", 10 * crash + 10, 1024 + crash
-            publish(daemon, name, ENDLESS.replace("{1024, 1024}", f"{{{side}, {side}}}"), "--access", "read")
+            publish(
+                daemon,
+                name,
+                ENDLESS.replace("{1024, 1024}", f"{{{side}, {side}}}"),
+                "--access",
+                "read",
+            )
             open_name(client, handle, name)
             client.new_tensor(handle + 1, 1)  # A job that uses a tensor is not tried again.
             run = {"program": handle, "inputs": [{"name": "x", "tensor": handle + 1}]}

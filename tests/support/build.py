@@ -20,6 +20,12 @@ def is_sanitized() -> bool:
     return "CLD_SANITIZE:BOOL=ON" in (build_folder() / "CMakeCache.txt").read_text()
 
 
+def has_shadow_memory() -> bool:
+    """AddressSanitizer and ThreadSanitizer map more than any rlimit on memory allows."""
+    options = (build_folder() / "CMakeCache.txt").read_text()
+    return is_sanitized() or "CLD_SANITIZE_THREADS:BOOL=ON" in options
+
+
 def find_program(name: str) -> Path:
     """A program of the build or, on a machine that has no build, of the PATH."""
     build = build_folder()
