@@ -152,7 +152,7 @@ def test_a_leak_is_refused_under_an_rlimit(scene, limit, add, size):
 
 
 def test_jobs_that_wait_for_ever_are_refused_under_an_rlimit(scene):
-    daemon, greedy, check = scene(**under("as"))
+    daemon, _, check = scene(**under("as"))
     with contextlib.ExitStack() as stack:
         for _ in range(CAP // (100 * MIB)):
             client = stack.enter_context(Connection(daemon.socket))
@@ -319,7 +319,7 @@ def test_an_unlimited_account_leaves_no_reserve(scene):
 
 
 def test_a_long_job_and_a_large_one_do_not_stop_other_accounts(scene, tmp_path):
-    daemon, greedy, check = scene("device_memory = 96M")
+    daemon, greedy, _ = scene("device_memory = 96M")
     publish(daemon, "endless", ENDLESS)
     open_name(greedy, 3, "endless")
     greedy.send(submit={"handle": 10, **run_of(3, x=ZERO)})
@@ -335,7 +335,7 @@ def test_a_long_job_and_a_large_one_do_not_stop_other_accounts(scene, tmp_path):
 
 @pytest.mark.parametrize("way", ["connections", "shared memory", "strays"])
 def test_one_account_cannot_use_up_the_descriptors(scene, tmp_path, way):
-    daemon, greedy, check = scene(launcher=["prlimit", "--nofile=600"])
+    daemon, greedy, _ = scene(launcher=["prlimit", "--nofile=600"])
     with contextlib.ExitStack() as stack:
 
         def add(_, handle, size):
