@@ -62,7 +62,7 @@ static void take_usage(struct server *server, uint32_t device, const Cld__Notice
         struct account *account = server->accounts.all.items[notice->accounts[i]->id - 1];
         account->device_ns += notice->accounts[i]->device_ns;
         account->device_memory[device] = notice->accounts[i]->memory;
-        if (account->private_clients && account->policy.limits[RESOURCE_DEVICE_MEMORY] != UNLIMITED)
+        if (account->private_clients && account->policy.limits[RESOURCE_DEVICE_MEMORY] < LIMIT_AUTO)
             order_new_terms(server, account, device);
     }
 }
@@ -124,9 +124,10 @@ static void on_lost(struct supervisor *supervisor) {
     names_restore(server, supervisor->device);
 }
 
-static void on_blame(struct supervisor *supervisor, const struct digest *program) {
+static void on_blame(struct supervisor *supervisor, const struct digest *program,
+                     uint64_t account) {
     struct server *server = supervisor->owner;
-    suspects_blame(&server->suspects, program);
+    suspects_blame(&server->suspects, program, server->accounts.all.items[account - 1]);
 }
 
 const struct supervisor_handlers answer_handlers = {on_notice, on_ready, on_drained, on_lost,

@@ -6,9 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/headroom.h"
+#include "daemon/base/meminfo.h"
 #include "daemon/base/text.h"
 #include "daemon/server/credentials.h"
 #include "daemon/server/ini_file.h"
+#include "daemon/server/limits.h"
+#include "daemon/server/paths.h"
 #include "proto/tcp.h"
 
 #define DEFAULT_CACHE_BYTES (UINT64_C(1) << 30)
@@ -19,6 +23,9 @@
 
 const struct policy open_policy = {
     {UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED}, 1, CLD_PRIORITY_HIGH};
+
+static const struct policy default_policy = {
+    {LIMIT_AUTO, LIMIT_AUTO, LIMIT_AUTO, LIMIT_AUTO, LIMIT_AUTO}, 1, CLD_PRIORITY_HIGH};
 
 // Settings
 
@@ -58,11 +65,11 @@ static const struct setting {
     {"token_file", IN(USER) | IN(TENANT), FIELD(token_file), &path_value},
     {"certificate_name", IN(USER) | IN(TENANT), FIELD(certificate_name), &text_value},
 
-    {"connections", IN_POLICIES, FIELD(policy.limits[RESOURCE_CONNECTIONS]), &count_value},
-    {"handles", IN_POLICIES, FIELD(policy.limits[RESOURCE_HANDLES]), &count_value},
-    {"jobs", IN_POLICIES, FIELD(policy.limits[RESOURCE_JOBS]), &count_value},
-    {"host_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_HOST_MEMORY]), &size_value},
-    {"device_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_DEVICE_MEMORY]), &size_value},
+    {"connections", IN_POLICIES, FIELD(policy.limits[RESOURCE_CONNECTIONS]), &count_quota_value},
+    {"handles", IN_POLICIES, FIELD(policy.limits[RESOURCE_HANDLES]), &count_quota_value},
+    {"jobs", IN_POLICIES, FIELD(policy.limits[RESOURCE_JOBS]), &count_quota_value},
+    {"host_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_HOST_MEMORY]), &size_quota_value},
+    {"device_memory", IN_POLICIES, FIELD(policy.limits[RESOURCE_DEVICE_MEMORY]), &size_quota_value},
     {"weight", IN_POLICIES, FIELD(policy.weight), &weight_value},
     {"highest_priority", IN_POLICIES, FIELD(policy.highest_priority),
      CHOICE("low, normal or high", "normal", "low", "high")},
@@ -117,10 +124,9 @@ static bool read_title(struct arena *arena, const char *title, struct section *s
            (strlen(section_words[kind]) != length ||
             strncasecmp(title, section_words[kind], length) != 0))
         kind++;
-    const char *name = title + length + strspn(title + length, " \t:"), *end = name + strlen(name);
-    while (end > name && isspace((unsigned char)end[-1])) end--;
-    if (end - name >= 2 && strchr("\"'", *name) && end[-1] == *name) name++, end--;
-    char *kept = arena_format(arena, "%.*s", (int)(end - name), name);
+    const char *name = title + length + strspn(title + length, " \t:");
+    char *kept = ini_unquote(arena, name);
+    if (!kept) kept = arena_format(arena, "%s", name);
     *section = (struct section){(enum section_kind)kind, kept, .socket_mode = MODE_FROM_UMASK};
     return kind < LENGTH(section_words) && (kind >= SECTION_USER) == (*kept != '\0') &&
            make_plain(kept);
@@ -128,15 +134,14 @@ static bool read_title(struct arena *arena, const char *title, struct section *s
 
 static struct section *find_section(struct config *config, const struct ini_line *line,
                                     struct error *error) {
-    enum { LONGEST_TITLE = 48 }; // inih cuts a longer one short, and says nothing.
     struct section wanted;
-    if (strlen(line->section) > LONGEST_TITLE)
-        error_set(error, CLD_INVALID, "the title of its section has over %d bytes", LONGEST_TITLE);
     if (!read_title(&config->arena, line->section, &wanted))
         error_set(error, CLD_INVALID,
-                  "%s is under [%s]; the sections are [cld], [everyone], [user NAME], [tenant "
+                  "unknown section [%s]; the sections are [cld], [everyone], [user NAME], [tenant "
                   "NAME] and [model NAME]",
-                  line->name, line->section);
+                  line->section);
+    if (strlen(wanted.name) > MAX_NAME_BYTES)
+        error_set(error, CLD_INVALID, "the name in the title has over %d bytes", MAX_NAME_BYTES);
     if (error->status ||
         (wanted.kind == SECTION_USER && !find_user(wanted.name, &wanted.uid, error)))
         return NULL;
@@ -153,10 +158,44 @@ static struct section *find_section(struct config *config, const struct ini_line
     return &config->named.items[config->named.count - 1];
 }
 
+// Whether the text starts with a section's title, or with a setting's name and its sign.
+static bool starts_anew(struct arena *arena, const char *text, bool has_assignments) {
+    bool is_title = *text == '[';
+    int length = (int)strcspn(text + is_title, is_title ? "]" : " \t=:");
+    const char *word = arena_format(arena, "%.*s", length, text + is_title);
+    if (is_title) return text[1 + length] && read_title(arena, word, &(struct section){0});
+    const char *sign = text + length + strspn(text + length, " \t");
+    return (*sign == '=' || *sign == ':') && !(has_assignments && sign == text + length) &&
+           find_setting(arena, word, SECTION_CLD);
+}
+
+// A path or a text takes any words, and so would swallow those that were meant as something else.
+static bool check_bare_value(struct arena *arena, const struct setting *setting, const char *value,
+                             struct error *error) {
+    bool has_assignments =
+        setting->offset == FIELD(model.shape) || setting->offset == FIELD(model.fill);
+    for (const char *gap = value; (gap = strpbrk(gap, " \t"));) {
+        gap += strspn(gap, " \t");
+        if (starts_anew(arena, gap, has_assignments))
+            return error_set(error, CLD_INVALID, "\"%s\" needs a line of its own", gap);
+        if (strncmp(gap, "//", 2) == 0 || strncmp(gap, "/*", 2) == 0)
+            return error_set(error, CLD_INVALID, "a comment starts with # or ;, unlike \"%s\"",
+                             gap);
+    }
+    const char *stray = *value == '[' && setting->kind == &text_value ? value : strchr(value, ';');
+    if (!stray && setting->kind == &path_value && *value && strchr(",#", strchr(value, '\0')[-1]))
+        stray = strchr(value, '\0') - 1;
+    return !stray ||
+           error_set(
+               error, CLD_INVALID,
+               "%s has a \"%c\" in %s: leave it out, or put the value in quotes if it is meant",
+               setting->name, *stray, value);
+}
+
 static bool apply(void *context, const struct ini_line *line, struct error *error) {
     struct config *config = context;
     struct section *section = find_section(config, line, error);
-    if (!section) return false;
+    if (!section || !line->name) return section;
     const struct setting *setting = find_setting(&config->arena, line->name, section->kind);
     if (!setting) return error_set(error, CLD_INVALID, "unknown setting \"%s\"", line->name);
     if (!(setting->sections & 1U << section->kind)) {
@@ -168,7 +207,13 @@ static bool apply(void *context, const struct ini_line *line, struct error *erro
     if (section->seen & bit_of(setting))
         return error_set(error, CLD_INVALID, "%s is set twice", setting->name);
     section->seen |= bit_of(setting);
-    return setting->kind->read(setting->kind, &config->arena, line->value,
+    if (!line->quoted && !check_bare_value(&config->arena, setting, line->value, error))
+        return false;
+    const char *value = setting->kind == &path_value
+                            ? path_expand(&config->arena, line->value, error)
+                            : line->value;
+    if (!value) return false;
+    return setting->kind->read(setting->kind, &config->arena, value,
                                (char *)section + setting->offset) ||
            error_set(error, CLD_INVALID, "%s must be %s, not \"%s\"", setting->name,
                      setting->kind->expected, line->value);
@@ -225,6 +270,19 @@ static const char *default_cache_dir(struct config *config) {
                   : under_home(&config->arena, ".cache/cld");
 }
 
+// A client's own pages count against its own control group, so the machine's memory is the measure.
+// Device memory stays LIMIT_AUTO, since each worker keeps a reserve of whatever its device has.
+static void settle_limits(struct policy *policy) {
+    const uint64_t defaults[RESOURCE_COUNT] = {[RESOURCE_CONNECTIONS] = 16384,
+                                               [RESOURCE_HANDLES] =
+                                                   MIN(MAX(host_memory() >> 14, 1 << 14), 1 << 20),
+                                               [RESOURCE_JOBS] = 1 << 17,
+                                               [RESOURCE_HOST_MEMORY] = meminfo_machine() / 8 * 7,
+                                               [RESOURCE_DEVICE_MEMORY] = LIMIT_AUTO};
+    for (int resource = 0; resource < RESOURCE_COUNT; resource++)
+        if (policy->limits[resource] == LIMIT_AUTO) policy->limits[resource] = defaults[resource];
+}
+
 bool config_init(struct config *config, const struct config_flags *flags, struct error *error) {
     *config = (struct config){.file = flags->file,
                               .cld = {.socket_mode = MODE_FROM_UMASK,
@@ -236,7 +294,7 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
                                                   .job_time_us = DEFAULT_JOB_TIME_US,
                                                   .matmul = CLD_MATMUL_AUTO,
                                                   .busy_wait_us = BUSY_WAIT_AUTO}},
-                              .everyone = {SECTION_EVERYONE, .policy = open_policy}};
+                              .everyone = {SECTION_EVERYONE, .policy = default_policy}};
     const struct group *group = getgrnam(KERNELS_GROUP);
     config->kernels_group = group ? group->gr_gid : (gid_t)-1;
     struct section *cld = &config->cld;
@@ -246,12 +304,17 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
         return false;
     for (size_t i = 0; i < config->named.count; i++)
         if (!complete(config, &config->named.items[i], flags->file, error)) return false;
+    settle_limits(&config->everyone.policy);
+    for (size_t i = 0; i < config->named.count; i++) settle_limits(&config->named.items[i].policy);
     if (!credentials_read(config, error)) return false;
-    if (flags->socket) cld->socket = flags->socket;
+    // A shell leaves the tilde of --socket=~/cld.sock as it is.
+    if (flags->socket) cld->socket = path_expand_tilde(&config->arena, flags->socket, error);
+    if (flags->cache_dir)
+        cld->workers.cache_dir = path_expand_tilde(&config->arena, flags->cache_dir, error);
+    if (error->status) return false;
     if (names_tls(cld->socket))
         return error_set(error, CLD_INVALID, "the socket is a path; for %s, set listen under [cld]",
                          cld->socket);
-    if (flags->cache_dir) cld->workers.cache_dir = flags->cache_dir;
     return cld->workers.cache_dir ||
            error_set(error, CLD_INVALID, "there is no home folder for the cache: give --cache-dir");
 }

@@ -12,10 +12,12 @@ struct source {
     uint64_t devices;
     int fds[FRAME_MAX_FDS];
     size_t fd_count;
+    struct account *loader;              // The descriptors count as its own.
     struct buffer *blobs[FRAME_MAX_FDS]; // Behind the descriptors, if they were uploaded.
     uint64_t bytes;
     struct charges charges;
     Cld__Loaded *loaded; // NULL until a worker has accepted it.
+    bool has_succeeded;  // In some job.
 
     // Once it has been published.
     char *name;
@@ -24,7 +26,7 @@ struct source {
 };
 
 // Takes the request, and the frame's descriptors, which have been checked.
-struct source *source_new(Cld__Load *taken, struct frame *frame);
+struct source *source_new(struct account *loader, Cld__Load *taken, struct frame *frame);
 struct source *source_ref(struct source *source);
 void source_unref(struct source *source);
 

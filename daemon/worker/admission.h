@@ -1,8 +1,10 @@
 // Lets a job onto the device only if its planned peak memory fits its account's quota and the
-// device. A job that fits only later waits, and holds no stage meanwhile.
+// device, less the reserve for other clients. A job that fits only later waits, and holds no stage
+// meanwhile.
 //
-// Those that wait keep their order within an account, and the one that waits for the device's room
-// goes before all others, so small jobs cannot starve a large one. A higher class may pass.
+// Those that wait keep their order within an account, and the one that waits for other accounts to
+// make room goes before all others, so it cannot starve. A higher class may pass, and so may a job
+// that is too small to be in its way.
 #pragma once
 
 #include "daemon/worker/job.h"
@@ -23,6 +25,8 @@ size_t device_room(const struct worker *worker);
 // Sets what the job is charged.
 void admission_charge(struct job *job, size_t size);
 
+// For a job that has not started, and now waits for something else.
+void admission_withdraw(struct job *job);
 void admission_end_stage(struct job *job);
 void admission_leave(struct job *job);
 // Memory may have come free.

@@ -12,8 +12,11 @@
 #include <unistd.h>
 
 #include "daemon/base/clock.h"
+#include "daemon/base/headroom.h"
 #include "daemon/base/log.h"
 #include "daemon/worker/admission.h"
+#include "daemon/worker/operands.h"
+#include "daemon/worker/pressure.h"
 #include "daemon/worker/scheduler.h"
 #include "daemon/worker/seclusion.h"
 #include "daemon/worker/tuner.h"
@@ -77,9 +80,11 @@ void worker_notify(struct worker *worker, Cld__Notice *notice, int fd) {
     worker->counters.device_ns = worker->busy_ns;
     memcpy(&worker->reported, &worker->counters, sizeof worker->counters);
     notice->counters = &worker->counters;
-    if (worker->suspect)
+    if (worker->suspect) {
         notice->suspect =
             (ProtobufCBinaryData){sizeof(struct digest), worker->suspect->program->digest.bytes};
+        notice->suspect_account = worker->suspect->client->account->id;
+    }
     worker->notified_ns = nanoseconds();
     if (!channel_queue(&worker->link, &notice->base, &fd, fd >= 0))
         give_up_because(worker, "no memory or descriptors are left for a reply");
@@ -107,18 +112,19 @@ static bool obey(struct client *client, Cld__Order *order, struct frame *frame) 
     int fd = frame->fd_count ? frame->fds[0] : -1;
     struct job *job;
     switch (order->body_case) {
-    case CLD__ORDER__BODY_SUBMIT: job_submit(client, order); return true;
+    case CLD__ORDER__BODY_SUBMIT:
+        job_submit(client, order);
+        pressure_admit_job(job_at(client, order->submit->handle), frame->size);
+        return true;
     case CLD__ORDER__BODY_LOAD: {
         struct handle *handle = client_use_handle(client, order->load->handle);
         handle->lease = lease_new(client, order, frame);
+        client_weigh_handle(client, handle, handle->lease->blob_bytes);
         return true;
     }
     case CLD__ORDER__BODY_NEW_TENSOR: resident_create(client, order->new_tensor); break;
     case CLD__ORDER__BODY_ADOPT: resident_adopt(client, order->adopt); break;
-    case CLD__ORDER__BODY_SHARE:
-        client_use_handle(client, order->share->handle)->share =
-            share_new(client->account, fd, order->share->size);
-        break;
+    case CLD__ORDER__BODY_SHARE: share_create(client, order->share, fd); break;
     case CLD__ORDER__BODY_RESUME:
         if ((job = job_at(client, order->resume))) job_resume(job);
         break;
@@ -192,6 +198,7 @@ static uint64_t advance(struct worker *worker) {
     }
     next = sooner(sooner(next, retry_ns), programs_expire(worker, nanoseconds()));
     next = sooner(next, sooner(show_life(worker, now), scheduler_watch(worker->scheduler, now)));
+    next = sooner(next, turns_expire(worker, now));
     worker->usage_changed |= counters_changed(worker);
     return sooner(next, usage_report(worker, now));
 }
@@ -270,6 +277,7 @@ static void keep_freed_memory(void) {
 
 int worker_main(int link, const struct worker_settings *settings) {
     keep_freed_memory();
+    headroom_init(settings->host_sharers);
     struct error error = {0};
     struct worker worker = {settings, .vetting = PTHREAD_MUTEX_INITIALIZER,
                             .counters = CLD__COUNTERS__INIT};
@@ -286,6 +294,7 @@ int worker_main(int link, const struct worker_settings *settings) {
     if (worker.wakeup < 0 || getentropy(&worker.nonce, sizeof worker.nonce))
         give_up_because(&worker, "cannot get an eventfd and random numbers");
     TAILQ_INIT(&worker.accounts);
+    TAILQ_INIT(&worker.blocked);
     TAILQ_INIT(&worker.deadlines);
     TAILQ_INIT(&worker.clients);
     TAILQ_INIT(&worker.programs);
