@@ -1,5 +1,19 @@
-// exp, erf and tanh on vectors of f32, with no branches. The polynomials are least-squares fits on
-// Chebyshev nodes, and tests/integration/test_kernels.py holds their accuracy.
+// Mathematical functions on vectors: vector_NAME for f32, and vector_f64_NAME for f64. Each lane's
+// result depends on that lane alone, and tests/integration/test_elementwise.py holds that,
+// and their accuracy.
+#include "builtins.cl"
+
+DEFINE_BUILTINS(float, vector_)
+#ifdef cl_khr_fp64
+DEFINE_BUILTINS(double, vector_f64_)
+DEFINE_COMMON_BUILTINS(double, vector_f64_)
+#endif
+
+#if !ON_CPU
+DEFINE_COMMON_BUILTINS(float, vector_)
+#else
+// A CPU computes the common functions of f32 here, since some drivers are slow at them. The
+// polynomials are least-squares fits on Chebyshev nodes.
 typedef VECTOR(float) Real;
 
 // Results below the smallest normal number are 0.
@@ -40,3 +54,44 @@ INLINE Real vector_tanh(Real x) {
     Real far = 1.0f - 2.0f / (vector_exp(2.0f * size) + 1.0f);
     return size < 0.625f ? near : x < 0.0f ? -far : far;
 }
+
+INLINE Real vector_log(Real x) {
+    VECTOR(int) is_subnormal = x < FLT_MIN, bits = VECTOR(as_int)(is_subnormal ? x * 0x1p23f : x);
+    // x is 2^power * (1 + f), with 1 + f between the square roots of 1/2 and 2.
+    VECTOR(int) power = ((bits & 0x7FFFFFFF) - as_int(M_SQRT1_2_F)) >> 23;
+    Real f = VECTOR(as_float)(bits - (power << 23)) - 1.0f;
+    Real n = VECTOR(convert_float)(power - (is_subnormal & 23));
+    Real p = -1.310163383e-01f + f * (1.282174939e-01f + f * -7.866667597e-02f);
+    p = 2.000196890e-01f + f * (-1.662760004e-01f + f * (1.418900030e-01f + f * p));
+    p = f + f * f * (-4.999999766e-01f + f * (3.333332146e-01f + f * (-2.500077221e-01f + f * p)));
+    p = p - n * 2.12194440e-4f + n * 0.693359375f;
+    return (x > 0.0f) & (x < INFINITY) ? p : x == 0.0f ? -INFINITY : x < 0.0f ? NAN : x;
+}
+
+// The sine of x plus so many quarter turns, by Cody and Waite's reduction with pi/2 in three parts.
+INLINE Real turned_sine(Real x, int quarters) {
+    Real shifted = x * M_2_PI_F + 0x1.8p23f, n = shifted - 0x1.8p23f;
+    Real r = fma(n, (Real)-0x1.921fb6p+0f, x);
+    r = fma(n, (Real)0x1.ee59dap-50f, fma(n, (Real)0x1.777a5cp-25f, r));
+    Real s = r * r, sine = -1.983940861e-04f + s * 2.717195902e-06f;
+    sine = x == 0.0f ? x : r + r * s * (-1.666666666e-01f + s * (8.333330452e-03f + s * sine));
+    Real cosine = -1.388684499e-03f + s * 2.437822805e-05f;
+    cosine = 1.0f + s * (-4.999999992e-01f + s * (4.166663504e-02f + s * cosine));
+    VECTOR(int) quadrant = VECTOR(as_int)(shifted) + quarters;
+    Real y = (quadrant & 1) == 0 ? sine : cosine;
+    return (quadrant & 2) == 0 ? y : -y;
+}
+
+// Larger angles need more digits of pi, and go to the driver one at a time.
+#define DEFINE_CIRCULAR(name, formula)                                                             \
+    INLINE Real vector_##name(Real x) {                                                            \
+        VECTOR(int) special = magnitude(x) > 0x1p20f;                                              \
+        Real y = formula;                                                                          \
+        FOR_SPECIAL_LANES y[lane] = name(x[lane]);                                                 \
+        return y;                                                                                  \
+    }
+
+DEFINE_CIRCULAR(sin, turned_sine(x, 0))
+DEFINE_CIRCULAR(cos, turned_sine(x, 1))
+DEFINE_CIRCULAR(tan, turned_sine(x, 0) / turned_sine(x, 1))
+#endif

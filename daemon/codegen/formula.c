@@ -16,12 +16,11 @@ static cld_type integer_like(cld_type type, bool is_signed) {
     }
 }
 
-// The driver's functions work lane by lane on some CPUs, so vectors of f32 use our own.
+// Vectors use the functions of math.cl, in which no lane can affect another.
 static const char *function_prefix(struct writer *writer, cld_type type, int lanes) {
-    if (lanes == 1 || !writer->planner->target->vector_bytes || type_widened(type) != CLD_F32)
-        return "";
+    if (lanes == 1) return "";
     writer->uses_math = true;
-    return "vector_";
+    return type == CLD_F64 ? "vector_f64_" : "vector_";
 }
 
 static const char *placeholder(struct writer *writer, char letter, cld_type type, int lanes,

@@ -75,6 +75,12 @@ enum {
     EXPONENT_BITS = 6, // Beyond 63, every integer but -1, 0 and 1 overflows.
 };
 
+// Unlike the square root, this power is infinity for -infinity, and 0 for -0.
+static tensor power_of_a_half(tensor base) {
+    tensor is_lowest = equal(base, like(base, -INFINITY));
+    return unary(SQRT, where(is_lowest, like(base, INFINITY), plus(base, 0)));
+}
+
 // The powers that models use are far cheaper than pow. NULL for the others.
 static tensor simple_power(tensor base, double exponent) {
     bool real = type_is_float(base->type);
@@ -82,7 +88,7 @@ static tensor simple_power(tensor base, double exponent) {
         tensor inverse = simple_power(base, -exponent);
         return inverse ? reciprocal(inverse) : NULL;
     }
-    if (real && exponent == 0.5) return unary(SQRT, base);
+    if (real && exponent == 0.5) return power_of_a_half(base);
     if (exponent < 1 || exponent > MAX_FACTORS || exponent != floor(exponent)) return NULL;
     tensor power = base;
     for (int factors = 1; factors < exponent; factors++) power = multiply(power, base);
