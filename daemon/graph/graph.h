@@ -61,6 +61,7 @@ struct node {
         bool zeroes_empty_rows;
     } softmax;
     const struct derivation *derivation; // See gradient.h. NULL: its primitive's rule applies.
+    struct node *unrounded;              // For lowering only. See ops/excess_precision.h.
 
     union {
         size_t input; // INPUT

@@ -65,7 +65,7 @@ static tensor lower_prelu(struct call *call) {
     // Before opset 7, a list of slopes has one per channel.
     if (call->opset < 7 && rank_of(slope) == 1 && rank_of(x) > 2)
         slope = unsqueeze(slope, AXES(1, rank_of(x) - 1));
-    return if_negative(x, multiply(x, broadcast(slope, x->shape)));
+    return if_negative(x, multiply(x, slope));
 }
 
 static tensor lower_shrink(struct call *call) {

@@ -190,6 +190,13 @@ axis_set axes_from(struct call *call, struct ints axes, int rank) {
     return set;
 }
 
+axis_set axes_with_repeats(struct call *call, struct ints axes, int rank) {
+    axis_set set = 0;
+    for (size_t i = 0; i < axes.count; i++)
+        set |= AXIS(resolve_axis(call->graph, axes.items[i], rank));
+    return set;
+}
+
 struct shape shape_from(struct call *call, struct ints dims) {
     struct shape shape = {0};
     for (size_t i = 0; i < dims.count; i++) append_dim(call->graph, &shape, dims.items[i]);

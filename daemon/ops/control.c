@@ -56,20 +56,27 @@ static tensor stack_pile(struct call *call, const struct repetition *repetition,
     return literal(call->graph, port->type ? (cld_type)port->type : CLD_F32, shape, NULL);
 }
 
+// Some bodies declare their iteration number or their condition as a list of one, and get that.
+static tensor as_loop_argument(const Cld__Block *body, size_t index, tensor x) {
+    if (index >= body->n_inputs || body->inputs[index]->unranked) return x;
+    return reshape(x, body->inputs[index]->n_dims ? SHAPE(1) : SCALAR);
+}
+
 static tensor lower_loop(struct call *call) {
     tensor limit = optional_input(call, 0), condition = optional_input(call, 1);
     size_t carried = MAX(call->input_count, 2) - 2;
     struct repetition loop = repetition_new(call, 1 + carried);
     int64_t trips = limit ? host_int(call, limit) : INT64_MAX;
-    loop.arguments[1] = condition ? condition : number(call->graph, CLD_BOOL, 1);
+    tensor always = as_loop_argument(loop.body, 1, number(call->graph, CLD_BOOL, 1));
+    loop.arguments[1] = condition ? as_loop_argument(loop.body, 1, condition) : always;
     for (size_t i = 0; i < carried; i++) loop.arguments[2 + i] = input(call, 2 + i);
 
     for (int64_t trip = 0; trip < trips && host_int(call, loop.arguments[1]); trip++) {
         if (trip == MAX_REPEATS)
             graph_fail(call->graph, CLD_OVER_QUOTA, "it takes over %d trips", MAX_REPEATS);
-        loop.arguments[0] = integer(call->graph, trip);
+        loop.arguments[0] = as_loop_argument(loop.body, 0, integer(call->graph, trip));
         take_trip(call, &loop, 1, 2 + carried);
-        if (!condition && limit) loop.arguments[1] = number(call->graph, CLD_BOOL, 1);
+        if (!condition && limit) loop.arguments[1] = always;
     }
     tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, carried + loop.pile_count);
     memcpy(outputs, loop.arguments + 2, carried * sizeof(tensor));
@@ -85,6 +92,17 @@ static int64_t setting(struct call *call, const char *name, size_t index) {
 
 static tensor directed(tensor x, bool backwards) {
     return backwards ? slice(x, 0, size_of(x, 0) - 1, size_of(x, 0), -1) : x;
+}
+
+// Where a body declares a scalar and gives [1], or the reverse, Scan goes by the declaration.
+static tensor as_scan_output(const Cld__Port *port, tensor pile) {
+    struct shape shape = SHAPE(size_of(pile, 0));
+    if (port->unranked || count_of(pile) != shape.dims[0]) return pile;
+    for (size_t i = 0; i < port->n_dims; i++) {
+        if (port->dims[i] != 1) return pile;
+        append_dim(pile->graph, &shape, 1);
+    }
+    return shape.dims[0] ? reshape(pile, shape) : pile;
 }
 
 static tensor *scan_once(struct call *call, const tensor *inputs, size_t count) {
@@ -114,7 +132,8 @@ static tensor *scan_once(struct call *call, const tensor *inputs, size_t count) 
     tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, scan.body->n_outputs);
     memcpy(outputs, scan.arguments, state_count * sizeof(tensor));
     for (size_t i = 0; i < scan.pile_count; i++) {
-        tensor x = directed(stack_pile(call, &scan, i), setting(call, "scan_output_directions", i));
+        tensor x = as_scan_output(scan.body->outputs[state_count + i], stack_pile(call, &scan, i));
+        x = directed(x, setting(call, "scan_output_directions", i));
         int axis = resolve_axis(call->graph, setting(call, "scan_output_axes", i), rank_of(x));
         outputs[state_count + i] = move_axis(x, 0, axis);
     }

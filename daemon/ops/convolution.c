@@ -98,7 +98,7 @@ static tensor lower_col2im(struct call *call) {
     struct ints image = host_ints(call, input(call, 1));
     struct geometry geometry = read_geometry(call, image.count, host_ints(call, input(call, 2)));
     tensor blank = unsqueeze(broadcast(like(columns, 0), shape_from(call, image)), AXES(0, 2));
-    place_windows(call, &geometry, blank);
+    place_windows(call, &geometry, blank, false);
 
     struct shape one_channel = patches_shape(&geometry, 1, 1);
     graph_check_shape(call->graph, columns->type, &one_channel);

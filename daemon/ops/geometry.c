@@ -62,16 +62,18 @@ void split_padding(struct geometry *geometry, int i, int64_t total, enum padding
     geometry->after[i] = total - geometry->before[i];
 }
 
+// ONNX Runtime rounds toward zero, so a pool's window that overhangs the image by less than a
+// stride still counts.
 static int64_t count_windows(const struct geometry *geometry, int i, int64_t size, bool round_up) {
     int64_t stride = geometry->strides[i], end = geometry->before[i] + size;
     int64_t slack = end + geometry->after[i] - window_extent(geometry, i);
-    if (!round_up) return (slack + stride) / stride;
+    if (!round_up || slack < 0) return slack / stride + 1;
     int64_t count = CEIL_DIV(slack + stride, stride);
     bool last_starts_in_padding = (count - 1) * stride >= end;
     return count - last_starts_in_padding;
 }
 
-void place_windows(struct call *call, struct geometry *geometry, tensor image) {
+void place_windows(struct call *call, struct geometry *geometry, tensor image, bool may_overhang) {
     enum padding padding = padding_attribute(call);
     bool round_up = padding == EXPLICIT && int_attribute(call, "ceil_mode", 0);
     for (int i = 0; i < geometry->rank; i++) {
@@ -81,11 +83,14 @@ void place_windows(struct call *call, struct geometry *geometry, tensor image) {
             split_padding(geometry, i, MAX(0, covered_extent(geometry, i) - size), padding);
             continue;
         }
-        geometry->positions[i] = MAX(0, count_windows(geometry, i, size, round_up));
-        if (geometry->positions[i] || size == 0) continue;
+        int64_t count = count_windows(geometry, i, size, round_up);
+        int64_t padded = size + geometry->before[i] + geometry->after[i];
+        bool fits = may_overhang ? count >= 0 : window_extent(geometry, i) <= padded;
+        geometry->positions[i] = fits ? MAX(0, count) : 0;
+        if (fits || size == 0) continue;
         struct ints kernel = {geometry->rank, geometry->kernel};
-        graph_match(call->graph, size + geometry->before[i] + geometry->after[i],
-                    window_extent(geometry, i), "the window is larger than the padded image", image,
+        graph_match(call->graph, padded, window_extent(geometry, i),
+                    "the window is larger than the padded image", image,
                     broadcast(like(image, 0), shape_from(call, kernel)));
     }
 }
@@ -97,7 +102,7 @@ struct geometry convolution_geometry(struct call *call, tensor x, tensor weights
     graph_match(call->graph, size_of(x, 1), groups * size_of(weights, 1), "channels differ", x,
                 weights);
     struct geometry geometry = read_geometry(call, spatial_sizes(x).count, spatial_sizes(weights));
-    place_windows(call, &geometry, x);
+    place_windows(call, &geometry, x, false);
     return geometry;
 }
 

@@ -19,8 +19,9 @@ void read_settings(struct call *call, const char *name, struct ints list, int co
                    int64_t *into);
 // All but the positions, for `rank` spatial axes.
 struct geometry read_geometry(struct call *call, size_t rank, struct ints kernel);
-// Adds the positions of windows over `image`, and the padding that auto_pad asks for.
-void place_windows(struct call *call, struct geometry *geometry, tensor image);
+// Adds the positions of windows over `image`, and the padding that auto_pad asks for. A window
+// that is larger than the padded image fails the call, unless it `may_overhang`, as a pool's may.
+void place_windows(struct call *call, struct geometry *geometry, tensor image, bool may_overhang);
 // Shares `total` between the two ends of an axis.
 void split_padding(struct geometry *geometry, int i, int64_t total, enum padding padding);
 

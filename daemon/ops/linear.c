@@ -5,7 +5,8 @@
 static tensor lower_mat_mul(struct call *call) { return matmul(input(call, 0), input(call, 1)); }
 
 static tensor gemm_operand(struct call *call, size_t index, const char *transposed) {
-    tensor x = ranked_input(call, index, 2);
+    bool is_row = index == 0 && rank_of(input(call, 0)) == 1;
+    tensor x = is_row ? unsqueeze(input(call, 0), AXIS(0)) : ranked_input(call, index, 2);
     return int_attribute(call, transposed, 0) ? transpose(x) : x;
 }
 

@@ -5,6 +5,7 @@
 
 #include "daemon/graph/fold.h"
 #include "daemon/graph/gradient.h"
+#include "daemon/ops/excess_precision.h"
 
 // The builder folds, composes and passes values through, so one that has a gradient of its own gets
 // a node of its own.
@@ -42,7 +43,7 @@ static void lower_node(struct lowering *lowering, const Cld__Node *node,
                         .outputs = ARENA_NEW(&graph->arena, tensor, node->n_outputs)};
     for (size_t i = 0; i < node->n_inputs; i++)
         call.inputs[i] = lowering_value(lowering, node->inputs[i]);
-    set_output(&call, 0, info->lower(&call));
+    set_output(&call, 0, lower_with_excess_precision(&call, info));
     for (size_t i = 0; i < node->n_outputs; i++) {
         if (!wants_output(&call, i)) continue;
         if (!call.outputs[i]) refuse(&call, "it has no output %zu in this form", i);

@@ -95,13 +95,14 @@ static int compare_ports(const void *a, const void *b) {
     return strcmp((*(Cld__Port *const *)a)->name, (*(Cld__Port *const *)b)->name);
 }
 
+// A name may be repeated for the same value, as when a model lists an output twice.
 static bool check_names(struct checker *checker, Cld__Port **ports, size_t count,
                         const char *kind) {
     if (count > MAX_PORTS) return invalid(checker, "the graph has over %d %ss", MAX_PORTS, kind);
     ports = arena_duplicate(&checker->model->arena, ports, count * sizeof(Cld__Port *));
     qsort(ports, count, sizeof(Cld__Port *), compare_ports);
     for (size_t i = 1; i < count; i++)
-        if (!compare_ports(&ports[i - 1], &ports[i]))
+        if (!compare_ports(&ports[i - 1], &ports[i]) && ports[i - 1]->value != ports[i]->value)
             return invalid(checker, "two %ss are named \"%s\"", kind, ports[i]->name);
     return true;
 }

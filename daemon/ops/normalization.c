@@ -153,9 +153,11 @@ static tensor lower_layer_normalization(struct call *call) {
     axis_set axes = trailing_axes(call, x);
     struct moments moments = moments_of(x, axes);
     tensor factor = inverse_deviation(call, moments.variance);
-    cld_type stashed = type_attribute(call, "stash_type", CLD_F32);
-    set_output(call, 1, cast(moments.mean, stashed));
-    set_output(call, 2, cast(factor, stashed));
+    if (wants_output(call, 1) || wants_output(call, 2)) { // Only these need a valid `stash_type`.
+        cld_type stashed = type_attribute(call, "stash_type", CLD_F32);
+        set_output(call, 1, cast(moments.mean, stashed));
+        set_output(call, 2, cast(factor, stashed));
+    }
     tensor y = multiply(standardized(x, axes, moments.centered, factor), per_element(call, 1, x));
     return as_output(call, optional_input(call, 2) ? add(y, per_element(call, 2, x)) : y);
 }

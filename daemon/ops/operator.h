@@ -121,6 +121,8 @@ struct ints ints_of(struct call *call, const char *attribute, size_t input_index
 
 // Resolves each against `rank`. Fails on a repeat.
 axis_set axes_from(struct call *call, struct ints axes, int rank);
+// The same, but a repeat is allowed.
+axis_set axes_with_repeats(struct call *call, struct ints axes, int rank);
 // Fails past MAX_RANK. The dimensions are not checked.
 struct shape shape_from(struct call *call, struct ints dims);
 

@@ -1,4 +1,6 @@
 // Pooling: a reduction over each window, or over the whole image.
+#include <float.h>
+
 #include "daemon/ops/geometry.h"
 
 enum pool { MAX_POOL, AVERAGE_POOL, LP_POOL };
@@ -9,7 +11,7 @@ static struct geometry kernel_geometry(struct call *call, tensor x) {
 
 static struct geometry pooling_geometry(struct call *call, tensor x) {
     struct geometry geometry = kernel_geometry(call, x);
-    place_windows(call, &geometry, x);
+    place_windows(call, &geometry, x, true);
     return geometry;
 }
 
@@ -31,18 +33,6 @@ static tensor find_peaks(tensor x, const struct geometry *geometry, tensor peaks
     return reduce_taps(MINIMUM, where(loses, none, indices));
 }
 
-static tensor lower_max_pool(struct call *call) {
-    tensor x = image_input(call, 0);
-    struct geometry geometry = pooling_geometry(call, x);
-    tensor peaks = peaks_of(x, &geometry);
-    if (wants_output(call, 1)) {
-        tensor indices = find_peaks(x, &geometry, peaks);
-        bool column_major = int_attribute(call, "storage_order", 0);
-        set_output(call, 1, column_major ? gather(column_major_numbers(x), indices, 0) : indices);
-    }
-    return peaks;
-}
-
 static tensor sum_windows(tensor x, const struct geometry *geometry) {
     return reduce_taps(ADD, patches_of(x, geometry, like(x, 0)));
 }
@@ -58,10 +48,42 @@ static tensor count_taps(tensor x, struct geometry geometry, bool with_padding) 
     return sum_windows(broadcast(like(x, 1), image), &geometry);
 }
 
+// A dilated window can straddle the image and have no tap on it. Its peak is then the lowest finite
+// number.
+static tensor fill_empty_windows(tensor peaks, tensor x, const struct geometry *geometry) {
+    bool can_straddle = false;
+    for (int i = 0; i < geometry->rank; i++)
+        can_straddle |= geometry->dilations[i] > size_of(x, FIRST_SPATIAL + i);
+    if (!can_straddle || !type_is_float(x->type)) return peaks;
+    tensor taps = count_taps(widen(x), *geometry, false);
+    return where(equal(taps, like(taps, 0)), like(x, x->type == CLD_F64 ? -DBL_MAX : -FLT_MAX),
+                 peaks);
+}
+
+static tensor lower_max_pool(struct call *call) {
+    tensor x = image_input(call, 0);
+    struct geometry geometry = pooling_geometry(call, x);
+    tensor peaks = peaks_of(x, &geometry);
+    if (wants_output(call, 1)) {
+        tensor indices = find_peaks(x, &geometry, peaks);
+        bool column_major = int_attribute(call, "storage_order", 0);
+        set_output(call, 1, column_major ? gather(column_major_numbers(x), indices, 0) : indices);
+    }
+    return fill_empty_windows(peaks, x, &geometry);
+}
+
 static tensor lower_average_pool(struct call *call) {
     tensor x = widen(image_input(call, 0));
     struct geometry geometry = pooling_geometry(call, x);
-    tensor taps = count_taps(x, geometry, int_attribute(call, "count_include_pad", 0));
+    bool with_padding = int_attribute(call, "count_include_pad", 0);
+    // Before opset 19, ONNX Runtime counts as padding what a window too large for the image adds.
+    bool pads_overhang = call->opset < 19 && !int_attribute(call, "ceil_mode", 0);
+    for (int i = 0; pads_overhang && i < geometry.rank; i++)
+        geometry.after[i] =
+            MAX(geometry.after[i],
+                window_extent(&geometry, i) - geometry.before[i] - size_of(x, FIRST_SPATIAL + i));
+    tensor taps = count_taps(x, geometry, with_padding);
+    taps = maximum(taps, like(taps, 1)); // A window with no tap on the image gives 0.
     return cast(divide(sum_windows(x, &geometry), taps), input(call, 0)->type);
 }
 

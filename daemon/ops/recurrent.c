@@ -278,6 +278,13 @@ static struct network read_network(struct call *call, enum direction direction) 
                             .activations = read_activations(call, directions)};
 }
 
+// A sequence of length 0 ends in zeros, whatever its first state.
+static tensor last_state(const struct network *network, tensor x) {
+    tensor zero = like(x, 0), lengths = network->lengths;
+    if (lengths) x = where(equal(lengths, like(lengths, 0)), zero, x);
+    return unsqueeze(network->steps ? x : broadcast(zero, x->shape), AXIS(network->batch_first));
+}
+
 static tensor lower_recurrent(struct call *call) {
     enum direction direction = choice_attribute(call, "direction", "forward reverse bidirectional");
     struct network network = read_network(call, direction);
@@ -287,8 +294,8 @@ static tensor lower_recurrent(struct call *call) {
         struct state state = {first_state(call, &network, FIRST_HIDDEN, i),
                               first_state(call, &network, FIRST_CELL, i)};
         shown[i] = run_direction(call, &network, i, direction == REVERSE || i == 1, &state);
-        hidden[i] = unsqueeze(state.hidden, AXIS(direction_axis));
-        if (call->variant == LSTM) cell[i] = unsqueeze(state.cell, AXIS(direction_axis));
+        hidden[i] = last_state(&network, state.hidden);
+        if (call->variant == LSTM) cell[i] = last_state(&network, state.cell);
     }
     cld_type type = input(call, SEQUENCE)->type;
     set_output(call, 1, cast(concat(hidden, network.directions, direction_axis), type));

@@ -21,7 +21,9 @@ static tensor apply(enum formula formula, tensor x, axis_set axes) {
     case MIN_OF: return reduce(MINIMUM, x, axes);
     case SUM: return reduce(ADD, x, axes);
     case PRODUCT: return reduce(MULTIPLY, x, axes);
-    case MEAN: return mean(type_is_signed(x->type) ? cast(x, CLD_I64) : x, axes);
+    case MEAN:
+        if (!count_of(x)) return reduce(ADD, x, axes); // The mean of nothing is 0.
+        return mean(type_is_signed(x->type) ? cast(x, CLD_I64) : x, axes);
     case SUM_SQUARE: return reduce(ADD, square(x), axes);
     case L1: return reduce(ADD, unary(ABS, x), axes);
     case L2: return unary(SQRT, reduce(ADD, square(floating(x)), axes));
@@ -36,10 +38,9 @@ static tensor kept_or_dropped(struct call *call, tensor x, axis_set axes) {
 
 static tensor lower_reduce(struct call *call) {
     tensor x = widen(input(call, 0));
-    struct ints listed = ints_of(call, "axes", 1);
-    axis_set axes = 0;
-    for (size_t i = 0; i < listed.count; i++) // Repeats are allowed here.
-        axes |= AXIS(resolve_axis(call->graph, listed.items[i], rank_of(x)));
+    // A scalar may be reduced along axis 0 or -1, and stays a scalar.
+    axis_set axes = axes_with_repeats(call, ints_of(call, "axes", 1), MAX(rank_of(x), 1));
+    axes &= AXES(0, rank_of(x));
     if (!axes && !int_attribute(call, "noop_with_empty_axes", 0)) axes = AXES(0, rank_of(x));
     return kept_or_dropped(call, as_output(call, apply(call->variant, x, axes)), axes);
 }
@@ -54,7 +55,8 @@ tensor position_of_extreme(enum primitive extreme, tensor x, int axis) {
 
 static tensor lower_arg(struct call *call) {
     tensor x = input(call, 0);
-    int axis = axis_attribute(call, "axis", 0, rank_of(x));
+    int axis = axis_attribute(call, "axis", 0, MAX(rank_of(x), 1));
+    if (rank_of(x) == 0) return integer(call->graph, 0);
     if (size_of(x, axis) == 0) refuse(call, "axis %d of %s is empty", axis, shape_of(x));
     bool from_end = int_attribute(call, "select_last_index", 0);
     tensor position = position_of_extreme(call->variant, from_end ? flip(x, axis) : x, axis);

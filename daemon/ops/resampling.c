@@ -48,43 +48,51 @@ static enum interpolation interpolation_attribute(struct call *call, enum interp
     return choice > CUBIC ? choice - CUBIC : choice;
 }
 
-// Before it was made whole. A scale such as 1/3 is taken to mean the fraction that it is nearest
-// to.
-static float exact_length(const struct resized_axis *axis) {
-    bool whole = axis->scale == (float)((double)axis->to / axis->from);
-    return whole ? axis->to : axis->scale * axis->from;
-}
-
+// The last bit of a position can decide which pixel is the nearest. ONNX leaves the arithmetic
+// open, so each step here rounds as ONNX Runtime's does.
 static float source_position(enum mapping mapping, const struct resized_axis *axis, float at) {
     float centered = (at + 0.5F) / axis->scale - 0.5F, from = axis->from, to = axis->to;
     switch (mapping) {
-    case HALF_PIXEL_SYMMETRIC: return centered + from / 2 * (1 - to / (axis->scale * from));
+    case HALF_PIXEL_SYMMETRIC:
+        return (float)(from / 2 * (1 - to / (axis->scale * from)) + (at + 0.5) / axis->scale - 0.5);
     case PYTORCH_HALF_PIXEL: return to > 1 ? centered : 0;
     case TF_HALF_PIXEL: return (at + 0.5F) / axis->scale;
-    case ALIGN_CORNERS: return to > 1 ? at * (from - 1) / (exact_length(axis) - 1) : 0;
+    case ALIGN_CORNERS: return to > 1 ? at * (from - 1) / (to - 1) : 0;
     case ASYMMETRIC: return at / axis->scale;
-    case CROP: return to > 1 ? at / (to - 1) : 0.5F; // As a share of the region.
     default: return centered;
     }
 }
 
-// On the host, because a device's division may be inexact, and the last bit of a position can
-// decide which pixel is the nearest.
+// The region is data, and may differ in every job.
+static tensor cropped_positions(struct graph *graph, const struct resized_axis *axis) {
+    double last = axis->from - 1;
+    if (axis->to <= 1)
+        return broadcast(times(add(axis->start, axis->end), last / 2), SHAPE(axis->to));
+    tensor at = cast(iota(graph, axis->to), CLD_F32);
+    at = times(multiply(at, subtract(axis->end, axis->start)), last);
+    return add(times(axis->start, last), divide(at, like(at, axis->to - 1)));
+}
+
+// On the host where it can be, because a device's division may be inexact.
 static tensor source_positions(struct graph *graph, enum mapping mapping,
                                const struct resized_axis *axis) {
+    if (mapping == CROP) return cropped_positions(graph, axis);
     float *positions = ARENA_NEW(&graph->arena, float, axis->to);
     for (int64_t i = 0; i < axis->to; i++) positions[i] = source_position(mapping, axis, i);
-    tensor position = literal(graph, CLD_F32, SHAPE(axis->to), positions);
-    if (mapping != CROP) return position;
-    tensor rest = subtract(like(position, 1), position);
-    return times(add(multiply(rest, axis->start), multiply(position, axis->end)), axis->from - 1);
+    return literal(graph, CLD_F32, SHAPE(axis->to), positions);
 }
+
+// A scale is rounded, so a position that should lie halfway between two pixels may just miss that.
+#define TIE_TOLERANCE 1e-6
 
 static tensor nearest_pixel(tensor position, enum rounding rounding, float scale) {
     if (rounding == DOWN_UNLESS_SHRINKING) rounding = scale < 1 ? UP : DOWN;
-    if (rounding == HALF_DOWN) position = plus(position, -0.5);
-    if (rounding == HALF_UP) position = plus(position, 0.5);
-    return cast(unary(rounding == UP || rounding == HALF_DOWN ? CEIL : FLOOR, position), CLD_I64);
+    tensor pixel = unary(rounding == UP ? CEIL : FLOOR, position);
+    if (rounding == UP || rounding == DOWN) return cast(pixel, CLD_I64);
+    tensor past_half = plus(subtract(position, pixel), -0.5);
+    tensor goes_up = rounding == HALF_UP ? less_equal(like(pixel, -TIE_TOLERANCE), past_half)
+                                         : less(like(pixel, TIE_TOLERANCE), past_half);
+    return cast(add(pixel, cast(goes_up, pixel->type)), CLD_I64);
 }
 
 static tensor blend_pixels(struct call *call, tensor x, tensor position, enum interpolation kind,

@@ -58,8 +58,8 @@ static tensor lower_flatten(struct call *call) {
 static tensor lower_squeeze(struct call *call) {
     tensor x = input(call, 0);
     struct ints listed = ints_of(call, "axes", 1);
-    axis_set axes = axes_from(call, listed, rank_of(x));
-    for (int i = 0; !listed.items && i < rank_of(x); i++)
+    axis_set axes = axes_with_repeats(call, listed, rank_of(x));
+    for (int i = 0; !listed.count && i < rank_of(x); i++)
         if (size_of(x, i) == 1) axes |= AXIS(i);
     return squeeze(x, axes);
 }
@@ -193,11 +193,20 @@ static tensor lower_split(struct call *call) {
     return call->outputs[0];
 }
 
+// A piece that adds no length may have any other sizes: a cache often starts as [0,0].
 static tensor lower_concat(struct call *call) {
-    for (size_t i = 0; i < call->input_count; i++) input(call, i);
-    int64_t axis = call->opset < 4 ? int_attribute(call, "axis", 1) : required_int(call, "axis");
-    return concat(call->inputs, call->input_count,
-                  resolve_axis(call->graph, axis, rank_of(input(call, 0))));
+    tensor model = input(call, 0);
+    for (size_t i = 1; i < call->input_count && !count_of(model); i++)
+        if (count_of(input(call, i))) model = input(call, i);
+    int64_t named = call->opset < 4 ? int_attribute(call, "axis", 1) : required_int(call, "axis");
+    int axis = resolve_axis(call->graph, named, rank_of(model));
+    node_list pieces = {0};
+    for (size_t i = 0; i < call->input_count; i++) {
+        tensor piece = input(call, i);
+        if (piece->type != model->type || axis >= rank_of(piece) || size_of(piece, axis))
+            LIST_ADD(&call->graph->arena, pieces, piece);
+    }
+    return pieces.count ? concat(pieces.items, pieces.count, axis) : model;
 }
 
 // Padding

@@ -1,9 +1,11 @@
 // Fourier transforms, and the windows and filters that go with them.
 //
 // Signals are [..., samples, parts], with one part if they are real and two if they are complex.
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
+#include "daemon/ops/excess_precision.h"
 #include "daemon/ops/operator.h"
 
 enum {
@@ -72,9 +74,18 @@ static tensor transform(tensor x, int sign) {
     return reshape(fourier(merge_axes(x, 0, rank_of(x) - 2), sign), shape);
 }
 
-static tensor spectrum(struct call *call, tensor x, bool one_sided) {
-    if (one_sided && size_of(x, -1) != 1) refuse(call, "a one-sided spectrum needs a real signal");
-    tensor y = transform(x, -1);
+// Where the terms of a bin cancel, an FFT leaves rounding noise and our exact rotations leave 0.
+// Models count on the noise: they take a bin's logarithm, or its phase as Atan(im / re). So every
+// real part is moved by 2^-16 of the rounding error of the line's peak. Silence stays 0.
+static tensor without_exact_zeros(tensor y, tensor x) {
+    double share = x->type == CLD_F64 ? 0x1p-69 : 0x1p-40;
+    tensor peak = reduce(MAXIMUM, unary(ABS, x), AXES(rank_of(x) - 2, rank_of(x)));
+    tensor is_real = equal(iota(x->graph, 2), integer(x->graph, 0));
+    return where(is_real, add(y, times(minimum(peak, like(peak, FLT_MAX)), share)), y);
+}
+
+static tensor spectrum(tensor x, bool one_sided) {
+    tensor y = without_exact_zeros(transform(x, -1), x);
     return one_sided ? slice(y, -2, 0, size_of(x, -2) / 2 + 1, 1) : y;
 }
 
@@ -86,8 +97,7 @@ static tensor real_signal(tensor half, int64_t length) {
     return slice(transform(where(is_alone, half, times(half, 2)), 1), -1, 0, 1, 1);
 }
 
-static tensor signal_input(struct call *call) {
-    tensor x = input(call, 0);
+static tensor as_signal(struct call *call, tensor x) {
     if (rank_of(x) < 2 || size_of(x, -1) < 1 || size_of(x, -1) > 2 || !type_is_float(x->type))
         refuse(call, "the signal is %s %s, not floats [...,samples,1 or 2]", type_name(x->type),
                shape_of(x));
@@ -102,7 +112,7 @@ static int64_t length_input(struct call *call, size_t index, int64_t otherwise) 
 }
 
 static tensor lower_dft(struct call *call) {
-    tensor x = signal_input(call), y;
+    tensor x = as_signal(call, input(call, 0)), y;
     int64_t named = int_attribute(call, "axis", call->opset < 20 ? 1 : -2);
     if (optional_input(call, 2)) named = host_int(call, input(call, 2));
     int axis = resolve_axis(call->graph, named, rank_of(x));
@@ -116,20 +126,23 @@ static tensor lower_dft(struct call *call) {
     if (inverse) {
         y = one_sided ? real_signal(x, length) : transform(fit_length(x, length), 1);
         y = divide(y, like(y, length));
-    } else y = spectrum(call, fit_length(x, length), one_sided);
-    return cast(move_axis(y, -2, axis), input(call, 0)->type);
+    } else y = spectrum(fit_length(x, length), one_sided);
+    return cast_keeping_precision(move_axis(y, -2, axis), input(call, 0)->type);
 }
 
 static tensor lower_stft(struct call *call) {
-    ranked_input(call, 0, 3);
-    tensor x = signal_input(call);
+    // PyTorch's exporter leaves the axis of parts off a real signal.
+    bool lacks_parts = rank_of(input(call, 0)) == 2;
+    tensor x = lacks_parts ? unsqueeze(input(call, 0), AXIS(2)) : ranked_input(call, 0, 3);
+    x = as_signal(call, x);
     tensor window = optional_input(call, 2) ? widen(ranked_input(call, 2, 1)) : NULL;
     int64_t samples = size_of(x, 1), step = length_input(call, 1, 0);
     int64_t length = length_input(call, 3, window ? count_of(window) : samples);
     int64_t count = MAX(samples - length + step, 0) / step;
     tensor frames = transpose(windows(x, 1, count, step, length, 1));
     if (window) frames = multiply(frames, reshape(window, SHAPE(length, 1)));
-    return cast(spectrum(call, frames, int_attribute(call, "onesided", 1)), input(call, 0)->type);
+    tensor y = spectrum(frames, int_attribute(call, "onesided", 1));
+    return cast_keeping_precision(y, input(call, 0)->type);
 }
 
 static tensor lower_window(struct call *call) {

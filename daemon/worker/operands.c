@@ -214,7 +214,8 @@ static const char *declared_shape(struct job *job, const Cld__Port *port) {
 
 static bool fits_port(const struct operand *input, const Cld__Port *port) {
     if (input->type != (cld_type)port->type) return false;
-    if (port->unranked) return true;
+    // ONNX Runtime checks no shape against an empty one, and models that feed [1] rely on it.
+    if (port->unranked || port->n_dims == 0) return true;
     if ((size_t)input->shape.rank != port->n_dims) return false;
     for (size_t i = 0; i < port->n_dims; i++)
         if (port->dims[i] != CLD_ANY && port->dims[i] != input->shape.dims[i]) return false;
