@@ -1,4 +1,5 @@
 // Elementwise arithmetic, comparisons, logic and bit operations.
+#include <float.h>
 #include <math.h>
 
 #include "daemon/ops/operator.h"
@@ -56,14 +57,29 @@ static tensor lower_mod(struct call *call) {
     return int_attribute(call, "fmod", 0) ? binary(REMAINDER, a, b) : modulo(a, b);
 }
 
-// NULL if there is none. It is an attribute before opset 11.
-static tensor clip_bound(struct call *call, const char *name, size_t index) {
-    if (has_attribute(call, name)) return like(input(call, 0), float_attribute(call, name, 0));
-    return optional_input(call, index) ? reshape(input(call, index), SCALAR) : NULL;
+static double largest_finite(cld_type type) {
+    switch (type) {
+    case CLD_F16: return 0x1.ffcp15;
+    case CLD_BF16: return 0x1.fep127;
+    case CLD_F32: return FLT_MAX;
+    default: return DBL_MAX;
+    }
+}
+
+// A missing bound is the end of the finite numbers, or NULL for integers. A NaN bounds nothing.
+// Bounds are attributes before opset 11.
+static tensor clip_bound(struct call *call, const char *name, size_t index, double sign) {
+    tensor x = input(call, 0), bound = NULL;
+    if (has_attribute(call, name)) bound = like(x, float_attribute(call, name, 0));
+    else if (optional_input(call, index)) bound = reshape(input(call, index), SCALAR);
+    if (!type_is_float(x->type)) return bound;
+    if (!bound) return like(x, sign * largest_finite(x->type));
+    return where(is_nan(bound), like(bound, sign * INFINITY), bound);
 }
 
 static tensor lower_clip(struct call *call) {
-    tensor x = input(call, 0), low = clip_bound(call, "min", 1), high = clip_bound(call, "max", 2);
+    tensor x = input(call, 0);
+    tensor low = clip_bound(call, "min", 1, -1), high = clip_bound(call, "max", 2, 1);
     if (low) x = maximum(x, low);
     return high ? minimum(x, high) : x;
 }

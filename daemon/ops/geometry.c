@@ -58,8 +58,8 @@ struct geometry read_geometry(struct call *call, size_t rank, struct ints kernel
 }
 
 void split_padding(struct geometry *geometry, int i, int64_t total, enum padding padding) {
-    geometry->before[i] = padding == SAME_UPPER ? total / 2 : total - total / 2;
-    geometry->after[i] = total - geometry->before[i];
+    geometry->before[i] = (total + (padding != SAME_UPPER)) / 2;
+    geometry->after[i] = MAX(total - geometry->before[i], 0);
 }
 
 // ONNX Runtime rounds toward zero, so a pool's window that overhangs the image by less than a
@@ -73,19 +73,20 @@ static int64_t count_windows(const struct geometry *geometry, int i, int64_t siz
     return count - last_starts_in_padding;
 }
 
-void place_windows(struct call *call, struct geometry *geometry, tensor image, bool may_overhang) {
+void place_windows(struct call *call, struct geometry *geometry, tensor image, bool is_pool) {
     enum padding padding = padding_attribute(call);
-    bool round_up = padding == EXPLICIT && int_attribute(call, "ceil_mode", 0);
+    bool round_up = int_attribute(call, "ceil_mode", 0);
     for (int i = 0; i < geometry->rank; i++) {
         int64_t size = size_of(image, FIRST_SPATIAL + i);
         if (padding == SAME_UPPER || padding == SAME_LOWER) {
             geometry->positions[i] = CEIL_DIV(size, geometry->strides[i]);
-            split_padding(geometry, i, MAX(0, covered_extent(geometry, i) - size), padding);
+            int64_t total = covered_extent(geometry, i) - size;
+            split_padding(geometry, i, is_pool && size ? total : MAX(total, 0), padding);
             continue;
         }
         int64_t count = count_windows(geometry, i, size, round_up);
         int64_t padded = size + geometry->before[i] + geometry->after[i];
-        bool fits = may_overhang ? count >= 0 : window_extent(geometry, i) <= padded;
+        bool fits = is_pool ? count >= 0 : window_extent(geometry, i) <= padded;
         geometry->positions[i] = fits ? MAX(0, count) : 0;
         if (fits || size == 0) continue;
         struct ints kernel = {geometry->rank, geometry->kernel};

@@ -19,10 +19,11 @@ void read_settings(struct call *call, const char *name, struct ints list, int co
                    int64_t *into);
 // All but the positions, for `rank` spatial axes.
 struct geometry read_geometry(struct call *call, size_t rank, struct ints kernel);
-// Adds the positions of windows over `image`, and the padding that auto_pad asks for. A window
-// that is larger than the padded image fails the call, unless it `may_overhang`, as a pool's may.
-void place_windows(struct call *call, struct geometry *geometry, tensor image, bool may_overhang);
-// Shares `total` between the two ends of an axis.
+// Adds the positions of windows over `image`, and the padding that auto_pad asks for. Only a pool
+// may have a window that is larger than the padded image, or negative padding.
+void place_windows(struct call *call, struct geometry *geometry, tensor image, bool is_pool);
+// Shares `total` between the two ends of an axis. With a negative total, the first window starts
+// inside the image.
 void split_padding(struct geometry *geometry, int i, int64_t total, enum padding padding);
 
 // The geometry of convolving x with `weights`, whose shapes are checked against each other.

@@ -58,8 +58,9 @@ static tensor lower_hardmax(struct call *call) {
     axis_set axes = row_axes(call);
     int axis = __builtin_ctz(axes);
     tensor rows = merge_axes(x, axis, axis + __builtin_popcount(axes));
-    tensor winners =
-        equal(coordinate(call->graph, rows->shape, axis), position_of_extreme(MAXIMUM, rows, axis));
+    tensor winners = equal(coordinate(call->graph, rows->shape, axis),
+                           position_skipping_nans(MAXIMUM, rows, axis, false));
+    winners = binary(AND, winners, logical_not(is_nan(rows)));
     return reshape(as_output(call, winners), x->shape);
 }
 

@@ -110,7 +110,8 @@ static tensor lower_dropout(struct call *call) {
                                              : fresh_key(call->graph);
     tensor kept = less_equal(ratio, uniform(key, x->shape, x->type));
     tensor thinned = where(kept, divide(x, subtract(like(x, 1), ratio)), like(x, 0));
-    tensor mask = where(training, kept, like(kept, 1));
+    // Before opset 12, ONNX leaves the mask of inference open, and ONNX Runtime gives zeros.
+    tensor mask = where(training, kept, like(kept, call->opset >= 12));
     set_output(call, 1, call->opset < 10 ? as_output(call, mask) : mask);
     return where(training, as_output(call, thinned), input(call, 0));
 }

@@ -53,14 +53,25 @@ tensor position_of_extreme(enum primitive extreme, tensor x, int axis) {
     return reduce(MINIMUM, where(found, coordinate(graph, x->shape, axis), last), AXIS(axis));
 }
 
+tensor position_skipping_nans(enum primitive extreme, tensor x, int axis, bool from_end) {
+    struct graph *graph = x->graph;
+    tensor numbers = x, none = integer(graph, from_end ? 0 : size_of(x, axis) - 1);
+    if (type_is_float(x->type))
+        numbers = where(is_nan(x), scalar(graph, x->type, identity_of(extreme, x->type)), x);
+    tensor found = equal(x, reduce(extreme, numbers, AXIS(axis)));
+    tensor position = reduce(from_end ? MAXIMUM : MINIMUM,
+                             where(found, coordinate(graph, x->shape, axis), none), AXIS(axis));
+    if (!type_is_float(x->type) || !size_of(x, axis)) return position;
+    return where(is_nan(slice(x, axis, 0, 1, 1)), integer(graph, 0), position);
+}
+
 static tensor lower_arg(struct call *call) {
     tensor x = input(call, 0);
     int axis = axis_attribute(call, "axis", 0, MAX(rank_of(x), 1));
     if (rank_of(x) == 0) return integer(call->graph, 0);
     if (size_of(x, axis) == 0) refuse(call, "axis %d of %s is empty", axis, shape_of(x));
     bool from_end = int_attribute(call, "select_last_index", 0);
-    tensor position = position_of_extreme(call->variant, from_end ? flip(x, axis) : x, axis);
-    if (from_end) position = subtract(integer(call->graph, size_of(x, axis) - 1), position);
+    tensor position = position_skipping_nans(call->variant, x, axis, from_end);
     return kept_or_dropped(call, position, AXIS(axis));
 }
 

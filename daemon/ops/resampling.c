@@ -110,10 +110,24 @@ static tensor blend_pixels(struct call *call, tensor x, tensor position, enum in
     return squeeze(reduce(ADD, shares, AXIS(axis->axis)), AXIS(axis->axis));
 }
 
+// Rounds toward 0. The margin keeps a flat area from losing a level to the rounding of its weights.
+static tensor truncated(tensor x) {
+    x = times(x, x->type == CLD_F64 ? 1 + 0x1p-50 : 1 + 0x1p-21);
+    return where(less(x, like(x, 0)), unary(CEIL, x), unary(FLOOR, x));
+}
+
+// Rounds halves away from 0.
+static tensor rounded(tensor x) {
+    return truncated(add(x, where(less(x, like(x, 0)), like(x, -0.5), like(x, 0.5))));
+}
+
 // Innermost axes go first: that leaves whole rows to move once the image has grown.
 static tensor resample(struct call *call, tensor x, const struct resize *resize) {
     tensor y = resize->interpolation == NEAREST ? x : as_real(x);
     tensor inside = number(call->graph, CLD_BOOL, 1);
+    // ONNX Runtime rounds integer pixels after each axis if it antialiases, and else truncates.
+    bool blends_integers = resize->interpolation != NEAREST && !type_is_float(x->type);
+    bool antialias = int_attribute(call, "antialias", 0);
     for (size_t i = resize->count; i--;) {
         const struct resized_axis *axis = &resize->axes[i];
         if (axis->to == axis->from && axis->scale == 1 && resize->mapping != CROP) continue;
@@ -122,10 +136,12 @@ static tensor resample(struct call *call, tensor x, const struct resize *resize)
         if (resize->interpolation == NEAREST || axis->to == 0)
             y = gather(y, nearest_pixel(position, resize->rounding, axis->scale), axis->axis);
         else y = blend_pixels(call, y, position, resize->interpolation, axis);
+        if (blends_integers && antialias) y = as_real(saturate(rounded(y), x->type));
         if (resize->mapping != CROP) continue;
         tensor nearest = clamp(position, like(position, 0), like(position, axis->from - 1));
         inside = binary(AND, inside, along_axis(equal(position, nearest), y, axis->axis));
     }
+    if (blends_integers && !antialias) y = truncated(y);
     y = where(inside, y, like(y, float_attribute(call, "extrapolation_value", 0)));
     return resize->interpolation == NEAREST ? y : saturate(y, x->type);
 }
@@ -173,6 +189,16 @@ static void apply_sizes(struct call *call, struct resize *resize, struct ints si
     }
 }
 
+// With no `region`, the whole image is taken.
+static void apply_region(struct call *call, struct resize *resize, tensor region) {
+    if (region) region = reshape(cast(region, CLD_F32), SHAPE(2, resize->count));
+    for (size_t i = 0; i < resize->count; i++) {
+        tensor ends = region ? pick(region, 1, i) : cast(iota(call->graph, 2), CLD_F32);
+        resize->axes[i].start = pick(ends, 0, 0);
+        resize->axes[i].end = pick(ends, 0, 1);
+    }
+}
+
 // Also Resize of opset 10, which may shrink.
 static tensor lower_upsample(struct call *call) {
     tensor x = input(call, 0);
@@ -206,13 +232,7 @@ static tensor lower_resize(struct call *call) {
     if (scales) apply_scales(call, &resize, host_floats(call, scales));
     else apply_sizes(call, &resize, host_ints(call, sizes));
 
-    if (resize.mapping == CROP) {
-        tensor region = reshape(cast(input(call, 1), CLD_F32), SHAPE(2 * resize.count));
-        for (size_t i = 0; i < resize.count; i++) {
-            resize.axes[i].start = pick(region, 0, i);
-            resize.axes[i].end = pick(region, 0, resize.count + i);
-        }
-    }
+    if (resize.mapping == CROP) apply_region(call, &resize, filled_input(call, 1));
     return resample(call, x, &resize);
 }
 
@@ -264,6 +284,7 @@ static tensor lower_affine_grid(struct call *call) {
         int64_t count = size.dims[size.rank - 1 - i];
         tensor at = plus(times(cast(iota(call->graph, count), theta->type), 2), 1 - count);
         at = divide(at, like(at, MAX(count - align_corners, 1)));
+        if (count == 1 && align_corners) at = plus(at, 1); // A lone point is the far corner.
         grid = add(grid, multiply(pick(theta, -1, i), unsqueeze(at, AXES(1, 2 + i))));
     }
     return cast(grid, input(call, 0)->type);

@@ -52,10 +52,12 @@ static tensor along_axis(struct call *call, int *axis) {
     return x;
 }
 
+// Conditions past the end of the axis are ignored.
 static tensor lower_compress(struct call *call) {
     int axis;
-    tensor x = along_axis(call, &axis), kept = nonzero_positions(call, ranked_input(call, 1, 1));
-    return gather(x, check_index(kept, size_of(x, axis)), axis);
+    tensor x = along_axis(call, &axis), conditions = flatten(input(call, 1));
+    conditions = slice(conditions, 0, 0, MIN(count_of(conditions), size_of(x, axis)), 1);
+    return gather(x, nonzero_positions(call, conditions), axis);
 }
 
 // For each of `keys` [n,m], how many distinct values of its column are smaller. NaNs are one value.

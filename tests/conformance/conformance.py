@@ -35,6 +35,9 @@ NUMPY_RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")
 FAULTY = re.compile(r"test_dft_inverse(_opset19)?$")
 """The cases that store 1.9e-7, a rounding error of NumPy's, for an exact 0. They allow 1e-7."""
 
+OUTDATED = re.compile(r"test_resize_downsample_scales_(linear|cubic)_align_corners$")
+"""The cases that ONNX 1.22 stores with align_corners applied to the length before rounding."""
+
 DRAWS = 4000
 STANDARD_ERRORS = 6  # Chance passes this twice in a billion comparisons.
 
@@ -67,7 +70,7 @@ def check_values(
         assert_agrees(actual, wanted)
 
 
-def check_in_f64(
+def check_against_reference(
     run: Runner, model: onnx.ModelProto, inputs: dict[str, Array], expected: list[Array]
 ) -> None:
     """Takes the expected values from ONNX's reference evaluator in f64, with the same tolerance."""
@@ -112,8 +115,11 @@ def judge(run: Runner, case: Path) -> tuple[Verdict, str]:
         check, verdict = check_distribution, Verdict.RANDOM
         reason = "its stored output depends on NumPy's random generator"
     if FAULTY.match(case.name):
-        check, verdict = check_in_f64, Verdict.EXACT
+        check, verdict = check_against_reference, Verdict.EXACT
         reason = "its stored output is further from the exact one than the tolerance"
+    if OUTDATED.match(case.name):
+        check, verdict = check_against_reference, Verdict.EXACT
+        reason = "its stored output follows a rule that ONNX has since changed"
     model = onnx.load(case / "model.onnx")
     constants = {tensor.name for tensor in model.graph.initializer}
     ports = [port for port in model.graph.input if port.name not in constants]
@@ -122,8 +128,9 @@ def judge(run: Runner, case: Path) -> tuple[Verdict, str]:
         return Verdict.BROKEN, "the case has no data"
     try:
         for data_set in data_sets:
-            expected = read_arrays(data_set, "output", list(model.graph.output))
-            check(run, model, read_arrays(data_set, "input", ports), list(expected.values()))
+            stored = read_arrays(data_set, "output", list(model.graph.output))
+            expected = [stored[port.name] for port in model.graph.output if port.name in stored]
+            check(run, model, read_arrays(data_set, "input", ports), expected)
     except RefusedError as error:
         return Verdict.REFUSED, str(error)
     except (AssertionError, ValueError) as error:

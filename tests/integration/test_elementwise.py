@@ -86,7 +86,21 @@ def evaluate(daemon, kind, a, b):
 
 def special_values(dtype):
     info = ml_dtypes.finfo(dtype)
-    sizes = [0, info.smallest_subnormal, info.tiny, 0.5, 1, 2, 3, 200, 5e4, 9e6, 1e15, info.max, INF]
+    sizes = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        0.5,
+        1,
+        2,
+        3,
+        200,
+        5e4,
+        9e6,
+        1e15,
+        info.max,
+        INF,
+    ]
     sizes = np.array([float(size) for size in sizes])
     return np.concatenate([sizes, -sizes, [NAN]]).astype(dtype)
 
@@ -98,7 +112,9 @@ def operands(dtype, count):
     def draw():
         exponents = [(info.minexp - info.nmant, info.maxexp), (-20, 30), (-3, 7)]
         sizes = [np.exp2(random.uniform(*bounds, count)) for bounds in exponents]
-        sizes.append(1 + np.exp2(random.uniform(-info.nmant, 0, count)) * random.choice([-1, 1], count))
+        sizes.append(
+            1 + np.exp2(random.uniform(-info.nmant, 0, count)) * random.choice([-1, 1], count)
+        )
         sizes.append(np.pi / 2 * random.integers(1, 9000, count))
         sizes.append(np.log(float(info.max)) + random.uniform(-1, 1, count))
         sizes = random.permutation(np.concatenate(sizes))

@@ -3,66 +3,15 @@
 import subprocess
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
+from nodes import Node, assert_like_onnx_runtime, f32, floats, ints, name_of
 from support import ROOT, find_program
-from support.inference import BFLOAT16, RefusedError, assert_agrees, run_model
+from support.inference import BFLOAT16, RefusedError, assert_agrees
 
 INF, NAN = np.inf, np.nan
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
-
-
-def floats(*shape, dtype=np.float32):
-    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
-
-
-def ints(*values):
-    return np.array(values, np.int64)
-
-
-def f32(*values):
-    return np.array(values, np.float32)
-
-
-class Node:
-    """A model of one node. Lists of integers become constants, and arrays are fed at run time."""
-
-    def __init__(self, op, opset, *operands, outputs=1, **attributes):
-        self.name = f"{op}-{opset}"
-        names = ["" if x is None else f"x{i}" for i, x in enumerate(operands)]
-        given = dict(zip(names, operands, strict=True))
-        self.inputs = {name: np.asarray(x) for name, x in given.items() if hasattr(x, "dtype")}
-        results = [f"y{i}" for i in range(outputs)]
-        graph = helper.make_graph(
-            [helper.make_node(op, names, results, **attributes)],
-            op,
-            [
-                helper.make_tensor_value_info(
-                    name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
-                )
-                for name, x in self.inputs.items()
-            ],
-            [helper.make_empty_tensor_value_info(name) for name in results],
-            [
-                onnx.numpy_helper.from_array(ints(*x), name)
-                for name, x in given.items()
-                if isinstance(x, list)
-            ],
-        )
-        self.model = helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10
-        )
-
-    def run(self, daemon):
-        return run_model(daemon, self.model, self.inputs)
-
-
-def name_of(value):
-    return value.name if isinstance(value, Node) else ""
-
 
 X = floats(2, 3, 4)
 EXTREMES = f32(-INF, -100, -20, -1e-6, 0, 1e-6, 20, 100, NAN)
@@ -123,9 +72,7 @@ LIKE_ONNX_RUNTIME = [
 
 @pytest.mark.parametrize("node", LIKE_ONNX_RUNTIME, ids=name_of)
 def test_agrees_with_onnx_runtime(daemon, node):
-    session = onnxruntime.InferenceSession(node.model.SerializeToString())
-    for actual, expected in zip(node.run(daemon), session.run(None, node.inputs), strict=True):
-        assert_agrees(actual, expected)
+    assert_like_onnx_runtime(daemon, node.model, node.inputs)
 
 
 BITS = np.arange(1 << 16, dtype=np.uint16)
@@ -140,7 +87,6 @@ LIKE_NUMPY = [
     (Node("Dropout", 6, X, is_test=1), X),
     (Node("CumSum", 14, np.ones(600, BFLOAT16), [0]), np.arange(1, 601).astype(BFLOAT16)),
     (Node("Pad", 19, SLOPES, [6, 5], mode="reflect"), np.pad(SLOPES, (6, 5), "reflect")),
-    (Node("ArgMax", 13, f32(1, NAN, 3, NAN)), ints(1)),
     (Node("Unique", 11, f32(NAN, 1, NAN, -0.0, 0)), f32(0, 1, NAN)),
     (Node("Swish", 24, X, alpha=1.5), X / (1 + np.exp(-1.5 * X))),
     (Node("BitCast", 26, BITS, to=TensorProto.FLOAT16), HALVES),
