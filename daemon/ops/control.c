@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/ops/dry_run.h"
 #include "daemon/ops/operator.h"
 
 static tensor set_outputs(struct call *call, const tensor *outputs, size_t count) {
@@ -45,7 +46,7 @@ static void take_trip(struct call *call, struct repetition *repetition, size_t s
                  unsqueeze(results[repetition->state_count + i], AXIS(0)));
 }
 
-// With no trips, only the body's declaration can tell what the pile would have held.
+// With nothing in the pile, the body's declaration tells what it would have held.
 static tensor stack_pile(struct call *call, const struct repetition *repetition, size_t index) {
     const node_list *pile = &repetition->piles[index];
     if (pile->count) return concat(pile->items, pile->count, 0);
@@ -54,6 +55,22 @@ static tensor stack_pile(struct call *call, const struct repetition *repetition,
     for (size_t i = 0; i < port->n_dims; i++)
         append_dim(call->graph, &shape, MAX(port->dims[i], 0));
     return literal(call->graph, port->type ? (cld_type)port->type : CLD_F32, shape, NULL);
+}
+
+// A loop of no trips still gives its piles a type and a rank. A dry run finds those that the body
+// does not declare.
+static void describe_empty_piles(struct call *call, struct repetition *loop,
+                                 size_t argument_count) {
+    Cld__Port *const *ports = loop->body->outputs + loop->state_count;
+    bool needed = false;
+    for (size_t i = 0; i < loop->pile_count; i++) needed |= ports[i]->unranked;
+    if (!needed || loop->body->n_inputs != argument_count) return;
+    tensor *results = dry_run(call, loop->body, loop->arguments);
+    for (size_t i = 0; results && i < loop->pile_count; i++) {
+        tensor trip = unsqueeze(results[loop->state_count + i], AXIS(0));
+        if (ports[i]->unranked)
+            LIST_ADD(&call->graph->arena, loop->piles[i], slice(trip, 0, 0, 0, 1));
+    }
 }
 
 // Some bodies declare their iteration number or their condition as a list of one, and get that.
@@ -71,12 +88,17 @@ static tensor lower_loop(struct call *call) {
     loop.arguments[1] = condition ? as_loop_argument(loop.body, 1, condition) : always;
     for (size_t i = 0; i < carried; i++) loop.arguments[2 + i] = input(call, 2 + i);
 
-    for (int64_t trip = 0; trip < trips && host_int(call, loop.arguments[1]); trip++) {
+    int64_t trip = 0;
+    for (; trip < trips && host_int(call, loop.arguments[1]); trip++) {
         if (trip == MAX_REPEATS)
             graph_fail(call->graph, CLD_OVER_QUOTA, "it takes over %d trips", MAX_REPEATS);
         loop.arguments[0] = as_loop_argument(loop.body, 0, integer(call->graph, trip));
         take_trip(call, &loop, 1, 2 + carried);
         if (!condition && limit) loop.arguments[1] = always;
+    }
+    if (trip == 0) {
+        loop.arguments[0] = as_loop_argument(loop.body, 0, integer(call->graph, 0));
+        describe_empty_piles(call, &loop, 2 + carried);
     }
     tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, carried + loop.pile_count);
     memcpy(outputs, loop.arguments + 2, carried * sizeof(tensor));

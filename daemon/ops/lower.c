@@ -53,7 +53,7 @@ static void lower_node(struct lowering *lowering, const Cld__Node *node,
 }
 
 // Nested loops can repeat operators that add no node, so the node limit alone bounds nothing.
-static void count_work(struct lowering *lowering, size_t amount) {
+void lowering_count_work(struct lowering *lowering, size_t amount) {
     lowering->operators_lowered += amount;
     if (lowering->operators_lowered > (size_t)8 * MAX_NODES)
         graph_fail(lowering->graph, CLD_OVER_QUOTA, "the graph is too large with loops unrolled");
@@ -64,7 +64,7 @@ tensor *lowering_block(struct lowering *lowering, const Cld__Block *block, const
     uint32_t index = 0;
     while (lowering->model->graph->blocks[index] != block) index++;
     const char *outer_label = graph->label;
-    count_work(lowering, 1 + block->n_inputs + block->n_outputs);
+    lowering_count_work(lowering, 1 + block->n_inputs + block->n_outputs);
 
     for (size_t i = 0; i < block->n_inputs; i++) {
         uint32_t id = block->inputs[i]->value;
@@ -75,7 +75,7 @@ tensor *lowering_block(struct lowering *lowering, const Cld__Block *block, const
     for (*position = 0; *position < block->n_nodes; ++*position) {
         const Cld__Node *node = block->nodes[*position];
         graph->label = node_label(&graph->arena, node, *position);
-        count_work(lowering, 1 + node->n_inputs + node->n_outputs);
+        lowering_count_work(lowering, 1 + node->n_inputs + node->n_outputs);
         lower_node(lowering, node, lowering->model->operators[index][*position]);
     }
     graph->label = outer_label;

@@ -33,7 +33,7 @@ struct stage {
 bool lower_stage(struct graph *graph, const struct model *model, const struct circumstances *given,
                  struct stage *stage);
 
-// The rest is for call.c.
+// The rest is for call.c and dry_run.c.
 
 struct lowering {
     struct graph *graph;
@@ -46,6 +46,8 @@ struct lowering {
     size_t answers_used, stages, job_values, operators_lowered;
 };
 
+// Fails once the model has cost too much, with `amount` counted in operators.
+void lowering_count_work(struct lowering *lowering, size_t amount);
 tensor lowering_value(struct lowering *lowering, uint32_t id);
 tensor *lowering_block(struct lowering *lowering, const Cld__Block *block, const tensor *inputs);
 const union scalar *lowering_elements(struct lowering *lowering, tensor x);

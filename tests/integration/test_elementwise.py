@@ -75,8 +75,10 @@ def evaluate(daemon, kind, a, b):
         steps.append(f"""f{i} = {formula}  n{i} = Constant<value=int32 {{{i}}}>()
                          is{i} = Equal(row, n{i})  y{i + 1} = Where(is{i}, f{i}, y{i})""")
     model = parse_model(f"""
-        functions ({kind}[R, N] a, {kind}[R, N] b, int32[R, 1] row) => ({kind}[R, N] y{len(FUNCTIONS)})
-        <float half = {{0.5}}, float three = {{3}}, float minus_two = {{-2}}> {{ {" ".join(steps)} }}""")
+        functions ({kind}[R, N] a, {kind}[R, N] b, int32[R, 1] row)
+            => ({kind}[R, N] y{len(FUNCTIONS)})
+        <float half = {{0.5}}, float three = {{3}}, float minus_two = {{-2}}>
+        {{ {" ".join(steps)} }}""")
     rows = np.arange(len(FUNCTIONS), dtype=np.int32)[:, None]
     padding = (0, -len(a) % 16)  # A GPU's kernels use vectors only if all are whole.
     feeds = {n: np.tile(np.pad(x, padding), (len(rows), 1)) for n, x in [("a", a), ("b", b)]}

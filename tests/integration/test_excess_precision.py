@@ -1,9 +1,9 @@
-"""Normalisations that exporters spell out in f16 operators, on values whose squares overflow f16."""
+"""Normalisations spelled out in f16 operators, on values whose squares overflow f16."""
 
 import numpy as np
 import pytest
-
 from nodes import floats
+
 from support.inference import BFLOAT16, parse_model, run_model
 
 
@@ -45,8 +45,9 @@ FORMULAS = {
         standardized,
     ),
     "transposed": (
-        """m = ReduceMean(x, middle)  d = Sub(x, m)  q = Pow(d, two)  t = Transpose<perm=[0,2,1]>(q)
-           v = ReduceMean<keepdims=0>(t, last)  u = Unsqueeze(v, middle)  s = Sqrt(u)  y = Div(d, s)""",
+        """m = ReduceMean(x, middle)  d = Sub(x, m)  q = Pow(d, two)
+           t = Transpose<perm=[0,2,1]>(q)  v = ReduceMean<keepdims=0>(t, last)
+           u = Unsqueeze(v, middle)  s = Sqrt(u)  y = Div(d, s)""",
         lambda x: standardized(x, 1),
     ),
     "rms": (f"q = Pow(x, two)  {ROOT_OF_MEAN}  r = Div(one, s)  y = Mul(x, r)", over_rms),

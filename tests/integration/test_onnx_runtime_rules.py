@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
+from nodes import Node, assert_like_onnx_runtime, f32, floats, name_of, run_onnx_runtime
 
-from nodes import Node, assert_like_onnx_runtime, f32, floats, ints, name_of, run_onnx_runtime
 from support.inference import RefusedError, parse_model, run_model
 
 INF, NAN = np.inf, np.nan
@@ -103,6 +103,30 @@ def test_a_loop_gives_its_body_the_declared_ranks(daemon, number, flag, fed):
         }}""")
     inputs = {"trips": np.full(fed, 3), "go": np.full(fed, True), "x": floats(2)}
     assert_like_onnx_runtime(daemon, model, inputs)
+
+
+@pytest.mark.parametrize("row", ["Neg(table)", "Gather(rows, i)", "Cast<to = 1>(i)"])
+def test_a_loop_of_no_trips_gives_empty_outputs_of_the_right_rank(daemon, row):
+    model = parse_model(f"""
+        g (int64 trips, float[0,3] rows, float[2,3] table) => (float[] y, int64[] z)
+        <bool go = {{1}}> {{
+            y, z = Loop<body = b (int64 i, bool c) => (bool next, float[] v, int64[] w) {{
+                next = Identity(c)  v = {row}  w = Shape(table)
+            }}>(trips, go)
+        }}""")
+    inputs = {"trips": np.array(0), "rows": floats(0, 3), "table": floats(2, 3)}
+    assert_like_onnx_runtime(daemon, model, inputs)
+
+
+def test_a_body_that_cannot_run_does_not_fail_a_loop_of_no_trips(daemon):
+    model = parse_model("""
+        g (int64 trips, float[2] x) => (float[] y) <bool go = {1}, int64[1] seven = {7}> {
+            y = Loop<body = b (int64 i, bool c) => (bool next, float[] v) {
+                next = Identity(c)  v = Reshape(x, seven)
+            }>(trips, go)
+        }""")
+    [y] = run_model(daemon, model, {"trips": np.array(0), "x": floats(2)})
+    assert y.shape == (0,)
 
 
 @pytest.mark.parametrize(("declared", "shape"), [("", (3, 1)), ("[1]", (3,))], ids=str)

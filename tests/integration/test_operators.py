@@ -4,9 +4,9 @@ import subprocess
 
 import numpy as np
 import pytest
+from nodes import Node, assert_like_onnx_runtime, f32, floats, ints, name_of
 from onnx import TensorProto
 
-from nodes import Node, assert_like_onnx_runtime, f32, floats, ints, name_of
 from support import ROOT, find_program
 from support.inference import BFLOAT16, RefusedError, assert_agrees
 
