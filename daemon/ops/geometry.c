@@ -58,34 +58,40 @@ struct geometry read_geometry(struct call *call, size_t rank, struct ints kernel
 }
 
 void split_padding(struct geometry *geometry, int i, int64_t total, enum padding padding) {
-    geometry->before[i] = padding == SAME_UPPER ? total / 2 : total - total / 2;
-    geometry->after[i] = total - geometry->before[i];
+    geometry->before[i] = (total + (padding != SAME_UPPER)) / 2;
+    geometry->after[i] = MAX(total - geometry->before[i], 0);
 }
 
+// ONNX Runtime rounds toward zero, so a pool's window that overhangs the image by less than a
+// stride still counts.
 static int64_t count_windows(const struct geometry *geometry, int i, int64_t size, bool round_up) {
     int64_t stride = geometry->strides[i], end = geometry->before[i] + size;
     int64_t slack = end + geometry->after[i] - window_extent(geometry, i);
-    if (!round_up) return (slack + stride) / stride;
+    if (!round_up || slack < 0) return slack / stride + 1;
     int64_t count = CEIL_DIV(slack + stride, stride);
     bool last_starts_in_padding = (count - 1) * stride >= end;
     return count - last_starts_in_padding;
 }
 
-void place_windows(struct call *call, struct geometry *geometry, tensor image) {
+void place_windows(struct call *call, struct geometry *geometry, tensor image, bool is_pool) {
     enum padding padding = padding_attribute(call);
-    bool round_up = padding == EXPLICIT && int_attribute(call, "ceil_mode", 0);
+    bool round_up = int_attribute(call, "ceil_mode", 0);
     for (int i = 0; i < geometry->rank; i++) {
         int64_t size = size_of(image, FIRST_SPATIAL + i);
         if (padding == SAME_UPPER || padding == SAME_LOWER) {
             geometry->positions[i] = CEIL_DIV(size, geometry->strides[i]);
-            split_padding(geometry, i, MAX(0, covered_extent(geometry, i) - size), padding);
+            int64_t total = covered_extent(geometry, i) - size;
+            split_padding(geometry, i, is_pool && size ? total : MAX(total, 0), padding);
             continue;
         }
-        geometry->positions[i] = MAX(0, count_windows(geometry, i, size, round_up));
-        if (geometry->positions[i] || size == 0) continue;
+        int64_t count = count_windows(geometry, i, size, round_up);
+        int64_t padded = size + geometry->before[i] + geometry->after[i];
+        bool fits = is_pool ? count >= 0 : window_extent(geometry, i) <= padded;
+        geometry->positions[i] = fits ? MAX(0, count) : 0;
+        if (fits || size == 0) continue;
         struct ints kernel = {geometry->rank, geometry->kernel};
-        graph_match(call->graph, size + geometry->before[i] + geometry->after[i],
-                    window_extent(geometry, i), "the window is larger than the padded image", image,
+        graph_match(call->graph, padded, window_extent(geometry, i),
+                    "the window is larger than the padded image", image,
                     broadcast(like(image, 0), shape_from(call, kernel)));
     }
 }
@@ -97,7 +103,7 @@ struct geometry convolution_geometry(struct call *call, tensor x, tensor weights
     graph_match(call->graph, size_of(x, 1), groups * size_of(weights, 1), "channels differ", x,
                 weights);
     struct geometry geometry = read_geometry(call, spatial_sizes(x).count, spatial_sizes(weights));
-    place_windows(call, &geometry, x);
+    place_windows(call, &geometry, x, false);
     return geometry;
 }
 
