@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "daemon/base/clock.h"
+#include "daemon/base/disposal.h"
 #include "daemon/base/meminfo.h"
 #include "daemon/base/memory.h"
 
@@ -79,6 +80,7 @@ static struct supply look(unsigned kinds, uint64_t wanted) {
     if (!state.measured_ms || drawn > free / 8 ||
         (now - state.measured_ms > STALE_MS && (drawn >= MIB || state.released >= MIB)))
         measure();
+    if (wanted > scarcest(kinds).free / 2 && disposal_finish()) measure();
     if (wanted > scarcest(kinds).free && (state.released >= MIB || now - state.tidied_ms > TIDY_MS))
         tidy();
     return scarcest(kinds);

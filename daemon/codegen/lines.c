@@ -34,7 +34,7 @@ static void finish_lines(struct writer *writer, int64_t each, int64_t steps, con
     pass_index(writer, "items", items);
     launch_items(writer, items);
     // A few work-items take as long as the number that keeps the device busy.
-    int64_t ample = (int64_t)target->compute_units * (target->vector_bytes ? 1 : 64);
+    int64_t ample = (int64_t)target->compute_units * (target->vector_bytes ? 1 : 256);
     writer->launch.slow_flops = (double)MAX(items, ample) * (double)steps * SLOW_OPERATION;
     writer_finish(writer, template);
 }

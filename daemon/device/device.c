@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/confinement.h"
+#include "daemon/base/disposal.h"
 #include "daemon/base/headroom.h"
 #include "daemon/device/compilers.h"
 #include "daemon/device/folders.h"
@@ -247,12 +248,15 @@ struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
     return handle ? duplicate(&(struct memory){device, handle}, sizeof(struct memory)) : NULL;
 }
 
+static void release_buffer(void *handle) { clReleaseMemObject(handle); }
+
+// A GPU's memory is freed at once: nothing measures it, so an allocation could not wait for it.
 void memory_free(struct memory *memory) {
     if (!memory) return;
     for (size_t i = 0; i < memory->part_count; i++)
         if (memory->parts[i].handle) clReleaseMemObject(memory->parts[i].handle);
     free(memory->parts);
-    clReleaseMemObject(memory->handle);
+    dispose(release_buffer, memory->handle, is_cpu(memory->device) ? memory->charged : 0);
     memory->device->memory -= memory->charged;
     if (memory->from_margin) memory->device->from_margin -= memory->charged;
     if (is_cpu(memory->device) && memory->charged) headroom_release(memory->charged);

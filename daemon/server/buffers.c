@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/base/disposal.h"
 #include "daemon/base/headroom.h"
 #include "daemon/server/descriptors.h"
 
@@ -18,7 +19,7 @@ static void buffer_free(struct buffer *buffer) {
     buffer->account->buffer_bytes -= buffer->size;
     charge_drop(&buffer->charge);
     charges_deinit(&buffer->charges);
-    if (buffer->fd >= 0) close(buffer->fd);
+    dispose_memfd(buffer->fd);
     free(buffer);
 }
 

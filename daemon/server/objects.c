@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/base/disposal.h"
 #include "daemon/base/memory.h"
 #include "daemon/server/descriptors.h"
 #include "daemon/server/limits.h"
@@ -17,7 +18,7 @@ static const char *const kind_names[] = {[OBJECT_PROGRAM] = "a program",
                                          [OBJECT_JOB] = "a job"};
 
 static void drop_contents(struct objects *objects, struct object *object) {
-    if (object->kind == OBJECT_SHARED && object->fd_count) close(object->shared.fd);
+    if (object->kind == OBJECT_SHARED && object->fd_count) dispose_memfd(object->shared.fd);
     if (object->kind == OBJECT_SHARED) objects->shared_fd_count -= object->fd_count;
     objects->spent_count += !object->spent;
     object->spent = true;

@@ -18,8 +18,10 @@ struct cost plan_cost(const struct target *target, const struct plan *plan) {
     return total;
 }
 
+// A large transfer that is not direct mostly meets pages that have yet to be faulted in.
 double transfer_seconds(size_t size, bool direct) {
-    return COMMAND_SECONDS + (double)size / (direct ? 25e9 : 3e9);
+    enum { LARGE = 4 << 20 };
+    return COMMAND_SECONDS + (double)size / (direct ? 25e9 : size < LARGE ? 3e9 : 1e9);
 }
 
 // A CPU copies on one thread, often to pages that it has yet to fault in.
@@ -36,8 +38,11 @@ struct estimates *estimates_new(struct arena *arena, const struct target *target
     struct estimates *estimates = ARENA_NEW(arena, struct estimates, 1);
     estimates->launches = ARENA_NEW(arena, struct estimate, count);
     for (size_t i = 0; i < count; i++) {
-        double usual = COMMAND_SECONDS + work_of(target, &launches[i], launches[i].flops);
-        estimates->launches[i] = (struct estimate){first_estimate(target, &launches[i]), usual / 4};
+        const struct launch *launch = &launches[i];
+        // The rounds of sequential work can differ widely, so quick ones prove nothing.
+        double flops = launch->flops + (launch->rounds > 1 ? 4 * launch->slow_flops : 0);
+        estimates->launches[i] = (struct estimate){
+            first_estimate(target, launch), (COMMAND_SECONDS + work_of(target, launch, flops)) / 4};
         estimates->total += estimates->launches[i].seconds;
     }
     return estimates;

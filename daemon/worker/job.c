@@ -2,9 +2,8 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
+#include "daemon/base/disposal.h"
 #include "daemon/worker/admission.h"
 #include "daemon/worker/batch.h"
 #include "daemon/worker/call.h"
@@ -162,8 +161,8 @@ static void end(struct job *job) {
     for (size_t i = 0; i < job->wraps.count; i++) memory_free(job->wraps.items[i]);
     block_unref(job->run.scratch);
     staging_return(&worker->staging, &job->slab);
-    if (job->overflow) munmap(job->overflow, job->overflow_size);
-    if (job->overflow_fd >= 0) close(job->overflow_fd);
+    dispose_mapping(job->overflow, job->overflow_size);
+    dispose_memfd(job->overflow_fd);
     stage_release(job->stage);
     TAILQ_REMOVE(&worker->jobs, job, link);
     admission_leave(job);

@@ -72,13 +72,22 @@ struct move {
 
 typedef LIST(struct move) move_list;
 
-// One stage, or a job that has none, on its way through the device. Its steps are the uploads, the
-// moves before, the launches, a kernel or routine of the client's, the moves after, the downloads.
+// The filling of a new block for a tensor: with zeros, or with the contents of the `old` one.
+struct renewal {
+    struct move move;
+    struct claim *claim;
+    struct block *old, *block;
+};
+
+// One stage, or a job that has none, on its way through the device. Its steps are the renewals, the
+// uploads, the moves before, the launches, a kernel or routine of the client's, the moves after,
+// the downloads.
 struct run {
     bool bound;
     struct bindings bindings;
     struct block *scratch;
     struct memory *parcel; // Holds the small arguments of a call, side by side.
+    LIST(struct renewal) renewals;
     transfer_list uploads, downloads;
     move_list before, after;
     struct kernel_call *call;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "daemon/base/disposal.h"
 #include "daemon/base/headroom.h"
 #include "daemon/worker/job.h"
 #include "daemon/worker/lease.h"
@@ -249,15 +250,20 @@ void share_use(struct share *share, uint64_t client) {
     tasks_add(worker->tasks, &share->task);
 }
 
+static void release_share(void *object) {
+    struct share *share = object;
+    memory_free(share->pin);
+    memory_free(share->memory);
+    dispose_mapping(share->bytes, MAX(share->size, 1));
+    free(share);
+}
+
 void share_unref(struct share *share) {
     if (!share || --share->references) return;
     if (share->pinned) share->account->worker->pinned_bytes -= share->size;
-    memory_free(share->pin);
-    memory_free(share->memory);
-    if (share->bytes) munmap(share->bytes, MAX(share->size, 1));
     share->account->worker->mappings--;
     share->account->shares--;
     share->account->mapped -= share->size;
     account_unref(share->account);
-    free(share);
+    dispose(release_share, share, share->size);
 }

@@ -68,6 +68,10 @@ static inline bool claim_needs_block(const struct claim *claim) {
     return claim->writes ? !block_is_writable(claim_block(claim)) : !claim_block(claim);
 }
 
+// Gives the tensor its new block, once all of the move is enqueued. Before that, a job that is
+// cancelled would leave it with another's bytes.
+void renewal_commit(const struct renewal *renewal);
+
 // Where an operand's own elements lie on the device, if they do and are dense.
 struct place operand_home(struct job *job, const struct operand *operand);
 // Tells that the job writes there.

@@ -3,25 +3,31 @@
 
 // A block holds whatever its last user left, so a tensor that was never written is cleared first.
 // One whose block is a snapshot of others is copied on write.
-static struct block *contents_of(struct job *job, const struct claim *claim) {
-    struct resident *resident = claim->resident;
-    if (!claim_needs_block(claim)) return block_ref(claim_block(claim));
-    struct block *block = block_take(job->worker->pool, resident->size, &job->error),
-                 *old = claim_block(claim);
-    if (!block) return NULL;
-    struct queue *queue = device_queue(job->worker->device, job->run.bindings.lane);
-    struct place to = {block->memory};
-    if (old) queue_copy(queue, to, job_keep(job, block_ref(old)), resident->size, &job->error);
-    else queue_zero(queue, to, MIN(ROUND_UP(resident->size, 16), block->size), &job->error);
-    if (job->error.status || claim->has_snapshot) return block;
-    block_unref(old);
-    return resident->block = block_ref(block);
+static struct place contents_of(struct job *job, struct claim *claim) {
+    struct block *old = claim_block(claim);
+    struct place from = job_keep(job, old ? block_ref(old) : NULL);
+    if (!claim_needs_block(claim)) return from;
+    size_t size = claim->resident->size;
+    struct block *block = block_take(job->worker->pool, size, &job->error);
+    if (!block) return (struct place){0};
+    struct place to = job_keep(job, block);
+    struct move move = {to, from, old ? size : MIN(ROUND_UP(size, 16), block->size)};
+    LIST_ADD(&job->arena, job->run.renewals, {move, claim, old, block});
+    return to;
+}
+
+// Another reader may have cleared a block of its own meanwhile.
+void renewal_commit(const struct renewal *renewal) {
+    struct resident *resident = renewal->claim->resident;
+    if (renewal->claim->has_snapshot || resident->block != renewal->old) return;
+    block_unref(resident->block);
+    resident->block = block_ref(renewal->block);
 }
 
 static struct place place_of_tensor(struct job *job, struct claim *claim) {
     const struct share *share = claim->resident->share;
     if (claim->place.memory) return claim->place;
-    if (!share) return claim->place = job_keep(job, contents_of(job, claim));
+    if (!share) return claim->place = contents_of(job, claim);
     if (share->memory) return claim->place = (struct place){share->memory};
     claim->place = job_borrow(job, claim->resident->size);
     job_add_transfer(job, &job->run.uploads, claim->place, share->bytes, claim->resident->size,

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "daemon/base/disposal.h"
 #include "daemon/base/headroom.h"
 #include "daemon/ops/trial.h"
 #include "daemon/worker/stages.h"
@@ -97,8 +98,7 @@ void program_free(struct program *program) {
     for (size_t i = 0; i < program->module_count; i++) module_free(program->modules[i]);
     free(program->modules);
     for (size_t i = 0; i < program->blob_count; i++)
-        if (program->blobs[i].bytes)
-            munmap((void *)program->blobs[i].bytes, program->blobs[i].size);
+        dispose_mapping(program->blobs[i].bytes, program->blobs[i].size);
     program->worker->mappings -= program->blob_count;
     message_free(program->order);
     free(program);

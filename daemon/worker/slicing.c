@@ -63,6 +63,8 @@ static double run_seconds(const struct job *job) {
     const transfer_list *transfers[] = {&run->uploads, &run->downloads};
     const move_list *moves[] = {&run->before, &run->after};
     double seconds = launch_seconds(job);
+    for (size_t i = 0; i < run->renewals.count; i++)
+        seconds += move_step(&job->worker->target, &run->renewals.items[i].move).seconds;
     for (size_t list = 0; list < LENGTH(transfers); list++)
         for (size_t i = 0; i < transfers[list]->count; i++)
             seconds += transfer_step(&transfers[list]->items[i]).seconds;
@@ -137,6 +139,12 @@ static void feed_move(struct filling *slice, const struct move *move) {
     else queue_zero(slice->queue, to, part.count, error);
 }
 
+static void feed_renewal(struct filling *slice, const struct renewal *renewal) {
+    size_t step = slice->job->run.step;
+    feed_move(slice, &renewal->move);
+    if (slice->job->run.step > step && !slice->job->error.status) renewal_commit(renewal);
+}
+
 static void feed_call(struct filling *slice) {
     struct step step = piecewise_step(1, COMMAND_SECONDS);
     if (take_part(slice, &step, &(struct range){0})) call_launch(slice->job, slice->queue);
@@ -165,12 +173,14 @@ static void feed_launch(struct filling *slice, size_t index) {
 // False if there is none left.
 static bool feed_step(struct filling *slice) {
     struct run *run = &slice->job->run;
-    size_t before = run->uploads.count, launches = before + run->before.count;
+    size_t uploads = run->renewals.count, before = uploads + run->uploads.count,
+           launches = before + run->before.count;
     size_t call = launches + launches_of(slice->job)->count,
            after = call + (run->call || run->routine);
     size_t downloads = after + run->after.count, end = downloads + run->downloads.count,
            step = run->step;
-    if (step < before) feed_transfer(slice, &run->uploads.items[step], true);
+    if (step < uploads) feed_renewal(slice, &run->renewals.items[step]);
+    else if (step < before) feed_transfer(slice, &run->uploads.items[step - uploads], true);
     else if (step < launches) feed_move(slice, &run->before.items[step - before]);
     else if (step < call) feed_launch(slice, step - launches);
     else if (step < after) (run->routine ? feed_routine : feed_call)(slice);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "daemon/base/clock.h"
+#include "daemon/base/disposal.h"
 #include "daemon/base/headroom.h"
 #include "daemon/base/log.h"
 #include "daemon/worker/admission.h"
@@ -253,6 +254,7 @@ static void shut_down(struct worker *worker) {
     pool_free(worker->pool);
     staging_deinit(&worker->staging);
     constants_free(worker->constants);
+    disposal_finish();
     device_close(worker->device);
     channel_deinit(&worker->link);
     close(worker->wakeup);

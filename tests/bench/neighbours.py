@@ -93,6 +93,14 @@ def new_tensor_job(client: Any, scale: int) -> Start:
     return lambda: cld.math.nrm2(client, client.zeros([scale << 27], np.float32), priority="low")
 
 
+def large_data_job(client: Any, scale: int) -> Start:
+    """From the host and back, in memory that the client shares again and again."""
+    graph = client.graph()
+    graph.output("y", graph.input("x").relu())
+    program, x = graph.load(), uniform((scale << 24,))
+    return partial(program.submit, {"x": x}, priority="low")
+
+
 def new_model_job(bench: Bench, client: Any) -> Start:
     """Each job has a new size, so the daemon compiles, and on a GPU it tunes."""
     onnx.save(networks.resnet50(), path := bench.folder / "neighbour.onnx")
@@ -139,6 +147,7 @@ def neighbour_figures(bench: Bench) -> Iterator[Figures]:
         }
         neighbours |= {name: partial(routine_job, other, name) for name in ["gemm", "syrk", "trsm"]}
         neighbours["new tensors"] = partial(new_tensor_job, other, scale)
+        neighbours["large data"] = partial(large_data_job, other, scale)
         neighbours["a new model"] = partial(new_model_job, bench, other)
         for name, prepare in neighbours.items():
             waits, ended = waits_beside(urgent, prepare(), 8 * bench.seconds)
