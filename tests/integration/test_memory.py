@@ -136,3 +136,21 @@ def test_a_new_tensor_never_shows_another_clients_data(start_daemon):
             assert result(second.job(**read(1))) == bytes(4 * count)
             second.send(release=[1])
         assert ready_worker(second).counters.memory < 64 << 10  # So the blocks were used again.
+
+
+def test_nor_does_one_whose_clearing_was_cut_short(start_daemon):
+    count = 16 * MIB
+    daemon = start_daemon(config="slice = 50us")
+    last = {"source": {"tensor": 1, "dims": [4], "view": {"offset": count - 4}}}
+    with Connection(daemon.socket) as first, Connection(daemon.socket) as second:
+        first.new_tensor(1, count)
+        secret = operand(count=1, data=b"\xab" * 4)
+        first.job(copy={"source": secret, "target": {"tensor": 1}, "fill": True})
+        first.send(release=[1])
+        first.report()
+        second.new_tensor(1, count)
+        for microseconds in itertools.count(200, 200):
+            if (done := second.job(deadline_us=microseconds, copy=last)).started_ns:
+                break
+        assert_fails(done, "DEADLINE", "while the job ran")
+        assert result(second.job(copy=last)) == bytes(16)

@@ -114,3 +114,23 @@ def test_a_job_gets_no_more_than_the_job_time(start_daemon):
         done = client.job(**run_of(x=ZERO))
         assert_fails(done, "OVER_QUOTA", "than the job_time of 0.2 s")
         assert done.device_ns > 200e6
+
+
+def test_a_daemon_that_is_never_idle_gets_tuned(start_daemon, tmp_path):
+    daemon = start_daemon(config="kernels = gpu", cache_dir=tmp_path)
+    sums = "t = Transpose(x)  d = Sub(t, x)  e = Exp(d)  y = ReduceSum(e)"
+    publish(
+        daemon,
+        "endless",
+        f"g (float[1] z) => (float[] y) <int64[2] size = {{1, 4000000}}> "
+        f"{{ r = Expand(z, size)  x = RandomUniformLike(r)  {sums} }}",
+    )
+    with Connection(daemon.socket) as hog:
+        open_name(hog, 1, "endless")
+        hog.send(submit={"handle": 2, **run_of(z=ZERO)})
+        wait_until(lambda: hog.report().clients[0].device_ns, "the long job to start")
+        product = parse_model("g (float[256, 256] a) => (float[] y) { y = MatMul(a, a) }")
+        run_model(daemon, product, {"a": numbers(256, 256)})
+        wait_until(lambda: daemon.status()["workers"][0]["measurements"], "the measurement")
+        hog.send(cancel={"job": 2})
+        assert_fails(hog.receive("completion"), "CANCELLED", "the client cancelled")
