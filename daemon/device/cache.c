@@ -120,8 +120,8 @@ void cache_put(struct cache *cache, const struct digest *key, const void *bytes,
     if (atomic_exchange(&cache->error, cause) != cause && cause)
         log_warning("cannot save to %s: %s", cache->entries, strerror(cause));
     arena_deinit(&arena);
-    if ((cache->bytes += size + LARGEST_BLOCK) > cache->limit)
-        cache->bytes = evict_files(cache->folder, cache->limit);
+    cache->bytes += size + LARGEST_BLOCK;
+    if (cache->bytes > cache->limit) cache->bytes = evict_files(cache->folder, cache->limit);
 }
 
 int cache_error(const struct cache *cache) { return cache->error; }

@@ -74,7 +74,7 @@ struct helper *helper_new(const struct worker_settings *settings, const char *fo
                           size_t threads, struct error *error) {
     struct helper *helper = allocate(1, sizeof *helper);
     helper->folder = duplicate(folder, strlen(folder) + 1);
-    int fds[1 + MOST_HELPER_THREADS];
+    int fds[1 + MOST_HELPER_THREADS] = {0};
     size_t last = 0;
     fds[0] = mkdir(folder, 0700) ? -1 : move_up(open(folder, O_RDONLY | O_CLOEXEC));
     while (fds[last] >= 0 && last < threads) fds[++last] = add_link(helper);

@@ -90,8 +90,8 @@ static bool serves_sooner(const struct task *task, const struct client *client) 
                                                     : then.of_account < now.of_account;
 }
 
-void task_await(struct task *task, uint64_t id) {
-    struct client *client = client_find(task->tasks->worker, id);
+void task_await(struct task *task, uint64_t client_id) {
+    struct client *client = client_find(task->tasks->worker, client_id);
     if (!client || !serves_sooner(task, client)) return;
     assign(task, client, false);
     slots_reconsider(&task->tasks->planning);

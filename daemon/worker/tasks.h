@@ -44,7 +44,7 @@ void tasks_advance(struct tasks *tasks);
 bool tasks_idle(const struct tasks *tasks);
 
 // Notes that this client waits for an unfinished task, which becomes its own if that is faster.
-void task_await(struct task *task, uint64_t client);
+void task_await(struct task *task, uint64_t client_id);
 // The task that this thread runs.
 struct task *task_current(void);
 // On a task's thread, before it waits for compilers or the device: gives up its planning slot.

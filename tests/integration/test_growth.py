@@ -54,8 +54,9 @@ def test_kernels_of_dropped_programs_are_unloaded_with_their_files(start_daemon,
 def test_plans_whose_constants_depend_on_their_shapes_are_bounded_in_bytes(start_daemon):
     """Each size has a table of its own, of about 4 MiB."""
     model = """g (float[N] x) => (float[] y)
-        <int64[1] width = {1024}, int64 zero = {0}, int64 one = {1}, int64[1] axis = {1}> {
-        rows = Shape(x)  shape = Concat<axis = 0>(rows, width)  size = ReduceProd<keepdims = 0>(shape)
+        <int64[1] width = {1024}, int64 zero = {0}, int64 one = {1}> {
+        rows = Shape(x)  shape = Concat<axis = 0>(rows, width)
+        size = ReduceProd<keepdims = 0>(shape)
         all = Range(zero, size, one)  real = Cast<to = 1>(all)  sums = CumSum(real, zero)
         table = Reshape(sums, shape)  scaled = MatMul(x, table)  y = ReduceMin(scaled) }"""
     daemon = start_daemon()

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import shutil
 import platform
+import shutil
 import socket
 import struct
 import tempfile
