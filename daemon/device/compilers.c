@@ -17,14 +17,15 @@
 #define SHORTEST_STALL_NS (5 * SECOND_NS)
 #define LEAST_LIMIT_BYTES ((size_t)512 << 20)
 #define MOST_LIMIT_BYTES ((size_t)2 << 30)
-// PoCL's helper starts with 130 MiB, and grows a little with each build.
-#define WORN_BYTES ((size_t)320 << 20)
+// PoCL's helper grows a little with each build, and is replaced when it has grown by this much.
+#define MOST_GROWTH_BYTES ((size_t)192 << 20)
 
 struct compiler {
     struct helper *helper;
     bool busy[MOST_HELPER_THREADS];
     size_t busy_count;
-    bool retired; // It takes no more builds.
+    bool retired;       // It takes no more builds.
+    size_t first_bytes; // Its memory after its first build.
     uint64_t idle_since_ns;
     LIST_ENTRY(compiler) link;
 };
@@ -116,15 +117,22 @@ static void end_idle(struct compilers *compilers, uint64_t since_ns) {
     }
 }
 
+// Called with the lock held. A helper that is kept must leave its next build room within the limit.
+// One with threads has twice that limit, and a GPU's context, which is dear to replace.
+static bool is_worn(const struct compilers *compilers, struct compiler *compiler, size_t bytes) {
+    if (compilers->threads > 1) return bytes > compilers->limits.memory;
+    if (!compiler->first_bytes) compiler->first_bytes = bytes;
+    return bytes > MIN(compiler->first_bytes + MOST_GROWTH_BYTES, compilers->limits.memory / 2);
+}
+
 static void end_lease(struct compilers *compilers, struct lease lease, bool has_failed) {
     struct compiler *compiler = lease.compiler;
-    // A helper with threads has a GPU's context, and so is dearer to replace.
-    size_t worn_bytes = compilers->threads > 1 ? compilers->limits.memory : WORN_BYTES;
-    bool is_worn = helper_memory(compiler->helper) > worn_bytes;
+    size_t bytes = helper_memory(compiler->helper);
     pthread_mutex_lock(&compilers->lock);
     compiler->busy[lease.thread] = false;
     compiler->busy_count--;
-    compiler->retired |= has_failed || (is_worn && !compiler->busy_count);
+    compiler->retired |=
+        has_failed || (!compiler->busy_count && is_worn(compilers, compiler, bytes));
     compiler->idle_since_ns = monotonic_ns();
     LIST_REMOVE(compiler, link);
     LIST_INSERT_HEAD(&compilers->list, compiler, link);

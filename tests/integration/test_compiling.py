@@ -28,7 +28,8 @@ class Compiler:
         self._log.touch()
         self.env = {
             "LD_PRELOAD": str(build_folder() / "lib/libwatched_compiler.so"),
-            "ASAN_OPTIONS": "verify_asan_link_order=0",
+            # A helper that is large from its first build on would be replaced at once.
+            "ASAN_OPTIONS": "verify_asan_link_order=0:quarantine_size_mb=16",
             "CLD_COMPILER": str(folder),
             **({"CLD_AS_NVIDIA": "1"} if as_nvidia else {}),
         }
