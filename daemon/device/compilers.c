@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "daemon/base/clock.h"
+#include "daemon/base/headroom.h"
 #include "daemon/base/log.h"
 #include "daemon/device/helper.h"
 #include "daemon/device/scratch.h"
