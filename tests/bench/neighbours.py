@@ -1,9 +1,12 @@
 """How long a small job waits beside work that is hard to cut. docs/sharing.md gives the method."""
 
 import contextlib
+import multiprocessing
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,7 +36,7 @@ def hard_graphs(scale: int) -> dict[str, tuple[str, Shapes]]:
         "deep product": ("t = Transpose(x)  y = MatMul(x, t)", {"x": (4, n)}),
         "large product": ("y = MatMul(x, x)", {"x": (8192, 8192)}),
         "products of denormals": (
-            "t = Constant<value_float = 1e-39>()  d = Mul(x, t)  p = MatMul(d, x)  y = MatMul(p, x)",
+            "t = Constant<value_float = 1e-39>()  d = Mul(x, t)  y = MatMul(d, x)",
             {"x": (2048, 2048)},
         ),
         "softmax of one row": ("y = Softmax(x)", {"x": (1, 4 * n)}),
@@ -55,8 +58,8 @@ def hard_graphs(scale: int) -> dict[str, tuple[str, Shapes]]:
         ),
         "wide pooling": ("y = MaxPool<kernel_shape = [400, 400]>(x)", {"x": (1, 1, 900, 900)}),
         "long attention": (
-            "t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  p = Softmax(s)  y = MatMul(p, x)",
-            {"x": (1, 16384, 64)},
+            "t = Transpose(x)  s = MatMul(x, t)  p = Softmax(s)  y = MatMul(p, x)",
+            {"x": (16384, 64)},
         ),
         "box suppression": (
             "y = NonMaxSuppression(x, s, million, half)",
@@ -110,15 +113,13 @@ def new_model_job(bench: Bench, client: Any) -> Start:
     )
 
 
-def waits_beside(urgent: Start, start: Start, seconds: float) -> tuple[list[float], int]:
-    """The urgent job's times, and how many of the other's jobs ended."""
+def keep_busy(start: Start, seconds: float) -> int:
+    """Gives how many of its jobs ended."""
     import cld
 
-    waits, ended, job = [], 0, start()
-    end = time.perf_counter() + seconds
-    while (before := time.perf_counter()) < end:
-        urgent().result()
-        waits.append(time.perf_counter() - before)
+    ended, job = 0, start()
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
         time.sleep(PAUSE)
         if job.done():
             job.result()
@@ -126,21 +127,56 @@ def waits_beside(urgent: Start, start: Start, seconds: float) -> tuple[list[floa
     job.cancel()
     with contextlib.suppress(cld.CancelledError):
         job.result()
-    return waits, ended
+    return ended
+
+
+def be_urgent(socket: Path, pipe: Connection) -> None:
+    """Answers each message with the seconds of its jobs since the last, until it is ended."""
+    import cld
+
+    graph = cld.Client(socket).graph()
+    graph.output("y", graph.input("x").relu())
+    run = partial(graph.load().run, {"x": uniform((256,))}, priority="high")
+    run()
+    while True:
+        waits = []
+        while not pipe.poll(PAUSE):
+            before = time.monotonic()
+            run()
+            waits.append(time.monotonic() - before)
+        pipe.recv()
+        pipe.send(waits)
+
+
+@contextlib.contextmanager
+def urgent_client(daemon: Daemon) -> Iterator[Callable[[], list[float]]]:
+    """In a process of its own, so that it waits for the daemon alone."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("fork").Process(
+        target=be_urgent, args=[daemon.socket, theirs]
+    )
+    process.start()
+
+    def waits() -> list[float]:
+        ours.send(None)
+        return list(ours.recv())
+
+    try:
+        waits()
+        yield waits
+    finally:
+        process.terminate()
+        process.join()
 
 
 def neighbour_figures(bench: Bench) -> Iterator[Figures]:
-    """In a daemon with an empty cache, so that compiling and first runs count."""
+    """In a daemon with an empty cache, so that uploads, compiling and first runs count."""
     stage()
     import cld
 
-    with Daemon() as daemon:
-        own, other = cld.Client(daemon.socket), cld.Client(daemon.socket)
-        graph = own.graph()
-        graph.output("y", graph.input("x").relu())
-        urgent = partial(graph.load().submit, {"x": uniform((256,))}, priority="high")
-        urgent().result()
-        scale = 8 if own.devices[0].kind == "gpu" else 1
+    with Daemon() as daemon, urgent_client(daemon) as urgent_waits:
+        other = cld.Client(daemon.socket)
+        scale = 8 if other.devices[0].kind == "gpu" else 1
         neighbours: dict[str, Callable[[], Start]] = {
             name: partial(graph_job, bench, other, *case)
             for name, case in hard_graphs(scale).items()
@@ -150,7 +186,8 @@ def neighbour_figures(bench: Bench) -> Iterator[Figures]:
         neighbours["large data"] = partial(large_data_job, other, scale)
         neighbours["a new model"] = partial(new_model_job, bench, other)
         for name, prepare in neighbours.items():
-            waits, ended = waits_beside(urgent, prepare(), 8 * bench.seconds)
+            ended = keep_busy(prepare(), 8 * bench.seconds)
+            waits = urgent_waits()
             yield Figures(
                 name,
                 longest_ms=1e3 * max(waits),

@@ -122,7 +122,7 @@ def test_a_daemon_that_is_never_idle_gets_tuned(start_daemon, tmp_path):
     publish(
         daemon,
         "endless",
-        f"g (float[1] z) => (float[] y) <int64[2] size = {{1, 1000000}}> "
+        f"g (float[1] z) => (float[] y) <int64[2] size = {{1, 250000}}> "
         f"{{ r = Expand(z, size)  x = RandomUniformLike(r)  {sums} }}",
     )
     with Connection(daemon.socket) as hog:
