@@ -19,7 +19,13 @@ static void give_back(void *data, void *memory) {
 
 void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
                      size_t size) {
-    size_t budget = size + ALLOWANCE + (size < CEILING / EXPANSION ? size * EXPANSION : CEILING);
+    return message_unpack_within(descriptor, bytes, size, CEILING);
+}
+
+void *message_unpack_within(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
+                            size_t size, size_t most) {
+    if (most > CEILING) most = CEILING;
+    size_t budget = size + ALLOWANCE + (size < most / EXPANSION ? size * EXPANSION : most);
     ProtobufCAllocator allocator = {spend, give_back, &budget};
     return protobuf_c_message_unpack(descriptor, &allocator, size, bytes);
 }

@@ -10,6 +10,9 @@
 // The result does not point into `bytes`.
 void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
                      size_t size);
+// The same, and NULL too if it would take over `most` bytes beyond its own size.
+void *message_unpack_within(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
+                            size_t size, size_t most);
 void message_free(void *message);
 // A copy to be freed by message_free, or NULL if memory has run out.
 void *message_copy(const ProtobufCMessage *message);

@@ -11,11 +11,13 @@
 
 enum { PAGES, ADDRESS, DATA, KIND_COUNT };
 enum { MIB = 1 << 20, STALE_MS = 100, TIDY_MS = 1000 };
+// The most that is kept back. An rlimit also counts the untouched stacks of threads.
+enum { PAGES_MARGIN = 256 * MIB, RLIMIT_MARGIN = 384 * MIB };
 
 static struct {
     pthread_mutex_t lock;
     uint32_t sharers;
-    uint64_t committed, promised;
+    uint64_t committed, promised, booked;
     struct supply supplies[KIND_COUNT];
     uint64_t measured_ms, spent;
     uint64_t tidied_ms, released, free_heap; // Of the heap, as of its last tidying.
@@ -25,12 +27,11 @@ static uint64_t less(uint64_t a, uint64_t b) { return a - MIN(a, b); }
 
 static uint64_t milliseconds(void) { return monotonic_ns() / (SECOND_NS / 1000); }
 
-// The margin is for the stacks of the threads that plan, and for the compiler.
 static struct supply under_rlimit(int resource, uint64_t used) {
     struct rlimit limit;
     if (getrlimit(resource, &limit) || limit.rlim_cur == RLIM_INFINITY)
         return (struct supply){UINT64_MAX, UINT64_MAX};
-    uint64_t capacity = limit.rlim_cur - MIN(limit.rlim_cur / 3, (uint64_t)384 * MIB);
+    uint64_t capacity = limit.rlim_cur - MIN(limit.rlim_cur / 3, RLIMIT_MARGIN);
     return (struct supply){capacity, less(capacity, used)};
 }
 
@@ -39,7 +40,7 @@ static bool is_limited(const struct supply *supply) { return supply->capacity !=
 static void measure(void) {
     struct process_memory own = meminfo_process();
     struct supply pages = meminfo_physical("");
-    uint64_t margin = MIN(pages.capacity / 4, (uint64_t)256 * MIB) + pages.capacity / 64;
+    uint64_t margin = MIN(pages.capacity / 4, PAGES_MARGIN) + pages.capacity / 64;
     // A buffer takes its pages only when a kernel first writes it. Those of running jobs that have
     // yet to do so can be no more than what is untouched of the data segment.
     uint64_t untouched = less(own.data, own.anonymous + own.stacks + state.free_heap);
@@ -68,7 +69,8 @@ static struct supply scarcest(unsigned kinds) {
         struct supply supply = state.supplies[kind];
         if (!(kinds & 1U << kind) || !is_limited(&supply)) continue;
         if (kind != PAGES && kinds == HOST_HEAP) supply.free += state.free_heap;
-        supply.free = less(supply.free, state.spent + (kind == PAGES ? state.promised : 0));
+        supply.free =
+            less(supply.free, state.spent + state.booked + (kind == PAGES ? state.promised : 0));
         if (supply.free < least.free) least = supply;
     }
     return least;
@@ -133,6 +135,30 @@ bool headroom_take(unsigned kinds, uint64_t size, const struct holder *holder, c
                      "%s needs %" PRIu64 " bytes of host memory; the daemon can have %" PRIu64
                      " more, and keeps %" PRIu64 " for other clients",
                      what, size, supply.free, reserve_for(supply, size, holder));
+}
+
+bool headroom_book(uint64_t size) {
+    pthread_mutex_lock(&state.lock);
+    uint64_t wanted = size + (state.booked + size) / 4;
+    bool allowed = wanted <= look(HOST_HEAP, wanted).free;
+    if (allowed) state.booked += size;
+    pthread_mutex_unlock(&state.lock);
+    return allowed;
+}
+
+void headroom_unbook(uint64_t size) {
+    pthread_mutex_lock(&state.lock);
+    state.booked -= size;
+    pthread_mutex_unlock(&state.lock);
+}
+
+// All processes share the pages, but under an rlimit only its margin is known of another process.
+uint64_t headroom_unasked(void) {
+    pthread_mutex_lock(&state.lock);
+    uint64_t pages = look(HOST_PAGES, MIB).free + PAGES_MARGIN,
+             limit = MIN(state.supplies[ADDRESS].capacity, state.supplies[DATA].capacity);
+    pthread_mutex_unlock(&state.lock);
+    return MIN(pages, limit == UINT64_MAX ? limit : MIN(limit / 2, RLIMIT_MARGIN)) / 4;
 }
 
 void headroom_spend(uint64_t size) {

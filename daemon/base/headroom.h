@@ -2,8 +2,8 @@
 // allocation fails or the kernel kills. For any thread.
 //
 // It is measured and not counted, since drivers, compilers and other processes draw on it too. A
-// margin is kept back for what is allocated without asking: plans, compilations and threads. A
-// measurement takes about 0.1 ms, and is used again while little has been taken since.
+// margin is kept back for what is allocated without asking: small plans, compilations and threads.
+// A measurement takes about 0.1 ms, and is used again while little has been taken since.
 #pragma once
 
 #include "daemon/base/error.h"
@@ -34,6 +34,12 @@ uint64_t host_memory(void);
 // until the next measurement. `what` needs it.
 bool headroom_take(unsigned kinds, uint64_t size, const struct holder *holder, const char *what,
                    struct error *error);
+// Sets heap aside for a plan in the making, until headroom_unbook. False if too little is left: all
+// such plans together leave a quarter of what they have booked.
+bool headroom_book(uint64_t size);
+void headroom_unbook(uint64_t size);
+// The most that any process of the daemon can allocate for a moment, with no way to ask it first.
+uint64_t headroom_unasked(void);
 // For heap that was taken without asking.
 void headroom_spend(uint64_t size);
 // For a buffer that has gone back to the heap.

@@ -43,6 +43,7 @@ void *arena_allocate(struct arena *arena, size_t count, size_t size) {
         block->size = MAX(size, usual);
         block->older = arena->newest;
         arena->newest = block;
+        arena->bytes += sizeof *block + block->size;
     }
     block->used += size;
     return block->bytes + block->used - size;
@@ -74,12 +75,7 @@ void *arena_grow(struct arena *arena, void *items, size_t count, size_t size) {
     return memcpy(arena_allocate(arena, 2 * count, size), items, count * size);
 }
 
-size_t arena_bytes(const struct arena *arena) {
-    size_t bytes = 0;
-    for (const struct arena_block *block = arena->newest; block; block = block->older)
-        bytes += sizeof *block + block->size;
-    return bytes;
-}
+size_t arena_bytes(const struct arena *arena) { return arena->bytes; }
 
 void arena_deinit(struct arena *arena) {
     while (arena->newest) {
@@ -87,4 +83,5 @@ void arena_deinit(struct arena *arena) {
         arena->newest = block->older;
         free(block);
     }
+    arena->bytes = 0;
 }

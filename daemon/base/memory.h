@@ -16,6 +16,7 @@ void *duplicate(const void *memory, size_t size) __attribute__((returns_nonnull)
 // Many zeroed allocations with one lifetime. An arena starts as {0}.
 struct arena {
     struct arena_block *newest;
+    size_t bytes;
 };
 
 void *arena_allocate(struct arena *arena, size_t count, size_t size)

@@ -2,7 +2,12 @@
 
 #include <inttypes.h>
 
+#include "daemon/base/headroom.h"
 #include "daemon/graph/fold.h"
+
+// The passes, the plan and the driver's kernel objects take about this many times what the nodes
+// do.
+enum { PLAN_EXPANSION = 4 };
 
 bool graph_attempt(struct graph *graph, void (*build)(void *context), void *context) {
     jmp_buf escape;
@@ -37,7 +42,11 @@ void graph_match(struct graph *graph, int64_t a, int64_t b, const char *what,
     graph_fail(graph, CLD_INVALID, "%s, %s x %s", what, shape_of(first), shape_of(second));
 }
 
-void graph_deinit(struct graph *graph) { arena_deinit(&graph->arena); }
+void graph_deinit(struct graph *graph) {
+    if (graph->booked_bytes) headroom_unbook(PLAN_EXPANSION * graph->booked_bytes);
+    graph->booked_bytes = 0;
+    arena_deinit(&graph->arena);
+}
 
 void graph_check_shape(struct graph *graph, cld_type type, const struct shape *shape) {
     size_t bytes;
@@ -58,10 +67,23 @@ static bool suits_literal(const struct node *node) {
     return !fuses && !type_is_float(node->type);
 }
 
+// A few lines with a loop can unroll to gigabytes, which no margin holds.
+static void book_memory(struct graph *graph) {
+    size_t growth = arena_bytes(&graph->arena) - graph->booked_bytes;
+    if (growth < MODEST_BYTES) return;
+    headroom_spend(growth);
+    if (!headroom_book(PLAN_EXPANSION * growth))
+        graph_fail(graph, CLD_NO_MEMORY,
+                   "the daemon has no host memory to plan more than %" PRIu32 " primitives",
+                   graph->node_count);
+    graph->booked_bytes += growth;
+}
+
 struct node *graph_add(struct graph *graph, const struct node *draft) {
     graph_check_shape(graph, draft->type, &draft->shape);
     if (graph->node_count >= MAX_NODES)
         graph_fail(graph, CLD_OVER_QUOTA, "the graph needs more than %d primitives", MAX_NODES);
+    book_memory(graph);
 
     struct node *node = arena_duplicate(&graph->arena, draft, sizeof *draft);
     node->graph = graph;

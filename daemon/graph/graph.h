@@ -99,6 +99,7 @@ typedef LIST(struct node *) node_list;
 
 struct graph {
     struct arena arena;
+    size_t booked_bytes; // The part of the arena for which memory has been booked.
     uint32_t node_count;
     const char *label; // Given to new nodes, and to errors.
     jmp_buf *escape;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/base/headroom.h"
 #include "daemon/server/descriptors.h"
 #include "daemon/server/names.h"
 #include "daemon/server/placement.h"
@@ -316,7 +317,10 @@ static const struct handler {
 
 static bool check_protocol(const struct connection *connection, const Cld__Request *request,
                            const struct frame *frame, struct error *error) {
-    if (!request) return error_set(error, CLD_INVALID, "a frame is not a well-formed Request");
+    if (!request)
+        return error_set(
+            error, CLD_INVALID,
+            "a frame is not a well-formed Request, or takes too much memory to unpack");
     if ((request->body_case == CLD__REQUEST__BODY_HELLO) == connection->welcomed)
         return error_set(error, CLD_INVALID, "Hello must be the first request, and come once");
     // Its sender would wait for an answer for ever.
@@ -345,7 +349,10 @@ static void serve_body(struct connection *connection, Cld__Request *taken, struc
 }
 
 void request_serve(struct connection *connection, struct frame *frame) {
-    Cld__Request *request = message_unpack(&cld__request__descriptor, frame->bytes, frame->size);
+    // A worker unpacks it too, and cannot refuse to.
+    size_t most = frame->size > MAX_HELLO_BYTES ? headroom_unasked() : SIZE_MAX;
+    Cld__Request *request =
+        message_unpack_within(&cld__request__descriptor, frame->bytes, frame->size, most);
     struct error error = {0};
     if (!check_protocol(connection, request, frame, &error)) {
         connection_refuse(connection, error.status, "%s", error.message);

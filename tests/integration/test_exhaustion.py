@@ -34,7 +34,17 @@ from serving import (
 
 from support import wait_until
 from support.build import has_shadow_memory
-from support.wire import Connection, adder, floats, frame, memfd, operand, status_of
+from support.wire import (
+    HEADER,
+    Connection,
+    Request,
+    adder,
+    floats,
+    frame,
+    memfd,
+    operand,
+    status_of,
+)
 
 MIB = 1 << 20
 CAP = 1536 * MIB
@@ -182,6 +192,37 @@ def test_a_burst_of_planning_fits_in_what_a_leak_leaves(scene, tmp_path):
         inputs = [numbers(100 + index) for index in range(len(clients))]
         done = together([(client, run_of(x=x)) for client, x in zip(clients, inputs, strict=True)])
         assert [result(job) for job in done] == [(-x).tobytes() for x in inputs]
+    check()
+
+
+def test_a_plan_that_would_not_fit_is_refused_until_it_does(scene):
+    """The loop unrolls to 120,000 additions."""
+    daemon, greedy, check = scene(**under("as"))
+    body = " ".join(f"a{step + 1} = Add(a{step}, x)" for step in range(60))
+    text = f"""g (float[n] x) => (float[] y) <int64 trips = {{2000}}, bool go = {{1}}> {{
+        y = Loop(trips, go, x) <body = b (int64 i, bool on, float[n] a0) =>
+            (bool still, float[n] a60) {{ still = Identity(on) {body} }}> }}"""
+    publish(daemon, "long", text)
+    with Connection(daemon.socket) as client:
+        open_name(client, 1, "long")
+        leak(greedy, add_tensor, 16 * MIB)
+        x = np.arange(7, dtype=np.float32)
+        assert_fails(client.job(**run_of(x=x)), "NO_MEMORY", "no host memory to plan")
+        check()
+        greedy.close()
+        wait_until(lambda: len(client.report().clients) == 3)
+        np.testing.assert_array_equal(array_of(client.job(**run_of(x=x))), 120_001 * x)
+
+
+def test_a_message_that_a_full_worker_could_not_unpack_is_refused(scene):
+    daemon, greedy, check = scene(**under("as"))
+    leak(greedy, add_tensor, 16 * MIB)
+    node = {"op": "Add", "opset": 17, "inputs": [1, 2], "outputs": [3]}
+    request = Request(load={"handle": 1, "graph": {"blocks": [{"nodes": [node] * 1000}] * 10}})
+    body = request.SerializeToString() * 250  # Protobuf joins the lists of repeated messages.
+    with Connection(daemon.socket) as client:
+        client.send_bytes(HEADER.pack(len(body), 0) + body)
+        assert_fails(client.goodbye(), "INVALID", "too much memory to unpack")
     check()
 
 
