@@ -1,4 +1,5 @@
 // Elementwise arithmetic, comparisons, logic and bit operations.
+#include <float.h>
 #include <math.h>
 
 #include "daemon/ops/operator.h"
@@ -56,14 +57,29 @@ static tensor lower_mod(struct call *call) {
     return int_attribute(call, "fmod", 0) ? binary(REMAINDER, a, b) : modulo(a, b);
 }
 
-// NULL if there is none. It is an attribute before opset 11.
-static tensor clip_bound(struct call *call, const char *name, size_t index) {
-    if (has_attribute(call, name)) return like(input(call, 0), float_attribute(call, name, 0));
-    return optional_input(call, index) ? reshape(input(call, index), SCALAR) : NULL;
+static double largest_finite(cld_type type) {
+    switch (type) {
+    case CLD_F16: return 0x1.ffcp15;
+    case CLD_BF16: return 0x1.fep127;
+    case CLD_F32: return FLT_MAX;
+    default: return DBL_MAX;
+    }
+}
+
+// A missing bound is the end of the finite numbers, or NULL for integers. A NaN bounds nothing.
+// Bounds are attributes before opset 11.
+static tensor clip_bound(struct call *call, const char *name, size_t index, double sign) {
+    tensor x = input(call, 0), bound = NULL;
+    if (has_attribute(call, name)) bound = like(x, float_attribute(call, name, 0));
+    else if (optional_input(call, index)) bound = reshape(input(call, index), SCALAR);
+    if (!type_is_float(x->type)) return bound;
+    if (!bound) return like(x, sign * largest_finite(x->type));
+    return where(is_nan(bound), like(bound, sign * INFINITY), bound);
 }
 
 static tensor lower_clip(struct call *call) {
-    tensor x = input(call, 0), low = clip_bound(call, "min", 1), high = clip_bound(call, "max", 2);
+    tensor x = input(call, 0);
+    tensor low = clip_bound(call, "min", 1, -1), high = clip_bound(call, "max", 2, 1);
     if (low) x = maximum(x, low);
     return high ? minimum(x, high) : x;
 }
@@ -75,6 +91,12 @@ enum {
     EXPONENT_BITS = 6, // Beyond 63, every integer but -1, 0 and 1 overflows.
 };
 
+// Unlike the square root, this power is infinity for -infinity, and 0 for -0.
+static tensor power_of_a_half(tensor base) {
+    tensor is_lowest = equal(base, like(base, -INFINITY));
+    return unary(SQRT, where(is_lowest, like(base, INFINITY), plus(base, 0)));
+}
+
 // The powers that models use are far cheaper than pow. NULL for the others.
 static tensor simple_power(tensor base, double exponent) {
     bool real = type_is_float(base->type);
@@ -82,7 +104,7 @@ static tensor simple_power(tensor base, double exponent) {
         tensor inverse = simple_power(base, -exponent);
         return inverse ? reciprocal(inverse) : NULL;
     }
-    if (real && exponent == 0.5) return unary(SQRT, base);
+    if (real && exponent == 0.5) return power_of_a_half(base);
     if (exponent < 1 || exponent > MAX_FACTORS || exponent != floor(exponent)) return NULL;
     tensor power = base;
     for (int factors = 1; factors < exponent; factors++) power = multiply(power, base);
