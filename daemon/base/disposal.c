@@ -8,7 +8,7 @@
 
 #include "daemon/base/memory.h"
 
-enum { LARGE = 8 << 20, STACK_SIZE = 1 << 20 };
+enum { LARGE = 2 << 20, STACK_SIZE = 1 << 20 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
@@ -60,12 +60,14 @@ struct mapping {
     size_t size;
 };
 
-// Each call keeps the other threads from mapping memory, so it takes one piece.
+// Each call keeps the other threads from mapping memory. They get their turn between two pieces.
 static void unmap(void *object) {
-    enum { PIECE = 4 << 20 };
+    enum { PIECE = 4 << 20, PAUSE_US = 50 };
     struct mapping *mapping = object;
-    for (size_t at = 0; at < mapping->size; at += PIECE)
+    for (size_t at = 0; at < mapping->size; at += PIECE) {
+        if (at) usleep(PAUSE_US);
         munmap(mapping->bytes + at, MIN((size_t)PIECE, mapping->size - at));
+    }
     free(mapping);
 }
 

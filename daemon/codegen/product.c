@@ -82,6 +82,9 @@ static const char *tiled(struct writer *writer, struct product_sizes sizes) {
     define_direction(writer, 'B', product->operands[1], ROW_AXIS);
     launch_tiles(writer, sizes, tile->height, tile->width,
                  (size_t)tile->height * tile->width / tile->each / tile->each);
+    // A tile takes as long however empty it is, and longer if it gathers windows.
+    double whole = 2.0 * (double)(writer->launch.groups * tile->height * tile->width * sizes.depth);
+    writer->launch.slow_flops += whole * (product->matmul.window ? 2 : 1) - flops_of(sizes);
     return "matmul_tiled.cl";
 }
 

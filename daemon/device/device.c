@@ -1,10 +1,8 @@
-// Opening a device, and its memory.
-#include <inttypes.h>
+// Opening and closing a device.
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/confinement.h"
-#include "daemon/base/disposal.h"
 #include "daemon/base/headroom.h"
 #include "daemon/device/compilers.h"
 #include "daemon/device/folders.h"
@@ -162,105 +160,3 @@ struct device_counters device_counters(const struct device *device) {
 struct queue *device_queue(struct device *device, int lane) {
     return lane == SIDE_LANE ? &device->side : &device->lanes[lane];
 }
-
-void *device_pin(struct device *device, size_t size) {
-    if (device->facts.works_in_host_memory) return NULL;
-    device->pinned = clCreateBuffer(device->context, CL_MEM_ALLOC_HOST_PTR, size, NULL, NULL);
-    if (device->pinned)
-        device->pinned_bytes =
-            clEnqueueMapBuffer(device->side.handle, device->pinned, CL_TRUE,
-                               CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, NULL);
-    return device->pinned_bytes;
-}
-
-static bool is_cpu(const struct device *device) {
-    return device->facts.description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
-}
-
-// Without CL_MEM_ALLOC_HOST_PTR, PoCL allocates at a buffer's first use, and aborts if that fails.
-static struct memory *make_memory(struct device *device, void *bytes, size_t size,
-                                  struct error *error) {
-    cl_int code;
-    cl_mem_flags flags = bytes ? CL_MEM_USE_HOST_PTR : is_cpu(device) ? CL_MEM_ALLOC_HOST_PTR : 0;
-    cl_mem handle = clCreateBuffer(device->context, flags, size, bytes, &code);
-    if (!opencl_check(code, "allocating device memory", error)) return NULL;
-    struct memory *memory = allocate(1, sizeof *memory);
-    *memory = (struct memory){device, handle, bytes ? 0 : size, ++device->memory_ids};
-    device->memory += memory->charged;
-    return memory;
-}
-
-struct supply device_supply(const struct device *device, uint64_t wanted) {
-    uint64_t used = device->memory, capacity = device->facts.capacity;
-    uint64_t free = capacity - MIN(used, capacity);
-    if (!device->facts.shares_host_memory) return (struct supply){capacity, free};
-    uint64_t on_host = headroom(HOST_HEAP, wanted).free, lent = device->from_margin;
-    return (struct supply){capacity,
-                           MIN(free, MAX(on_host, MODEST_BYTES - MIN(lent, MODEST_BYTES)))};
-}
-
-static struct memory *take_from_host(struct device *device, size_t size, struct error *error) {
-    static const struct holder anybody = {.account = UINT64_MAX / 2, .unlimited = true};
-    struct error lack = {0};
-    bool from_margin =
-        !headroom_take(HOST_HEAP, size, &anybody, device->facts.description->name, &lack);
-    if (from_margin && device->from_margin + size > MODEST_BYTES) {
-        *error = lack;
-        return NULL;
-    }
-    struct memory *memory = make_memory(device, NULL, size, error);
-    if (memory && (memory->from_margin = from_margin)) device->from_margin += size;
-    if (!memory || from_margin || headroom_is_intact()) return memory;
-    memory_free(memory);
-    error_set(error, CLD_NO_MEMORY,
-              "%zu bytes are needed in one piece, and the daemon's rlimits leave no such piece",
-              size);
-    return NULL;
-}
-
-// Drivers allocate lazily, and would report a lack of memory only in the middle of a job.
-struct memory *memory_new(struct device *device, size_t size, struct error *error) {
-    const Cld__Device *description = device->facts.description;
-    uint64_t used = device->memory;
-    if (size > description->max_allocation)
-        error_set(error, CLD_NO_MEMORY,
-                  "%zu bytes are needed in one piece, and %s allows at most %" PRIu64, size,
-                  description->name, description->max_allocation);
-    if (size + used > device->facts.capacity)
-        error_set(error, CLD_NO_MEMORY,
-                  "%zu bytes are needed, and %" PRIu64 " of the %" PRIu64 " on %s are in use", size,
-                  used, device->facts.capacity, description->name);
-    if (error->status) return NULL;
-    return device->facts.shares_host_memory ? take_from_host(device, MAX(size, 1), error)
-                                            : make_memory(device, NULL, MAX(size, 1), error);
-}
-
-struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error) {
-    return error->status ? NULL : make_memory(device, bytes, size, error);
-}
-
-// The plain way, to wrap the memory and map it, would let a driver write to it while a client does.
-struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
-    enum { MEM_PINNED_NV = 1 << 1 };
-    if (!device->create_buffer_nv) return NULL;
-    cl_mem handle = device->create_buffer_nv(device->context, CL_MEM_USE_HOST_PTR, MEM_PINNED_NV,
-                                             size, bytes, NULL);
-    return handle ? duplicate(&(struct memory){device, handle}, sizeof(struct memory)) : NULL;
-}
-
-static void release_buffer(void *handle) { clReleaseMemObject(handle); }
-
-// A GPU's memory is freed at once: nothing measures it, so an allocation could not wait for it.
-void memory_free(struct memory *memory) {
-    if (!memory) return;
-    for (size_t i = 0; i < memory->part_count; i++)
-        if (memory->parts[i].handle) clReleaseMemObject(memory->parts[i].handle);
-    free(memory->parts);
-    dispose(release_buffer, memory->handle, is_cpu(memory->device) ? memory->charged : 0);
-    memory->device->memory -= memory->charged;
-    if (memory->from_margin) memory->device->from_margin -= memory->charged;
-    if (is_cpu(memory->device) && memory->charged) headroom_release(memory->charged);
-    free(memory);
-}
-
-uint64_t memory_id(const struct memory *memory) { return memory->id; }

@@ -31,7 +31,16 @@ struct memory {
     } * parts; // By the index of the argument that last was each. See kernel_set_part.
     size_t part_count;
     bool from_margin; // See MODEST_BYTES.
+    struct memory *next_pin;
 };
+
+// The driver serves no other thread while it pins or unpins host memory, so that is done in pieces,
+// which end at the multiples of this address. No transfer may span two.
+#define PINNED_PIECE ((size_t)16 << 20)
+
+static inline size_t bytes_in_piece(const void *start, size_t size) {
+    return MIN(size, PINNED_PIECE - (uintptr_t)start % PINNED_PIECE);
+}
 
 struct device {
     cl_device_id id;

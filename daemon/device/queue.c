@@ -11,18 +11,24 @@ void queue_set_timed(struct queue *queue, bool timed, struct error *error) {
 
 void queue_write(struct queue *queue, struct place to, const void *from, size_t size,
                  struct error *error) {
-    if (error->status || !size) return;
-    opencl_check(clEnqueueWriteBuffer(queue->handle, to.memory->handle, CL_FALSE, to.offset, size,
-                                      from, 0, NULL, NULL),
-                 "writing to the device", error);
+    for (size_t at = 0, count; at < size && !error->status; at += count) {
+        const char *start = (const char *)from + at;
+        count = bytes_in_piece(start, size - at);
+        opencl_check(clEnqueueWriteBuffer(queue->handle, to.memory->handle, CL_FALSE,
+                                          to.offset + at, count, start, 0, NULL, NULL),
+                     "writing to the device", error);
+    }
 }
 
 void queue_read(struct queue *queue, void *to, struct place from, size_t size,
                 struct error *error) {
-    if (error->status || !size) return;
-    opencl_check(clEnqueueReadBuffer(queue->handle, from.memory->handle, CL_FALSE, from.offset,
-                                     size, to, 0, NULL, NULL),
-                 "reading from the device", error);
+    for (size_t at = 0, count; at < size && !error->status; at += count) {
+        char *start = (char *)to + at;
+        count = bytes_in_piece(start, size - at);
+        opencl_check(clEnqueueReadBuffer(queue->handle, from.memory->handle, CL_FALSE,
+                                         from.offset + at, count, start, 0, NULL, NULL),
+                     "reading from the device", error);
+    }
 }
 
 void queue_copy(struct queue *queue, struct place to, struct place from, size_t size,

@@ -323,7 +323,7 @@ static const struct candidate {
     int turned_run; // The channels that it reads at once of turned windows. 0 if it cannot.
 } candidates[] = {
     {MATMUL_CLBLAST, suits_clblast, arrange_for_clblast, 1 << 15},
-    {MATMUL_DEPTHWISE, is_depthwise, arrange_for_depthwise, 1 << 12},
+    {MATMUL_DEPTHWISE, is_depthwise, arrange_for_depthwise, 1 << 11},
     {MATMUL_ATTENTION_CPU, suits_attention_cpu, arrange_for_attention, 1 << 16},
     {MATMUL_ATTENTION_VECTOR, suits_attention_vector, arrange_for_attention, 1 << 17},
     {MATMUL_ATTENTION_MMA, suits_attention_mma, arrange_for_attention, 1 << 17},

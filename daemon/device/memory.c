@@ -1,0 +1,149 @@
+// A device's memory, and host memory that it reaches directly.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "daemon/base/disposal.h"
+#include "daemon/base/headroom.h"
+#include "daemon/device/opencl.h"
+
+void *device_pin(struct device *device, size_t size) {
+    if (device->facts.works_in_host_memory) return NULL;
+    device->pinned = clCreateBuffer(device->context, CL_MEM_ALLOC_HOST_PTR, size, NULL, NULL);
+    if (device->pinned)
+        device->pinned_bytes =
+            clEnqueueMapBuffer(device->side.handle, device->pinned, CL_TRUE,
+                               CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, NULL);
+    return device->pinned_bytes;
+}
+
+static bool is_cpu(const struct device *device) {
+    return device->facts.description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
+}
+
+enum { PIN_PAUSE_US = 500 }; // Between two pieces, for the threads that wait for the driver.
+
+struct pages {
+    void *bytes;
+    size_t size;
+};
+
+static void give_pages_back(cl_mem handle, void *argument) {
+    (void)handle;
+    struct pages *pages = argument;
+    dispose_mapping(pages->bytes, pages->size);
+    free(pages);
+}
+
+// A driver would unmap a large buffer in one call, which stalls every thread of the worker.
+static cl_mem buffer_of_own_pages(struct device *device, size_t size, cl_int *code) {
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *code = CL_OUT_OF_HOST_MEMORY;
+    if (bytes == MAP_FAILED) return NULL;
+    struct pages *pages = duplicate(&(struct pages){bytes, size}, sizeof *pages);
+    cl_mem handle = clCreateBuffer(device->context, CL_MEM_USE_HOST_PTR, size, bytes, code);
+    if (handle) clSetMemObjectDestructorCallback(handle, give_pages_back, pages);
+    else give_pages_back(NULL, pages);
+    return handle;
+}
+
+// Without CL_MEM_ALLOC_HOST_PTR, PoCL allocates at a buffer's first use, and aborts if that fails.
+static struct memory *make_memory(struct device *device, void *bytes, size_t size,
+                                  struct error *error) {
+    enum { LARGE = 32 << 20 };
+    cl_int code;
+    cl_mem_flags flags = bytes ? CL_MEM_USE_HOST_PTR : is_cpu(device) ? CL_MEM_ALLOC_HOST_PTR : 0;
+    cl_mem handle = !bytes && size >= LARGE && device->facts.works_in_host_memory
+                        ? buffer_of_own_pages(device, size, &code)
+                        : clCreateBuffer(device->context, flags, size, bytes, &code);
+    if (!opencl_check(code, "allocating device memory", error)) return NULL;
+    struct memory *memory = allocate(1, sizeof *memory);
+    *memory = (struct memory){device, handle, bytes ? 0 : size, ++device->memory_ids};
+    device->memory += memory->charged;
+    return memory;
+}
+
+struct supply device_supply(const struct device *device, uint64_t wanted) {
+    uint64_t used = device->memory, capacity = device->facts.capacity;
+    uint64_t free = capacity - MIN(used, capacity);
+    if (!device->facts.shares_host_memory) return (struct supply){capacity, free};
+    uint64_t on_host = headroom(HOST_HEAP, wanted).free, lent = device->from_margin;
+    return (struct supply){capacity,
+                           MIN(free, MAX(on_host, MODEST_BYTES - MIN(lent, MODEST_BYTES)))};
+}
+
+static struct memory *take_from_host(struct device *device, size_t size, struct error *error) {
+    static const struct holder anybody = {.account = UINT64_MAX / 2, .unlimited = true};
+    struct error lack = {0};
+    bool from_margin =
+        !headroom_take(HOST_HEAP, size, &anybody, device->facts.description->name, &lack);
+    if (from_margin && device->from_margin + size > MODEST_BYTES) {
+        *error = lack;
+        return NULL;
+    }
+    struct memory *memory = make_memory(device, NULL, size, error);
+    if (memory && (memory->from_margin = from_margin)) device->from_margin += size;
+    if (!memory || from_margin || headroom_is_intact()) return memory;
+    memory_free(memory);
+    error_set(error, CLD_NO_MEMORY,
+              "%zu bytes are needed in one piece, and the daemon's rlimits leave no such piece",
+              size);
+    return NULL;
+}
+
+// Drivers allocate lazily, and would report a lack of memory only in the middle of a job.
+struct memory *memory_new(struct device *device, size_t size, struct error *error) {
+    const Cld__Device *description = device->facts.description;
+    uint64_t used = device->memory;
+    if (size > description->max_allocation)
+        error_set(error, CLD_NO_MEMORY,
+                  "%zu bytes are needed in one piece, and %s allows at most %" PRIu64, size,
+                  description->name, description->max_allocation);
+    if (size + used > device->facts.capacity)
+        error_set(error, CLD_NO_MEMORY,
+                  "%zu bytes are needed, and %" PRIu64 " of the %" PRIu64 " on %s are in use", size,
+                  used, device->facts.capacity, description->name);
+    if (error->status) return NULL;
+    return device->facts.shares_host_memory ? take_from_host(device, MAX(size, 1), error)
+                                            : make_memory(device, NULL, MAX(size, 1), error);
+}
+
+struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error) {
+    return error->status ? NULL : make_memory(device, bytes, size, error);
+}
+
+// The plain way, to wrap the memory and map it, would let a driver write to it while a client does.
+struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
+    enum { MEM_PINNED_NV = 1 << 1 };
+    struct memory *pins = NULL;
+    for (size_t at = 0, count; at < size && device->create_buffer_nv; at += count) {
+        if (at) usleep(PIN_PAUSE_US);
+        count = bytes_in_piece((char *)bytes + at, size - at);
+        cl_mem handle = device->create_buffer_nv(device->context, CL_MEM_USE_HOST_PTR,
+                                                 MEM_PINNED_NV, count, (char *)bytes + at, NULL);
+        if (!handle) {
+            memory_free(pins);
+            return NULL;
+        }
+        pins = duplicate(&(struct memory){device, handle, .next_pin = pins}, sizeof *pins);
+    }
+    return pins;
+}
+
+void memory_free(struct memory *memory) {
+    if (!memory) return;
+    for (size_t i = 0; i < memory->part_count; i++)
+        if (memory->parts[i].handle) clReleaseMemObject(memory->parts[i].handle);
+    free(memory->parts);
+    clReleaseMemObject(memory->handle);
+    memory->device->memory -= memory->charged;
+    if (memory->from_margin) memory->device->from_margin -= memory->charged;
+    if (is_cpu(memory->device) && memory->charged) headroom_release(memory->charged);
+    struct memory *next = memory->next_pin;
+    free(memory);
+    if (next) usleep(PIN_PAUSE_US);
+    memory_free(next);
+}
+
+uint64_t memory_id(const struct memory *memory) { return memory->id; }
