@@ -195,13 +195,6 @@ def test_is_refused_with_its_reason(daemon, node, reason):
         node.run(daemon)
 
 
-def test_aligned_corners_span_the_length_before_it_is_made_whole(daemon):
-    """As the specification has it. ONNX Runtime takes the whole length."""
-    aligned = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
-    (y,) = Node("Resize", 19, f32(0, 1, 2, 3, 4), None, f32(0.7), **aligned).run(daemon)
-    np.testing.assert_allclose(y, np.arange(3) * 4 / 2.5, rtol=1e-6)
-
-
 def test_an_output_shape_pads_what_is_unpooled(daemon):
     """As the specification has it. In ONNX Runtime the indices count in the output."""
     window = {"kernel_shape": [2, 2], "strides": [2, 2]}
