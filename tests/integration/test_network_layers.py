@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from test_operators import Node, f32, floats, ints, name_of
+from nodes import Node, f32, floats, ints, name_of
 
 from support.inference import RefusedError, assert_agrees, parse_model, range_error, run_model
 
