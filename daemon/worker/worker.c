@@ -148,11 +148,10 @@ static void take_terms(struct worker *worker, const Cld__Join *terms) {
     admission_wake(worker);
 }
 
-// False once the server has gone.
-static bool read_orders(struct worker *worker) {
-    enum channel_result result = channel_fill(&worker->link);
+static enum channel_result obey_frames(struct worker *worker) {
+    enum channel_result result;
     struct frame frame;
-    while (result == CHANNEL_OK && (result = channel_next(&worker->link, &frame)) == CHANNEL_OK) {
+    while ((result = channel_next(&worker->link, &frame)) == CHANNEL_OK) {
         // The server has unpacked the same request within a budget.
         Cld__Order *order = cld__order__unpack(NULL, frame.size, frame.bytes);
         if (!order) give_up_because(worker, "an order could not be read");
@@ -163,6 +162,20 @@ static bool read_orders(struct worker *worker) {
         else taken = obey(client_find(worker, order->client), order, &frame);
         if (!taken) message_free(order);
         frame_close_fds(&frame);
+    }
+    return result;
+}
+
+// Jobs that came together are read together, so that they can form a batch. False once the server
+// has gone.
+static bool read_orders(struct worker *worker) {
+    enum { MOST_READS = 8 };
+    enum channel_result result = CHANNEL_AGAIN;
+    bool has_more = true;
+    for (int reads = 0; reads < MOST_READS && has_more && result == CHANNEL_AGAIN; reads++) {
+        if ((result = channel_fill(&worker->link)) != CHANNEL_OK) break;
+        has_more = worker->link.input_end == worker->link.input_capacity;
+        result = obey_frames(worker);
     }
     if (result == CHANNEL_BROKEN) give_up_because(worker, worker->link.problem);
     return result != CHANNEL_CLOSED;

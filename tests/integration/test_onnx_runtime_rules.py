@@ -91,7 +91,7 @@ def test_a_sequence_of_length_zero_ends_in_zeros(daemon, op, gates, lengths):
         np.testing.assert_allclose(actual, expected, atol=1e-6, strict=True)
 
 
-@pytest.mark.parametrize(("number", "flag"), itertools.product(["", "[1]"], repeat=2))
+@pytest.mark.parametrize(("number", "flag"), [*itertools.product(["", "[1]"], repeat=2)])
 @pytest.mark.parametrize("fed", [(), (1,)], ids=str)
 def test_a_loop_gives_its_body_the_declared_ranks(daemon, number, flag, fed):
     model = parse_model(f"""

@@ -3,12 +3,13 @@
 $CLD_RANDOM_GRAPHS sets how many.
 """
 
+import itertools
 import os
 
 import numpy as np
 import onnxruntime
 import pytest
-from named import array_of, as_one_batch, open_name, publish, run_of
+from named import array_of, as_one_batch, open_name, publish, run_of, share_array
 from random_graphs import RandomGraph, SizeMindedGraph
 
 from support.inference import range_error, run_model
@@ -35,6 +36,17 @@ def test_agrees_with_onnx_runtime(any_kernels, seed):
         assert_close(actual, expected)
 
 
+def job_of(client, feeds, handles):
+    """Large inputs go by shared memory, so that the worker's socket holds all jobs at once."""
+    job = run_of(**feeds)
+    for operand, x in zip(job["run"]["inputs"], feeds.values(), strict=True):
+        if x.nbytes > 4096:
+            operand["region"], fd = share_array(client, next(handles), x)
+            os.close(fd)
+            del operand["data"]
+    return job
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_job_in_a_batch_has_the_result_that_it_has_alone(any_kernels, seed):
     graph = SizeMindedGraph(seed)
@@ -48,7 +60,8 @@ def test_a_job_in_a_batch_has_the_result_that_it_has_alone(any_kernels, seed):
     feeds = [hostile[0], honest[0], hostile[1], honest[1], hostile[2]]
     with Connection(any_kernels.socket) as client:
         open_name(client, 1, "random")
-        jobs = [run_of(**feed) for feed in feeds]
+        handles = itertools.count(2)
+        jobs = [job_of(client, feed, handles) for feed in feeds]
         batched = as_one_batch([(client, job) for job in jobs])
         for job, done in zip(jobs[1::2], batched[1::2], strict=True):
             alone = client.job(**job)
