@@ -41,6 +41,13 @@ def test_deep_products_keep_their_digits(any_kernels, left, right):
     np.testing.assert_allclose(y, a.astype(float) @ b, rtol=DEEP_TOLERANCE)
 
 
+@pytest.mark.parametrize("batches", [1, 3])
+def test_deep_products_in_f16(any_kernels, batches):
+    a, b = positive(batches, 130, 70_008) - 0.5, positive(batches, 70_008, 72) - 0.5
+    y = run(any_kernels, "y = MatMul(a, b)", "--precision=f16", a=a, b=b)
+    assert range_error(y, a.astype(float) @ b) <= 1e-3
+
+
 def test_a_dot_product_counts_past_the_last_digit_of_f32(any_kernels):
     body = "a = Expand(x, n)  b = Expand(z, n)  y = MatMul(a, b)"
     one = np.ones(1, np.float32)
