@@ -120,9 +120,9 @@ static double library_work(struct product_sizes block, int tile) {
 
 struct product_sizes library_block(struct product_sizes sizes, int tile,
                                    const struct target *target) {
-    enum { WORK_PER_UNIT = 1 << 26 };
+    double work_per_unit = target->vector_bytes ? 0x1p26 : 0x1p27;
     struct product_sizes block = {1, sizes.rows, sizes.columns, sizes.depth};
-    while (library_work(block, tile) > (double)WORK_PER_UNIT * target->compute_units) {
+    while (library_work(block, tile) > work_per_unit * target->compute_units) {
         int64_t *longest = block.rows >= block.columns ? &block.rows : &block.columns;
         if (block.depth >= *longest) longest = &block.depth;
         *longest = ROUND_UP(CEIL_DIV(*longest, 2), LIBRARY_TILE);

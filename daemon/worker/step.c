@@ -26,7 +26,8 @@ struct range step_part(const struct step *step, size_t done, double slice) {
     struct range rest = {done, MIN(step->pieces - done, step->round - done % step->round)};
     if (step->seconds <= step->whole_slices * slice) return rest;
     size_t even = (size_t)ceil((double)step->pieces / ceil(step->seconds / slice));
-    size_t grain = 2 * even >= step->ample_grain ? step->ample_grain : step->grain;
+    double ample = step_part_seconds(step, (struct range){0, step->ample_grain});
+    size_t grain = ample <= step->whole_slices * slice ? step->ample_grain : step->grain;
     return (struct range){done, MIN(rest.count, ROUND_UP(even, grain))};
 }
 

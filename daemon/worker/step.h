@@ -11,7 +11,7 @@ struct step {
     size_t pieces;       // Bytes, work-groups or blocks.
     size_t round;        // No part crosses a multiple of this many pieces.
     size_t grain;        // A part is a multiple of this many,
-    size_t ample_grain;  // and of this many, unless that would more than double it.
+    size_t ample_grain;  // and of this many, if so many could stay whole.
 };
 
 struct step launch_step(const struct target *target, const struct launch *launch, double seconds);

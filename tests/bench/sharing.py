@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import time
@@ -19,6 +20,7 @@ from bench.timing import ROUNDS, Bench, Figures, await_tuner, check, median_seco
 from bench.torch_crowd import crowd
 from support import Daemon, find_program, wait_until
 from support.inference import parse_model, run_model
+from support.processes import descendants
 
 F16 = ("--precision", "f16")
 TOLERANCE = 1e-2  # Of the range of ONNX Runtime's result in f32.
@@ -98,7 +100,15 @@ def progress(daemon: Daemon, seconds: float) -> dict[str, dict[str, float]]:
     return rates
 
 
+def is_compiler(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text() == "cld-compiler\n"
+    return False
+
+
 def gpu_mebibytes() -> float:
+    """Once the compiler's process has gone idle and left, with its context."""
+    wait_until(lambda: not any(map(is_compiler, descendants(os.getpid()))), "the compiler")
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     return sum(map(float, subprocess.check_output(query, text=True).split()))
 

@@ -30,7 +30,7 @@ static void a_launch_is_cut_as_finely_as_its_groups_allow(void **state) {
                 struct launch launch = {.groups = waves * targets[t]->compute_units + 1,
                                         .rounds = rounds};
                 struct step step = launch_step(targets[t], &launch, 100 * SLICE);
-                assert_true(longest_part(&step) <= 2.01 * SLICE);
+                assert_true(longest_part(&step) <= MAX(2, step.whole_slices) * SLICE);
             }
 }
 
