@@ -29,8 +29,12 @@ double copy_seconds(const struct target *target, size_t size) {
     return COMMAND_SECONDS + (double)size / (target->vector_bytes ? 2e9 : 25e9);
 }
 
+// A long launch starts with a short part, which is soon measured. Its first groups can be the
+// slowest by far, since they fault in the pages of its result.
 double first_estimate(const struct target *target, const struct launch *launch) {
-    return COMMAND_SECONDS + 2 * work_of(target, launch, launch->flops + launch->slow_flops);
+    const double long_work = 4e-3;
+    double work = work_of(target, launch, launch->flops + launch->slow_flops);
+    return COMMAND_SECONDS + (work > long_work ? 8 : 2) * work;
 }
 
 struct estimates *estimates_new(struct arena *arena, const struct target *target,
