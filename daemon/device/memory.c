@@ -113,6 +113,11 @@ struct memory *memory_wrap(struct device *device, void *bytes, size_t size, stru
     return error->status ? NULL : make_memory(device, bytes, size, error);
 }
 
+// The driver would do so itself, while it holds its lock.
+static void fault_in(const volatile char *bytes, size_t size) {
+    for (size_t at = 0, page = (size_t)getpagesize(); at < size; at += page) (void)bytes[at];
+}
+
 // The plain way, to wrap the memory and map it, would let a driver write to it while a client does.
 struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
     enum { MEM_PINNED_NV = 1 << 1 };
@@ -120,6 +125,7 @@ struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
     for (size_t at = 0, count; at < size && device->create_buffer_nv; at += count) {
         if (at) usleep(PIN_PAUSE_US);
         count = bytes_in_piece((char *)bytes + at, size - at);
+        fault_in((char *)bytes + at, count);
         cl_mem handle = device->create_buffer_nv(device->context, CL_MEM_USE_HOST_PTR,
                                                  MEM_PINNED_NV, count, (char *)bytes + at, NULL);
         if (!handle) {

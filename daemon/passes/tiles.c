@@ -113,8 +113,9 @@ int64_t joined_parts(const struct node *product, const struct target *target) {
 // Multiplications, or as many as take the time of passing over the largest operand.
 static double library_work(struct product_sizes block, int tile) {
     enum { MULTIPLICATIONS_PER_ELEMENT = 32 };
-    double m = (double)ROUND_UP(block.rows, tile), n = (double)ROUND_UP(block.columns, tile),
-           k = (double)ROUND_UP(block.depth, tile);
+    block = (struct product_sizes){1, ROUND_UP(block.rows, tile), ROUND_UP(block.columns, tile),
+                                   ROUND_UP(block.depth, tile)};
+    double m = (double)block.rows, n = (double)block.columns, k = (double)block.depth;
     return fmax(m * n * k, MULTIPLICATIONS_PER_ELEMENT * fmax(m * n, fmax(m, n) * k));
 }
 

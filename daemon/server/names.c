@@ -282,7 +282,6 @@ static void insert(struct server *server, struct entry *entry) {
     if (later) TAILQ_INSERT_BEFORE(later, entry, link);
     else TAILQ_INSERT_TAIL(&server->entries, entry, link);
     entry->holder.account->names++;
-    announce(entry, "name.published");
 }
 
 bool names_publish(struct connection *connection, const Cld__Publish *request,
@@ -316,8 +315,10 @@ bool names_publish(struct connection *connection, const Cld__Publish *request,
         entry->tensor = object;
         object->tensor.published = true;
     }
-    if (old) remove_entry(old);
-    if (entry->global && (old = names_find_global(server, entry->name))) remove_entry(old);
+    struct entry *global = entry->global ? names_find_global(server, entry->name) : NULL;
     insert(server, entry);
+    if (global && global != old) remove_entry(global);
+    if (old) remove_entry(old);
+    announce(entry, "name.published");
     return true;
 }

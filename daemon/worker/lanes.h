@@ -26,7 +26,7 @@ void lanes_free(struct lanes *lanes);
 struct job *lanes_job(const struct lanes *lanes, int lane, int position);
 
 // The seconds that the slices in a lane were expected to take.
-double lanes_forecast(const struct lanes *lanes, int lane);
+double lanes_forecast(const struct lanes *lanes, int number);
 
 // When the oldest slice was enqueued, or 0 if there is none.
 uint64_t lanes_oldest_ns(struct lanes *lanes);

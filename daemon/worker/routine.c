@@ -112,7 +112,10 @@ static void choose_blocks(struct blas *call, const struct target *target) {
     *chosen = (struct blocking){block.rows, block.columns, block.depth};
     size_t *unknowns = call->flags & CLD_RIGHT ? &chosen->columns : &chosen->rows;
     if (call->routine == SYRK) chosen->rows = chosen->columns = MIN(chosen->rows, chosen->columns);
-    if (call->routine == TRSM) *unknowns = chosen->depth = MIN(*unknowns, chosen->depth);
+    // CLBlast solves by two launches for every 16 unknowns, however little work each has.
+    const size_t most_unknowns = 256;
+    if (call->routine == TRSM)
+        *unknowns = chosen->depth = MIN(most_unknowns, MIN(*unknowns, chosen->depth));
 }
 
 // The routine for the blocks that are off the diagonal, if the call has any such.
