@@ -1,11 +1,10 @@
-// Combines `count` updates into each line. With one work-item to a line, they take effect in order,
+// Combines `count` updates into each line. A work-item takes a line, so they take effect in order,
 // `span` of them in each round.
 #include "lines.cl"
 
 kernel void run(KERNEL_PARAMETERS) {
-    FIND_LINE(teams);
-    for (index i = ROUND * span + member; i < (teams > 1 ? count : min((ROUND + 1) * span, count));
-         i += teams) {
+    FIND_LINE(1);
+    for (index i = ROUND * span; i < min((ROUND + 1) * span, count); i++) {
         long at = ALONG(indices, i);
         if (at < 0 || at >= length) continue;
         Value old = READ(out, OUT(at)), update = ALONG(updates, i);

@@ -398,15 +398,23 @@ static bool may_be_slow(const struct term *term, int lane_axis) {
             (primitive >= DIVIDE && primitive <= POWER) || primitive == GATHER);
 }
 
-static double slow_flops_of(const struct group *group, int lane_axis) {
-    enum { QUICK_OPERATION = 8 };
+// The remainder of floats takes a step for each bit by which their exponents differ.
+static bool loops_on_data(const struct term *term) {
+    return term->kind == TERM_COMPUTE && term->node->primitive == REMAINDER &&
+           type_is_float(term->node->type);
+}
+
+static void count_slow_flops(struct launch *launch, const struct group *group, int lane_axis) {
+    enum { QUICK_OPERATION = 8, LOOP = 128 * SLOW_OPERATION };
     double each = 0;
     for (size_t i = 0; i < group->terms.count; i++) {
         const struct term *term = group->terms.items[i];
-        if (may_be_slow(term, lane_axis)) each += SLOW_OPERATION;
+        launch->varies |= loops_on_data(term);
+        if (loops_on_data(term)) each += LOOP;
+        else if (may_be_slow(term, lane_axis)) each += SLOW_OPERATION;
         else if (term->kind == TERM_LOAD || term->kind == TERM_COMPUTE) each += QUICK_OPERATION;
     }
-    return each * (double)shape_count(&group->space);
+    launch->slow_flops += each * (double)shape_count(&group->space);
 }
 
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
@@ -422,5 +430,5 @@ void write_expression(struct writer *writer, enum traversal traversal, int lane_
     write_store(&emitter);
     text_add(&writer->body, "}\n");
     writer->launch.flops += (double)shape_count(&group->space) * (double)group->terms.count / 2;
-    writer->launch.slow_flops += slow_flops_of(group, lane_axis);
+    count_slow_flops(&writer->launch, group, lane_axis);
 }

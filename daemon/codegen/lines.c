@@ -16,6 +16,7 @@ static void define_combine(struct writer *writer, const struct node *node) {
 static void pass_rounds(struct writer *writer, int64_t steps, int64_t span) {
     pass_index(writer, "span", span);
     writer->launch.rounds = MAX(CEIL_DIV(steps, span), 1);
+    writer->launch.varies = writer->launch.rounds > 1;
 }
 
 // About a millisecond's steps on a CPU, and less on a GPU, if each must wait for memory.
@@ -39,6 +40,17 @@ static void finish_lines(struct writer *writer, int64_t each, int64_t steps, con
     writer_finish(writer, template);
 }
 
+static void finish_replacing(struct writer *writer, int64_t count) {
+    enum { FEW = 32, VOTING_ROUNDS = 3 };
+    bool votes = count > FEW;
+    define_number(writer, "VOTES", votes);
+    if (votes) {
+        pass_scratch(writer, "ballots", (size_t)shape_count(&writer->group->result->shape));
+        writer->launch.rounds = VOTING_ROUNDS;
+    }
+    finish_lines(writer, count, votes ? VOTING_ROUNDS : 1, "replace.cl");
+}
+
 static void write_scatter(struct planner *planner, const struct group *group) {
     const struct node *node = group->result;
     struct writer writer;
@@ -46,18 +58,19 @@ static void write_scatter(struct planner *planner, const struct group *group) {
     pass_operand(&writer, "x", node->operands[0]);
     finish_lines(&writer, node->shape.dims[1], 1, "copy_lines.cl");
 
-    // Replacements go to different places, so they need no order and can run side by side.
-    int64_t count = node->operands[2]->shape.dims[1], teams = node->combine.by == COPY ? count : 1;
+    int64_t count = node->operands[2]->shape.dims[1];
     writer_init(&writer, planner, group, "scatter");
     define(&writer, "Value", value_type(node->type));
-    define_combine(&writer, node);
     pass_operand(&writer, "indices", node->operands[1]);
     pass_operand(&writer, "updates", node->operands[2]);
     pass_index(&writer, "count", count);
-    pass_index(&writer, "teams", teams);
-    int64_t steps = node->combine.by == COPY ? 1 : count;
-    pass_rounds(&writer, steps, steps_per_round(planner->target));
-    finish_lines(&writer, teams, steps, "scatter.cl");
+    if (node->combine.by == COPY && count <= INT32_MAX) {
+        finish_replacing(&writer, count);
+        return;
+    }
+    define_combine(&writer, node);
+    pass_rounds(&writer, count, steps_per_round(planner->target));
+    finish_lines(&writer, 1, count, "scatter.cl");
 }
 
 void write_line_kernel(struct planner *planner, const struct group *group) {

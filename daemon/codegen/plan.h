@@ -66,6 +66,7 @@ struct launch {
     int32_t writes;
     double flops, bytes;
     double slow_flops; // As many more as its slowest operations could be worth.
+    bool varies;       // Its time depends widely on its data, so a quick run proves nothing.
     bool on_tensor_cores;
 };
 

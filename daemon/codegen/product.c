@@ -31,6 +31,13 @@ static int64_t cached_rows(const struct node *product, struct product_sizes size
     return CEIL_DIV(sizes.rows, CEIL_DIV(sizes.rows, most));
 }
 
+// Finding a pixel of a window takes as long as multiplying a few of its channels.
+static int64_t window_slowness(const struct node *product) {
+    enum { CHANNELS = 8 };
+    return product->matmul.window ? 1 + CHANNELS / product->operands[0]->shape.dims[COLUMN_AXIS]
+                                  : 1;
+}
+
 static const char *on_cpu(struct writer *writer, struct product_sizes sizes) {
     const struct target *target = writer->planner->target;
     struct layout layout;
@@ -45,7 +52,10 @@ static const char *on_cpu(struct writer *writer, struct product_sizes sizes) {
     int64_t bands = CEIL_DIV((int64_t)8 * target->compute_units, sizes.batches * panels);
     int64_t band = ROUND_UP(CEIL_DIV(sizes.rows, bands), rows);
     enum { MOST_MULTIPLICATIONS = 1 << 27 }; // Of a work-item: a few milliseconds.
-    band = MIN(band, MIN(64, CEIL_DIV(MOST_MULTIPLICATIONS, rows * panel * sizes.depth)) * rows);
+    int64_t per_row = panel * sizes.depth * window_slowness(writer->group->product);
+    band = MIN(band, MIN(64, CEIL_DIV(MOST_MULTIPLICATIONS, rows * per_row)) * rows);
+    writer->launch.slow_flops +=
+        2.0 * (double)(sizes.batches * panels * sizes.rows) * (double)per_row - flops_of(sizes);
     // With narrow panels, fetching all of a again for each costs more than fetching them again.
     bool band_stays = target->vector_bytes < 64;
     if (band_stays) band = MIN(band, ROUND_UP(cached_rows(writer->group->product, sizes), rows));

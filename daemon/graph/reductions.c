@@ -47,8 +47,9 @@ static tensor sums_by_blocks(tensor lines) {
     tensor zero = scalar(lines->graph, lines->type, identity_of(ADD, lines->type));
     tensor padded = pad_axis(lines, 1, 0, ROUND_UP(length, BLOCK) - length, zero);
     tensor within = scan(ADD, split_axis(padded, 1, BLOCK), 2);
-    tensor before = scan(ADD, pad_axis(slice(within, 2, BLOCK - 1, 1, 1), 1, 1, -1, zero), 1);
-    return slice(merge_axes(add(within, before), 1, 3), 1, 0, length, 1);
+    tensor totals = pad_axis(merge_axes(slice(within, 2, BLOCK - 1, 1, 1), 1, 3), 1, 1, -1, zero);
+    tensor before = size_of(totals, 1) > BLOCK ? sums_by_blocks(totals) : scan(ADD, totals, 1);
+    return slice(merge_axes(add(within, unsqueeze(before, AXIS(2))), 1, 3), 1, 0, length, 1);
 }
 
 tensor scan(enum primitive combine, tensor x, int axis) {

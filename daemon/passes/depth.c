@@ -4,7 +4,7 @@
 
 // Short parts keep the most digits, but their sums should take less memory than the operands do.
 int64_t shallow_depth(struct product_sizes sizes, int64_t deepest) {
-    enum { SHORTEST = 1024 };
+    enum { SHORTEST = 512 };
     double rows = (double)sizes.rows, columns = (double)sizes.columns;
     int64_t ample = ROUND_UP((int64_t)(4 * rows * columns / (rows + columns)), SHORTEST);
     return MIN(ample, deepest);

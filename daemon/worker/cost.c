@@ -43,8 +43,7 @@ struct estimates *estimates_new(struct arena *arena, const struct target *target
     estimates->launches = ARENA_NEW(arena, struct estimate, count);
     for (size_t i = 0; i < count; i++) {
         const struct launch *launch = &launches[i];
-        // The rounds of sequential work can differ widely, so quick ones prove nothing.
-        double flops = launch->flops + (launch->rounds > 1 ? 4 * launch->slow_flops : 0);
+        double flops = launch->flops + (launch->varies ? 4 * launch->slow_flops : 0);
         estimates->launches[i] = (struct estimate){
             first_estimate(target, launch), (COMMAND_SECONDS + work_of(target, launch, flops)) / 4};
         estimates->total += estimates->launches[i].seconds;

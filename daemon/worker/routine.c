@@ -1,5 +1,6 @@
 #include "daemon/worker/routine.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "cld_math.h"
@@ -111,6 +112,11 @@ static void choose_blocks(struct blas *call, const struct target *target) {
     struct blocking *chosen = &call->blocking;
     *chosen = (struct blocking){block.rows, block.columns, block.depth};
     size_t *unknowns = call->flags & CLD_RIGHT ? &chosen->columns : &chosen->rows;
+    // CLBlast adds up a block's terms in one chain, which loses digits as it grows.
+    const size_t most_terms = 4096;
+    size_t *terms = call->flags & CLD_TRANSPOSE_A ? &chosen->rows : &chosen->columns;
+    if (call->routine != GEMV) terms = &chosen->depth;
+    if (call->routine >= GEMV) *terms = MIN(*terms, most_terms);
     if (call->routine == SYRK) chosen->rows = chosen->columns = MIN(chosen->rows, chosen->columns);
     // CLBlast solves by two launches for every 16 unknowns, however little work each has.
     const size_t most_unknowns = 256;
@@ -123,12 +129,46 @@ static enum routine second_routine(const struct blas *call) {
     return call->routine > GEMM && blas_block_count(call) > 1 ? GEMM : call->routine;
 }
 
+// It stands apart from its job, which can then be cancelled while CLBlast's programs are built.
+struct preparation {
+    struct worker *worker;
+    struct blas call;
+    struct error error;
+    struct task task;
+};
+
 static void prepare(struct task *task) {
-    struct job *job = CONTAINER(task, struct job, task);
-    const struct blas *call = job->run.routine;
+    struct preparation *preparation = CONTAINER(task, struct preparation, task);
+    const struct blas *call = &preparation->call;
+    struct device *device = preparation->worker->device;
     task_end_planning();
-    blas_prepare(job->worker->device, call->routine, call->type, &job->task_error);
-    blas_prepare(job->worker->device, second_routine(call), call->type, &job->task_error);
+    blas_prepare(device, call->routine, call->type, &preparation->error);
+    blas_prepare(device, second_routine(call), call->type, &preparation->error);
+}
+
+static struct job *job_awaiting(struct task *task) {
+    struct job *job;
+    TAILQ_FOREACH (job, &CONTAINER(task, struct preparation, task)->worker->jobs, link)
+        if (job->awaited == task) break;
+    return job;
+}
+
+static bool is_awaited(struct task *task) { return job_awaiting(task); }
+
+static void finish_preparing(struct task *task) {
+    struct preparation *preparation = CONTAINER(task, struct preparation, task);
+    struct job *job = job_awaiting(task);
+    if (job && !job->error.status) job->error = preparation->error;
+    jobs_wake(preparation->worker, task);
+    free(preparation);
+}
+
+static void start_preparing(struct job *job, const struct blas *call) {
+    struct preparation *preparation = allocate(1, sizeof *preparation);
+    *preparation = (struct preparation){
+        job->worker, *call, .task = {job->client->id, is_awaited, prepare, finish_preparing}};
+    job->awaited = &preparation->task;
+    tasks_add(job->worker->tasks, &preparation->task);
 }
 
 static bool is_prepared(const struct device *device, const struct blas *call) {
@@ -182,7 +222,7 @@ void routine_match(struct job *job) {
     if (!has_work(&call)) return;
     estimate_routine(job, &call);
     job->hidden_bytes += blas_scratch_size(&call) + (call.routine >= GEMM) * bytes_of_block(&call);
-    if (!is_prepared(job->worker->device, &call)) job_start_task(job, prepare);
+    if (!is_prepared(job->worker->device, &call)) start_preparing(job, &call);
 }
 
 void routine_bind(struct job *job) {

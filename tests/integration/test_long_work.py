@@ -118,6 +118,16 @@ def test_scattered_updates_go_on_from_round_to_round(any_kernels):
     np.testing.assert_array_equal(y, np.arange(5) * (1 + np.bincount(at)))
 
 
+@pytest.mark.parametrize("count", [30, 100_003])
+def test_the_last_of_the_updates_to_one_place_wins(any_kernels, count):
+    at = np.random.default_rng(0).integers(0, 1 + count // 10, (2, count))
+    x, updates = np.full((2, 2 + count // 10), -1), np.arange(2 * count).reshape(2, count)
+    body = "y = ScatterElements<axis = 1>(x, at, updates)"
+    y = run(any_kernels, body, result="int64", x=x, at=at, updates=updates)
+    np.maximum.at(x, (np.arange(2)[:, None], at), updates)
+    np.testing.assert_array_equal(y, x)
+
+
 @pytest.mark.parametrize("most", [300, 5000])
 def test_boxes_are_suppressed_from_round_to_round(any_kernels, most):
     corners = 20 * positive(2, 1500, 2)

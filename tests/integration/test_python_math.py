@@ -96,6 +96,20 @@ def test_routines_on_vectors_in_blocks(narrow):
         assert range_error(job.result(), np.asarray(wanted)) < 1e-5
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_deep_gemv_keeps_its_digits(client, transposed):
+    a, x = numbers(2, 2**21) + 1, numbers(2**21) + 1
+    y = cld.math.gemv(client, turned(a, transposed), x, a[:, 0], transpose_a=transposed)
+    np.testing.assert_allclose(y.result(), a.astype(float) @ x, rtol=2e-5)
+
+
+def test_a_deadline_passes_while_a_routine_compiles(start_daemon):
+    daemon = start_daemon(cache_dir=None)
+    with pytest.raises(cld.DeadlineError):
+        cld.math.trsm(connect(daemon), SQUARE, SQUARE, deadline=0.2).result()
+    assert daemon.status()["workers"][0]["compilations"] < 2  # It has several programs.
+
+
 @pytest.mark.parametrize(("first", "second"), [*itertools.product([False, True], repeat=2)])
 def test_routines_on_matrices_in_blocks(narrow, first, second):
     blas, a, b, c = cld.math, numbers(650, 700), numbers(700, 650) / 2, numbers(650, 650)
