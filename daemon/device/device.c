@@ -105,11 +105,13 @@ static bool start_building(struct device *device, const struct worker_settings *
                            struct error *error) {
     device->is_pocl = pocl_adopt(device->facts.description);
     size_t count = MIN(MIN(processor_count(), MAX(host_memory() >> 30, 1)), MOST_COMPILERS);
+    // Oclgrind can crash if two threads build in one context.
+    if (device->facts.is_simulator) count = 1;
     slots_init(&device->compile_slots, device->is_pocl && settings->privacy ? 1 : count);
     pthread_mutex_init(&device->building, NULL);
     // PoCL builds one program at a time in a process. Other drivers build several, and on a GPU
     // each process costs a context of about 500 MiB, so there one helper does all.
-    size_t threads = device->is_pocl ? 1 : count + SPARE_SLOTS;
+    size_t threads = device->is_pocl || device->facts.is_simulator ? 1 : count + SPARE_SLOTS;
     if (!settings->privacy)
         device->compilers = compilers_new(settings, device->scratch.path, threads);
     device->programs = programs_new(device);
