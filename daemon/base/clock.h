@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/param.h>
 #include <time.h>
 
 #define SECOND_NS UINT64_C(1000000000)
@@ -13,6 +14,9 @@ static inline uint64_t monotonic_ns(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;
 }
+
+// The earlier of two times, where 0 is never.
+static inline uint64_t sooner(uint64_t a, uint64_t b) { return a && b ? MIN(a, b) : a + b; }
 
 // As pthread_cond_wait. False if the time has passed instead.
 static inline bool condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock,

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 struct text {
     char *characters;
@@ -23,3 +24,7 @@ void text_deinit(struct text *text);
 bool make_plain(char *text);
 // The same, but it keeps line feeds and tabs.
 void make_lines_plain(char *text);
+
+static inline bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}

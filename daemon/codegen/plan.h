@@ -48,7 +48,7 @@ struct argument {
 // A call to CLBlast, whose launch has the arguments a, b and c.
 struct library_product {
     cld_type type;
-    size_t batches, rows, columns, depth;
+    size_t rows, columns, depth;
     size_t block_rows, block_columns, block_depth; // Its launch has a group for each block.
     struct {
         bool transposed;

@@ -249,12 +249,9 @@ void write_library_product(struct planner *planner, const struct group *group) {
     const struct node *product = group->result;
     struct product_sizes sizes = sizes_of(product);
     struct library_product *call = ARENA_NEW(&planner->plan->arena, struct library_product, 1);
-    *call = (struct library_product){product->type, sizes.batches, sizes.rows, sizes.columns,
-                                     sizes.depth};
     struct product_sizes block = library_block(sizes, LIBRARY_TILE, planner->target);
-    call->block_rows = block.rows;
-    call->block_columns = block.columns;
-    call->block_depth = block.depth;
+    *call = (struct library_product){product->type, sizes.rows,    sizes.columns, sizes.depth,
+                                     block.rows,    block.columns, block.depth};
     struct writer writer;
     writer_init(&writer, planner, group, "matmul clblast");
     for (int i = 0; i < 2; i++) {

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/base/memory.h"
+#include "daemon/base/text.h"
 #include "daemon/device/folders.h"
 #include "daemon/device/scratch.h"
 
@@ -65,15 +66,11 @@ struct library_search {
     LIST(const char *) paths;
 };
 
-static bool starts_with(const char *text, const char *prefix) {
-    return prefix && strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static int note_library(struct dl_phdr_info *library, size_t size, void *context) {
     (void)size;
     struct library_search *search = context;
     const char *path = library->dlpi_name;
-    if (starts_with(path, search->prefix) && !starts_with(path, search->except))
+    if (starts_with(path, search->prefix) && !(search->except && starts_with(path, search->except)))
         LIST_ADD(&search->arena, search->paths, arena_format(&search->arena, "%s", path));
     return 0;
 }

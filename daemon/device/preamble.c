@@ -9,10 +9,6 @@
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static bool is_word(const char *text, size_t length, const char *word) {
     return length == strlen(word) && starts_with(text, word);
 }

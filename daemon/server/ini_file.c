@@ -11,10 +11,6 @@
 
 #define mistake(...) error_set(error, CLD_INVALID, __VA_ARGS__)
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static char *skip_blanks(const char *text) { return (char *)text + strspn(text, BLANKS); }
 
 static char *trimmed(struct arena *arena, const char *start, const char *end) {

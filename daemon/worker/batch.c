@@ -183,7 +183,7 @@ struct job *batch_form(struct job *first, const struct fairness *fairness) {
     batch->begun = true;
     batch->key = key;
     batch->stage = stage;
-    uint64_t now = nanoseconds();
+    uint64_t now = monotonic_ns();
     for (size_t i = 0; i < crew.count; i++) {
         struct job *job = crew.members[i].job;
         job->batch = batch;
@@ -210,7 +210,7 @@ void batch_disband(struct job *batch) {
     bool failed = batch->error.status;
     if (!failed) {
         batch_deliver(batch);
-        gathering_expect(&batch->program->gathering, crew->count, nanoseconds());
+        gathering_expect(&batch->program->gathering, crew->count, monotonic_ns());
         batch->worker->counters.batches++;
         batch->worker->counters.batched_jobs += crew->count;
     }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "daemon/base/clock.h"
 #include "daemon/base/memory.h"
 
 enum {
@@ -153,10 +154,6 @@ static bool gives_way(const struct fairness *fairness, const struct party *clien
     return false;
 }
 
-static void retry_by(uint64_t *retry_ns, uint64_t time) {
-    if (!*retry_ns || time < *retry_ns) *retry_ns = time;
-}
-
 // Notes for whom `held` waits.
 static void await_absent(struct fairness *fairness, const struct party *held, uint64_t *retry_ns) {
     struct party *client;
@@ -167,7 +164,7 @@ static void await_absent(struct fairness *fairness, const struct party *held, ui
                   : is_far_ahead(fairness, held->account, client->account->clock)))
             continue;
         client->awaited = true;
-        retry_by(retry_ns, expected_until(client));
+        *retry_ns = sooner(*retry_ns, expected_until(client));
     }
 }
 

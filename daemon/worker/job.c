@@ -95,7 +95,7 @@ void job_submit(struct client *client, Cld__Order *taken) {
     job->held = taken->held;
     job->suspect = taken->suspect;
     job->profiled = submit->work_case == CLD__SUBMIT__WORK_RUN && submit->run->profile;
-    job->queued_ns = nanoseconds();
+    job->queued_ns = monotonic_ns();
     job->worker->counters.queued++;
     set_deadline(job, submit->deadline_us);
     operands_hold(job);
@@ -128,7 +128,7 @@ static void answer(struct job *job) {
     completion.message = job->error.message;
     completion.queued_ns = job->queued_ns;
     completion.started_ns = job->started_ns;
-    completion.ended_ns = nanoseconds();
+    completion.ended_ns = monotonic_ns();
     completion.device_ns = job->device_ns;
     completion.batch_size = job->batch_size;
     completion.text = job->task_error.status ? "" : (char *)text_string(&job->text);

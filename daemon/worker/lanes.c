@@ -34,7 +34,7 @@ static void *wait_for_slices(void *argument) {
         if (!slice->event) return NULL;
         event_wait(slice->event, &slice->error);
         slice->event = NULL;
-        slice->ended_ns = nanoseconds();
+        slice->ended_ns = monotonic_ns();
         lane->done++;
         worker_wake(lane->worker);
     }
@@ -94,7 +94,7 @@ static void count_until(struct lanes *lanes, uint64_t time) {
 }
 
 struct slice *lanes_open(struct lanes *lanes, int lane, struct job *job) {
-    count_until(lanes, nanoseconds());
+    count_until(lanes, monotonic_ns());
     struct slice *slice = slice_at(&lanes->all[lane], lanes->all[lane].started++);
     slice->job = job;
     slice->device_ns = 0;
@@ -105,10 +105,10 @@ void lanes_close(struct lanes *lanes, int number, bool wait) {
     struct lane *lane = &lanes->all[number];
     struct slice *slice = slice_at(lane, lane->started - 1);
     struct queue *queue = device_queue(lanes->worker->device, number);
-    slice->enqueued_ns = nanoseconds();
+    slice->enqueued_ns = monotonic_ns();
     if (wait) {
         queue_finish(queue, &slice->error);
-        slice->ended_ns = nanoseconds();
+        slice->ended_ns = monotonic_ns();
         lane->done++;
         return;
     }

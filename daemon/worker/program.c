@@ -136,7 +136,7 @@ void program_unref(struct program *program) {
     if (!program || --program->references) return;
     program->worker->counters.programs--;
     program->worker->counters.idle_programs++;
-    program->idle_since_ns = nanoseconds();
+    program->idle_since_ns = monotonic_ns();
 }
 
 void program_touch(struct program *program) {

@@ -70,7 +70,7 @@ static void keep_out_of_batches(struct job *job) {
 void scheduler_add(struct scheduler *scheduler, struct job *job) {
     if (job->crew || job->charged) TAILQ_INSERT_HEAD(&line_of(job)->jobs, job, ready_link);
     else TAILQ_INSERT_TAIL(&line_of(job)->jobs, job, ready_link);
-    fairness_add_ready(&scheduler->fairness, &line_of(job)->party, nanoseconds());
+    fairness_add_ready(&scheduler->fairness, &line_of(job)->party, monotonic_ns());
     job->ready = true;
     job->batchable = batch_can_take(job) && job_seconds(job) <= scheduler->tempo.batching;
     if (job->batchable) gathering_add(&job->program->gathering, job);
@@ -116,8 +116,8 @@ static void finish_slice(struct scheduler *scheduler, const struct slice *slice,
 
 void scheduler_collect(struct scheduler *scheduler) {
     for (const struct slice *slice; (slice = lanes_collect(scheduler->lanes));)
-        finish_slice(scheduler, slice, nanoseconds());
-    reservations_collect(scheduler->reservations, nanoseconds());
+        finish_slice(scheduler, slice, monotonic_ns());
+    reservations_collect(scheduler->reservations, monotonic_ns());
 }
 
 static void start_slice(struct scheduler *scheduler, struct job *job, int lane) {
@@ -176,7 +176,7 @@ static bool waits_for_company(const struct scheduler *scheduler, const struct jo
     for (int class = 0; class < CLASS_COUNT; class ++)
         ready += scheduler->fairness.classes[class].ready;
     return runs >= 2 || (ready == gathering->count &&
-                         gathering_goes_on(gathering, runs, nanoseconds(), retry_ns));
+                         gathering_goes_on(gathering, runs, monotonic_ns(), retry_ns));
 }
 
 static int choose_lane(const struct scheduler *scheduler, const struct job *job,
@@ -210,7 +210,7 @@ uint64_t scheduler_watch(struct scheduler *scheduler, uint64_t now) {
 }
 
 bool scheduler_feed(struct scheduler *scheduler, uint64_t *retry_ns) {
-    uint64_t now = nanoseconds();
+    uint64_t now = monotonic_ns();
     struct party *party = fairness_choose(&scheduler->fairness, now, retry_ns);
     if (!party || reservations_hold_device(scheduler->reservations, now, retry_ns)) return false;
     struct line *line = CONTAINER(party, struct line, party);

@@ -11,7 +11,7 @@ struct side side_of(struct worker *worker) {
 
 static void begin_slice(struct side *side, struct error *error) {
     reservation_acquire(scheduler_reservations(side->worker->scheduler), &side->reservation);
-    side->began_ns = nanoseconds();
+    side->began_ns = monotonic_ns();
     side->expected = 0;
     side->start = queue_mark(side->queue, error);
     if (requester_current()->cancelled) error_set(error, CLD_CANCELLED, "its client has gone");
@@ -21,7 +21,7 @@ static void begin_slice(struct side *side, struct error *error) {
 static double end_slice(struct side *side, struct error *error) {
     struct event *end = queue_mark(side->queue, error);
     queue_finish(side->queue, error);
-    double lasted = (double)(nanoseconds() - side->began_ns) * 1e-9;
+    double lasted = (double)(monotonic_ns() - side->began_ns) * 1e-9;
     side->overlapped |=
         !reservation_release(scheduler_reservations(side->worker->scheduler), &side->reservation);
     side->began_ns = 0;
@@ -41,7 +41,7 @@ bool side_next_part(struct side *side, struct step *step, struct range *part, st
     size_t done = part->first + part->count;
     if (error->status || done == step->pieces) return false;
     double slice = scheduler_slice_seconds(side->worker->scheduler);
-    double used = fmax(side->expected, (double)(nanoseconds() - side->began_ns) * 1e-9);
+    double used = fmax(side->expected, (double)(monotonic_ns() - side->began_ns) * 1e-9);
     if (side->began_ns &&
         !slice_has_room(slice, used, step_part_seconds(step, step_part(step, done, slice)))) {
         double lasted = end_slice(side, error);

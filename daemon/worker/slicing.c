@@ -83,7 +83,7 @@ static void start(struct job *job) {
     else copy_bind(job);
     run->bound = true;
     job->batch_size = 1;
-    if (!job->started_ns) job->started_ns = nanoseconds();
+    if (!job->started_ns) job->started_ns = monotonic_ns();
 }
 
 // Takes the next part of the job's current step. False if the step is empty, or if the part has to
@@ -193,7 +193,7 @@ bool job_feed(struct job *job, double seconds, struct forecast *forecast) {
     struct run *run = &job->run;
     struct filling slice = {job, device_queue(job->worker->device, run->bindings.lane), forecast,
                             seconds};
-    *forecast = (struct forecast){.made_ns = nanoseconds()};
+    *forecast = (struct forecast){.made_ns = monotonic_ns()};
     queue_set_timed(slice.queue, job->profiled, &job->error);
     if (!run->bound) {
         start(job);

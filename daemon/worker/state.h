@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
+#include "daemon/base/clock.h"
 #include "daemon/device/device.h"
 #include "daemon/passes/target.h"
 #include "daemon/worker/staging.h"
@@ -61,4 +62,3 @@ void worker_reply(struct worker *worker, uint64_t client, Cld__Reply *reply, int
 _Noreturn void worker_give_up(struct worker *worker, const struct error *error);
 
 void start_thread(struct worker *worker, pthread_t *thread, void *(*run)(void *), void *argument);
-uint64_t nanoseconds(void);

@@ -5,8 +5,7 @@
 //
 // - Readers do not wait for readers.
 // - A writer leaves the readers ahead of it a snapshot: they keep the tensor's block, and the
-// writer
-//   gets a new one. So they still see what they would have seen in their turn.
+//   writer gets a new one. So they still see what they would have seen in their turn.
 // - Any other job that has yet to start is passed: at once if it is stalled by something in its own
 //   client's hands, and otherwise after PATIENCE_NS.
 // - Any other job that has started is waited for, and in the end aborted.
@@ -131,11 +130,11 @@ static void stop_waiting(struct job *job) {
 
 static bool is_blocked(struct job *job) {
     struct turns *turns = &job->turns;
-    uint64_t now = turns->since_ns ? nanoseconds() : 0;
+    uint64_t now = turns->since_ns ? monotonic_ns() : 0;
     uint64_t wait_ns = wait_for_others(&(struct attempt){job, now - turns->since_ns});
     if (!wait_ns) return false;
     if (!turns->since_ns) {
-        turns->since_ns = nanoseconds();
+        turns->since_ns = monotonic_ns();
         TAILQ_INSERT_TAIL(&job->worker->blocked, job, turns.link);
     }
     turns->due_ns = turns->since_ns + wait_ns;
@@ -147,7 +146,7 @@ uint64_t turns_expire(struct worker *worker, uint64_t now) {
     struct job *job;
     TAILQ_FOREACH (job, &worker->blocked, turns.link) {
         if (job->turns.due_ns <= now) job_wake(job);
-        next = next ? MIN(next, job->turns.due_ns) : job->turns.due_ns;
+        next = sooner(next, job->turns.due_ns);
     }
     return next;
 }

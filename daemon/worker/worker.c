@@ -11,7 +11,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/base/clock.h"
 #include "daemon/base/disposal.h"
 #include "daemon/base/headroom.h"
 #include "daemon/base/log.h"
@@ -24,8 +23,6 @@
 #include "daemon/worker/usage.h"
 #include "daemon/worker/vetting.h"
 #include "proto/unpack.h"
-
-uint64_t nanoseconds(void) { return monotonic_ns(); }
 
 void worker_wake(struct worker *worker) { eventfd_write(worker->wakeup, 1); }
 
@@ -86,7 +83,7 @@ void worker_notify(struct worker *worker, Cld__Notice *notice, int fd) {
             (ProtobufCBinaryData){sizeof(struct digest), worker->suspect->program->digest.bytes};
         notice->suspect_account = worker->suspect->client->account->id;
     }
-    worker->notified_ns = nanoseconds();
+    worker->notified_ns = monotonic_ns();
     if (!channel_queue(&worker->link, &notice->base, &fd, fd >= 0))
         give_up_because(worker, "no memory or descriptors are left for a reply");
 }
@@ -181,8 +178,6 @@ static bool read_orders(struct worker *worker) {
     return result != CHANNEL_CLOSED;
 }
 
-static uint64_t sooner(uint64_t a, uint64_t b) { return a && b ? MIN(a, b) : a + b; }
-
 static void settle(struct worker *worker) {
     scheduler_collect(worker->scheduler);
     for (tasks_advance(worker->tasks); !TAILQ_EMPTY(&worker->woken); tasks_advance(worker->tasks))
@@ -203,14 +198,14 @@ static uint64_t show_life(struct worker *worker, uint64_t now) {
 // Starts at most one slice, so that orders are read between any two. Returns when there is more to
 // do unprompted, or 0.
 static uint64_t advance(struct worker *worker) {
-    uint64_t now = nanoseconds(), retry_ns, next = jobs_expire(worker, now);
+    uint64_t now = monotonic_ns(), retry_ns, next = jobs_expire(worker, now);
     tuner_work(worker->tuner);
     settle(worker);
     if (scheduler_feed(worker->scheduler, &retry_ns)) {
         settle(worker);
         retry_ns = now;
     }
-    next = sooner(sooner(next, retry_ns), programs_expire(worker, nanoseconds()));
+    next = sooner(sooner(next, retry_ns), programs_expire(worker, monotonic_ns()));
     next = sooner(next, sooner(show_life(worker, now), scheduler_watch(worker->scheduler, now)));
     next = sooner(next, turns_expire(worker, now));
     worker->usage_changed |= counters_changed(worker);
@@ -225,10 +220,10 @@ static void await_wakeup(struct worker *worker) {
 // Until a source is ready or the time has come, which is never for 0.
 static void await(const struct worker *worker, struct pollfd *sources, size_t count,
                   uint64_t time) {
-    uint64_t now = nanoseconds();
+    uint64_t now = monotonic_ns();
     uint64_t busy_until =
         sooner(time, now + busy_wait_ns(worker->settings, !TAILQ_EMPTY(&worker->jobs)));
-    for (; now < busy_until; sched_yield(), now = nanoseconds())
+    for (; now < busy_until; sched_yield(), now = monotonic_ns())
         if (poll(sources, count, 0)) return;
     uint64_t left = time - MIN(time, now);
     struct timespec timeout = {(time_t)(left / 1000000000), (long)(left % 1000000000)};
@@ -240,7 +235,7 @@ static void serve(struct worker *worker) {
     uint64_t next = 0;
     while (channel_flush(&worker->link) != CHANNEL_CLOSED) {
         // A long compilation moves the counters, and wakes nobody until it is over.
-        if (!tasks_idle(worker->tasks)) next = sooner(next, nanoseconds() + SECOND_NS / 2);
+        if (!tasks_idle(worker->tasks)) next = sooner(next, monotonic_ns() + SECOND_NS / 2);
 
         struct pollfd sources[] = {{worker->link.fd, POLLIN | (worker->link.backlog ? POLLOUT : 0)},
                                    {worker->wakeup, POLLIN}};
