@@ -85,7 +85,7 @@ DEFINE_BF16_CODEC(LANES)
     INLINE Value read_##name(global const Stored *at) { return codec##_decode(, *at); }            \
     INLINE void write_##name(global Stored *at, Value value) { *at = codec##_encode(, value); }
 
-// The twin of the one in daemon/codegen/plan.h.
+// The twin of the one in daemon/compiler/codegen/plan.h.
 struct job_header {
     uint failed_check, unused;
     long position, size;

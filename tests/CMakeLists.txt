@@ -30,7 +30,7 @@ cld_add_programs(integration splice.c cld_onnx)
 cld_add_programs(integration starved.c cld_onnx)
 cld_add_programs(integration survivor.c cld_client)
 cld_add_programs(integration trainee.c fashion_network)
-cld_add_programs(integration list_operators.c cld_ops)
+cld_add_programs(integration list_operators.c cld_compiler)
 
 find_package(OpenCL REQUIRED)
 cld_add_programs(bench *.c decoder OpenCL::OpenCL)

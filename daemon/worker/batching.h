@@ -1,7 +1,7 @@
 // Whether a program's jobs can run as one, and in what shapes. batch.h runs them.
 #pragma once
 
-#include "daemon/ops/lower.h"
+#include "daemon/compiler/onnx/lower.h"
 
 // What a program's options say of batches. Its memory is in the model's arena.
 struct batching {

@@ -1,7 +1,7 @@
 // How long work is likely to take on the device. The guesses are rough, and measurement mends them.
 #pragma once
 
-#include "daemon/codegen/plan.h"
+#include "daemon/compiler/codegen/plan.h"
 
 #define COMMAND_SECONDS 5e-6
 

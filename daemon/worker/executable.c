@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/graph/fold.h"
+#include "daemon/compiler/ir/fold.h"
 #include "daemon/worker/cost.h"
 
 // Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.

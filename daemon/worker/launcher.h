@@ -4,7 +4,7 @@
 // the second time on each has its own, and sets only the arguments that have changed.
 #pragma once
 
-#include "daemon/codegen/plan.h"
+#include "daemon/compiler/codegen/plan.h"
 #include "daemon/device/device.h"
 
 // One kernel for each distinct source of a plan, those of its setup included.

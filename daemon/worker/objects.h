@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/base/table.h"
-#include "daemon/graph/shape.h"
+#include "daemon/compiler/ir/shape.h"
 #include "daemon/worker/accounts.h"
 #include "daemon/worker/foresight.h"
 #include "daemon/worker/pool.h"

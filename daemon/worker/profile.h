@@ -1,7 +1,7 @@
 // The device's own times for each launch of a job that asks for them.
 #pragma once
 
-#include "daemon/codegen/plan.h"
+#include "daemon/compiler/codegen/plan.h"
 #include "daemon/device/device.h"
 
 // It starts as {0}, and lives in the arena that its calls are given.

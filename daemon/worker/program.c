@@ -9,7 +9,7 @@
 
 #include "daemon/base/disposal.h"
 #include "daemon/base/headroom.h"
-#include "daemon/ops/trial.h"
+#include "daemon/compiler/onnx/trial.h"
 #include "daemon/worker/stages.h"
 #include "daemon/worker/tuner.h"
 #include "proto/unpack.h"

@@ -2,9 +2,9 @@
 // warm for a while after the last of them has let go.
 #pragma once
 
+#include "daemon/compiler/onnx/model.h"
+#include "daemon/compiler/passes/target.h"
 #include "daemon/device/module.h"
-#include "daemon/ops/model.h"
-#include "daemon/passes/target.h"
 #include "daemon/worker/accounts.h"
 #include "daemon/worker/batching.h"
 #include "daemon/worker/gathering.h"

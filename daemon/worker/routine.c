@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cld_math.h"
-#include "daemon/passes/tiles.h"
+#include "daemon/compiler/passes/tiles.h"
 #include "daemon/worker/arguments.h"
 #include "daemon/worker/operands.h"
 #include "proto/types.h"

@@ -1,7 +1,7 @@
 // A program's cache of executables, one for each stage and set of circumstances that jobs have met.
 #pragma once
 
-#include "daemon/ops/lower.h"
+#include "daemon/compiler/onnx/lower.h"
 #include "daemon/worker/cost.h"
 #include "daemon/worker/executable.h"
 #include "daemon/worker/program.h"

@@ -9,8 +9,8 @@
 #include <sys/queue.h>
 
 #include "daemon/base/clock.h"
+#include "daemon/compiler/passes/target.h"
 #include "daemon/device/device.h"
-#include "daemon/passes/target.h"
 #include "daemon/worker/staging.h"
 #include "proto/channel.h"
 

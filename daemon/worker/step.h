@@ -2,7 +2,7 @@
 // be interrupted, so a step that would outlast a slice is enqueued in parts.
 #pragma once
 
-#include "daemon/codegen/plan.h"
+#include "daemon/compiler/codegen/plan.h"
 #include "daemon/device/device.h"
 
 struct step {

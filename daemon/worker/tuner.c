@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
-#include "daemon/graph/builder.h"
-#include "daemon/passes/tiles.h"
+#include "daemon/compiler/ir/builder.h"
+#include "daemon/compiler/passes/tiles.h"
 #include "daemon/worker/sample.h"
 #include "daemon/worker/tasks.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/ops/normalization.h"
+#include "daemon/compiler/onnx/normalization.h"
 #include "daemon/worker/sample.h"
 #include "kernels/files.h"
 

@@ -1,8 +1,8 @@
 // A part of a tensor, as boxes that a device can copy.
 #pragma once
 
+#include "daemon/compiler/ir/shape.h"
 #include "daemon/device/device.h"
-#include "daemon/graph/shape.h"
 
 enum { MAX_BOXES = 1 << 16 };
 

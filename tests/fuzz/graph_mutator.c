@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/ops/operator.h"
+#include "daemon/compiler/onnx/operator.h"
 #include "proto/types.h"
 #include "tests/fuzz/target.h"
 

@@ -1,8 +1,8 @@
 // An input is a Load message. It goes through the whole compiler, as far as the kernels' text.
 #include <assert.h>
 
-#include "daemon/codegen/plan.h"
-#include "daemon/ops/trial.h"
+#include "daemon/compiler/codegen/plan.h"
+#include "daemon/compiler/onnx/trial.h"
 #include "daemon/worker/batching.h"
 #include "proto/unpack.h"
 #include "tests/fuzz/target.h"

@@ -257,7 +257,7 @@ NOT_DIFFERENTIABLE = """input weight literal iota nonce bitcast equal less less_
 
 def test_every_differentiable_primitive_has_a_case(daemon, tmp_path):
     """So a new primitive fails here until it has a case, and its case until it has a rule."""
-    table = (ROOT / "daemon/graph/primitive.c").read_text()
+    table = (ROOT / "daemon/compiler/ir/primitive.c").read_text()
     missing = set(re.findall(r'\] = \{"(\w+)"', table)) - set(NOT_DIFFERENTIABLE.split())
     assert {"erf", "matmul"} < missing
     for case in PRIMITIVES:

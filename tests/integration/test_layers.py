@@ -8,10 +8,27 @@ import pytest
 from support import ROOT
 
 SHARED = {"proto", "daemon/base", "client/include"}
-COMPILER = {"daemon/graph", "daemon/ops", "daemon/passes", "daemon/codegen"}
+
+
+def stack(folder, subfolders, below):
+    """Subfolders, lowest first. Each may include those before it, and the layers `below`."""
+    layers = [f"{folder}/{name}" for name in subfolders]
+    return {layer: below | set(layers[:place]) for place, layer in enumerate(layers)}
+
+
+COMPILER = {
+    "daemon/compiler/ir": SHARED,
+    "daemon/compiler/onnx": SHARED | {"daemon/compiler/ir"},
+    **stack("daemon/compiler", ["passes", "codegen"], SHARED | {"daemon/compiler/ir", "kernels"}),
+}
+
+WORKER = {"daemon/worker": SHARED | set(COMPILER) | {"daemon/device", "kernels"}}
+
+SERVER = {"daemon/server": SHARED}
 
 MAY_INCLUDE = {
     "proto": {"client/include"},
+    "kernels": set(),
     "client/include": set(),
     "client/lib": {"client/include", "proto"},
     "client/onnx": {"client/include", "proto"},
@@ -20,14 +37,11 @@ MAY_INCLUDE = {
     "client/cldctl": {"client/include"},
     "client/examples": {"client/include"},
     "daemon/base": SHARED,
-    "daemon/graph": SHARED,
-    "daemon/ops": SHARED | {"daemon/graph"},
-    "daemon/passes": SHARED | {"daemon/graph"},
-    "daemon/codegen": SHARED | {"daemon/graph", "daemon/passes", "kernels"},
+    **COMPILER,
     "daemon/device": SHARED | {"OpenCL"},
-    "daemon/worker": SHARED | COMPILER | {"daemon/device", "kernels"},
-    "daemon/server": SHARED,
-    "daemon/main.c": SHARED | {"daemon/server", "daemon/worker", "daemon/device"},
+    **WORKER,
+    **SERVER,
+    "daemon/main.c": SHARED | set(SERVER) | {"daemon/worker", "daemon/device"},
 }
 
 SOURCES = sorted(
@@ -36,8 +50,9 @@ SOURCES = sorted(
 
 
 def layer_of(path):
-    parts = Path(path).resolve().relative_to(ROOT).parts
-    return "/".join(parts[: 2 if parts[0] in ("client", "daemon") else 1])
+    """The innermost layer that holds a file, or None."""
+    path = Path(path).resolve().relative_to(ROOT)
+    return next((str(place) for place in [path, *path.parents] if str(place) in MAY_INCLUDE), None)
 
 
 def included_layers(source):

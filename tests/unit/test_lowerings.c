@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/ops/lower.h"
+#include "daemon/compiler/onnx/lower.h"
 #include "tests/support/check.h"
 
 enum { TRIALS = 1500, MAX_OPERANDS = 10, MAX_LIST = 6 };

@@ -1,6 +1,6 @@
 // The gradient of any views, against adding each element to where it came from. The tensors are so
 // small that the builder computes the result on the host.
-#include "daemon/graph/gradient.h"
+#include "daemon/compiler/ir/gradient.h"
 #include "tests/support/check.h"
 
 enum { TRIALS = 20000, MOST_ELEMENTS = 24, MOST_PORTIONS = 4 };

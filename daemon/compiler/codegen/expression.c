@@ -1,0 +1,434 @@
+#include "daemon/compiler/codegen/expression.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "daemon/compiler/ir/fold.h"
+
+// A term's place in the text.
+struct slot {
+    const char *name;
+    int loop;      // The loop in which `name` was computed; 0 is outside all loops.
+    axis_set axes; // Those that its value depends on.
+    bool has_axes;
+    const char *pointer, *position, *lane_stride; // Of its access, once those are arguments.
+};
+
+struct emitter {
+    struct writer *writer;
+    const struct group *group;
+    enum traversal traversal;
+    int lane_axis;
+    axis_set inner;
+    struct slot *slots;
+    const char *sizes[MAX_RANK];
+    const char *inner_count;
+    int loop, loop_count, indent;
+};
+
+static void line(struct emitter *emitter, const char *text) {
+    for (int i = 0; i < emitter->indent; i++) TEXT_ADD_ALL(&emitter->writer->body, "    ");
+    TEXT_ADD_ALL(&emitter->writer->body, text, "\n");
+}
+
+#define TEXT(...) format(emitter->writer, __VA_ARGS__)
+#define LINE(...) line(emitter, TEXT(__VA_ARGS__))
+
+static axis_set axes_with_role(const struct group *group, enum role role) {
+    axis_set axes = 0;
+    for (int i = 0; i < group->space.rank; i++)
+        if (group->roles[i] == role) axes |= AXIS(i);
+    return axes;
+}
+
+static const struct term *resolved(const struct term *term) {
+    while (term->kind == TERM_ALIAS) term = term->operands[0];
+    return term;
+}
+
+static bool is_aligned_access(const struct group *group, const struct access *access, int axis,
+                              int lanes) {
+    int64_t misfit = access->offset;
+    for (int i = 0; i < group->space.rank; i++)
+        if (i != axis) misfit |= access->strides[i];
+    return access->strides[axis] != 1 || misfit % lanes == 0;
+}
+
+bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes) {
+    if (axis < 0) return false;
+    if (target->vector_bytes) return true;
+    bool suits = group->space.dims[axis] % lanes == 0 &&
+                 is_aligned_access(group, &group->store, axis, lanes);
+    for (size_t i = 0; suits && i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        if (term->kind == TERM_LOAD) suits = is_aligned_access(group, &term->access, axis, lanes);
+        if (term->kind != TERM_COMPUTE || term->node->primitive != GATHER) continue;
+        const struct term *base = resolved(term->operands[2]);
+        suits = base->access.strides[axis] != 1 ||
+                (is_aligned_access(group, &base->access, axis, lanes) &&
+                 term->node->gather.step % lanes == 0);
+    }
+    return suits;
+}
+
+static struct slot *slot_of(struct emitter *emitter, const struct term *term) {
+    return &emitter->slots[resolved(term)->index];
+}
+
+static axis_set axes_of(struct emitter *emitter, const struct term *term) {
+    term = resolved(term);
+    struct slot *slot = slot_of(emitter, term);
+    if (slot->has_axes) return slot->axes;
+    for (int i = 0; i < 3; i++)
+        if (term->operands[i]) slot->axes |= axes_of(emitter, term->operands[i]);
+    bool has_address = term->kind == TERM_LOAD || term->kind == TERM_POSITION;
+    for (int i = 0; i < emitter->group->space.rank; i++)
+        if (term->kind == TERM_PRODUCT || (has_address && term->access.strides[i]))
+            slot->axes |= AXIS(i);
+    if (term->kind == TERM_REDUCE) slot->axes &= ~emitter->inner;
+    slot->has_axes = true;
+    return slot->axes;
+}
+
+static int lanes_along(struct emitter *emitter, axis_set axes) {
+    return emitter->lane_axis >= 0 && axes & AXIS(emitter->lane_axis) ? emitter->writer->lanes : 1;
+}
+
+static int lanes_of(struct emitter *emitter, const struct term *term) {
+    return lanes_along(emitter, axes_of(emitter, term));
+}
+
+static const char *size_text(struct emitter *emitter, int axis) {
+    if (!emitter->sizes[axis])
+        emitter->sizes[axis] =
+            pass_index(emitter->writer, TEXT("size%d", axis), emitter->group->space.dims[axis]);
+    return emitter->sizes[axis];
+}
+
+// Takes a row-major index over `axes` apart.
+static void write_coordinates(struct emitter *emitter, const char *flat, axis_set axes) {
+    for (int i = MAX_RANK - 1; i >= 0; i--) {
+        if (!(axes & AXIS(i))) continue;
+        axes &= ~AXIS(i);
+        if (!axes) {
+            LINE("index i%d = %s;", i, flat);
+            return;
+        }
+        LINE("index i%d = %s %% %s;", i, flat, size_text(emitter, i));
+        LINE("%s /= %s;", flat, size_text(emitter, i));
+    }
+}
+
+// Strides are arguments, but for 0 and for a 1 that ends its dimensions, which shape the code.
+static void pass_strides(struct emitter *emitter, struct slot *slot, const char *name,
+                         const struct access *access) {
+    const struct group *group = emitter->group;
+    slot->position = NULL;
+    slot->lane_stride = "0";
+    for (int i = 0; i < group->space.rank; i++) {
+        if (access->strides[i] == 0) continue;
+        bool unit = access->strides[i] == 1 && i == last_with_role(group, group->roles[i]);
+        const char *stride =
+            unit ? "1" : pass_index(emitter->writer, TEXT("%s_%d", name, i), access->strides[i]);
+        const char *part = unit ? TEXT("i%d", i) : TEXT("i%d * %s", i, stride);
+        slot->position = slot->position ? TEXT("%s + %s", slot->position, part) : part;
+        if (i == emitter->lane_axis) slot->lane_stride = stride;
+    }
+    if (!slot->position) slot->position = "0";
+}
+
+static const char *load_text(struct emitter *emitter, const struct term *term) {
+    struct slot *slot = slot_of(emitter, term);
+    if (!slot->pointer) {
+        slot->pointer = pass_buffer(emitter->writer, TEXT("in%zu", term->index), term->node,
+                                    term->access.offset);
+        pass_strides(emitter, slot, slot->pointer, &term->access);
+    }
+    const char *type = type_name(term->node->stored);
+    if (lanes_of(emitter, term) == 1)
+        return TEXT("read_%s(%s + (%s))", type, slot->pointer, slot->position);
+    return TEXT("load_%s(%s + (%s), %s, count)", type, slot->pointer, slot->position,
+                slot->lane_stride);
+}
+
+// The position of the first lane.
+static const char *position_text(struct emitter *emitter, const struct term *term) {
+    struct slot *slot = slot_of(emitter, term);
+    if (!slot->pointer) {
+        emitter->writer->wide |= count_of(term->node) >= INT32_MAX / 2;
+        slot->pointer =
+            pass_index(emitter->writer, TEXT("at%zu", term->index), term->access.offset);
+        pass_strides(emitter, slot, slot->pointer, &term->access);
+    }
+    return TEXT("%s + %s", slot->pointer, slot->position);
+}
+
+static const char *value_of(struct emitter *emitter, const struct term *term);
+
+static const char *value_in_lanes(struct emitter *emitter, const struct term *term, int lanes) {
+    const char *name = value_of(emitter, term);
+    if (lanes_of(emitter, term) == lanes) return name;
+    return TEXT("((%s)(%s))", vector_type(emitter->writer, term->node->type, lanes), name);
+}
+
+// Arguments that a term needs in every loop are passed once, and remembered in its slot.
+static void pass_gather(struct emitter *emitter, const struct term *term, struct slot *slot) {
+    struct writer *writer = emitter->writer;
+    const struct node *node = term->node;
+    slot->pointer = pass_buffer(writer, TEXT("table%zu", term->index), node->operands[0], 0);
+    slot->position = pass_index(writer, TEXT("last%zu", term->index), node->gather.extent - 1);
+    slot->lane_stride = pass_index(writer, TEXT("step%zu", term->index), node->gather.step);
+}
+
+static const char *gather_text(struct emitter *emitter, const struct term *term) {
+    struct slot *slot = slot_of(emitter, term);
+    if (!slot->pointer) pass_gather(emitter, term, slot);
+    const struct term *index = term->operands[1], *base = resolved(term->operands[2]);
+    const char *type = type_name(term->node->operands[0]->stored);
+    const char *shift = TEXT("clamp(%s, 0L, (long)%s) * (long)%s", value_of(emitter, index),
+                             slot->position, slot->lane_stride);
+    if (lanes_of(emitter, term) == 1)
+        return TEXT("read_%s(%s + (%s + %s))", type, slot->pointer, value_of(emitter, base), shift);
+    if (lanes_of(emitter, index) > 1 || base->kind != TERM_POSITION)
+        return TEXT("gather_%s(%s, %s + %s)", type, slot->pointer, value_of(emitter, base), shift);
+    const char *first = position_text(emitter, base);
+    return TEXT("load_%s(%s + (%s + %s), %s, count)", type, slot->pointer, first, shift,
+                slot_of(emitter, base)->lane_stride);
+}
+
+static const char *check_text(struct emitter *emitter, const struct term *term,
+                              const char *const *operands) {
+    struct writer *writer = emitter->writer;
+    struct plan *plan = writer->planner->plan;
+    struct slot *slot = slot_of(emitter, term);
+    if (!slot->pointer) {
+        const char *label = term->node->label;
+        LIST_ADD(&plan->arena, plan->checks, arena_format(&plan->arena, "%s", label ? label : ""));
+        slot->pointer =
+            pass_index(writer, TEXT("check%zu", term->index), (int64_t)plan->checks.count);
+    }
+    return TEXT("check_%s(%s, %s, %s, %s)", lanes_of(emitter, term) > 1 ? "indices" : "index",
+                pass_header(writer), slot->pointer, operands[0], operands[1]);
+}
+
+static const char *compute_text(struct emitter *emitter, const struct term *term) {
+    const struct node *node = term->node;
+    if (node->primitive == GATHER) return gather_text(emitter, term);
+    int lanes = lanes_of(emitter, term);
+    const char *operands[3] = {0};
+    for (size_t i = 0; i < node->operand_count; i++)
+        operands[i] = value_in_lanes(emitter, term->operands[i], lanes);
+    cld_type from = node->operands[node->operand_count - 1]->type;
+    switch (node->primitive) {
+    case CAST: return cast_text(emitter->writer, from, node->type, lanes, operands[0]);
+    case BITCAST:
+        return TEXT("as_%s(%s)", vector_type(emitter->writer, node->type, lanes), operands[0]);
+    case CHECK_INDEX: return check_text(emitter, term, operands);
+    default: return formula_text(emitter->writer, node->primitive, from, lanes, operands);
+    }
+}
+
+// Computes, ahead of a loop, all of `term` that does not change inside it.
+static void write_invariants(struct emitter *emitter, const struct term *term, bool *seen) {
+    term = resolved(term);
+    if (seen[term->index]) return;
+    seen[term->index] = true;
+    if (!(axes_of(emitter, term) & emitter->inner)) {
+        value_of(emitter, term);
+        return;
+    }
+    for (int i = 0; i < 3; i++)
+        if (term->operands[i]) write_invariants(emitter, term->operands[i], seen);
+}
+
+static void prepare_loop(struct emitter *emitter, const struct term *term) {
+    struct arena *arena = &emitter->writer->planner->graph->arena;
+    write_invariants(emitter, term, ARENA_NEW(arena, bool, emitter->group->terms.count));
+}
+
+static bool group_shares_row(struct emitter *emitter) {
+    return emitter->traversal == BY_ROW && !emitter->writer->planner->target->vector_bytes;
+}
+
+static void open_loop(struct emitter *emitter) {
+    assert(emitter->loop == 0);
+    emitter->loop = ++emitter->loop_count;
+    if (group_shares_row(emitter)) {
+        if (!emitter->inner_count)
+            emitter->inner_count =
+                pass_index(emitter->writer, "length", group_count(emitter->group, ROLE_INNER));
+        LINE("for (index j = get_local_id(0) * LANES; j < length; j += get_local_size(0) * LANES) "
+             "{");
+        emitter->indent++;
+        LINE("index rest = j, count = LANES;");
+        write_coordinates(emitter, "rest", emitter->inner);
+        return;
+    }
+    for (int i = 0; i < emitter->group->space.rank; i++) {
+        if (!(emitter->inner & AXIS(i))) continue;
+        const char *size = size_text(emitter, i);
+        LINE("for (index i%d = 0; i%d < %s; i%d += %s) {", i, i, size, i,
+             i == emitter->lane_axis ? "LANES" : "1");
+        emitter->indent++;
+        if (i == emitter->lane_axis) LINE("int count = min(%s - i%d, (index)LANES);", size, i);
+    }
+}
+
+static void close_loop(struct emitter *emitter) {
+    while (emitter->indent > 1) {
+        emitter->indent--;
+        LINE("}");
+    }
+    emitter->loop = 0;
+}
+
+static const char *reduce_text(struct emitter *emitter, const struct term *term) {
+    struct writer *writer = emitter->writer;
+    cld_type type = term->node->type;
+    enum primitive combine = term->node->combine.by;
+    bool across_lanes = lanes_along(emitter, emitter->inner) > 1;
+    int lanes = across_lanes ? writer->lanes : lanes_of(emitter, term);
+    const char *vector = vector_type(writer, type, lanes), *total = TEXT("total%zu", term->index);
+    const char *identity =
+        pass_scalar(writer, TEXT("none%zu", term->index), type, identity_of(combine, type));
+
+    prepare_loop(emitter, term->operands[0]);
+    LINE("%s %s = %s;", vector, total, identity);
+    open_loop(emitter);
+    const char *operands[] = {total, value_in_lanes(emitter, term->operands[0], lanes)};
+    if (across_lanes && !group_shares_row(emitter)) {
+        LINE("%s part = %s;", vector, operands[1]);
+        operands[1] = "part";
+        LINE("if (count < LANES) FILL_SPARE_LANES(%s, part, %s);", value_type(type), identity);
+    }
+    LINE("%s = %s;", total, formula_text(writer, combine, type, lanes, operands));
+    close_loop(emitter);
+    if (emitter->traversal != BY_ROW) return total;
+
+    const char *result = TEXT("row%zu", term->index);
+    LINE("COMBINE_ACROSS(%s, %s, %s, %s);", value_type(type), result, total,
+         formula_text(writer, combine, type, 1, (const char *[]){"a", "b"}));
+    return result;
+}
+
+static const char *value_of(struct emitter *emitter, const struct term *term) {
+    term = resolved(term);
+    struct slot *slot = slot_of(emitter, term);
+    if (slot->name && (slot->loop == 0 || slot->loop == emitter->loop)) return slot->name;
+    int lanes = lanes_of(emitter, term);
+    const char *text = NULL;
+    switch (term->kind) {
+    case TERM_SCALAR:
+        slot->name = pass_scalar(emitter->writer, TEXT("scalar%zu", term->index), term->node->type,
+                                 *term->node->known);
+        return slot->name;
+    case TERM_PRODUCT: return slot->name = "sum";
+    case TERM_REDUCE: return slot->name = reduce_text(emitter, term);
+    case TERM_LOAD: text = load_text(emitter, term); break;
+    case TERM_POSITION:
+        text = position_text(emitter, term);
+        if (lanes > 1) text = TEXT("positions(%s, %s, count)", text, slot->lane_stride);
+        break;
+    default: text = compute_text(emitter, term);
+    }
+    slot->name = TEXT("v%zu", term->index);
+    slot->loop = emitter->loop;
+    LINE("%s %s = %s;", vector_type(emitter->writer, term->node->type, lanes), slot->name, text);
+    return slot->name;
+}
+
+static void write_store(struct emitter *emitter) {
+    const struct group *group = emitter->group;
+    axis_set axes = 0;
+    for (int i = 0; i < group->space.rank; i++)
+        if (group->store.strides[i]) axes |= AXIS(i);
+    bool loops = axes & emitter->inner;
+    if (loops) {
+        prepare_loop(emitter, group->root);
+        open_loop(emitter);
+    }
+    int lanes = lanes_along(emitter, axes);
+    const char *value = value_in_lanes(emitter, group->root, lanes);
+    const char *type = type_name(group->result->stored);
+    struct slot slot;
+    pass_strides(emitter, &slot, pass_result(emitter->writer, group->store.offset), &group->store);
+    if (lanes > 1)
+        LINE("store_%s(out + (%s), %s, count, %s);", type, slot.position, slot.lane_stride, value);
+    else
+        LINE("%swrite_%s(out + (%s), %s);",
+             group_shares_row(emitter) && !loops ? "if (get_local_id(0) == 0) " : "", type,
+             slot.position, value);
+    if (loops) close_loop(emitter);
+}
+
+static void write_opening(struct emitter *emitter) {
+    const struct group *group = emitter->group;
+    axis_set outer = axes_with_role(group, ROLE_OUTER);
+    int last = last_with_role(group, ROLE_OUTER);
+    switch (emitter->traversal) {
+    case BY_POINT:
+        LINE("INLINE void compute(PARAMETERS, index row, index column, int count) {");
+        emitter->indent++;
+        if (last < 0) return;
+        write_coordinates(emitter, "row", outer & ~AXIS(last));
+        write_coordinates(emitter, "column", AXIS(last));
+        return;
+    case BY_ROW:
+        LINE("INLINE void compute(PARAMETERS, index row, local ulong *scratch) {");
+        emitter->indent++;
+        write_coordinates(emitter, "row", outer);
+        return;
+    case BY_PRODUCT:
+        LINE(
+            "INLINE void compute(PARAMETERS, index batch, index row, index column, int count, "
+            "%s sum) {",
+            vector_type(emitter->writer, group->product->type, lanes_along(emitter, ~(axis_set)0)));
+        emitter->indent++;
+        write_coordinates(emitter, "batch", outer);
+        write_coordinates(emitter, "row", axes_with_role(group, ROLE_ROW));
+        write_coordinates(emitter, "column", axes_with_role(group, ROLE_COLUMN));
+    }
+}
+
+static bool may_be_slow(const struct term *term, int lane_axis) {
+    enum primitive primitive = term->node->primitive;
+    if (term->kind == TERM_LOAD) return lane_axis < 0 || llabs(term->access.strides[lane_axis]) > 1;
+    return term->kind == TERM_COMPUTE &&
+           ((primitive >= SQRT && primitive <= ERF) ||
+            (primitive >= DIVIDE && primitive <= POWER) || primitive == GATHER);
+}
+
+// The remainder of floats takes a step for each bit by which their exponents differ.
+static bool loops_on_data(const struct term *term) {
+    return term->kind == TERM_COMPUTE && term->node->primitive == REMAINDER &&
+           type_is_float(term->node->type);
+}
+
+static void count_slow_flops(struct launch *launch, const struct group *group, int lane_axis) {
+    enum { QUICK_OPERATION = 8, LOOP = 128 * SLOW_OPERATION };
+    double each = 0;
+    for (size_t i = 0; i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        launch->varies |= loops_on_data(term);
+        if (loops_on_data(term)) each += LOOP;
+        else if (may_be_slow(term, lane_axis)) each += SLOW_OPERATION;
+        else if (term->kind == TERM_LOAD || term->kind == TERM_COMPUTE) each += QUICK_OPERATION;
+    }
+    launch->slow_flops += each * (double)shape_count(&group->space);
+}
+
+void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
+    const struct group *group = writer->group;
+    struct emitter emitter = {
+        .writer = writer,
+        .group = group,
+        .traversal = traversal,
+        .lane_axis = writer->lanes > 1 ? lane_axis : -1,
+        .inner = axes_with_role(group, ROLE_INNER),
+        .slots = ARENA_NEW(&writer->planner->graph->arena, struct slot, group->terms.count)};
+    write_opening(&emitter);
+    write_store(&emitter);
+    text_add(&writer->body, "}\n");
+    writer->launch.flops += (double)shape_count(&group->space) * (double)group->terms.count / 2;
+    count_slow_flops(&writer->launch, group, lane_axis);
+}

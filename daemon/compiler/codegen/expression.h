@@ -1,0 +1,27 @@
+// Writes a group's expression as the function `compute`, which the templates call.
+//
+// One dimension of the space can run along the lanes of a vector. Terms that vary along it
+// are vectors, and the others stay scalars. `count` says how many lanes are real; the rest repeat
+// the last real one, so they can neither fault nor read out of bounds.
+#pragma once
+
+#include "daemon/compiler/codegen/writer.h"
+
+enum traversal {
+    BY_POINT,   // compute(row, column, count): reductions, if any, are plain loops inside it.
+    BY_ROW,     // compute(row, scratch): the lanes or the work-group share a row's reductions.
+    BY_PRODUCT, // compute(batch, row, column, count, sum)
+};
+
+// Whether vectors can run along `axis`, which may be -1. On a GPU all must be whole and aligned.
+bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes);
+
+// `lane_axis` is -1 if the expression is to be scalar.
+void write_expression(struct writer *writer, enum traversal traversal, int lane_axis);
+
+// Fills in a formula of the primitive table.
+const char *formula_text(struct writer *writer, enum primitive primitive, cld_type type, int lanes,
+                         const char *const *operands);
+const char *cast_text(struct writer *writer, cld_type from, cld_type to, int lanes, const char *x);
+// "float16", or "float" for one lane.
+const char *vector_type(struct writer *writer, cld_type type, int lanes);

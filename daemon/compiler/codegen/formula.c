@@ -1,0 +1,63 @@
+// The text of single elementwise operations, on scalars and on vectors alike.
+#include <string.h>
+
+#include "daemon/compiler/codegen/expression.h"
+
+const char *vector_type(struct writer *writer, cld_type type, int lanes) {
+    return lanes > 1 ? format(writer, "%s%d", value_type(type), lanes) : value_type(type);
+}
+
+static cld_type integer_like(cld_type type, bool is_signed) {
+    switch (type_size(type_widened(type))) {
+    case 1: return is_signed ? CLD_I8 : CLD_U8;
+    case 2: return is_signed ? CLD_I16 : CLD_U16;
+    case 4: return is_signed ? CLD_I32 : CLD_U32;
+    default: return is_signed ? CLD_I64 : CLD_U64;
+    }
+}
+
+// Vectors use the functions of math.cl, in which no lane can affect another.
+static const char *function_prefix(struct writer *writer, cld_type type, int lanes) {
+    if (lanes == 1) return "";
+    writer->uses_math = true;
+    return type == CLD_F64 ? "vector_f64_" : "vector_";
+}
+
+static const char *placeholder(struct writer *writer, char letter, cld_type type, int lanes,
+                               const char *const *operands) {
+    switch (letter) {
+    case 'T': return vector_type(writer, type, lanes);
+    case 'U': return vector_type(writer, integer_like(type, false), lanes);
+    case 'S': return vector_type(writer, integer_like(type, true), lanes);
+    case 'B': return vector_type(writer, CLD_BOOL, lanes);
+    case 'F': return function_prefix(writer, type, lanes);
+    default: return operands[letter - '0'];
+    }
+}
+
+const char *formula_text(struct writer *writer, enum primitive primitive, cld_type type, int lanes,
+                         const char *const *operands) {
+    const struct primitive_info *info = &primitives[primitive];
+    const char *rest = type_is_float(type) ? info->on_floats : info->on_integers;
+    struct text text = {0};
+    for (const char *mark; (mark = strchr(rest, '$')); rest = mark + 2)
+        text_add(&text, "%.*s%s", (int)(mark - rest), rest,
+                 placeholder(writer, mark[1], type, lanes, operands));
+    const char *formula = format(writer, "%s%s", text_string(&text), rest);
+    text_deinit(&text);
+    return formula;
+}
+
+const char *cast_text(struct writer *writer, cld_type from, cld_type to, int lanes, const char *x) {
+    const char *type = vector_type(writer, to, lanes);
+    if (to == CLD_BOOL)
+        return format(writer, "convert_%s(%s != (%s)0) & (%s)1", type, x,
+                      vector_type(writer, from, lanes), type);
+    if (type_is_float(from) && !type_is_float(to)) {
+        if (type_size(to) >= 4) return format(writer, "convert_%s_sat(%s)", type, x);
+        x = format(writer, "convert_%s_sat(%s)", vector_type(writer, CLD_I32, lanes), x);
+    }
+    if (type_widened(from) != type_widened(to)) x = format(writer, "convert_%s(%s)", type, x);
+    if (type_widened(to) == to) return x;
+    return format(writer, "ROUND_TO(%s, %s, %s)", type_name(to), lanes > 1 ? "LANES" : "", x);
+}

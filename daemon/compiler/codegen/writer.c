@@ -1,0 +1,213 @@
+#include "daemon/compiler/codegen/writer.h"
+
+#include "daemon/base/settings.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+// Leaves a 32-bit position room to overshoot by a tile.
+#define NARROW_LIMIT (INT64_C(1) << 30)
+
+static const struct {
+    const char *stored, *value, *codec;
+} types[] = {
+    [CLD_BOOL] = {"uchar", "uchar", "truth"},  [CLD_U8] = {"uchar", "uchar", "plain"},
+    [CLD_I8] = {"char", "char", "plain"},      [CLD_U16] = {"ushort", "ushort", "plain"},
+    [CLD_I16] = {"short", "short", "plain"},   [CLD_U32] = {"uint", "uint", "plain"},
+    [CLD_I32] = {"int", "int", "plain"},       [CLD_U64] = {"ulong", "ulong", "plain"},
+    [CLD_I64] = {"long", "long", "plain"},     [CLD_BF16] = {"ushort", "float", "bf16"},
+    [CLD_F16] = {"ushort", "float", "f16"},    [CLD_F32] = {"float", "float", "plain"},
+    [CLD_F64] = {"double", "double", "plain"},
+};
+
+const char *value_type(cld_type type) { return types[type].value; }
+
+int lanes_for(const struct target *target, cld_type type) {
+    int lanes = target->vector_bytes / (int)type_size(type_widened(type));
+    return target->vector_bytes ? MIN(lanes, 16) : 4;
+}
+
+void writer_init(struct writer *writer, struct planner *planner, const struct group *group,
+                 const char *kind) {
+    const char *label = (group->product ? group->product : group->result)->label;
+    *writer = (struct writer){planner, group, .lanes = 1};
+    writer->launch.kind = kind;
+    writer->launch.rounds = 1;
+    writer->launch.label = arena_format(&planner->plan->arena, "%s", label ? label : "");
+}
+
+const char *format(struct writer *writer, const char *pattern, ...) {
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, pattern);
+    int length = vsnprintf(text, sizeof text, pattern, arguments);
+    va_end(arguments);
+    assert(length < (int)sizeof text);
+    return arena_duplicate(&writer->planner->graph->arena, text, (size_t)length + 1);
+}
+
+void define(struct writer *writer, const char *name, const char *value) {
+    TEXT_ADD_ALL(&writer->macros, "#define ", name, " ", value, "\n");
+}
+
+void define_number(struct writer *writer, const char *name, int64_t value) {
+    text_add(&writer->macros, "#define %s %" PRId64 "\n", name, value);
+}
+
+static void declare(struct writer *writer, const char *type, const char *name) {
+    TEXT_ADD_ALL(&writer->numbers, " X(", type, ", ", name, ")");
+}
+
+static void add_argument(struct writer *writer, struct argument argument) {
+    LIST_ADD(&writer->planner->plan->arena, writer->launch.arguments, argument);
+}
+
+const char *pass_index(struct writer *writer, const char *name, int64_t value) {
+    writer->wide |= value >= NARROW_LIMIT || value <= -NARROW_LIMIT;
+    LIST_ADD(&writer->planner->graph->arena, writer->indices, writer->launch.arguments.count);
+    declare(writer, "index", name);
+    add_argument(writer, (struct argument){NOT_A_BUFFER, .value = value});
+    return name;
+}
+
+const char *pass_scalar(struct writer *writer, const char *name, cld_type type,
+                        union scalar value) {
+    type = type_widened(type);
+    struct argument argument = {NOT_A_BUFFER, (uint32_t)type_size(type)};
+    scalar_write(type, value, &argument.value, 0);
+    declare(writer, value_type(type), name);
+    add_argument(writer, argument);
+    return name;
+}
+
+static void pass_memory(struct writer *writer, const char *qualifier, const char *type,
+                        const char *name, struct argument argument) {
+    TEXT_ADD_ALL(&writer->buffers, " X(", qualifier, type, ", ", name, ")");
+    TEXT_ADD_ALL(&writer->numbers, " X(ulong, ", name, "_start)");
+    add_argument(writer, argument);
+}
+
+static int32_t pass_node(struct writer *writer, const char *qualifier, const char *name,
+                         const struct node *node, int64_t start) {
+    int32_t buffer = planner_buffer(writer->planner, node);
+    size_t size = type_size(node->stored);
+    writer->wide |= count_of(node) >= NARROW_LIMIT;
+    writer->accessed |= 1U << node->stored;
+    int64_t touched = count_of(node);
+    if (!writer->group->product) touched = MIN(touched, shape_count(&writer->group->space));
+    writer->launch.bytes += (double)touched * (double)size;
+    pass_memory(writer, qualifier, types[node->stored].stored, name,
+                (struct argument){buffer, (uint32_t)size, start});
+    return buffer;
+}
+
+const char *pass_buffer(struct writer *writer, const char *name, const struct node *node,
+                        int64_t start) {
+    pass_node(writer, "const ", name, node, start);
+    return name;
+}
+
+const char *pass_result(struct writer *writer, int64_t start) {
+    writer->launch.writes = pass_node(writer, "", "out", writer->group->result, start);
+    define(writer, "TYPE_out", type_name(writer->group->result->stored));
+    return "out";
+}
+
+// Returns 1 + its index.
+static int32_t add_buffer(struct plan *plan, struct buffer buffer) {
+    LIST_ADD(&plan->arena, plan->buffers, buffer);
+    return (int32_t)plan->buffers.count;
+}
+
+const char *pass_header(struct writer *writer) {
+    struct planner *planner = writer->planner;
+    if (!planner->header)
+        planner->header =
+            add_buffer(planner->plan, (struct buffer){SPACE_HEADER, sizeof(struct job_header)});
+    if (!writer->uses_header)
+        pass_memory(writer, "", "struct job_header", "header",
+                    (struct argument){planner->header - 1, sizeof(struct job_header)});
+    writer->uses_header = true;
+    return "header";
+}
+
+const char *pass_scratch(struct writer *writer, const char *name, size_t count) {
+    int32_t buffer =
+        add_buffer(writer->planner->plan, (struct buffer){SPACE_SCRATCH, count * sizeof(float)});
+    pass_memory(writer, "", "float", name, (struct argument){buffer - 1, sizeof(float)});
+    return name;
+}
+
+const char *pass_counters(struct writer *writer) {
+    static const char name[] = "counters";
+    struct planner *planner = writer->planner;
+    if (!planner->counters) {
+        size_t size = planner->target->compute_units * sizeof(uint32_t);
+
+        struct buffer zeros = {SPACE_FIXED, (SIDE_LANE + 1) * size,
+                               .bytes = arena_allocate(&planner->plan->arena, SIDE_LANE + 1, size),
+                               .key = digest_of(name, sizeof name), .lane_stride = size};
+        planner->counters = add_buffer(planner->plan, zeros);
+    }
+    pass_memory(writer, "", "uint", name,
+                (struct argument){planner->counters - 1, sizeof(uint32_t)});
+    return name;
+}
+
+struct layout pass_operand(struct writer *writer, const char *name, struct node *operand) {
+    struct layout layout;
+    const struct node *memory = memory_of(operand, &layout);
+    pass_buffer(writer, name, memory, layout.offset);
+    TEXT_ADD_ALL(&writer->macros, "#define TYPE_", name, " ", type_name(memory->stored), "\n");
+    for (int i = 0; i < layout.shape.rank; i++)
+        pass_index(writer, format(writer, "%s_%d", name, i), layout.strides[i]);
+    return layout;
+}
+
+void launch_items(struct writer *writer, int64_t count) {
+    const struct target *target = writer->planner->target;
+    writer->wide |= count >= NARROW_LIMIT;
+    writer->launch.group_size = target->vector_bytes ? 1 : MIN(256, target->max_group_size);
+    writer->launch.groups = CEIL_DIV(count, writer->launch.group_size);
+}
+
+static const char *shared_source(struct planner *planner, const char *source) {
+    for (size_t i = 0; i < planner->sources.count; i++)
+        if (!strcmp(planner->sources.items[i], source)) return planner->sources.items[i];
+    source = arena_duplicate(&planner->plan->arena, source, strlen(source) + 1);
+    LIST_ADD(&planner->graph->arena, planner->sources, source);
+    return source;
+}
+
+static const char *assemble(struct writer *writer, const char *template) {
+    struct text *text = &writer->macros;
+    define_number(writer, "ON_CPU", writer->planner->target->vector_bytes > 0);
+    define_number(writer, "NVIDIA", writer->planner->target->nvidia_capability >= 70);
+    define_number(writer, "LANES", writer->lanes);
+    define(writer, "index", writer->wide ? "long" : "int");
+    define(writer, "BUFFERS(X)", text_string(&writer->buffers));
+    define(writer, "NUMBERS(X)", text_string(&writer->numbers));
+    TEXT_ADD_ALL(text, "#include \"prelude.cl\"\n",
+                 writer->uses_math ? "#include \"math.cl\"\n" : "");
+    for (cld_type type = 0; type < (cld_type)LENGTH(types); type++)
+        if (writer->accessed & 1U << type)
+            TEXT_ADD_ALL(text, "DEFINE_ACCESS(", type_name(type), ", ", types[type].stored, ", ",
+                         types[type].value, ", ", types[type].codec, ")\n");
+    TEXT_ADD_ALL(text, text_string(&writer->body), "#include \"", template, "\"\n");
+    return shared_source(writer->planner, text_string(text));
+}
+
+void writer_finish(struct writer *writer, const char *template) {
+    struct plan *plan = writer->planner->plan;
+    for (size_t i = 0; i < writer->indices.count; i++)
+        writer->launch.arguments.items[writer->indices.items[i]].size = writer->wide ? 8 : 4;
+    if (template) writer->launch.source = assemble(writer, template);
+    launch_list *list = writer->group->result->constant ? &plan->setup : &plan->launches;
+    LIST_ADD(&plan->arena, *list, writer->launch);
+    text_deinit(&writer->macros);
+    text_deinit(&writer->buffers);
+    text_deinit(&writer->numbers);
+    text_deinit(&writer->body);
+}

@@ -1,0 +1,159 @@
+#include "daemon/compiler/ir/graph.h"
+
+#include <inttypes.h>
+
+#include "daemon/base/headroom.h"
+#include "daemon/compiler/ir/fold.h"
+
+// The passes, the plan and the driver's kernel objects take about this many times what the nodes
+// do.
+enum { PLAN_EXPANSION = 4 };
+
+bool graph_attempt(struct graph *graph, void (*build)(void *context), void *context) {
+    jmp_buf escape;
+    graph->escape = &escape;
+    if (setjmp(escape)) {
+        graph->escape = NULL;
+        return false;
+    }
+    build(context);
+    graph->escape = NULL;
+    return true;
+}
+
+void graph_escape(struct graph *graph) { longjmp(*graph->escape, 1); }
+
+void graph_fail(struct graph *graph, cld_status status, const char *format, ...) {
+    struct error cause = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&cause, status, format, arguments);
+    va_end(arguments);
+    if (graph->label) error_set(&graph->error, status, "%s: %s", graph->label, cause.message);
+    else graph->error = cause;
+    graph_escape(graph);
+}
+
+void graph_match(struct graph *graph, int64_t a, int64_t b, const char *what,
+                 const struct node *first, const struct node *second) {
+    if (a == b) return;
+    graph->conflict[0] = a;
+    graph->conflict[1] = b;
+    graph_fail(graph, CLD_INVALID, "%s, %s x %s", what, shape_of(first), shape_of(second));
+}
+
+void graph_deinit(struct graph *graph) {
+    if (graph->booked_bytes) headroom_unbook(PLAN_EXPANSION * graph->booked_bytes);
+    graph->booked_bytes = 0;
+    arena_deinit(&graph->arena);
+}
+
+void graph_check_shape(struct graph *graph, cld_type type, const struct shape *shape) {
+    size_t bytes;
+    if (!type_size(type))
+        graph_fail(graph, CLD_UNSUPPORTED, "element type %" PRId32 " is not supported", type);
+    if (!tensor_bytes(type, shape->rank, shape->dims, &bytes))
+        graph_fail(graph, CLD_INVALID, "the shape %s is negative or too large",
+                   shape_text(&graph->arena, shape));
+}
+
+// A literal cuts the node off from its operands. Other known nodes stay as they are, so that a
+// kernel's text does not depend on whether its tensors happen to be small enough to fold.
+static bool suits_literal(const struct node *node) {
+    if (count_of(node) == 0) return true;
+    if (!node->known) return false;
+    if (count_of(node) == 1) return true;
+    bool fuses = node->primitive <= VIEW;
+    return !fuses && !type_is_float(node->type);
+}
+
+// A few lines with a loop can unroll to gigabytes, which no margin holds.
+static void book_memory(struct graph *graph) {
+    size_t growth = arena_bytes(&graph->arena) - graph->booked_bytes;
+    if (growth < MODEST_BYTES) return;
+    headroom_spend(growth);
+    if (!headroom_book(PLAN_EXPANSION * growth))
+        graph_fail(graph, CLD_NO_MEMORY,
+                   "the daemon has no host memory to plan more than %" PRIu32 " primitives",
+                   graph->node_count);
+    graph->booked_bytes += growth;
+}
+
+struct node *graph_add(struct graph *graph, const struct node *draft) {
+    graph_check_shape(graph, draft->type, &draft->shape);
+    if (graph->node_count >= MAX_NODES)
+        graph_fail(graph, CLD_OVER_QUOTA, "the graph needs more than %d primitives", MAX_NODES);
+    book_memory(graph);
+
+    struct node *node = arena_duplicate(&graph->arena, draft, sizeof *draft);
+    node->graph = graph;
+    node->id = graph->node_count++;
+    node->label = graph->label;
+    node->stored = node->type;
+    node->operands = arena_duplicate(&graph->arena, draft->operands,
+                                     draft->operand_count * sizeof(struct node *));
+    if (!node->known) node->known = fold(node);
+    if (suits_literal(node)) {
+        node->primitive = LITERAL;
+        node->operand_count = 0;
+        node->data.bytes = NULL;
+    }
+    node->constant = node->primitive != INPUT && node->primitive != NONCE;
+    for (size_t i = 0; i < node->operand_count; i++) node->constant &= node->operands[i]->constant;
+    return node;
+}
+
+// Depth first, on a stack of its own: a chain of nodes can be as long as a client likes.
+node_list graph_order_by(struct graph *graph, const node_list *results,
+                         node_list (*sources_of)(const struct node *node)) {
+    struct visit {
+        struct node *node;
+        node_list sources;
+        size_t next;
+    } *stack = ARENA_NEW(&graph->arena, struct visit, graph->node_count + 1);
+    bool *seen = ARENA_NEW(&graph->arena, bool, graph->node_count);
+    node_list order = {0};
+    stack[0].sources = *results;
+    for (size_t depth = 1; depth;) {
+        struct visit *visit = &stack[depth - 1];
+        if (visit->next == visit->sources.count) {
+            if (--depth) LIST_ADD(&graph->arena, order, visit->node);
+            continue;
+        }
+        struct node *operand = visit->sources.items[visit->next++];
+        if (!seen[operand->id]) stack[depth++] = (struct visit){operand, sources_of(operand)};
+        seen[operand->id] = true;
+    }
+    return order;
+}
+
+static node_list operands_of(const struct node *node) {
+    return (node_list){node->operands, node->operand_count};
+}
+
+node_list graph_order(struct graph *graph, const node_list *results) {
+    return graph_order_by(graph, results, operands_of);
+}
+
+const char *shape_of(const struct node *node) {
+    return shape_text(&node->graph->arena, &node->shape);
+}
+
+struct node *memory_of(struct node *node, struct layout *layout) {
+    *layout = layout_dense(&node->shape);
+    while (node->primitive == VIEW && layout_compose(layout, node->layout, layout))
+        node = node->operands[0];
+    return node;
+}
+
+struct node *under_reshapes(struct node *node) {
+    while (node->primitive == VIEW && layout_is_dense(node->layout) &&
+           count_of(node) == count_of(node->operands[0]))
+        node = node->operands[0];
+    return node;
+}
+
+const union scalar *scalar_of(const struct node *node) {
+    if (node->primitive == VIEW) node = node->operands[0];
+    return node->primitive == LITERAL && count_of(node) == 1 ? node->known : NULL;
+}

@@ -1,0 +1,148 @@
+// A graph of primitives, for one set of input shapes.
+//
+// Every node has a concrete shape, and all of a graph lives in one arena. The first error ends the
+// building at once, by a jump back to graph_attempt, so nothing between needs a check and nothing
+// between may own memory outside the arena.
+#pragma once
+
+#include <setjmp.h>
+
+#include "daemon/base/digest.h"
+#include "daemon/base/error.h"
+#include "daemon/base/memory.h"
+#include "daemon/compiler/ir/primitive.h"
+#include "daemon/compiler/ir/scalar.h"
+#include "daemon/compiler/ir/shape.h"
+
+enum {
+    MAX_NODES = 1 << 20, // With loops unrolled.
+    MAX_FOLDED = 64,     // Elements of a result that is computed on the host.
+};
+
+enum matmul_kernel {
+    MATMUL_UNDECIDED,
+    MATMUL_CPU,
+    MATMUL_TILED,
+    MATMUL_VECTOR,
+    MATMUL_DEPTHWISE,
+    MATMUL_CLBLAST,
+    MATMUL_MMA,
+    MATMUL_WGMMA,
+    // The operands of these are the queries, the values, the keys and maybe a bias.
+    MATMUL_ATTENTION_MMA,
+    MATMUL_ATTENTION_VECTOR,
+    MATMUL_ATTENTION_CPU,
+};
+
+// Makes a product a convolution. Its left operand is then an image [1,batch,height,width,channels],
+// whose windows are the rows, and the depth runs through [kernel y, kernel x, channels].
+struct sliding {
+    int64_t kernel[2], strides[2], dilations[2], before[2], positions[2];
+    bool depthwise; // Each column reads only its own channel, so the depth is just the kernel's.
+    bool turned;    // The windows are the depth and the taps the rows, as in a kernel's gradient.
+};
+
+struct node {
+    struct graph *graph;
+    enum primitive primitive;
+    cld_type type;
+    cld_type stored; // Its type in device memory, which a pass may narrow.
+    struct shape shape;
+    struct node **operands;
+    size_t operand_count;
+    const char *label;         // The operator that it came from: MatMul "fc1".
+    const union scalar *known; // Its elements, if the host has them.
+    bool constant;             // It is the same in every job.
+    bool is_result;
+    bool is_recomputed; // See recomputed in builder.h.
+    uint32_t id;
+    struct { // Tells a pass that the node is a softmax along its last axis, and of what.
+        struct node *scores;
+        bool zeroes_empty_rows;
+    } softmax;
+    const struct derivation *derivation; // See gradient.h. NULL: its primitive's rule applies.
+    struct node *unrounded;              // For lowering only. See ops/excess_precision.h.
+
+    union {
+        size_t input; // INPUT
+        struct {      // WEIGHT and LITERAL. A literal without bytes has `known`.
+            const void *bytes;
+            size_t index;
+            const struct digest *digest; // Of a weight's bytes.
+        } data;
+        const struct layout *layout; // VIEW
+        struct {
+            int64_t step, extent;
+        } gather;
+        int axis; // CONCAT
+        struct {  // REDUCE, SCAN and SCATTER
+            enum primitive by;
+            axis_set axes;
+        } combine;
+        struct {
+            int64_t depth;
+            const struct sliding *window; // NULL for a plain product.
+            int64_t whole_depth; // If not 0, each batch sums the next `depth` of this, or the rest.
+            enum matmul_kernel kernel;
+            const struct tile *tile; // For the kernels that have a choice.
+            double scale;            // These two are for attention.
+            bool zeroes_empty_rows;
+        } matmul;
+        struct {
+            int64_t width;
+            bool descending;
+        } merge;
+        int64_t panel; // PACK: columns per panel, or 0 for rows padded to 16 bytes.
+    };
+};
+
+typedef LIST(struct node *) node_list;
+
+struct graph {
+    struct arena arena;
+    size_t booked_bytes; // The part of the arena for which memory has been booked.
+    uint32_t node_count;
+    const char *label; // Given to new nodes, and to errors.
+    jmp_buf *escape;
+    struct error error;
+    int64_t conflict[2]; // The two sizes that disagreed, if the error is of that kind.
+};
+
+// Runs `build`. False if it was cut short by graph_fail or graph_escape.
+bool graph_attempt(struct graph *graph, void (*build)(void *context), void *context);
+_Noreturn void graph_escape(struct graph *graph);
+_Noreturn void graph_fail(struct graph *graph, cld_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+// Fails as invalid if two sizes that must be equal are not. Loading uses the two numbers to tell
+// a graph that can never run from one that merely dislikes the sizes it was tried with.
+void graph_match(struct graph *graph, int64_t a, int64_t b, const char *what,
+                 const struct node *first, const struct node *second);
+// Fails as invalid, for a reason that no choice of sizes could mend.
+#define graph_refute(graph, ...)                                                                   \
+    ((graph)->conflict[0] = -1, graph_fail(graph, CLD_INVALID, __VA_ARGS__))
+void graph_deinit(struct graph *graph);
+
+// Fails unless a tensor can have this shape.
+void graph_check_shape(struct graph *graph, cld_type type, const struct shape *shape);
+// Adds a copy of `draft`, folded on the host if it can be. Lowerings use builder.h instead.
+struct node *graph_add(struct graph *graph, const struct node *draft);
+#define OPERANDS(...)                                                                              \
+    .operands = (struct node *[]){__VA_ARGS__},                                                    \
+    .operand_count = LENGTH(((struct node *[]){__VA_ARGS__}))
+
+// The nodes that `results` need, each after its operands.
+node_list graph_order(struct graph *graph, const node_list *results);
+// The same, with another idea of what a node's operands are.
+node_list graph_order_by(struct graph *graph, const node_list *results,
+                         node_list (*sources_of)(const struct node *node));
+
+static inline int64_t count_of(const struct node *node) { return shape_count(&node->shape); }
+// "[2,3]", for messages.
+const char *shape_of(const struct node *node);
+
+// What a kernel that needs `node` in memory reads: the node under a view, through its layout.
+struct node *memory_of(struct node *node, struct layout *layout);
+// The node of which this one is a mere reshaping, or else itself.
+struct node *under_reshapes(struct node *node);
+// The number, if all of the node's elements are one known number. Otherwise NULL.
+const union scalar *scalar_of(const struct node *node);

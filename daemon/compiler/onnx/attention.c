@@ -1,0 +1,242 @@
+// Attention in its softmax and its linear form, and rotary position embedding.
+#include <inttypes.h>
+#include <math.h>
+
+#include "daemon/compiler/onnx/normalization.h"
+#include "daemon/compiler/onnx/operator.h"
+
+enum { BATCH, HEAD, TOKEN, FEATURE, HEADS_RANK };
+enum scores_stage { RAW_SCORES, CAPPED_SCORES, MASKED_SCORES, PROBABILITIES };
+enum update_rule { GATED = 1, DELTA = 2 }; // A set of these.
+
+// [batch, tokens, heads * features] to [batch, heads, tokens, features].
+static tensor split_heads(struct call *call, tensor x, int64_t heads) {
+    if (heads < 1 || size_of(x, 2) % heads)
+        refuse(call, "%s cannot be cut into %" PRId64 " heads", shape_of(x), heads);
+    x = reshape(x, SHAPE(size_of(x, 0), size_of(x, 1), heads, size_of(x, 2) / heads));
+    return move_axis(x, 2, HEAD);
+}
+
+static tensor join_heads(tensor x) { return merge_axes(move_axis(x, HEAD, 2), 2, HEADS_RANK); }
+
+// An input that either has an axis of heads, or packs as many as an attribute says.
+static tensor heads_input(struct call *call, size_t index, const char *attribute) {
+    tensor x = input(call, index);
+    if (rank_of(x) == 3) return split_heads(call, x, required_int(call, attribute));
+    return ranked_input(call, index, HEADS_RANK);
+}
+
+static tensor packed_like(tensor y, tensor x) {
+    return cast(rank_of(x) == 3 ? join_heads(y) : y, x->type);
+}
+
+static void match_axis(int axis, const char *what, tensor a, tensor b) {
+    graph_match(a->graph, size_of(a, axis), size_of(b, axis), what, a, b);
+}
+
+// The heads of a that share a head of b become more rows of one matrix, so b is never repeated.
+static tensor grouped_matmul(struct call *call, tensor a, tensor b) {
+    int64_t heads = size_of(a, HEAD), groups = size_of(b, HEAD);
+    if (groups == 0 || heads % groups)
+        refuse(call, "%" PRId64 " heads of queries cannot share %" PRId64 " of keys", heads,
+               groups);
+    match_axis(BATCH, "batches differ", a, b);
+    struct shape shape = a->shape;
+    shape.dims[FEATURE] = size_of(b, FEATURE);
+    a = reshape(a, SHAPE(size_of(a, BATCH), groups, heads / groups * size_of(a, TOKEN),
+                         size_of(a, FEATURE)));
+    return reshape(matmul(a, b), shape);
+}
+
+static tensor forbid_unless(tensor allowed, tensor scores) {
+    return where(broadcast(allowed, scores->shape), scores, like(scores, -INFINITY));
+}
+
+// A mask that is too short for the keys forbids the rest.
+static tensor apply_mask(tensor scores, tensor mask) {
+    bool is_boolean = mask->type == CLD_BOOL;
+    if (!is_boolean) mask = cast(mask, scores->type);
+    if (rank_of(mask) && size_of(mask, -1) != 1) {
+        int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+        after[rank_of(mask) - 1] = MAX(0, size_of(scores, -1) - size_of(mask, -1));
+        mask = pad(mask, before, after, like(mask, is_boolean ? 0 : -INFINITY));
+    }
+    return is_boolean ? forbid_unless(mask, scores) : add(scores, broadcast(mask, scores->shape));
+}
+
+static int64_t window_attribute(struct call *call, const char *name) {
+    int64_t size = int_attribute(call, name, -1);
+    if (size < -1) refuse(call, "%s is %" PRId64 ", but must be -1 or more", name, size);
+    return size;
+}
+
+// Forbids the keys that are padding, or too far behind or ahead of a query.
+static tensor limit_reach(struct call *call, tensor scores, int64_t past_tokens) {
+    struct graph *graph = call->graph;
+    tensor key = coordinate(graph, scores->shape, 3), first_query = integer(graph, past_tokens);
+    if (optional_input(call, 6)) {
+        if (optional_input(call, 4)) refuse(call, "nonpad_kv_seqlen cannot go with past keys");
+        tensor valid =
+            reshape(cast(input(call, 6), CLD_I64), SHAPE(size_of(scores, BATCH), 1, 1, 1));
+        scores = forbid_unless(less(key, valid), scores);
+        first_query = plus(valid, -size_of(scores, TOKEN));
+    }
+    tensor query = add(first_query, coordinate(graph, scores->shape, TOKEN));
+    int64_t behind = window_attribute(call, "left_window_size");
+    int64_t ahead = window_attribute(call, "right_window_size");
+    if (int_attribute(call, "is_causal", 0)) ahead = 0;
+    if (behind >= 0)
+        scores = forbid_unless(less_equal(subtract(query, key), integer(graph, behind)), scores);
+    if (ahead >= 0)
+        scores = forbid_unless(less_equal(subtract(key, query), integer(graph, ahead)), scores);
+    return scores;
+}
+
+// Gives zeros for a row with nothing allowed. Any other row sums to 1 or more before the division.
+static tensor guarded_softmax(tensor scores) {
+    tensor peak = reduce(MAXIMUM, scores, AXIS(3));
+    peak = where(equal(peak, like(peak, -INFINITY)), like(peak, 0), peak);
+    tensor shares = unary(EXP, subtract(scores, peak));
+    shares = divide(shares, maximum(reduce(ADD, shares, AXIS(3)), like(shares, 1)));
+    shares->softmax.zeroes_empty_rows = true;
+    return as_softmax(shares, scores, AXIS(3));
+}
+
+static tensor lower_attention(struct call *call) {
+    tensor queries = heads_input(call, 0, "q_num_heads");
+    tensor keys = heads_input(call, 1, "kv_num_heads");
+    tensor values = heads_input(call, 2, "kv_num_heads");
+    int64_t past_tokens = 0;
+    if (optional_input(call, 4) || optional_input(call, 5)) {
+        past_tokens = size_of(ranked_input(call, 4, HEADS_RANK), TOKEN);
+        keys = CONCAT_OF(TOKEN, input(call, 4), keys);
+        values = CONCAT_OF(TOKEN, input(call, 5), values);
+    }
+    match_axis(HEAD, "the heads of keys and values differ", keys, values);
+    set_output(call, 1, keys);
+    set_output(call, 2, values);
+
+    double scale = float_attribute(call, "scale", 1 / sqrt(size_of(queries, FEATURE)));
+    double cap = float_attribute(call, "softcap", 0);
+    tensor stages[PROBABILITIES + 1];
+    tensor scores = times(grouped_matmul(call, widen(queries), transpose(widen(keys))), scale);
+    stages[RAW_SCORES] = scores;
+    if (cap > 0) scores = times(unary(TANH, times(scores, 1 / cap)), cap);
+    stages[CAPPED_SCORES] = scores;
+    if (optional_input(call, 3)) scores = apply_mask(scores, input(call, 3));
+    scores = stages[MASKED_SCORES] = limit_reach(call, scores, past_tokens);
+    // Softmax is never done in less than f32.
+    if (type_attribute(call, "softmax_precision", CLD_F32) == CLD_F64)
+        scores = cast(scores, CLD_F64);
+    stages[PROBABILITIES] = guarded_softmax(scores);
+
+    int64_t shown = int_attribute(call, "qk_matmul_output_mode", RAW_SCORES);
+    if (shown < RAW_SCORES || shown > PROBABILITIES)
+        refuse(call, "qk_matmul_output_mode is %" PRId64 ", not from 0 to 3", shown);
+    set_output(call, 3, cast(stages[shown], queries->type));
+    values = widen(values);
+    tensor y = grouped_matmul(call, cast(stages[PROBABILITIES], values->type), values);
+    return packed_like(y, input(call, 0));
+}
+
+// The cosines or sines for each token, as [batch, 1, tokens, pairs].
+static tensor rotations_input(struct call *call, size_t index, tensor x, int64_t pairs) {
+    tensor positions = optional_input(call, 3);
+    tensor table = ranked_input(call, index, positions ? 2 : 3);
+    graph_match(call->graph, size_of(table, -1), pairs, "there is not one angle per pair", table,
+                x);
+    if (positions) table = gather(table, check_index(positions, size_of(table, 0)), 0);
+    table = broadcast(table, SHAPE(size_of(x, BATCH), size_of(x, TOKEN), pairs));
+    return unsqueeze(widen(table), AXIS(HEAD));
+}
+
+static tensor lower_rotary_embedding(struct call *call) {
+    tensor x = widen(heads_input(call, 0, "num_heads"));
+    int64_t features = size_of(x, FEATURE), turned = int_attribute(call, "rotary_embedding_dim", 0);
+    if (turned == 0) turned = features;
+    if (turned < 2 || turned > features || turned % 2)
+        refuse(call, "%" PRId64 " of %" PRId64 " features cannot be rotated in pairs", turned,
+               features);
+
+    // The two members of a pair get an axis, along which one formula serves both.
+    bool interleaved = int_attribute(call, "interleaved", 0);
+    int member = interleaved ? FEATURE + 1 : FEATURE;
+    tensor pairs =
+        split_axis(slice(x, FEATURE, 0, turned, 1), FEATURE, interleaved ? 2 : turned / 2);
+    tensor cosine = unsqueeze(rotations_input(call, 1, x, turned / 2), AXIS(member));
+    tensor sine = unsqueeze(rotations_input(call, 2, x, turned / 2), AXIS(member));
+    tensor sign = plus(times(cast(coordinate(call->graph, pairs->shape, member), x->type), 2), -1);
+    tensor partners = slice(pairs, member, 1, 2, -1);
+    tensor rotated = add(multiply(pairs, cosine), multiply(partners, multiply(sign, sine)));
+    tensor y = CONCAT_OF(FEATURE, merge_axes(rotated, FEATURE, HEADS_RANK + 1),
+                         slice(x, FEATURE, turned, features - turned, 1));
+    return packed_like(y, input(call, 0));
+}
+
+// An input of LinearAttention in f32, with as many sequences and tokens as the queries have.
+static tensor sequence_input(struct call *call, size_t index, int64_t heads) {
+    tensor x = ranked_input(call, index, 3);
+    match_axis(0, "batches differ", input(call, 0), x);
+    match_axis(1, "lengths differ", input(call, 0), x);
+    return split_heads(call, cast(x, CLD_F32), heads);
+}
+
+// A gate with 1 or `features` values per head, and NULL if the rule has no use for it.
+static tensor gate_input(struct call *call, size_t index, bool used, int64_t heads,
+                         int64_t features) {
+    if (!used && optional_input(call, index)) refuse(call, "update_rule takes no input %zu", index);
+    if (!used) return NULL;
+    tensor gate = sequence_input(call, index, size_of(input(call, index), -1) == 1 ? 1 : heads);
+    if (size_of(gate, FEATURE) != 1 && size_of(gate, FEATURE) != features)
+        refuse(call, "input %zu is %s, which does not fit the heads", index,
+               shape_of(input(call, index)));
+    return gate;
+}
+
+static tensor token_row(tensor x, int64_t token) { return slice(x, TOKEN, token, 1, 1); }
+
+// Each head of the state is a matrix [key features, value features] that every token updates.
+static tensor lower_linear_attention(struct call *call) {
+    int64_t heads = required_int(call, "kv_num_heads");
+    tensor queries = sequence_input(call, 0, required_int(call, "q_num_heads"));
+    tensor keys = sequence_input(call, 1, heads), values = sequence_input(call, 2, heads);
+    int64_t tokens = size_of(keys, TOKEN), features = size_of(keys, FEATURE);
+    if (tokens > MAX_REPEATS)
+        graph_fail(call->graph, CLD_OVER_QUOTA, "it takes over %d steps", MAX_REPEATS);
+    int rule = has_attribute(call, "update_rule")
+                   ? choice_attribute(call, "update_rule", "linear gated delta gated_delta")
+                   : GATED | DELTA;
+    tensor decay = gate_input(call, 4, rule & GATED, heads, features);
+    tensor rate = gate_input(call, 5, rule & DELTA, heads, 1);
+    if (decay) decay = unary(EXP, decay);
+
+    tensor past = optional_input(call, 3) ? ranked_input(call, 3, HEADS_RANK) : NULL;
+    tensor state =
+        broadcast(past ? cast(past, CLD_F32) : like(keys, 0),
+                  SHAPE(size_of(keys, BATCH), heads, features, size_of(values, FEATURE)));
+    // The first piece has no tokens: it gives the result its shape when there are none at all.
+    tensor *pieces = ARENA_NEW(&call->graph->arena, tensor, tokens + 1);
+    pieces[0] = grouped_matmul(call, slice(queries, TOKEN, 0, 0, 1), state);
+    for (int64_t t = 0; t < tokens; t++) {
+        tensor key = token_row(keys, t), update = token_row(values, t);
+        if (decay) state = multiply(state, transpose(token_row(decay, t)));
+        if (rate) update = multiply(token_row(rate, t), subtract(update, matmul(key, state)));
+        state = add(state, multiply(transpose(key), update));
+        pieces[t + 1] = grouped_matmul(call, token_row(queries, t), state);
+    }
+    set_output(call, 1, cast(state, (past ? past : input(call, 0))->type));
+    double scale = float_attribute(call, "scale", 0);
+    tensor y = times(concat(pieces, tokens + 1, TOKEN), scale ? scale : 1 / sqrt(features));
+    return packed_like(y, input(call, 0));
+}
+
+OPERATOR_FAMILY(attention) = {
+    {"Attention", lower_attention, 3, 7, 4,
+     "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
+     "scale softcap softmax_precision"},
+    {"RotaryEmbedding", lower_rotary_embedding, 3, 4, 1,
+     "interleaved num_heads rotary_embedding_dim"},
+    {"LinearAttention", lower_linear_attention, 3, 6, 2,
+     "chunk_size kv_num_heads q_num_heads scale update_rule"},
+    {0},
+};

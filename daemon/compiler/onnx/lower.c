@@ -1,0 +1,220 @@
+#include "daemon/compiler/onnx/lower.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "daemon/compiler/ir/batch.h"
+#include "daemon/compiler/ir/fold.h"
+#include "daemon/compiler/ir/gradient.h"
+#include "daemon/compiler/onnx/excess_precision.h"
+
+// The builder folds, composes and passes values through, so one that has a gradient of its own gets
+// a node of its own.
+static void define(struct lowering *lowering, uint32_t id, tensor x) {
+    lowering->values[id] = lowering->model->values[id].watched ? unary(COPY, x) : x;
+}
+
+tensor lowering_value(struct lowering *lowering, uint32_t id) {
+    const struct model_value *value = &lowering->model->values[id];
+    if (value->constant && !lowering->values[id]) {
+        struct shape shape = {(int)value->constant->n_dims};
+        for (int i = 0; i < shape.rank; i++) shape.dims[i] = value->constant->dims[i];
+        const char *label = lowering->graph->label;
+        tensor weight = graph_weight(lowering->graph, id, value->constant->type, shape,
+                                     value->bytes, &value->digest);
+        if (value->watched)
+            lowering->graph->label = arena_format(&lowering->graph->arena, "constant %" PRIu32, id);
+        define(lowering, id, weight);
+        lowering->graph->label = label;
+    }
+    return lowering->values[id];
+}
+
+static void lower_node(struct lowering *lowering, const Cld__Node *node,
+                       const struct operator_info *info) {
+    struct graph *graph = lowering->graph;
+    struct call call = {.graph = graph,
+                        .lowering = lowering,
+                        .node = node,
+                        .opset = (int)node->opset,
+                        .variant = info->variant,
+                        .input_count = node->n_inputs,
+                        .output_count = node->n_outputs,
+                        .inputs = ARENA_NEW(&graph->arena, tensor, node->n_inputs),
+                        .outputs = ARENA_NEW(&graph->arena, tensor, node->n_outputs)};
+    for (size_t i = 0; i < node->n_inputs; i++)
+        call.inputs[i] = lowering_value(lowering, node->inputs[i]);
+    set_output(&call, 0, lower_with_excess_precision(&call, info));
+    for (size_t i = 0; i < node->n_outputs; i++) {
+        if (!wants_output(&call, i)) continue;
+        if (!call.outputs[i]) refuse(&call, "it has no output %zu in this form", i);
+        define(lowering, node->outputs[i], call.outputs[i]);
+    }
+}
+
+// Nested loops can repeat operators that add no node, so the node limit alone bounds nothing.
+void lowering_count_work(struct lowering *lowering, size_t amount) {
+    lowering->operators_lowered += amount;
+    if (lowering->operators_lowered > (size_t)8 * MAX_NODES)
+        graph_fail(lowering->graph, CLD_OVER_QUOTA, "the graph is too large with loops unrolled");
+}
+
+tensor *lowering_block(struct lowering *lowering, const Cld__Block *block, const tensor *inputs) {
+    struct graph *graph = lowering->graph;
+    uint32_t index = 0;
+    while (lowering->model->graph->blocks[index] != block) index++;
+    const char *outer_label = graph->label;
+    lowering_count_work(lowering, 1 + block->n_inputs + block->n_outputs);
+
+    for (size_t i = 0; i < block->n_inputs; i++) {
+        uint32_t id = block->inputs[i]->value;
+        if (index == 0 && inputs[i]->primitive == INPUT) lowering->values[id] = inputs[i];
+        else define(lowering, id, inputs[i]);
+    }
+    uint32_t *position = &lowering->positions[index];
+    for (*position = 0; *position < block->n_nodes; ++*position) {
+        const Cld__Node *node = block->nodes[*position];
+        graph->label = node_label(&graph->arena, node, *position);
+        lowering_count_work(lowering, 1 + node->n_inputs + node->n_outputs);
+        lower_node(lowering, node, lowering->model->operators[index][*position]);
+    }
+    graph->label = outer_label;
+    tensor *outputs = ARENA_NEW(&graph->arena, tensor, block->n_outputs);
+    for (size_t i = 0; i < block->n_outputs; i++)
+        outputs[i] = lowering_value(lowering, block->outputs[i]->value);
+    return outputs;
+}
+
+// A result gets a buffer of the job's, so it must be computed in every job and for nothing else.
+static void add_result(struct lowering *lowering, tensor x) {
+    if (is_leaf(x->primitive) || x->constant || x->is_result) x = unary(COPY, x);
+    x->constant = false;
+    x->is_result = true;
+    LIST_ADD(&lowering->graph->arena, lowering->stage->results, x);
+}
+
+static void keep(struct lowering *lowering, tensor x) {
+    while (x->primitive == VIEW) x = x->operands[0];
+    if (!is_leaf(x->primitive) && !x->constant && !x->is_result) add_result(lowering, x);
+}
+
+// Keeps what later operators will use. Anything missed here is merely computed again.
+static void keep_live_values(struct lowering *lowering) {
+    const struct model *model = lowering->model;
+    for (uint32_t id = 1; id <= model->graph->value_count; id++) {
+        tensor x = lowering->values[id];
+        if (!x || model->values[id].last_use < lowering->positions[model->values[id].block])
+            continue;
+        keep(lowering, x);
+    }
+    if (lowering->kept) keep(lowering, lowering->kept);
+}
+
+static void count_stage(struct lowering *lowering) {
+    if (++lowering->stages == MAX_STAGES)
+        graph_fail(lowering->graph, CLD_OVER_QUOTA,
+                   "the graph has to wait for its own results over %d times", MAX_STAGES);
+}
+
+static void ask(struct lowering *lowering, tensor x) {
+    count_stage(lowering);
+    *lowering->stage =
+        (struct stage){.question = x->primitive == INPUT ? x->input : lowering->job_values,
+                       .question_size = count_of(x) * type_size(x->type)};
+    if (x->primitive == INPUT) return;
+    add_result(lowering, x);
+    keep_live_values(lowering);
+}
+
+static void turn_results_into_inputs(struct lowering *lowering) {
+    const node_list *results = &lowering->stage->results;
+    for (size_t i = 0; i < results->count; i++) {
+        tensor x = results->items[i];
+        if (lowering->model->has_gradients) remember_origin(x);
+        x->primitive = INPUT;
+        x->input = lowering->job_values++;
+        x->operand_count = 0;
+        x->is_result = false;
+    }
+}
+
+const union scalar *lowering_elements(struct lowering *lowering, tensor x) {
+    struct graph *graph = lowering->graph;
+    if (x->known || count_of(x) == 0) return x->known;
+    if (count_of(x) > MAX_ANSWER)
+        graph_fail(graph, CLD_INVALID, "a list of shape %s is too long", shape_of(x));
+    if (x->primitive == WEIGHT || x->primitive == LITERAL)
+        return fold_bytes(graph, x->type, x->data.bytes, count_of(x));
+
+    ask(lowering, x);
+    const struct circumstances *given = lowering->given;
+    if (lowering->answers_used == given->answers_size) graph_escape(graph);
+    const char *answer = given->answers + lowering->answers_used;
+    lowering->answers_used += lowering->stage->question_size;
+    assert(lowering->answers_used <= given->answers_size);
+    turn_results_into_inputs(lowering);
+    const union scalar *elements = fold_bytes(graph, x->type, answer, count_of(x));
+    // Work on a known value is folded, which would cut it off from its gradient.
+    if (!lowering->model->has_gradients || !type_is_float(x->type)) x->known = elements;
+    return elements;
+}
+
+void lowering_begin_kernel(struct lowering *lowering) {
+    count_stage(lowering);
+    *lowering->stage = (struct stage){.question_size = 1};
+}
+
+size_t lowering_hand_over(struct lowering *lowering, tensor x, bool changes) {
+    if (x->primitive == INPUT && !changes) return x->input;
+    add_result(lowering, changes ? unary(COPY, x) : x);
+    return lowering->job_values + lowering->stage->results.count - 1;
+}
+
+void lowering_end_kernel(struct lowering *lowering, Cld__Call *call) {
+    keep_live_values(lowering);
+    lowering->stage->call = call;
+    if (!lowering->given->passes_kernels) {
+        if (lowering->answers_used == lowering->given->answers_size) graph_escape(lowering->graph);
+        lowering->answers_used += lowering->stage->question_size;
+    }
+    turn_results_into_inputs(lowering);
+}
+
+static void lower_program(void *context) {
+    struct lowering *lowering = context;
+    struct graph *graph = lowering->graph;
+    const Cld__Block *program = lowering->model->graph->blocks[0];
+    tensor *inputs = ARENA_NEW(&graph->arena, tensor, program->n_inputs);
+    for (size_t i = 0; i < program->n_inputs; i++) {
+        const Cld__Port *port = program->inputs[i];
+        const struct shape *shape = lowering->given->inputs[i];
+        graph->label = arena_format(&graph->arena, "input \"%.200s\"", port->name);
+        inputs[i] = shape ? graph_input(graph, i, port->type, *shape)
+                          : lowering_value(lowering, port->default_value);
+    }
+    lowering->job_values = program->n_inputs;
+
+    tensor *outputs = lowering_block(lowering, program, inputs);
+    int64_t slots = lowering->given->slots;
+    if (slots) outputs = batch_values(graph, &(node_list){outputs, program->n_outputs}, slots);
+    *lowering->stage = (struct stage){.is_last = true};
+    for (size_t i = 0; i < program->n_outputs; i++) {
+        graph->label = arena_format(&graph->arena, "output \"%.200s\"", program->outputs[i]->name);
+        if (rank_of(outputs[i]) - (slots > 0) > MAX_WIRE_RANK)
+            graph_fail(graph, CLD_UNSUPPORTED, "it has over %d dimensions", MAX_WIRE_RANK);
+        add_result(lowering, outputs[i]);
+    }
+}
+
+bool lower_stage(struct graph *graph, const struct model *model, const struct circumstances *given,
+                 struct stage *stage) {
+    struct lowering lowering = {
+        .graph = graph,
+        .model = model,
+        .given = given,
+        .stage = stage,
+        .values = ARENA_NEW(&graph->arena, tensor, model->graph->value_count + 1),
+        .positions = ARENA_NEW(&graph->arena, uint32_t, model->graph->n_blocks)};
+    graph_attempt(graph, lower_program, &lowering);
+    return graph->error.status == CLD_OK;
+}

@@ -1,0 +1,311 @@
+#include "daemon/compiler/passes/fuse.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "daemon/compiler/passes/products.h"
+
+// OpenCL promises room for 1024 bytes of arguments.
+enum { MAX_TERMS = 192, MAX_ARGUMENT_BYTES = 720, SCALAR_BYTES = 8, LOAD_BYTES = 36 };
+
+struct facts {
+    struct term *uses;
+    bool stored;          // Something reads it from memory.
+    bool from_weights;    // It is constant, and made of more than scalars and coordinates.
+    bool follows_product; // It could be computed by a product's kernel, as that stores its sums.
+    size_t readers, loose_ends;
+    size_t last_heavy; // 1 + the place of the latest product or reduction that it can fuse with.
+};
+
+struct fuser {
+    struct graph *graph;
+    const node_list *order;
+    struct facts *facts;
+    group_list groups;
+};
+
+static struct facts *facts_of(struct fuser *fuser, const struct node *node) {
+    return &fuser->facts[node->id];
+}
+
+static int argument_bytes(const struct node *node) {
+    return scalar_of(node) ? SCALAR_BYTES : LOAD_BYTES;
+}
+
+static bool is_native_product(const struct node *node) {
+    return node->primitive == MATMUL && node->matmul.kernel != MATMUL_CLBLAST;
+}
+
+// A node follows a product if every way from that product leads through it. The product counts
+// the ways that are still open: the readers of all that was made from it, until they are reached.
+static void follow_product(struct fuser *fuser, struct node *node) {
+    struct facts *facts = facts_of(fuser, node);
+    if (!facts->last_heavy) return;
+    struct node *heavy = fuser->order->items[facts->last_heavy - 1];
+    size_t *loose_ends = &facts_of(fuser, heavy)->loose_ends;
+    for (size_t i = 0; node != heavy && i < node->operand_count; i++)
+        *loose_ends -= facts_of(fuser, node->operands[i])->last_heavy == facts->last_heavy;
+    facts->follows_product =
+        !*loose_ends && is_native_product(heavy) && count_of(heavy) == count_of(node);
+    *loose_ends += facts->readers + node->is_result;
+}
+
+static void learn_facts(struct fuser *fuser) {
+    for (size_t n = 0; n < fuser->order->count; n++)
+        for (size_t i = 0; i < fuser->order->items[n]->operand_count; i++)
+            facts_of(fuser, fuser->order->items[n]->operands[i])->readers++;
+    for (size_t n = 0; n < fuser->order->count; n++) {
+        struct node *node = fuser->order->items[n];
+        struct facts *facts = facts_of(fuser, node);
+        facts->stored = node->is_result;
+        facts->from_weights =
+            node->primitive == WEIGHT || (node->primitive == LITERAL && !scalar_of(node));
+        for (size_t i = 0; i < node->operand_count; i++) {
+            const struct facts *operand = facts_of(fuser, node->operands[i]);
+            facts->from_weights |= node->constant && operand->from_weights;
+            if (node->primitive <= VIEW)
+                facts->last_heavy = MAX(facts->last_heavy, operand->last_heavy);
+        }
+        if (node->primitive == MATMUL || node->primitive == REDUCE) facts->last_heavy = n + 1;
+        follow_product(fuser, node);
+    }
+}
+
+static struct term *new_term(struct fuser *fuser, struct group *group, struct node *node,
+                             const struct access *access) {
+    struct term *term = ARENA_NEW(&fuser->graph->arena, struct term, 1);
+    *term = (struct term){group, node, .access = *access, .index = group->terms.count};
+    LIST_ADD(&fuser->graph->arena, group->terms, term);
+    group->argument_bytes += argument_bytes(node);
+    return term;
+}
+
+static struct term *use(struct fuser *fuser, struct group *group, struct node *node,
+                        const struct access *access) {
+    for (size_t i = 0; i < group->terms.count; i++) {
+        struct term *term = group->terms.items[i];
+        if (term->node == node && !memcmp(&term->access, access, sizeof *access)) return term;
+    }
+    struct term *term = new_term(fuser, group, node, access);
+    term->next_use = facts_of(fuser, node)->uses;
+    facts_of(fuser, node)->uses = term;
+    return term;
+}
+
+static void store_operands(struct fuser *fuser, struct node *node) {
+    struct layout layout;
+    for (size_t i = 0; i < node->operand_count; i++)
+        facts_of(fuser, memory_of(node->operands[i], &layout))->stored = true;
+}
+
+// Each take_ function computes a term inside its group, or returns false.
+
+static bool take_view(struct fuser *fuser, struct term *term) {
+    struct access access;
+    if (!group_compose(term->group, &term->access, term->node->layout, &access)) return false;
+    term->kind = TERM_ALIAS;
+    term->operands[0] = use(fuser, term->group, term->node->operands[0], &access);
+    return true;
+}
+
+static bool take_elementwise(struct fuser *fuser, struct term *term) {
+    struct node *node = term->node;
+    bool has_table = node->primitive == GATHER;
+    if (has_table) {
+        facts_of(fuser, node->operands[0])->stored = true;
+        term->group->argument_bytes += LOAD_BYTES;
+    }
+    term->kind = TERM_COMPUTE;
+    for (size_t i = has_table; i < node->operand_count; i++)
+        term->operands[i] = use(fuser, term->group, node->operands[i], &term->access);
+    return true;
+}
+
+// The group must visit each sum exactly once, in any order.
+static bool take_product(struct fuser *fuser, struct term *term) {
+    struct group *group = term->group;
+    struct node *node = term->node;
+    if (group->product || group->reduces || shape_count(&group->space) != count_of(node))
+        return false;
+    int64_t rows = node->shape.dims[ROW_AXIS], columns = node->shape.dims[COLUMN_AXIS];
+    // These strides never merge, so composing with them keeps batch, rows and columns apart.
+    struct layout apart = {SHAPE(count_of(node) / rows / columns, rows, columns), {1, 2, 3}};
+    if (!group_refine(group, &term->access, &apart)) return false;
+    group_sort_by(group, &term->access);
+    struct access dense = group_dense_access(group, ROLE_OUTER);
+    if (memcmp(&dense, &term->access, sizeof dense) != 0) return false;
+
+    for (int i = 0; i < group->space.rank; i++) {
+        if (dense.strides[i] < columns) group->roles[i] = ROLE_COLUMN;
+        else if (dense.strides[i] < rows * columns) group->roles[i] = ROLE_ROW;
+    }
+    term->kind = TERM_PRODUCT;
+    group->product = node;
+    store_operands(fuser, node);
+    return true;
+}
+
+// Finds the dimensions that a reduction will run over: those that its result is broadcast along.
+// If there are none, the space gains the reduced ones.
+static bool make_inner_dims(struct group *group, const struct access *access,
+                            const struct layout *reduced) {
+    axis_set repeated = 0, inner = 0;
+    for (int i = 0; i < group->space.rank; i++) {
+        if (access->strides[i] == 0) repeated |= AXIS(i);
+        if (group->roles[i] == ROLE_INNER) inner |= AXIS(i);
+    }
+    if (group->reduces && repeated != inner) return false;
+    if (!repeated) {
+        if (group->space.rank + reduced->shape.rank > MAX_RANK) return false;
+        for (int i = 0; i < reduced->shape.rank; i++) {
+            group->roles[group->space.rank] = ROLE_INNER;
+            group->space.dims[group->space.rank++] = reduced->shape.dims[i];
+        }
+        return true;
+    }
+    if (shape_count_over(&group->space, repeated) != shape_count(&reduced->shape)) return false;
+
+    struct group trial = *group;
+    for (int i = 0; i < group->space.rank; i++)
+        if (repeated & AXIS(i)) trial.roles[i] = ROLE_INNER;
+    struct access walk = group_dense_access(&trial, ROLE_INNER);
+    if (!group_compose(&trial, &walk, reduced, &walk)) return false;
+    memcpy(group->roles, trial.roles, sizeof trial.roles);
+    return true;
+}
+
+static bool take_reduction(struct fuser *fuser, struct term *term) {
+    struct group *group = term->group;
+    struct node *node = term->node;
+    struct layout kept = layout_dense(&node->operands[0]->shape), reduced = kept;
+    kept.shape = node->shape;
+    for (int i = 0; i < node->shape.rank; i++)
+        if (!(node->combine.axes & AXIS(i))) reduced.shape.dims[i] = 1;
+    reduced = layout_simplify(&reduced);
+    if (group->product || !group_refine(group, &term->access, &kept) ||
+        !make_inner_dims(group, &term->access, &reduced))
+        return false;
+
+    struct access access, along = group_dense_access(group, ROLE_INNER);
+    bool composes = group_compose(group, &term->access, &kept, &access) &&
+                    group_compose(group, &along, &reduced, &along);
+    assert(composes);
+    for (int i = 0; i < group->space.rank; i++) access.strides[i] += along.strides[i];
+    term->kind = TERM_REDUCE;
+    group->reduces = true;
+    term->operands[0] = use(fuser, group, node->operands[0], &access);
+    return true;
+}
+
+static bool take(struct fuser *fuser, struct term *term) {
+    enum primitive primitive = term->node->primitive;
+    bool taken = true;
+    if (primitive == IOTA) term->kind = TERM_POSITION;
+    else if (primitive == VIEW) taken = take_view(fuser, term);
+    else if (primitive == REDUCE) taken = take_reduction(fuser, term);
+    else if (primitive == MATMUL) taken = take_product(fuser, term);
+    else taken = take_elementwise(fuser, term);
+    if (taken && primitive != IOTA) term->group->argument_bytes -= argument_bytes(term->node);
+    return taken;
+}
+
+static bool can_be_taken(const struct node *node) {
+    return node->primitive == IOTA || is_elementwise(node->primitive) || node->primitive == VIEW ||
+           node->primitive == GATHER || node->primitive == REDUCE || is_native_product(node);
+}
+
+static struct group *new_group(struct fuser *fuser, struct node *result,
+                               const struct layout *store) {
+    struct group *group = ARENA_NEW(&fuser->graph->arena, struct group, 1);
+    group_init(group, result, store);
+    LIST_ADD(&fuser->graph->arena, fuser->groups, group);
+    return group;
+}
+
+// Each piece is computed straight into its place.
+static void store_concat(struct fuser *fuser, struct node *node) {
+    struct layout place = layout_dense(&node->shape);
+    for (size_t i = 0; i < node->operand_count; i++) {
+        struct node *piece = node->operands[i];
+        place.shape = piece->shape;
+        struct group *group = new_group(fuser, node, &place);
+        struct access all = group_dense_access(group, ROLE_OUTER);
+        group->root = use(fuser, group, piece, &all);
+        place.offset += piece->shape.dims[node->axis] * place.strides[node->axis];
+    }
+}
+
+static void store(struct fuser *fuser, struct node *node) {
+    if (node->primitive == CONCAT) {
+        store_concat(fuser, node);
+        return;
+    }
+    struct layout dense = layout_dense(&node->shape);
+    struct group *group = new_group(fuser, node, &dense);
+    if (!can_be_taken(node)) {
+        store_operands(fuser, node);
+        return;
+    }
+    group->root = new_term(fuser, group, node, &group->store);
+    bool taken = take(fuser, group->root);
+    assert(taken);
+}
+
+// Its operand takes half the memory, so that is the one to store.
+static bool is_widening(const struct node *node) {
+    return node->primitive == CAST && type_widened(node->operands[0]->type) == node->type;
+}
+
+static bool worth_taking(struct fuser *fuser, const struct term *term) {
+    const struct group *group = term->group;
+    const struct node *node = term->node;
+    if (group->terms.count > MAX_TERMS || group->argument_bytes > MAX_ARGUMENT_BYTES) return false;
+    // Work on weights alone is done once, not in every job.
+    if (facts_of(fuser, node)->from_weights && !group->result->constant) return false;
+    // What cannot bring its product along is better done by the product's kernel.
+    bool visits_once = !group->reduces && shape_count(&group->space) == count_of(node);
+    return visits_once || is_widening(node) || !facts_of(fuser, node)->follows_product;
+}
+
+static bool has_room_for_view(const struct term *term) {
+    return term->group->terms.count <= (size_t)2 * MAX_TERMS &&
+           group_refine(term->group, &term->access, term->node->layout);
+}
+
+static bool take_all(struct fuser *fuser, struct node *node) {
+    struct term *uses = facts_of(fuser, node)->uses;
+    if (node->primitive != VIEW && !node->is_recomputed && !is_widening(node))
+        return !uses->next_use && worth_taking(fuser, uses) && take(fuser, uses);
+    for (struct term *term = uses; term; term = term->next_use)
+        if (!(node->primitive == VIEW ? has_room_for_view(term) : worth_taking(fuser, term)))
+            return false;
+    for (struct term *term = uses; term; term = term->next_use) take(fuser, term);
+    return true;
+}
+
+static void place(struct fuser *fuser, struct node *node) {
+    struct facts *facts = facts_of(fuser, node);
+    if (is_leaf(node->primitive)) {
+        for (struct term *term = facts->uses; term; term = term->next_use) {
+            if (node->primitive == IOTA) term->kind = TERM_POSITION;
+            else if (scalar_of(node)) term->kind = TERM_SCALAR;
+        }
+        if (node->primitive == IOTA && facts->stored) store(fuser, node);
+    } else if (facts->stored || (facts->uses && !(can_be_taken(node) && take_all(fuser, node)))) {
+        store(fuser, node);
+    }
+}
+
+group_list fuse(struct graph *graph, const node_list *order) {
+    struct fuser fuser = {graph, order, ARENA_NEW(&graph->arena, struct facts, graph->node_count)};
+    learn_facts(&fuser);
+    for (size_t n = order->count; n--;)
+        if (count_of(order->items[n])) place(&fuser, order->items[n]);
+
+    group_list groups = {0};
+    for (size_t i = fuser.groups.count; i--;) {
+        group_simplify(fuser.groups.items[i]);
+        LIST_ADD(&graph->arena, groups, fuser.groups.items[i]);
+    }
+    return groups;
+}

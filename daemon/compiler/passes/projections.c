@@ -1,0 +1,72 @@
+#include "daemon/compiler/passes/projections.h"
+
+#include "daemon/compiler/ir/builder.h"
+#include "daemon/compiler/passes/products.h"
+
+// Two are left alone: they are mostly the halves of a gate, which fuse better as they are.
+enum { SIBLINGS = 3 };
+
+struct projection {
+    tensor sum, product, bias;
+};
+
+struct family {
+    struct layout layout;
+    struct projection members[SIBLINGS];
+    size_t count;
+};
+
+static bool is_projection(tensor sum, int side, struct projection *found) {
+    tensor product = under_reshapes(sum->operands[side]), bias = sum->operands[!side];
+    if (product->primitive != MATMUL || product->matmul.window || !product->operands[1]->constant ||
+        batch_count(product) != 1 || !bias->constant || rank_of(sum) == 0)
+        return false;
+    bias = without_repeats(bias);
+    int64_t columns = size_of(product, COLUMN_AXIS);
+    *found = (struct projection){sum, product, flatten(bias)};
+    return size_of(sum, -1) == columns && size_of(bias, -1) == columns && count_of(bias) == columns;
+}
+
+static void merge(const struct projection *members) {
+    tensor weights[SIBLINGS], biases[SIBLINGS];
+    for (int i = 0; i < SIBLINGS; i++) {
+        weights[i] = members[i].product->operands[1];
+        biases[i] = members[i].bias;
+    }
+    tensor first = members[0].product;
+    first->graph->label = first->label;
+    tensor all = add(matmul(first->operands[0], concat(weights, SIBLINGS, COLUMN_AXIS)),
+                     concat(biases, SIBLINGS, 0));
+    int64_t start = 0;
+    for (int i = 0; i < SIBLINGS; start += count_of(biases[i++])) {
+        tensor sum = members[i].sum;
+        tensor part = reshape(slice(all, -1, start, count_of(biases[i]), 1), sum->shape);
+        sum->primitive = VIEW;
+        sum->operands = part->operands;
+        sum->operand_count = 1;
+        sum->layout = part->layout;
+    }
+}
+
+void merge_projections(struct graph *graph, const node_list *order) {
+    uint32_t node_count = graph->node_count;
+    struct family **families = ARENA_NEW(&graph->arena, struct family *, node_count);
+    for (size_t n = 0; n < order->count; n++) {
+        tensor sum = order->items[n];
+        struct projection found;
+        if (sum->primitive != ADD || sum->constant ||
+            !(is_projection(sum, 0, &found) || is_projection(sum, 1, &found)))
+            continue;
+        struct layout layout;
+        tensor input = memory_of(found.product->operands[0], &layout);
+        if (input->id >= node_count) continue;
+        if (!families[input->id]) families[input->id] = ARENA_NEW(&graph->arena, struct family, 1);
+        struct family *family = families[input->id];
+        if (family->count && !layout_equal(&family->layout, &layout)) continue;
+        family->layout = layout;
+        family->members[family->count++] = found;
+        if (family->count < SIBLINGS) continue;
+        merge(family->members);
+        family->count = 0;
+    }
+}

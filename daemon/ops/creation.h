@@ -1,7 +1,0 @@
-// Tensors from the lists that attributes hold.
-#pragma once
-
-#include "daemon/ops/operator.h"
-
-tensor integer_list(struct call *call, struct ints list); // i64
-tensor float_list(struct call *call, struct floats list); // f32

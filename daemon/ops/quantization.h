@@ -1,7 +1,0 @@
-#pragma once
-
-#include "daemon/graph/builder.h"
-
-// The value of `type` that is nearest to x, which is of a floating type. Halves go to the even
-// neighbour, and integers stop at the ends of their range.
-tensor saturate(tensor x, cld_type type);
