@@ -1,5 +1,5 @@
 // Mathematical functions on vectors: vector_NAME for f32, and vector_f64_NAME for f64. Each lane's
-// result depends on that lane alone, and tests/integration/test_elementwise.py holds that,
+// result depends on that lane alone, and tests/kernels/test_elementwise.py holds that,
 // and their accuracy.
 #include "builtins.cl"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 _START = Path.cwd()  # Tests change the working folder.
-_PROGRAM_FOLDERS = ["bin", "examples", "tests/bench", "tests/integration"]
+_PROGRAM_FOLDERS = ["bin", "examples", "tests/bin"]
 
 
 def build_folder() -> Path:

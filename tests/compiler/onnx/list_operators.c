@@ -1,0 +1,40 @@
+// Prints docs/operators.md from the operator table.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/compiler/onnx/operator.h"
+
+static const char introduction[] =
+    "# Operators\n\n"
+    "cld runs these %zu operators of ONNX's default domain, in opsets %d to %d, as ONNX specifies\n"
+    "them. Elements can be bool, 8 to 64-bit integers, f16, bf16, f32 or f64. Strings, sequences,\n"
+    "complex numbers, 8-bit floats and types of under 8 bits are refused at load, and so is any\n"
+    "operator or attribute that is not listed. [conformance.md](conformance.md) tells how they "
+    "are\n"
+    "checked. [training.md](training.md) describes the three operators of the domain `cld`.\n\n"
+    "This page is generated from the operator table. After `./dev test` has built the "
+    "generator:\n\n"
+    "```\nbuild/plain/tests/bin/list_operators > docs/operators.md\n```\n\n"
+    "| Operator | Attributes, of all opsets | Limits |\n|---|---|---|\n";
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const struct operator_info *)a)->name, ((const struct operator_info *)b)->name);
+}
+
+int main(void) {
+    struct arena arena = {0};
+    LIST(struct operator_info) all = {0};
+    for (const struct operator_info *const *family = operator_families; *family; family++)
+        for (const struct operator_info *info = *family; info->name; info++)
+            if (!info->domain) LIST_ADD(&arena, all, *info);
+    if (!all.items) return EXIT_FAILURE;
+    qsort(all.items, all.count, sizeof *all.items, by_name);
+
+    printf(introduction, all.count, OLDEST_OPSET, NEWEST_OPSET);
+    for (const struct operator_info *info = all.items; info < all.items + all.count; info++)
+        printf("| %s | %s | %s |\n", info->name, info->attributes ? info->attributes : "",
+               info->limits ? info->limits : "");
+    arena_deinit(&arena);
+    return EXIT_SUCCESS;
+}

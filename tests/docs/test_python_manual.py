@@ -1,0 +1,29 @@
+"""The Python examples of the manual print what their comments say."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from manual import PAGES, examples
+
+from support.daemon import PATIENCE
+from tools.binding.staging import stage
+
+# `./dev ray-check` runs those of ray.md.
+WITH_PYTHON = [page for page in PAGES if examples(page, "python") and page.name != "ray.md"]
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.name)
+def test_the_examples_of_a_page_in_order(page, start_daemon, minilm, tmp_path):
+    daemon = start_daemon()  # They leave a name behind.
+    script = "\n".join(examples(page, "python"))
+    (tmp_path / "examples.py").write_text(script)
+    (tmp_path / "minilm.onnx").symlink_to(minilm)
+    env = {**daemon.env, "PYTHONPATH": str(stage())}
+    printed = subprocess.check_output(
+        [sys.executable, "examples.py"], cwd=tmp_path, env=env, text=True, timeout=PATIENCE
+    )
+    promised = re.findall(r"^ *print\(.*\)  # (.*)$", script, re.MULTILINE)
+    assert promised
+    assert printed.splitlines() == promised

@@ -1,3 +1,0 @@
-add_executable(soak_client client.c)
-target_link_libraries(soak_client PRIVATE cld_client)
-set_target_properties(soak_client PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,87 @@
+// An input is a Load message. It goes through the whole compiler, as far as the kernels' text.
+#include <assert.h>
+
+#include "daemon/compiler/codegen/plan.h"
+#include "daemon/compiler/onnx/trial.h"
+#include "daemon/worker/batching.h"
+#include "proto/unpack.h"
+#include "tests/tools/fuzz/target.h"
+
+enum { MOST_STAGES = 3, OPEN_SIZE = 3 };
+
+static const struct target targets[] = {
+    {"a CPU", 32, 4, 4096, 0, true},
+    {"a GPU", 0, 20, 256, 0, false},
+    {"a Hopper GPU", 0, 132, 1024, 90, true},
+};
+
+// NULL if a job could not give such inputs.
+static const struct shape **shapes_for(struct arena *arena, const Cld__Block *program) {
+    const struct shape **shapes = ARENA_NEW(arena, const struct shape *, program->n_inputs);
+    for (size_t i = 0, size; i < program->n_inputs; i++) {
+        const Cld__Port *port = program->inputs[i];
+        struct shape *shape = ARENA_NEW(arena, struct shape, 1);
+        for (size_t d = 0; d < port->n_dims; d++)
+            shape->dims[shape->rank++] = port->dims[d] == CLD_ANY ? OPEN_SIZE : port->dims[d];
+        if (!tensor_bytes(port->type, port->n_dims, shape->dims, &size)) return NULL;
+        shapes[i] = shape;
+    }
+    return shapes;
+}
+
+// Returns the size of the stage's question, or 0 if no stage follows.
+static size_t plan_stage(const struct model *model, const Cld__Load *load,
+                         const struct circumstances *given) {
+    struct compile_options options = {
+        &targets[load->device % LENGTH(targets)], load->precision == CLD__PRECISION__PRECISION_F16,
+        load->matmul == CLD__MATMUL__MATMUL_CLBLAST ? CLD_MATMUL_CLBLAST : CLD_MATMUL_NATIVE};
+    struct graph graph = {0};
+    struct stage stage;
+    struct plan plan = {0};
+    struct text text = {0};
+    bool planned = lower_stage(&graph, model, given, &stage) &&
+                   plan_init(&plan, &graph, &stage.results, &options, &text);
+    assert(planned || *graph.error.message);
+    if (planned) plan_print(&text, &plan);
+    text_deinit(&text);
+    plan_deinit(&plan);
+    graph_deinit(&graph);
+    return planned && !stage.is_last ? stage.question_size : 0;
+}
+
+// The answers are whatever bytes the message has in a field that nothing else here reads.
+static void plan_stages(const struct model *model, const Cld__Load *load,
+                        const struct shape **shapes) {
+    struct text answers = {0};
+    for (int stage = 0; stage < MOST_STAGES; stage++) {
+        struct circumstances given = {shapes, text_string(&answers), answers.length};
+        size_t size = plan_stage(model, load, &given);
+        if (!size) break;
+        for (size_t i = 0; i < size; i++)
+            text_add_bytes(&answers,
+                           load->digest.len ? (char *)&load->digest.data[i % load->digest.len] : "",
+                           1);
+    }
+    text_deinit(&answers);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    static const char zeros[4096];
+    Cld__Load *load = message_unpack(&cld__load__descriptor, bytes, size);
+    if (!load) return 0;
+    struct model model;
+    struct batching batching;
+    struct error error = {0};
+    if (model_init(&model, load->graph, &(struct blob){zeros, sizeof zeros}, 1, &error)) {
+        model_hash(&model, &(struct digest){0});
+        const struct shape **shapes = shapes_for(&model.arena, load->graph->blocks[0]);
+        if (batching_init(&batching, &model, load, &error) && model_try(&model, &error) && shapes) {
+            plan_stages(&model, load, shapes);
+            plan_stage(&model, load, &(struct circumstances){shapes, .slots = OPEN_SIZE});
+        }
+    }
+    assert(!error.status || *error.message);
+    model_deinit(&model);
+    message_free(load);
+    return 0;
+}

@@ -1,0 +1,2 @@
+add_executable(soak_client client.c)
+target_link_libraries(soak_client PRIVATE cld_client)

@@ -1,0 +1,283 @@
+"""Compiling happens in helper processes, and holds up no job whose kernels are built."""
+
+import contextlib
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from support import build_folder, wait_until
+from support.processes import descendants, frozen, is_running
+from support.serving import X, Y, add_one, assert_fails, ready_worker, result
+from support.wire import Connection, adder, floats, operand
+
+pytestmark = pytest.mark.usefixtures("needs_pocl")
+
+SQUARES = floats(1, 4, 9, 16)
+
+
+class Compiler:
+    """The controls of tests/support/faulty/compiler.c."""
+
+    def __init__(self, folder, as_nvidia):
+        folder.mkdir()
+        self.gate, self.hog = folder / "gate", folder / "hog"
+        self.no_context, self._log = folder / "no_context", folder / "log"
+        self._log.touch()
+        self.env = {
+            "LD_PRELOAD": str(build_folder() / "lib/libwatched_compiler.so"),
+            # A helper that is large from its first build on would be replaced at once.
+            "ASAN_OPTIONS": "verify_asan_link_order=0:quarantine_size_mb=16",
+            "CLD_COMPILER": str(folder),
+            **({"CLD_AS_NVIDIA": "1"} if as_nvidia else {}),
+        }
+
+    def calls(self):
+        """The name and the id of the process, for each compilation that has begun."""
+        lines = self._log.read_text().splitlines()
+        return [(name, int(pid)) for name, pid in map(str.split, lines)]
+
+    def names(self):
+        return {name for name, _ in self.calls()}
+
+    def await_calls(self, count):
+        wait_until(lambda: len(self.calls()) >= count, f"{count} compilations")
+        return [pid for _, pid in self.calls()]
+
+    def forget(self):
+        self._log.write_text("")
+
+
+@pytest.fixture(params=["pocl", "nvidia"])
+def compiler(request, tmp_path):
+    return Compiler(tmp_path / "compiler", as_nvidia=request.param == "nvidia")
+
+
+def only(driver):
+    return pytest.mark.parametrize("compiler", [driver], indirect=True)
+
+
+@pytest.fixture
+def start(start_daemon, compiler, tmp_path):
+    return lambda config="": start_daemon(
+        cache_dir=tmp_path / "cache", env=compiler.env, config=config
+    )
+
+
+def on_itself(op):
+    """The graph y = op(x, x)."""
+    graph = adder()
+    graph["blocks"][0]["nodes"][0] |= {"op": op, "inputs": [1, 1]}
+    return graph
+
+
+def chain(ops):
+    """The graph that applies operators of one input in turn."""
+    (block,) = adder()["blocks"]
+    block["nodes"] = [
+        {"op": op, "opset": 17, "inputs": [value], "outputs": [value + 1]}
+        for value, op in enumerate(ops, 1)
+    ]
+    block["outputs"][0]["value"] = len(ops) + 1
+    return {"value_count": len(ops) + 1, "blocks": [block]}
+
+
+def submit_new(client, op, handle=2):
+    client.load(handle, graph=on_itself(op))
+    client.send(submit={"handle": 100 + handle, **add_one(handle)})
+
+
+def warm_up(client):
+    client.load(1)
+    assert result(client.job(**add_one())) == Y
+
+
+def helpers(client):
+    return [pid for pid in descendants(ready_worker(client).pid) if is_running(pid)]
+
+
+def test_a_warm_job_runs_while_a_kernel_is_compiled(start, compiler):
+    daemon = start()
+    with Connection(daemon.socket) as warm, Connection(daemon.socket) as cold:
+        warm_up(warm)
+        compiler.forget()
+        compiler.gate.touch()
+        submit_new(cold, "Mul")
+        compiler.await_calls(1)
+        assert result(warm.job(**add_one())) == Y
+        compiler.gate.unlink()
+        assert result(cold.receive("completion")) == SQUARES
+    assert compiler.names() == {"cld-compiler"}
+
+
+def test_clblast_is_compiled_in_a_helper_and_kept_on_disk(start, compiler):
+    vector = {"kind": "KIND_READ", "operand": operand(data=X)}
+    scalar = {"kind": "KIND_RETURN", "operand": {"type": "TYPE_F32"}}
+    for expected in [{"cld-compiler"}, set()]:
+        compiler.forget()
+        daemon = start()
+        with Connection(daemon.socket) as client:
+            done = client.job(blas={"routine": "dot", "arguments": [vector, vector, scalar]})
+        assert result(done) == floats(30)
+        assert compiler.names() == expected
+        daemon.stop()
+
+
+@only("nvidia")
+def test_a_helper_loads_a_cached_binary_only_if_the_driver_has_lost_it(start, compiler, tmp_path):
+    def run_once(config=""):
+        compiler.forget()
+        daemon = start(config)
+        with Connection(daemon.socket) as client:
+            warm_up(client)
+            seen = ready_worker(client).counters.compilations, len(helpers(client))
+        daemon.stop()
+        return *seen, [name for name, _ in compiler.calls()]
+
+    assert run_once() == (1, 1, ["cld-compiler"] * 2)
+    assert run_once() == (0, 0, [])
+    shutil.rmtree(tmp_path / "cache" / "nvidia")
+    assert run_once() == (0, 1, ["cld-compiler"])
+    assert run_once() == (0, 0, [])
+
+    (tmp_path / "cache" / "nvidia" / "newer").write_bytes(bytes(2 << 20))
+    daemon = start("cache_size = 1M")
+    wait_until(lambda: not (tmp_path / "cache" / "nvidia" / "newer").exists(), "the eviction")
+    daemon.stop()
+    assert run_once() == (0, 1, ["cld-compiler"])
+
+
+def test_the_worker_compiles_if_no_helper_gets_a_context(start, compiler):
+    compiler.no_context.touch()
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        warm_up(client)
+        submit_new(client, "Mul")
+        assert result(client.receive("completion")) == SQUARES
+    assert compiler.names() == {"cld-worker"}
+    assert "compiling in the worker" in daemon.log
+
+
+@only("nvidia")
+def test_builds_share_one_helper_and_are_tried_again_if_it_dies(start, compiler):
+    daemon = start()
+    compiler.gate.touch()
+    with Connection(daemon.socket) as first, Connection(daemon.socket) as second:
+        submit_new(first, "Mul")
+        submit_new(second, "Sub")
+        (helper,) = set(compiler.await_calls(2))
+        os.kill(helper, signal.SIGKILL)
+        compiler.gate.unlink()
+        assert result(first.receive("completion")) == SQUARES
+        assert result(second.receive("completion")) == floats(0, 0, 0, 0)
+    assert compiler.names() == {"cld-compiler"}
+
+
+@only("pocl")
+def test_a_helper_that_dies_fails_its_own_build_alone(start, compiler):
+    daemon = start()
+    compiler.gate.touch()
+    with Connection(daemon.socket) as first, Connection(daemon.socket) as second:
+        submit_new(first, "Sub")
+        (helper,) = compiler.await_calls(1)
+        submit_new(second, "Mul")
+        compiler.await_calls(2)
+        os.kill(helper, signal.SIGKILL)
+        assert_fails(first.receive("completion"), "INTERNAL", "the compiler died of signal 9")
+        compiler.gate.unlink()
+        assert result(second.receive("completion")) == SQUARES
+        assert result(first.job(**add_one(2))) == floats(0, 0, 0, 0)
+        assert ready_worker(first).restarts == 0
+
+
+@only("pocl")
+def test_a_build_that_takes_too_much_memory_fails_alone(start, compiler):
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        compiler.hog.touch()
+        submit_new(client, "Mul")
+        assert_fails(client.receive("completion"), "OVER_QUOTA", "MiB of memory for one kernel")
+        compiler.hog.unlink()
+        assert result(client.job(**add_one(2))) == SQUARES
+        assert ready_worker(client).restarts == 0
+
+
+@only("pocl")
+def test_a_helper_that_hangs_is_ended(start, compiler):
+    daemon = start("hang = 5s")
+    compiler.gate.touch()
+    with Connection(daemon.socket) as client:
+        submit_new(client, "Mul")
+        (helper,) = compiler.await_calls(1)
+        with frozen(helper):
+            assert_fails(client.receive("completion"), "INTERNAL", "the compiler hung")
+            assert not is_running(helper)
+
+
+@only("nvidia")
+def test_an_account_with_endless_builds_leaves_a_compiler_to_another(
+    start, compiler, tmp_path_factory
+):
+    greedy_socket = tmp_path_factory.mktemp("t") / "s"
+    daemon = start(f"[tenant greedy]\nsocket = {greedy_socket}")
+    compiler.gate.write_text("sqrt(")
+    with contextlib.ExitStack() as stack:
+        for count in range(1, 17):
+            greedy = stack.enter_context(Connection(greedy_socket))
+            greedy.load(1, graph=chain(["Sqrt"] * count))
+            greedy.send(submit={"handle": 2, **add_one()})
+        compiler.await_calls(2)
+        with Connection(daemon.socket) as modest:
+            warm_up(modest)
+            assert ready_worker(modest).counters.compilations == 1
+
+
+@only("nvidia")
+def test_an_idle_helper_ends_and_the_next_build_starts_another(start, compiler):
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        warm_up(client)
+        wait_until(lambda: not helpers(client), "the helper to end")
+        submit_new(client, "Mul")
+        assert result(client.receive("completion")) == SQUARES
+    assert compiler.names() == {"cld-compiler"}
+    assert len({pid for _, pid in compiler.calls()}) == 2
+
+
+@only("nvidia")
+def test_doctor_sees_that_a_gpu_works_on_without_its_cache(start, compiler):
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        warm_up(client)
+    shutil.rmtree(daemon.cache_dir)
+    daemon.cache_dir.touch()
+    done = daemon.cldctl("doctor", check=False)
+    assert "it builds a new kernel" in done.stdout
+    assert "cannot save kernels in the daemon's cache folder (Not a directory)" in done.stdout
+    assert done.returncode == 1
+
+
+@only("pocl")
+def test_a_helper_keeps_no_file_or_library_of_a_finished_build(start, compiler):
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        warm_up(client)
+        (helper,) = compiler.await_calls(1)
+        folder = Path(f"/proc/{helper}/fd/3").resolve(strict=True)
+        assert list(folder.iterdir()) == []
+        assert str(folder) not in Path(f"/proc/{helper}/maps").read_text()
+
+
+@only("pocl")
+def test_helpers_end_with_their_worker(start, compiler):
+    daemon = start()
+    compiler.gate.touch()
+    with Connection(daemon.socket) as client:
+        submit_new(client, "Mul")
+        (helper,) = compiler.await_calls(1)
+        scratch = Path(f"/proc/{helper}/fd/3").resolve().parent
+    daemon.stop()
+    wait_until(lambda: not is_running(helper), "the helper to end")
+    assert not scratch.exists()
