@@ -6,7 +6,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/device/device.h"
-#include "daemon/server/child.h"
+#include "daemon/server/io/child.h"
 #include "daemon/server/server.h"
 #include "daemon/worker/worker.h"
 

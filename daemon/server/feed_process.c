@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/feed.h"
+#include "daemon/server/io/event_feed.h"
 #include "proto/unpack.h"
 #include "worker.pb-c.h"
 

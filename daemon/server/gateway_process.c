@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/gateway.h"
-#include "daemon/server/listener.h"
+#include "daemon/server/io/gateway_link.h"
+#include "daemon/server/io/listener.h"
 #include "daemon/server/relay.h"
 #include "proto/unpack.h"
 

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/server/gateway.h"
-#include "daemon/server/limits.h"
+#include "daemon/server/config/limits.h"
+#include "daemon/server/io/gateway_link.h"
 #include "proto/tcp.h"
 
 enum {

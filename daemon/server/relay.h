@@ -7,7 +7,7 @@
 #include <openssl/types.h>
 #include <sys/queue.h>
 
-#include "daemon/server/endpoint.h"
+#include "daemon/server/io/endpoint.h"
 
 struct relays {
     uv_loop_t *loop;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/connection.h"
+#include "daemon/server/clients/connection.h"
 
 static void apply(struct server *server, const struct config *config) {
     for (size_t i = 0; i < server->accounts.all.count; i++) {

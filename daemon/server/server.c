@@ -9,14 +9,14 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/answers.h"
-#include "daemon/server/connection.h"
-#include "daemon/server/descriptors.h"
-#include "daemon/server/folders.h"
-#include "daemon/server/listener.h"
-#include "daemon/server/names.h"
+#include "daemon/server/clients/connection.h"
+#include "daemon/server/clients/names.h"
+#include "daemon/server/clients/notices.h"
+#include "daemon/server/clients/submissions.h"
+#include "daemon/server/io/descriptors.h"
+#include "daemon/server/io/listener.h"
+#include "daemon/server/io/parent_folders.h"
 #include "daemon/server/reload.h"
-#include "daemon/server/submissions.h"
 #include "proto/unpack.h"
 
 static void close_doors(struct server *server) {

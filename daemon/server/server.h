@@ -7,15 +7,15 @@
 
 #include <uv.h>
 
-#include "daemon/server/accounts.h"
-#include "daemon/server/buffers.h"
-#include "daemon/server/discovery.h"
-#include "daemon/server/feed.h"
-#include "daemon/server/gateway.h"
-#include "daemon/server/preloads.h"
-#include "daemon/server/service.h"
-#include "daemon/server/supervisor.h"
-#include "daemon/server/suspects.h"
+#include "daemon/server/clients/preloads.h"
+#include "daemon/server/io/event_feed.h"
+#include "daemon/server/io/gateway_link.h"
+#include "daemon/server/io/systemd.h"
+#include "daemon/server/objects/accounts.h"
+#include "daemon/server/objects/remote_buffers.h"
+#include "daemon/server/workers/discovery.h"
+#include "daemon/server/workers/quarantine.h"
+#include "daemon/server/workers/supervisor.h"
 
 struct server {
     const struct config *config;

@@ -11,7 +11,7 @@
 
 #include "daemon/base/meminfo.h"
 #include "daemon/base/memory.h"
-#include "daemon/server/folders.h"
+#include "daemon/server/io/parent_folders.h"
 
 #define MEMINFO                                                                                    \
     { "proc/meminfo", "MemTotal:  1000 kB\nMemFree: 1 kB\nMemAvailable:  800 kB\n" }

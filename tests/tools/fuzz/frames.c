@@ -10,9 +10,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/server/answers.h"
-#include "daemon/server/connection.h"
-#include "daemon/server/names.h"
+#include "daemon/server/clients/connection.h"
+#include "daemon/server/clients/names.h"
+#include "daemon/server/clients/notices.h"
 #include "proto/unpack.h"
 #include "tests/tools/fuzz/target.h"
 

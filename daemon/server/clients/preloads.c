@@ -1,0 +1,100 @@
+#include "daemon/server/clients/preloads.h"
+
+#include <libgen.h>
+#include <limits.h>
+#include <string.h>
+
+#include "daemon/base/log.h"
+#include "daemon/server/clients/names.h"
+#include "daemon/server/io/child.h"
+#include "daemon/server/requests/dispatch.h"
+
+struct preload {
+    struct server *server;
+    const char *name;
+    struct child *child; // NULL once it has ended.
+    bool stopped;
+};
+
+typedef LIST(char *) word_list;
+
+static void add_option(struct arena *arena, word_list *words, const char *option,
+                       const char *value) {
+    if (value) LIST_ADD(arena, *words, arena_format(arena, "--%s=%s", option, value));
+}
+
+// One for each of the values, which spaces separate.
+static void add_options(struct arena *arena, word_list *words, const char *option,
+                        const char *values) {
+    char *rest = arena_format(arena, "%s", values ? values : "");
+    for (const char *value; (value = strsep(&rest, " \t"));)
+        if (*value) add_option(arena, words, option, value);
+}
+
+static struct command command_for(struct arena *arena, const struct section *section,
+                                  const char *socket) {
+    const struct model_settings *model = &section->model;
+    char self[PATH_MAX] = "";
+    uv_exepath(self, &(size_t){sizeof self});
+    word_list words = {0};
+    LIST_ADD(arena, words, arena_format(arena, "%s/cldctl", dirname(self)));
+    LIST_ADD(arena, words, "load");
+    add_option(arena, &words, "socket", socket);
+    add_option(arena, &words, "name", section->name);
+    add_option(arena, &words, "precision", (const char *[]){"f32", "f16"}[model->precision]);
+    add_option(arena, &words, "batching",
+               (const char *[]){"auto", "declared", "off"}[model->batching]);
+    add_option(arena, &words, "devices", model->devices);
+    add_option(arena, &words, "pad", model->pad);
+    add_options(arena, &words, "fill", model->fill);
+    add_options(arena, &words, "shape", model->shape);
+    LIST_ADD(arena, words, "--");
+    LIST_ADD(arena, words, (char *)model->path);
+    LIST_ADD(arena, words, NULL);
+    return (struct command){words.items[0], words.items};
+}
+
+static void on_process_exit(void *owner, const char *how) {
+    struct preload *preload = owner;
+    preload->child = NULL;
+    if (preload->stopped) return;
+    if (!names_find_global(preload->server, preload->name))
+        log_error("the model \"%s\" is not loaded: cldctl %s", preload->name, how);
+    requests_unpark(preload->server);
+}
+
+void preloads_start(struct server *server, const char *socket) {
+    struct arena *arena = &server->preloads.arena;
+    const struct config *config = server->config;
+    for (size_t i = 0; i < config->named.count; i++) {
+        const struct section *section = &config->named.items[i];
+        if (section->kind != SECTION_MODEL) continue;
+        struct preload *preload = ARENA_NEW(arena, struct preload, 1);
+        struct error error = {0};
+        *preload = (struct preload){server, section->name};
+        LIST_ADD(arena, server->preloads.all, preload);
+        preload->child = child_start(&server->loop, command_for(arena, section, socket), NULL,
+                                     on_process_exit, preload, &error);
+        if (!preload->child) on_process_exit(preload, error.message);
+    }
+}
+
+void preloads_stop(struct preloads *preloads) {
+    for (size_t i = 0; i < preloads->all.count; i++) {
+        preloads->all.items[i]->stopped = true;
+        child_set_deadline(preloads->all.items[i]->child, 0);
+    }
+}
+
+bool preloads_include(const struct preloads *preloads, pid_t pid) {
+    for (size_t i = 0; pid && i < preloads->all.count; i++)
+        if (child_pid(preloads->all.items[i]->child) == (uint32_t)pid) return true;
+    return false;
+}
+
+bool preloads_will_publish(const struct preloads *preloads, const char *name) {
+    for (size_t i = 0; i < preloads->all.count; i++)
+        if (preloads->all.items[i]->child && strcmp(preloads->all.items[i]->name, name) == 0)
+            return true;
+    return false;
+}

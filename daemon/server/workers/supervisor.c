@@ -1,0 +1,220 @@
+#include "daemon/server/workers/supervisor.h"
+
+#include <inttypes.h>
+#include <sched.h>
+#include <string.h>
+
+#include "daemon/base/log.h"
+#include "daemon/base/memory.h"
+#include "daemon/base/text.h"
+#include "daemon/server/io/child.h"
+#include "proto/unpack.h"
+
+enum {
+    FIRST_DELAY_MS = 25,
+    LONGEST_DELAY_MS = 5000,
+    HEALTHY_MS = 10000, // A worker that lived this long did not die of starting.
+    LOST_GRACE_MS = 500,
+    STOP_GRACE_MS = 10000,
+    MAX_UNREAD_BYTES =
+        4 * FRAME_MAX_SIZE, // Of orders. Throttling keeps an honest worker far below.
+};
+
+static void open_link(struct supervisor *supervisor);
+static void start_worker(struct supervisor *supervisor);
+
+static bool is_private(const struct supervisor *supervisor) {
+    return supervisor->settings.privacy != PRIVACY_SHARED;
+}
+
+static void lose_worker(struct supervisor *supervisor) {
+    if (supervisor->state == WORKER_DOWN) return;
+    uint64_t lifetime = uv_now(supervisor->restart.loop) - supervisor->started_ms;
+    bool healthy =
+        is_private(supervisor) || supervisor->counters.jobs > 0 || lifetime >= HEALTHY_MS;
+    supervisor->delay_ms = healthy ? 0 : supervisor->delay_ms;
+    supervisor->delay_ms = MIN(MAX(2 * supervisor->delay_ms, FIRST_DELAY_MS), LONGEST_DELAY_MS);
+
+    supervisor->state = WORKER_DOWN;
+    endpoint_free(supervisor->link);
+    open_link(supervisor);
+    supervisor->handlers->drained(supervisor);
+    supervisor->handlers->lost(supervisor);
+    supervisor->cause.status = CLD_OK;
+    child_set_deadline(supervisor->worker, LOST_GRACE_MS);
+}
+
+// A driver may take as long to start as the probe did, so only a ready worker is held to the limit.
+static void on_patience(uv_timer_t *timer) {
+    struct supervisor *supervisor = timer->data;
+    if (supervisor->ignored) supervisor->heard_ms = uv_now(timer->loop);
+    uint64_t silence_ms = uv_now(timer->loop) - supervisor->heard_ms;
+    if (!supervisor->jobs) {
+        uv_timer_stop(timer);
+    } else if (supervisor->state == WORKER_READY &&
+               silence_ms > supervisor->settings.hang_us / 1000) {
+        log_error("the worker of device %" PRIu32 " has been silent for %" PRIu64 " ms",
+                  supervisor->device, silence_ms);
+        error_set(&supervisor->cause, CLD_DEVICE_LOST,
+                  "a kernel or its compiler was still busy at the daemon's hang limit of %" PRIu64
+                  " ms",
+                  supervisor->settings.hang_us / 1000);
+        lose_worker(supervisor);
+        child_set_deadline(supervisor->worker, 0);
+    }
+}
+
+void supervisor_expect(struct supervisor *supervisor) {
+    uint64_t step_ms = supervisor->settings.hang_us / 4000 + 1;
+    if (!supervisor->jobs) supervisor->heard_ms = uv_now(supervisor->patience.loop);
+    if (supervisor->settings.hang_us && !uv_is_active((uv_handle_t *)&supervisor->patience))
+        uv_timer_start(&supervisor->patience, on_patience, step_ms, step_ms);
+}
+
+void supervisor_ignore(struct supervisor *supervisor, bool ignored) {
+    supervisor->ignored = ignored;
+    endpoint_pause(supervisor->link, ignored);
+}
+
+static void on_awake(uv_idle_t *idle) {
+    struct supervisor *supervisor = idle->data;
+    if (uv_hrtime() < supervisor->awake_until_ns) sched_yield();
+    else uv_idle_stop(idle);
+}
+
+void supervisor_stay_awake(struct supervisor *supervisor, bool has_jobs) {
+    if (!supervisor->settings.busy_wait_us) return;
+    supervisor->awake_until_ns = uv_hrtime() + busy_wait_ns(&supervisor->settings, has_jobs);
+    uv_idle_start(&supervisor->awake, on_awake);
+}
+
+static void on_ended(void *owner, const char *problem) {
+    struct supervisor *supervisor = owner;
+    if (problem) log_error("the worker of device %" PRIu32 ": %s", supervisor->device, problem);
+    if (!is_private(supervisor)) {
+        lose_worker(supervisor);
+        return;
+    }
+    // Its client is to hear how it ended, which only its exit tells. Orders go nowhere until then.
+    endpoint_free(supervisor->link);
+    open_link(supervisor);
+    child_set_deadline(supervisor->worker, LOST_GRACE_MS);
+}
+
+static void on_frame(void *owner, struct frame *frame) {
+    struct supervisor *supervisor = owner;
+    Cld__Notice *notice = is_private(supervisor)
+                              ? message_unpack(&cld__notice__descriptor, frame->bytes, frame->size)
+                              : cld__notice__unpack(NULL, frame->size, frame->bytes);
+    if (!notice || *notice->last_words) {
+        error_set(&supervisor->cause, CLD_DEVICE_LOST, "%s",
+                  notice ? notice->last_words : "it sent a malformed notice");
+        make_plain(supervisor->cause.message);
+        on_ended(supervisor, notice ? NULL : "a malformed notice");
+        child_set_deadline(supervisor->worker, 0);
+        message_free(notice);
+        return;
+    }
+    supervisor->heard_ms = uv_now(supervisor->patience.loop);
+    supervisor->has_suspect = notice->suspect.len == sizeof supervisor->suspect;
+    if (supervisor->has_suspect)
+        memcpy(&supervisor->suspect, notice->suspect.data, notice->suspect.len);
+    supervisor->suspect_account = notice->suspect_account;
+    bool first = supervisor->state != WORKER_READY;
+    supervisor->state = WORKER_READY;
+    if (first) supervisor->handlers->ready(supervisor);
+    if (notice->counters) {
+        ProtobufCMessage base = supervisor->counters.base; // The notice's own may point into it.
+        supervisor->counters = *notice->counters;
+        supervisor->counters.base = base;
+    }
+    if (notice->reply) supervisor_stay_awake(supervisor, supervisor->counters.queued);
+    supervisor->handlers->notice(supervisor, notice, frame);
+    message_free(notice);
+}
+
+static void on_drained(void *owner) {
+    struct supervisor *supervisor = owner;
+    supervisor->handlers->drained(supervisor);
+}
+
+static void open_link(struct supervisor *supervisor) {
+    static const struct endpoint_handlers handlers = {on_frame, on_drained, on_ended};
+    supervisor->link = endpoint_new(supervisor->restart.loop, &handlers, supervisor);
+    cld__counters__init(&supervisor->counters);
+}
+
+static void on_restart(uv_timer_t *timer) {
+    struct supervisor *supervisor = timer->data;
+    supervisor->restarts += supervisor->started_ms != 0;
+    start_worker(supervisor);
+}
+
+// The next worker waits for this, since only now is the device's memory free.
+static void on_worker_exit(void *owner, const char *how) {
+    struct supervisor *supervisor = owner;
+    bool blames = supervisor->has_suspect && !child_was_killed(supervisor->worker);
+    supervisor->worker = NULL;
+    supervisor->has_suspect = false;
+    if (!supervisor->link) return;
+    error_set(&supervisor->cause, CLD_DEVICE_LOST, "its process %s", how);
+    lose_worker(supervisor);
+    supervisor->cause.status = CLD_OK;
+    if (is_private(supervisor)) {
+        if (endpoint_backlog(supervisor->link)) supervisor_demand(supervisor);
+        return;
+    }
+    if (blames)
+        supervisor->handlers->blame(supervisor, &supervisor->suspect, supervisor->suspect_account);
+    log_warning("the worker of device %" PRIu32 " %s; another starts in %" PRIu64 " ms",
+                supervisor->device, how, supervisor->delay_ms);
+    uv_timer_start(&supervisor->restart, on_restart, supervisor->delay_ms, 0);
+}
+
+static void start_worker(struct supervisor *supervisor) {
+    uv_loop_t *loop = supervisor->restart.loop;
+    struct error error = {0};
+    supervisor->state = WORKER_STARTING;
+    supervisor->started_ms = uv_now(loop);
+    struct arena arena = {0};
+    supervisor->worker = child_start(loop, worker_command(&arena, &supervisor->settings),
+                                     supervisor->link, on_worker_exit, supervisor, &error);
+    arena_deinit(&arena);
+    if (!supervisor->worker) on_worker_exit(supervisor, error.message);
+    else if (is_private(supervisor))
+        endpoint_set_frame_limit(supervisor->link, (size_t)2 * FRAME_MAX_SIZE);
+}
+
+void supervisor_start(struct supervisor *supervisor, uv_loop_t *loop) {
+    uv_timer_init(loop, &supervisor->restart);
+    uv_idle_init(loop, &supervisor->awake);
+    uv_timer_init(loop, &supervisor->patience);
+    supervisor->restart.data = supervisor->patience.data = supervisor->awake.data = supervisor;
+    open_link(supervisor);
+    if (!is_private(supervisor)) start_worker(supervisor);
+}
+
+void supervisor_demand(struct supervisor *supervisor) {
+    if (!is_private(supervisor)) return;
+    if (endpoint_backlog(supervisor->link) > MAX_UNREAD_BYTES)
+        child_set_deadline(supervisor->worker, 0);
+    if (!supervisor->worker && !uv_is_active((uv_handle_t *)&supervisor->restart))
+        uv_timer_start(&supervisor->restart, on_restart, supervisor->delay_ms, 0);
+}
+
+static void on_closed(uv_handle_t *handle) {
+    enum { HANDLES = 3 };
+    struct supervisor *supervisor = handle->data;
+    if (++supervisor->closed_handles == HANDLES && supervisor->handlers->stopped)
+        supervisor->handlers->stopped(supervisor);
+}
+
+void supervisor_stop(struct supervisor *supervisor) {
+    endpoint_free(supervisor->link);
+    supervisor->link = NULL;
+    if (is_private(supervisor)) child_abandon(supervisor->worker);
+    else child_set_deadline(supervisor->worker, STOP_GRACE_MS);
+    uv_close((uv_handle_t *)&supervisor->restart, on_closed);
+    uv_close((uv_handle_t *)&supervisor->patience, on_closed);
+    uv_close((uv_handle_t *)&supervisor->awake, on_closed);
+}
