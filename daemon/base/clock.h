@@ -16,7 +16,7 @@ static inline uint64_t monotonic_ns(void) {
 }
 
 // The earlier of two times, where 0 is never.
-static inline uint64_t sooner(uint64_t a, uint64_t b) { return a && b ? MIN(a, b) : a + b; }
+static inline uint64_t min_deadline(uint64_t a, uint64_t b) { return a && b ? MIN(a, b) : a + b; }
 
 // As pthread_cond_wait. False if the time has passed instead.
 static inline bool condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock,

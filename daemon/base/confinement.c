@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 static long landlock_version(void) {
     return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
@@ -156,7 +156,7 @@ static int add_rules(scmp_filter_ctx filter) {
     return failed | seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
 }
 
-bool confine_calls(struct error *error) {
+bool confine_syscalls(struct error *error) {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     enum { AS_TREE = 2 }; // Every system call would otherwise walk the whole list.
     bool confined = filter && !seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, AS_TREE) &&

@@ -15,4 +15,4 @@ bool confinement_is_possible(struct error *error);
 
 // With `devices`, the files of /dev stay open to it.
 bool confine_files(const char *own_folder, bool devices, struct error *error);
-bool confine_calls(struct error *error);
+bool confine_syscalls(struct error *error);

@@ -5,10 +5,10 @@
 #include <pthread.h>
 #include <sys/resource.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/base/disposal.h"
+#include "daemon/base/deferred_free.h"
 #include "daemon/base/meminfo.h"
-#include "daemon/base/memory.h"
 
 enum { PAGES, ADDRESS, DATA, KIND_COUNT };
 enum { MIB = 1 << 20, STALE_MS = 100, TIDY_MS = 1000 };
@@ -82,7 +82,7 @@ static struct supply look(unsigned kinds, uint64_t wanted) {
     if (!state.measured_ms || drawn > free / 8 ||
         (now - state.measured_ms > STALE_MS && (drawn >= MIB || state.released >= MIB)))
         measure();
-    if (wanted > scarcest(kinds).free / 2 && disposal_finish()) measure();
+    if (wanted > scarcest(kinds).free / 2 && deferred_free_wait()) measure();
     if (wanted > scarcest(kinds).free && (state.released >= MIB || now - state.tidied_ms > TIDY_MS))
         tidy();
     return scarcest(kinds);
@@ -111,7 +111,7 @@ struct supply headroom(unsigned kinds, uint64_t wanted) {
     return supply;
 }
 
-uint64_t host_memory(void) {
+uint64_t host_memory_capacity(void) {
     pthread_mutex_lock(&state.lock);
     if (!state.measured_ms) measure();
     uint64_t least = UINT64_MAX;
@@ -124,8 +124,8 @@ bool headroom_take(unsigned kinds, uint64_t size, const struct holder *holder, c
                    struct error *error) {
     if (error->status) return false;
     pthread_mutex_lock(&state.lock);
-    bool is_modest =
-        MIN(holder->is_job ? holder->jobs : holder->account, MODEST_BYTES) + size < MODEST_BYTES;
+    bool is_modest = MIN(holder->is_job ? holder->jobs : holder->account, GUARANTEED_BYTES) + size <
+                     GUARANTEED_BYTES;
     struct supply supply = look(kinds, is_modest ? 0 : size);
     if (!is_modest && !supply_allows(supply, size, holder))
         supply = look(kinds, size + reserve_for(supply, size, holder));
@@ -139,7 +139,7 @@ bool headroom_take(unsigned kinds, uint64_t size, const struct holder *holder, c
                      what, size, supply.free, reserve_for(supply, size, holder));
 }
 
-bool headroom_book(uint64_t size) {
+bool headroom_set_aside(uint64_t size) {
     pthread_mutex_lock(&state.lock);
     uint64_t wanted = size + (state.booked + size) / 4;
     bool allowed = wanted <= look(HOST_HEAP, wanted).free;
@@ -148,14 +148,14 @@ bool headroom_book(uint64_t size) {
     return allowed;
 }
 
-void headroom_unbook(uint64_t size) {
+void headroom_put_back(uint64_t size) {
     pthread_mutex_lock(&state.lock);
     state.booked -= size;
     pthread_mutex_unlock(&state.lock);
 }
 
 // All processes share the pages, but under an rlimit only its margin is known of another process.
-uint64_t headroom_unasked(void) {
+uint64_t headroom_max_transient(void) {
     pthread_mutex_lock(&state.lock);
     uint64_t pages = look(HOST_PAGES, MIB).free + PAGES_MARGIN,
              limit = MIN(state.supplies[ADDRESS].capacity, state.supplies[DATA].capacity);
@@ -163,7 +163,7 @@ uint64_t headroom_unasked(void) {
     return MIN(pages, limit == UINT64_MAX ? limit : MIN(limit / 2, RLIMIT_MARGIN)) / 4;
 }
 
-void headroom_spend(uint64_t size) {
+void headroom_note_allocated(uint64_t size) {
     pthread_mutex_lock(&state.lock);
     spend(size);
     pthread_mutex_unlock(&state.lock);
@@ -179,7 +179,7 @@ bool headroom_fits_thread(void) {
 
 // Only an allocation that counted on the free heap can have eaten into a margin, so only then is it
 // worth a measurement.
-bool headroom_is_intact(void) {
+bool headroom_has_margins(void) {
     pthread_mutex_lock(&state.lock);
     if (!scarcest(HOST_ADDRESS | HOST_DATA).free) measure();
     bool intact = scarcest(HOST_ADDRESS | HOST_DATA).free;
@@ -187,19 +187,19 @@ bool headroom_is_intact(void) {
     return intact;
 }
 
-void headroom_release(uint64_t size) {
+void headroom_note_freed(uint64_t size) {
     pthread_mutex_lock(&state.lock);
     state.released += size;
     pthread_mutex_unlock(&state.lock);
 }
 
-void headroom_commit(int64_t buffer_bytes) {
+void headroom_add_untouched_buffers(int64_t buffer_bytes) {
     pthread_mutex_lock(&state.lock);
     state.committed += (uint64_t)buffer_bytes;
     pthread_mutex_unlock(&state.lock);
 }
 
-void headroom_promise(int64_t shared_bytes) {
+void headroom_add_untouched_shared(int64_t shared_bytes) {
     pthread_mutex_lock(&state.lock);
     state.promised += (uint64_t)shared_bytes;
     pthread_mutex_unlock(&state.lock);

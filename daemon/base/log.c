@@ -35,7 +35,7 @@ void log_line(int priority, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    make_plain(line);
+    sanitize_line(line);
     const char *level = priority == LOG_ERR       ? "error: "
                         : priority == LOG_WARNING ? "warning: "
                                                   : "";

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 enum { LONGEST_FILE = 8 << 10, KIB = 1024 };
 

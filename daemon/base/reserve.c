@@ -36,4 +36,6 @@ uint64_t account_only_reserve(uint64_t capacity, uint64_t held) {
     return MIN(held, capacity / HELD_SHARE);
 }
 
-uint64_t supply_most(uint64_t capacity) { return capacity - account_reserve(capacity, capacity); }
+uint64_t supply_max_per_account(uint64_t capacity) {
+    return capacity - account_reserve(capacity, capacity);
+}

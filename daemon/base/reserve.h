@@ -26,4 +26,4 @@ uint64_t reserve_for(struct supply supply, uint64_t size, const struct holder *h
 uint64_t account_only_reserve(uint64_t capacity, uint64_t held);
 bool supply_allows(struct supply supply, uint64_t size, const struct holder *holder);
 // The most that one account can come to hold.
-uint64_t supply_most(uint64_t capacity);
+uint64_t supply_max_per_account(uint64_t capacity);

@@ -42,7 +42,7 @@ struct worker_settings {
 enum { BUSY_WAIT_AUTO = -1 };
 
 // The queues of a device on which jobs run side by side. One more is for work that prepares them.
-enum { LANE_COUNT = 4, SIDE_LANE = LANE_COUNT };
+enum { STREAM_COUNT = 4, SIDE_STREAM = STREAM_COUNT };
 
 // How long to poll before sleeping, since a processor that has slept takes about 0.1 ms to wake.
 // With no job under way, it is just long enough for a client to follow one job with the next.

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 static void reserve(struct text *text, size_t more) {
     if (text->length + more < text->capacity) return;
@@ -71,6 +71,6 @@ static bool replace_unplain(char *text, bool keeps_lines) {
     return was_plain;
 }
 
-bool make_plain(char *text) { return replace_unplain(text, false); }
+bool sanitize_line(char *text) { return replace_unplain(text, false); }
 
-void make_lines_plain(char *text) { replace_unplain(text, true); }
+void sanitize_lines(char *text) { replace_unplain(text, true); }

@@ -21,9 +21,9 @@ void text_deinit(struct text *text);
 
 // Puts "?" for each control character, line break, change of writing direction, and byte that is
 // not UTF-8. False if there was any.
-bool make_plain(char *text);
+bool sanitize_line(char *text);
 // The same, but it keeps line feeds and tabs.
-void make_lines_plain(char *text);
+void sanitize_lines(char *text);
 
 static inline bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;

@@ -9,7 +9,7 @@
 struct resource {
     cl_mem image;
     cl_sampler sampler;
-    struct picture picture;
+    struct image_source picture;
 };
 
 static const size_t origin[3];
@@ -29,7 +29,7 @@ static cl_channel_type channel_type(cld_type type, bool integers) {
     }
 }
 
-static cl_mem make_image(struct device *device, const struct picture *picture,
+static cl_mem make_image(struct device *device, const struct image_source *picture,
                          struct error *error) {
     cl_image_format format = {picture->channels == 1   ? CL_R
                               : picture->channels == 2 ? CL_RG
@@ -42,7 +42,7 @@ static cl_mem make_image(struct device *device, const struct picture *picture,
     cl_mem image = NULL;
     if (format.image_channel_data_type && opencl_number(device->id, CL_DEVICE_IMAGE_SUPPORT))
         image = clCreateImage(device->context, CL_MEM_READ_WRITE, &format, &layout, NULL, &code);
-    const char *name = device->facts.description->name;
+    const char *name = device->info.description->name;
     if (code == CL_IMAGE_FORMAT_NOT_SUPPORTED || code == CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)
         error_set(
             error, CLD_UNSUPPORTED,
@@ -56,7 +56,7 @@ static cl_mem make_image(struct device *device, const struct picture *picture,
 }
 
 struct resource *kernel_set_image(struct kernel *kernel, unsigned index, struct device *device,
-                                  struct queue *queue, const struct picture *picture,
+                                  struct queue *queue, const struct image_source *picture,
                                   struct error *error) {
     cl_mem image = error->status ? NULL : make_image(device, picture, error);
     if (!image) return NULL;
@@ -70,7 +70,7 @@ struct resource *kernel_set_image(struct kernel *kernel, unsigned index, struct 
 
 void queue_store_image(struct queue *queue, const struct resource *image, struct error *error) {
     if (error->status) return;
-    const struct picture *picture = &image->picture;
+    const struct image_source *picture = &image->picture;
     opencl_check(clEnqueueCopyImageToBuffer(queue->handle, image->image,
                                             picture->place.memory->handle, origin,
                                             (size_t[]){picture->width, picture->height, 1},
@@ -79,8 +79,8 @@ void queue_store_image(struct queue *queue, const struct resource *image, struct
 }
 
 // Making a sub-buffer shows in the time of a small job, so the memory keeps it for the next.
-void kernel_set_part(struct kernel *kernel, unsigned index, struct place place, size_t size,
-                     struct error *error) {
+void kernel_set_sub_buffer(struct kernel *kernel, unsigned index, struct place place, size_t size,
+                           struct error *error) {
     if (error->status) return;
     struct memory *whole = place.memory;
     if (index >= whole->part_count)
@@ -121,8 +121,8 @@ void resource_free(struct resource *resource) {
     free(resource);
 }
 
-void queue_call(struct queue *queue, struct kernel *kernel, const struct grid *grid,
-                struct error *error) {
+void queue_launch_grid(struct queue *queue, struct kernel *kernel, const struct grid *grid,
+                       struct error *error) {
     if (error->status) return;
     bool has_offset = grid->offset[0] || grid->offset[1] || grid->offset[2];
     cl_int code = clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, grid->rank,

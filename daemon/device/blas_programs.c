@@ -53,11 +53,11 @@ clBuildProgram(cl_program program, cl_uint num_devices, const cl_device_id *devi
     return REAL(clBuildProgram)(program, num_devices, device_list, options, pfn_notify, user_data);
 }
 
-static uint32_t bit_of(enum routine routine, cld_type type) {
+static uint32_t bit_of(enum blas_routine routine, cld_type type) {
     return UINT32_C(1) << (2 * routine + (type == CLD_F64));
 }
 
-bool blas_is_prepared(const struct device *device, enum routine routine, cld_type type) {
+bool blas_is_prepared(const struct device *device, enum blas_routine routine, cld_type type) {
     return device->ready_routines & bit_of(routine, type);
 }
 
@@ -67,7 +67,8 @@ static void rehearse(struct device *device, const struct blas *call, struct erro
     rehearsal = (struct rehearsal){0};
 }
 
-void blas_prepare(struct device *device, enum routine routine, cld_type type, struct error *error) {
+void blas_prepare(struct device *device, enum blas_routine routine, cld_type type,
+                  struct error *error) {
     if (error->status || blas_is_prepared(device, routine, type) || !device_can_load(device, error))
         return;
     struct queue *queue = device_side_queue(device);

@@ -18,7 +18,7 @@
 
 static struct digest key_of(const struct device *device, const char *kind, const char *options,
                             const char *text) {
-    const Cld__Device *description = device->facts.description;
+    const Cld__Device *description = device->info.description;
     const char *parts[] = {CACHE_FORMAT,
                            kind,
                            description->platform,
@@ -40,7 +40,7 @@ struct digest program_key(const struct device *device, const char *source, const
     return key_of(device, "program", options, source);
 }
 
-bool device_recall(struct device *device, const char *key, void *fact, size_t size) {
+bool device_cache_get(struct device *device, const char *key, void *fact, size_t size) {
     struct digest digest = cache_key(device, "fact", key);
     size_t found;
     void *bytes = cache_get(device->cache, &digest, &found);
@@ -50,20 +50,20 @@ bool device_recall(struct device *device, const char *key, void *fact, size_t si
     return recalled;
 }
 
-void device_remember(struct device *device, const char *key, const void *fact, size_t size) {
+void device_cache_put(struct device *device, const char *key, const void *fact, size_t size) {
     struct digest digest = cache_key(device, "fact", key);
     cache_put(device->cache, &digest, fact, size);
 }
 
 bool device_can_load(struct device *device, struct error *error) {
-    if (device->facts.nvidia_capability) folder_make(device->nvidia_folder);
+    if (device->info.nvidia_capability) folder_make(device->nvidia_folder);
     // A CPU's driver works through files, and says nothing or aborts when it cannot write them.
-    return device->facts.description->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU ||
+    return device->info.description->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU ||
            scratch_check(&device->scratch, error);
 }
 
 bool device_can_compile(struct device *device, struct error *error) {
-    return (device->facts.description->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU ||
+    return (device->info.description->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU ||
             cache_check(device->cache, error)) &&
            device_can_load(device, error);
 }
@@ -86,7 +86,7 @@ static cl_program build(struct device *device, cl_program program, cl_int code, 
     if (code == CL_SUCCESS) return program;
     struct text log = program_log(device, program);
     error_set(error, CLD_INTERNAL, "%s could not build a kernel (%s): %s",
-              device->facts.description->name, opencl_error_name(code), text_string(&log));
+              device->info.description->name, opencl_error_name(code), text_string(&log));
     text_deinit(&log);
     clReleaseProgram(program);
     return NULL;
@@ -181,7 +181,7 @@ static struct text build_in_helper(struct device *device, const char *source,
     order.source = (char *)source;
     order.binary = binary;
     order.options = (char *)options;
-    order.load = device->facts.nvidia_capability != 0;
+    order.load = device->info.nvidia_capability != 0;
     return compilers_build(device->compilers, &order, error);
 }
 
@@ -249,7 +249,7 @@ cl_program program_obtain(struct device *device, const char *source, const char 
     if (programs_publish(programs, &key, program) || error->status) return program.handle;
 
     struct ticket ticket;
-    slots_acquire(&device->compile_slots, &ticket);
+    semaphore_acquire(&device->compile_slots, &ticket);
     if (is_still_wanted(error) && device_can_compile(device, error) &&
         !(handle = programs_claim(programs, &key))) {
         if (needs_helper) program = load(device, options, &key, true, error);
@@ -257,6 +257,6 @@ cl_program program_obtain(struct device *device, const char *source, const char 
             program = compile(device, source, options, &key, error);
         handle = programs_publish(programs, &key, program);
     }
-    slots_release(&device->compile_slots, &ticket);
+    semaphore_release(&device->compile_slots, &ticket);
     return handle;
 }

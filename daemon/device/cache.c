@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/base/memory.h"
 #include "daemon/device/eviction.h"
 #include "daemon/device/folders.h"
 

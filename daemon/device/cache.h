@@ -6,9 +6,9 @@
 
 #include <stdint.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/digest.h"
 #include "daemon/base/error.h"
-#include "daemon/base/memory.h"
 
 // Subfolders: for entries, and for NVIDIA's driver.
 #define ENTRIES_FOLDER "programs"

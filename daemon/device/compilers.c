@@ -50,7 +50,7 @@ struct compilers *compilers_new(const struct worker_settings *settings, const ch
         settings,
         scratch,
         MIN(threads, MOST_HELPER_THREADS),
-        {MIN(MAX(host_memory() / 8, LEAST_LIMIT_BYTES), MOST_LIMIT_BYTES),
+        {MIN(MAX(host_memory_capacity() / 8, LEAST_LIMIT_BYTES), MOST_LIMIT_BYTES),
          settings->hang_us ? MAX(1000 * settings->hang_us, SHORTEST_STALL_NS) : 0},
         PTHREAD_MUTEX_INITIALIZER,
         PTHREAD_MUTEX_INITIALIZER};

@@ -4,6 +4,7 @@
 
 #include "daemon/base/confinement.h"
 #include "daemon/base/headroom.h"
+#include "daemon/base/processors.h"
 #include "daemon/device/compilers.h"
 #include "daemon/device/folders.h"
 #include "daemon/device/pocl.h"
@@ -34,21 +35,22 @@ static void configure_drivers(struct device *device, const struct worker_setting
 }
 
 static void learn_facts(struct device *device) {
-    struct device_facts *facts = &device->facts;
+    struct device_info *info = &device->info;
     const Cld__Device *description = opencl_describe(&device->arena, device->id);
     bool cpu = description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
     int lanes = (int)opencl_number(device->id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
-    facts->description = description;
-    facts->vector_bytes = cpu ? 4 * MIN(MAX(lanes, 4), 16) : 0;
-    facts->max_group_size = (int)opencl_number(device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
-    facts->local_memory = opencl_number(device->id, CL_DEVICE_LOCAL_MEM_SIZE);
-    facts->part_alignment = MAX(opencl_number(device->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 1);
-    facts->has_f64 = strstr(description->extensions, "cl_khr_fp64");
-    facts->works_in_host_memory = cpu;
-    facts->shares_host_memory = opencl_shares_host_memory(device->id);
+    info->description = description;
+    info->vector_bytes = cpu ? 4 * MIN(MAX(lanes, 4), 16) : 0;
+    info->max_group_size = (int)opencl_number(device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    info->local_memory = opencl_number(device->id, CL_DEVICE_LOCAL_MEM_SIZE);
+    info->sub_buffer_alignment =
+        MAX(opencl_number(device->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 1);
+    info->has_f64 = strstr(description->extensions, "cl_khr_fp64");
+    info->works_in_host_memory = cpu;
+    info->shares_host_memory = opencl_shares_host_memory(device->id);
     if (strstr(description->extensions, "cl_nv_device_attribute_query") &&
         strstr(description->platform, "NVIDIA"))
-        facts->nvidia_capability =
+        info->nvidia_capability =
             (int)(10 * opencl_number(device->id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
                   opencl_number(device->id, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV));
 
@@ -63,9 +65,9 @@ static void learn_facts(struct device *device) {
     bool exact =
         opencl_number(device->id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     device->build_options = exact ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
-    facts->is_simulator = strstr(description->platform, "Oclgrind");
+    info->is_simulator = strstr(description->platform, "Oclgrind");
     // Oclgrind cannot run the marks that LLVM leaves where it inlines a restrict pointer.
-    if (facts->is_simulator) device->build_options = "-w -Drestrict=";
+    if (info->is_simulator) device->build_options = "-w -Drestrict=";
 }
 
 static bool open_queue(struct device *device, cl_command_queue *queue, bool timed,
@@ -85,15 +87,15 @@ static bool open_context(struct device *device, const struct worker_settings *se
     if (!opencl_find_device(settings->platform_index, settings->device_index, &device->id))
         return error_set(error, CLD_DEVICE_LOST, "the device is no longer there");
     learn_facts(device);
-    device->facts.capacity = MIN(device->facts.description->memory, settings->device_memory);
-    if (device->facts.shares_host_memory)
-        device->facts.capacity = MIN(device->facts.capacity, host_memory());
+    device->info.capacity = MIN(device->info.description->memory, settings->device_memory);
+    if (device->info.shares_host_memory)
+        device->info.capacity = MIN(device->info.capacity, host_memory_capacity());
     // The GPU kernels need buffers that are aligned, which a client's memory need not be.
-    device->facts.works_in_host_memory &= !wants_gpu_kernels(settings->kernels);
+    device->info.works_in_host_memory &= !wants_gpu_kernels(settings->kernels);
     cl_int code;
     device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);
     if (!opencl_check(code, "opening the device", error)) return false;
-    for (int lane = 0; lane < LANE_COUNT; lane++)
+    for (int lane = 0; lane < STREAM_COUNT; lane++)
         if (!open_queue(device, &device->lanes[lane].handle, false, error)) return false;
     return open_queue(device, &device->lanes->other, true, error) &&
            open_queue(device, &device->side.handle, true, error);
@@ -103,15 +105,16 @@ static bool open_context(struct device *device, const struct worker_settings *se
 // compiler at work gets a processor, and a gigabyte of the machine.
 static bool start_building(struct device *device, const struct worker_settings *settings,
                            struct error *error) {
-    device->is_pocl = pocl_adopt(device->facts.description);
-    size_t count = MIN(MIN(processor_count(), MAX(host_memory() >> 30, 1)), MOST_COMPILERS);
+    device->is_pocl = pocl_adopt(device->info.description);
+    size_t count =
+        MIN(MIN(processor_count(), MAX(host_memory_capacity() >> 30, 1)), MOST_COMPILERS);
     // Oclgrind can crash if two threads build in one context.
-    if (device->facts.is_simulator) count = 1;
-    slots_init(&device->compile_slots, device->is_pocl && settings->privacy ? 1 : count);
+    if (device->info.is_simulator) count = 1;
+    semaphore_init(&device->compile_slots, device->is_pocl && settings->privacy ? 1 : count);
     pthread_mutex_init(&device->building, NULL);
     // PoCL builds one program at a time in a process. Other drivers build several, and on a GPU
     // each process costs a context of about 500 MiB, so there one helper does all.
-    size_t threads = device->is_pocl || device->facts.is_simulator ? 1 : count + SPARE_SLOTS;
+    size_t threads = device->is_pocl || device->info.is_simulator ? 1 : count + SPARE_PERMITS;
     if (!settings->privacy)
         device->compilers = compilers_new(settings, device->scratch.path, threads);
     device->programs = programs_new(device);
@@ -140,7 +143,7 @@ void device_close(struct device *device) {
     }
     if (device->pinned) clReleaseMemObject(device->pinned);
     if (device->lanes->other) clReleaseCommandQueue(device->lanes->other);
-    for (int lane = 0; lane < LANE_COUNT && device->lanes[lane].handle; lane++)
+    for (int lane = 0; lane < STREAM_COUNT && device->lanes[lane].handle; lane++)
         clReleaseCommandQueue(device->lanes[lane].handle);
     if (device->side.handle) clReleaseCommandQueue(device->side.handle);
     if (device->context) clReleaseContext(device->context);
@@ -150,9 +153,9 @@ void device_close(struct device *device) {
     free(device);
 }
 
-void device_abandon(struct device *device) { scratch_remove(&device->scratch); }
+void device_remove_scratch(struct device *device) { scratch_remove(&device->scratch); }
 
-const struct device_facts *device_facts(const struct device *device) { return &device->facts; }
+const struct device_info *device_info(const struct device *device) { return &device->info; }
 
 struct device_counters device_counters(const struct device *device) {
     return (struct device_counters){device->compilations, device->cache_loads, device->memory,
@@ -160,5 +163,5 @@ struct device_counters device_counters(const struct device *device) {
 }
 
 struct queue *device_queue(struct device *device, int lane) {
-    return lane == SIDE_LANE ? &device->side : &device->lanes[lane];
+    return lane == SIDE_STREAM ? &device->side : &device->lanes[lane];
 }

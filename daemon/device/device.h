@@ -6,8 +6,8 @@
 
 #include <stddef.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/error.h"
-#include "daemon/base/memory.h"
 #include "daemon/base/reserve.h"
 #include "daemon/base/settings.h"
 #include "daemon/base/text.h"
@@ -20,18 +20,18 @@ struct queue;
 struct event;
 
 // Every device of every platform that works. All of it lives in `arena`.
-void device_inventory(struct arena *arena, Cld__Inventory *inventory);
+void device_enumerate(struct arena *arena, Cld__Inventory *inventory);
 
 // A worker may start this executable again, to compile for it.
 bool is_compiler_command(int argc, char **argv);
 _Noreturn void compiler_main(char **argv);
 
-struct device_facts {
+struct device_info {
     const Cld__Device *description;
     int vector_bytes; // 0 unless it is a CPU.
     int max_group_size;
     size_t local_memory;
-    size_t part_alignment; // See kernel_set_part.
+    size_t sub_buffer_alignment; // See kernel_set_sub_buffer.
     int nvidia_capability;
     uint64_t capacity; // The most of its memory that cld may use. See also device_supply.
     bool shares_host_memory;
@@ -51,13 +51,13 @@ bool device_make_folders(const struct worker_settings *settings, struct error *e
 struct device *device_open(const struct worker_settings *settings, struct error *error);
 void device_close(struct device *device);
 // For a process that exits without closing: removes the drivers' temporary files.
-void device_abandon(struct device *device);
-const struct device_facts *device_facts(const struct device *device);
+void device_remove_scratch(struct device *device);
+const struct device_info *device_info(const struct device *device);
 struct device_counters device_counters(const struct device *device);
 
 // A small fact, kept in the disk cache for this device and driver.
-bool device_recall(struct device *device, const char *key, void *fact, size_t size);
-void device_remember(struct device *device, const char *key, const void *fact, size_t size);
+bool device_cache_get(struct device *device, const char *key, void *fact, size_t size);
+void device_cache_put(struct device *device, const char *key, const void *fact, size_t size);
 
 // Memory
 
@@ -106,16 +106,16 @@ void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, 
 void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *memory,
                        struct error *error);
 // Gives the kernel these bytes as a buffer. They start at a multiple of the device's
-// part_alignment.
-void kernel_set_part(struct kernel *kernel, unsigned index, struct place place, size_t size,
-                     struct error *error);
+// sub_buffer_alignment.
+void kernel_set_sub_buffer(struct kernel *kernel, unsigned index, struct place place, size_t size,
+                           struct error *error);
 
 // Queues. Commands run in order, and host memory stays in use until they are done.
 
 // Jobs run in a few lanes, side by side. Work that prepares for jobs has a queue of its own.
 struct queue *device_queue(struct device *device, int lane);
 static inline struct queue *device_side_queue(struct device *device) {
-    return device_queue(device, SIDE_LANE);
+    return device_queue(device, SIDE_STREAM);
 }
 
 // Whether the first lane's commands from now on can be timed. The side queue's always can.
@@ -174,13 +174,13 @@ struct gemm {
 void queue_gemm(struct queue *queue, const struct gemm *gemm, size_t number, struct event **timed,
                 struct error *error);
 
-enum routine { AXPY, DOT, NRM2, GEMV, GER, GEMM, SYRK, TRSM, ROUTINE_COUNT };
+enum blas_routine { AXPY, DOT, NRM2, GEMV, GER, GEMM, SYRK, TRSM, ROUTINE_COUNT };
 
 enum { BLAS_SCRATCH = 3 }; // The operand that has blas_scratch_size bytes.
 
 // One routine, on dense operands in the order of cld.proto's Blas.
 struct blas {
-    enum routine routine;
+    enum blas_routine routine;
     cld_type type;
     uint32_t flags; // Those of cld_math.h.
     double alpha, beta;
@@ -194,8 +194,9 @@ struct blas {
 
 // CLBlast builds a routine at its first use, for seconds. This does that ahead, for all of the
 // routine's sizes and flags.
-void blas_prepare(struct device *device, enum routine routine, cld_type type, struct error *error);
-bool blas_is_prepared(const struct device *device, enum routine routine, cld_type type);
+void blas_prepare(struct device *device, enum blas_routine routine, cld_type type,
+                  struct error *error);
+bool blas_is_prepared(const struct device *device, enum blas_routine routine, cld_type type);
 
 size_t blas_block_count(const struct blas *call);
 size_t blas_scratch_size(const struct blas *call);
@@ -205,7 +206,7 @@ void queue_blas(struct queue *queue, const struct blas *call, size_t number, str
 // Waits for all commands, even if the error is set.
 void queue_finish(struct queue *queue, struct error *error);
 // Starts the commands so far, and returns an event that follows them.
-struct event *queue_mark(struct queue *queue, struct error *error);
+struct event *queue_record_event(struct queue *queue, struct error *error);
 // Waits for the event, and frees it.
 void event_wait(struct event *event, struct error *error);
 // Tells when a command that is done ran, and frees its event.

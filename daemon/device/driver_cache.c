@@ -6,7 +6,7 @@
 #include "daemon/device/folders.h"
 
 static bool keeps_notes(const struct device *device) {
-    return device->facts.nvidia_capability && device->compilers;
+    return device->info.nvidia_capability && device->compilers;
 }
 
 static const char *notes_folder(struct arena *arena, const struct device *device) {

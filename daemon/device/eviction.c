@@ -9,8 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/base/memory.h"
 #include "daemon/device/cache.h"
 #include "daemon/device/folders.h"
 

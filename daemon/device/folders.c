@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 enum { OPEN_FOLDERS = 16, LEAST_ROOM = 4 << 20, STAT_BLOCK = 512 };
 

@@ -104,8 +104,8 @@ static void open_device(struct device *device, uint32_t platform_index, uint32_t
     if (opencl_find_device(platform_index, device_index, &device->id))
         device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, NULL);
     if (!device->context) give_up("cannot open the device");
-    device->facts.description = opencl_describe(&device->arena, device->id);
-    device->is_pocl = pocl_adopt(device->facts.description);
+    device->info.description = opencl_describe(&device->arena, device->id);
+    device->is_pocl = pocl_adopt(device->info.description);
 }
 
 void compiler_main(char **argv) {

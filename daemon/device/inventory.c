@@ -93,7 +93,7 @@ Cld__Device *opencl_describe(struct arena *arena, cl_device_id device) {
     return description;
 }
 
-void device_inventory(struct arena *arena, Cld__Inventory *inventory) {
+void device_enumerate(struct arena *arena, Cld__Inventory *inventory) {
     LIST(Cld__Inventory__Entry *) entries = {0};
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_device_id devices[MAX_DEVICES];

@@ -4,12 +4,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/base/disposal.h"
+#include "daemon/base/deferred_free.h"
 #include "daemon/base/headroom.h"
 #include "daemon/device/opencl.h"
 
 void *device_pin(struct device *device, size_t size) {
-    if (device->facts.works_in_host_memory) return NULL;
+    if (device->info.works_in_host_memory) return NULL;
     device->pinned = clCreateBuffer(device->context, CL_MEM_ALLOC_HOST_PTR, size, NULL, NULL);
     if (device->pinned)
         device->pinned_bytes =
@@ -19,7 +19,7 @@ void *device_pin(struct device *device, size_t size) {
 }
 
 static bool is_cpu(const struct device *device) {
-    return device->facts.description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
+    return device->info.description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
 }
 
 enum { PIN_PAUSE_US = 500 }; // Between two pieces, for the threads that wait for the driver.
@@ -32,7 +32,7 @@ struct pages {
 static void give_pages_back(cl_mem handle, void *argument) {
     (void)handle;
     struct pages *pages = argument;
-    dispose_mapping(pages->bytes, pages->size);
+    deferred_unmap(pages->bytes, pages->size);
     free(pages);
 }
 
@@ -54,7 +54,7 @@ static struct memory *make_memory(struct device *device, void *bytes, size_t siz
     enum { LARGE = 32 << 20 };
     cl_int code;
     cl_mem_flags flags = bytes ? CL_MEM_USE_HOST_PTR : is_cpu(device) ? CL_MEM_ALLOC_HOST_PTR : 0;
-    cl_mem handle = !bytes && size >= LARGE && device->facts.works_in_host_memory
+    cl_mem handle = !bytes && size >= LARGE && device->info.works_in_host_memory
                         ? buffer_of_own_pages(device, size, &code)
                         : clCreateBuffer(device->context, flags, size, bytes, &code);
     if (!opencl_check(code, "allocating device memory", error)) return NULL;
@@ -65,26 +65,26 @@ static struct memory *make_memory(struct device *device, void *bytes, size_t siz
 }
 
 struct supply device_supply(const struct device *device, uint64_t wanted) {
-    uint64_t used = device->memory, capacity = device->facts.capacity;
+    uint64_t used = device->memory, capacity = device->info.capacity;
     uint64_t free = capacity - MIN(used, capacity);
-    if (!device->facts.shares_host_memory) return (struct supply){capacity, free};
+    if (!device->info.shares_host_memory) return (struct supply){capacity, free};
     uint64_t on_host = headroom(HOST_HEAP, wanted).free, lent = device->from_margin;
     return (struct supply){capacity,
-                           MIN(free, MAX(on_host, MODEST_BYTES - MIN(lent, MODEST_BYTES)))};
+                           MIN(free, MAX(on_host, GUARANTEED_BYTES - MIN(lent, GUARANTEED_BYTES)))};
 }
 
 static struct memory *take_from_host(struct device *device, size_t size, struct error *error) {
     static const struct holder anybody = {.account = UINT64_MAX / 2, .unlimited = true};
     struct error lack = {0};
     bool from_margin =
-        !headroom_take(HOST_HEAP, size, &anybody, device->facts.description->name, &lack);
-    if (from_margin && device->from_margin + size > MODEST_BYTES) {
+        !headroom_take(HOST_HEAP, size, &anybody, device->info.description->name, &lack);
+    if (from_margin && device->from_margin + size > GUARANTEED_BYTES) {
         *error = lack;
         return NULL;
     }
     struct memory *memory = make_memory(device, NULL, size, error);
     if (memory && (memory->from_margin = from_margin)) device->from_margin += size;
-    if (!memory || from_margin || headroom_is_intact()) return memory;
+    if (!memory || from_margin || headroom_has_margins()) return memory;
     memory_free(memory);
     error_set(error, CLD_NO_MEMORY,
               "%zu bytes are needed in one piece, and the daemon's rlimits leave no such piece",
@@ -94,19 +94,19 @@ static struct memory *take_from_host(struct device *device, size_t size, struct 
 
 // Drivers allocate lazily, and would report a lack of memory only in the middle of a job.
 struct memory *memory_new(struct device *device, size_t size, struct error *error) {
-    const Cld__Device *description = device->facts.description;
+    const Cld__Device *description = device->info.description;
     uint64_t used = device->memory;
     if (size > description->max_allocation)
         error_set(error, CLD_NO_MEMORY,
                   "%zu bytes are needed in one piece, and %s allows at most %" PRIu64, size,
                   description->name, description->max_allocation);
-    if (size + used > device->facts.capacity)
+    if (size + used > device->info.capacity)
         error_set(error, CLD_NO_MEMORY,
                   "%zu bytes are needed, and %" PRIu64 " of the %" PRIu64 " on %s are in use", size,
-                  used, device->facts.capacity, description->name);
+                  used, device->info.capacity, description->name);
     if (error->status) return NULL;
-    return device->facts.shares_host_memory ? take_from_host(device, MAX(size, 1), error)
-                                            : make_memory(device, NULL, MAX(size, 1), error);
+    return device->info.shares_host_memory ? take_from_host(device, MAX(size, 1), error)
+                                           : make_memory(device, NULL, MAX(size, 1), error);
 }
 
 struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error) {
@@ -145,7 +145,7 @@ void memory_free(struct memory *memory) {
     clReleaseMemObject(memory->handle);
     memory->device->memory -= memory->charged;
     if (memory->from_margin) memory->device->from_margin -= memory->charged;
-    if (is_cpu(memory->device) && memory->charged) headroom_release(memory->charged);
+    if (is_cpu(memory->device) && memory->charged) headroom_note_freed(memory->charged);
     struct memory *next = memory->next_pin;
     free(memory);
     if (next) usleep(PIN_PAUSE_US);

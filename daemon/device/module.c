@@ -34,7 +34,7 @@ static char *parameter_text(struct arena *arena, cl_kernel kernel, cl_uint index
                             cl_kernel_arg_info what) {
     char text[NAME_SIZE] = "";
     clGetKernelArgInfo(kernel, index, what, sizeof text - 1, text, NULL);
-    make_plain(text);
+    sanitize_line(text);
     return arena_format(arena, "%s", text);
 }
 
@@ -124,12 +124,12 @@ static char *log_of(struct builder *builder, cl_program program) {
     char *kept = arena_format(&builder->arena, "%.*s", MAX_LOG, text_string(&log));
     text_deinit(&raw);
     text_deinit(&log);
-    make_lines_plain(kept);
+    sanitize_lines(kept);
     return kept;
 }
 
 static void blame(struct builder *builder, const char *log, cl_int code) {
-    const Cld__Device *device = builder->device->facts.description;
+    const Cld__Device *device = builder->device->info.description;
     const char *first = strstr(log, "error");
     while (first && first > log && first[-1] != '\n') first--;
     if (!first) first = log;
@@ -171,7 +171,7 @@ static cl_program compile(struct builder *builder, const struct digest *key, con
     for (size_t i = 0; i < 8; i++)
         prefix = arena_format(&builder->arena, "%s%02x", prefix, key->bytes[i]);
     struct text text = {0};
-    write_defines(&text, source, device->facts.description->extensions, builder->error);
+    write_defines(&text, source, device->info.description->extensions, builder->error);
     builder->prefix = prefix;
     for (size_t i = 0; i < text.length; i++) builder->define_lines += text.characters[i] == '\n';
     write_file(&text, source, source_name(source), source->text, prefix);
@@ -248,7 +248,7 @@ static bool mentions_printf(const Cld__Source *source) {
 struct module *module_new(struct device *device, const Cld__Source *source, struct error *error) {
     struct module *module = allocate(1, sizeof *module);
     *module =
-        (struct module){.prints = mentions_printf(source) || device->facts.is_simulator, device};
+        (struct module){.prints = mentions_printf(source) || device->info.is_simulator, device};
     struct builder builder = {device, source, .error = error};
     builder.options = arena_format(&builder.arena, "-cl-kernel-arg-info %s", source->options);
     uint8_t *packed = ARENA_NEW(&builder.arena, uint8_t, cld__source__get_packed_size(source));

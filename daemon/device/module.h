@@ -18,7 +18,7 @@ void module_free(struct module *module);
 // Arguments
 
 // A buffer's contents, which a kernel sees as an image.
-struct picture {
+struct image_source {
     struct place place;
     cld_type type;
     size_t width, height, channels;
@@ -30,7 +30,7 @@ struct resource;
 
 // These two set the argument. An image is a copy, which queue_store_image copies back.
 struct resource *kernel_set_image(struct kernel *kernel, unsigned index, struct device *device,
-                                  struct queue *queue, const struct picture *picture,
+                                  struct queue *queue, const struct image_source *picture,
                                   struct error *error);
 struct resource *kernel_set_sampler(struct kernel *kernel, unsigned index, struct device *device,
                                     uint32_t flags, struct error *error);
@@ -42,5 +42,5 @@ struct grid {
     size_t global[3], local[3], offset[3]; // local[0] is 0 for the driver to choose.
 };
 
-void queue_call(struct queue *queue, struct kernel *kernel, const struct grid *grid,
-                struct error *error);
+void queue_launch_grid(struct queue *queue, struct kernel *kernel, const struct grid *grid,
+                       struct error *error);

@@ -6,7 +6,7 @@
 #include <CL/cl_ext.h>
 #include <stdatomic.h>
 
-#include "daemon/base/slots.h"
+#include "daemon/base/fair_semaphore.h"
 #include "daemon/base/text.h"
 #include "daemon/device/cache.h"
 #include "daemon/device/device.h"
@@ -28,9 +28,9 @@ struct memory {
     struct part {
         cl_mem handle;
         cl_buffer_region region;
-    } * parts; // By the index of the argument that last was each. See kernel_set_part.
+    } * parts; // By the index of the argument that last was each. See kernel_set_sub_buffer.
     size_t part_count;
-    bool from_margin; // See MODEST_BYTES.
+    bool from_margin; // See GUARANTEED_BYTES.
     struct memory *next_pin;
 };
 
@@ -45,12 +45,12 @@ static inline size_t bytes_in_piece(const void *start, size_t size) {
 struct device {
     cl_device_id id;
     cl_context context;
-    struct queue lanes[LANE_COUNT], side;
+    struct queue lanes[STREAM_COUNT], side;
     // From cl_nv_create_buffer, or NULL.
     cl_mem (*create_buffer_nv)(cl_context, cl_mem_flags, cl_bitfield, size_t, void *, cl_int *);
     cl_mem pinned;
     void *pinned_bytes;
-    struct device_facts facts;
+    struct device_info info;
     const char *build_options;
     struct arena arena;
     _Atomic uint64_t compilations, cache_loads, memory, memory_ids;
@@ -60,7 +60,7 @@ struct device {
     const char *nvidia_folder;
     struct scratch scratch;
     struct programs *programs;
-    struct slots compile_slots;
+    struct fair_semaphore compile_slots;
     struct compilers *compilers; // NULL if this process compiles by itself.
     struct housekeeping *housekeeping;
     _Atomic uint64_t kernel_requests;

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 #include "daemon/base/text.h"
 #include "daemon/device/folders.h"
 #include "daemon/device/scratch.h"

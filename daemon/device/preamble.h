@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cld.pb-c.h"
+#include "daemon/base/allocate.h"
 #include "daemon/base/error.h"
-#include "daemon/base/memory.h"
 #include "daemon/base/text.h"
 
 // Fails for an option that could make the compiler read a file, or take anything but OpenCL C.

@@ -2,7 +2,7 @@
 
 void queue_set_timed(struct queue *queue, bool timed, struct error *error) {
     if (error->status || queue->timed == timed) return;
-    cl_event last = (cl_event)queue_mark(queue, error);
+    cl_event last = (cl_event)queue_record_event(queue, error);
     if (last && opencl_check(clEnqueueBarrierWithWaitList(queue->other, 1, &last, NULL),
                              "changing queues", error))
         *queue = (struct queue){queue->other, queue->handle, timed};
@@ -87,7 +87,7 @@ void queue_finish(struct queue *queue, struct error *error) {
     opencl_check(clFinish(queue->handle), "waiting for the device", error);
 }
 
-struct event *queue_mark(struct queue *queue, struct error *error) {
+struct event *queue_record_event(struct queue *queue, struct error *error) {
     cl_event event = NULL;
     if (opencl_check(clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, &event),
                      "marking the queue", error))

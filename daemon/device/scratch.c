@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 #include "daemon/device/folders.h"
 
 enum { PLACE_COUNT = 5, AMPLE_ROOM = 64 << 20, LONGEST_START_SECONDS = 60 };

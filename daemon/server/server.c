@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "daemon/base/processors.h"
 #include "daemon/server/clients/connection.h"
 #include "daemon/server/clients/names.h"
 #include "daemon/server/clients/notices.h"
@@ -95,10 +95,10 @@ static void on_remote_client(void *owner, int fd, const Cld__Arrival *arrival) {
 // for long, there must be some to spare, and the kernels must need none.
 static int32_t default_busy_wait(const Cld__Device *device) {
     enum { ENOUGH_PROCESSORS = 8, LONG_US = 5000, BRIEF_US = 200 };
-    cpu_set_t usable;
-    if (sched_getaffinity(0, sizeof usable, &usable) || CPU_COUNT(&usable) < 2) return 0;
-    bool spare = device->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU &&
-                 CPU_COUNT(&usable) >= ENOUGH_PROCESSORS;
+    size_t processors = processor_count();
+    if (processors < 2) return 0;
+    bool spare =
+        device->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU && processors >= ENOUGH_PROCESSORS;
     return spare ? LONG_US : BRIEF_US;
 }
 

@@ -178,7 +178,7 @@ static bool is_behind_others(const struct job *job, size_t blocks) {
     enum { SMALL_SHARE = 64 };
     const struct job *crowded = job->worker->crowded;
     const struct account *account = job->client->account;
-    size_t capacity = device_facts(job->worker->device)->capacity;
+    size_t capacity = device_info(job->worker->device)->capacity;
     bool small = !job->cramped && blocks + (job->program ? job->program->model.weight_bytes : 0) <=
                                       capacity / SMALL_SHARE;
     return job != crowded && ((!small && yields_to(job, crowded)) ||
@@ -196,7 +196,7 @@ bool admission_defers(struct job *job) { return defers(job, 0); }
 
 // False if it cannot be had now.
 static bool make_room(struct worker *worker, size_t size) {
-    while (supply_of(worker, MIN(size, device_facts(worker->device)->capacity)).free < size)
+    while (supply_of(worker, MIN(size, device_info(worker->device)->capacity)).free < size)
         if (!pressure_evict(worker)) return false;
     return true;
 }
@@ -209,7 +209,7 @@ bool admission_retry(struct job *job) {
                           stage->fixed_size <= job->client->account->limit;
     if (!built_for_less) {
         if (stage->error.status != CLD_NO_MEMORY ||
-            stage->fixed_size > device_facts(worker->device)->capacity)
+            stage->fixed_size > device_info(worker->device)->capacity)
             return false;
         // Packing holds a constant twice for a while. A second failure gets all the room there is.
         bool roomy = make_room(worker, job->retried ? SIZE_MAX : stage->fixed_size * 3 / 2);
@@ -243,10 +243,10 @@ static struct holder holder_for(const struct job *job, const struct demand *dema
 // waits or has failed.
 static bool find_room(struct job *job, const struct demand *demand) {
     struct worker *worker = job->worker;
-    const struct device_facts *facts = device_facts(worker->device);
+    const struct device_info *info = device_info(worker->device);
     size_t size = demand->blocks;
     // With no hope of room the job goes on, and the allocation that fails says why.
-    if (!size || size > facts->capacity) return true;
+    if (!size || size > info->capacity) return true;
     struct holder holder = holder_for(job, demand);
     struct supply supply = supply_of(worker, size);
     while (!supply_allows(supply, size, &holder)) {
@@ -258,7 +258,7 @@ static bool find_room(struct job *job, const struct demand *demand) {
         return error_set(&job->error, CLD_NO_MEMORY,
                          "the job needs %zu bytes; %" PRIu64 " of the %" PRIu64
                          " on %s are free, and %" PRIu64 " are kept for other clients",
-                         size, supply.free, supply.capacity, facts->description->name,
+                         size, supply.free, supply.capacity, info->description->name,
                          reserve_for(supply, size, &holder));
     }
     return true;

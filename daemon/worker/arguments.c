@@ -49,7 +49,7 @@ static bool is_small(const struct operand *input) {
 // Small data needs no transfer where kernels work in the slab. `output` is NULL if it is only read.
 static struct place place_in_slab(struct job *job, const struct operand *input,
                                   const struct operand *output) {
-    if (!is_small(input) || !device_facts(job->worker->device)->works_in_host_memory)
+    if (!is_small(input) || !device_info(job->worker->device)->works_in_host_memory)
         return (struct place){0};
     char *room = output ? output->host : job_host_room(job, input->size);
     if (!slab_holds(&job->slab, room)) return (struct place){0};
@@ -61,11 +61,11 @@ static struct place place_in_slab(struct job *job, const struct operand *input,
 
 static size_t room_in_parcel(const struct job *job, const Cld__Argument *argument,
                              const struct operand *input) {
-    const struct device_facts *facts = device_facts(job->worker->device);
+    const struct device_info *info = device_info(job->worker->device);
     // A simulator finds a stray access only if it leaves the whole buffer.
-    bool travels = !facts->works_in_host_memory && !facts->is_simulator;
+    bool travels = !info->works_in_host_memory && !info->is_simulator;
     return travels && argument_is_memory(argument) && is_small(input)
-               ? ROUND_UP(input->size, facts->part_alignment)
+               ? ROUND_UP(input->size, info->sub_buffer_alignment)
                : 0;
 }
 

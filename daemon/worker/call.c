@@ -32,7 +32,7 @@ static struct kernel_call *find_kernel(struct job *job, const Cld__Call *wire, s
 
 static bool check(struct job *job, struct kernel_call *call) {
     return signature_check(call->signature, call->wire, call->operands,
-                           device_facts(job->worker->device)->local_memory, &call->grid,
+                           device_info(job->worker->device)->local_memory, &call->grid,
                            &job->error);
 }
 
@@ -106,7 +106,7 @@ static struct resource *set_argument(struct job *job, struct queue *queue, unsig
     switch ((int)call->signature->parameters[index]->kind) {
     case CLD_PARAMETER_BUFFER:
         if (call->places[index].memory == job->run.parcel)
-            kernel_set_part(call->kernel, index, call->places[index], operand->size, error);
+            kernel_set_sub_buffer(call->kernel, index, call->places[index], operand->size, error);
         else kernel_set_memory(call->kernel, index, call->places[index].memory, error);
         return NULL;
     case CLD_PARAMETER_LOCAL:
@@ -115,11 +115,12 @@ static struct resource *set_argument(struct job *job, struct queue *queue, unsig
     case CLD_PARAMETER_SAMPLER:
         return kernel_set_sampler(call->kernel, index, device, argument->flags, error);
     case CLD_PARAMETER_IMAGE:
-        return kernel_set_image(
-            call->kernel, index, device, queue,
-            &(struct picture){call->places[index], operand->type, shape->dims[1], shape->dims[0],
-                              shape->rank == 3 ? shape->dims[2] : 1, argument->flags},
-            error);
+        return kernel_set_image(call->kernel, index, device, queue,
+                                &(struct image_source){call->places[index], operand->type,
+                                                       shape->dims[1], shape->dims[0],
+                                                       shape->rank == 3 ? shape->dims[2] : 1,
+                                                       argument->flags},
+                                error);
     default:
         set_value(job, call->kernel, index, operand, call->signature->parameters[index]->width);
         return NULL;
@@ -133,7 +134,7 @@ void call_launch(struct job *job, struct queue *queue) {
         if (!call->grid.global[i]) return;
     for (unsigned i = 0; i < count; i++)
         LIST_ADD(&job->arena, job->resources, set_argument(job, queue, i));
-    queue_call(queue, call->kernel, &call->grid, &job->error);
+    queue_launch_grid(queue, call->kernel, &call->grid, &job->error);
     for (size_t i = 0; i < count; i++)
         if (takes_image(call, i) && argument_changes(call->wire->arguments[i]))
             queue_store_image(queue, job->resources.items[first + i], &job->error);

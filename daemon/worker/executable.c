@@ -88,7 +88,7 @@ struct setup {
 
 static bool stays_on_host(const struct setup *setup, const struct buffer *buffer) {
     return buffer->bytes_outlive_plan && (uintptr_t)buffer->bytes % 8 == 0 &&
-           device_facts(setup->device)->works_in_host_memory;
+           device_info(setup->device)->works_in_host_memory;
 }
 
 // Bytes that are used where they lie go with their program, so no other may find them.
@@ -149,7 +149,7 @@ static void run_setup(struct setup *setup) {
     struct launcher launcher;
     launcher_init(&launcher, &setup->arena, &plan->setup, &setup->executable->kernels);
     struct job_header header = {0};
-    struct bindings bindings = {.lane = SIDE_LANE};
+    struct bindings bindings = {.lane = SIDE_STREAM};
     // Freeing device memory stalls the jobs, so a plan that computes nothing here allocates none.
     bool checks = false;
     for (size_t n = 0; n < plan->setup.count && plan->checks.count; n++)

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/base/memory.h"
 
 enum {
     LEAD_SLICES = 2,      // How far a party may get ahead of the hindmost.
@@ -164,7 +164,7 @@ static void await_absent(struct fairness *fairness, const struct party *held, ui
                   : is_far_ahead(fairness, held->account, client->account->clock)))
             continue;
         client->awaited = true;
-        *retry_ns = sooner(*retry_ns, expected_until(client));
+        *retry_ns = min_deadline(*retry_ns, expected_until(client));
     }
 }
 

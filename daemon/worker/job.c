@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/base/disposal.h"
+#include "daemon/base/deferred_free.h"
 #include "daemon/worker/admission.h"
 #include "daemon/worker/batch.h"
 #include "daemon/worker/call.h"
@@ -161,8 +161,8 @@ static void end(struct job *job) {
     for (size_t i = 0; i < job->wraps.count; i++) memory_free(job->wraps.items[i]);
     block_unref(job->run.scratch);
     staging_return(&worker->staging, &job->slab);
-    dispose_mapping(job->overflow, job->overflow_size);
-    dispose_memfd(job->overflow_fd);
+    deferred_unmap(job->overflow, job->overflow_size);
+    deferred_close(job->overflow_fd);
     stage_release(job->stage);
     TAILQ_REMOVE(&worker->jobs, job, link);
     admission_leave(job);
@@ -234,7 +234,7 @@ static bool begin(struct job *job) {
 
 static void look_ahead(struct job *job) {
     if (prepares(job) || job->started_ns) return;
-    struct handle *handle = table_find(&job->client->handles, job->submit->run->program);
+    struct handle *handle = id_map_find(&job->client->handles, job->submit->run->program);
     if (handle && handle->lease) foresee(&handle->trail, job->program, &job->key, job->client);
 }
 
@@ -258,7 +258,7 @@ static void leave_stage(struct job *job) {
     if (job->error.status && !job->crew) job->client->probation = PROBATION_JOBS;
     if (stage->is_last && outputs_await_checks(job)) outputs_commit(job);
     if (stage->is_last) return;
-    text_add_bytes(&job->key, job->run.answer, stage->question_size);
+    text_add_bytes(&job->key, job->run.answer, stage->readback_size);
     block_unref(job->run.scratch);
     stage_release(stage);
     job->stage = NULL;

@@ -16,11 +16,11 @@ struct lane {
 struct lanes {
     struct worker *worker;
     uint64_t counted_ns; // The device's time has been shared out up to here.
-    struct lane all[LANE_COUNT];
+    struct lane all[STREAM_COUNT];
 };
 
 #define FOR_EACH_LANE(lane, lanes)                                                                 \
-    for (struct lane *lane = (lanes)->all; lane < (lanes)->all + LANE_COUNT; lane++)
+    for (struct lane *lane = (lanes)->all; lane < (lanes)->all + STREAM_COUNT; lane++)
 
 static struct slice *slice_at(struct lane *lane, uint64_t number) {
     return &lane->slices[number % LANE_DEPTH];
@@ -112,7 +112,7 @@ void lanes_close(struct lanes *lanes, int number, bool wait) {
         lane->done++;
         return;
     }
-    slice->event = queue_mark(queue, &slice->error);
+    slice->event = queue_record_event(queue, &slice->error);
     if (slice->error.status) worker_give_up(lanes->worker, &slice->error);
     sem_post(&lane->waiting);
 }

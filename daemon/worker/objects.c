@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "daemon/base/disposal.h"
+#include "daemon/base/deferred_free.h"
 #include "daemon/base/headroom.h"
 #include "daemon/worker/job.h"
 #include "daemon/worker/lease.h"
@@ -63,15 +63,15 @@ void client_touch(struct client *client, uint64_t device_ns) {
 
 const struct handle *client_handle(const struct client *client, uint32_t number) {
     static const struct handle unused;
-    const struct handle *handle = table_find(&client->handles, number);
+    const struct handle *handle = id_map_find(&client->handles, number);
     return handle ? handle : &unused;
 }
 
 struct handle *client_use_handle(struct client *client, uint32_t number) {
-    struct handle *handle = table_find(&client->handles, number);
+    struct handle *handle = id_map_find(&client->handles, number);
     if (handle) return handle;
     handle = allocate(1, sizeof *handle);
-    table_add(&client->handles, &handle->row, number);
+    id_map_add(&client->handles, &handle->entry, number);
     return handle;
 }
 
@@ -85,7 +85,7 @@ void client_release(struct client *client, uint32_t number) {
     struct handle *handle = client_use_handle(client, number);
     client->held -= handle->bytes;
     if (handle->bytes) client->account->mapped -= HANDLE_BYTES;
-    table_remove(&client->handles, &handle->row);
+    id_map_remove(&client->handles, &handle->entry);
     lease_unref(handle->lease);
     text_deinit(&handle->trail.key);
     receipt_unref(handle->receipt);
@@ -96,9 +96,9 @@ void client_release(struct client *client, uint32_t number) {
 
 void client_leave(struct client *client) {
     client->gone = true;
-    for (const struct handle *handle; (handle = table_first(&client->handles));) {
+    for (const struct handle *handle; (handle = id_map_first(&client->handles));) {
         if (handle->job) job_abort(handle->job, CLD_CANCELLED, "");
-        client_release(client, handle->row.number);
+        client_release(client, handle->entry.id);
     }
     TAILQ_REMOVE(&client->account->worker->clients, client, link);
     client_unref(client);
@@ -221,7 +221,7 @@ struct share *share_new(struct client *client, int fd, size_t size) {
     share->size = size;
     account->mapped += size;
     // If the driver declines, say for its size, the data is copied as for any other device.
-    if (device_facts(worker->device)->works_in_host_memory)
+    if (device_info(worker->device)->works_in_host_memory)
         share->memory = memory_wrap(worker->device, bytes, size, &(struct error){0});
     return share;
 }
@@ -241,7 +241,8 @@ static void finish_pinning(struct task *task) {
 void share_use(struct share *share, uint64_t client) {
     struct worker *worker = share->account->worker;
     if (share->pinned || share->memory || ++share->uses < 2 || share->size <= INLINE_DATA_LIMIT ||
-        worker->pinned_bytes + share->size > host_memory() / 8 || !pressure_is_low(share->size))
+        worker->pinned_bytes + share->size > host_memory_capacity() / 8 ||
+        !pressure_is_low(share->size))
         return;
     share->pinned = true;
     share->references++;
@@ -254,7 +255,7 @@ static void release_share(void *object) {
     struct share *share = object;
     memory_free(share->pin);
     memory_free(share->memory);
-    dispose_mapping(share->bytes, MAX(share->size, 1));
+    deferred_unmap(share->bytes, MAX(share->size, 1));
     free(share);
 }
 
@@ -265,5 +266,5 @@ void share_unref(struct share *share) {
     share->account->shares--;
     share->account->mapped -= share->size;
     account_unref(share->account);
-    dispose(release_share, share, share->size);
+    deferred_free(release_share, share, share->size);
 }

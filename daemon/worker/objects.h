@@ -1,7 +1,7 @@
 // What a client holds on this device: programs, resident tensors and shared memory.
 #pragma once
 
-#include "daemon/base/table.h"
+#include "daemon/base/id_map.h"
 #include "daemon/compiler/ir/shape.h"
 #include "daemon/worker/accounts.h"
 #include "daemon/worker/foresight.h"
@@ -36,7 +36,7 @@ struct share {
 };
 
 struct handle {
-    struct row row;
+    struct id_map_entry entry;
     struct lease *lease;
     struct trail trail; // Of the jobs of that program.
     struct resident *resident;
@@ -60,7 +60,7 @@ struct client {
     struct account *account;
     unsigned references;
     bool gone;
-    struct table handles;
+    struct id_map handles;
     struct line lines[CLASS_COUNT];
     size_t running; // Bytes for its jobs on the device.
     size_t held;    // Roughly, bytes of the device and the host for its handles and orders.

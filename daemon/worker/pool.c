@@ -67,7 +67,7 @@ size_t pool_block_size(const struct pool *pool, size_t size) {
     size_t step = SMALLEST_BLOCK;
     while (step * 8 < size) step *= 2;
     size_t rounded = ROUND_UP(MAX(size, 1), step);
-    return rounded <= device_facts(pool->device)->description->max_allocation ? rounded : size;
+    return rounded <= device_info(pool->device)->description->max_allocation ? rounded : size;
 }
 
 struct block *block_take(struct pool *pool, size_t size, struct error *error) {
@@ -77,7 +77,7 @@ struct block *block_take(struct pool *pool, size_t size, struct error *error) {
     TAILQ_FOREACH (block, &pool->bins[size % BINS], bin_link)
         if (block->size == size) return block_ref(withdraw(pool, block));
 
-    if (device_facts(pool->device)->works_in_host_memory) drop_stale(pool);
+    if (device_info(pool->device)->works_in_host_memory) drop_stale(pool);
     struct memory *memory = memory_new(pool->device, size, error);
     if (!memory && pool->spare_count) {
         pool_trim(pool);
@@ -103,6 +103,6 @@ void block_unref(struct block *block) {
     block->spare_since_ns = monotonic_ns();
     pool->spare_count++;
     pool->spare_bytes += block->size;
-    size_t limit = device_facts(pool->device)->capacity / SPARE_SHARE;
+    size_t limit = device_info(pool->device)->capacity / SPARE_SHARE;
     shrink(pool, MAX_SPARE_BLOCKS, limit);
 }

@@ -70,7 +70,7 @@ void pressure_admit_job(struct job *job, size_t size) {
 }
 
 bool pressure_is_low(size_t size) {
-    headroom_spend(size);
+    headroom_note_allocated(size);
     return size <= headroom(HOST_PAGES, 0).free / 16;
 }
 
@@ -88,7 +88,7 @@ static size_t absent_bytes(const char *bytes, size_t size) {
 
 static bool promise(struct job *job, size_t size) {
     job->promised_bytes += size;
-    headroom_promise((int64_t)size);
+    headroom_add_untouched_shared((int64_t)size);
     return true;
 }
 
@@ -121,9 +121,9 @@ bool pressure_admit_overflow(struct job *job, size_t size) {
 }
 
 void pressure_commit(struct job *job, size_t size) {
-    if (size == job->committed_bytes || !device_facts(job->worker->device)->shares_host_memory)
+    if (size == job->committed_bytes || !device_info(job->worker->device)->shares_host_memory)
         return;
-    headroom_commit((int64_t)size - (int64_t)job->committed_bytes);
+    headroom_add_untouched_buffers((int64_t)size - (int64_t)job->committed_bytes);
     job->committed_bytes = size;
 }
 
@@ -131,12 +131,12 @@ void pressure_leave(struct job *job) {
     pressure_commit(job, 0);
     job->client->held -= job->order_bytes;
     job->client->account->queued -= job->order_bytes;
-    if (job->promised_bytes) headroom_promise(-(int64_t)job->promised_bytes);
+    if (job->promised_bytes) headroom_add_untouched_shared(-(int64_t)job->promised_bytes);
 }
 
 bool pressure_evict(struct worker *worker) {
     if (programs_evict(worker)) return true;
-    if (!worker->counters.idle_programs || !device_facts(worker->device)->shares_host_memory)
+    if (!worker->counters.idle_programs || !device_info(worker->device)->shares_host_memory)
         return false;
     programs_expire(worker, UINT64_MAX);
     return true;
@@ -144,7 +144,7 @@ bool pressure_evict(struct worker *worker) {
 
 void pressure_check_plans(struct worker *worker) {
     if (worker->plans_checked == worker->counters.plans) return;
-    headroom_spend(PLAN_BYTES * (worker->counters.plans - worker->plans_checked));
+    headroom_note_allocated(PLAN_BYTES * (worker->counters.plans - worker->plans_checked));
     worker->plans_checked = worker->counters.plans;
     while (!headroom(HOST_HEAP, 1).free && programs_evict(worker)) pool_trim(worker->pool);
 }

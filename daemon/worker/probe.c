@@ -24,7 +24,7 @@ static _Noreturn void append_inventory(int file, char *icd_file) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(*icd_file ? ALONE_S : TOGETHER_S);
     if (*icd_file) setenv("OCL_ICD_VENDORS", icd_file, true);
-    device_inventory(&arena, &inventory);
+    device_enumerate(&arena, &inventory);
     for (size_t i = 0; i < inventory.n_entries; i++) inventory.entries[i]->icd_file = icd_file;
     uint8_t *bytes = ARENA_NEW(&arena, uint8_t, cld__inventory__get_packed_size(&inventory));
     size_t size = cld__inventory__pack(&inventory, bytes);

@@ -7,9 +7,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "daemon/base/disposal.h"
+#include "daemon/base/deferred_free.h"
 #include "daemon/base/headroom.h"
-#include "daemon/compiler/onnx/trial.h"
+#include "daemon/compiler/onnx/shape_inference.h"
 #include "daemon/worker/stages.h"
 #include "daemon/worker/tuner.h"
 #include "proto/unpack.h"
@@ -88,7 +88,7 @@ bool program_check(struct program *program, size_t limit, struct error *error) {
             program->model.weight_bytes, limit);
     compute_digest(program);
     return batching_init(&program->batching, &program->model, load, error) &&
-           model_try(&program->model, error);
+           model_infer_shapes(&program->model, error);
 }
 
 void program_free(struct program *program) {
@@ -98,7 +98,7 @@ void program_free(struct program *program) {
     for (size_t i = 0; i < program->module_count; i++) module_free(program->modules[i]);
     free(program->modules);
     for (size_t i = 0; i < program->blob_count; i++)
-        dispose_mapping(program->blobs[i].bytes, program->blobs[i].size);
+        deferred_unmap(program->blobs[i].bytes, program->blobs[i].size);
     program->worker->mappings -= program->blob_count;
     message_free(program->order);
     free(program);
@@ -155,7 +155,7 @@ uint64_t programs_expire(struct worker *worker, uint64_t now) {
         uint64_t end = program->idle_since_ns + 1000 * worker->settings->keep_warm_us;
         size_t size = 0;
         for (size_t i = 0; i < program->blob_count; i++) size += program->blobs[i].size;
-        if (end > now && count < MOST_IDLE && bytes + size <= host_memory() / IDLE_SHARE) {
+        if (end > now && count < MOST_IDLE && bytes + size <= host_memory_capacity() / IDLE_SHARE) {
             count++;
             bytes += size;
             soonest = soonest ? MIN(soonest, end) : end;

@@ -64,7 +64,7 @@ static bool take_sizes(struct blas *call, const struct operand *operands, size_t
 }
 
 static bool check_operands(struct job *job, const struct form *form, struct blas *call) {
-    const struct device_facts *facts = device_facts(job->worker->device);
+    const struct device_info *info = device_info(job->worker->device);
     const char *given = "";
     bool fits = true, typed = call->type == CLD_F32 || call->type == CLD_F64;
     for (size_t i = 0; i < form->count; i++) {
@@ -81,9 +81,9 @@ static bool check_operands(struct job *job, const struct form *form, struct blas
         return error_set(
             &job->error, CLD_INVALID, "%s takes %s%s, not %s", form->name, form->rule,
             call->flags & (CLD_TRANSPOSE_A | CLD_TRANSPOSE_B) ? " after transposing" : "", given);
-    return call->type == CLD_F32 || facts->has_f64 ||
+    return call->type == CLD_F32 || info->has_f64 ||
            error_set(&job->error, CLD_UNSUPPORTED, "%s in f64 needs cl_khr_fp64, which %s lacks",
-                     form->name, facts->description->name);
+                     form->name, info->description->name);
 }
 
 static bool check_request(struct job *job, const struct form *form, const Cld__Blas *wire) {
@@ -125,7 +125,7 @@ static void choose_blocks(struct blas *call, const struct target *target) {
 }
 
 // The routine for the blocks that are off the diagonal, if the call has any such.
-static enum routine second_routine(const struct blas *call) {
+static enum blas_routine second_routine(const struct blas *call) {
     return call->routine > GEMM && blas_block_count(call) > 1 ? GEMM : call->routine;
 }
 
@@ -210,8 +210,8 @@ void routine_match(struct job *job) {
         !arguments_match(job, wire->arguments))
         return;
     job->outputs->name = "result";
-    struct blas call = {(enum routine)(form - forms), job->given->type, wire->flags, wire->alpha,
-                        wire->beta};
+    struct blas call = {(enum blas_routine)(form - forms), job->given->type, wire->flags,
+                        wire->alpha, wire->beta};
     if (!check_operands(job, form, &call)) return;
     if (!has_work(&call) && job->outputs->size && call.routine >= GEMV && call.beta != 1 &&
         (call.beta != 0 || call.routine == SYRK))

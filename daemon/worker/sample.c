@@ -82,7 +82,7 @@ double sample_run(struct sample *sample, struct error *error) {
     if (error->status) return 0;
     struct side side = side_of(sample->worker);
     struct bindings bindings = {sample->inputs, &sample->result, sample->scratch,
-                                .lane = SIDE_LANE};
+                                .lane = SIDE_STREAM};
     executable_run(sample->executable, &side, &bindings, error);
     side_finish(&side, error);
     return side.overlapped ? NAN : side.device_seconds;

@@ -31,7 +31,7 @@ struct scheduler {
 struct scheduler *scheduler_new(struct worker *worker) {
     struct scheduler *scheduler = allocate(1, sizeof *scheduler);
     *scheduler = (struct scheduler){
-        worker, device_facts(worker->device)->vector_bytes ? cpu_tempo : gpu_tempo,
+        worker, device_info(worker->device)->vector_bytes ? cpu_tempo : gpu_tempo,
         .lanes = lanes_new(worker)};
     if (worker->settings->slice_us)
         scheduler->tempo.slice = (double)worker->settings->slice_us * 1e-6;
@@ -148,7 +148,7 @@ struct traffic {
 
 static struct traffic traffic_for(const struct scheduler *scheduler, const struct job *job) {
     struct traffic traffic = {true, true};
-    for (int lane = 0; lane < LANE_COUNT; lane++) {
+    for (int lane = 0; lane < STREAM_COUNT; lane++) {
         const struct job *other, *before = NULL;
         for (int at = 0; (other = lanes_job(scheduler->lanes, lane, at)); at++, before = other) {
             traffic.all_small &= job_seconds(other) <= scheduler->tempo.overlapping;
@@ -191,7 +191,7 @@ static int choose_lane(const struct scheduler *scheduler, const struct job *job,
     if (waits_for_company(scheduler, job, traffic.kin, retry_ns)) return NO_LANE;
     bool overlaps = (traffic.all_small && job_seconds(job) <= scheduler->tempo.overlapping) ||
                     (traffic.all_lower && scheduler->tempo.overtakes);
-    int usable = !overlaps ? 1 : job->class == CLASS_HIGH ? LANE_COUNT : LANE_COUNT - 1;
+    int usable = !overlaps ? 1 : job->class == CLASS_HIGH ? STREAM_COUNT : STREAM_COUNT - 1;
     for (int lane = 0; lane < usable; lane++)
         if (!lanes_job(scheduler->lanes, lane, 0)) return lane;
     return if_room(scheduler, 0);

@@ -54,7 +54,7 @@ bool seclusion_enter(int link, const struct worker_settings *settings, struct er
     setenv("TMPDIR", settings->cache_dir, true);
     struct error lack = {0};
     confine_files(settings->cache_dir, !native, &lack);
-    if (native) confine_calls(&lack);
+    if (native) confine_syscalls(&lack);
     if (lack.status && !settings->trusted)
         return error_set(error, CLD_DENIED, "it cannot be confined: %s", lack.message);
     if (lack.status) log_warning("an administrator's kernels are not confined: %s", lack.message);
@@ -71,7 +71,7 @@ void seclusion_collect_output(struct text *text) {
     for (size_t i = 0; i < size; i++)
         if (!printed[i]) printed[i] = '?';
     printed[size] = '\0';
-    make_lines_plain(printed);
+    sanitize_lines(printed);
     text_add_bytes(text, printed, strlen(printed));
     madvise(printed, OUTPUT_ROOM, MADV_REMOVE);
     lseek(STDOUT_FILENO, 0, SEEK_SET);

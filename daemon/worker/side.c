@@ -13,13 +13,13 @@ static void begin_slice(struct side *side, struct error *error) {
     reservation_acquire(scheduler_reservations(side->worker->scheduler), &side->reservation);
     side->began_ns = monotonic_ns();
     side->expected = 0;
-    side->start = queue_mark(side->queue, error);
+    side->start = queue_record_event(side->queue, error);
     if (requester_current()->cancelled) error_set(error, CLD_CANCELLED, "its client has gone");
 }
 
 // Markers also span the several kernels of a call to CLBlast. Returns the seconds that it lasted.
 static double end_slice(struct side *side, struct error *error) {
-    struct event *end = queue_mark(side->queue, error);
+    struct event *end = queue_record_event(side->queue, error);
     queue_finish(side->queue, error);
     double lasted = (double)(monotonic_ns() - side->began_ns) * 1e-9;
     side->overlapped |=

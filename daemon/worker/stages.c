@@ -28,7 +28,7 @@ void stage_key_add_input(struct text *key, const struct shape *shape) {
     if (shape) text_add_bytes(key, shape->dims, rank * sizeof *shape->dims);
 }
 
-struct circumstances stage_key_read(struct arena *arena, const struct text *key, size_t inputs) {
+struct plan_key stage_key_read(struct arena *arena, const struct text *key, size_t inputs) {
     const struct shape **shapes = ARENA_NEW(arena, const struct shape *, inputs);
     const int64_t *word = (const int64_t *)key->characters;
     size_t used = 0;
@@ -40,15 +40,14 @@ struct circumstances stage_key_read(struct arena *arena, const struct text *key,
         shapes[i] = shape;
     }
     used *= sizeof *word;
-    return (struct circumstances){shapes, text_string(key) + used, key->length - used};
+    return (struct plan_key){shapes, text_string(key) + used, key->length - used};
 }
 
 static bool make_plan(const struct program *program, const struct text *key, int64_t slots,
                       struct stage *stage, struct plan *plan, struct text *listing,
                       struct error *error) {
     struct graph graph = {0};
-    struct circumstances given =
-        stage_key_read(&graph.arena, key, program_block(program)->n_inputs);
+    struct plan_key given = stage_key_read(&graph.arena, key, program_block(program)->n_inputs);
     given.slots = slots;
     bool planned = lower_stage(&graph, &program->model, &given, stage) &&
                    plan_init(plan, &graph, &stage->results, &program->options, listing);
@@ -207,8 +206,8 @@ static void finish_building(struct task *task) {
     stage->error = draft->error;
     stage->is_last = draft->stage.is_last;
     stage->call = draft->stage.call;
-    stage->question = draft->stage.question;
-    stage->question_size = draft->stage.question_size;
+    stage->readback = draft->stage.readback;
+    stage->readback_size = draft->stage.readback_size;
     stage->fixed_size = draft->fixed_size;
     if (stage->executable) {
         struct plan *plan = &stage->executable->plan;

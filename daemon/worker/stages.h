@@ -20,7 +20,7 @@ struct prepared_stage {
     // `error` says why it never will be.
     struct executable *executable;
     bool is_last;
-    size_t question, question_size;
+    size_t readback, readback_size;
     Cld__Call *call;
     struct cost cost;
     struct estimates *estimates;
@@ -40,7 +40,7 @@ struct prepared_stage {
 
 // A key is the shape of each input in turn, NULL for one left out, followed by the answers so far.
 void stage_key_add_input(struct text *key, const struct shape *shape);
-struct circumstances stage_key_read(struct arena *arena, const struct text *key, size_t inputs);
+struct plan_key stage_key_read(struct arena *arena, const struct text *key, size_t inputs);
 
 // Finds the stage or starts building it; jobs_wake is called for it when that ends. The program
 // must outlive the use.

@@ -7,7 +7,7 @@ enum { ALIGNMENT = 128 }; // That of the widest vector in OpenCL C.
 
 void staging_init(struct staging *staging, struct device *device) {
     size_t size = (size_t)SLAB_COUNT * SLAB_SIZE;
-    bool in_place = device_facts(device)->works_in_host_memory;
+    bool in_place = device_info(device)->works_in_host_memory;
     staging->bytes = in_place ? aligned_alloc(ALIGNMENT, size) : device_pin(device, size);
     staging->owns_bytes = in_place;
     if (!staging->bytes) return;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/headroom.h"
+#include "daemon/base/processors.h"
 #include "daemon/worker/objects.h"
 
 // Threads, each with at most one plan in the making.
@@ -15,7 +16,7 @@ TAILQ_HEAD(task_list, task);
 struct tasks {
     struct worker *worker;
     struct task_list waiting, running;
-    struct slots planning;
+    struct fair_semaphore planning;
     bool changed; // Since it was last found that no waiting task can start.
 };
 
@@ -26,7 +27,7 @@ struct tasks *tasks_new(struct worker *worker) {
     tasks->worker = worker;
     TAILQ_INIT(&tasks->waiting);
     TAILQ_INIT(&tasks->running);
-    slots_init(&tasks->planning, MIN(processor_count(), MOST_PLANNING_SLOTS));
+    semaphore_init(&tasks->planning, MIN(processor_count(), MOST_PLANNING_SLOTS));
     return tasks;
 }
 
@@ -96,7 +97,7 @@ void task_await(struct task *task, uint64_t client_id) {
     struct client *client = client_find(task->tasks->worker, client_id);
     if (!client || !serves_sooner(task, client)) return;
     assign(task, client, false);
-    slots_reconsider(&task->tasks->planning);
+    semaphore_reconsider(&task->tasks->planning);
 }
 
 // Running
@@ -107,14 +108,14 @@ struct task *task_current(void) {
 
 void task_end_planning(void) {
     if (current && current->planning.granted)
-        slots_release(&current->tasks->planning, &current->planning);
+        semaphore_release(&current->tasks->planning, &current->planning);
 }
 
 static void *run_task(void *argument) {
     struct task *task = current = argument;
     struct worker *worker = task->tasks->worker;
     requester_set_current(&task->requester);
-    slots_acquire(&task->tasks->planning, &task->planning);
+    semaphore_acquire(&task->tasks->planning, &task->planning);
     task->run(task);
     task_end_planning();
     task->done = true;

@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-#include "daemon/base/slots.h"
+#include "daemon/base/fair_semaphore.h"
 #include "daemon/worker/state.h"
 
 // The owner of the tuner's tasks, which is no client. They are background work.

@@ -201,9 +201,9 @@ void stage_bind(struct job *job) {
     job->run.bindings.results = results;
     run_bind_plan(job);
     if (stage->is_last || job->error.status) return;
-    job->run.answer = job_host_room(job, stage->question_size);
+    job->run.answer = job_host_room(job, stage->readback_size);
     if (stage->call) call_bind_in_graph(job);
     else
-        job_add_transfer(job, &job->run.downloads, job->values.items[stage->question],
-                         job->run.answer, stage->question_size, NULL);
+        job_add_transfer(job, &job->run.downloads, job->values.items[stage->readback],
+                         job->run.answer, stage->readback_size, NULL);
 }

@@ -62,7 +62,7 @@ static void add_kind(struct tuner *tuner, const struct product_kind *kind) {
     struct trial *trial = &tuner->trials[tuner->count++];
     *trial = (struct trial){*kind};
     int choice;
-    if (device_recall(tuner->worker->device, name, &choice, sizeof choice) &&
+    if (device_cache_get(tuner->worker->device, name, &choice, sizeof choice) &&
         choice != CHOICE_CLBLAST)
         trial->choice = choice;
 }
@@ -149,7 +149,7 @@ static void run_trial(struct task *task) {
     char name[NAME_SIZE];
     name_kind(kind, name);
     bool recalled =
-        device_recall(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
+        device_cache_get(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
     if (!recalled) tuner->choice = fastest_choice(tuner->worker, kind, name, &error);
     // Even a remembered CLBlast runs here, so that it is compiled before any plan uses it.
     else if (tuner->choice == CHOICE_CLBLAST)
@@ -165,7 +165,7 @@ static void decide(struct tuner *tuner) {
     if (tuner->timed) {
         char name[NAME_SIZE];
         name_kind(&trial->kind, name);
-        device_remember(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
+        device_cache_put(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
         tuner->worker->counters.measurements++;
     }
     pthread_mutex_lock(&tuner->lock);

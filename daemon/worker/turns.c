@@ -146,7 +146,7 @@ uint64_t turns_expire(struct worker *worker, uint64_t now) {
     struct job *job;
     TAILQ_FOREACH (job, &worker->blocked, turns.link) {
         if (job->turns.due_ns <= now) job_wake(job);
-        next = sooner(next, job->turns.due_ns);
+        next = min_deadline(next, job->turns.due_ns);
     }
     return next;
 }

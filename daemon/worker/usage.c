@@ -22,7 +22,7 @@ static void add_usage(struct arena *arena, usage_list *list, struct usage *usage
 
 static size_t memory_held_by(const struct client *client) {
     size_t memory = client->running;
-    TABLE_FOREACH (const struct handle, handle, &client->handles) {
+    ID_MAP_FOREACH(const struct handle, handle, &client->handles) {
         const struct receipt *receipt = handle->lease ? handle->lease->receipt : handle->receipt;
         if (receipt) memory += receipt->size;
     }

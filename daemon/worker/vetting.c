@@ -64,7 +64,7 @@ int vetted_capability(struct worker *worker) {
     if (capability < OLDEST_CAPABILITY) return 0;
     struct text name = {0};
     name_verdict(&name, capability);
-    if (!device_recall(device, text_string(&name), &capability, sizeof capability)) {
+    if (!device_cache_get(device, text_string(&name), &capability, sizeof capability)) {
         struct error error = {0};
         float *expected = result_with(worker, 0, &error);
         if (error.status) log_warning("NVIDIA's kernels cannot be checked: %s", error.message);
@@ -72,7 +72,7 @@ int vetted_capability(struct worker *worker) {
             capability = capability > 80 ? 80 : 0;
         // A failure may have been a passing lack of memory, so the next worker tries again.
         if (capability == target->nvidia_capability)
-            device_remember(device, text_string(&name), &capability, sizeof capability);
+            device_cache_put(device, text_string(&name), &capability, sizeof capability);
         free(expected);
     }
     text_deinit(&name);

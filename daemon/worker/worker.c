@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/base/disposal.h"
+#include "daemon/base/deferred_free.h"
 #include "daemon/base/headroom.h"
 #include "daemon/base/log.h"
 #include "daemon/worker/admission.h"
@@ -35,7 +35,7 @@ bool worker_add_mapping(struct worker *worker, struct error *error) {
 
 void worker_give_up(struct worker *worker, const struct error *error) {
     log_error("%s", error->message);
-    if (worker->device) device_abandon(worker->device);
+    if (worker->device) device_remove_scratch(worker->device);
     if (worker->settings->privacy) seclusion_say_last_words(&worker->link, error->message);
     _exit(EXIT_FAILURE);
 }
@@ -205,11 +205,12 @@ static uint64_t advance(struct worker *worker) {
         settle(worker);
         retry_ns = now;
     }
-    next = sooner(sooner(next, retry_ns), programs_expire(worker, monotonic_ns()));
-    next = sooner(next, sooner(show_life(worker, now), scheduler_watch(worker->scheduler, now)));
-    next = sooner(next, turns_expire(worker, now));
+    next = min_deadline(min_deadline(next, retry_ns), programs_expire(worker, monotonic_ns()));
+    next = min_deadline(
+        next, min_deadline(show_life(worker, now), scheduler_watch(worker->scheduler, now)));
+    next = min_deadline(next, turns_expire(worker, now));
     worker->usage_changed |= counters_changed(worker);
-    return sooner(next, usage_report(worker, now));
+    return min_deadline(next, usage_report(worker, now));
 }
 
 static void await_wakeup(struct worker *worker) {
@@ -222,7 +223,7 @@ static void await(const struct worker *worker, struct pollfd *sources, size_t co
                   uint64_t time) {
     uint64_t now = monotonic_ns();
     uint64_t busy_until =
-        sooner(time, now + busy_wait_ns(worker->settings, !TAILQ_EMPTY(&worker->jobs)));
+        min_deadline(time, now + busy_wait_ns(worker->settings, !TAILQ_EMPTY(&worker->jobs)));
     for (; now < busy_until; sched_yield(), now = monotonic_ns())
         if (poll(sources, count, 0)) return;
     uint64_t left = time - MIN(time, now);
@@ -235,7 +236,7 @@ static void serve(struct worker *worker) {
     uint64_t next = 0;
     while (channel_flush(&worker->link) != CHANNEL_CLOSED) {
         // A long compilation moves the counters, and wakes nobody until it is over.
-        if (!tasks_idle(worker->tasks)) next = sooner(next, monotonic_ns() + SECOND_NS / 2);
+        if (!tasks_idle(worker->tasks)) next = min_deadline(next, monotonic_ns() + SECOND_NS / 2);
 
         struct pollfd sources[] = {{worker->link.fd, POLLIN | (worker->link.backlog ? POLLOUT : 0)},
                                    {worker->wakeup, POLLIN}};
@@ -251,7 +252,7 @@ static void shut_down(struct worker *worker) {
     while (!TAILQ_EMPTY(&worker->clients)) client_leave(TAILQ_FIRST(&worker->clients));
     settle(worker);
     if (!tasks_idle(worker->tasks) || !TAILQ_EMPTY(&worker->jobs)) {
-        device_abandon(worker->device);
+        device_remove_scratch(worker->device);
         _exit(EXIT_SUCCESS);
     }
     programs_expire(worker, UINT64_MAX);
@@ -262,20 +263,20 @@ static void shut_down(struct worker *worker) {
     pool_free(worker->pool);
     staging_deinit(&worker->staging);
     constants_free(worker->constants);
-    disposal_finish();
+    deferred_free_wait();
     device_close(worker->device);
     channel_deinit(&worker->link);
     close(worker->wakeup);
 }
 
-static struct target target_of(const struct device_facts *facts, enum kernel_family family) {
-    const int capabilities[] = {[KERNELS_AUTO] = facts->nvidia_capability, [KERNELS_SM80] = 80};
-    return (struct target){.name = facts->description->name,
-                           .vector_bytes = wants_gpu_kernels(family) ? 0 : facts->vector_bytes,
-                           .compute_units = MAX((int)facts->description->compute_units, 1),
-                           .max_group_size = facts->max_group_size,
+static struct target target_of(const struct device_info *info, enum kernel_family family) {
+    const int capabilities[] = {[KERNELS_AUTO] = info->nvidia_capability, [KERNELS_SM80] = 80};
+    return (struct target){.name = info->description->name,
+                           .vector_bytes = wants_gpu_kernels(family) ? 0 : info->vector_bytes,
+                           .compute_units = MAX((int)info->description->compute_units, 1),
+                           .max_group_size = info->max_group_size,
                            .nvidia_capability = capabilities[family],
-                           .has_f64 = facts->has_f64};
+                           .has_f64 = info->has_f64};
 }
 
 // Every plan takes and drops a few megabytes. Faulting them in afresh would double its cost.
@@ -298,8 +299,8 @@ int worker_main(int link, const struct worker_settings *settings) {
         (!settings->privacy || seclusion_enter(link, settings, &error)))
         worker.device = device_open(settings, &error);
     if (!worker.device) worker_give_up(&worker, &error);
-    if (settings->privacy && device_facts(worker.device)->is_simulator) seclusion_capture_errors();
-    worker.target = target_of(device_facts(worker.device), settings->kernels);
+    if (settings->privacy && device_info(worker.device)->is_simulator) seclusion_capture_errors();
+    worker.target = target_of(device_info(worker.device), settings->kernels);
     worker.wakeup = eventfd(0, EFD_CLOEXEC);
     if (worker.wakeup < 0 || getentropy(&worker.nonce, sizeof worker.nonce))
         give_up_because(&worker, "cannot get an eventfd and random numbers");

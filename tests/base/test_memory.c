@@ -9,8 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/meminfo.h"
-#include "daemon/base/memory.h"
 #include "daemon/server/io/parent_folders.h"
 
 #define MEMINFO                                                                                    \

@@ -6,14 +6,14 @@
 
 #include <cmocka.h>
 
-#include "daemon/base/memory.h"
-#include "daemon/base/slots.h"
+#include "daemon/base/allocate.h"
+#include "daemon/base/fair_semaphore.h"
 
 enum { USUAL = 8, MAX_THREADS = 64 };
 
 // Threads that each ask again as soon as they have given a slot back.
 struct crowd {
-    struct slots slots;
+    struct fair_semaphore slots;
     struct thread {
         struct requester requester;
         struct ticket ticket;
@@ -24,7 +24,7 @@ struct crowd {
 
 static void crowd_init(struct crowd *crowd) {
     *crowd = (struct crowd){0};
-    slots_init(&crowd->slots, USUAL);
+    semaphore_init(&crowd->slots, USUAL);
     crowd->slots.patience_ns = UINT64_MAX / 2;
 }
 
@@ -33,7 +33,7 @@ static struct thread *join(struct crowd *crowd, size_t count, struct requester r
     struct thread *first = &crowd->threads[crowd->count];
     for (struct thread *thread = first; thread < first + count; thread++) {
         thread->requester = requester;
-        slots_request(&crowd->slots, &thread->ticket, &thread->requester);
+        semaphore_request(&crowd->slots, &thread->ticket, &thread->requester);
     }
     crowd->count += count;
     return first;
@@ -45,9 +45,9 @@ static void work(struct crowd *crowd, size_t turns) {
         struct thread *thread = crowd->threads;
         while (&thread->ticket != TAILQ_FIRST(&crowd->slots.holding)) thread++;
         thread->turns++;
-        slots_release(&crowd->slots, &thread->ticket);
-        slots_request(&crowd->slots, &thread->ticket, &thread->requester);
-        assert_in_range(crowd->slots.held, USUAL, USUAL + SPARE_SLOTS);
+        semaphore_release(&crowd->slots, &thread->ticket);
+        semaphore_request(&crowd->slots, &thread->ticket, &thread->requester);
+        assert_in_range(crowd->slots.held, USUAL, USUAL + SPARE_PERMITS);
     }
 }
 
@@ -103,7 +103,7 @@ static void background_work_goes_last_but_is_not_starved(void **state) {
     assert_int_equal(turns_of(ahead, 2), 0);
 
     crowd.slots.patience_ns = 0;
-    slots_reconsider(&crowd.slots);
+    semaphore_reconsider(&crowd.slots);
     assert_true(ahead[0].ticket.granted);
     assert_false(ahead[1].ticket.granted);
 }
@@ -116,7 +116,7 @@ static void awaited_work_passes_its_own_background_work(void **state) {
     struct thread *last = &ahead[2 * USUAL - 1];
     assert_false(last->ticket.granted);
     last->requester.background = false;
-    slots_reconsider(&crowd.slots);
+    semaphore_reconsider(&crowd.slots);
     assert_true(last->ticket.granted);
 }
 

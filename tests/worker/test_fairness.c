@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 #include "daemon/worker/fairness.h"
 
 enum { US = 1000, SLICE = 500 * US, SECOND = 1000000 * US };

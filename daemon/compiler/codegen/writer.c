@@ -146,8 +146,9 @@ const char *pass_counters(struct writer *writer) {
     if (!planner->counters) {
         size_t size = planner->target->compute_units * sizeof(uint32_t);
 
-        struct buffer zeros = {SPACE_FIXED, (SIDE_LANE + 1) * size,
-                               .bytes = arena_allocate(&planner->plan->arena, SIDE_LANE + 1, size),
+        struct buffer zeros = {SPACE_FIXED, (SIDE_STREAM + 1) * size,
+                               .bytes =
+                                   arena_allocate(&planner->plan->arena, SIDE_STREAM + 1, size),
                                .key = digest_of(name, sizeof name), .lane_stride = size};
         planner->counters = add_buffer(planner->plan, zeros);
     }

@@ -43,7 +43,7 @@ void graph_match(struct graph *graph, int64_t a, int64_t b, const char *what,
 }
 
 void graph_deinit(struct graph *graph) {
-    if (graph->booked_bytes) headroom_unbook(PLAN_EXPANSION * graph->booked_bytes);
+    if (graph->booked_bytes) headroom_put_back(PLAN_EXPANSION * graph->booked_bytes);
     graph->booked_bytes = 0;
     arena_deinit(&graph->arena);
 }
@@ -70,9 +70,9 @@ static bool suits_literal(const struct node *node) {
 // A few lines with a loop can unroll to gigabytes, which no margin holds.
 static void book_memory(struct graph *graph) {
     size_t growth = arena_bytes(&graph->arena) - graph->booked_bytes;
-    if (growth < MODEST_BYTES) return;
-    headroom_spend(growth);
-    if (!headroom_book(PLAN_EXPANSION * growth))
+    if (growth < GUARANTEED_BYTES) return;
+    headroom_note_allocated(growth);
+    if (!headroom_set_aside(PLAN_EXPANSION * growth))
         graph_fail(graph, CLD_NO_MEMORY,
                    "the daemon has no host memory to plan more than %" PRIu32 " primitives",
                    graph->node_count);

@@ -7,9 +7,9 @@
 
 #include <setjmp.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/digest.h"
 #include "daemon/base/error.h"
-#include "daemon/base/memory.h"
 #include "daemon/compiler/ir/primitive.h"
 #include "daemon/compiler/ir/scalar.h"
 #include "daemon/compiler/ir/shape.h"

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 // Above the rank of any tensor that a client holds, since lowerings split dimensions.
 enum { MAX_RANK = 16 };

@@ -46,7 +46,7 @@ struct description {
 // The scratch graph is freed before anything can fail the call.
 static bool describe_outputs(struct lowering *outer, struct attempt attempt,
                              struct description *descriptions) {
-    struct circumstances no_answers = {.passes_kernels = true};
+    struct plan_key no_answers = {.passes_kernels = true};
     struct stage stage = {0};
     attempt.outer = outer;
     attempt.graph.label = outer->graph->label;

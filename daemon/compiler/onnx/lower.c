@@ -119,8 +119,8 @@ static void count_stage(struct lowering *lowering) {
 static void ask(struct lowering *lowering, tensor x) {
     count_stage(lowering);
     *lowering->stage =
-        (struct stage){.question = x->primitive == INPUT ? x->input : lowering->job_values,
-                       .question_size = count_of(x) * type_size(x->type)};
+        (struct stage){.readback = x->primitive == INPUT ? x->input : lowering->job_values,
+                       .readback_size = count_of(x) * type_size(x->type)};
     if (x->primitive == INPUT) return;
     add_result(lowering, x);
     keep_live_values(lowering);
@@ -147,10 +147,10 @@ const union scalar *lowering_elements(struct lowering *lowering, tensor x) {
         return fold_bytes(graph, x->type, x->data.bytes, count_of(x));
 
     ask(lowering, x);
-    const struct circumstances *given = lowering->given;
+    const struct plan_key *given = lowering->given;
     if (lowering->answers_used == given->answers_size) graph_escape(graph);
     const char *answer = given->answers + lowering->answers_used;
-    lowering->answers_used += lowering->stage->question_size;
+    lowering->answers_used += lowering->stage->readback_size;
     assert(lowering->answers_used <= given->answers_size);
     turn_results_into_inputs(lowering);
     const union scalar *elements = fold_bytes(graph, x->type, answer, count_of(x));
@@ -161,7 +161,7 @@ const union scalar *lowering_elements(struct lowering *lowering, tensor x) {
 
 void lowering_begin_kernel(struct lowering *lowering) {
     count_stage(lowering);
-    *lowering->stage = (struct stage){.question_size = 1};
+    *lowering->stage = (struct stage){.readback_size = 1};
 }
 
 size_t lowering_hand_over(struct lowering *lowering, tensor x, bool changes) {
@@ -175,7 +175,7 @@ void lowering_end_kernel(struct lowering *lowering, Cld__Call *call) {
     lowering->stage->call = call;
     if (!lowering->given->passes_kernels) {
         if (lowering->answers_used == lowering->given->answers_size) graph_escape(lowering->graph);
-        lowering->answers_used += lowering->stage->question_size;
+        lowering->answers_used += lowering->stage->readback_size;
     }
     turn_results_into_inputs(lowering);
 }
@@ -206,7 +206,7 @@ static void lower_program(void *context) {
     }
 }
 
-bool lower_stage(struct graph *graph, const struct model *model, const struct circumstances *given,
+bool lower_stage(struct graph *graph, const struct model *model, const struct plan_key *given,
                  struct stage *stage) {
     struct lowering lowering = {
         .graph = graph,

@@ -11,7 +11,7 @@
 enum { MAX_STAGES = 4096, MAX_ANSWER = 1 << 16 /* elements */ };
 
 // What a stage depends on.
-struct circumstances {
+struct plan_key {
     const struct shape *const *inputs; // One per input of the model; NULL where it is left out.
     const char *answers;               // The elements of each earlier answer, one after the other.
     size_t answers_size;
@@ -23,14 +23,14 @@ struct circumstances {
 struct stage {
     node_list results; // Distinct nodes. Those of the last stage are the model's outputs.
     bool is_last;
-    size_t question, question_size; // The value to read back, and its bytes.
+    size_t readback, readback_size; // The value to read back, and its bytes.
     // Or else it ends in a kernel of the client's, and its answer is a zero. `program` is the index
     // of the source, and an operand's `tensor` is one of the job's values.
     Cld__Call *call;
 };
 
 // On failure the graph has the error.
-bool lower_stage(struct graph *graph, const struct model *model, const struct circumstances *given,
+bool lower_stage(struct graph *graph, const struct model *model, const struct plan_key *given,
                  struct stage *stage);
 
 // The rest is for call.c and dry_run.c.
@@ -38,7 +38,7 @@ bool lower_stage(struct graph *graph, const struct model *model, const struct ci
 struct lowering {
     struct graph *graph;
     const struct model *model;
-    const struct circumstances *given;
+    const struct plan_key *given;
     struct stage *stage;
     tensor *values;
     tensor kept;         // One more value that outlives the next question, or NULL.

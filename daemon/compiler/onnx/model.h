@@ -25,8 +25,8 @@ struct model {
     const Cld__Graph *graph;
     struct model_value *values;
     const struct operator_info ***operators; // By block and node.
-    Cld__Port **outputs;                     // With the types and shapes that model_try found.
-    size_t weight_bytes;                     // Of all constants.
+    Cld__Port **outputs; // With the types and shapes that model_infer_shapes found.
+    size_t weight_bytes; // Of all constants.
     bool has_gradients;
     struct arena arena;
 };

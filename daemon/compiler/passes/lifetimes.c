@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 static size_t end_of(const struct lifetime *lifetime) {
     return lifetime->offset + ROUND_UP(lifetime->size, BUFFER_ALIGNMENT);

@@ -299,7 +299,7 @@ bool connection_welcome(struct connection *connection, const Cld__Hello *hello) 
     connection->welcomed = true;
     connection->identity.weight = MAX(hello->weight, 1);
     snprintf(connection->label, sizeof connection->label, "%s", hello->label);
-    make_plain(connection->label);
+    sanitize_line(connection->label);
     uv_timer_stop(&connection->handshake);
     endpoint_set_frame_limit(connection->endpoint, FRAME_MAX_SIZE);
     FEED_CLIENT(connection, "client.connected", {0});

@@ -239,7 +239,7 @@ void names_restore(struct server *server, uint32_t device) {
 // `old` is the account's own entry of that name, or NULL.
 static bool check_name(struct connection *connection, char *name, const struct entry *old,
                        struct error *error) {
-    if (!*name || strlen(name) > MAX_NAME_BYTES || !make_plain(name))
+    if (!*name || strlen(name) > MAX_NAME_BYTES || !sanitize_line(name))
         return error_set(error, CLD_INVALID,
                          "a name is 1 to %d bytes of UTF-8, with no control characters",
                          MAX_NAME_BYTES);

@@ -35,7 +35,7 @@ void footprint_update(struct connection *connection) {
         job_bytes, 1 + objects->shared_fd_count + endpoint_descriptors(connection->endpoint),
         connection->remote != NULL};
     if (now.bytes > connection->footprint.bytes)
-        headroom_spend(now.bytes - connection->footprint.bytes);
+        headroom_note_allocated(now.bytes - connection->footprint.bytes);
     footprint_deinit(&connection->footprint);
     connection->footprint = now;
     now.account->overhead += now.bytes;

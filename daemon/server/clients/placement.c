@@ -64,7 +64,7 @@ void placement_withdraw(struct connection *connection, struct object *object, ui
 
 void placement_forget(struct connection *connection, uint32_t device) {
     struct objects *objects = &connection->objects;
-    TABLE_FOREACH (struct object, object, &objects->by_handle) {
+    ID_MAP_FOREACH(struct object, object, &objects->by_handle) {
         if (!(object->sent_to & DEVICE_BIT(device))) continue;
         object->sent_to &= ~DEVICE_BIT(device);
         if (object->kind == OBJECT_TENSOR)

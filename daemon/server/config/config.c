@@ -129,7 +129,7 @@ static bool read_title(struct arena *arena, const char *title, struct section *s
     if (!kept) kept = arena_format(arena, "%s", name);
     *section = (struct section){(enum section_kind)kind, kept, .socket_mode = MODE_FROM_UMASK};
     return kind < LENGTH(section_words) && (kind >= SECTION_USER) == (*kept != '\0') &&
-           make_plain(kept);
+           sanitize_line(kept);
 }
 
 static struct section *find_section(struct config *config, const struct ini_line *line,
@@ -273,12 +273,12 @@ static const char *default_cache_dir(struct config *config) {
 // A client's own pages count against its own control group, so the machine's memory is the measure.
 // Device memory stays LIMIT_AUTO, since each worker keeps a reserve of whatever its device has.
 static void settle_limits(struct policy *policy) {
-    const uint64_t defaults[RESOURCE_COUNT] = {[RESOURCE_CONNECTIONS] = 16384,
-                                               [RESOURCE_HANDLES] =
-                                                   MIN(MAX(host_memory() >> 14, 1 << 14), 1 << 20),
-                                               [RESOURCE_JOBS] = 1 << 17,
-                                               [RESOURCE_HOST_MEMORY] = meminfo_machine() / 8 * 7,
-                                               [RESOURCE_DEVICE_MEMORY] = LIMIT_AUTO};
+    const uint64_t defaults[RESOURCE_COUNT] = {
+        [RESOURCE_CONNECTIONS] = 16384,
+        [RESOURCE_HANDLES] = MIN(MAX(host_memory_capacity() >> 14, 1 << 14), 1 << 20),
+        [RESOURCE_JOBS] = 1 << 17,
+        [RESOURCE_HOST_MEMORY] = meminfo_machine() / 8 * 7,
+        [RESOURCE_DEVICE_MEMORY] = LIMIT_AUTO};
     for (int resource = 0; resource < RESOURCE_COUNT; resource++)
         if (policy->limits[resource] == LIMIT_AUTO) policy->limits[resource] = defaults[resource];
 }

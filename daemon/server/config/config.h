@@ -3,9 +3,9 @@
 
 #include <sys/types.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/digest.h"
 #include "daemon/base/error.h"
-#include "daemon/base/memory.h"
 #include "daemon/base/settings.h"
 #include "daemon/server/config/setting_types.h"
 

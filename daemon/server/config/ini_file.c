@@ -94,7 +94,7 @@ static bool read_value(struct arena *arena, const char *text, struct ini_line *l
                        line->name, text);
     char *plain = arena_format(arena, "%s", line->value);
     for (char *tab = plain; (tab = strchr(tab, '\t'));) *tab = ' ';
-    return make_plain(plain) ||
+    return sanitize_line(plain) ||
            mistake("the value of %s has a control character, or is not UTF-8: %s", line->name,
                    plain);
 }

@@ -3,8 +3,8 @@
 // title, cuts titles short, and ends a value at a semicolon inside quotes.
 #pragma once
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/error.h"
-#include "daemon/base/memory.h"
 
 // A section's title, or a setting. The texts live in the arena.
 struct ini_line {

@@ -1,8 +1,8 @@
 // Paths of the configuration, which people write as they would for a shell.
 #pragma once
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/error.h"
-#include "daemon/base/memory.h"
 
 // NULL if this user has no home.
 const char *under_home(struct arena *arena, const char *rest);

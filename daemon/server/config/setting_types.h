@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 #define UNLIMITED UINT64_MAX
 #define LIMIT_AUTO (UINT64_MAX - 1)

@@ -11,8 +11,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/base/memory.h"
 
 #define PROBE_FLAG "--internal-probe"
 #define WORKER_FLAG "--internal-worker"

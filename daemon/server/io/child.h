@@ -4,8 +4,8 @@
 
 #include <uv.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/error.h"
-#include "daemon/base/memory.h"
 #include "daemon/base/settings.h"
 #include "daemon/server/io/endpoint.h"
 

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/base/memory.h"
 
 enum { FRAMES_PER_TURN = 64, DESCRIPTOR_WEIGHT = 64 << 10 };
 

@@ -7,8 +7,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/base/memory.h"
 #include "daemon/base/text.h"
 #include "daemon/server/io/child.h"
 #include "worker.pb-c.h"
@@ -90,7 +90,7 @@ const char *status_word(cld_status status) {
 static void add_field(cJSON *json, const struct field *field) {
     cJSON *item = field->text ? cJSON_AddStringToObject(json, field->name, field->text)
                               : cJSON_AddNumberToObject(json, field->name, (double)field->number);
-    if (item && field->text) make_plain(item->valuestring);
+    if (item && field->text) sanitize_line(item->valuestring);
 }
 
 // The kind comes first, since subscribers filter by prefix.

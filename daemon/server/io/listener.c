@@ -8,8 +8,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/base/memory.h"
 #include "daemon/server/io/parent_folders.h"
 
 enum { ACCEPTS_PER_TURN = 16, REST_MS = 100 };

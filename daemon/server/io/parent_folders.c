@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 bool make_folders_above(const char *path, mode_t mode) {
     char *folder = duplicate(path, strlen(path) + 1);

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/disposal.h"
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
+#include "daemon/base/deferred_free.h"
 #include "daemon/server/config/limits.h"
 #include "daemon/server/io/descriptors.h"
 #include "proto/unpack.h"
@@ -18,7 +18,7 @@ static const char *const kind_names[] = {[OBJECT_PROGRAM] = "a program",
                                          [OBJECT_JOB] = "a job"};
 
 static void drop_contents(struct objects *objects, struct object *object) {
-    if (object->kind == OBJECT_SHARED && object->fd_count) dispose_memfd(object->shared.fd);
+    if (object->kind == OBJECT_SHARED && object->fd_count) deferred_close(object->shared.fd);
     if (object->kind == OBJECT_SHARED) objects->shared_fd_count -= object->fd_count;
     objects->spent_count += !object->spent;
     object->spent = true;
@@ -38,7 +38,7 @@ static void drop_contents(struct objects *objects, struct object *object) {
 
 static void vacate(struct objects *objects, struct object *object) {
     if (objects_at(objects, object->handle) == object)
-        table_remove(&objects->by_handle, &object->row);
+        id_map_remove(&objects->by_handle, &object->entry);
 }
 
 static void object_free(struct objects *objects, struct object *object) {
@@ -63,13 +63,13 @@ void objects_deinit(struct objects *objects) {
         next = TAILQ_NEXT(object, unanswered_order);
         object_free(objects, object);
     }
-    for (struct object *object; (object = table_first(&objects->by_handle));)
+    for (struct object *object; (object = id_map_first(&objects->by_handle));)
         object_free(objects, object);
     objects_init(objects);
 }
 
 struct object *objects_at(const struct objects *objects, uint32_t handle) {
-    return table_find(&objects->by_handle, handle);
+    return id_map_find(&objects->by_handle, handle);
 }
 
 struct object *objects_add(struct objects *objects, enum object_kind kind, uint32_t handle) {
@@ -79,7 +79,7 @@ struct object *objects_add(struct objects *objects, enum object_kind kind, uint3
     object->handle = handle;
     object->serial = ++objects->latest_serial;
     objects->counts[kind]++;
-    table_add(&objects->by_handle, &object->row, handle);
+    id_map_add(&objects->by_handle, &object->entry, handle);
     return object;
 }
 

@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "daemon/base/table.h"
+#include "daemon/base/id_map.h"
 #include "daemon/server/objects/stored_program.h"
 
 enum object_kind {
@@ -24,7 +24,7 @@ struct wait {
 };
 
 struct object {
-    struct row row;
+    struct id_map_entry entry;
     enum object_kind kind;
     uint32_t handle;
     uint64_t serial;  // Greater for each later object of its connection.
@@ -75,7 +75,7 @@ struct object {
 };
 
 struct objects {
-    struct table by_handle;
+    struct id_map by_handle;
     uint64_t latest_serial;
     uint32_t counts[OBJECT_KIND_COUNT]; // Of those not released.
     uint32_t spent_count;

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/base/disposal.h"
+#include "daemon/base/deferred_free.h"
 #include "daemon/base/headroom.h"
 #include "daemon/server/io/descriptors.h"
 
@@ -19,7 +19,7 @@ static void buffer_free(struct buffer *buffer) {
     buffer->account->buffer_bytes -= buffer->size;
     charge_drop(&buffer->charge);
     charges_deinit(&buffer->charges);
-    dispose_memfd(buffer->fd);
+    deferred_close(buffer->fd);
     free(buffer);
 }
 
@@ -57,7 +57,7 @@ static void on_expiry(uv_timer_t *timer) {
 }
 
 void buffers_start(struct buffers *stock, uv_loop_t *loop, uint64_t keep_ms) {
-    *stock = (struct buffers){.limit = host_memory() / 2, .keep_ms = keep_ms};
+    *stock = (struct buffers){.limit = host_memory_capacity() / 2, .keep_ms = keep_ms};
     TAILQ_INIT(&stock->remembered);
     uv_timer_init(loop, &stock->expiry);
     stock->expiry.data = stock;

@@ -350,7 +350,7 @@ static void serve_body(struct connection *connection, Cld__Request *taken, struc
 
 void request_serve(struct connection *connection, struct frame *frame) {
     // A worker unpacks it too, and cannot refuse to.
-    size_t most = frame->size > MAX_HELLO_BYTES ? headroom_unasked() : SIZE_MAX;
+    size_t most = frame->size > MAX_HELLO_BYTES ? headroom_max_transient() : SIZE_MAX;
     Cld__Request *request =
         message_unpack_within(&cld__request__descriptor, frame->bytes, frame->size, most);
     struct error error = {0};

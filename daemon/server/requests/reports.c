@@ -73,8 +73,8 @@ static uint64_t default_device_memory(const struct server *server) {
     for (uint32_t device = 0; device < server->device_count; device++) {
         const Cld__Inventory__Entry *entry = server->inventory->entries[device];
         uint64_t capacity = MIN(entry->device->memory, server->config->cld.workers.device_memory);
-        if (entry->shares_host_memory) capacity = MIN(capacity, host_memory());
-        most = MAX(most, supply_most(capacity));
+        if (entry->shares_host_memory) capacity = MIN(capacity, host_memory_capacity());
+        most = MAX(most, supply_max_per_account(capacity));
     }
     return most;
 }

@@ -4,8 +4,8 @@
 #include <sched.h>
 #include <string.h>
 
+#include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/base/memory.h"
 #include "daemon/base/text.h"
 #include "daemon/server/io/child.h"
 #include "proto/unpack.h"
@@ -109,7 +109,7 @@ static void on_frame(void *owner, struct frame *frame) {
     if (!notice || *notice->last_words) {
         error_set(&supervisor->cause, CLD_DEVICE_LOST, "%s",
                   notice ? notice->last_words : "it sent a malformed notice");
-        make_plain(supervisor->cause.message);
+        sanitize_line(supervisor->cause.message);
         on_ended(supervisor, notice ? NULL : "a malformed notice");
         child_set_deadline(supervisor->worker, 0);
         message_free(notice);

@@ -121,7 +121,7 @@ static void try_once(const struct operator_info *info) {
     struct graph graph = {0};
     struct stage stage;
     assert_true(model_init(&model, some_graph(info), NULL, 0, &error));
-    if (!lower_stage(&graph, &model, &(struct circumstances){0}, &stage))
+    if (!lower_stage(&graph, &model, &(struct plan_key){0}, &stage))
         assert_true(*graph.error.message);
     graph_deinit(&graph);
     model_deinit(&model);

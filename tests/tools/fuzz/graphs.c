@@ -2,7 +2,7 @@
 #include <assert.h>
 
 #include "daemon/compiler/codegen/plan.h"
-#include "daemon/compiler/onnx/trial.h"
+#include "daemon/compiler/onnx/shape_inference.h"
 #include "daemon/worker/batching.h"
 #include "proto/unpack.h"
 #include "tests/tools/fuzz/target.h"
@@ -31,7 +31,7 @@ static const struct shape **shapes_for(struct arena *arena, const Cld__Block *pr
 
 // Returns the size of the stage's question, or 0 if no stage follows.
 static size_t plan_stage(const struct model *model, const Cld__Load *load,
-                         const struct circumstances *given) {
+                         const struct plan_key *given) {
     struct compile_options options = {
         &targets[load->device % LENGTH(targets)], load->precision == CLD__PRECISION__PRECISION_F16,
         load->matmul == CLD__MATMUL__MATMUL_CLBLAST ? CLD_MATMUL_CLBLAST : CLD_MATMUL_NATIVE};
@@ -46,7 +46,7 @@ static size_t plan_stage(const struct model *model, const Cld__Load *load,
     text_deinit(&text);
     plan_deinit(&plan);
     graph_deinit(&graph);
-    return planned && !stage.is_last ? stage.question_size : 0;
+    return planned && !stage.is_last ? stage.readback_size : 0;
 }
 
 // The answers are whatever bytes the message has in a field that nothing else here reads.
@@ -54,7 +54,7 @@ static void plan_stages(const struct model *model, const Cld__Load *load,
                         const struct shape **shapes) {
     struct text answers = {0};
     for (int stage = 0; stage < MOST_STAGES; stage++) {
-        struct circumstances given = {shapes, text_string(&answers), answers.length};
+        struct plan_key given = {shapes, text_string(&answers), answers.length};
         size_t size = plan_stage(model, load, &given);
         if (!size) break;
         for (size_t i = 0; i < size; i++)
@@ -75,9 +75,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     if (model_init(&model, load->graph, &(struct blob){zeros, sizeof zeros}, 1, &error)) {
         model_hash(&model, &(struct digest){0});
         const struct shape **shapes = shapes_for(&model.arena, load->graph->blocks[0]);
-        if (batching_init(&batching, &model, load, &error) && model_try(&model, &error) && shapes) {
+        if (batching_init(&batching, &model, load, &error) && model_infer_shapes(&model, &error) &&
+            shapes) {
             plan_stages(&model, load, shapes);
-            plan_stage(&model, load, &(struct circumstances){shapes, .slots = OPEN_SIZE});
+            plan_stage(&model, load, &(struct plan_key){shapes, .slots = OPEN_SIZE});
         }
     }
     assert(!error.status || *error.message);

@@ -1,4 +1,4 @@
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 #include <stdalign.h>
 #include <stdarg.h>

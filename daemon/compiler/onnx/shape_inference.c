@@ -1,4 +1,4 @@
-#include "daemon/compiler/onnx/trial.h"
+#include "daemon/compiler/onnx/shape_inference.h"
 
 #include <string.h>
 
@@ -23,7 +23,7 @@ static void try_size(struct trial *trial, const struct model *model, int64_t siz
             shape->dims[shape->rank++] = port->dims[d] == CLD_ANY ? size : port->dims[d];
         shapes[i] = shape;
     }
-    struct circumstances given = {shapes, .passes_kernels = true};
+    struct plan_key given = {shapes, .passes_kernels = true};
     trial->finished =
         lower_stage(&trial->graph, model, &given, &trial->stage) && trial->stage.is_last;
 }
@@ -60,7 +60,7 @@ static Cld__Port *describe(struct model *model, size_t index, const struct trial
     return port;
 }
 
-bool model_try(struct model *model, struct error *error) {
+bool model_infer_shapes(struct model *model, struct error *error) {
     const Cld__Block *program = model->graph->blocks[0];
     struct trial trials[2] = {0}, *first = &trials[0];
     struct trial *second = has_open_dims(program) ? &trials[1] : first;

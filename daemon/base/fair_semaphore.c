@@ -1,9 +1,7 @@
-#include "daemon/base/slots.h"
+#include "daemon/base/fair_semaphore.h"
 
-#include <sched.h>
-
+#include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/base/memory.h"
 
 static const struct requester daemon_itself;
 static _Thread_local const struct requester *current = &daemon_itself;
@@ -12,13 +10,9 @@ const struct requester *requester_current(void) { return current; }
 
 void requester_set_current(const struct requester *requester) { current = requester; }
 
-size_t processor_count(void) {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) ? CPU_SETSIZE : CPU_COUNT(&allowed);
-}
-
-void slots_init(struct slots *slots, size_t usual) {
-    *slots = (struct slots){usual, .patience_ns = SECOND_NS, .lock = PTHREAD_MUTEX_INITIALIZER};
+void semaphore_init(struct fair_semaphore *slots, size_t usual) {
+    *slots =
+        (struct fair_semaphore){usual, .patience_ns = SECOND_NS, .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&slots->waiting);
     TAILQ_INIT(&slots->holding);
 }
@@ -31,7 +25,8 @@ struct rank {
 };
 
 // Background slots do not count against awaited work, which would otherwise wait behind them.
-static struct rank rank_of(const struct slots *slots, const struct ticket *ticket, uint64_t now) {
+static struct rank rank_of(const struct fair_semaphore *slots, const struct ticket *ticket,
+                           uint64_t now) {
     const struct requester *asking = ticket->requester;
     bool background = asking->background;
     bool overdue = now >= MAX(ticket->since_ns, slots->background_ns) + slots->patience_ns;
@@ -57,11 +52,11 @@ static bool goes_before(struct rank a, struct rank b) {
 // One spare slot is for any client, so an account's many clients leave the rest to other accounts.
 static size_t spare_slots_for(struct rank rank) {
     if (rank.urgency == BACKGROUND) return 0;
-    return rank.account_share == 0 ? SPARE_SLOTS : rank.client_slots == 0;
+    return rank.account_share == 0 ? SPARE_PERMITS : rank.client_slots == 0;
 }
 
 // No ticket overtakes the strongest, which would otherwise never see a usual slot come free.
-static void grant_slots(struct slots *slots) {
+static void grant_slots(struct fair_semaphore *slots) {
     while (!TAILQ_EMPTY(&slots->waiting)) {
         uint64_t now = monotonic_ns();
         struct ticket *strongest = NULL, *ticket;
@@ -79,7 +74,8 @@ static void grant_slots(struct slots *slots) {
     }
 }
 
-void slots_request(struct slots *slots, struct ticket *ticket, const struct requester *requester) {
+void semaphore_request(struct fair_semaphore *slots, struct ticket *ticket,
+                       const struct requester *requester) {
     *ticket = (struct ticket){requester, monotonic_ns(), .wakeup = PTHREAD_COND_INITIALIZER};
     pthread_mutex_lock(&slots->lock);
     TAILQ_INSERT_TAIL(&slots->waiting, ticket, link);
@@ -88,8 +84,8 @@ void slots_request(struct slots *slots, struct ticket *ticket, const struct requ
 }
 
 // Time alone makes a background ticket overdue, so its thread looks again now and then.
-void slots_acquire(struct slots *slots, struct ticket *ticket) {
-    slots_request(slots, ticket, current);
+void semaphore_acquire(struct fair_semaphore *slots, struct ticket *ticket) {
+    semaphore_request(slots, ticket, current);
     pthread_mutex_lock(&slots->lock);
     while (!ticket->granted) {
         if (!current->background) pthread_cond_wait(&ticket->wakeup, &slots->lock);
@@ -99,7 +95,7 @@ void slots_acquire(struct slots *slots, struct ticket *ticket) {
     pthread_mutex_unlock(&slots->lock);
 }
 
-void slots_release(struct slots *slots, struct ticket *ticket) {
+void semaphore_release(struct fair_semaphore *slots, struct ticket *ticket) {
     pthread_mutex_lock(&slots->lock);
     TAILQ_REMOVE(&slots->holding, ticket, link);
     slots->held--;
@@ -109,7 +105,7 @@ void slots_release(struct slots *slots, struct ticket *ticket) {
     pthread_mutex_unlock(&slots->lock);
 }
 
-void slots_reconsider(struct slots *slots) {
+void semaphore_reconsider(struct fair_semaphore *slots) {
     pthread_mutex_lock(&slots->lock);
     grant_slots(slots);
     pthread_mutex_unlock(&slots->lock);

@@ -34,9 +34,9 @@ struct ticket {
 };
 
 // The most slots that are held beyond the usual number.
-enum { SPARE_SLOTS = 3 };
+enum { SPARE_PERMITS = 3 };
 
-struct slots {
+struct fair_semaphore {
     size_t usual, held;
     uint64_t patience_ns;   // How long background work may go without a slot.
     uint64_t background_ns; // When such work last gave one back.
@@ -44,16 +44,14 @@ struct slots {
     TAILQ_HEAD(, ticket) waiting, holding;
 };
 
-void slots_init(struct slots *slots, size_t usual);
+void semaphore_init(struct fair_semaphore *slots, size_t usual);
 
 // Does not wait: the ticket is `granted` now or later. The requester must outlive it.
-void slots_request(struct slots *slots, struct ticket *ticket, const struct requester *requester);
+void semaphore_request(struct fair_semaphore *slots, struct ticket *ticket,
+                       const struct requester *requester);
 // Requests a slot for this thread's requester, and waits for it.
-void slots_acquire(struct slots *slots, struct ticket *ticket);
+void semaphore_acquire(struct fair_semaphore *slots, struct ticket *ticket);
 // Takes a ticket that has been granted.
-void slots_release(struct slots *slots, struct ticket *ticket);
+void semaphore_release(struct fair_semaphore *slots, struct ticket *ticket);
 // To be called when a requester has changed.
-void slots_reconsider(struct slots *slots);
-
-// How many processors this process may run on.
-size_t processor_count(void);
+void semaphore_reconsider(struct fair_semaphore *slots);

@@ -7,4 +7,4 @@
 #include "daemon/compiler/onnx/model.h"
 
 // Also fills in `model->outputs`.
-bool model_try(struct model *model, struct error *error);
+bool model_infer_shapes(struct model *model, struct error *error);

@@ -6,10 +6,10 @@
 #include <stddef.h>
 
 // Calls `release` at once if `size` bytes are few, and otherwise soon, on another thread.
-void dispose(void (*release)(void *object), void *object, size_t size);
+void deferred_free(void (*release)(void *object), void *object, size_t size);
 // As munmap. Accepts NULL.
-void dispose_mapping(const void *bytes, size_t size);
+void deferred_unmap(const void *bytes, size_t size);
 // As close, for a memfd that nobody else may hold any more. Accepts -1.
-void dispose_memfd(int fd);
+void deferred_close(int fd);
 // Waits for all that is being released. False if there was nothing.
-bool disposal_finish(void);
+bool deferred_free_wait(void);

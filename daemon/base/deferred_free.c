@@ -1,4 +1,4 @@
-#include "daemon/base/disposal.h"
+#include "daemon/base/deferred_free.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/allocate.h"
 
 enum { LARGE = 2 << 20, STACK_SIZE = 1 << 20 };
 
@@ -29,7 +29,7 @@ static void *run(void *argument) {
     return NULL;
 }
 
-void dispose(void (*release)(void *object), void *object, size_t size) {
+void deferred_free(void (*release)(void *object), void *object, size_t size) {
     if (size < LARGE) {
         release(object);
         return;
@@ -47,7 +47,7 @@ void dispose(void (*release)(void *object), void *object, size_t size) {
     pthread_attr_destroy(&attributes);
 }
 
-bool disposal_finish(void) {
+bool deferred_free_wait(void) {
     pthread_mutex_lock(&lock);
     bool waits = pending;
     while (pending) pthread_cond_wait(&finished, &lock);
@@ -71,9 +71,9 @@ static void unmap(void *object) {
     free(mapping);
 }
 
-void dispose_mapping(const void *bytes, size_t size) {
+void deferred_unmap(const void *bytes, size_t size) {
     struct mapping mapping = {(char *)bytes, size};
-    if (bytes) dispose(unmap, duplicate(&mapping, sizeof mapping), size);
+    if (bytes) deferred_free(unmap, duplicate(&mapping, sizeof mapping), size);
 }
 
 static void close_memfd(void *object) {
@@ -81,9 +81,9 @@ static void close_memfd(void *object) {
     free(object);
 }
 
-void dispose_memfd(int fd) {
+void deferred_close(int fd) {
     struct stat file = {0};
     if (fd < 0) return;
     fstat(fd, &file);
-    dispose(close_memfd, duplicate(&fd, sizeof fd), (size_t)file.st_size);
+    deferred_free(close_memfd, duplicate(&fd, sizeof fd), (size_t)file.st_size);
 }
