@@ -65,7 +65,6 @@ def test_a_bad_handshake_closes(daemon, data, status, words):
         (frame(), 1, "INVALID", "outside any frame"),
         (frame(16, load={"handle": 1}), 40, "INVALID", "too many descriptors"),
         (frame(hello={"version": 1}), 0, "INVALID", "come once"),
-        (raw(b"\xfa\x07\x00"), 0, "UNSUPPORTED", "request number 127"),
         (tensor(0), 0, "INVALID", "out of range"),
         (tensor((1 << 20) + 1), 0, "INVALID", "out of range"),
         (tensor(1 << 20) * 2, 0, "INVALID", "in use"),

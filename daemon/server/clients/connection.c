@@ -130,7 +130,8 @@ void connection_refuse(struct connection *connection, cld_status status, const c
     Cld__Goodbye goodbye = CLD__GOODBYE__INIT;
     goodbye.status = (Cld__Status)status;
     goodbye.message = error.message;
-    connection_reply(connection, REPLY(GOODBYE, .goodbye = &goodbye), NULL, 0);
+    connection_reply(connection, REPLY(connection->request_id, GOODBYE, .goodbye = &goodbye), NULL,
+                     0);
     close_connection(connection);
 }
 

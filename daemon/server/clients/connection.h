@@ -32,6 +32,7 @@ struct connection {
     bool welcomed;
     bool expects_large_frame; // There was room for it when it began to arrive.
     Cld__Request *parked;     // It waits for a model of the configuration, and so do all after it.
+    uint64_t request_id;      // Of the request that is being served, and 0 between requests.
     struct objects objects;
     uint32_t closed_gates; // Jobs that wait for a Signal.
     uint64_t completed, device_ns;
@@ -79,7 +80,7 @@ void connection_throttle(struct connection *connection);
          {"tenant", (connection)->identity.account->tenant}, {"label", (connection)->label},       \
          __VA_ARGS__)
 
-// An initialiser for a reply with one body: REPLY(LOADED, .loaded = &loaded).
-#define REPLY(body, ...)                                                                           \
-    (&(Cld__Reply){PROTOBUF_C_MESSAGE_INIT(&cld__reply__descriptor),                               \
+// An initialiser for a reply with one body: REPLY(request_id, LOADED, .loaded = &loaded).
+#define REPLY(id, body, ...)                                                                       \
+    (&(Cld__Reply){PROTOBUF_C_MESSAGE_INIT(&cld__reply__descriptor), .request_id = (id),           \
                    .body_case = CLD__REPLY__BODY_##body, __VA_ARGS__})

@@ -21,6 +21,7 @@ struct part {
 struct download {
     STAILQ_ENTRY(download) link;
     Cld__Completion *completion; // NULL once it is sent.
+    uint64_t request_id;
     size_t weight, part_count, next_part;
     struct part parts[];
 };
@@ -92,6 +93,7 @@ static struct download *download_new(struct connection *connection, const struct
                                      struct error *error) {
     struct download *download =
         allocate(1, sizeof *download + completion->n_outputs * sizeof *download->parts);
+    download->request_id = job->request_id;
     struct buffer *overflow =
         frame->fd_count ? adopt_overflow(connection, frame->fds[0], error) : NULL;
     for (size_t i = 0; i < completion->n_outputs; i++)
@@ -105,7 +107,7 @@ bool downloads_add(struct connection *connection, const struct object *job,
                    Cld__Completion *completion, const struct frame *frame, struct error *error) {
     struct downloads *downloads = &connection->remote->downloads;
     struct download *download = download_new(connection, job, completion, frame, error);
-    const Cld__Reply *reply = REPLY(COMPLETION, .completion = completion);
+    const Cld__Reply *reply = REPLY(job->request_id, COMPLETION, .completion = completion);
     bool first = STAILQ_EMPTY(&downloads->queue);
     if (error->status || (first && !download->part_count)) {
         download_free(download);
@@ -120,13 +122,14 @@ bool downloads_add(struct connection *connection, const struct object *job,
 
 // Sending
 
-static bool send_chunk(struct connection *connection, struct part *part) {
+static bool send_chunk(struct connection *connection, uint64_t request_id, struct part *part) {
     Cld__Chunk chunk = CLD__CHUNK__INIT;
     size_t size = MIN(part->size, CHUNK_SIZE);
     chunk.data = (ProtobufCBinaryData){size, reallocate(NULL, size, 1)};
     bool read =
         pread(part->buffer->fd, chunk.data.data, size, (off_t)part->offset) == (ssize_t)size;
-    if (read) endpoint_send_later(connection->endpoint, &REPLY(CHUNK, .chunk = &chunk)->base);
+    if (read)
+        endpoint_send_later(connection->endpoint, &REPLY(request_id, CHUNK, .chunk = &chunk)->base);
     free(chunk.data.data);
     part->offset += size;
     part->size -= size;
@@ -138,11 +141,13 @@ void downloads_continue(struct connection *connection) {
     for (struct download *download; endpoint_backlog(connection->endpoint) < CHUNK_SIZE &&
                                     (download = STAILQ_FIRST(&downloads->queue));) {
         if (download->completion) {
-            endpoint_send_later(connection->endpoint,
-                                &REPLY(COMPLETION, .completion = download->completion)->base);
+            endpoint_send_later(
+                connection->endpoint,
+                &REPLY(download->request_id, COMPLETION, .completion = download->completion)->base);
             message_free(download->completion);
             download->completion = NULL;
-        } else if (!send_chunk(connection, &download->parts[download->next_part])) {
+        } else if (!send_chunk(connection, download->request_id,
+                               &download->parts[download->next_part])) {
             connection_refuse(connection, CLD_INTERNAL, "the daemon cannot read a job's output");
             return;
         } else if (!download->parts[download->next_part].size) {

@@ -248,13 +248,11 @@ static bool check_name(struct connection *connection, char *name, const struct e
            error_set(error, CLD_OVER_QUOTA, "a user or tenant may publish %d names", MAX_NAMES);
 }
 
-static bool check_object(const struct object *object, Cld__Access access, struct error *error) {
+static bool check_object(const struct object *object, struct error *error) {
     if (!object || object->released ||
         (object->kind != OBJECT_PROGRAM && object->kind != OBJECT_TENSOR))
         return error_set(error, CLD_INVALID, "only a program or a tensor can be published");
     if (object->status) return error_set(error, object->status, "%s", object->message);
-    if ((unsigned)access > CLD__ACCESS__ACCESS_WRITE)
-        return error_set(error, CLD_UNSUPPORTED, "unknown access %d", (int)access);
     if (object->kind == OBJECT_PROGRAM)
         return object->program.source->loaded ||
                error_set(error, CLD_INVALID, "the program is still loading");
@@ -292,8 +290,7 @@ bool names_publish(struct connection *connection, const Cld__Publish *request,
     struct entry *old = find_own(connection, request->name);
     if (connection->identity.own)
         return error_set(error, CLD_DENIED, "a client with its own kernels cannot publish");
-    if (!check_name(connection, request->name, old, error) ||
-        !check_object(object, request->access, error))
+    if (!check_name(connection, request->name, old, error) || !check_object(object, error))
         return false;
     // Else its name could open to all what its owner had meant for a few.
     if (object->kind == OBJECT_PROGRAM && object->program.source->name &&

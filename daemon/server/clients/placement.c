@@ -78,7 +78,7 @@ void placement_forget(struct connection *connection, uint32_t device) {
 void placement_loaded(struct connection *connection, struct object *program, Cld__Loaded *loaded) {
     loaded->handle = program->handle;
     loaded->device = program->device;
-    connection_reply(connection, REPLY(LOADED, .loaded = loaded), NULL, 0);
+    connection_reply(connection, REPLY(program->request_id, LOADED, .loaded = loaded), NULL, 0);
     if (loaded->status == CLD__STATUS__STATUS_OK) {
         FEED_CLIENT(connection, "program.loaded", {"device", .number = program->device},
                     {"bytes", .number = program->program.source->bytes});

@@ -91,8 +91,6 @@ static bool check_priority(const struct account *account, Cld__Priority priority
                    [CLD_PRIORITY_NORMAL] = {1, "normal"},
                    [CLD_PRIORITY_HIGH] = {2, "high"}};
     int32_t highest = account->policy.highest_priority;
-    if ((unsigned)priority >= LENGTH(classes))
-        return error_set(error, CLD_UNSUPPORTED, "unknown priority %d", (int)priority);
     return classes[priority].rank <= classes[highest].rank ||
            error_set(error, CLD_DENIED, "the job needs the priority %s, and highest_priority is %s",
                      classes[priority].name, classes[highest].name);
@@ -221,8 +219,9 @@ static bool send_completion(struct connection *connection, const struct object *
         return false;
     if (connection->remote) return downloads_add(connection, job, completion, frame, error);
     return (!(fd_count && descriptor_is_reserved(frame->fds[0])) &&
-            connection_reply(connection, REPLY(COMPLETION, .completion = completion), frame->fds,
-                             fd_count)) ||
+            connection_reply(connection,
+                             REPLY(job->request_id, COMPLETION, .completion = completion),
+                             frame->fds, fd_count)) ||
            error_set(error, CLD_BUSY, "the daemon is out of descriptors");
 }
 

@@ -27,9 +27,10 @@ struct object {
     struct id_map_entry entry;
     enum object_kind kind;
     uint32_t handle;
-    uint64_t serial;  // Greater for each later object of its connection.
-    uint32_t device;  // Shared memory has none.
-    uint64_t sent_to; // The devices whose present workers hold it.
+    uint64_t request_id; // Of the request that made it, for its Loaded or Completion to name.
+    uint64_t serial;     // Greater for each later object of its connection.
+    uint32_t device;     // Shared memory has none.
+    uint64_t sent_to;    // The devices whose present workers hold it.
     cld_status status;
     char *message; // Why the status is not CLD_OK.
     bool released;

@@ -10,6 +10,7 @@
 #include "daemon/server/requests/reports.h"
 #include "daemon/server/requests/uploads.h"
 #include "proto/types.h"
+#include "proto/unknown.h"
 #include "proto/unpack.h"
 
 // Closes the connection if the handle cannot be had.
@@ -21,7 +22,8 @@ static struct object *create(struct connection *connection, enum object_kind kin
         return NULL;
     }
     struct object *object = objects_add(&connection->objects, kind, handle);
-    if (!object)
+    if (object) object->request_id = connection->request_id;
+    else
         connection_refuse(connection, CLD_INVALID, "handle %" PRIu32 " is %s", handle,
                           objects_at(&connection->objects, handle) ? "in use" : "out of range");
     return object;
@@ -78,12 +80,6 @@ static bool check_load(const struct connection *connection, const Cld__Load *loa
         return error_set(error, CLD_DENIED,
                          "OpenCL C is for clients that asked for " OWN_KERNELS
                          " when they connected");
-    if (!protobuf_c_enum_descriptor_get_value(&cld__precision__descriptor, (int)load->precision))
-        return error_set(error, CLD_UNSUPPORTED, "unknown precision %d", (int)load->precision);
-    if (!protobuf_c_enum_descriptor_get_value(&cld__matmul__descriptor, (int)load->matmul))
-        return error_set(error, CLD_UNSUPPORTED, "unknown matmul choice %d", (int)load->matmul);
-    if (!protobuf_c_enum_descriptor_get_value(&cld__batching__descriptor, (int)load->batching))
-        return error_set(error, CLD_UNSUPPORTED, "unknown batching %d", (int)load->batching);
     for (size_t i = 0; i < load->n_more_devices; i++)
         if (!placement_check_device(server, load->more_devices[i], error)) return false;
     for (size_t i = 0; i < frame->fd_count; i++)
@@ -205,7 +201,8 @@ static void serve_new_blob(struct connection *connection, Cld__Request *request,
     else objects_fail(&connection->objects, blob, error.status, error.message);
     outcome.status = (Cld__Status)error.status;
     outcome.message = error.message;
-    connection_reply(connection, REPLY(OUTCOME, .outcome = &outcome), NULL, 0);
+    connection_reply(connection, REPLY(connection->request_id, OUTCOME, .outcome = &outcome), NULL,
+                     0);
 }
 
 static void serve_write(struct connection *connection, Cld__Request *request, struct frame *frame) {
@@ -249,7 +246,8 @@ static void send_outcome(struct connection *connection, struct error *error,
     outcome.status = (Cld__Status)error->status;
     outcome.message = error->message;
     if (entry && !error->status) outcome.entry = entry_describe(entry, &arena);
-    connection_reply(connection, REPLY(OUTCOME, .outcome = &outcome), NULL, 0);
+    connection_reply(connection, REPLY(connection->request_id, OUTCOME, .outcome = &outcome), NULL,
+                     0);
     arena_deinit(&arena);
 }
 
@@ -296,38 +294,108 @@ static void serve_open_tensor(struct connection *connection, Cld__Request *reque
     send_outcome(connection, &error, entry);
 }
 
+// Requests that this daemon does not know in full. Each fails in the way that its sender expects of
+// any failure, and takes the handle that it would have taken.
+
+static void fail_with_outcome(struct connection *connection, Cld__Request *request,
+                              struct error *error) {
+    (void)request;
+    send_outcome(connection, error, NULL);
+}
+
+static bool create_failed(struct connection *connection, enum object_kind kind, uint32_t handle,
+                          const struct error *error) {
+    struct object *object = create(connection, kind, handle);
+    if (object) objects_fail(&connection->objects, object, error->status, error->message);
+    return object;
+}
+
+static void fail_load(struct connection *connection, Cld__Request *request, struct error *error) {
+    struct object *program = create(connection, OBJECT_PROGRAM, request->load->handle);
+    if (!program) return;
+    release_blobs(connection, request->load);
+    placement_fail_load(connection, program, error);
+}
+
+static void fail_new_tensor(struct connection *connection, Cld__Request *request,
+                            struct error *error) {
+    create_failed(connection, OBJECT_TENSOR, request->new_tensor->handle, error);
+}
+
+static void fail_share(struct connection *connection, Cld__Request *request, struct error *error) {
+    create_failed(connection, OBJECT_SHARED, request->share->handle, error);
+}
+
+static void fail_submit(struct connection *connection, Cld__Request *request, struct error *error) {
+    struct object *job = create(connection, OBJECT_JOB, request->submit->handle);
+    if (!job) return;
+    objects_await_answer(&connection->objects, job, 0);
+    submission_fail(connection, job, error);
+}
+
+static void fail_open_tensor(struct connection *connection, Cld__Request *request,
+                             struct error *error) {
+    if (create_failed(connection, OBJECT_TENSOR, request->open_tensor->handle, error))
+        send_outcome(connection, error, NULL);
+}
+
+static void fail_new_blob(struct connection *connection, Cld__Request *request,
+                          struct error *error) {
+    if (create_failed(connection, OBJECT_BLOB, request->new_blob->handle, error))
+        send_outcome(connection, error, NULL);
+}
+
+// The target fails too, or a job that is already on its way would read stale bytes.
+static void fail_write(struct connection *connection, Cld__Request *request, struct error *error) {
+    struct object *target = objects_at(&connection->objects, request->write->handle);
+    if (target && (target->kind == OBJECT_SHARED || target->kind == OBJECT_BLOB))
+        objects_fail(&connection->objects, target, error->status, error->message);
+    send_outcome(connection, error, NULL);
+}
+
 static const struct handler {
     void (*serve)(struct connection *connection, Cld__Request *request, struct frame *frame);
+    // Takes the place of `serve` for a request with a part that this daemon does not know.
+    void (*fail)(struct connection *connection, Cld__Request *request, struct error *error);
     bool takes_fds, remote_only;
 } handlers[] = {
+    [CLD__REQUEST__BODY__NOT_SET] = {NULL, fail_with_outcome},
     [CLD__REQUEST__BODY_HELLO] = {serve_hello},
-    [CLD__REQUEST__BODY_LOAD] = {serve_load, .takes_fds = true},
-    [CLD__REQUEST__BODY_NEW_TENSOR] = {serve_new_tensor},
-    [CLD__REQUEST__BODY_SHARE] = {serve_share, .takes_fds = true},
-    [CLD__REQUEST__BODY_SUBMIT] = {serve_submit},
-    [CLD__REQUEST__BODY_CANCEL] = {serve_cancel},
-    [CLD__REQUEST__BODY_SIGNAL] = {serve_signal},
-    [CLD__REQUEST__BODY_QUERY] = {serve_query},
-    [CLD__REQUEST__BODY_PUBLISH] = {serve_publish},
-    [CLD__REQUEST__BODY_UNPUBLISH] = {serve_unpublish},
-    [CLD__REQUEST__BODY_OPEN_TENSOR] = {serve_open_tensor},
-    [CLD__REQUEST__BODY_NEW_BLOB] = {serve_new_blob, .remote_only = true},
-    [CLD__REQUEST__BODY_WRITE] = {serve_write, .remote_only = true},
+    [CLD__REQUEST__BODY_LOAD] = {serve_load, fail_load, .takes_fds = true},
+    [CLD__REQUEST__BODY_NEW_TENSOR] = {serve_new_tensor, fail_new_tensor},
+    [CLD__REQUEST__BODY_SHARE] = {serve_share, fail_share, .takes_fds = true},
+    [CLD__REQUEST__BODY_SUBMIT] = {serve_submit, fail_submit},
+    [CLD__REQUEST__BODY_CANCEL] = {serve_cancel, fail_with_outcome},
+    [CLD__REQUEST__BODY_SIGNAL] = {serve_signal, fail_with_outcome},
+    [CLD__REQUEST__BODY_QUERY] = {serve_query, fail_with_outcome},
+    [CLD__REQUEST__BODY_PUBLISH] = {serve_publish, fail_with_outcome},
+    [CLD__REQUEST__BODY_UNPUBLISH] = {serve_unpublish, fail_with_outcome},
+    [CLD__REQUEST__BODY_OPEN_TENSOR] = {serve_open_tensor, fail_open_tensor},
+    [CLD__REQUEST__BODY_NEW_BLOB] = {serve_new_blob, fail_new_blob, .remote_only = true},
+    [CLD__REQUEST__BODY_WRITE] = {serve_write, fail_write, .remote_only = true},
 };
 
+// A Hello may have unknown fields, since its sender cannot know the daemon's version yet.
+static bool check_known(const Cld__Request *request, struct error *error) {
+    struct unknown_part unknown;
+    if (request->body_case == CLD__REQUEST__BODY_HELLO ||
+        !message_find_unknown(&request->base, &unknown))
+        return true;
+    if (request->body_case == CLD__REQUEST__BODY__NOT_SET)
+        return error_set(error, CLD_UNSUPPORTED,
+                         "this daemon, of release " CLD_RELEASE
+                         ", knows no request number %" PRIu32,
+                         request->base.unknown_fields[0].tag);
+    return error_set(error, CLD_UNSUPPORTED, "this daemon, of release " CLD_RELEASE ", knows no %s",
+                     unknown.description);
+}
+
+// A newer daemon may take descriptors with a request that this one does not know in full.
 static bool check_protocol(const struct connection *connection, const Cld__Request *request,
-                           const struct frame *frame, struct error *error) {
-    if (!request)
-        return error_set(
-            error, CLD_INVALID,
-            "a frame is not a well-formed Request, or takes too much memory to unpack");
+                           const struct frame *frame, bool is_known, struct error *error) {
     if ((request->body_case == CLD__REQUEST__BODY_HELLO) == connection->welcomed)
         return error_set(error, CLD_INVALID, "Hello must be the first request, and come once");
-    // Its sender would wait for an answer for ever.
-    if (request->body_case == CLD__REQUEST__BODY__NOT_SET && request->base.n_unknown_fields)
-        return error_set(error, CLD_UNSUPPORTED, "this daemon knows no request number %" PRIu32,
-                         request->base.unknown_fields[0].tag);
-    if (frame->fd_count && !handlers[request->body_case].takes_fds)
+    if (frame->fd_count && is_known && !handlers[request->body_case].takes_fds)
         return error_set(error, CLD_INVALID, "descriptors came with a request that takes none");
     if (handlers[request->body_case].remote_only && !connection->remote)
         return error_set(error, CLD_INVALID, "NewBlob and Write are for clients over TLS");
@@ -348,19 +416,37 @@ static void serve_body(struct connection *connection, Cld__Request *taken, struc
     message_free(taken);
 }
 
+static void serve_request(struct connection *connection, Cld__Request *taken, struct frame *frame) {
+    struct error unknown = {0}, violation = {0};
+    bool is_known = check_known(taken, &unknown);
+    if (!check_protocol(connection, taken, frame, is_known, &violation)) {
+        connection_refuse(connection, violation.status, "%s", violation.message);
+        message_free(taken);
+        return;
+    }
+    for (size_t i = 0; i < taken->n_release; i++) release(connection, taken->release[i]);
+    if (is_known) {
+        serve_body(connection, taken, frame);
+    } else {
+        handlers[taken->body_case].fail(connection, taken, &unknown);
+        message_free(taken);
+    }
+}
+
 void request_serve(struct connection *connection, struct frame *frame) {
     // A worker unpacks it too, and cannot refuse to.
     size_t most = frame->size > MAX_HELLO_BYTES ? headroom_max_transient() : SIZE_MAX;
     Cld__Request *request =
         message_unpack_within(&cld__request__descriptor, frame->bytes, frame->size, most);
-    struct error error = {0};
-    if (!check_protocol(connection, request, frame, &error)) {
-        connection_refuse(connection, error.status, "%s", error.message);
-        message_free(request);
+    if (!request) {
+        connection_refuse(
+            connection, CLD_INVALID,
+            "a frame is not a well-formed Request, or takes too much memory to unpack");
         return;
     }
-    for (size_t i = 0; i < request->n_release; i++) release(connection, request->release[i]);
-    serve_body(connection, request, frame);
+    connection->request_id = request->id;
+    serve_request(connection, request, frame);
+    connection->request_id = 0;
 }
 
 // From the end, since a connection may close.
@@ -368,7 +454,9 @@ void requests_unpark(struct server *server) {
     for (size_t i = server->connection_count; i--;) {
         struct connection *connection = server->connections[i];
         if (!connection->parked) continue;
+        connection->request_id = connection->parked->id;
         serve_body(connection, connection->parked, &(struct frame){0});
+        connection->request_id = 0;
         connection_throttle(connection);
     }
 }

@@ -22,7 +22,8 @@ void reports_send_welcome(struct connection *connection, uint32_t version) {
     welcome.release = CLD_RELEASE;
     welcome.n_devices = server->device_count;
     welcome.devices = devices;
-    connection_reply(connection, REPLY(WELCOME, .welcome = &welcome), NULL, 0);
+    connection_reply(connection, REPLY(connection->request_id, WELCOME, .welcome = &welcome), NULL,
+                     0);
 }
 
 static Cld__WorkerReport *describe_worker(struct arena *arena, struct supervisor *supervisor,
@@ -141,6 +142,6 @@ void reports_send_report(struct connection *connection) {
             report.accounts[report.n_accounts++] = describe_account(&arena, server, account);
     }
     add_entries(&report, &arena, connection);
-    connection_reply(connection, REPLY(REPORT, .report = &report), NULL, 0);
+    connection_reply(connection, REPLY(connection->request_id, REPORT, .report = &report), NULL, 0);
     arena_deinit(&arena);
 }
