@@ -1,5 +1,5 @@
-# Writes the .cl files of FOLDER to OUTPUT, as the table that kernels/files.h declares.
-file(GLOB names RELATIVE ${FOLDER} ${FOLDER}/*.cl)
+# Writes the .cl files below FOLDER to OUTPUT, as the table that kernels/files.h declares.
+file(GLOB_RECURSE names RELATIVE ${FOLDER} ${FOLDER}/*.cl)
 set(rows "")
 foreach(name ${names})
   file(READ ${FOLDER}/${name} bytes HEX)

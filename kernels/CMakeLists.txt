@@ -1,4 +1,4 @@
-file(GLOB files CONFIGURE_DEPENDS *.cl)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS *.cl)
 add_custom_command(
   OUTPUT files.c
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -DOUTPUT=files.c

@@ -17,10 +17,11 @@ def stack(folder, subfolders, below):
 
 
 COMPILER = {
-    "daemon/compiler/ir": SHARED,
-    "daemon/compiler/onnx": SHARED | {"daemon/compiler/ir"},
-    **stack("daemon/compiler", ["passes", "codegen"], SHARED | {"daemon/compiler/ir", "kernels"}),
+    **stack("daemon/compiler", ["ir", "transforms", "onnx"], SHARED),
+    **stack("daemon/compiler", ["codegen", "passes"], SHARED | {"daemon/compiler/ir", "kernels"}),
 }
+COMPILER["daemon/compiler"] = SHARED | set(COMPILER)
+COMPILER["daemon/compiler/codegen"] |= {"daemon/compiler/passes"}
 
 WORKER = {"daemon/worker": SHARED | set(COMPILER) | {"daemon/device", "kernels"}}
 

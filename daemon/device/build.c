@@ -11,7 +11,7 @@
 
 // Part of every key. Change it when an entry comes to mean something else.
 #define CACHE_FORMAT "1"
-// Marks a line of inline PTX that only sm_90a accepts: see kernels/matmul_wgmma.cl.
+// Marks a line of inline PTX that only sm_90a accepts: see kernels/nvidia/matmul_wgmma.cl.
 #define HOPPER_MARK "//@"
 
 // The disk cache

@@ -65,7 +65,8 @@ static struct demand demand_of(const struct job *job) {
     demand.kept = demand.charged;
     demand_block(job, &demand, plan->scratch_size, true);
     // The program's receipt covers its constants as they came, and not what a plan adds to them.
-    demand.charged += plan->fixed_size - MIN(plan->fixed_size, job->program->model.weight_bytes);
+    demand.charged +=
+        plan->constant_bytes - MIN(plan->constant_bytes, job->program->model.weight_bytes);
     return demand;
 }
 

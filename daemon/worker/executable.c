@@ -15,17 +15,17 @@ static struct place locate(const struct executable *executable, const struct bin
     const struct buffer *buffer = &executable->plan.buffers.items[argument->buffer];
     struct place place = {0};
     // Setup launches have neither values nor results.
-    assert(buffer->space != SPACE_VALUE || bindings->values);
-    assert(buffer->space != SPACE_RESULT || bindings->results);
-    switch (buffer->space) {
-    case SPACE_VALUE: place = bindings->values[buffer->index]; break;
-    case SPACE_RESULT: place = bindings->results[buffer->index]; break;
-    case SPACE_SCRATCH: place = bindings->scratch; break;
-    case SPACE_HEADER: place = bindings->header; break;
-    case SPACE_FIXED: place.memory = executable->constants[argument->buffer]->memory; break;
+    assert(buffer->kind != BUFFER_VALUE || bindings->values);
+    assert(buffer->kind != BUFFER_RESULT || bindings->results);
+    switch (buffer->kind) {
+    case BUFFER_VALUE: place = bindings->values[buffer->index]; break;
+    case BUFFER_RESULT: place = bindings->results[buffer->index]; break;
+    case BUFFER_SCRATCH: place = bindings->scratch; break;
+    case BUFFER_HEADER: place = bindings->header; break;
+    case BUFFER_CONSTANT: place.memory = executable->constants[argument->buffer]->memory; break;
     }
     place.offset +=
-        buffer->offset + bindings->lane * buffer->lane_stride + argument->value * argument->size;
+        buffer->offset + bindings->lane * buffer->stream_stride + argument->value * argument->size;
     return place;
 }
 
@@ -104,7 +104,7 @@ static void count_readers(struct setup *setup, const struct launch *launch) {
         int32_t index = launch->arguments.items[i].buffer;
         if (index == NOT_A_BUFFER || index == launch->writes) continue;
         const struct buffer *buffer = &executable->plan.buffers.items[index];
-        if (buffer->space != SPACE_FIXED || setup->readers[index]++) continue;
+        if (buffer->kind != BUFFER_CONSTANT || setup->readers[index]++) continue;
         struct digest key = key_of(setup, buffer);
         executable->constants[index] = constant_find(setup->store, &key);
         setup->missing[index] = !executable->constants[index];

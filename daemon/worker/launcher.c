@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/compiler/codegen/source.h"
+#include "daemon/compiler/codegen/kernel_source.h"
 
 struct bound_launch {
     const struct launch *launch;

@@ -2,8 +2,8 @@
 // warm for a while after the last of them has let go.
 #pragma once
 
+#include "daemon/compiler/codegen/target.h"
 #include "daemon/compiler/onnx/model.h"
-#include "daemon/compiler/passes/target.h"
 #include "daemon/device/module.h"
 #include "daemon/worker/accounts.h"
 #include "daemon/worker/batching.h"

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "daemon/compiler/compile.h"
 #include "daemon/worker/cost.h"
 
 struct draft {
@@ -62,7 +63,7 @@ void sample_init(struct sample *sample, struct worker *worker,
     const struct plan *made = &sample->executable->plan;
     for (size_t i = 0; i < made->buffers.count; i++) {
         const struct buffer *buffer = &made->buffers.items[i];
-        if (buffer->space != SPACE_VALUE) continue;
+        if (buffer->kind != BUFFER_VALUE) continue;
         assert(buffer->index < MAX_SAMPLE_VALUES);
         sample->inputs[buffer->index] = made_up(worker, buffer->size, error);
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/compiler/compile.h"
 #include "daemon/worker/admission.h"
 #include "daemon/worker/tuner.h"
 #include "proto/unpack.h"
@@ -50,7 +51,8 @@ static bool make_plan(const struct program *program, const struct text *key, int
     struct plan_key given = stage_key_read(&graph.arena, key, program_block(program)->n_inputs);
     given.slots = slots;
     bool planned = lower_stage(&graph, &program->model, &given, stage) &&
-                   plan_init(plan, &graph, &stage->results, &program->options, listing);
+                   plan_init(plan, &graph, &stage->results, &program->options,
+                             listing ? &(struct listing){listing} : NULL);
     if (!planned) *error = graph.error;
     else if (slots && !stage->is_last)
         planned = error_set(error, CLD_UNSUPPORTED,
@@ -105,12 +107,12 @@ static void build(struct task *task) {
     struct stage_draft *draft = stage->draft;
     struct plan plan = {0};
     make_plan(program, &stage->key, stage->slots, &draft->stage, &plan, NULL, &draft->error);
-    draft->fixed_size = plan.fixed_size;
-    if (plan.fixed_size > stage->limit)
+    draft->fixed_size = plan.constant_bytes;
+    if (plan.constant_bytes > stage->limit)
         error_set(&draft->error, CLD_OVER_QUOTA,
                   "the job needs %zu bytes of device memory for constants; the device_memory quota "
                   "is %zu",
-                  plan.fixed_size, stage->limit);
+                  plan.constant_bytes, stage->limit);
     if (!draft->error.status)
         draft->executable = executable_new(program->worker, &plan, program->worker->constants,
                                            &program->setup, &draft->error);

@@ -9,7 +9,7 @@
 #include <sys/queue.h>
 
 #include "daemon/base/clock.h"
-#include "daemon/compiler/passes/target.h"
+#include "daemon/compiler/codegen/target.h"
 #include "daemon/device/device.h"
 #include "daemon/worker/staging.h"
 #include "proto/channel.h"

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/compiler/passes/lifetimes.h"
+#include "daemon/compiler/codegen/lifetimes.h"
 #include "daemon/worker/call.h"
 #include "daemon/worker/operands.h"
 #include "daemon/worker/pressure.h"

@@ -1,12 +1,12 @@
 // The compiler, with no device and no socket.
 #include <math.h>
 
-#include "daemon/compiler/codegen/plan.h"
+#include "daemon/compiler/codegen/lifetimes.h"
+#include "daemon/compiler/compile.h"
 #include "daemon/compiler/ir/channels.h"
-#include "daemon/compiler/ir/convolution.h"
-#include "daemon/compiler/ir/gradient.h"
+#include "daemon/compiler/ir/convolve.h"
 #include "daemon/compiler/onnx/normalization.h"
-#include "daemon/compiler/passes/lifetimes.h"
+#include "daemon/compiler/transforms/gradient.h"
 #include "tests/support/check.h"
 
 static const struct target cpu = {"a CPU", 32, 4, 4096, 0, true};

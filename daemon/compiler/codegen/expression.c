@@ -36,7 +36,7 @@ static void line(struct emitter *emitter, const char *text) {
 
 static axis_set axes_with_role(const struct group *group, enum role role) {
     axis_set axes = 0;
-    for (int i = 0; i < group->space.rank; i++)
+    for (int i = 0; i < group->domain.rank; i++)
         if (group->roles[i] == role) axes |= AXIS(i);
     return axes;
 }
@@ -49,7 +49,7 @@ static const struct term *resolved(const struct term *term) {
 static bool is_aligned_access(const struct group *group, const struct access *access, int axis,
                               int lanes) {
     int64_t misfit = access->offset;
-    for (int i = 0; i < group->space.rank; i++)
+    for (int i = 0; i < group->domain.rank; i++)
         if (i != axis) misfit |= access->strides[i];
     return access->strides[axis] != 1 || misfit % lanes == 0;
 }
@@ -57,7 +57,7 @@ static bool is_aligned_access(const struct group *group, const struct access *ac
 bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes) {
     if (axis < 0) return false;
     if (target->vector_bytes) return true;
-    bool suits = group->space.dims[axis] % lanes == 0 &&
+    bool suits = group->domain.dims[axis] % lanes == 0 &&
                  is_aligned_access(group, &group->store, axis, lanes);
     for (size_t i = 0; suits && i < group->terms.count; i++) {
         const struct term *term = group->terms.items[i];
@@ -81,9 +81,8 @@ static axis_set axes_of(struct emitter *emitter, const struct term *term) {
     if (slot->has_axes) return slot->axes;
     for (int i = 0; i < 3; i++)
         if (term->operands[i]) slot->axes |= axes_of(emitter, term->operands[i]);
-    bool has_address = term->kind == TERM_LOAD || term->kind == TERM_POSITION;
-    for (int i = 0; i < emitter->group->space.rank; i++)
-        if (term->kind == TERM_PRODUCT || (has_address && term->access.strides[i]))
+    for (int i = 0; i < emitter->group->domain.rank; i++)
+        if (term->kind == TERM_PRODUCT || (has_address(term) && term->access.strides[i]))
             slot->axes |= AXIS(i);
     if (term->kind == TERM_REDUCE) slot->axes &= ~emitter->inner;
     slot->has_axes = true;
@@ -101,7 +100,7 @@ static int lanes_of(struct emitter *emitter, const struct term *term) {
 static const char *size_text(struct emitter *emitter, int axis) {
     if (!emitter->sizes[axis])
         emitter->sizes[axis] =
-            pass_index(emitter->writer, TEXT("size%d", axis), emitter->group->space.dims[axis]);
+            pass_index(emitter->writer, TEXT("size%d", axis), emitter->group->domain.dims[axis]);
     return emitter->sizes[axis];
 }
 
@@ -125,7 +124,7 @@ static void pass_strides(struct emitter *emitter, struct slot *slot, const char 
     const struct group *group = emitter->group;
     slot->position = NULL;
     slot->lane_stride = "0";
-    for (int i = 0; i < group->space.rank; i++) {
+    for (int i = 0; i < group->domain.rank; i++) {
         if (access->strides[i] == 0) continue;
         bool unit = access->strides[i] == 1 && i == last_with_role(group, group->roles[i]);
         const char *stride =
@@ -264,7 +263,7 @@ static void open_loop(struct emitter *emitter) {
         write_coordinates(emitter, "rest", emitter->inner);
         return;
     }
-    for (int i = 0; i < emitter->group->space.rank; i++) {
+    for (int i = 0; i < emitter->group->domain.rank; i++) {
         if (!(emitter->inner & AXIS(i))) continue;
         const char *size = size_text(emitter, i);
         LINE("for (index i%d = 0; i%d < %s; i%d += %s) {", i, i, size, i,
@@ -340,7 +339,7 @@ static const char *value_of(struct emitter *emitter, const struct term *term) {
 static void write_store(struct emitter *emitter) {
     const struct group *group = emitter->group;
     axis_set axes = 0;
-    for (int i = 0; i < group->space.rank; i++)
+    for (int i = 0; i < group->domain.rank; i++)
         if (group->store.strides[i]) axes |= AXIS(i);
     bool loops = axes & emitter->inner;
     if (loops) {
@@ -414,7 +413,7 @@ static void count_slow_flops(struct launch *launch, const struct group *group, i
         else if (may_be_slow(term, lane_axis)) each += SLOW_OPERATION;
         else if (term->kind == TERM_LOAD || term->kind == TERM_COMPUTE) each += QUICK_OPERATION;
     }
-    launch->slow_flops += each * (double)shape_count(&group->space);
+    launch->slow_flops += each * (double)shape_count(&group->domain);
 }
 
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
@@ -429,6 +428,6 @@ void write_expression(struct writer *writer, enum traversal traversal, int lane_
     write_opening(&emitter);
     write_store(&emitter);
     text_add(&writer->body, "}\n");
-    writer->launch.flops += (double)shape_count(&group->space) * (double)group->terms.count / 2;
+    writer->launch.flops += (double)shape_count(&group->domain) * (double)group->terms.count / 2;
     count_slow_flops(&writer->launch, group, lane_axis);
 }

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "daemon/compiler/codegen/expression.h"
-#include "daemon/compiler/passes/reductions.h"
 
 enum {
     SHORTEST_SHARED_ROW = 8,
@@ -16,11 +15,10 @@ enum {
 static bool memory_runs_along_rows(const struct group *group) {
     int inner = last_with_role(group, ROLE_INNER);
     if (last_with_role(group, ROLE_OUTER) < 0) return true;
-    if (group->space.dims[inner] < SHORTEST_SHARED_ROW) return false;
+    if (group->domain.dims[inner] < SHORTEST_SHARED_ROW) return false;
     for (size_t i = 0; i < group->terms.count; i++) {
         const struct term *term = group->terms.items[i];
-        bool has_address = term->kind == TERM_LOAD || term->kind == TERM_POSITION;
-        if (has_address && llabs(term->access.strides[inner]) == 1) return true;
+        if (has_address(term) && llabs(term->access.strides[inner]) == 1) return true;
     }
     return false;
 }
@@ -68,14 +66,14 @@ static void write_rows(struct writer *writer) {
         writer->launch.groups = rows;
         writer->launch.group_size = size;
     }
-    writer_finish(writer, "rows.cl");
+    writer_finish(writer, "common/rows.cl");
 }
 
 static void write_points(struct writer *writer) {
     const struct group *group = writer->group;
     int last = choose_lanes(writer, ROLE_OUTER);
     int64_t points = group_count(group, ROLE_OUTER),
-            columns = last < 0 ? 1 : group->space.dims[last];
+            columns = last < 0 ? 1 : group->domain.dims[last];
     write_expression(writer, BY_POINT, last);
     pass_index(writer, "columns", columns);
     if (writer->planner->target->vector_bytes) {
@@ -88,7 +86,7 @@ static void write_points(struct writer *writer) {
         pass_index(writer, "points", points);
         launch_items(writer, points / writer->lanes);
     }
-    writer_finish(writer, "points.cl");
+    writer_finish(writer, "common/points.cl");
 }
 
 void write_fused(struct planner *planner, const struct group *group) {

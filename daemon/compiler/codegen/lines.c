@@ -45,10 +45,10 @@ static void finish_replacing(struct writer *writer, int64_t count) {
     bool votes = count > FEW;
     define_number(writer, "VOTES", votes);
     if (votes) {
-        pass_scratch(writer, "ballots", (size_t)shape_count(&writer->group->result->shape));
+        pass_scratch(writer, "winners", (size_t)shape_count(&writer->group->result->shape));
         writer->launch.rounds = VOTING_ROUNDS;
     }
-    finish_lines(writer, count, votes ? VOTING_ROUNDS : 1, "replace.cl");
+    finish_lines(writer, count, votes ? VOTING_ROUNDS : 1, "common/replace.cl");
 }
 
 static void write_scatter(struct planner *planner, const struct group *group) {
@@ -56,7 +56,7 @@ static void write_scatter(struct planner *planner, const struct group *group) {
     struct writer writer;
     writer_init(&writer, planner, group, "copy");
     pass_operand(&writer, "x", node->operands[0]);
-    finish_lines(&writer, node->shape.dims[1], 1, "copy_lines.cl");
+    finish_lines(&writer, node->shape.dims[1], 1, "common/copy_lines.cl");
 
     int64_t count = node->operands[2]->shape.dims[1];
     writer_init(&writer, planner, group, "scatter");
@@ -70,7 +70,7 @@ static void write_scatter(struct planner *planner, const struct group *group) {
     }
     define_combine(&writer, node);
     pass_rounds(&writer, count, steps_per_round(planner->target));
-    finish_lines(&writer, 1, count, "scatter.cl");
+    finish_lines(&writer, 1, count, "common/scatter.cl");
 }
 
 void write_line_kernel(struct planner *planner, const struct group *group) {
@@ -87,18 +87,19 @@ void write_line_kernel(struct planner *planner, const struct group *group) {
     if (node->primitive == SCAN) {
         define_combine(&writer, node);
         pass_rounds(&writer, length, steps_per_round(planner->target));
-        finish_lines(&writer, 1, length, "scan.cl");
+        finish_lines(&writer, 1, length, "common/scan.cl");
     } else if (node->primitive == MERGE) {
         pass_operand(&writer, "order", node->operands[1]);
         pass_index(&writer, "width", node->merge.width);
         pass_index(&writer, "descending", node->merge.descending);
-        finish_lines(&writer, length, ilogb((double)node->merge.width) + 1, "merge.cl");
+        finish_lines(&writer, length, ilogb((double)node->merge.width) + 1, "common/merge.cl");
     } else {
         pass_operand(&writer, "eligible", node->operands[1]);
         pass_operand(&writer, "overlap", node->operands[2]);
         pass_operand(&writer, "limit", node->operands[3]);
         int64_t block = planner->target->vector_bytes ? 512 : 32;
         pass_rounds(&writer, length, block);
-        finish_lines(&writer, CEIL_DIV(length, block), length * MIN(length, block), "suppress.cl");
+        finish_lines(&writer, CEIL_DIV(length, block), length * MIN(length, block),
+                     "common/suppress.cl");
     }
 }

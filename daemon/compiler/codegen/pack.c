@@ -21,5 +21,5 @@ void write_pack(struct planner *planner, const struct group *group) {
     } else {
         launch_tiles(&writer, (struct product_sizes){batches, rows, columns}, TILE, TILE, 256);
     }
-    writer_finish(&writer, pack->panel ? "pack_panels.cl" : "pack_rows.cl");
+    writer_finish(&writer, pack->panel ? "cpu/pack_panels.cl" : "gpu/pack_rows.cl");
 }

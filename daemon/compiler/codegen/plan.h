@@ -7,18 +7,20 @@
 
 #include "daemon/base/digest.h"
 #include "daemon/base/text.h"
+#include "daemon/compiler/codegen/target.h"
 #include "daemon/compiler/ir/graph.h"
-#include "daemon/compiler/passes/target.h"
 
-enum space {
-    SPACE_VALUE,   // One of the job's values, by index.
-    SPACE_RESULT,  // One of the plan's results, by index.
-    SPACE_SCRATCH, // At an offset in the job's scratch block.
-    SPACE_HEADER,  // At an offset in the job's header.
-    SPACE_FIXED,   // The same in every job: given as bytes, or computed once by the setup launches.
+enum buffer_kind {
+    BUFFER_VALUE,    // One of the job's values, by index.
+    BUFFER_RESULT,   // One of the plan's results, by index.
+    BUFFER_SCRATCH,  // At an offset in the job's scratch block.
+    BUFFER_HEADER,   // At an offset in the job's header.
+    BUFFER_CONSTANT, // The same in every job: given as bytes, or computed once by the setup
+                     // launches.
 };
 
-// Written before a job starts, and read back if the plan has checks. kernels/prelude.cl has a twin.
+// Written before a job starts, and read back if the plan has checks. kernels/common/prelude.cl has
+// a twin.
 struct job_header {
     uint32_t failed_check; // 1 + an index into `checks`.
     uint32_t unused;
@@ -27,13 +29,13 @@ struct job_header {
 };
 
 struct buffer {
-    enum space space;
+    enum buffer_kind kind;
     size_t size;
     size_t index, offset;
     const void *bytes;
     bool bytes_outlive_plan; // They are the model's.
     struct digest key;       // Fixed buffers, of any programs, are equal if their keys are.
-    size_t lane_stride;      // Where launches write a fixed buffer, each lane has a part of it.
+    size_t stream_stride;    // Where launches write a fixed buffer, each lane has a part of it.
 };
 
 enum { NOT_A_BUFFER = -1 };
@@ -90,15 +92,12 @@ struct plan {
     LIST(struct result) results;
     LIST(const char *) checks; // The label of each check of an index.
     size_t scratch_size;
-    size_t fixed_size; // Of the fixed buffers that jobs use.
+    size_t constant_bytes; // Of the fixed buffers that jobs use.
     bool uses_header;
 };
 
-// Plans the computing of `results`, and changes the graph on the way. On failure the graph has the
-// error. If `listing` is not NULL, the final graph is printed to it. Call plan_deinit either way.
-bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
-               const struct compile_options *options, struct text *listing);
-void plan_deinit(struct plan *plan);
+// plan_init is in compile.h.
+static inline void plan_deinit(struct plan *plan) { arena_deinit(&plan->arena); }
 
 void plan_print(struct text *text, const struct plan *plan);
 void plan_print_kernels(struct text *text, const struct plan *plan);

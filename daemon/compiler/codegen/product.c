@@ -18,7 +18,7 @@ void launch_tiles(struct writer *writer, struct product_sizes sizes, int height,
 static int lane_axis_of(const struct group *group, const struct target *target, int lanes) {
     int axis = last_with_role(group, ROLE_COLUMN);
     if (!suits_vectors(group, target, axis, lanes)) return -1;
-    int64_t size = group->space.dims[axis];
+    int64_t size = group->domain.dims[axis];
     return size == group_count(group, ROLE_COLUMN) || size % lanes == 0 ? axis : -1;
 }
 
@@ -62,7 +62,7 @@ static const char *on_cpu(struct writer *writer, struct product_sizes sizes) {
     define_number(writer, "BAND_STAYS", band_stays);
     pass_index(writer, "band", band);
     launch_items(writer, sizes.batches * panels * CEIL_DIV(sizes.rows, band));
-    return "matmul_cpu.cl";
+    return "cpu/matmul_cpu.cl";
 }
 
 // Tells the template whether an operand's memory runs in depth, and whether it suits vectors.
@@ -83,7 +83,7 @@ static const char *tiled(struct writer *writer, struct product_sizes sizes) {
     define_number(writer, "WIDTH", tile->width);
     define_number(writer, "EACH", tile->each);
     define_number(writer, "STEP", tile->step);
-    if (is_turned(product)) {
+    if (is_filter_gradient(product)) {
         define_number(writer, "A_RUNS_IN_DEPTH", false);
         define_number(writer, "A_ALIGNED", true);
     } else {
@@ -95,7 +95,7 @@ static const char *tiled(struct writer *writer, struct product_sizes sizes) {
     // A tile takes as long however empty it is, and longer if it gathers windows.
     double whole = 2.0 * (double)(writer->launch.groups * tile->height * tile->width * sizes.depth);
     writer->launch.slow_flops += whole * (product->matmul.window ? 2 : 1) - flops_of(sizes);
-    return "matmul_tiled.cl";
+    return "gpu/matmul_tiled.cl";
 }
 
 static const char *by_vector(struct writer *writer, struct product_sizes sizes) {
@@ -111,7 +111,7 @@ static const char *by_vector(struct writer *writer, struct product_sizes sizes) 
     define_number(writer, "COLUMNS", columns);
     define_number(writer, "ITEMS", VECTOR_KERNEL_ITEMS);
     launch_tiles(writer, sizes, 1, columns, VECTOR_KERNEL_ITEMS);
-    return "matmul_vector.cl";
+    return "gpu/matmul_vector.cl";
 }
 
 static const char *depthwise(struct writer *writer, struct product_sizes sizes) {
@@ -128,12 +128,12 @@ static const char *depthwise(struct writer *writer, struct product_sizes sizes) 
     }
     writer->launch.slow_flops += flops_of(sizes) * (run > 1 ? 16 : 64);
     launch_items(writer, items);
-    return "depthwise.cl";
+    return "common/depthwise.cl";
 }
 
 static const char *with_mma(struct writer *writer, struct product_sizes sizes) {
     launch_tiles(writer, sizes, 128, 128, 128);
-    return "matmul_mma.cl";
+    return "nvidia/matmul_mma.cl";
 }
 
 static const char *with_wgmma(struct writer *writer, struct product_sizes sizes) {
@@ -158,15 +158,15 @@ static const char *with_wgmma(struct writer *writer, struct product_sizes sizes)
         pass_scratch(writer, "partials", writer->launch.groups * tile->height * tile->width);
         pass_counters(writer);
     }
-    return "matmul_wgmma.cl";
+    return "nvidia/matmul_wgmma.cl";
 }
 
 static void pass_window(struct writer *writer, const struct node *product) {
-    const struct sliding *window = product->matmul.window;
+    const struct sliding_window *window = product->matmul.window;
     const int64_t *image = product->operands[0]->shape.dims;
     define_number(writer, "WINDOWS", window != NULL);
     if (!window) return;
-    define_number(writer, "TURNED", window->turned);
+    define_number(writer, "FILTER_GRADIENT", window->filter_gradient);
     const struct {
         const char *name;
         int64_t value;

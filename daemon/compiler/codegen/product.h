@@ -4,7 +4,7 @@
 #include "daemon/compiler/codegen/writer.h"
 #include "daemon/compiler/passes/tiles.h"
 
-// For kernels/batches.cl.
+// For kernels/common/batches.cl.
 void pass_batch_sizes(struct writer *writer, const struct node *node);
 // One work-group for each tile.
 void launch_tiles(struct writer *writer, struct product_sizes sizes, int height, int width,

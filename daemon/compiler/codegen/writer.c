@@ -96,7 +96,7 @@ static int32_t pass_node(struct writer *writer, const char *qualifier, const cha
     writer->wide |= count_of(node) >= NARROW_LIMIT;
     writer->accessed |= 1U << node->stored;
     int64_t touched = count_of(node);
-    if (!writer->group->product) touched = MIN(touched, shape_count(&writer->group->space));
+    if (!writer->group->product) touched = MIN(touched, shape_count(&writer->group->domain));
     writer->launch.bytes += (double)touched * (double)size;
     pass_memory(writer, qualifier, types[node->stored].stored, name,
                 (struct argument){buffer, (uint32_t)size, start});
@@ -125,7 +125,7 @@ const char *pass_header(struct writer *writer) {
     struct planner *planner = writer->planner;
     if (!planner->header)
         planner->header =
-            add_buffer(planner->plan, (struct buffer){SPACE_HEADER, sizeof(struct job_header)});
+            add_buffer(planner->plan, (struct buffer){BUFFER_HEADER, sizeof(struct job_header)});
     if (!writer->uses_header)
         pass_memory(writer, "", "struct job_header", "header",
                     (struct argument){planner->header - 1, sizeof(struct job_header)});
@@ -135,7 +135,7 @@ const char *pass_header(struct writer *writer) {
 
 const char *pass_scratch(struct writer *writer, const char *name, size_t count) {
     int32_t buffer =
-        add_buffer(writer->planner->plan, (struct buffer){SPACE_SCRATCH, count * sizeof(float)});
+        add_buffer(writer->planner->plan, (struct buffer){BUFFER_SCRATCH, count * sizeof(float)});
     pass_memory(writer, "", "float", name, (struct argument){buffer - 1, sizeof(float)});
     return name;
 }
@@ -146,10 +146,10 @@ const char *pass_counters(struct writer *writer) {
     if (!planner->counters) {
         size_t size = planner->target->compute_units * sizeof(uint32_t);
 
-        struct buffer zeros = {SPACE_FIXED, (SIDE_STREAM + 1) * size,
+        struct buffer zeros = {BUFFER_CONSTANT, (SIDE_STREAM + 1) * size,
                                .bytes =
                                    arena_allocate(&planner->plan->arena, SIDE_STREAM + 1, size),
-                               .key = digest_of(name, sizeof name), .lane_stride = size};
+                               .key = digest_of(name, sizeof name), .stream_stride = size};
         planner->counters = add_buffer(planner->plan, zeros);
     }
     pass_memory(writer, "", "uint", name,
@@ -182,21 +182,29 @@ static const char *shared_source(struct planner *planner, const char *source) {
     return source;
 }
 
+static void include(struct text *text, const char *file) {
+    TEXT_ADD_ALL(text, "#include \"", file, "\"\n");
+}
+
 static const char *assemble(struct writer *writer, const char *template) {
     struct text *text = &writer->macros;
     define_number(writer, "ON_CPU", writer->planner->target->vector_bytes > 0);
-    define_number(writer, "NVIDIA", writer->planner->target->nvidia_capability >= 70);
+    define_number(writer, "SHUFFLES", writer->planner->target->nvidia_capability >= 70);
     define_number(writer, "LANES", writer->lanes);
     define(writer, "index", writer->wide ? "long" : "int");
     define(writer, "BUFFERS(X)", text_string(&writer->buffers));
     define(writer, "NUMBERS(X)", text_string(&writer->numbers));
-    TEXT_ADD_ALL(text, "#include \"prelude.cl\"\n",
-                 writer->uses_math ? "#include \"math.cl\"\n" : "");
+    include(text, "common/prelude.cl");
+    include(text,
+            writer->planner->target->vector_bytes ? "cpu/cpu_prelude.cl" : "gpu/gpu_prelude.cl");
+    if (writer->planner->target->nvidia_capability >= 70) include(text, "nvidia/shuffle.cl");
+    if (writer->uses_math) include(text, "common/math.cl");
     for (cld_type type = 0; type < (cld_type)LENGTH(types); type++)
         if (writer->accessed & 1U << type)
             TEXT_ADD_ALL(text, "DEFINE_ACCESS(", type_name(type), ", ", types[type].stored, ", ",
                          types[type].value, ", ", types[type].codec, ")\n");
-    TEXT_ADD_ALL(text, text_string(&writer->body), "#include \"", template, "\"\n");
+    TEXT_ADD_ALL(text, text_string(&writer->body));
+    include(text, template);
     return shared_source(writer->planner, text_string(text));
 }
 

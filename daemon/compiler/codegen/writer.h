@@ -4,23 +4,11 @@
 // kernels/ that holds the kernel itself. A template knows its arguments by the names given here.
 #pragma once
 
-#include "daemon/compiler/codegen/plan.h"
-#include "daemon/compiler/passes/group.h"
+#include "daemon/compiler/codegen/planner.h"
+#include "daemon/compiler/ir/group.h"
 
 // What an operation can be worth in flops if it misses the cache, or is a long function of scalars.
 enum { SLOW_OPERATION = 512 };
-
-// What the launches of one plan share.
-struct planner {
-    struct plan *plan;
-    struct graph *graph;
-    const struct target *target;
-    int32_t *buffers;         // By node: 1 + its index in the plan.
-    int32_t header, counters; // Likewise.
-    LIST(const char *) sources;
-};
-
-int32_t planner_buffer(struct planner *planner, const struct node *node);
 
 struct writer {
     struct planner *planner;

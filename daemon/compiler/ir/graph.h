@@ -36,10 +36,11 @@ enum matmul_kernel {
 
 // Makes a product a convolution. Its left operand is then an image [1,batch,height,width,channels],
 // whose windows are the rows, and the depth runs through [kernel y, kernel x, channels].
-struct sliding {
+struct sliding_window {
     int64_t kernel[2], strides[2], dilations[2], before[2], positions[2];
     bool depthwise; // Each column reads only its own channel, so the depth is just the kernel's.
-    bool turned;    // The windows are the depth and the taps the rows, as in a kernel's gradient.
+    bool filter_gradient; // The windows are the depth and the taps the rows, as in a kernel's
+                          // gradient.
 };
 
 struct node {
@@ -60,8 +61,9 @@ struct node {
         struct node *scores;
         bool zeroes_empty_rows;
     } softmax;
-    const struct derivation *derivation; // See gradient.h. NULL: its primitive's rule applies.
-    struct node *unrounded;              // For lowering only. See ops/excess_precision.h.
+    const struct custom_gradient
+        *custom_gradient;   // See gradient.h. NULL: its primitive's rule applies.
+    struct node *unrounded; // For lowering only. See ops/excess_precision.h.
 
     union {
         size_t input; // INPUT
@@ -81,7 +83,7 @@ struct node {
         } combine;
         struct {
             int64_t depth;
-            const struct sliding *window; // NULL for a plain product.
+            const struct sliding_window *window; // NULL for a plain product.
             int64_t whole_depth; // If not 0, each batch sums the next `depth` of this, or the rest.
             enum matmul_kernel kernel;
             const struct tile *tile; // For the kernels that have a choice.

@@ -82,7 +82,7 @@ struct primitive_info {
     // OpenCL C for floats and for integers and bools, or NULL where the primitive has no meaning.
     // $0, $1 and $2 are the operands. $T is the type of the last of them, $U and $S are the
     // unsigned and the signed integer of its size, and $B is the type of a bool. $F marks the name
-    // of a function that vectors take from kernels/math.cl.
+    // of a function that vectors take from kernels/common/math.cl.
     const char *on_floats, *on_integers;
 };
 

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "daemon/compiler/ir/gradient.h"
+#include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/onnx/operator.h"
 
 static tensor if_negative(tensor x, tensor instead) {
@@ -19,16 +19,16 @@ tensor thresholded_relu(tensor x, double alpha) {
     return where(less(like(x, alpha), x), x, like(x, 0));
 }
 
-static void derive_sigmoid(const struct derivation *derivation, tensor gradient,
+static void derive_sigmoid(const struct custom_gradient *custom, tensor gradient,
                            tensor *gradients) {
-    tensor y = derivation->result;
+    tensor y = custom->result;
     gradients[0] = multiply(gradient, multiply(y, subtract(like(y, 1), y)));
 }
 
 // Where exp overflows, the quotient is the 0 that it should be.
 tensor sigmoid(tensor x) {
-    return derived(reciprocal(plus(unary(EXP, unary(NEGATE, x)), 1)),
-                   (struct derivation){derive_sigmoid, OPERANDS(x)});
+    return with_custom_gradient(reciprocal(plus(unary(EXP, unary(NEGATE, x)), 1)),
+                                (struct custom_gradient){derive_sigmoid, OPERANDS(x)});
 }
 
 tensor hard_sigmoid(tensor x, double alpha, double beta) {
@@ -36,14 +36,15 @@ tensor hard_sigmoid(tensor x, double alpha, double beta) {
 }
 
 // Both of its terms have a corner at 0, and their sum has none.
-static void derive_softplus(const struct derivation *derivation, tensor gradient,
+static void derive_softplus(const struct custom_gradient *custom, tensor gradient,
                             tensor *gradients) {
-    gradients[0] = multiply(gradient, sigmoid(derivation->operands[0]));
+    gradients[0] = multiply(gradient, sigmoid(custom->operands[0]));
 }
 
 tensor softplus(tensor x) {
-    return derived(add(relu(x), unary(LOG1P, unary(EXP, unary(NEGATE, unary(ABS, x))))),
-                   (struct derivation){derive_softplus, OPERANDS(x)});
+    return with_custom_gradient(
+        add(relu(x), unary(LOG1P, unary(EXP, unary(NEGATE, unary(ABS, x))))),
+        (struct custom_gradient){derive_softplus, OPERANDS(x)});
 }
 
 static double alpha_or(struct call *call, double otherwise) {

@@ -2,7 +2,7 @@
 // auto_pad and ceil_mode. Each number is checked, and is small enough to multiply by any size.
 #pragma once
 
-#include "daemon/compiler/ir/convolution.h"
+#include "daemon/compiler/ir/convolve.h"
 #include "daemon/compiler/onnx/operator.h"
 
 enum padding { EXPLICIT, SAME_UPPER, SAME_LOWER, VALID };

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "daemon/compiler/ir/convolution.h"
+#include "daemon/compiler/ir/convolve.h"
 
 tensor as_real(tensor x) { return x->type == CLD_F64 ? x : cast(x, CLD_F32); }
 

@@ -1,6 +1,6 @@
 // A kernel of the client's own, between other operators. docs/protocol.md describes its inputs and
 // attributes. The worker checks them against its signature.
-#include "daemon/compiler/ir/gradient.h"
+#include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
 #include "proto/types.h"
@@ -79,10 +79,10 @@ static Cld__Call *describe_call(struct call *call) {
     return wire;
 }
 
-static void refuse_gradient(const struct derivation *derivation, tensor gradient,
+static void refuse_gradient(const struct custom_gradient *custom, tensor gradient,
                             tensor *gradients) {
     (void)gradient, (void)gradients;
-    graph_refute(derivation->result->graph, "a client's kernel has none");
+    graph_refute(custom->result->graph, "a client's kernel has none");
 }
 
 // Otherwise a gradient would leave out the paths through the kernel, and say nothing.
@@ -91,9 +91,9 @@ static void depend_on(tensor output, const tensor *memory, size_t count) {
     node_list operands = {0};
     for (size_t i = 0; i < count; i++)
         if (memory[i]) LIST_ADD(arena, operands, memory[i]);
-    struct derivation derivation = {refuse_gradient, operands.items, operands.count,
-                                    .result = output};
-    output->derivation = arena_duplicate(arena, &derivation, sizeof derivation);
+    struct custom_gradient custom = {refuse_gradient, operands.items, operands.count,
+                                     .result = output};
+    output->custom_gradient = arena_duplicate(arena, &custom, sizeof custom);
 }
 
 static tensor lower_kernel(struct call *call) {

@@ -3,10 +3,10 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "daemon/compiler/ir/batch.h"
+#include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/ir/fold.h"
-#include "daemon/compiler/ir/gradient.h"
 #include "daemon/compiler/onnx/excess_precision.h"
+#include "daemon/compiler/transforms/vmap.h"
 
 // The builder folds, composes and passes values through, so one that has a gradient of its own gets
 // a node of its own.

@@ -2,30 +2,31 @@
 // whatever `stash_type` would permit.
 #include "daemon/compiler/onnx/normalization.h"
 
-#include "daemon/compiler/ir/gradient.h"
+#include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/onnx/operator.h"
 #include "daemon/compiler/onnx/reduction.h"
 
 // At most 0, so that exp cannot overflow.
 static tensor below_peak(tensor x, axis_set axes) { return subtract(x, reduce(MAXIMUM, x, axes)); }
 
-static void derive_softmax(const struct derivation *derivation, tensor gradient,
+static void derive_softmax(const struct custom_gradient *custom, tensor gradient,
                            tensor *gradients) {
-    tensor shares = widen(derivation->result), g = widen(gradient);
-    tensor expected = reduce(ADD, multiply(g, shares), derivation->axes);
+    tensor shares = widen(custom->result), g = widen(gradient);
+    tensor expected = reduce(ADD, multiply(g, shares), custom->axes);
     gradients[0] = cast(multiply(shares, subtract(g, expected)), gradient->type);
 }
 
 tensor as_softmax(tensor shares, tensor x, axis_set axes) {
     if (rank_of(x) && axes == AXIS(rank_of(x) - 1)) shares->softmax.scores = x;
-    return derived(shares, (struct derivation){derive_softmax, OPERANDS(x), axes});
+    return with_custom_gradient(shares,
+                                (struct custom_gradient){derive_softmax, OPERANDS(x), axes});
 }
 
-static void derive_log_softmax(const struct derivation *derivation, tensor gradient,
+static void derive_log_softmax(const struct custom_gradient *custom, tensor gradient,
                                tensor *gradients) {
-    tensor shares = unary(EXP, widen(derivation->result)), g = widen(gradient);
+    tensor shares = unary(EXP, widen(custom->result)), g = widen(gradient);
     gradients[0] =
-        cast(subtract(g, multiply(shares, reduce(ADD, g, derivation->axes))), gradient->type);
+        cast(subtract(g, multiply(shares, reduce(ADD, g, custom->axes))), gradient->type);
 }
 
 tensor softmax(tensor x, axis_set axes) {
@@ -37,7 +38,8 @@ tensor softmax(tensor x, axis_set axes) {
 tensor log_softmax(tensor x, axis_set axes) {
     tensor logs = below_peak(widen(x), axes);
     logs = cast(subtract(logs, unary(LOG, reduce(ADD, unary(EXP, logs), axes))), x->type);
-    return derived(logs, (struct derivation){derive_log_softmax, OPERANDS(x), axes});
+    return with_custom_gradient(logs,
+                                (struct custom_gradient){derive_log_softmax, OPERANDS(x), axes});
 }
 
 // Before opset 13, a row is all the axes from `axis` on.
@@ -87,15 +89,15 @@ struct standardizing {
 
 // Two sums and one pass, where the rules of the primitives would take three of each. A second and a
 // third operand are a scale and a shift that are constant along the axes.
-static void derive_standardized(const struct derivation *derivation, tensor g, tensor *gradients) {
-    const struct standardizing *parts = derivation->details;
-    double share = 1.0 / (double)shape_count_over(&g->shape, derivation->axes);
-    tensor factor = parts->factor, sum = reduce(ADD, g, derivation->axes);
-    tensor along_y = multiply(reduce(ADD, multiply(g, parts->centered), derivation->axes), factor);
+static void derive_standardized(const struct custom_gradient *custom, tensor g, tensor *gradients) {
+    const struct standardizing *parts = custom->details;
+    double share = 1.0 / (double)shape_count_over(&g->shape, custom->axes);
+    tensor factor = parts->factor, sum = reduce(ADD, g, custom->axes);
+    tensor along_y = multiply(reduce(ADD, multiply(g, parts->centered), custom->axes), factor);
     tensor rest = subtract(subtract(g, times(sum, share)),
                            multiply(parts->centered, multiply(times(along_y, share), factor)));
-    if (derivation->operand_count > 1) {
-        factor = multiply(factor, derivation->operands[1]);
+    if (custom->operand_count > 1) {
+        factor = multiply(factor, custom->operands[1]);
         gradients[1] = along_y;
         gradients[2] = sum;
     }
@@ -108,9 +110,9 @@ static const struct standardizing *standardizing_of(tensor centered, tensor fact
 }
 
 static tensor standardized(tensor x, axis_set axes, tensor centered, tensor factor) {
-    return derived(multiply(centered, factor),
-                   (struct derivation){derive_standardized, OPERANDS(x), axes,
-                                       standardizing_of(centered, factor)});
+    return with_custom_gradient(multiply(centered, factor),
+                                (struct custom_gradient){derive_standardized, OPERANDS(x), axes,
+                                                         standardizing_of(centered, factor)});
 }
 
 static tensor standardize(struct call *call, tensor x, axis_set axes) {
@@ -213,8 +215,9 @@ static tensor lower_batch_normalization(struct call *call) {
     tensor factor = inverse_deviation(call, moments.variance);
     tensor y = add(multiply(centered, multiply(scale, factor)), shift);
     if (moments.centered)
-        derived(y, (struct derivation){derive_standardized, OPERANDS(x, scale, shift),
-                                       all & ~channels, standardizing_of(centered, factor)});
+        with_custom_gradient(y, (struct custom_gradient){derive_standardized,
+                                                         OPERANDS(x, scale, shift), all & ~channels,
+                                                         standardizing_of(centered, factor)});
     return as_output(call, y);
 }
 

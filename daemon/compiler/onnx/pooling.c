@@ -63,7 +63,7 @@ static tensor fill_empty_windows(tensor peaks, tensor x, const struct geometry *
 static tensor lower_max_pool(struct call *call) {
     tensor x = image_input(call, 0);
     struct geometry geometry = pooling_geometry(call, x);
-    tensor peaks = peaks_of(x, &geometry);
+    tensor peaks = max_pool(x, &geometry);
     if (wants_output(call, 1)) {
         tensor indices = find_peaks(x, &geometry, peaks);
         bool column_major = int_attribute(call, "storage_order", 0);

@@ -1,7 +1,7 @@
 // What training needs and ONNX's default domain lacks. Updates of variables need no operator: they
 // are outputs that overwrite inputs.
-#include "daemon/compiler/ir/gradient.h"
 #include "daemon/compiler/onnx/operator.h"
+#include "daemon/compiler/transforms/gradient.h"
 
 static void expect_floats(struct call *call, tensor x) {
     if (!type_is_float(x->type))

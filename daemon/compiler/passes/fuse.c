@@ -1,8 +1,13 @@
-#include "daemon/compiler/passes/fuse.h"
-
+// Decides which nodes are stored in memory, and gathers the rest into the kernels that read them.
+//
+// It walks from the results backwards. A node joins its reader's group if that is its only use;
+// otherwise it is stored, and starts a group of its own. A group can hold one matrix product, or
+// any number of reductions over the same row, which is how a softmax or a layer norm becomes one
+// kernel without being known by name.
 #include <assert.h>
 #include <string.h>
 
+#include "daemon/compiler/passes/pipeline.h"
 #include "daemon/compiler/passes/products.h"
 
 // OpenCL promises room for 1024 bytes of arguments.
@@ -125,7 +130,7 @@ static bool take_elementwise(struct fuser *fuser, struct term *term) {
 static bool take_product(struct fuser *fuser, struct term *term) {
     struct group *group = term->group;
     struct node *node = term->node;
-    if (group->product || group->reduces || shape_count(&group->space) != count_of(node))
+    if (group->product || group->reduces || shape_count(&group->domain) != count_of(node))
         return false;
     int64_t rows = node->shape.dims[ROW_AXIS], columns = node->shape.dims[COLUMN_AXIS];
     // These strides never merge, so composing with them keeps batch, rows and columns apart.
@@ -135,7 +140,7 @@ static bool take_product(struct fuser *fuser, struct term *term) {
     struct access dense = group_dense_access(group, ROLE_OUTER);
     if (memcmp(&dense, &term->access, sizeof dense) != 0) return false;
 
-    for (int i = 0; i < group->space.rank; i++) {
+    for (int i = 0; i < group->domain.rank; i++) {
         if (dense.strides[i] < columns) group->roles[i] = ROLE_COLUMN;
         else if (dense.strides[i] < rows * columns) group->roles[i] = ROLE_ROW;
     }
@@ -150,23 +155,23 @@ static bool take_product(struct fuser *fuser, struct term *term) {
 static bool make_inner_dims(struct group *group, const struct access *access,
                             const struct layout *reduced) {
     axis_set repeated = 0, inner = 0;
-    for (int i = 0; i < group->space.rank; i++) {
+    for (int i = 0; i < group->domain.rank; i++) {
         if (access->strides[i] == 0) repeated |= AXIS(i);
         if (group->roles[i] == ROLE_INNER) inner |= AXIS(i);
     }
     if (group->reduces && repeated != inner) return false;
     if (!repeated) {
-        if (group->space.rank + reduced->shape.rank > MAX_RANK) return false;
+        if (group->domain.rank + reduced->shape.rank > MAX_RANK) return false;
         for (int i = 0; i < reduced->shape.rank; i++) {
-            group->roles[group->space.rank] = ROLE_INNER;
-            group->space.dims[group->space.rank++] = reduced->shape.dims[i];
+            group->roles[group->domain.rank] = ROLE_INNER;
+            group->domain.dims[group->domain.rank++] = reduced->shape.dims[i];
         }
         return true;
     }
-    if (shape_count_over(&group->space, repeated) != shape_count(&reduced->shape)) return false;
+    if (shape_count_over(&group->domain, repeated) != shape_count(&reduced->shape)) return false;
 
     struct group trial = *group;
-    for (int i = 0; i < group->space.rank; i++)
+    for (int i = 0; i < group->domain.rank; i++)
         if (repeated & AXIS(i)) trial.roles[i] = ROLE_INNER;
     struct access walk = group_dense_access(&trial, ROLE_INNER);
     if (!group_compose(&trial, &walk, reduced, &walk)) return false;
@@ -190,7 +195,7 @@ static bool take_reduction(struct fuser *fuser, struct term *term) {
     bool composes = group_compose(group, &term->access, &kept, &access) &&
                     group_compose(group, &along, &reduced, &along);
     assert(composes);
-    for (int i = 0; i < group->space.rank; i++) access.strides[i] += along.strides[i];
+    for (int i = 0; i < group->domain.rank; i++) access.strides[i] += along.strides[i];
     term->kind = TERM_REDUCE;
     group->reduces = true;
     term->operands[0] = use(fuser, group, node->operands[0], &access);
@@ -263,7 +268,7 @@ static bool worth_taking(struct fuser *fuser, const struct term *term) {
     // Work on weights alone is done once, not in every job.
     if (facts_of(fuser, node)->from_weights && !group->result->constant) return false;
     // What cannot bring its product along is better done by the product's kernel.
-    bool visits_once = !group->reduces && shape_count(&group->space) == count_of(node);
+    bool visits_once = !group->reduces && shape_count(&group->domain) == count_of(node);
     return visits_once || is_widening(node) || !facts_of(fuser, node)->follows_product;
 }
 
@@ -296,16 +301,17 @@ static void place(struct fuser *fuser, struct node *node) {
     }
 }
 
-group_list fuse(struct graph *graph, const node_list *order) {
+bool fuse(struct compilation *compilation) {
+    struct graph *graph = compilation->graph;
+    const node_list *order = &compilation->order;
     struct fuser fuser = {graph, order, ARENA_NEW(&graph->arena, struct facts, graph->node_count)};
     learn_facts(&fuser);
     for (size_t n = order->count; n--;)
         if (count_of(order->items[n])) place(&fuser, order->items[n]);
 
-    group_list groups = {0};
     for (size_t i = fuser.groups.count; i--;) {
         group_simplify(fuser.groups.items[i]);
-        LIST_ADD(&graph->arena, groups, fuser.groups.items[i]);
+        LIST_ADD(&graph->arena, compilation->groups, fuser.groups.items[i]);
     }
-    return groups;
+    return true;
 }

@@ -2,10 +2,11 @@
 
 #include <math.h>
 
-#include "daemon/compiler/passes/attention.h"
-#include "daemon/compiler/passes/depth.h"
+#include "daemon/compiler/passes/attention_pattern.h"
+#include "daemon/compiler/passes/deep_products.h"
+#include "daemon/compiler/passes/filter_gradients.h"
+#include "daemon/compiler/passes/pipeline.h"
 #include "daemon/compiler/passes/tiles.h"
-#include "daemon/compiler/passes/turned.h"
 
 int64_t batch_count(const struct node *x) {
     return shape_count_over(&x->shape, AXES(0, BATCH_AXES));
@@ -201,7 +202,7 @@ static void arrange_for_tensor_cores(tensor product, const struct compile_option
 }
 
 bool left_runs_across(const struct node *product) {
-    if (product->matmul.window) return is_turned(product);
+    if (product->matmul.window) return is_filter_gradient(product);
     struct layout a;
     memory_of(product->operands[0], &a);
     return is_aligned(&a, ROW_AXIS, 8);
@@ -343,7 +344,7 @@ static int64_t rounded(int64_t size, int bits) {
 // Columns and depth are mostly those of weights, which come in few sizes and so can be kept finer.
 static int measured_choice(tensor product, const struct compile_options *options) {
     if (options->matmul != CLD_MATMUL_AUTO || !options->choose || product->constant ||
-        is_turned(product))
+        is_filter_gradient(product))
         return CHOICE_DEFAULT;
     struct product_sizes sizes = sizes_of(product);
     int bits = sizes.batches == 1 ? 4 : 1;
@@ -384,16 +385,6 @@ static const struct candidate *candidate_for(tensor product,
     return candidate;
 }
 
-// Attention does away with the product that makes its scores, and one with turned windows may give
-// way to another.
-static void rewrite(tensor product, const struct candidate *candidate,
-                    const struct compile_options *options) {
-    if (fuses_attention(candidate)) assign(product, candidate, options);
-    else if (is_turned(product) && candidate->turned_run)
-        align_turned_windows(product, candidate->turned_run);
-    else if (is_turned(product)) turn_windows_back(product);
-}
-
 // The kernels with tiles take the depth of a single product in parts by themselves.
 static void limit_depth(tensor product, const struct candidate *candidate,
                         const struct compile_options *options) {
@@ -403,16 +394,38 @@ static void limit_depth(tensor product, const struct candidate *candidate,
         split_deep_product(product, candidate->deepest);
 }
 
-void choose_product_kernels(struct graph *graph, const node_list *results,
-                            const struct compile_options *options) {
-    __typeof__(assign) *const rounds[] = {rewrite, limit_depth, assign};
-    for (size_t round = 0; round < LENGTH(rounds); round++) {
-        node_list order = graph_order(graph, results);
-        for (size_t n = 0; n < order.count; n++) {
-            tensor product = order.items[n];
-            if (product->primitive != MATMUL || product->matmul.kernel) continue;
-            graph->label = product->label;
-            rounds[round](product, candidate_for(product, options), options);
-        }
+static void rewrite_filter_gradient(tensor product, const struct candidate *candidate,
+                                    const struct compile_options *options) {
+    (void)options;
+    if (candidate->turned_run) align_turned_windows(product, candidate->turned_run);
+    else turn_windows_back(product);
+}
+
+static void assign_attention(tensor product, const struct candidate *candidate,
+                             const struct compile_options *options) {
+    if (fuses_attention(candidate)) assign(product, candidate, options);
+}
+
+static bool visit_products(struct compilation *compilation, __typeof__(assign) *visit) {
+    for (size_t n = 0; n < compilation->order.count; n++) {
+        tensor product = compilation->order.items[n];
+        if (product->primitive != MATMUL || product->matmul.kernel) continue;
+        if (visit == rewrite_filter_gradient && !is_filter_gradient(product)) continue;
+        compilation->graph->label = product->label;
+        visit(product, candidate_for(product, compilation->options), compilation->options);
     }
+    return true;
+}
+
+bool rewrite_filter_gradients(struct compilation *compilation) {
+    return visit_products(compilation, rewrite_filter_gradient);
+}
+bool fuse_attention(struct compilation *compilation) {
+    return visit_products(compilation, assign_attention);
+}
+bool split_deep_products(struct compilation *compilation) {
+    return visit_products(compilation, limit_depth);
+}
+bool select_templates(struct compilation *compilation) {
+    return visit_products(compilation, assign);
 }

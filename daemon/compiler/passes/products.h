@@ -2,16 +2,13 @@
 // that the kernel wants. Packing is a node like any other, so a constant is packed only once.
 #pragma once
 
+#include "daemon/compiler/codegen/target.h"
 #include "daemon/compiler/ir/graph.h"
-#include "daemon/compiler/passes/target.h"
 
 // The axes of a product's operands.
 enum { BATCH_AXES = 3, ROW_AXIS = 3, COLUMN_AXIS = 4 };
 // The work-group of the kernels for few rows.
 enum { VECTOR_KERNEL_ITEMS = 256 };
-
-void choose_product_kernels(struct graph *graph, const node_list *results,
-                            const struct compile_options *options);
 
 int64_t batch_count(const struct node *x);
 struct product_sizes sizes_of(const struct node *product);
@@ -32,8 +29,8 @@ struct node *sum_of_parts(struct node *parts);
 // Whether a kernel for tensor cores finds the left operand's memory running across the depth.
 bool left_runs_across(const struct node *product);
 
-static inline bool is_turned(const struct node *product) {
-    return product->matmul.window && product->matmul.window->turned;
+static inline bool is_filter_gradient(const struct node *product) {
+    return product->matmul.window && product->matmul.window->filter_gradient;
 }
 
 static inline bool on_tensor_cores(const struct node *product) {

@@ -1,6 +1,7 @@
-#include "daemon/compiler/passes/projections.h"
-
+// Makes one wide product of three that apply constant weights and biases to the same operand, as
+// attention does for its queries, keys and values.
 #include "daemon/compiler/ir/builder.h"
+#include "daemon/compiler/passes/pipeline.h"
 #include "daemon/compiler/passes/products.h"
 
 // Two are left alone: they are mostly the halves of a gate, which fuse better as they are.
@@ -48,7 +49,10 @@ static void merge(const struct projection *members) {
     }
 }
 
-void merge_projections(struct graph *graph, const node_list *order) {
+bool merge_projections(struct compilation *compilation) {
+    struct graph *graph = compilation->graph;
+    const node_list *order = &compilation->order;
+    bool changed = false;
     uint32_t node_count = graph->node_count;
     struct family **families = ARENA_NEW(&graph->arena, struct family *, node_count);
     for (size_t n = 0; n < order->count; n++) {
@@ -68,5 +72,7 @@ void merge_projections(struct graph *graph, const node_list *order) {
         if (family->count < SIBLINGS) continue;
         merge(family->members);
         family->count = 0;
+        changed = true;
     }
+    return changed;
 }

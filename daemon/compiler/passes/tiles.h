@@ -6,11 +6,11 @@
 struct tile {
     enum matmul_kernel kernel;
     int height, width;
-    int stages, overlap; // See kernels/matmul_wgmma.cl.
+    int stages, overlap; // See kernels/nvidia/matmul_wgmma.cl.
     // The default is the first tile that has this depth, and this many tiles per compute unit.
     int least_depth;
     double least_waves;
-    int each, step; // See kernels/matmul_tiled.cl.
+    int each, step; // See kernels/gpu/matmul_tiled.cl.
 };
 
 extern const struct tile tiles[];

@@ -1,7 +1,7 @@
 // An input is a Load message. It goes through the whole compiler, as far as the kernels' text.
 #include <assert.h>
 
-#include "daemon/compiler/codegen/plan.h"
+#include "daemon/compiler/compile.h"
 #include "daemon/compiler/onnx/shape_inference.h"
 #include "daemon/worker/batching.h"
 #include "proto/unpack.h"
@@ -40,7 +40,7 @@ static size_t plan_stage(const struct model *model, const Cld__Load *load,
     struct plan plan = {0};
     struct text text = {0};
     bool planned = lower_stage(&graph, model, given, &stage) &&
-                   plan_init(&plan, &graph, &stage.results, &options, &text);
+                   plan_init(&plan, &graph, &stage.results, &options, &(struct listing){&text});
     assert(planned || *graph.error.message);
     if (planned) plan_print(&text, &plan);
     text_deinit(&text);

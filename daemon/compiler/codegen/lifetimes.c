@@ -1,0 +1,32 @@
+#include "daemon/compiler/codegen/lifetimes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/allocate.h"
+
+static size_t end_of(const struct lifetime *lifetime) {
+    return lifetime->offset + ROUND_UP(lifetime->size, BUFFER_ALIGNMENT);
+}
+
+// Each buffer takes the first gap that fits among the living, which are kept in order of offset.
+size_t place_lifetimes(struct lifetime *lifetimes, size_t count) {
+    size_t *living = allocate(count, sizeof *living), living_count = 0, total = 0;
+    for (size_t n = 0; n < count; n++) {
+        struct lifetime *next = &lifetimes[n];
+        size_t kept = 0;
+        for (size_t i = 0; i < living_count; i++)
+            if (lifetimes[living[i]].last >= next->first) living[kept++] = living[i];
+
+        size_t at = 0;
+        next->offset = 0;
+        for (; at < kept && end_of(next) > lifetimes[living[at]].offset; at++)
+            next->offset = end_of(&lifetimes[living[at]]);
+        memmove(living + at + 1, living + at, (kept - at) * sizeof *living);
+        living[at] = n;
+        living_count = kept + 1;
+        total = MAX(total, end_of(next));
+    }
+    free(living);
+    return total;
+}

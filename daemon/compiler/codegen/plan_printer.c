@@ -1,0 +1,69 @@
+// Plans as text, for `cldctl explain`.
+#include "daemon/compiler/codegen/plan.h"
+
+// The distinct sources of a plan, in order of first use.
+struct catalogue {
+    struct arena arena;
+    LIST(const char *) sources;
+};
+
+static size_t number_of(struct catalogue *catalogue, const char *source) {
+    for (size_t i = 0; i < catalogue->sources.count; i++)
+        if (catalogue->sources.items[i] == source) return i;
+    LIST_ADD(&catalogue->arena, catalogue->sources, source);
+    return catalogue->sources.count - 1;
+}
+
+static void print_buffer(struct text *text, const struct plan *plan, int32_t index) {
+    const struct buffer *buffer = &plan->buffers.items[index];
+    switch (buffer->kind) {
+    case BUFFER_VALUE: text_add(text, " input%zu", buffer->index); break;
+    case BUFFER_RESULT: text_add(text, " result%zu", buffer->index); break;
+    case BUFFER_SCRATCH: text_add(text, " scratch+%zu", buffer->offset); break;
+    case BUFFER_HEADER: text_add(text, " header"); break;
+    case BUFFER_CONSTANT: text_add(text, " constant%d", index); break;
+    }
+}
+
+static void print_launches(struct text *text, const struct plan *plan, const launch_list *launches,
+                           struct catalogue *catalogue) {
+    for (size_t n = 0; n < launches->count; n++) {
+        const struct launch *launch = &launches->items[n];
+        text_add(text, "%4zu  %-14s", n, launch->kind);
+        if (launch->source)
+            text_add(text, " kernel %-3zu %7zu x %-3zu ", number_of(catalogue, launch->source),
+                     launch->groups, launch->group_size);
+        print_buffer(text, plan, launch->writes);
+        text_add(text, " <-");
+        for (size_t i = 0; i < launch->arguments.count; i++) {
+            int32_t buffer = launch->arguments.items[i].buffer;
+            if (buffer != NOT_A_BUFFER && buffer != launch->writes)
+                print_buffer(text, plan, buffer);
+        }
+        text_add(text, "   # %s\n", launch->label);
+    }
+}
+
+static void print_plan(struct text *text, const struct plan *plan, struct catalogue *catalogue) {
+    if (plan->setup.count) text_add(text, "Once, on constants: %zu launches\n", plan->setup.count);
+    print_launches(text, plan, &plan->setup, catalogue);
+    text_add(text, "Each job: %zu launches, %zu bytes of scratch\n", plan->launches.count,
+             plan->scratch_size);
+    print_launches(text, plan, &plan->launches, catalogue);
+}
+
+void plan_print(struct text *text, const struct plan *plan) {
+    struct catalogue catalogue = {0};
+    print_plan(text, plan, &catalogue);
+    arena_deinit(&catalogue.arena);
+}
+
+void plan_print_kernels(struct text *text, const struct plan *plan) {
+    struct catalogue catalogue = {0};
+    struct text unused = {0};
+    print_plan(&unused, plan, &catalogue);
+    for (size_t i = 0; i < catalogue.sources.count; i++)
+        text_add(text, "// Kernel %zu\n%s\n", i, catalogue.sources.items[i]);
+    text_deinit(&unused);
+    arena_deinit(&catalogue.arena);
+}

@@ -1,0 +1,111 @@
+#include "daemon/compiler/codegen/planner.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/compiler/codegen/lifetimes.h"
+
+static size_t stored_size(const struct node *node) {
+    return count_of(node) * type_size(node->stored);
+}
+
+static int32_t add_buffer(struct planner *planner, const struct node *node, struct buffer buffer) {
+    buffer.size = stored_size(node);
+    LIST_ADD(&planner->plan->arena, planner->plan->buffers, buffer);
+    planner->buffers[node->id] = (int32_t)planner->plan->buffers.count;
+    return planner->buffers[node->id] - 1;
+}
+
+void planner_init(struct planner *planner, struct plan *plan, struct graph *graph,
+                  const node_list *results, const struct target *target) {
+    *planner =
+        (struct planner){plan, graph, target, ARENA_NEW(&graph->arena, int32_t, graph->node_count)};
+    for (size_t i = 0; i < results->count; i++) {
+        const struct node *node = results->items[i];
+        LIST_ADD(&plan->arena, plan->results, {node->type, node->shape, stored_size(node)});
+        add_buffer(planner, node, (struct buffer){BUFFER_RESULT, .index = i});
+    }
+}
+
+static struct buffer literal_buffer(struct plan *plan, const struct node *node) {
+    void *bytes = arena_allocate(&plan->arena, 1, stored_size(node));
+    if (node->data.bytes) memcpy(bytes, node->data.bytes, stored_size(node));
+    else
+        for (int64_t i = 0; i < count_of(node); i++)
+            scalar_write(node->type, node->known[i], bytes, i);
+    struct buffer buffer = {BUFFER_CONSTANT, .bytes = bytes};
+    digest_add(&buffer.key, bytes, stored_size(node));
+    return buffer;
+}
+
+int32_t planner_buffer(struct planner *planner, const struct node *node) {
+    if (planner->buffers[node->id]) return planner->buffers[node->id] - 1;
+    struct buffer buffer = {node->constant ? BUFFER_CONSTANT : BUFFER_SCRATCH};
+    if (node->primitive == INPUT) buffer = (struct buffer){BUFFER_VALUE, .index = node->input};
+    if (node->primitive == LITERAL) buffer = literal_buffer(planner->plan, node);
+    if (node->primitive == NONCE)
+        buffer = (struct buffer){BUFFER_HEADER, .offset = offsetof(struct job_header, nonce)};
+    if (node->primitive == WEIGHT) {
+        buffer.bytes = node->data.bytes;
+        buffer.bytes_outlive_plan = true;
+        buffer.key = *node->data.digest;
+    }
+    return add_buffer(planner, node, buffer);
+}
+
+// A computed constant is known by the launches that compute it, whichever plan they are part of.
+static void derive_keys(struct plan *plan) {
+    // Given bytes are hashed from another start, or a client could pass a recipe off as its result.
+    static const char computed[] = "computed";
+    for (size_t n = 0; n < plan->setup.count; n++) {
+        const struct launch *launch = &plan->setup.items[n];
+        struct text recipe = {0};
+        if (launch->source) text_add(&recipe, "%s", launch->source);
+        else text_add_bytes(&recipe, launch->library, sizeof *launch->library);
+        text_add(&recipe, "%zu %zu", launch->groups, plan->buffers.items[launch->writes].size);
+        for (size_t i = 0; i < launch->arguments.count; i++) {
+            const struct argument *argument = &launch->arguments.items[i];
+            text_add_bytes(&recipe, &argument->value, sizeof argument->value);
+            if (argument->buffer != NOT_A_BUFFER)
+                text_add_bytes(&recipe, &plan->buffers.items[argument->buffer].key,
+                               sizeof(struct digest));
+        }
+        struct digest *key = &plan->buffers.items[launch->writes].key;
+        *key = digest_of(computed, sizeof computed);
+        digest_add(key, recipe.characters, recipe.length);
+        text_deinit(&recipe);
+    }
+}
+
+static void place_buffers(struct plan *plan, struct arena *temporary) {
+    struct lifetime *lifetimes = ARENA_NEW(temporary, struct lifetime, plan->buffers.count);
+    struct lifetime **by_buffer = ARENA_NEW(temporary, struct lifetime *, plan->buffers.count);
+    bool *counted = ARENA_NEW(temporary, bool, plan->buffers.count);
+    size_t count = 0;
+    for (size_t n = 0; n < plan->launches.count; n++) {
+        const struct launch *launch = &plan->launches.items[n];
+        for (size_t i = 0; i < launch->arguments.count; i++) {
+            int32_t index = launch->arguments.items[i].buffer;
+            if (index == NOT_A_BUFFER) continue;
+            const struct buffer *buffer = &plan->buffers.items[index];
+            plan->uses_header |= buffer->kind == BUFFER_HEADER;
+            if (buffer->kind == BUFFER_CONSTANT && !counted[index])
+                plan->constant_bytes += buffer->size;
+            counted[index] = true;
+            if (buffer->kind != BUFFER_SCRATCH) continue;
+            if (!by_buffer[index]) {
+                by_buffer[index] = &lifetimes[count++];
+                *by_buffer[index] = (struct lifetime){buffer->size, n};
+            }
+            by_buffer[index]->last = n;
+        }
+    }
+    plan->scratch_size = place_lifetimes(lifetimes, count);
+    for (size_t i = 0; i < plan->buffers.count; i++)
+        if (by_buffer[i]) plan->buffers.items[i].offset = by_buffer[i]->offset;
+}
+
+void planner_finish(struct planner *planner) {
+    derive_keys(planner->plan);
+    place_buffers(planner->plan, &planner->graph->arena);
+}

@@ -1,0 +1,25 @@
+#include "daemon/compiler/compile.h"
+
+#include "daemon/compiler/codegen/writer.h"
+
+static void write_group(struct planner *planner, const struct group *group) {
+    if (group->product) write_product(planner, group);
+    else if (group->root) write_fused(planner, group);
+    else if (group->result->primitive == MATMUL) write_library_product(planner, group);
+    else if (group->result->primitive == PACK) write_pack(planner, group);
+    else write_line_kernel(planner, group);
+}
+
+bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
+               const struct compile_options *options, const struct listing *listing) {
+    *plan = (struct plan){0};
+    struct compilation compilation = {graph, results, options};
+    if (!run_passes(&compilation, listing)) return false;
+
+    struct planner planner;
+    planner_init(&planner, plan, graph, results, options->target);
+    for (size_t i = 0; i < compilation.groups.count; i++)
+        write_group(&planner, compilation.groups.items[i]);
+    planner_finish(&planner);
+    return true;
+}

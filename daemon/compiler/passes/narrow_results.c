@@ -1,0 +1,22 @@
+// Where a product narrowed its f32 operands to f16, its result is stored as f16 too. Batched
+// products are left out: they are mostly attention scores, whose masks lie beyond the range of f16.
+#include "daemon/compiler/passes/pipeline.h"
+#include "daemon/compiler/passes/products.h"
+
+static bool can_narrow(const struct group *group) {
+    const struct node *product = group->product;
+    return product && on_tensor_cores(product) && product->type == CLD_F32 &&
+           batch_count(product) == 1 && group->result->stored == CLD_F32 &&
+           !group->result->is_result;
+}
+
+bool narrow_results(struct compilation *compilation) {
+    bool changed = false;
+    for (size_t i = 0; i < compilation->groups.count; i++) {
+        const struct group *group = compilation->groups.items[i];
+        if (!can_narrow(group)) continue;
+        group->result->stored = CLD_F16;
+        changed = true;
+    }
+    return changed;
+}

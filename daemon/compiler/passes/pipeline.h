@@ -1,0 +1,76 @@
+// The table of passes, which take a graph of primitives to the groups that become kernels.
+//
+// To add a pass, write its function in a file of this folder, and give it a row below.
+#pragma once
+
+#include "daemon/base/text.h"
+#include "daemon/compiler/codegen/target.h"
+#include "daemon/compiler/ir/group.h"
+
+// What the passes work on. All of it lives in the graph's arena.
+struct compilation {
+    struct graph *graph;
+    const node_list *results;
+    const struct compile_options *options;
+    node_list order;   // The nodes that the results need, each after its operands.
+    group_list groups; // In an order in which they can run. Empty before the pass `fuse`.
+};
+
+// What a pass leaves behind, and so what is validated and printed after it.
+enum ir_level { NODES, GROUPS };
+
+// ROW(name, function, level, summary), in the order in which the passes run. The function returns
+// whether it changed anything. It may fail the graph, and need not keep `order` up to date.
+// clang-format off
+#define PASS_TABLE(ROW)                                                                            \
+    ROW("lower", accept_lowered_graph, NODES,                                                      \
+        "Takes the graph as lowering and the gradient and batch transforms left it")               \
+    ROW("check-types", check_types, NODES,                                                         \
+        "Refuses element types that the device lacks")                                             \
+    ROW("common-subexpressions", eliminate_common_subexpressions, NODES,                           \
+        "Computes equal nodes once")                                                               \
+    ROW("merge-projections", merge_projections, NODES,                                             \
+        "Makes one product of the projections to queries, keys and values")                        \
+    ROW("filter-gradients", rewrite_filter_gradients, NODES,                                       \
+        "Brings the gradients of convolutions' filters to a form that a template reads")           \
+    ROW("fuse-attention", fuse_attention, NODES,                                                   \
+        "Makes one node of two products and the softmax between them")                             \
+    ROW("split-deep-products", split_deep_products, NODES,                                         \
+        "Makes a sum of shallower products of each that is too deep for its template")             \
+    ROW("select-templates", select_templates, NODES,                                               \
+        "Gives each product a template and a tile, and packs its operands")                        \
+    ROW("split-reductions", split_long_reductions, NODES,                                          \
+        "Takes long reductions in parts")                                                          \
+    ROW("fuse", fuse, GROUPS,                                                                      \
+        "Decides which nodes are stored, and gathers the rest into a group for each kernel")       \
+    ROW("narrow-results", narrow_results, GROUPS,                                                  \
+        "Stores a product's result as f16 where its operands were narrowed")                       \
+    ROW("block-transpositions", block_transpositions, GROUPS,                                      \
+        "Orders a GPU's work-items so that a transposition reads and writes whole sectors")
+// clang-format on
+
+#define DECLARE_PASS(name, function, level, summary) bool function(struct compilation *compilation);
+PASS_TABLE(DECLARE_PASS)
+#undef DECLARE_PASS
+
+struct pass {
+    const char *name;
+    bool (*run)(struct compilation *compilation);
+    enum ir_level level;
+    const char *summary;
+};
+
+extern const struct pass passes[];
+extern const size_t pass_count;
+
+// NULL if no pass has this name.
+const struct pass *find_pass(const char *name);
+
+// Asks for the graph, or the groups, as text.
+struct listing {
+    struct text *text;
+    const struct pass *after; // NULL for the final graph, which is what fusion starts from.
+};
+
+// Runs every pass. `listing` may be NULL. On failure the graph has the error.
+bool run_passes(struct compilation *compilation, const struct listing *listing);

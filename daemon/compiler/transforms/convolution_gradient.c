@@ -1,0 +1,65 @@
+// Both gradients of a convolution. Each is a convolution again, and so runs on the tuned kernels.
+#include "daemon/compiler/ir/channels.h"
+#include "daemon/compiler/ir/convolve.h"
+#include "daemon/compiler/transforms/gradient_rules.h"
+
+// The product of the same image with its windows turned the other way, and another right operand.
+static tensor turned_product(tensor product, tensor right) {
+    struct graph *graph = product->graph;
+    struct sliding_window window = *product->matmul.window;
+    window.filter_gradient = !window.filter_gradient;
+    struct node draft = {
+        .primitive = MATMUL,
+        product->type,
+        .shape = product->operands[1]->shape,
+        OPERANDS(product->operands[0], right),
+        .matmul = {size_of(right, -2), arena_duplicate(&graph->arena, &window, sizeof window)}};
+    return graph_add(graph, &draft);
+}
+
+// Here x is [batch, channels, height, width], g is [batch, rows, columns, filters], and the result
+// is [kernel y, kernel x, channels, filters].
+static tensor by_patches(tensor x, tensor g, const struct geometry *geometry, bool depthwise) {
+    tensor patches = patches_of(x, geometry, like(x, 0));
+    if (!depthwise) {
+        patches = permute(patches, (int[]){2, 3, 1, 0, 4, 5});
+        return matmul(merge_axes(merge_axes(patches, 3, 6), 0, 3), merge_axes(g, 0, 3));
+    }
+    tensor products = multiply(widen(permute(patches, (int[]){2, 3, 0, 4, 5, 1})), widen(g));
+    return cast(reduce(ADD, products, AXES(2, 5)), x->type);
+}
+
+static struct geometry geometry_of(const struct sliding_window *window) {
+    struct geometry geometry = {2};
+    for (int i = 0; i < 2; i++) {
+        geometry.kernel[i] = window->kernel[i];
+        geometry.strides[i] = window->strides[i];
+        geometry.dilations[i] = window->dilations[i];
+        geometry.before[i] = window->before[i];
+        geometry.positions[i] = window->positions[i];
+    }
+    return geometry;
+}
+
+// Of the right operand and the gradient, one has a row for each tap and the other for each window.
+void differentiate_convolution(tensor product, tensor gradient, tensor *gradients) {
+    const struct sliding_window *window = product->matmul.window;
+    struct geometry geometry = geometry_of(window);
+    tensor x = channels_first(squeeze(product->operands[0], AXIS(0))), right = product->operands[1];
+    int64_t filters = size_of(product, -1);
+    tensor weights = reshape(window->filter_gradient ? gradient : right,
+                             SHAPE(window->kernel[0], window->kernel[1],
+                                   window->depthwise ? 1 : size_of(x, CHANNELS), filters));
+    tensor g = reshape(window->filter_gradient ? right : gradient,
+                       SHAPE(size_of(x, 0), window->positions[0], window->positions[1], filters));
+    tensor image =
+        convolve_transposed(channels_first(g), permute(weights, (int[]){3, 2, 0, 1}), &geometry,
+                            window->depthwise ? filters : 1, x->shape.dims + FIRST_SPATIAL);
+    gradients[0] = unsqueeze(channels_last(image), AXIS(0));
+
+    // So few taps are cheap to write out, and would fill little of a tile once padded.
+    enum { FEW_TAPS = 32 };
+    gradients[1] = window->depthwise || (!window->filter_gradient && size_of(right, -2) <= FEW_TAPS)
+                       ? reshape(by_patches(x, g, &geometry, window->depthwise), right->shape)
+                       : turned_product(product, gradient);
+}

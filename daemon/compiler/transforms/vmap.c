@@ -1,0 +1,154 @@
+// The batching rule of each primitive. In all of them y is a node of one job's graph.
+#include "daemon/compiler/transforms/vmap.h"
+
+#include <assert.h>
+
+struct batcher {
+    int64_t slots;
+    tensor *batched; // By node. NULL for a constant, which all slots share.
+};
+
+static struct layout with_slots(const struct batcher *batcher, struct graph *graph,
+                                const struct layout *one, int64_t slot_stride) {
+    struct layout all = {SHAPE(batcher->slots), {slot_stride}, one->offset};
+    for (int i = 0; i < one->shape.rank; i++) {
+        append_dim(graph, &all.shape, one->shape.dims[i]);
+        all.strides[i + 1] = one->strides[i];
+    }
+    return all;
+}
+
+static struct shape batched_shape(const struct batcher *batcher, tensor x) {
+    return with_slots(batcher, x->graph, &(struct layout){x->shape}, 0).shape;
+}
+
+static bool varies(const struct batcher *batcher, tensor x) { return batcher->batched[x->id]; }
+
+// A constant keeps its shape, and is left for the builder to broadcast.
+static tensor batched_or_shared(const struct batcher *batcher, tensor x) {
+    return varies(batcher, x) ? batcher->batched[x->id] : x;
+}
+
+static tensor in_every_slot(const struct batcher *batcher, tensor x) {
+    return broadcast(batched_or_shared(batcher, x), batched_shape(batcher, x));
+}
+
+// The same work as y's on the operands of all slots, for a rule to adjust and add to the graph.
+static struct node draft_of(const struct batcher *batcher, tensor y) {
+    struct node draft = *y;
+    draft.shape = batched_shape(batcher, y);
+    draft.custom_gradient = NULL;
+    if (y->softmax.scores) draft.softmax.scores = batcher->batched[y->softmax.scores->id];
+    draft.operands = ARENA_NEW(&y->graph->arena, tensor, y->operand_count);
+    for (size_t i = 0; i < y->operand_count; i++)
+        draft.operands[i] = in_every_slot(batcher, y->operands[i]);
+    return draft;
+}
+
+// A job's nonce is one more than the last job's, so slots differ in the highest bits.
+static tensor of_nonce(const struct batcher *batcher, tensor y) {
+    tensor slots = cast(iota(y->graph, batcher->slots), CLD_U64);
+    return add(y, binary(SHIFT_LEFT, slots, like(slots, 52)));
+}
+
+static tensor of_view(const struct batcher *batcher, tensor y) {
+    tensor x = y->operands[0];
+    return view(in_every_slot(batcher, x), with_slots(batcher, y->graph, y->layout, count_of(x)));
+}
+
+// The base is a view of the table's positions, and each slot's base starts at the slot's own table.
+static tensor of_gather(const struct batcher *batcher, tensor y) {
+    struct node draft = draft_of(batcher, y);
+    tensor table = y->operands[0];
+    draft.operands[0] = table;
+    if (varies(batcher, table)) {
+        struct layout base;
+        tensor positions = memory_of(y->operands[2], &base);
+        if (scalar_of(positions)) base.offset = positions->known->whole; // It has been folded.
+        else assert(positions->primitive == IOTA);
+        draft.operands[0] = under_reshapes(batcher->batched[table->id]);
+        draft.operands[2] = view(iota(y->graph, count_of(draft.operands[0])),
+                                 with_slots(batcher, y->graph, &base, count_of(table)));
+    }
+    return graph_add(y->graph, &draft);
+}
+
+// These primitives treat each index of their first axis apart, so the slots join that axis.
+static tensor of_lines(const struct batcher *batcher, tensor y) {
+    struct node draft = draft_of(batcher, y);
+    draft.shape = y->shape;
+    draft.shape.dims[0] *= batcher->slots;
+    for (size_t i = 0; i < draft.operand_count; i++)
+        draft.operands[i] = merge_axes(draft.operands[i], 0, 2);
+    return graph_add(y->graph, &draft);
+}
+
+// The slots' images become one batch of images, and their windows further rows.
+static tensor of_convolution(const struct batcher *batcher, tensor y) {
+    struct node draft = draft_of(batcher, y);
+    draft.shape = y->shape;
+    draft.shape.dims[3] *= batcher->slots;
+    draft.operands[0] = unsqueeze(merge_axes(draft.operands[0], 0, 3), AXIS(0));
+    draft.operands[1] = y->operands[1];
+    return graph_add(y->graph, &draft);
+}
+
+static tensor slot_by_slot(const struct batcher *batcher, tensor y) {
+    tensor *results = ARENA_NEW(&y->graph->arena, tensor, batcher->slots);
+    for (int64_t slot = 0; slot < batcher->slots; slot++) {
+        struct node draft = draft_of(batcher, y);
+        draft.shape = y->shape;
+        for (size_t i = 0; i < draft.operand_count; i++)
+            draft.operands[i] = pick(draft.operands[i], 0, slot);
+        results[slot] = graph_add(y->graph, &draft);
+    }
+    return concat(results, batcher->slots, 0);
+}
+
+// The builder folds the slots into a plain product's rows if they share one right matrix, and
+// otherwise into its batches. A convolution has no place for filters that differ by slot.
+static tensor of_product(const struct batcher *batcher, tensor y) {
+    tensor a = y->operands[0], b = y->operands[1];
+    const struct sliding_window *window = y->matmul.window;
+    if (!window) return matmul(batched_or_shared(batcher, a), batched_or_shared(batcher, b));
+    return varies(batcher, b) || window->filter_gradient ? slot_by_slot(batcher, y)
+                                                         : of_convolution(batcher, y);
+}
+
+// The elements of y for all slots, in any shape.
+static tensor apply_batching_rule(const struct batcher *batcher, tensor y) {
+    switch (y->primitive) {
+    case NONCE: return of_nonce(batcher, y);
+    case VIEW: return of_view(batcher, y);
+    case GATHER: return of_gather(batcher, y);
+    case MATMUL: return of_product(batcher, y);
+    case SCAN:
+    case SCATTER:
+    case MERGE:
+    case SUPPRESS: return of_lines(batcher, y);
+    default: break;
+    }
+    struct node draft = draft_of(batcher, y);
+    if (y->primitive == CONCAT) draft.axis++;
+    else if (y->primitive == REDUCE) draft.combine.axes <<= 1;
+    else if (y->primitive != INPUT && !is_elementwise(y->primitive))
+        graph_fail(y->graph, CLD_UNSUPPORTED, "the primitive %s has no batching rule",
+                   primitives[y->primitive].name);
+    return graph_add(y->graph, &draft);
+}
+
+tensor *batch_values(struct graph *graph, const node_list *values, int64_t slots) {
+    node_list order = graph_order(graph, values);
+    struct batcher batcher = {slots, ARENA_NEW(&graph->arena, tensor, graph->node_count)};
+    for (size_t n = 0; n < order.count; n++) {
+        tensor y = order.items[n];
+        if (y->constant) continue;
+        graph->label = y->label;
+        batcher.batched[y->id] =
+            reshape(apply_batching_rule(&batcher, y), batched_shape(&batcher, y));
+    }
+    tensor *batched = ARENA_NEW(&graph->arena, tensor, values->count);
+    for (size_t i = 0; i < values->count; i++)
+        batched[i] = in_every_slot(&batcher, values->items[i]);
+    return batched;
+}

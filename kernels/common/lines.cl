@@ -1,0 +1,12 @@
+// Indexing for kernels that work on lines: the runs along the middle axis of
+// [outer][length][inner].
+
+// Finds the work-item's line, and its number `member` among the `members` that share the line.
+#define FIND_LINE(members)                                                                         \
+    UNPACK_PARAMETERS                                                                              \
+    index item = get_global_id(0);                                                                 \
+    if (item >= items) return;                                                                     \
+    index across = item % inner, member = item / inner % (members), line = item / inner / (members)
+
+#define ALONG(x, i) READ(x, line *x##_0 + (i)*x##_1 + across * x##_2)
+#define OUT(i) ((line * length + (i)) * inner + across)

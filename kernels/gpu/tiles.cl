@@ -1,0 +1,16 @@
+// Which tile of a product a work-group computes.
+#include "common/batches.cl"
+
+struct tile {
+    index batch, row, column;
+};
+
+// Neighbouring groups cover bands of eight tile rows, which keeps their operands in cache.
+INLINE struct tile find_tile(index rows, index columns, int height, int width) {
+    index down = CEIL_DIV(rows, height), across = CEIL_DIV(columns, width);
+    index group = GROUP_ID, at = group % (down * across);
+    index top = at / (8 * across) * 8, band = min(down - top, (index)8), inside = at - top * across;
+    struct tile tile = {group / (down * across), (top + inside % band) * height,
+                        inside / band * width};
+    return tile;
+}
