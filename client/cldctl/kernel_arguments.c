@@ -70,7 +70,7 @@ static bool parse_flags(char *text, const char *const *names, uint32_t *flags) {
         size_t bit = 0;
         while (names[bit] && strcasecmp(word, names[bit]) != 0) bit++;
         if (names[bit]) *flags |= 1U << bit;
-        else if (*word) return complain("\"%s\" is no flag; see docs/kernels.md", word);
+        else if (*word) return complain("\"%s\" is no flag; see docs/reference/kernels.md", word);
     }
     return true;
 }

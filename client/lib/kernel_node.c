@@ -1,4 +1,5 @@
-// A client's kernel as a node of a graph. docs/protocol.md describes the operator cld.Kernel.
+// A client's kernel as a node of a graph. docs/reference/protocol.md describes the operator
+// cld.Kernel.
 #include <stdlib.h>
 #include <string.h>
 

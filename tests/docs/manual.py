@@ -4,7 +4,13 @@ import re
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, INDEX = ROOT / "README.md", ROOT / "docs" / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def name_of(page):
+    """The guide and the reference have pages of one name, so the folder is part of it."""
+    return str(page.relative_to(ROOT))
 
 
 def examples(page, language):

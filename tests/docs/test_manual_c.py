@@ -9,7 +9,7 @@ import subprocess
 
 import onnx
 import pytest
-from manual import PAGES, examples
+from manual import PAGES, examples, name_of
 
 from support import ROOT, build_folder
 from support.build import is_sanitized
@@ -71,7 +71,7 @@ SETTINGS = {
 }
 
 EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}")
+    pytest.param(code, id=f"{name_of(page)}-{number}")
     for page in PAGES
     for number, code in enumerate(examples(page, "c"), 1)
 ]

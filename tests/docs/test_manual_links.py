@@ -3,7 +3,9 @@
 import re
 
 import pytest
-from manual import PAGES
+from manual import INDEX, PAGES, README, name_of
+
+from support import ROOT
 
 
 def prose(page):
@@ -21,13 +23,13 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in links(page):
         assert target.exists()
         assert not anchor or anchor in anchors(target), f"{target.name} has no #{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme, *others = PAGES
-    assert set(others) <= {target for target, _ in links(readme)}
+@pytest.mark.parametrize("listing", [README, INDEX], ids=name_of)
+def test_the_readme_and_the_index_list_every_page(listing):
+    assert set(PAGES) - {README, listing} <= {target for target, _ in links(listing)}

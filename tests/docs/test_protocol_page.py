@@ -1,4 +1,4 @@
-"""A client that uses nothing but docs/protocol.md, cld.proto and Python's protobuf package.
+"""A client that uses nothing but docs/reference/protocol.md, cld.proto and Python's protobuf.
 
 It shares no code with libcld or with support/wire.py, so that it shows the page to be enough.
 """
@@ -18,7 +18,7 @@ from google.protobuf import descriptor_pb2, message_factory, text_format
 from support import ROOT
 from support.daemon import PATIENCE
 
-PAGE = (ROOT / "docs" / "protocol.md").read_text()
+PAGE = (ROOT / "docs" / "reference" / "protocol.md").read_text()
 
 
 class Client:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from manual import PAGES, examples
+from manual import PAGES, examples, name_of
 
 from support.daemon import PATIENCE
 from tools.binding.staging import stage
@@ -14,7 +14,7 @@ from tools.binding.staging import stage
 WITH_PYTHON = [page for page in PAGES if examples(page, "python") and page.name != "ray.md"]
 
 
-@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=name_of)
 def test_the_examples_of_a_page_in_order(page, start_daemon, minilm, tmp_path):
     daemon = start_daemon()  # They leave a name behind.
     script = "\n".join(examples(page, "python"))

@@ -1,5 +1,5 @@
-// A kernel of the client's own, between other operators. docs/protocol.md describes its inputs and
-// attributes. The worker checks them against its signature.
+// A kernel of the client's own, between other operators. docs/reference/protocol.md describes its
+// inputs and attributes. The worker checks them against its signature.
 #include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"

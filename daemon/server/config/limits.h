@@ -1,4 +1,4 @@
-// What one client may take of the server. docs/protocol.md states these for those who write
+// What one client may take of the server. docs/reference/limits.md states these for those who write
 // clients.
 #pragma once
 

@@ -92,7 +92,8 @@ bool gateway_listen(struct gateway *gateway, uv_loop_t *loop, const struct secti
     if (gateway->socket < 0)
         error_set(
             error, CLD_INVALID, "cannot listen on %s: %s%s", settings->listen, strerror(errno),
-            errno == EAFNOSUPPORT ? "; under systemd, remote.md has the drop-in for that" : "");
+            errno == EAFNOSUPPORT ? "; under systemd, guide/remote.md has the drop-in for that"
+                                  : "");
     freeaddrinfo(places);
     if (gateway->socket < 0) return false;
     gateway->settings = settings;

@@ -1,4 +1,4 @@
-// Prints docs/operators.md from the operator table.
+// Prints docs/reference/operators.md from the operator table.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,12 +10,12 @@ static const char introduction[] =
     "cld runs these %zu operators of ONNX's default domain, in opsets %d to %d, as ONNX specifies\n"
     "them. Elements can be bool, 8 to 64-bit integers, f16, bf16, f32 or f64. Strings, sequences,\n"
     "complex numbers, 8-bit floats and types of under 8 bits are refused at load, and so is any\n"
-    "operator or attribute that is not listed. [conformance.md](conformance.md) tells how they "
-    "are\n"
-    "checked. [training.md](training.md) describes the three operators of the domain `cld`.\n\n"
-    "This page is generated from the operator table. After `./dev test` has built the "
-    "generator:\n\n"
-    "```\nbuild/plain/tests/bin/list_operators > docs/operators.md\n```\n\n"
+    "operator or attribute that is not listed.\n\n"
+    "Other pages give [cld's answers where ONNX leaves a choice](onnx.md), and the operators of\n"
+    "the domain `cld`, for [gradients](training.md#gradients) and for\n"
+    "[a client's own kernels](protocol.md#a-clients-own-kernels).\n\n"
+    "This page is generated from the operator table. After `./dev test` has built the generator:\n"
+    "\n```\nbuild/plain/tests/bin/list_operators > docs/reference/operators.md\n```\n\n"
     "| Operator | Attributes, of all opsets | Limits |\n|---|---|---|\n";
 
 static int by_name(const void *a, const void *b) {

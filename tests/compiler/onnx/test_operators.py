@@ -179,4 +179,5 @@ def test_is_refused_with_its_reason(daemon, node, reason):
 
 def test_the_list_of_operators_is_current():
     listing = subprocess.check_output([find_program("list_operators")], text=True)
-    assert (ROOT / "docs/operators.md").read_text() == listing, "the page says how to renew it"
+    page = ROOT / "docs/reference/operators.md"
+    assert page.read_text() == listing, "the page says how to renew it"

@@ -1,11 +1,11 @@
-"""Draws the speeds in the tables of docs/performance.md, as docs/performance.svg."""
+"""Draws the speeds in the tables of docs/results.md, as docs/results.svg."""
 
 import re
 from html import escape
 
 from support import ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "results.md"
 LABEL_WIDTH, ROW_HEIGHT, BAR_UNIT, LONGEST = 400, 22, 200, 1.6
 
 ROW = re.compile(r"\| ([^|]+) \|[^|]+\| ([^|]+) \|[^|]+\| \*\*([\d.]+)\*\* \|")

@@ -1,4 +1,4 @@
-"""Measures cld beside its peers, in one run. docs/performance.md gives the method."""
+"""Measures cld beside its peers, in one run. docs/results.md gives the method."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""How long a small job waits beside work that is hard to cut. docs/sharing.md gives the method."""
+"""How long a small job waits beside work that is hard to cut. docs/results.md gives the method."""
 
 import contextlib
 import multiprocessing

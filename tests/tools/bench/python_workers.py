@@ -1,4 +1,4 @@
-"""What Python clients cost. docs/python.md gives the method."""
+"""What Python clients cost. docs/results.md gives the method."""
 
 import contextlib
 import re

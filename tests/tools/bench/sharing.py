@@ -1,4 +1,4 @@
-"""What many clients get from one device. docs/sharing.md gives the method."""
+"""What many clients get from one device. docs/results.md gives the method."""
 
 import contextlib
 import json

@@ -31,7 +31,7 @@ TOLERANCE = 1e-4  # The embeddings have length 1.
 
 def corpus() -> list[str]:
     """Texts that all differ, so that no row can pass for another."""
-    words = (ROOT / "docs" / "architecture.md").read_text().split()
+    words = (ROOT / "docs" / "internals" / "compiler.md").read_text().split()
     generator = np.random.default_rng(0)
     return [" ".join(generator.choice(words, 10 + row % 40)) for row in range(ROWS)]
 
@@ -55,7 +55,8 @@ def batches_done(socket: Path) -> int:
 
 def check_manual(model: Path) -> None:
     """The page's example prints what its comment says."""
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "ray.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs" / "guide" / "ray.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     script = code.replace("/models/minilm.onnx", str(model))
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=PATIENCE)
     if code.rpartition("# ")[2].strip() not in printed.splitlines():

@@ -1,6 +1,7 @@
 """Runs many clients against one daemon, and kills clients and workers at random.
 
-It fails on a wrong result, a lost completion, or anything left behind. docs/testing.md says more.
+It fails on a wrong result, a lost completion, or anything left behind.
+docs/internals/testing.md says more.
 """
 
 import argparse
