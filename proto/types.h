@@ -1,4 +1,4 @@
-// Element types and tensor sizes, on which both ends must agree.
+// Element types, and the limits of tensors and graphs, on which both ends must agree.
 #pragma once
 
 #include <stdbool.h>
@@ -6,7 +6,10 @@
 #include <stdint.h>
 
 #define MAX_TENSOR_BYTES (INT64_C(1) << 40)
-enum { MAX_WIRE_RANK = 8 };
+enum {
+    MAX_WIRE_RANK = 8,
+    MAX_BLOCK_NESTING = 32, // Levels of blocks below a graph's block 0.
+};
 
 // Bytes per element, or 0 for a number that is no type.
 size_t type_size(int32_t type);

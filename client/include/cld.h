@@ -32,7 +32,10 @@
  * working. Jobs that were under way, and jobs that use an older tensor, end with CLD_DISCONNECTED.
  *
  * Compatibility. Structures that begin with `size` can grow: set it to their sizeof, as the
- * CLD_..._OPTIONS macros do. A zero field, or a NULL structure, means the default. */
+ * CLD_..._OPTIONS macros do, and zero the fields that you do not set, `reserved` too. A zero field,
+ * or a NULL structure, means the default. So a program runs with an older library or daemon unless
+ * it sets a field, a flag or an enum value that they do not know. That fails the call, and is never
+ * ignored. */
 #ifndef CLD_H
 #define CLD_H
 
@@ -253,7 +256,8 @@ CLD_API cld_value cld_op(cld_graph *graph, const char *op, size_t count, const c
     cld_op(graph, op, CLD_COUNT(cld_value, __VA_ARGS__), CLD_ARRAY(cld_value, __VA_ARGS__))
 
 /* A subgraph, for If, Loop and Scan. Inputs, nodes and outputs added between these calls belong to
- * it, and it can use the values around it. Its inputs need no name, type or shape. Blocks nest. */
+ * it, and it can use the values around it. Its inputs need no name, type or shape. Blocks nest
+ * up to 32 deep, which cld_load checks. */
 typedef uint32_t cld_block;
 CLD_API void cld_block_begin(cld_graph *graph);
 CLD_API cld_block cld_block_end(cld_graph *graph);

@@ -91,10 +91,11 @@ static void build(cld_graph *graph, const cld_operation *operation) {
 
 cld_job *cld_apply(cld_client *client, const cld_operation *operation,
                    const cld_job_options *options) {
-    cld_operation known;
-    read_sized(&known, sizeof known, operation);
     struct application application = {cld_graph_new(client)};
     if (!application.graph) return NULL;
+    cld_operation known;
+    if (!options_read(&known, sizeof known, operation))
+        cld_graph_fail(application.graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_operation));
     build(application.graph, &known);
     cld_bindings inputs = bind(&application, known.input_count, known.inputs);
     cld_bindings outputs = bind(&application, known.output_count, known.outputs);

@@ -2,7 +2,6 @@
 #include "client/lib/arguments.h"
 
 #include <string.h>
-#include <sys/param.h>
 
 #include "proto/types.h"
 
@@ -90,11 +89,6 @@ cld_data cld_rectangle(cld_tensor *tensor, cld_shape origin, cld_shape shape) {
 
 cld_bindings cld_bind(size_t count, const cld_binding *items) {
     return (cld_bindings){count, items};
-}
-
-void read_sized(void *known, size_t size, const void *given) {
-    memset(known, 0, size);
-    if (given) memcpy(known, given, MIN(size, *(const uint32_t *)given));
 }
 
 static const char *tensor_problem(cld_type type, cld_shape shape, size_t *bytes) {

@@ -1,10 +1,8 @@
 // Checks and conversions for what callers pass in.
 #pragma once
 
+#include "client/common/options.h"
 #include "client/lib/error.h"
-
-// Copies a structure that begins with its size, as far as both sides know it. The rest is zero.
-void read_sized(void *known, size_t size, const void *given);
 
 // Checks that a type and shape describe a dense tensor, and gives its size. Messages begin with
 // `role` and, unless it is NULL, `name`.

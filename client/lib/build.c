@@ -32,7 +32,8 @@ cld_program *cld_build(cld_client *client, const char *source, const cld_build_o
     cld_program *program = client ? program_new(client) : NULL;
     if (!program) return NULL;
     cld_build_options known;
-    read_sized(&known, sizeof known, options);
+    if (!options_read(&known, sizeof known, options) || known.reserved)
+        error_set(&program->error, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_build_options));
     struct arena arena = {.error = &program->error};
     Cld__Source message = CLD__SOURCE__INIT, *sources[] = {&message};
     Cld__Graph graph = {PROTOBUF_C_MESSAGE_INIT(&cld__graph__descriptor), .n_sources = 1, sources};

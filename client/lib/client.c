@@ -64,7 +64,7 @@ static cld_client *client_new(const cld_connect_options *options) {
     waiters_init(&client->waiters);
     TAILQ_INIT(&client->pool.idle);
     TAILQ_INIT(&client->jobs.ended);
-    STAILQ_INIT(&client->questions);
+    TAILQ_INIT(&client->questions);
     client->connection.label =
         arena_text(&client->arena, options->label ? options->label : program_invocation_short_name);
     client->connection.weight = (uint32_t)MIN(options->weight, UINT32_MAX);
@@ -90,10 +90,11 @@ cld_client *cld_connect(const cld_connect_options *options) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     cld_connect_options known;
-    read_sized(&known, sizeof known, options);
+    bool understood = options_read(&known, sizeof known, options);
     cld_client *client = watching_forks ? client_new(&known) : NULL;
     if (!client) return NULL;
     client_lock(client);
+    client->connection.has_unknown_option = !understood;
     connection_open(client, NULL);
     client_unlock(client);
     return client;

@@ -9,6 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "client/common/options.h"
 #include "client/lib/client.h"
 #include "client/lib/program.h"
 #include "proto/tcp.h"
@@ -87,11 +88,14 @@ static void take_welcome(cld_client *client, const Cld__Welcome *welcome) {
     }
 }
 
-// False if the reply answers nothing that was asked. Whoever keeps a part of it takes the part out.
+// Gives a reply to whatever awaits it: a program or job by its handle, and a question by its
+// request's id. A receiver that keeps the reply's body sets that member of `reply` to NULL. False
+// if nothing awaits the reply.
 static bool dispatch(cld_client *client, Cld__Reply *reply, const struct frame *frame) {
     switch (reply->body_case) {
     case CLD__REPLY__BODY_WELCOME:
         if (client->connection.state != CONNECTION_GREETING) return false;
+        client->connection.daemon_refuses_unknown = reply->request_id != 0;
         take_welcome(client, reply->welcome);
         return true;
     case CLD__REPLY__BODY_GOODBYE:
@@ -105,12 +109,14 @@ static bool dispatch(cld_client *client, Cld__Reply *reply, const struct frame *
                                    frame->fd_count ? frame->fds[0] : -1);
     case CLD__REPLY__BODY_CHUNK: return download_take_chunk(client, reply->chunk);
     case CLD__REPLY__BODY_REPORT:
-        if (question_take_answer(client, &reply->report->base)) reply->report = NULL;
+        if (question_take_answer(client, reply->request_id, &reply->report->base))
+            reply->report = NULL;
         return !reply->report;
     case CLD__REPLY__BODY_OUTCOME:
-        if (question_take_answer(client, &reply->outcome->base)) reply->outcome = NULL;
+        if (question_take_answer(client, reply->request_id, &reply->outcome->base))
+            reply->outcome = NULL;
         return !reply->outcome;
-    default: return true; // A newer daemon's news, which we can do without.
+    default: return true; // A kind of reply that only a newer daemon has is skipped.
     }
 }
 
@@ -153,9 +159,27 @@ void connection_exchange(cld_client *client) {
 
 // Sending
 
+// A daemon whose Welcome names no request has only the first release's fields, and would ignore a
+// later one. Returns what such a field of this request is for, or NULL.
+static const char *find_later_field(const Cld__Request *request) {
+    const char *owner = "the owner of a name";
+    switch (request->body_case) {
+    case CLD__REQUEST__BODY_LOAD: return request->load->owner ? owner : NULL;
+    case CLD__REQUEST__BODY_OPEN_TENSOR: return request->open_tensor->owner ? owner : NULL;
+    case CLD__REQUEST__BODY_UNPUBLISH: return request->unpublish->owner ? owner : NULL;
+    default: return NULL;
+    }
+}
+
 bool connection_queue(cld_client *client, Cld__Request *request, int fd, struct error *error) {
     struct connection *connection = &client->connection;
     if (connection->state == CONNECTION_DOWN) return connection_lost(client, error);
+    const char *later = connection->daemon_refuses_unknown ? NULL : find_later_field(request);
+    if (later)
+        return error_set(error, CLD_UNSUPPORTED, "the daemon at %s is too old to be given %s",
+                         connection->path, later);
+    if (request->body_case != CLD__REQUEST__BODY__NOT_SET)
+        request->id = ++connection->latest_request_id;
     request->release = client->handles.released;
     request->n_release = client->handles.released_count;
     size_t size = cld__request__get_packed_size(request), backlog = connection->channel.backlog;
@@ -308,7 +332,10 @@ static void greet(cld_client *client) {
     request.hello = &hello;
     struct error error = {0};
     client->connection.state = CONNECTION_GREETING;
-    bool opened = remote ? open_session(client, &error) : open_socket(client, &error);
+    if (client->connection.has_unknown_option)
+        error_set(&error, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_connect_options));
+    bool opened =
+        !error.status && (remote ? open_session(client, &error) : open_socket(client, &error));
     if (opened && connection_queue(client, &request, -1, &error)) connection_flush(client);
     else drop_for(client, &error);
 }

@@ -16,11 +16,14 @@ struct connection {
     char *label;
     uint32_t weight;
     bool own_kernels;
+    bool has_unknown_option; // Then every attempt to connect fails.
     enum connection_state state;
+    bool daemon_refuses_unknown; // Otherwise it ignores the fields that it does not know.
     struct channel channel;
     const struct tls_library *tls; // Once it has been needed.
     struct tls_session *session;   // Of the latest connection over TLS, even if that has ended.
     const char *path;              // Of the socket in use.
+    uint64_t latest_request_id;    // Of the latest request with a body. None is used twice.
     uint64_t queued_bytes;         // Over all connections.
 
     // Why the latest connection ended, and whether that was before it became ready.

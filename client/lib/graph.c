@@ -114,7 +114,8 @@ static void describe_shape(cld_graph *graph, Cld__Port *message, const cld_port 
 
 static bool describe_port(cld_graph *graph, Cld__Port *message, const cld_port *given) {
     cld_port port;
-    read_sized(&port, sizeof port, given);
+    if (!options_read(&port, sizeof port, given) || port.reserved)
+        return error_set(&graph->error, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_port));
     if (!message) return false;
     message->name = arena_text(&graph->arena, port.name);
     if (!message->name) return false;

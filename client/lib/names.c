@@ -16,7 +16,7 @@ static cld_job *begin(cld_job *job, const char *name, char **field) {
 
 static cld_job *finish(cld_job *job, Cld__Request *request) {
     if (job->error.status == CLD_OK && connection_queue(job->client, request, -1, &job->error))
-        message_free(question_await_outcome(job->client, &job->error));
+        message_free(question_await(job->client, &cld__outcome__descriptor, &job->error));
     job_begin(job, false);
     job_end(job);
     client_unlock(job->client);

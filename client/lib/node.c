@@ -29,7 +29,8 @@ static Cld__Node *add_node(cld_graph *graph, const cld_operator *op, size_t inpu
 void cld_node(cld_graph *graph, const cld_operator *op, size_t input_count, const cld_value *inputs,
               size_t output_count, cld_value *outputs) {
     cld_operator known;
-    read_sized(&known, sizeof known, op);
+    if (!options_read(&known, sizeof known, op))
+        cld_graph_fail(graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_operator));
     const Cld__Node *node = NULL;
     if (!known.op || !*known.op) cld_graph_fail(graph, CLD_INVALID, "a node names no operator");
     else if (graph_is_sound(graph) && graph_check_array(graph, output_count, outputs, known.op))

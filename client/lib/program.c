@@ -138,7 +138,6 @@ static bool take_batching(cld_program *program, const cld_load_options *options)
 
 static bool take_source(cld_program *program, cld_graph *graph, const cld_load_options *options) {
     struct error *error = &program->error;
-    if (!error_inherit(error, &graph->error)) return false;
     if (graph->current->outer) return error_set(error, CLD_INVALID, "a block was never ended");
     if (options->precision < CLD_PRECISION_EXACT || options->precision > CLD_PRECISION_F16)
         return error_set(error, CLD_INVALID, "%d is no precision", options->precision);
@@ -241,9 +240,11 @@ void program_open_first(cld_program *program, const char *selector) {
 
 cld_program *cld_load(cld_graph *graph, const cld_load_options *options) {
     cld_program *program = graph ? program_new(graph->client) : NULL;
+    if (!program || !error_inherit(&program->error, &graph->error)) return program;
     cld_load_options known;
-    read_sized(&known, sizeof known, options);
-    if (program && take_source(program, graph, &known)) program_open_first(program, known.device);
+    if (!options_read(&known, sizeof known, options))
+        error_set(&program->error, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_load_options));
+    else if (take_source(program, graph, &known)) program_open_first(program, known.device);
     return program;
 }
 

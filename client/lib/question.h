@@ -1,4 +1,5 @@
-// Requests that the daemon answers at once, in the order asked, and with no handle.
+// Questions: requests whose answer is a Report or an Outcome, for which the calling thread waits.
+// The answer names its question by the request's id.
 #pragma once
 
 #include <sys/queue.h>
@@ -6,16 +7,15 @@
 #include "cld.pb-c.h"
 #include "client/lib/handles.h"
 
-STAILQ_HEAD(questions, question);
+TAILQ_HEAD(questions, question);
 
-// Waits for the answer to the request that was queued last, and lets go of the lock. The caller
-// frees the message, which is of this kind. NULL on failure.
+// Waits for the answer to the request that was queued last, and lets go of the lock meanwhile. The
+// answer is a message of the type `kind`, which the caller frees. NULL on failure, which includes
+// an Outcome that is no success.
 void *question_await(cld_client *client, const ProtobufCMessageDescriptor *kind,
                      struct error *error);
-// The same for an Outcome, which it turns into the error unless that is a success.
-Cld__Outcome *question_await_outcome(cld_client *client, struct error *error);
 
-// Takes the message if it is the kind of answer that is due.
-bool question_take_answer(cld_client *client, ProtobufCMessage *answer);
+// Takes ownership of the answer, unless no question awaits it.
+bool question_take_answer(cld_client *client, uint64_t request_id, ProtobufCMessage *answer);
 // Fails the questions that a lost connection will never answer.
 void questions_abandon(cld_client *client);

@@ -9,11 +9,12 @@
 bool submission_begin(struct submission *submission, cld_client *client,
                       const cld_job_options *options) {
     *submission = (struct submission){.message = CLD__SUBMIT__INIT, .spill = CLD__REGION__INIT};
-    read_sized(&submission->options, sizeof submission->options, options);
+    bool understood = options_read(&submission->options, sizeof submission->options, options);
     cld_job *job = job_new(client, submission->options.user_data);
     if (!job) return false;
     submission->job = job;
     submission->operands = (struct operands){.job = job, .arena.error = &job->error};
+    if (!understood) error_set(&job->error, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_job_options));
     int32_t priority = submission->options.priority;
     if (priority < CLD_PRIORITY_NORMAL || priority > CLD_PRIORITY_HIGH)
         error_set(&job->error, CLD_INVALID, "%d is no priority", priority);

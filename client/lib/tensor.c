@@ -64,7 +64,8 @@ static void open_by_name(cld_tensor *tensor, const char *owner, const char *name
         tensor->error.status == CLD_OK && connection_open(client, &tensor->error) &&
         connection_create(client, &tensor->remote, &message.handle, &request, -1, &tensor->error);
     arena_deinit(&arena);
-    Cld__Outcome *outcome = asked ? question_await_outcome(client, &tensor->error) : NULL;
+    Cld__Outcome *outcome =
+        asked ? question_await(client, &cld__outcome__descriptor, &tensor->error) : NULL;
     const Cld__Entry *entry = outcome ? outcome->entry : NULL;
     if (entry && entry->n_devices &&
         take_shape(tensor, (cld_type)entry->type, (cld_shape){(int32_t)entry->n_dims, entry->dims}))
@@ -118,7 +119,10 @@ cld_tensor *cld_tensor_new(cld_client *client, cld_type type, cld_shape shape,
     cld_tensor *tensor = tensor_new(client);
     if (!tensor || !take_shape(tensor, type, shape)) return tensor;
     cld_tensor_options known;
-    read_sized(&known, sizeof known, options);
+    if (!options_read(&known, sizeof known, options)) {
+        error_set(&tensor->error, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_tensor_options));
+        return tensor;
+    }
     if (known.mapped) {
         tensor->mapped = cld_shared_new(client, (size_t)cld_shape_count(shape) * type_size(type));
         if (!error_inherit(&tensor->error, ERROR_OF(tensor->mapped))) return tensor;

@@ -76,7 +76,7 @@ static bool offer(cld_client *client, struct remote *blob, const struct mapping 
     request.body_case = CLD__REQUEST__BODY_NEW_BLOB;
     request.new_blob = &wanted;
     if (!connection_create(client, blob, &wanted.handle, &request, -1, error)) return false;
-    Cld__Outcome *outcome = question_await_outcome(client, error);
+    Cld__Outcome *outcome = question_await(client, &cld__outcome__descriptor, error);
     if (!outcome) return false;
     *whole = outcome->whole;
     message_free(outcome);

@@ -52,7 +52,7 @@ static bool index_definitions(struct reader *reader, struct body *body) {
 
 static struct body *unpack_subgraph(struct reader *reader, const Onnx__Node *node,
                                     const Onnx__Attribute *attribute) {
-    if (!reader_descend(reader)) return NULL;
+    if (!reader_enter_subgraph(reader)) return NULL;
     Onnx__Graph *graph =
         message_unpack(&onnx__graph__descriptor, attribute->graph.data, attribute->graph.len);
     if (!graph)
@@ -61,7 +61,7 @@ static struct body *unpack_subgraph(struct reader *reader, const Onnx__Node *nod
     struct body *body = graph ? body_of_graph(reader, graph) : NULL;
     if (body) body->owns_graph = true;
     else message_free(graph);
-    reader->nesting--;
+    reader->subgraph_depth--;
     return body;
 }
 

@@ -58,7 +58,7 @@ static void set_texts(struct reader *reader, const char *name, size_t count,
 }
 
 static cld_block emit_block(struct reader *reader, struct argument argument) {
-    if (!reader_descend(reader)) return 0;
+    if (!reader_enter_subgraph(reader)) return 0;
     struct scope scope = {argument.subgraph, argument.scope, argument.scope->call};
     cld_block_begin(reader->graph);
     if (scope_init(reader, &scope)) {
@@ -66,7 +66,7 @@ static cld_block emit_block(struct reader *reader, struct argument argument) {
         if (emit_steps(reader, &scope)) scope_add_outputs(reader, &scope);
     }
     scope_deinit(&scope);
-    reader->nesting--;
+    reader->subgraph_depth--;
     return cld_block_end(reader->graph);
 }
 
@@ -156,8 +156,7 @@ static void emit_call(struct reader *reader, struct scope *caller, const struct 
     struct call call = {message, step, caller};
     if (!check_call(reader, &call)) return;
     if (!function->body) function->body = body_of_function(reader, message);
-    if (!function->body || !reader_descend(reader)) return;
-    reader->call_depth++;
+    if (!function->body || !reader_enter_call(reader)) return;
     struct scope scope = {function->body, .call = &call};
     if (scope_init(reader, &scope)) {
         for (size_t i = 0; i < step->node->n_inputs; i++)
@@ -168,7 +167,6 @@ static void emit_call(struct reader *reader, struct scope *caller, const struct 
     }
     scope_deinit(&scope);
     reader->call_depth--;
-    reader->nesting--;
 }
 
 static void emit_step(struct reader *reader, struct scope *scope, const struct step *step) {

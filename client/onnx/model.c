@@ -1,4 +1,5 @@
 // The public calls.
+#include "client/common/options.h"
 #include "client/onnx/emit.h"
 #include "client/onnx/file.h"
 #include "client/onnx/function.h"
@@ -36,9 +37,7 @@ static void add_model(struct reader *reader, size_t input_count, const cld_onnx_
     struct scope scope = {.body = body_of_graph(reader, model->graph)};
     if (scope.body && scope_init(reader, &scope)) {
         for (size_t i = 0; i < input_count; i++) feed_input(reader, &scope, &inputs[i]);
-        if (options && options->size >= offsetof(cld_onnx_options, context) + sizeof(void *) &&
-            options->replace)
-            offer_initializers(reader, &scope, options);
+        if (options->replace) offer_initializers(reader, &scope, options);
         scope_add_inputs(reader, &scope);
         emit_steps(reader, &scope);
         for (size_t i = 0; i < output_count; i++) fetch_output(reader, &scope, &outputs[i]);
@@ -63,9 +62,12 @@ void cld_onnx_add_with(cld_graph *graph, const char *path, size_t input_count,
         return;
     }
     for (size_t i = 0; i < output_count; i++) outputs[i].value = CLD_NONE;
+    cld_onnx_options known;
+    if (!options_read(&known, sizeof known, options) || known.reserved)
+        cld_graph_fail(graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_onnx_options));
     struct reader reader = {.graph = graph, .path = path};
     if (reader_is_sound(&reader) && file_read_model(&reader) && functions_init(&reader))
-        add_model(&reader, input_count, inputs, output_count, outputs, options);
+        add_model(&reader, input_count, inputs, output_count, outputs, &known);
     functions_deinit(&reader);
     message_free(reader.model);
 }

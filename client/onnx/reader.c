@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "proto/types.h"
+
 // On top of the file's own size.
 enum { INLINING_ALLOWANCE = 256 << 20 };
 
@@ -37,10 +39,21 @@ bool reader_charge(struct reader *reader, size_t size) {
                        "its functions make too large a graph when inlined");
 }
 
-bool reader_descend(struct reader *reader) {
-    if (reader->nesting == MAX_NESTING)
-        return reader_fail(reader, CLD_UNSUPPORTED,
-                           "subgraphs and functions nest more than %d deep", MAX_NESTING);
-    reader->nesting++;
+static bool descend(struct reader *reader, size_t *depth, size_t limit) {
+    if (*depth == limit || reader->subgraph_depth + reader->call_depth == MAX_NESTING)
+        return reader_fail(
+            reader, CLD_UNSUPPORTED,
+            "subgraphs and functions nest too deep: subgraphs may be no more than %d "
+            "deep, and both together no more than %d deep",
+            MAX_BLOCK_NESTING, MAX_NESTING);
+    ++*depth;
     return true;
+}
+
+bool reader_enter_subgraph(struct reader *reader) {
+    return descend(reader, &reader->subgraph_depth, MAX_BLOCK_NESTING);
+}
+
+bool reader_enter_call(struct reader *reader) {
+    return descend(reader, &reader->call_depth, MAX_NESTING);
 }

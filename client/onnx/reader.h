@@ -10,7 +10,8 @@
 #include "cld_onnx.h"
 #include "onnx.pb-c.h"
 
-// Of subgraphs and function calls together.
+// How deep subgraphs and function calls may nest together. Calls are inlined, so only subgraphs
+// count towards the daemon's lower limit, MAX_BLOCK_NESTING.
 enum { MAX_NESTING = 64 };
 
 struct reader {
@@ -20,7 +21,7 @@ struct reader {
     Onnx__Model *model;
 
     struct function *functions; // Sorted by domain, name and overload.
-    size_t nesting, call_depth;
+    size_t subgraph_depth, call_depth;
     size_t inlined_size; // Roughly the bytes that the calls so far would take, written out.
 };
 
@@ -32,5 +33,7 @@ bool reader_is_sound(const struct reader *reader);
 void *reader_allocate(struct reader *reader, size_t count, size_t size);
 // Counts what is added inside functions, where a small file could ask for a graph of any size.
 bool reader_charge(struct reader *reader, size_t size);
-// Goes one level deeper. The caller comes back by decrementing `nesting`.
-bool reader_descend(struct reader *reader);
+// These go one level deeper, unless that is too deep. The caller comes back by decrementing
+// `subgraph_depth` or `call_depth`.
+bool reader_enter_subgraph(struct reader *reader);
+bool reader_enter_call(struct reader *reader);

@@ -4,12 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/param.h>
-
-void read_options(void *known, size_t size, const void *given) {
-    memset(known, 0, size);
-    if (given) memcpy(known, given, MIN(size, *(const uint32_t *)given));
-}
 
 bool matches(const char *patterns, const char *name) {
     for (;; patterns++) {

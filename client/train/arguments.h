@@ -4,11 +4,10 @@
 #include <stdbool.h>
 
 #include "cld_train.h"
+#include "client/common/options.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
-// Copies a structure that begins with its size, as far as both sides know it. The rest is zero.
-void read_options(void *known, size_t size, const void *given);
 // Whether `name` matches one of the patterns, which are parted by commas.
 bool matches(const char *patterns, const char *name);
 

@@ -14,9 +14,16 @@ struct layer {
     cld_layer_options options;
 };
 
+static cld_layer_options read_layer_options(cld_graph *graph, const cld_layer_options *given) {
+    cld_layer_options known;
+    if (!options_read(&known, sizeof known, given))
+        cld_graph_fail(graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_layer_options));
+    return known;
+}
+
 static struct layer layer_of(cld_net *net, const char *name, const cld_layer_options *options) {
     struct layer layer = {net, cld_net_graph(net), name};
-    read_options(&layer.options, sizeof layer.options, options);
+    layer.options = read_layer_options(layer.graph, options);
     if (!layer.options.groups) layer.options.groups = 1;
     if (layer.options.epsilon == 0) layer.options.epsilon = 1e-5;
     if (layer.options.momentum == 0) layer.options.momentum = 0.1;
@@ -146,8 +153,7 @@ cld_value cld_conv_transpose(cld_net *net, const char *name, cld_value x, int64_
 static cld_value pool(cld_graph *graph, const char *op, cld_value x, cld_shape kernel,
                       const cld_layer_options *options) {
     if (!takes_kernel(graph, kernel)) return CLD_NONE;
-    cld_layer_options known;
-    read_options(&known, sizeof known, options);
+    cld_layer_options known = read_layer_options(graph, options);
     cld_value y = CLD_OP(graph, op, x);
     cld_set_ints(graph, "kernel_shape", (size_t)kernel.rank, kernel.dims);
     cld_set_ints(graph, "strides", (size_t)kernel.rank, kernel.dims);

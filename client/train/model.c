@@ -66,7 +66,7 @@ cld_variable_info *model_find(const cld_model *model, const char *name) {
 
 cld_model *cld_model_new(cld_client *client, const cld_model_options *options) {
     cld_model_options known;
-    read_options(&known, sizeof known, options);
+    bool understood = options_read(&known, sizeof known, options) && !known.reserved;
     cld_model *model = client ? malloc(sizeof *model) : NULL;
     if (!model) return NULL;
     *model = (cld_model){.references = 1,
@@ -79,7 +79,8 @@ cld_model *cld_model_new(cld_client *client, const cld_model_options *options) {
         cld_model_free(model);
         return NULL;
     }
-    if (cld_graph_status(model->anchor))
+    if (!understood) fail(&model->birth, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_model_options));
+    else if (cld_graph_status(model->anchor))
         fail(&model->birth, cld_graph_status(model->anchor), "%s", cld_graph_error(model->anchor));
     else if (model_add(model, SEED_NAME, CLD_I64, CLD_SCALAR, &known.seed, false, &model->birth))
         model_add(model, STEPS_NAME, CLD_I64, CLD_SCALAR, NULL, false, &model->birth);

@@ -43,7 +43,7 @@ cld_value i64_scalar(cld_graph *graph, int64_t value) {
 
 cld_net *cld_net_new(cld_model *model, const cld_net_options *options) {
     cld_net_options known;
-    read_options(&known, sizeof known, options);
+    bool understood = options_read(&known, sizeof known, options);
     cld_net *net = model ? malloc(sizeof *net) : NULL;
     if (!net) return NULL;
     model->references++;
@@ -51,6 +51,7 @@ cld_net *cld_net_new(cld_model *model, const cld_net_options *options) {
                      .compute_type = known.compute_type ? known.compute_type : CLD_F32,
                      .narrows_images = known.narrow_images};
     if (model->birth.status) cld_graph_fail(net->graph, model->birth.status, model->birth.message);
+    if (!understood) cld_graph_fail(net->graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_net_options));
     if (net->compute_type != CLD_F32 && net->compute_type != CLD_F16 &&
         net->compute_type != CLD_BF16)
         graph_refuse(net->graph, "a net computes in f32, f16 or bf16");
@@ -118,7 +119,8 @@ cld_program *cld_net_load(cld_net *net, const cld_load_options *options) {
             cld_output(net->graph, net->uses[i].variable->name, net->uses[i].update);
 
     cld_load_options known;
-    read_options(&known, sizeof known, options);
+    if (!options_read(&known, sizeof known, options))
+        cld_graph_fail(net->graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_load_options));
     known.size = sizeof known;
     known.device = net->model->device;
     known.devices = NULL;

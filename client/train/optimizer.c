@@ -182,7 +182,10 @@ static double beta_or(double beta, double otherwise) {
 
 static bool read_optimizer(struct optimizer *optimizer, const cld_optimizer_options *given) {
     cld_optimizer_options *options = &optimizer->options;
-    read_options(options, sizeof *options, given);
+    if (!options_read(options, sizeof *options, given)) {
+        cld_graph_fail(optimizer->graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_optimizer_options));
+        return false;
+    }
     options->beta1 = beta_or(options->beta1, 0.9);
     options->beta2 = beta_or(options->beta2, 0.999);
     if (options->epsilon == 0) options->epsilon = 1e-8;

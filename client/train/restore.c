@@ -186,7 +186,11 @@ cld_status cld_model_restore(cld_model *model, const char *path, uint32_t allow)
     if (!model_begin(model)) return cld_model_status(model);
     struct checkpoint checkpoint = {0};
     if (!path) path = "";
-    if (read_header(&checkpoint, path) && check(&checkpoint, model, allow))
+    uint32_t unknown = allow & ~(uint32_t)(CLD_ALLOW_MISSING | CLD_ALLOW_EXTRA);
+    if (unknown)
+        fail(&checkpoint.failure, CLD_UNSUPPORTED,
+             "this library, of release " CLD_RELEASE ", does not know the flags %" PRIu32, unknown);
+    else if (read_header(&checkpoint, path) && check(&checkpoint, model, allow))
         replace(&checkpoint, model);
     if (checkpoint.failure.status)
         fail(&model->latest, checkpoint.failure.status, "cannot restore %s: %s", path,

@@ -42,8 +42,6 @@ static const char *problem_of(const char *name, cld_type type,
                               const cld_variable_options *options) {
     if (!strncmp(name, OWN_PREFIX, strlen(OWN_PREFIX)) || !strcmp(name, "__metadata__"))
         return "has a name that is taken";
-    if (options->fill < CLD_FILL_CONSTANT || options->fill > CLD_FILL_NORMAL)
-        return "has an unknown fill";
     if (type == CLD_F32) return NULL;
     if (is_float(type) && !options->frozen) return "must be f32, or frozen";
     return !options->elements && options->scale != 0 ? "must be f32 to have a fill" : NULL;
@@ -74,7 +72,12 @@ cld_value cld_variable(cld_net *net, const char *name, cld_type type, cld_shape 
     if ((shape.rank && !shape.dims) || cld_shape_count(shape) < 0)
         return graph_refuse(net->graph, "variable \"%s\" has an open or invalid shape", name);
     cld_variable_options known;
-    read_options(&known, sizeof known, options);
+    if (!options_read(&known, sizeof known, options)) {
+        cld_graph_fail(net->graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_variable_options));
+        return CLD_NONE;
+    }
+    if (known.fill < CLD_FILL_CONSTANT || known.fill > CLD_FILL_NORMAL)
+        return graph_refuse(net->graph, "variable \"%s\" has an unknown fill", name);
     const cld_variable_info *variable = model_find(net->model, name);
     if (!variable && !(variable = make(net, name, type, shape, &known))) return CLD_NONE;
     cld_type had = cld_tensor_type(variable->tensor);

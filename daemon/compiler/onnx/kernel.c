@@ -4,6 +4,7 @@
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
 #include "proto/types.h"
+#include "proto/unknown.h"
 
 #define ARGUMENT(kind) CLD__ARGUMENT__KIND__KIND_##kind
 
@@ -107,9 +108,13 @@ static tensor lower_kernel(struct call *call) {
            *outputs = ARENA_NEW(arena, tensor, count + 1);
     for (size_t i = 0; i < count; i++) {
         cld__argument__init(wire->arguments[i] = ARENA_NEW(arena, Cld__Argument, 1));
+        if (flags[i] != (uint32_t)flags[i]) refuse(call, "argument %zu has invalid flags", i);
         wire->arguments[i]->flags = (uint32_t)flags[i];
         memory[i] = describe_argument(call, i, kinds[i], numbers[i], wire->arguments[i]);
     }
+    struct unknown_part unknown;
+    if (message_find_unknown(&wire->base, &unknown))
+        unsupported(call, "this daemon knows no %s", unknown.description);
 
     lowering_begin_kernel(call->lowering);
     for (size_t i = 0; i < count; i++) {

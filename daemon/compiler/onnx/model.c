@@ -132,8 +132,8 @@ static bool check_attribute(struct checker *checker, const Cld__Attribute *attri
         checker->blocks[attribute->block].claimed)
         return invalid(checker, "%s: attribute \"%s\" names no block of its own", label,
                        attribute->name);
-    if (depth == MAX_NESTING)
-        return invalid(checker, "%s: graphs nest over %d deep", label, MAX_NESTING);
+    if (depth == MAX_BLOCK_NESTING)
+        return invalid(checker, "%s: graphs nest over %d deep", label, MAX_BLOCK_NESTING);
     return check_block(checker, attribute->block, depth + 1);
 }
 

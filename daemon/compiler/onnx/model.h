@@ -4,7 +4,7 @@
 #include "daemon/base/error.h"
 #include "daemon/compiler/onnx/operator.h"
 
-enum { MAX_VALUES = 1 << 21, MAX_NESTING = 32, MAX_PORTS = 4096 };
+enum { MAX_VALUES = 1 << 21, MAX_PORTS = 4096 };
 
 struct blob {
     const char *bytes;

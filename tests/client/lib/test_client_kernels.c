@@ -220,6 +220,20 @@ TEST(kernels_are_nodes_between_operators) {
     cld_program_free(mixed);
 }
 
+TEST(an_unknown_flag_of_an_argument_is_refused) {
+    expect_end(CALL("scale", CLD_RANGE(1), cld_image(cld_inout(VECTOR(1)), 4), cld_float(2)),
+               CLD_UNSUPPORTED, "flag 4 of Argument.flags");
+    cld_graph *graph = cld_graph_new(client);
+    cld_argument x = cld_inout(cld_in_graph(cld_input(graph, "x", CLD_F32, CLD_SHAPE(1))));
+    cld_output(graph, "y",
+               cld_call_in_graph(graph, program, "scale", CLD_RANGE(1),
+                                 CLD_ARGUMENTS(cld_image(x, 4), cld_float(2)), NULL));
+    cld_program *refused = cld_load(graph, NULL);
+    assert_contains(cld_program_error(refused), "flag 4 of Argument.flags");
+    cld_program_free(refused);
+    cld_graph_free(graph);
+}
+
 TEST(no_gradient_passes_a_kernel_unnoticed) {
     cld_graph *graph = cld_graph_new(client);
     cld_value x = cld_input(graph, "x", CLD_F32, CLD_SHAPE(SMALL)), gradient;

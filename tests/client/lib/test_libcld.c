@@ -41,13 +41,21 @@ static void expect(Cld__Request__BodyCase body) {
     assert_int_equal(request->body_case, body);
 }
 
-static void reply(Cld__Reply__BodyCase body, void *message) {
-    Cld__Reply whole = CLD__REPLY__INIT;
-    whole.body_case = body;
-    whole.welcome = message; // The bodies share one union.
-    assert_true(channel_queue(&peer, &whole.base, NULL, 0));
+static void send_reply(const Cld__Reply *whole, int fd) {
+    assert_true(channel_queue(&peer, &whole->base, &fd, fd >= 0));
     while (channel_flush(&peer) == CHANNEL_AGAIN) await_socket(POLLOUT);
 }
+
+static void reply_to(uint64_t request_id, Cld__Reply__BodyCase body, void *message) {
+    Cld__Reply whole = CLD__REPLY__INIT;
+    whole.request_id = request_id;
+    whole.body_case = body;
+    whole.welcome = message; // The bodies share one union.
+    send_reply(&whole, -1);
+}
+
+// Names no request, as the first release of the daemon does not.
+static void reply(Cld__Reply__BodyCase body, void *message) { reply_to(0, body, message); }
 
 static uint32_t expect_job(void) {
     expect(CLD__REQUEST__BODY_SUBMIT);
@@ -263,6 +271,114 @@ TEST(a_reply_that_was_not_asked_for_ends_the_connection) {
     assert_int_equal(cld_wait(job, CLD_FOREVER), CLD_DISCONNECTED);
     assert_contains(cld_job_error(job), "not asked for");
     cld_job_free(job);
+}
+
+static void *call_unpublish(void *name) { return cld_unpublish(client, name); }
+
+static void *call_report(void *unused) {
+    (void)unused;
+    return cld_report_new(client);
+}
+
+static uint64_t expect_id(Cld__Request__BodyCase body) {
+    expect(body);
+    return request->id;
+}
+
+static void refuse(uint64_t request_id, const char *message) {
+    Cld__Outcome outcome = CLD__OUTCOME__INIT;
+    outcome.status = CLD__STATUS__STATUS_UNSUPPORTED;
+    outcome.message = (char *)message;
+    reply_to(request_id, CLD__REPLY__BODY_OUTCOME, &outcome);
+}
+
+static void expect_job_error(pthread_t thread, const char *part) {
+    cld_job *job = finish(thread);
+    assert_contains(cld_job_error(job), part);
+    cld_job_free(job);
+}
+
+TEST(answers_are_matched_by_the_request_that_they_name) {
+    pthread_t first = start(call_unpublish, "first");
+    uint64_t first_id = expect_id(CLD__REQUEST__BODY_UNPUBLISH);
+    pthread_t second = start(call_unpublish, "second");
+    uint64_t second_id = expect_id(CLD__REQUEST__BODY_UNPUBLISH);
+    pthread_t third = start(call_report, NULL);
+    Cld__Report answer = {PROTOBUF_C_MESSAGE_INIT(&cld__report__descriptor), .pid = 7, .feed = ""};
+    reply_to(expect_id(CLD__REQUEST__BODY_QUERY), CLD__REPLY__BODY_REPORT, &answer);
+    cld_report *report = finish(third);
+    assert_int_equal(cld_report_daemon(report)->pid, 7);
+    cld_report_free(report);
+    refuse(second_id, "about the second");
+    expect_job_error(second, "about the second");
+    refuse(first_id, "about the first");
+    expect_job_error(first, "about the first");
+}
+
+TEST(answers_that_name_no_request_are_taken_in_order) {
+    pthread_t first = start(call_unpublish, "first");
+    expect(CLD__REQUEST__BODY_UNPUBLISH);
+    pthread_t second = start(call_unpublish, "second");
+    expect(CLD__REQUEST__BODY_UNPUBLISH);
+    refuse(0, "about the first");
+    refuse(0, "about the second");
+    expect_job_error(first, "about the first");
+    expect_job_error(second, "about the second");
+}
+
+TEST(an_answer_to_another_request_ends_the_connection) {
+    pthread_t asking = start(call_unpublish, "name");
+    refuse(expect_id(CLD__REQUEST__BODY_UNPUBLISH) + 1, "about something else");
+    expect_job_error(asking, "not asked for");
+}
+
+TEST(a_refused_query_fails_alone) {
+    pthread_t asking = start(call_report, NULL);
+    refuse(expect_id(CLD__REQUEST__BODY_QUERY), "no such field");
+    cld_report *report = finish(asking);
+    assert_int_equal(cld_report_status(report), CLD_UNSUPPORTED);
+    assert_string_equal(cld_report_error(report), "no such field");
+    cld_report_free(report);
+    assert_int_equal(cld_tensor_status(tensor), CLD_OK);
+}
+
+TEST(what_only_a_newer_daemon_sends_is_skipped) {
+    ProtobufCMessageUnknownField field = {127, PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED, 1,
+                                          (uint8_t[]){0}};
+    size_t descriptors = count_descriptors();
+    cld_job *job = cld_read(tensor, NULL, NULL);
+    Cld__Completion completion = CLD__COMPLETION__INIT;
+    completion.handle = expect_job();
+    Cld__Reply whole = CLD__REPLY__INIT;
+    whole.request_id = request->id;
+    whole.base.n_unknown_fields = completion.base.n_unknown_fields = 1;
+    whole.base.unknown_fields = completion.base.unknown_fields = &field;
+    send_reply(&whole, listener);
+    assert_int_equal(cld_wait(job, 0), CLD_PENDING);
+
+    completion.status = (Cld__Status)42;
+    completion.message = "a new kind of failure";
+    whole.body_case = CLD__REPLY__BODY_COMPLETION;
+    whole.completion = &completion;
+    send_reply(&whole, -1);
+    assert_int_equal(cld_wait(job, CLD_FOREVER), 42);
+    assert_string_equal(cld_job_error(job), completion.message);
+    cld_job_free(job);
+    assert_int_equal(cld_tensor_status(tensor), CLD_OK);
+    assert_int_equal(count_descriptors(), descriptors);
+}
+
+TEST(a_daemon_that_would_ignore_an_owner_is_not_sent_one) {
+    cld_job *job = cld_unpublish_of(client, "7", "name");
+    cld_program *program = cld_open_program_of(client, "7", "name");
+    cld_tensor *opened = cld_open_tensor_of(client, "7", "name");
+    assert_contains(cld_job_error(job), "too old to be given the owner");
+    assert_int_equal(cld_program_status(program), CLD_UNSUPPORTED);
+    assert_int_equal(cld_tensor_status(opened), CLD_UNSUPPORTED);
+    cld_job_free(job);
+    cld_program_free(program);
+    cld_tensor_free(opened);
+    assert_false(is_readable(peer.fd));
 }
 
 enum { FLOOD_JOBS = 200, FLOOD_TEXT = 4 << 20 };

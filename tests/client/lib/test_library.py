@@ -61,6 +61,26 @@ def test_the_macros_compile_and_evaluate_their_arguments_once(compiler, tmp_path
     output_of(program)
 
 
+def test_no_structure_that_callers_fill_has_padding(tmp_path):
+    """A library takes any byte past its own size for an option, so none may be left to chance."""
+    text = "".join(header.read_text() for header in INCLUDE.glob("*.h"))
+    sized = set(re.findall(r"typedef struct (\w+) {\n    uint32_t size;", text))
+    filled = {name for name in sized if re.search(rf"const {name} \*\w+[,)]", text)} - {
+        "cld_device"
+    }
+    assert len(filled) >= 14
+    source = tmp_path / "all.c"
+    source.write_text(EVERY_MACRO)
+    command = ["cc", "-fsyntax-only", "-Wpadded", f"-I{INCLUDE}", source]
+    warnings = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    padded = set()
+    for path, line in re.findall(r"^(\S+\.h):(\d+):\d+: warning: padding", warnings, re.M):
+        rest = "\n".join(Path(path).read_text().splitlines()[int(line) - 1 :])
+        padded.add(re.search(r"^} (\w+);", rest, re.M)[1])
+    assert "cld_shape" in padded
+    assert not padded & filled
+
+
 @pytest.mark.parametrize("library", ["cld", "cld-onnx", "cld-train"])
 def test_a_library_exports_exactly_its_header(library):
     headers = [library.replace("-", "_")] + ["cld_kernel", "cld_math"] * (library == "cld")

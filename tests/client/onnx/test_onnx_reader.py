@@ -339,6 +339,32 @@ def nested_branches(depth):
     return b"\x08\x08" + field(7, inner)
 
 
+def nested_ifs(depth):
+    """Built in place, since Python's protobuf copies a message by parsing it."""
+    source = model([], [TRUE, numpy_helper.from_array(WEIGHTS, "w")], inputs=[])
+    inner, name = source.graph, "y"
+    for level in range(depth):
+        choice = inner.node.add(op_type="If", input=["true"], output=[name])
+        name = f"y{level}"
+        for side in "else_branch", "then_branch":
+            inner = choice.attribute.add(name=side, type=AttributeProto.GRAPH).g
+            inner.output.add(name=name)
+            if side == "else_branch" or level == depth - 1:
+                inner.node.add(op_type="Identity", input=["w"], output=[name])
+    return source
+
+
+def test_subgraphs_nest_as_deep_as_the_daemon_allows(reader):
+    assert_equal(reader.run(nested_ifs(32), inputs=[]), WEIGHTS)
+    refusal = reader.refusal(nested_ifs(33))
+    assert refusal.startswith("unsupported: model.onnx: ")
+    assert "subgraphs may be no more than 32 deep" in refusal
+
+
+def test_functions_nest_deeper_than_subgraphs(reader):
+    assert reader.inspect(tower(63, 1))["can_run"]
+
+
 # Refusals
 
 

@@ -1,6 +1,7 @@
 """Operators and BLAS in one call, from Python, beside NumPy."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -29,6 +30,30 @@ def test_apply(client):
     assert (written, places.tolist(), values.read().tolist()) == (None, [[2], [2]], [[2], [5]])
     with pytest.raises(cld.UnsupportedError, match="Levitate"):
         apply("Levitate", [X])
+
+
+def test_an_unknown_keyword_is_refused_wherever_options_are_taken(client):
+    graph = client.graph()
+    graph.output("y", graph.input("x"))
+    program, tensor = graph.load(), client.zeros([2, 2])
+    calls = [
+        partial(cld.Client),
+        partial(cld.InferenceSession, program),
+        partial(client.load, "model.onnx"),
+        partial(client.build, ""),
+        partial(client.zeros, [1]),
+        partial(graph.load),
+        partial(program.run, {"x": X}),
+        partial(program.submit, {"x": X}),
+        partial(tensor.submit_read),
+        partial(tensor.submit_write, SQUARE),
+        partial(cld.math.apply, client, "Relu", [X]),
+        partial(cld.math.nrm2, client, X),
+        partial(cld.math.gemm, client, SQUARE, SQUARE, tensor),
+    ]
+    for call in calls:
+        with pytest.raises(TypeError, match="teleport"):
+            call(teleport=True)
 
 
 def test_blas(client):

@@ -36,7 +36,7 @@ _KINDS = {
 class Parameter:
     name: str
     kind: str
-    """One of value, buffer, local, image and sampler."""
+    """One of value, buffer, local, image and sampler; or other, from a newer daemon."""
     type_name: str
     """As the source spells it."""
     dtype: str | None
@@ -48,7 +48,7 @@ class Parameter:
 def _describe(parameter: Pointer) -> Parameter:
     name, type_name = text(parameter.name), text(parameter.type_name)
     dtype = TYPE_NAMES.get(parameter.type)
-    return Parameter(name, _KINDS[parameter.kind], type_name, dtype, parameter.width)
+    return Parameter(name, _KINDS.get(parameter.kind, "other"), type_name, dtype, parameter.width)
 
 
 def c_range(
