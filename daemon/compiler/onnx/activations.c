@@ -25,7 +25,7 @@ static void derive_sigmoid(const struct custom_gradient *custom, tensor gradient
     gradients[0] = multiply(gradient, multiply(y, subtract(like(y, 1), y)));
 }
 
-// Where exp overflows, the quotient is the 0 that it should be.
+// Where exp overflows, the quotient is 0, which is right.
 tensor sigmoid(tensor x) {
     return with_custom_gradient(reciprocal(plus(unary(EXP, unary(NEGATE, x)), 1)),
                                 (struct custom_gradient){derive_sigmoid, OPERANDS(x)});
@@ -35,7 +35,8 @@ tensor hard_sigmoid(tensor x, double alpha, double beta) {
     return clamp(plus(times(x, alpha), beta), like(x, 0), like(x, 1));
 }
 
-// Both of its terms have a corner at 0, and their sum has none.
+// Both terms of softplus below have a corner at 0 and their sum has none, so it needs a rule of its
+// own.
 static void derive_softplus(const struct custom_gradient *custom, tensor gradient,
                             tensor *gradients) {
     gradients[0] = multiply(gradient, sigmoid(custom->operands[0]));
@@ -47,21 +48,21 @@ tensor softplus(tensor x) {
         (struct custom_gradient){derive_softplus, OPERANDS(x)});
 }
 
-static double alpha_or(struct call *call, double otherwise) {
+static double alpha_or(struct operator_call *call, double otherwise) {
     return float_attribute(call, "alpha", otherwise);
 }
 
-static tensor lower_relu(struct call *call) { return relu(input(call, 0)); }
+static tensor lower_relu(struct operator_call *call) { return relu(input(call, 0)); }
 
-static tensor lower_leaky_relu(struct call *call) {
+static tensor lower_leaky_relu(struct operator_call *call) {
     return as_output(call, leaky_relu(float_input(call, 0), alpha_or(call, 0.01f)));
 }
 
-static tensor lower_thresholded_relu(struct call *call) {
+static tensor lower_thresholded_relu(struct operator_call *call) {
     return as_output(call, thresholded_relu(float_input(call, 0), alpha_or(call, 1)));
 }
 
-static tensor lower_prelu(struct call *call) {
+static tensor lower_prelu(struct operator_call *call) {
     tensor x = input(call, 0), slope = input(call, 1);
     // Before opset 7, a list of slopes has one per channel.
     if (call->opset < 7 && rank_of(slope) == 1 && rank_of(x) > 2)
@@ -69,65 +70,65 @@ static tensor lower_prelu(struct call *call) {
     return if_negative(x, multiply(x, slope));
 }
 
-static tensor lower_shrink(struct call *call) {
+static tensor lower_shrink(struct operator_call *call) {
     tensor x = floating(input(call, 0));
     double bias = float_attribute(call, "bias", 0), lambda = float_attribute(call, "lambd", 0.5);
     tensor above = where(less(like(x, lambda), x), plus(x, -bias), like(x, 0));
     return as_output(call, where(less(x, like(x, -lambda)), plus(x, bias), above));
 }
 
-static tensor lower_elu(struct call *call) {
+static tensor lower_elu(struct operator_call *call) {
     return as_output(call, elu(float_input(call, 0), alpha_or(call, 1)));
 }
 
-static tensor lower_selu(struct call *call) {
+static tensor lower_selu(struct operator_call *call) {
     bool rounded = call->opset < 6;
     tensor y = elu(float_input(call, 0), alpha_or(call, rounded ? 1.6732f : 1.67326319f));
     return as_output(call, times(y, float_attribute(call, "gamma", rounded ? 1.0507f : 1.050701f)));
 }
 
-static tensor lower_celu(struct call *call) {
+static tensor lower_celu(struct operator_call *call) {
     tensor x = float_input(call, 0);
     double alpha = alpha_or(call, 1);
     if (alpha == 0) refuse(call, "alpha is 0");
     return as_output(call, if_negative(x, times(unary(EXPM1, times(x, 1 / alpha)), alpha)));
 }
 
-static tensor lower_sigmoid(struct call *call) {
+static tensor lower_sigmoid(struct operator_call *call) {
     return as_output(call, sigmoid(float_input(call, 0)));
 }
 
-static tensor lower_hard_sigmoid(struct call *call) {
+static tensor lower_hard_sigmoid(struct operator_call *call) {
     double beta = float_attribute(call, "beta", 0.5);
     return as_output(call, hard_sigmoid(float_input(call, 0), alpha_or(call, 0.2f), beta));
 }
 
-static tensor lower_softplus(struct call *call) {
+static tensor lower_softplus(struct operator_call *call) {
     return as_output(call, softplus(float_input(call, 0)));
 }
 
-static tensor lower_softsign(struct call *call) {
+static tensor lower_softsign(struct operator_call *call) {
     return as_output(call, softsign(float_input(call, 0)));
 }
 
-// The rest are x times a gate.
+// Self-gated activations: x times a function of x
 
-static tensor lower_swish(struct call *call) {
+static tensor lower_swish(struct operator_call *call) {
     tensor x = float_input(call, 0);
     return as_output(call, multiply(x, sigmoid(times(x, alpha_or(call, 1)))));
 }
 
-static tensor lower_hard_swish(struct call *call) {
+static tensor lower_hard_swish(struct operator_call *call) {
     tensor x = float_input(call, 0);
     return as_output(call, multiply(x, hard_sigmoid(x, 1.0 / 6, 0.5)));
 }
 
-static tensor lower_mish(struct call *call) {
+static tensor lower_mish(struct operator_call *call) {
     tensor x = float_input(call, 0);
     return as_output(call, multiply(x, unary(TANH, softplus(x))));
 }
 
-static tensor lower_gelu(struct call *call) {
+static tensor lower_gelu(struct operator_call *call) {
     tensor x = float_input(call, 0);
     if (choice_attribute(call, "approximate", "none tanh") == 0)
         return as_output(call, multiply(times(x, 0.5), plus(unary(ERF, times(x, M_SQRT1_2)), 1)));

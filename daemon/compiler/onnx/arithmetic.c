@@ -5,7 +5,7 @@
 #include "daemon/compiler/onnx/operator.h"
 
 // Before opset 7, `axis` could line the second operand up with the middle of the first.
-static tensor second_operand(struct call *call) {
+static tensor second_operand(struct operator_call *call) {
     tensor a = input(call, 0), b = input(call, 1);
     if (!int_attribute(call, "broadcast", 0) || !has_attribute(call, "axis") || count_of(b) == 1)
         return b;
@@ -14,45 +14,49 @@ static tensor second_operand(struct call *call) {
     return unsqueeze(b, AXES(rank_of(b), rank_of(b) + after));
 }
 
-// In these, the variant is the primitive.
+// In the next five functions, the call's variant is the primitive to apply.
 
-static tensor lower_unary(struct call *call) { return unary(call->variant, input(call, 0)); }
+static tensor lower_unary(struct operator_call *call) {
+    return unary(call->variant, input(call, 0));
+}
 
-static tensor lower_binary(struct call *call) {
+static tensor lower_binary(struct operator_call *call) {
     return binary(call->variant, input(call, 0), second_operand(call));
 }
 
-static tensor lower_swapped(struct call *call) {
+static tensor lower_swapped(struct operator_call *call) {
     return binary(call->variant, second_operand(call), input(call, 0));
 }
 
-static tensor combine_inputs(struct call *call) {
+static tensor combine_inputs(struct operator_call *call) {
     tensor total = widen(input(call, 0));
     for (size_t i = 1; i < call->input_count; i++)
         total = binary(call->variant, total, widen(input(call, i)));
     return total;
 }
 
-static tensor lower_variadic(struct call *call) { return as_output(call, combine_inputs(call)); }
+static tensor lower_variadic(struct operator_call *call) {
+    return as_output(call, combine_inputs(call));
+}
 
-static tensor lower_mean(struct call *call) {
+static tensor lower_mean(struct operator_call *call) {
     tensor sum = combine_inputs(call);
     return as_output(call, divide(sum, like(sum, (double)call->input_count)));
 }
 
 // Until opset 13, Erf took integers too.
-static tensor lower_erf(struct call *call) {
+static tensor lower_erf(struct operator_call *call) {
     return as_output(call, unary(ERF, floating(input(call, 0))));
 }
 
-static tensor lower_reciprocal(struct call *call) { return reciprocal(input(call, 0)); }
+static tensor lower_reciprocal(struct operator_call *call) { return reciprocal(input(call, 0)); }
 
-static tensor lower_sign(struct call *call) {
+static tensor lower_sign(struct operator_call *call) {
     tensor x = input(call, 0), zero = like(x, 0);
     return where(less(zero, x), like(x, 1), where(less(x, zero), like(x, -1), x));
 }
 
-static tensor lower_mod(struct call *call) {
+static tensor lower_mod(struct operator_call *call) {
     tensor a = input(call, 0), b = input(call, 1);
     return int_attribute(call, "fmod", 0) ? binary(REMAINDER, a, b) : modulo(a, b);
 }
@@ -68,7 +72,7 @@ static double largest_finite(cld_type type) {
 
 // A missing bound is the end of the finite numbers, or NULL for integers. A NaN bounds nothing.
 // Bounds are attributes before opset 11.
-static tensor clip_bound(struct call *call, const char *name, size_t index, double sign) {
+static tensor clip_bound(struct operator_call *call, const char *name, size_t index, double sign) {
     tensor x = input(call, 0), bound = NULL;
     if (has_attribute(call, name)) bound = like(x, float_attribute(call, name, 0));
     else if (optional_input(call, index)) bound = reshape(input(call, index), SCALAR);
@@ -77,7 +81,7 @@ static tensor clip_bound(struct call *call, const char *name, size_t index, doub
     return where(is_nan(bound), like(bound, sign * INFINITY), bound);
 }
 
-static tensor lower_clip(struct call *call) {
+static tensor lower_clip(struct operator_call *call) {
     tensor x = input(call, 0);
     tensor low = clip_bound(call, "min", 1, -1), high = clip_bound(call, "max", 2, 1);
     if (low) x = maximum(x, low);
@@ -87,17 +91,17 @@ static tensor lower_clip(struct call *call) {
 // Powers
 
 enum {
-    MAX_FACTORS = 4,   // Of a known exponent that is multiplied out.
+    MAX_FACTORS = 4,   // The largest known exponent that is multiplied out.
     EXPONENT_BITS = 6, // Beyond 63, every integer but -1, 0 and 1 overflows.
 };
 
-// Unlike the square root, this power is infinity for -infinity, and 0 for -0.
+// pow(base, 0.5). Unlike the square root, it is infinity for -infinity, and 0 for -0.
 static tensor power_of_a_half(tensor base) {
     tensor is_lowest = equal(base, like(base, -INFINITY));
     return unary(SQRT, where(is_lowest, like(base, INFINITY), plus(base, 0)));
 }
 
-// The powers that models use are far cheaper than pow. NULL for the others.
+// The small powers that models use, in forms far cheaper than pow. NULL for any other exponent.
 static tensor simple_power(tensor base, double exponent) {
     bool real = type_is_float(base->type);
     if (real && exponent < 0) {
@@ -120,7 +124,8 @@ static tensor integer_power(tensor base, tensor exponent) {
     exponent = cast(exponent, CLD_I64);
     base = where(less(exponent, like(exponent, 0)), reciprocal(base), base);
     exponent = unary(ABS, exponent);
-    tensor largest = like(exponent, (1 << EXPONENT_BITS) - 2); // With the parity left open.
+    tensor largest =
+        like(exponent, (1 << EXPONENT_BITS) - 2); // Even, so that the parity can be added.
     exponent = minimum(exponent, add(largest, binary(AND, exponent, like(exponent, 1))));
     tensor power = like(base, 1);
     for (int bit = 0; bit < EXPONENT_BITS; bit++, base = square(base))
@@ -141,7 +146,7 @@ static tensor general_power(tensor base, tensor exponent) {
                  cast(real_power(base, exponent), base->type));
 }
 
-static tensor lower_pow(struct call *call) {
+static tensor lower_pow(struct operator_call *call) {
     tensor base = widen(input(call, 0)), exponent = second_operand(call), power = NULL;
     if (exponent->known && count_of(exponent) == 1)
         power = simple_power(base, host_floats(call, exponent).items[0]);
@@ -151,9 +156,9 @@ static tensor lower_pow(struct call *call) {
 
 // Tests and logic
 
-static tensor lower_is_nan(struct call *call) { return is_nan(input(call, 0)); }
+static tensor lower_is_nan(struct operator_call *call) { return is_nan(input(call, 0)); }
 
-static tensor lower_is_inf(struct call *call) {
+static tensor lower_is_inf(struct operator_call *call) {
     tensor x = float_input(call, 0);
     // Nothing equals NaN.
     tensor high = like(x, int_attribute(call, "detect_positive", 1) ? INFINITY : NAN);
@@ -161,18 +166,18 @@ static tensor lower_is_inf(struct call *call) {
     return binary(OR, equal(x, high), equal(x, low));
 }
 
-static tensor lower_where(struct call *call) {
+static tensor lower_where(struct operator_call *call) {
     return where(input(call, 0), input(call, 1), input(call, 2));
 }
 
-static tensor lower_not(struct call *call) { return logical_not(input(call, 0)); }
+static tensor lower_not(struct operator_call *call) { return logical_not(input(call, 0)); }
 
-static tensor lower_bitwise_not(struct call *call) {
+static tensor lower_bitwise_not(struct operator_call *call) {
     tensor x = input(call, 0);
     return binary(XOR, x, cast(integer(call->graph, -1), x->type));
 }
 
-static tensor lower_bit_shift(struct call *call) {
+static tensor lower_bit_shift(struct operator_call *call) {
     if (!has_attribute(call, "direction")) refuse(call, "attribute \"direction\" is missing");
     bool right = choice_attribute(call, "direction", "LEFT RIGHT");
     return binary(right ? SHIFT_RIGHT : SHIFT_LEFT, input(call, 0), input(call, 1));

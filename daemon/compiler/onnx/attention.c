@@ -7,10 +7,10 @@
 
 enum { BATCH, HEAD, TOKEN, FEATURE, HEADS_RANK };
 enum scores_stage { RAW_SCORES, CAPPED_SCORES, MASKED_SCORES, PROBABILITIES };
-enum update_rule { GATED = 1, DELTA = 2 }; // A set of these.
+enum update_rule { GATED = 1, DELTA = 2 }; // Bits, which may be combined.
 
 // [batch, tokens, heads * features] to [batch, heads, tokens, features].
-static tensor split_heads(struct call *call, tensor x, int64_t heads) {
+static tensor split_heads(struct operator_call *call, tensor x, int64_t heads) {
     if (heads < 1 || size_of(x, 2) % heads)
         refuse(call, "%s cannot be cut into %" PRId64 " heads", shape_of(x), heads);
     x = reshape(x, SHAPE(size_of(x, 0), size_of(x, 1), heads, size_of(x, 2) / heads));
@@ -19,13 +19,15 @@ static tensor split_heads(struct call *call, tensor x, int64_t heads) {
 
 static tensor join_heads(tensor x) { return merge_axes(move_axis(x, HEAD, 2), 2, HEADS_RANK); }
 
-// An input that either has an axis of heads, or packs as many as an attribute says.
-static tensor heads_input(struct call *call, size_t index, const char *attribute) {
+// An input as [batch, heads, tokens, features]. An input of rank 3 packs as many heads as
+// `attribute` says.
+static tensor heads_input(struct operator_call *call, size_t index, const char *attribute) {
     tensor x = input(call, index);
     if (rank_of(x) == 3) return split_heads(call, x, required_int(call, attribute));
     return ranked_input(call, index, HEADS_RANK);
 }
 
+// Gives y the type of x, and packs its heads if x has them packed.
 static tensor packed_like(tensor y, tensor x) {
     return cast(rank_of(x) == 3 ? join_heads(y) : y, x->type);
 }
@@ -34,8 +36,9 @@ static void match_axis(int axis, const char *what, tensor a, tensor b) {
     graph_match(a->graph, size_of(a, axis), size_of(b, axis), what, a, b);
 }
 
-// The heads of a that share a head of b become more rows of one matrix, so b is never repeated.
-static tensor grouped_matmul(struct call *call, tensor a, tensor b) {
+// a b, for grouped-query attention. The heads of a that share a head of b become more rows of one
+// matrix, so b is never repeated.
+static tensor grouped_matmul(struct operator_call *call, tensor a, tensor b) {
     int64_t heads = size_of(a, HEAD), groups = size_of(b, HEAD);
     if (groups == 0 || heads % groups)
         refuse(call, "%" PRId64 " heads of queries cannot share %" PRId64 " of keys", heads,
@@ -48,7 +51,7 @@ static tensor grouped_matmul(struct call *call, tensor a, tensor b) {
     return reshape(matmul(a, b), shape);
 }
 
-static tensor forbid_unless(tensor allowed, tensor scores) {
+static tensor mask_unless(tensor allowed, tensor scores) {
     return where(broadcast(allowed, scores->shape), scores, like(scores, -INFINITY));
 }
 
@@ -61,24 +64,24 @@ static tensor apply_mask(tensor scores, tensor mask) {
         after[rank_of(mask) - 1] = MAX(0, size_of(scores, -1) - size_of(mask, -1));
         mask = pad(mask, before, after, like(mask, is_boolean ? 0 : -INFINITY));
     }
-    return is_boolean ? forbid_unless(mask, scores) : add(scores, broadcast(mask, scores->shape));
+    return is_boolean ? mask_unless(mask, scores) : add(scores, broadcast(mask, scores->shape));
 }
 
-static int64_t window_attribute(struct call *call, const char *name) {
+static int64_t window_attribute(struct operator_call *call, const char *name) {
     int64_t size = int_attribute(call, name, -1);
     if (size < -1) refuse(call, "%s is %" PRId64 ", but must be -1 or more", name, size);
     return size;
 }
 
 // Forbids the keys that are padding, or too far behind or ahead of a query.
-static tensor limit_reach(struct call *call, tensor scores, int64_t past_tokens) {
+static tensor mask_by_position(struct operator_call *call, tensor scores, int64_t past_tokens) {
     struct graph *graph = call->graph;
     tensor key = coordinate(graph, scores->shape, 3), first_query = integer(graph, past_tokens);
     if (optional_input(call, 6)) {
         if (optional_input(call, 4)) refuse(call, "nonpad_kv_seqlen cannot go with past keys");
         tensor valid =
             reshape(cast(input(call, 6), CLD_I64), SHAPE(size_of(scores, BATCH), 1, 1, 1));
-        scores = forbid_unless(less(key, valid), scores);
+        scores = mask_unless(less(key, valid), scores);
         first_query = plus(valid, -size_of(scores, TOKEN));
     }
     tensor query = add(first_query, coordinate(graph, scores->shape, TOKEN));
@@ -86,23 +89,25 @@ static tensor limit_reach(struct call *call, tensor scores, int64_t past_tokens)
     int64_t ahead = window_attribute(call, "right_window_size");
     if (int_attribute(call, "is_causal", 0)) ahead = 0;
     if (behind >= 0)
-        scores = forbid_unless(less_equal(subtract(query, key), integer(graph, behind)), scores);
+        scores = mask_unless(less_equal(subtract(query, key), integer(graph, behind)), scores);
     if (ahead >= 0)
-        scores = forbid_unless(less_equal(subtract(key, query), integer(graph, ahead)), scores);
+        scores = mask_unless(less_equal(subtract(key, query), integer(graph, ahead)), scores);
     return scores;
 }
 
-// Gives zeros for a row with nothing allowed. Any other row sums to 1 or more before the division.
+// A softmax that gives zeros for a row that is masked out whole. Any other row sums to 1 or more
+// before the division.
 static tensor guarded_softmax(tensor scores) {
     tensor peak = reduce(MAXIMUM, scores, AXIS(3));
     peak = where(equal(peak, like(peak, -INFINITY)), like(peak, 0), peak);
-    tensor shares = unary(EXP, subtract(scores, peak));
-    shares = divide(shares, maximum(reduce(ADD, shares, AXIS(3)), like(shares, 1)));
-    shares->softmax.zeroes_empty_rows = true;
-    return as_softmax(shares, scores, AXIS(3));
+    tensor probabilities = unary(EXP, subtract(scores, peak));
+    probabilities =
+        divide(probabilities, maximum(reduce(ADD, probabilities, AXIS(3)), like(probabilities, 1)));
+    probabilities->softmax.zeroes_empty_rows = true;
+    return as_softmax(probabilities, scores, AXIS(3));
 }
 
-static tensor lower_attention(struct call *call) {
+static tensor lower_attention(struct operator_call *call) {
     tensor queries = heads_input(call, 0, "q_num_heads");
     tensor keys = heads_input(call, 1, "kv_num_heads");
     tensor values = heads_input(call, 2, "kv_num_heads");
@@ -124,23 +129,23 @@ static tensor lower_attention(struct call *call) {
     if (cap > 0) scores = times(unary(TANH, times(scores, 1 / cap)), cap);
     stages[CAPPED_SCORES] = scores;
     if (optional_input(call, 3)) scores = apply_mask(scores, input(call, 3));
-    scores = stages[MASKED_SCORES] = limit_reach(call, scores, past_tokens);
+    scores = stages[MASKED_SCORES] = mask_by_position(call, scores, past_tokens);
     // Softmax is never done in less than f32.
     if (type_attribute(call, "softmax_precision", CLD_F32) == CLD_F64)
         scores = cast(scores, CLD_F64);
     stages[PROBABILITIES] = guarded_softmax(scores);
 
-    int64_t shown = int_attribute(call, "qk_matmul_output_mode", RAW_SCORES);
-    if (shown < RAW_SCORES || shown > PROBABILITIES)
-        refuse(call, "qk_matmul_output_mode is %" PRId64 ", not from 0 to 3", shown);
-    set_output(call, 3, cast(stages[shown], queries->type));
+    int64_t mode = int_attribute(call, "qk_matmul_output_mode", RAW_SCORES);
+    if (mode < RAW_SCORES || mode > PROBABILITIES)
+        refuse(call, "qk_matmul_output_mode is %" PRId64 ", not from 0 to 3", mode);
+    set_output(call, 3, cast(stages[mode], queries->type));
     values = widen(values);
     tensor y = grouped_matmul(call, cast(stages[PROBABILITIES], values->type), values);
     return packed_like(y, input(call, 0));
 }
 
 // The cosines or sines for each token, as [batch, 1, tokens, pairs].
-static tensor rotations_input(struct call *call, size_t index, tensor x, int64_t pairs) {
+static tensor rotations_input(struct operator_call *call, size_t index, tensor x, int64_t pairs) {
     tensor positions = optional_input(call, 3);
     tensor table = ranked_input(call, index, positions ? 2 : 3);
     graph_match(call->graph, size_of(table, -1), pairs, "there is not one angle per pair", table,
@@ -150,39 +155,40 @@ static tensor rotations_input(struct call *call, size_t index, tensor x, int64_t
     return unsqueeze(widen(table), AXIS(HEAD));
 }
 
-static tensor lower_rotary_embedding(struct call *call) {
+static tensor lower_rotary_embedding(struct operator_call *call) {
     tensor x = widen(heads_input(call, 0, "num_heads"));
-    int64_t features = size_of(x, FEATURE), turned = int_attribute(call, "rotary_embedding_dim", 0);
-    if (turned == 0) turned = features;
-    if (turned < 2 || turned > features || turned % 2)
-        refuse(call, "%" PRId64 " of %" PRId64 " features cannot be rotated in pairs", turned,
+    int64_t features = size_of(x, FEATURE),
+            rotary_dim = int_attribute(call, "rotary_embedding_dim", 0);
+    if (rotary_dim == 0) rotary_dim = features;
+    if (rotary_dim < 2 || rotary_dim > features || rotary_dim % 2)
+        refuse(call, "%" PRId64 " of %" PRId64 " features cannot be rotated in pairs", rotary_dim,
                features);
 
     // The two members of a pair get an axis, along which one formula serves both.
     bool interleaved = int_attribute(call, "interleaved", 0);
     int member = interleaved ? FEATURE + 1 : FEATURE;
     tensor pairs =
-        split_axis(slice(x, FEATURE, 0, turned, 1), FEATURE, interleaved ? 2 : turned / 2);
-    tensor cosine = unsqueeze(rotations_input(call, 1, x, turned / 2), AXIS(member));
-    tensor sine = unsqueeze(rotations_input(call, 2, x, turned / 2), AXIS(member));
+        split_axis(slice(x, FEATURE, 0, rotary_dim, 1), FEATURE, interleaved ? 2 : rotary_dim / 2);
+    tensor cosine = unsqueeze(rotations_input(call, 1, x, rotary_dim / 2), AXIS(member));
+    tensor sine = unsqueeze(rotations_input(call, 2, x, rotary_dim / 2), AXIS(member));
     tensor sign = plus(times(cast(coordinate(call->graph, pairs->shape, member), x->type), 2), -1);
     tensor partners = slice(pairs, member, 1, 2, -1);
     tensor rotated = add(multiply(pairs, cosine), multiply(partners, multiply(sign, sine)));
     tensor y = CONCAT_OF(FEATURE, merge_axes(rotated, FEATURE, HEADS_RANK + 1),
-                         slice(x, FEATURE, turned, features - turned, 1));
+                         slice(x, FEATURE, rotary_dim, features - rotary_dim, 1));
     return packed_like(y, input(call, 0));
 }
 
 // An input of LinearAttention in f32, with as many sequences and tokens as the queries have.
-static tensor sequence_input(struct call *call, size_t index, int64_t heads) {
+static tensor sequence_input(struct operator_call *call, size_t index, int64_t heads) {
     tensor x = ranked_input(call, index, 3);
     match_axis(0, "batches differ", input(call, 0), x);
     match_axis(1, "lengths differ", input(call, 0), x);
     return split_heads(call, cast(x, CLD_F32), heads);
 }
 
-// A gate with 1 or `features` values per head, and NULL if the rule has no use for it.
-static tensor gate_input(struct call *call, size_t index, bool used, int64_t heads,
+// A gate with 1 or `features` values per head, or NULL if the update rule does not use it.
+static tensor gate_input(struct operator_call *call, size_t index, bool used, int64_t heads,
                          int64_t features) {
     if (!used && optional_input(call, index)) refuse(call, "update_rule takes no input %zu", index);
     if (!used) return NULL;
@@ -196,13 +202,12 @@ static tensor gate_input(struct call *call, size_t index, bool used, int64_t hea
 static tensor token_row(tensor x, int64_t token) { return slice(x, TOKEN, token, 1, 1); }
 
 // Each head of the state is a matrix [key features, value features] that every token updates.
-static tensor lower_linear_attention(struct call *call) {
+static tensor lower_linear_attention(struct operator_call *call) {
     int64_t heads = required_int(call, "kv_num_heads");
     tensor queries = sequence_input(call, 0, required_int(call, "q_num_heads"));
     tensor keys = sequence_input(call, 1, heads), values = sequence_input(call, 2, heads);
     int64_t tokens = size_of(keys, TOKEN), features = size_of(keys, FEATURE);
-    if (tokens > MAX_REPEATS)
-        graph_fail(call->graph, CLD_OVER_QUOTA, "it takes over %d steps", MAX_REPEATS);
+    check_repeats(call, tokens, "steps");
     int rule = has_attribute(call, "update_rule")
                    ? choice_attribute(call, "update_rule", "linear gated delta gated_delta")
                    : GATED | DELTA;

@@ -1,17 +1,17 @@
 // Operators that change a tensor's type, or nothing at all.
 #include "daemon/compiler/onnx/operator.h"
 
-static tensor lower_identity(struct call *call) { return input(call, 0); }
+static tensor lower_identity(struct operator_call *call) { return input(call, 0); }
 
-static tensor lower_has_element(struct call *call) {
+static tensor lower_has_element(struct operator_call *call) {
     return number(call->graph, CLD_BOOL, optional_input(call, 0) != NULL);
 }
 
-static tensor lower_cast(struct call *call) {
+static tensor lower_cast(struct operator_call *call) {
     return cast(input(call, 0), type_attribute(call, "to", 0));
 }
 
-static tensor lower_cast_like(struct call *call) {
+static tensor lower_cast_like(struct operator_call *call) {
     return cast(input(call, 0), input(call, 1)->type);
 }
 
@@ -21,8 +21,8 @@ enum {
     F16_SIGN = 0x8000,
     F16_INFINITY = 0x7c00,
     F16_SMALLEST_NORMAL = 0x0400,
-    EXTRA_DIGITS = 13,        // Of an f32.
-    REBIAS = (127 - 15) << 10 // Once for a normal number, twice for infinity and NaN.
+    EXTRA_DIGITS = 13,        // The fraction bits that an f32 has more than an f16.
+    REBIAS = (127 - 15) << 10 // Added once for a normal number, twice for infinity and NaN.
 };
 
 static tensor shifted(tensor bits, int left) {
@@ -49,7 +49,7 @@ static tensor bits_of_f16(tensor x) {
     return binary(OR, size, masked(shifted(bits, -16), F16_SIGN));
 }
 
-// The same bits, in a type that the primitive takes.
+// The bits of x, in a type that `bitcast` takes.
 static tensor plain_bits(tensor x) {
     switch (x->type) {
     case CLD_F16: return cast(bits_of_f16(widen(x)), CLD_U16);
@@ -59,7 +59,7 @@ static tensor plain_bits(tensor x) {
     }
 }
 
-static tensor lower_bit_cast(struct call *call) {
+static tensor lower_bit_cast(struct operator_call *call) {
     tensor x = input(call, 0);
     cld_type type = type_attribute(call, "to", 0);
     if (type_size(type) != type_size(x->type))

@@ -1,20 +1,20 @@
-// Convolution and its relatives.
+// Conv, ConvTranspose, DeformConv, Col2Im and CausalConvWithState.
 #include <inttypes.h>
 
 #include "daemon/compiler/onnx/activations.h"
 #include "daemon/compiler/onnx/geometry.h"
 #include "daemon/compiler/onnx/interpolation.h"
 
-static tensor lower_conv(struct call *call) {
+static tensor lower_conv(struct operator_call *call) {
     tensor x = image_input(call, 0), weights = input(call, 1);
     struct geometry geometry = convolution_geometry(call, x, weights);
     tensor y = convolve(x, weights, &geometry, int_attribute(call, "group", 1));
     return add_channel_bias(call, y, 2);
 }
 
-// The pixels of x are the positions of windows over the result. This finds the result's sizes, and
-// the padding where that follows from them.
-static void size_transposed(struct call *call, struct geometry *geometry, tensor x,
+// In a transposed convolution, the pixels of x are the positions of windows over the result. Fills
+// `image` with the result's sizes, and sets the padding where it follows from them.
+static void size_transposed(struct operator_call *call, struct geometry *geometry, tensor x,
                             int64_t *image) {
     enum padding padding = padding_attribute(call);
     struct ints wanted = ints_attribute(call, "output_shape");
@@ -38,7 +38,7 @@ static void size_transposed(struct call *call, struct geometry *geometry, tensor
     }
 }
 
-static tensor lower_conv_transpose(struct call *call) {
+static tensor lower_conv_transpose(struct operator_call *call) {
     tensor x = image_input(call, 0), weights = ranked_input(call, 1, rank_of(x));
     graph_match(call->graph, size_of(x, 1), size_of(weights, 0), "channels differ", x, weights);
     struct geometry geometry = read_geometry(call, spatial_sizes(x).count, spatial_sizes(weights));
@@ -48,9 +48,10 @@ static tensor lower_conv_transpose(struct call *call) {
     return add_channel_bias(call, y, 2);
 }
 
-// Gives an input [batch, channels, positions...] the axes that its channels stand for.
-static tensor unpacked_input(struct call *call, size_t index, const struct geometry *geometry,
-                             struct shape shape) {
+// Reshapes an input [batch, channels, positions...] to `shape`, which has its channels as several
+// axes.
+static tensor unpacked_input(struct operator_call *call, size_t index,
+                             const struct geometry *geometry, struct shape shape) {
     tensor x = ranked_input(call, index, FIRST_SPATIAL + geometry->rank);
     graph_match(call->graph, shape.dims[0], size_of(x, 0), "batches differ", input(call, 0), x);
     for (int i = 0; i < geometry->rank; i++)
@@ -60,7 +61,7 @@ static tensor unpacked_input(struct call *call, size_t index, const struct geome
 }
 
 // The patches are sampled as [batch, offset groups, channels of a group, kernel..., positions...].
-static tensor lower_deform_conv(struct call *call) {
+static tensor lower_deform_conv(struct operator_call *call) {
     struct graph *graph = call->graph;
     tensor x = image_input(call, 0), weights = input(call, 1);
     struct geometry geometry = convolution_geometry(call, x, weights);
@@ -93,7 +94,7 @@ static tensor lower_deform_conv(struct call *call) {
     return add_channel_bias(call, y, 3);
 }
 
-static tensor lower_col2im(struct call *call) {
+static tensor lower_col2im(struct operator_call *call) {
     tensor columns = ranked_input(call, 0, 3);
     struct ints image = host_ints(call, input(call, 1));
     struct geometry geometry = read_geometry(call, image.count, host_ints(call, input(call, 2)));
@@ -110,7 +111,7 @@ static tensor lower_col2im(struct call *call) {
     return cast(overlap_patches(widen(patches), &geometry, image.items), columns->type);
 }
 
-static tensor lower_causal_conv(struct call *call) {
+static tensor lower_causal_conv(struct operator_call *call) {
     tensor x = ranked_input(call, 0, 3), weights = ranked_input(call, 1, 3);
     tensor past = optional_input(call, 3), bias = optional_input(call, 2);
     int64_t channels = size_of(x, 1), length = size_of(x, 2);
@@ -119,12 +120,12 @@ static tensor lower_causal_conv(struct call *call) {
     struct geometry geometry = read_geometry(call, 1, spatial_sizes(weights));
     geometry.positions[0] = length;
 
-    int64_t remembered = window_extent(&geometry, 0) - 1;
-    if (!past) past = broadcast(like(x, 0), SHAPE(size_of(x, 0), channels, remembered));
-    graph_match(call->graph, size_of(past, -1), remembered, "the state does not fit the kernel",
+    int64_t state_length = window_extent(&geometry, 0) - 1;
+    if (!past) past = broadcast(like(x, 0), SHAPE(size_of(x, 0), channels, state_length));
+    graph_match(call->graph, size_of(past, -1), state_length, "the state does not fit the kernel",
                 past, weights);
     tensor history = CONCAT_OF(2, past, x);
-    set_output(call, 1, slice(history, 2, length, remembered, 1));
+    set_output(call, 1, slice(history, 2, length, state_length, 1));
 
     tensor y = convolve(widen(history), widen(weights), &geometry, MAX(channels, 1));
     if (bias) y = add(y, along_axis(widen(bias), y, 1));

@@ -3,17 +3,17 @@
 
 #include <math.h>
 
-tensor integer_list(struct call *call, struct ints list) {
+tensor integer_list(struct operator_call *call, struct ints list) {
     return literal(call->graph, CLD_I64, SHAPE((int64_t)list.count), list.items);
 }
 
-tensor float_list(struct call *call, struct floats list) {
+tensor float_list(struct operator_call *call, struct floats list) {
     float *items = ARENA_NEW(&call->graph->arena, float, list.count);
     for (size_t i = 0; i < list.count; i++) items[i] = (float)list.items[i];
     return literal(call->graph, CLD_F32, SHAPE((int64_t)list.count), items);
 }
 
-static tensor lower_constant(struct call *call) {
+static tensor lower_constant(struct operator_call *call) {
     if (call->node->n_attributes != 1) refuse(call, "it takes exactly one attribute");
     if (has_attribute(call, "value")) return tensor_attribute(call, "value");
     if (has_attribute(call, "value_int"))
@@ -25,7 +25,7 @@ static tensor lower_constant(struct call *call) {
     return integer_list(call, ints_attribute(call, "value_ints"));
 }
 
-static tensor lower_constant_of_shape(struct call *call) {
+static tensor lower_constant_of_shape(struct operator_call *call) {
     tensor value = tensor_attribute(call, "value");
     return broadcast(value ? reshape(value, SCALAR) : number(call->graph, CLD_F32, 0),
                      shape_from(call, host_ints(call, input(call, 0))));
@@ -35,19 +35,20 @@ static int clamped_axis(int64_t axis, int rank) {
     return (int)MAX(0, MIN(axis < 0 ? axis + rank : axis, rank));
 }
 
-static tensor lower_shape(struct call *call) {
+static tensor lower_shape(struct operator_call *call) {
     const struct shape *shape = &input(call, 0)->shape;
     int start = clamped_axis(int_attribute(call, "start", 0), shape->rank);
     int end = clamped_axis(int_attribute(call, "end", shape->rank), shape->rank);
     return integer_list(call, (struct ints){MAX(end - start, 0), shape->dims + start});
 }
 
-static tensor lower_size(struct call *call) {
+static tensor lower_size(struct operator_call *call) {
     return integer(call->graph, count_of(input(call, 0)));
 }
 
 // Only the length reaches the host, so ranges that begin at different positions share a plan.
-static int64_t integer_range_length(struct call *call, tensor start, tensor limit, tensor delta) {
+static int64_t integer_range_length(struct operator_call *call, tensor start, tensor limit,
+                                    tensor delta) {
     int64_t step = host_int(call, delta);
     if (step == 0) refuse(call, "delta is 0");
     int64_t span = host_int(call, subtract(cast(limit, CLD_I64), cast(start, CLD_I64)));
@@ -55,8 +56,9 @@ static int64_t integer_range_length(struct call *call, tensor start, tensor limi
     return span < 0 ? (span + 1) / step + 1 : 0;
 }
 
-// On the host, since a device may divide 6 by 2 and get a little over 3.
-static int64_t float_range_length(struct call *call, tensor start, tensor limit, tensor delta) {
+// The length is computed on the host, since a device may divide 6 by 2 and get a little over 3.
+static int64_t float_range_length(struct operator_call *call, tensor start, tensor limit,
+                                  tensor delta) {
     const double *given = host_floats(call, CONCAT_OF(0, start, limit, delta)).items;
     if (given[2] == 0) refuse(call, "delta is 0");
     double length = ceil((given[1] - given[0]) / given[2]);
@@ -64,7 +66,7 @@ static int64_t float_range_length(struct call *call, tensor start, tensor limit,
     return (int64_t)fmax(length, 0);
 }
 
-static tensor lower_range(struct call *call) {
+static tensor lower_range(struct operator_call *call) {
     tensor start = reshape(input(call, 0), SHAPE(1)), limit = reshape(input(call, 1), SHAPE(1));
     tensor delta = reshape(input(call, 2), SHAPE(1));
     int64_t length = type_is_float(start->type) ? float_range_length(call, start, limit, delta)
@@ -78,12 +80,12 @@ static tensor diagonal_numbers(tensor x) {
     return subtract(coordinate(x->graph, x->shape, -1), coordinate(x->graph, x->shape, -2));
 }
 
-static tensor lower_eye_like(struct call *call) {
+static tensor lower_eye_like(struct operator_call *call) {
     tensor x = ranked_input(call, 0, 2), k = integer(call->graph, int_attribute(call, "k", 0));
     return cast(equal(diagonal_numbers(x), k), type_attribute(call, "dtype", x->type));
 }
 
-static tensor lower_trilu(struct call *call) {
+static tensor lower_trilu(struct operator_call *call) {
     tensor x = input(call, 0), diagonals = diagonal_numbers(x);
     tensor k = optional_input(call, 1) ? reshape(input(call, 1), SCALAR) : integer(call->graph, 0);
     bool upper = int_attribute(call, "upper", 1);

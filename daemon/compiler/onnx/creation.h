@@ -3,5 +3,5 @@
 
 #include "daemon/compiler/onnx/operator.h"
 
-tensor integer_list(struct call *call, struct ints list); // i64
-tensor float_list(struct call *call, struct floats list); // f32
+tensor integer_list(struct operator_call *call, struct ints list); // i64
+tensor float_list(struct operator_call *call, struct floats list); // f32

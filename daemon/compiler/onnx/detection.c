@@ -4,7 +4,7 @@
 #include "daemon/compiler/onnx/geometry.h"
 #include "daemon/compiler/onnx/interpolation.h"
 
-// Both kinds of pooling sample in a frame of these axes, and then reduce the last two.
+// RoiAlign and MaxRoiPool both sample in a frame of these axes, and then reduce the last two.
 enum { REGION, CHANNEL, BIN_ROW, BIN_COLUMN, SAMPLE_ROW, SAMPLE_COLUMN, FRAME_RANK };
 #define SAMPLES AXES(SAMPLE_ROW, FRAME_RANK)
 
@@ -17,34 +17,36 @@ static tensor counter(tensor x, int64_t count, int axis) {
 
 static tensor per_region(tensor values) { return unsqueeze(values, AXES(CHANNEL, FRAME_RANK)); }
 
-// The channels of the image that each region lies in.
+// For each region and channel, the index of the plane of x to sample: image * channels + channel.
 static tensor region_planes(tensor x, tensor images) {
     tensor first = times(per_region(check_index(images, size_of(x, 0))), size_of(x, 1));
     return add(first, counter(first, size_of(x, 1), CHANNEL));
 }
 
-// Every bin gets room for as many samples as the largest one needs, so this decides a shape.
-static int64_t most_samples(struct call *call, const tensor counts[2]) {
+// The samples along each axis of the largest bin. Every bin gets room for as many, so this number
+// decides a shape.
+static int64_t most_samples(struct operator_call *call, const tensor counts[2]) {
     tensor most = reduce(MAXIMUM, flatten(maximum(counts[0], counts[1])), AXIS(0));
     int64_t samples = host_int(call, most);
     if (samples > MAX_SAMPLES) unsupported(call, "a bin is over %d pixels wide", MAX_SAMPLES);
     return MAX(samples, 1);
 }
 
-// Regions are [x1, y1, x2, y2], while `i` is 0 for rows and 1 for columns.
-static tensor region_edge(struct call *call, tensor regions, int i, bool far) {
+// The near or `far` edge of each region [x1, y1, x2, y2], scaled. `i` is 0 for rows and 1 for
+// columns.
+static tensor region_edge(struct operator_call *call, tensor regions, int i, bool far) {
     tensor edge = per_region(as_real(pick(regions, 1, 2 * far + 1 - i)));
     return times(edge, float_attribute(call, "spatial_scale", 1));
 }
 
-static tensor regions_input(struct call *call, int64_t width) {
+static tensor regions_input(struct operator_call *call, int64_t width) {
     tensor regions = ranked_input(call, 1, 2);
     if (size_of(regions, 1) != width)
         refuse(call, "regions are %s, not [count,%" PRId64 "]", shape_of(regions), width);
     return regions;
 }
 
-static tensor lower_roi_align(struct call *call) {
+static tensor lower_roi_align(struct operator_call *call) {
     tensor x = ranked_input(call, 0, 4), regions = regions_input(call, 4);
     tensor images = broadcast(input(call, 2), SHAPE(size_of(regions, 0)));
     int64_t bins[] = {int_attribute(call, "output_height", 1),
@@ -90,13 +92,13 @@ static tensor lower_roi_align(struct call *call) {
     return cast(squeeze(y, pooled), x->type);
 }
 
-// Halves go away from zero.
+// Rounds to a whole pixel, with halves away from zero.
 static tensor whole_pixel(tensor edge) {
     tensor size = unary(FLOOR, plus(unary(ABS, edge), 0.5));
     return where(less(edge, like(edge, 0)), unary(NEGATE, size), size);
 }
 
-static tensor lower_max_roi_pool(struct call *call) {
+static tensor lower_max_roi_pool(struct operator_call *call) {
     tensor x = ranked_input(call, 0, 4), rows = regions_input(call, 5);
     tensor images = cast(pick(rows, 1, 0), CLD_I64), regions = slice(rows, 1, 1, 4, 1);
     int64_t bins[2];
@@ -128,20 +130,20 @@ static tensor lower_max_roi_pool(struct call *call) {
 }
 
 // Boxes as their low corner, then their high corner.
-static tensor corners_of(struct call *call, tensor boxes) {
+static tensor corners_of(struct operator_call *call, tensor boxes) {
     tensor a = slice(boxes, 2, 0, 2, 1), b = slice(boxes, 2, 2, 2, 1);
     if (int_attribute(call, "center_point_box", 0))
         return CONCAT_OF(2, subtract(a, times(b, 0.5)), add(a, times(b, 0.5)));
     return CONCAT_OF(2, minimum(a, b), maximum(a, b));
 }
 
-static tensor threshold_input(struct call *call, size_t index, cld_type type) {
+static tensor threshold_input(struct operator_call *call, size_t index, cld_type type) {
     tensor value = optional_input(call, index);
     return value ? cast(reshape(value, SCALAR), type) : number(call->graph, type, 0);
 }
 
 // Which of the boxes, taken in `order` [batch, classes, boxes], survive.
-static tensor survivors(struct call *call, tensor boxes, tensor scores, tensor order) {
+static tensor survivors(struct operator_call *call, tensor boxes, tensor scores, tensor order) {
     struct shape shape = order->shape;
     append_dim(call->graph, &shape, 4);
     tensor sorted = gather_elements(broadcast(unsqueeze(corners_of(call, boxes), AXIS(1)), shape),
@@ -153,7 +155,7 @@ static tensor survivors(struct call *call, tensor boxes, tensor scores, tensor o
                     threshold_input(call, 3, CLD_F32), threshold_input(call, 2, CLD_I64));
 }
 
-static tensor lower_non_max_suppression(struct call *call) {
+static tensor lower_non_max_suppression(struct operator_call *call) {
     struct graph *graph = call->graph;
     tensor boxes = cast(ranked_input(call, 0, 3), CLD_F32);
     tensor scores = cast(ranked_input(call, 1, 3), CLD_F32);
@@ -163,7 +165,7 @@ static tensor lower_non_max_suppression(struct call *call) {
     graph_match(graph, size_of(boxes, 1), count, "the numbers of boxes differ", boxes, scores);
     if (total == 0) return literal(graph, CLD_I64, SHAPE(0, 3), NULL);
 
-    // The places in `scores` of the survivors are packed to the front of one list.
+    // The survivors' flat indices into `scores` are compacted to the front of one list.
     struct shape list = SHAPE(1, total, 1);
     tensor order = argsort(scores, 2, true);
     tensor kept = reshape(survivors(call, boxes, scores, order), list);

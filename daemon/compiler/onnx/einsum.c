@@ -1,32 +1,33 @@
 // Einsum, as a chain of matrix products from left to right.
 //
-// Every axis has a one-character label. Those that an ellipsis stands for get characters of their
-// own, which end at the same one in every term, so that they broadcast from the right.
+// Every axis has a one-character label. The axes that an ellipsis stands for get hidden labels,
+// which end at the same character in every term, so that they broadcast from the right.
 #include <string.h>
 
 #include "daemon/compiler/onnx/operator.h"
 
-// In the order that an implicit result has them.
+// The labels of an equation, in the order that an implicit result has them.
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 static const char hidden_labels[MAX_RANK + 1] = "0123456789:;<=>?";
 
-struct term {
+struct einsum_term {
     tensor x;
     const char *labels;
 };
 
 struct einsum {
-    struct call *call;
+    struct operator_call *call;
     struct arena *arena;
-    // By label. `uses` counts the axes that carry it in the result and in the inputs still to come.
+    // Indexed by label. `uses` counts the axes that carry the label in the result and in the inputs
+    // not yet multiplied in.
     int64_t sizes[128];
     size_t uses[128];
     int hidden_rank;
 };
 
-// The distinct labels of `labels` that are, or are not, `among` the others.
-static const char *filter(struct einsum *einsum, const char *labels, bool among,
-                          const char *others) {
+// The distinct labels of `labels` that are, or are not, `among` the `others`.
+static const char *filter_labels(struct einsum *einsum, const char *labels, bool among,
+                                 const char *others) {
     char *kept = ARENA_NEW(einsum->arena, char, strlen(labels) + 1), *end = kept;
     for (; *labels; labels++)
         if (!strchr(kept, *labels) && (strchr(others, *labels) != NULL) == among) *end++ = *labels;
@@ -56,7 +57,7 @@ static const char *spell_out(struct einsum *einsum, const char *text, int hidden
                         hidden_labels + MAX_RANK - hidden, text + head + 3);
 }
 
-static struct term read_input(struct einsum *einsum, const char *text, tensor x) {
+static struct einsum_term read_input(struct einsum *einsum, const char *text, tensor x) {
     int hidden = MAX(rank_of(x) - (int)strlen(spell_out(einsum, text, 0)), 0);
     const char *labels = spell_out(einsum, text, hidden);
     if (strlen(labels) != (size_t)rank_of(x))
@@ -69,7 +70,7 @@ static struct term read_input(struct einsum *einsum, const char *text, tensor x)
             graph_match(x->graph, *size, size_of(x, i), "the sizes of a label differ",
                         input(einsum->call, 0), x);
     }
-    return (struct term){x, labels};
+    return (struct einsum_term){x, labels};
 }
 
 // With no arrow, the result has the ellipsis and then the letters that occur once.
@@ -96,8 +97,8 @@ static char *without_spaces(struct arena *arena, const char *text) {
 }
 
 // Fills in a term per input, and returns the labels of the result.
-static const char *read_equation(struct einsum *einsum, struct term *terms) {
-    struct call *call = einsum->call;
+static const char *read_equation(struct einsum *einsum, struct einsum_term *terms) {
+    struct operator_call *call = einsum->call;
     if (!has_attribute(call, "equation")) refuse(call, "attribute \"equation\" is missing");
     char *rest = without_spaces(einsum->arena, string_attribute(call, "equation", ""));
     char *arrow = strstr(rest, "->");
@@ -110,7 +111,7 @@ static const char *read_equation(struct einsum *einsum, struct term *terms) {
     return read_result(einsum, arrow ? arrow + 2 : implicit_result(einsum));
 }
 
-// Evaluating it
+// Evaluating the equation
 
 static struct shape shape_for(struct einsum *einsum, const char *labels) {
     struct shape shape = {0};
@@ -119,7 +120,7 @@ static struct shape shape_for(struct einsum *einsum, const char *labels) {
 }
 
 // One view that transposes, broadcasts, and takes the diagonal where the term repeats a label.
-static tensor arrange(struct einsum *einsum, struct term term, const char *labels) {
+static tensor arrange(struct einsum *einsum, struct einsum_term term, const char *labels) {
     struct layout from = layout_dense(&term.x->shape), to = {shape_for(einsum, labels)};
     for (int i = 0; i < rank_of(term.x); i++)
         if (size_of(term.x, i) != 1)
@@ -128,52 +129,55 @@ static tensor arrange(struct einsum *einsum, struct term term, const char *label
 }
 
 // Sums over the labels that are not `wanted`.
-static struct term keep_only(struct einsum *einsum, struct term term, const char *wanted) {
-    const char *kept = filter(einsum, term.labels, true, wanted);
-    const char *summed = filter(einsum, term.labels, false, wanted);
+static struct einsum_term keep_only(struct einsum *einsum, struct einsum_term term,
+                                    const char *wanted) {
+    const char *kept = filter_labels(einsum, term.labels, true, wanted);
+    const char *summed = filter_labels(einsum, term.labels, false, wanted);
     tensor x = arrange(einsum, term, joined(einsum, kept, summed, ""));
     axis_set axes = AXES(strlen(kept), rank_of(x));
     if (axes) x = squeeze(cast(reduce(ADD, widen(x), axes), x->type), axes);
-    return (struct term){x, kept};
+    return (struct einsum_term){x, kept};
 }
 
-static tensor as_matrices(struct einsum *einsum, struct term term, const char *batch,
+static tensor as_matrices(struct einsum *einsum, struct einsum_term term, const char *batch,
                           const char *rows, const char *columns) {
     tensor x = arrange(einsum, term, joined(einsum, batch, rows, columns));
     int first_row = (int)strlen(batch), first_column = first_row + (int)strlen(rows);
     return merge_axes(merge_axes(x, first_column, rank_of(x)), first_row, first_column);
 }
 
-static struct term contract(struct einsum *einsum, struct term a, struct term b) {
+static struct einsum_term contract(struct einsum *einsum, struct einsum_term a,
+                                   struct einsum_term b) {
     const char *wanted = still_used(einsum, joined(einsum, a.labels, b.labels, ""));
     a = keep_only(einsum, a, joined(einsum, wanted, b.labels, ""));
     b = keep_only(einsum, b, joined(einsum, wanted, a.labels, ""));
-    const char *shared = filter(einsum, a.labels, true, b.labels);
-    const char *batch = filter(einsum, shared, true, wanted);
-    const char *inner = filter(einsum, shared, false, wanted);
-    const char *rows = filter(einsum, a.labels, false, shared);
-    const char *columns = filter(einsum, b.labels, false, shared);
+    const char *shared = filter_labels(einsum, a.labels, true, b.labels);
+    const char *batch = filter_labels(einsum, shared, true, wanted);
+    const char *inner = filter_labels(einsum, shared, false, wanted);
+    const char *rows = filter_labels(einsum, a.labels, false, shared);
+    const char *columns = filter_labels(einsum, b.labels, false, shared);
     const char *labels = joined(einsum, batch, rows, columns);
     if (!*inner)
-        return (struct term){multiply(arrange(einsum, a, labels), arrange(einsum, b, labels)),
-                             labels};
+        return (struct einsum_term){
+            multiply(arrange(einsum, a, labels), arrange(einsum, b, labels)), labels};
     tensor product = matmul(as_matrices(einsum, a, batch, rows, inner),
                             as_matrices(einsum, b, batch, inner, columns));
-    return (struct term){reshape(product, shape_for(einsum, labels)), labels};
+    return (struct einsum_term){reshape(product, shape_for(einsum, labels)), labels};
 }
 
-static struct term take(struct einsum *einsum, struct term term) {
+// Marks the term's labels as no longer waiting to be multiplied in.
+static struct einsum_term consume(struct einsum *einsum, struct einsum_term term) {
     for (const char *label = term.labels; *label; label++) einsum->uses[(int)*label]--;
     return term;
 }
 
-static tensor lower_einsum(struct call *call) {
+static tensor lower_einsum(struct operator_call *call) {
     struct einsum einsum = {call, &call->graph->arena};
-    struct term *terms = ARENA_NEW(einsum.arena, struct term, call->input_count);
+    struct einsum_term *terms = ARENA_NEW(einsum.arena, struct einsum_term, call->input_count);
     const char *result = read_equation(&einsum, terms);
-    struct term total = take(&einsum, terms[0]);
+    struct einsum_term total = consume(&einsum, terms[0]);
     for (size_t i = 1; i < call->input_count; i++)
-        total = contract(&einsum, total, take(&einsum, terms[i]));
+        total = contract(&einsum, total, consume(&einsum, terms[i]));
     return arrange(&einsum, keep_only(&einsum, total, result), result);
 }
 

@@ -38,12 +38,13 @@ static int64_t distinct_count(tensor x) {
     return count;
 }
 
-// The largest operand with excess precision and the largest without, or 0. Constants do not count.
+// The element counts of the largest operand with excess precision and of the largest without, or 0.
+// Constants do not count.
 struct operand_sizes {
     int64_t unrounded, plain;
 };
 
-static struct operand_sizes operand_sizes_of(const struct call *call) {
+static struct operand_sizes operand_sizes_of(const struct operator_call *call) {
     struct operand_sizes sizes = {0};
     for (size_t i = 0; i < call->input_count; i++) {
         tensor x = call->inputs[i];
@@ -55,7 +56,7 @@ static struct operand_sizes operand_sizes_of(const struct call *call) {
 }
 
 // Widening would hide from the builder that the types differ.
-static bool mixes_float_types(const struct call *call) {
+static bool mixes_float_types(const struct operator_call *call) {
     for (size_t i = 1; i < call->input_count; i++) {
         tensor x = call->inputs[i];
         if (x && type_is_float(x->type) && x->type != call->inputs[0]->type) return true;
@@ -63,7 +64,7 @@ static bool mixes_float_types(const struct call *call) {
     return false;
 }
 
-static bool needs_excess_precision(const struct call *call, const char *name) {
+static bool needs_excess_precision(const struct operator_call *call, const char *name) {
     if (!call->input_count || !call->inputs[0] || !is_short_float(call->inputs[0]->type))
         return false;
     if (word_index(STARTING_OPERATORS, name) >= 0) return true;
@@ -74,7 +75,7 @@ static bool needs_excess_precision(const struct call *call, const char *name) {
     return sizes.unrounded && (sizes.unrounded != sizes.plain || sizes.plain == 1);
 }
 
-tensor lower_with_excess_precision(struct call *call, const struct operator_info *info) {
+tensor lower_with_excess_precision(struct operator_call *call, const struct operator_info *info) {
     if (!needs_excess_precision(call, info->name)) return info->lower(call);
     cld_type type = call->inputs[0]->type;
     struct operand_sizes sizes = operand_sizes_of(call);

@@ -7,9 +7,9 @@
 // a sum, and lasts through arithmetic until it meets a plain tensor of the result's size.
 #pragma once
 
-#include "daemon/compiler/onnx/operator.h"
+#include "daemon/compiler/onnx/operator_table.h"
 
-// Lowers the call, in f32 if it starts or continues such a chain, and returns the first output.
-tensor lower_with_excess_precision(struct call *call, const struct operator_info *info);
+// Lowers the call, in f32 if it starts or continues excess precision, and returns the first output.
+tensor lower_with_excess_precision(struct operator_call *call, const struct operator_info *info);
 // Casts x to `type`. If that is f16 or bf16, the result keeps x as its excess precision.
 tensor cast_keeping_precision(tensor x, cld_type type);

@@ -5,7 +5,7 @@
 
 enum { MAX_SETTING = 1 << 22 };
 
-tensor image_input(struct call *call, size_t index) {
+tensor image_input(struct operator_call *call, size_t index) {
     tensor x = input(call, index);
     if (rank_of(x) <= FIRST_SPATIAL)
         refuse(call, "input %zu is %s, not [batch,channels,size...]", index, shape_of(x));
@@ -16,14 +16,14 @@ struct ints spatial_sizes(tensor x) {
     return (struct ints){rank_of(x) - FIRST_SPATIAL, x->shape.dims + FIRST_SPATIAL};
 }
 
-enum padding padding_attribute(struct call *call) {
+enum padding padding_attribute(struct operator_call *call) {
     // Some exporters write the default as an empty string.
     if (!*string_attribute(call, "auto_pad", "")) return EXPLICIT;
     return choice_attribute(call, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID");
 }
 
-void read_settings(struct call *call, const char *name, struct ints list, int count, int64_t least,
-                   int64_t *into) {
+void read_settings(struct operator_call *call, const char *name, struct ints list, int count,
+                   int64_t least, int64_t *into) {
     if (list.count && list.count != (size_t)count)
         refuse(call, "%s has %zu values, not %d", name, list.count, count);
     for (int i = 0; i < count; i++) {
@@ -34,7 +34,7 @@ void read_settings(struct call *call, const char *name, struct ints list, int co
     }
 }
 
-struct geometry read_geometry(struct call *call, size_t rank, struct ints kernel) {
+struct geometry read_geometry(struct operator_call *call, size_t rank, struct ints kernel) {
     if (rank > MAX_SPATIAL) unsupported(call, "over %d spatial dimensions", MAX_SPATIAL);
     if (kernel.count == 0) refuse(call, "the shape of the kernel is missing");
     struct geometry geometry = {(int)rank};
@@ -73,7 +73,8 @@ static int64_t count_windows(const struct geometry *geometry, int i, int64_t siz
     return count - last_starts_in_padding;
 }
 
-void place_windows(struct call *call, struct geometry *geometry, tensor image, bool is_pool) {
+void place_windows(struct operator_call *call, struct geometry *geometry, tensor image,
+                   bool is_pool) {
     enum padding padding = padding_attribute(call);
     bool round_up = int_attribute(call, "ceil_mode", 0);
     for (int i = 0; i < geometry->rank; i++) {
@@ -96,7 +97,7 @@ void place_windows(struct call *call, struct geometry *geometry, tensor image, b
     }
 }
 
-struct geometry convolution_geometry(struct call *call, tensor x, tensor weights) {
+struct geometry convolution_geometry(struct operator_call *call, tensor x, tensor weights) {
     int64_t groups = int_attribute(call, "group", 1);
     if (groups < 1 || groups > MAX_SETTING) refuse(call, "group is %" PRId64, groups);
     graph_match(call->graph, rank_of(x), rank_of(weights), "ranks differ", x, weights);
@@ -113,7 +114,7 @@ tensor along_axis(tensor values, tensor x, int axis) {
     return unsqueeze(flatten(values), AXES(1, rank_of(x) - axis));
 }
 
-tensor add_channel_bias(struct call *call, tensor y, size_t index) {
+tensor add_channel_bias(struct operator_call *call, tensor y, size_t index) {
     tensor bias = optional_input(call, index);
     return bias ? add(y, along_axis(bias, y, 1)) : y;
 }

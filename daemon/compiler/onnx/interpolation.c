@@ -10,14 +10,14 @@ static tensor triangle(tensor distance) {
     return maximum(subtract(like(distance, 1), distance), like(distance, 0));
 }
 
-// In factors, so that whole distances give exact zeros.
+// Keys' cubic at distance d. It is written in factors, so that whole distances give exact zeros.
 static tensor keys_cubic(tensor d, double a) {
     tensor near = multiply(plus(d, -1), plus(multiply(plus(times(d, a + 2), -1), d), -1));
     tensor far = times(multiply(plus(d, -1), square(plus(minimum(d, like(d, 2)), -2))), a);
     return where(less_equal(d, like(d, 1)), near, far);
 }
 
-struct taps taps_around(tensor position, struct filter filter) {
+struct taps taps_around(tensor position, struct sampling_filter filter) {
     position = unsqueeze(position, AXIS(0));
     if (filter.kind == NEAREST)
         return (struct taps){cast(unary(ROUND, position), CLD_I64),
@@ -50,7 +50,8 @@ tensor weighted_pixels(tensor images, tensor plane, const struct taps *taps) {
     int rank = rank_of(images) - FIRST_SPATIAL;
     tensor index = plane, weight = like(taps->weight, 1);
     for (int i = 0; i < rank; i++) {
-        // The taps of each spatial axis get an axis of their own, in front of those before them.
+        // The taps of each spatial axis get an axis of their own, in front of the earlier axes'
+        // taps.
         int64_t size = size_of(images, FIRST_SPATIAL + i);
         axis_set earlier = AXES(1, 1 + i);
         index = add(times(index, size), unsqueeze(nearest_inside(taps[i].index, size), earlier));

@@ -2,15 +2,17 @@
 #include "daemon/compiler/onnx/operator.h"
 #include "daemon/compiler/onnx/reduction.h"
 
-static tensor lower_mat_mul(struct call *call) { return matmul(input(call, 0), input(call, 1)); }
+static tensor lower_mat_mul(struct operator_call *call) {
+    return matmul(input(call, 0), input(call, 1));
+}
 
-static tensor gemm_operand(struct call *call, size_t index, const char *transposed) {
+static tensor gemm_operand(struct operator_call *call, size_t index, const char *transposed) {
     bool is_row = index == 0 && rank_of(input(call, 0)) == 1;
     tensor x = is_row ? unsqueeze(input(call, 0), AXIS(0)) : ranked_input(call, index, 2);
     return int_attribute(call, transposed, 0) ? transpose(x) : x;
 }
 
-static tensor lower_gemm(struct call *call) {
+static tensor lower_gemm(struct operator_call *call) {
     tensor y = widen(matmul(gemm_operand(call, 0, "transA"), gemm_operand(call, 1, "transB")));
     double alpha = float_attribute(call, "alpha", 1), beta = float_attribute(call, "beta", 1);
     if (alpha != 1 || beta != 1) y = times(floating(y), alpha);
@@ -24,8 +26,8 @@ static tensor lower_gemm(struct call *call) {
 static tensor first_of(tensor x, int axis) { return slice(x, axis, 0, 1, 1); }
 static tensor rest_of(tensor x, int axis) { return slice(x, axis, 1, size_of(x, axis) - 1, 1); }
 
-// One step of Gaussian elimination with partial pivoting, on matrices [batch,n,n]. It leaves them
-// a row and a column smaller, and returns the factor by which that divides their determinants.
+// One step of Gaussian elimination with partial pivoting, on matrices [batch,n,n]. It leaves them a
+// row and a column smaller, and returns the factor that their determinants have lost.
 static tensor eliminate(tensor *matrices) {
     tensor x = *matrices;
     tensor chosen = position_of_extreme(MAXIMUM, unary(ABS, first_of(x, 2)), 1);
@@ -41,7 +43,7 @@ static tensor eliminate(tensor *matrices) {
 
 enum { MAX_DETERMINANT = 1024 }; // Each row is a step of the plan.
 
-static tensor lower_det(struct call *call) {
+static tensor lower_det(struct operator_call *call) {
     tensor x = float_input(call, 0);
     graph_match(call->graph, size_of(x, -2), size_of(x, -1), "it is not square", x, x);
     if (size_of(x, -1) > MAX_DETERMINANT) unsupported(call, "it has over %d rows", MAX_DETERMINANT);

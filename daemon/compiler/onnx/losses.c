@@ -4,7 +4,7 @@
 
 static tensor total(tensor x) { return reshape(reduce(ADD, x, AXES(0, rank_of(x))), SCALAR); }
 
-static tensor class_weights(struct call *call, tensor scores, tensor labels) {
+static tensor class_weights(struct operator_call *call, tensor scores, tensor labels) {
     if (!optional_input(call, 2)) return broadcast(like(scores, 1), labels->shape);
     tensor weights = ranked_input(call, 2, 1);
     graph_match(call->graph, size_of(scores, 1), size_of(weights, 0), "the classes differ", scores,
@@ -12,7 +12,7 @@ static tensor class_weights(struct call *call, tensor scores, tensor labels) {
     return cast(gather(weights, labels, 0), scores->type);
 }
 
-static tensor negative_log_likelihood(struct call *call, tensor logs) {
+static tensor negative_log_likelihood(struct operator_call *call, tensor logs) {
     tensor labels = cast(input(call, 1), CLD_I64), zero = like(logs, 0);
     graph_match(call->graph, rank_of(logs), rank_of(labels) + 1, "ranks differ", logs, labels);
     for (int i = 0; i < rank_of(labels); i++)
@@ -31,11 +31,11 @@ static tensor negative_log_likelihood(struct call *call, tensor logs) {
     return as_output(call, reduction == MEAN ? divide(losses, total(weights)) : losses);
 }
 
-static tensor lower_negative_log_likelihood(struct call *call) {
+static tensor lower_negative_log_likelihood(struct operator_call *call) {
     return negative_log_likelihood(call, float_input(call, 0));
 }
 
-static tensor lower_cross_entropy(struct call *call) {
+static tensor lower_cross_entropy(struct operator_call *call) {
     tensor logs = log_softmax(float_input(call, 0), AXIS(1));
     set_output(call, 1, as_output(call, logs));
     return negative_log_likelihood(call, logs);

@@ -8,10 +8,10 @@
 #include "daemon/compiler/onnx/excess_precision.h"
 #include "daemon/compiler/transforms/vmap.h"
 
-// The builder folds, composes and passes values through, so one that has a gradient of its own gets
-// a node of its own.
+// The builder folds, composes and passes values through, so one node may stand for several values.
+// A value whose gradient is wanted therefore gets a node of its own.
 static void define(struct lowering *lowering, uint32_t id, tensor x) {
-    lowering->values[id] = lowering->model->values[id].watched ? unary(COPY, x) : x;
+    lowering->values[id] = lowering->model->values[id].needs_gradient ? unary(COPY, x) : x;
 }
 
 tensor lowering_value(struct lowering *lowering, uint32_t id) {
@@ -22,7 +22,7 @@ tensor lowering_value(struct lowering *lowering, uint32_t id) {
         const char *label = lowering->graph->label;
         tensor weight = graph_weight(lowering->graph, id, value->constant->type, shape,
                                      value->bytes, &value->digest);
-        if (value->watched)
+        if (value->needs_gradient)
             lowering->graph->label = arena_format(&lowering->graph->arena, "constant %" PRIu32, id);
         define(lowering, id, weight);
         lowering->graph->label = label;
@@ -33,15 +33,15 @@ tensor lowering_value(struct lowering *lowering, uint32_t id) {
 static void lower_node(struct lowering *lowering, const Cld__Node *node,
                        const struct operator_info *info) {
     struct graph *graph = lowering->graph;
-    struct call call = {.graph = graph,
-                        .lowering = lowering,
-                        .node = node,
-                        .opset = (int)node->opset,
-                        .variant = info->variant,
-                        .input_count = node->n_inputs,
-                        .output_count = node->n_outputs,
-                        .inputs = ARENA_NEW(&graph->arena, tensor, node->n_inputs),
-                        .outputs = ARENA_NEW(&graph->arena, tensor, node->n_outputs)};
+    struct operator_call call = {.graph = graph,
+                                 .lowering = lowering,
+                                 .node = node,
+                                 .opset = (int)node->opset,
+                                 .variant = info->variant,
+                                 .input_count = node->n_inputs,
+                                 .output_count = node->n_outputs,
+                                 .inputs = ARENA_NEW(&graph->arena, tensor, node->n_inputs),
+                                 .outputs = ARENA_NEW(&graph->arena, tensor, node->n_outputs)};
     for (size_t i = 0; i < node->n_inputs; i++)
         call.inputs[i] = lowering_value(lowering, node->inputs[i]);
     set_output(&call, 0, lower_with_excess_precision(&call, info));
@@ -85,7 +85,7 @@ tensor *lowering_block(struct lowering *lowering, const Cld__Block *block, const
     return outputs;
 }
 
-// A result gets a buffer of the job's, so it must be computed in every job and for nothing else.
+// A result gets a buffer in each job, so it cannot be a leaf, a constant or another result.
 static void add_result(struct lowering *lowering, tensor x) {
     if (is_leaf(x->primitive) || x->constant || x->is_result) x = unary(COPY, x);
     x->constant = false;
@@ -98,7 +98,8 @@ static void keep(struct lowering *lowering, tensor x) {
     if (!is_leaf(x->primitive) && !x->constant && !x->is_result) add_result(lowering, x);
 }
 
-// Keeps what later operators will use. Anything missed here is merely computed again.
+// Makes results of the values that later operators will use. A value missed here is merely computed
+// again in the next stage.
 static void keep_live_values(struct lowering *lowering) {
     const struct model *model = lowering->model;
     for (uint32_t id = 1; id <= model->graph->value_count; id++) {
@@ -116,7 +117,7 @@ static void count_stage(struct lowering *lowering) {
                    "the graph has to wait for its own results over %d times", MAX_STAGES);
 }
 
-static void ask(struct lowering *lowering, tensor x) {
+static void end_in_readback(struct lowering *lowering, tensor x) {
     count_stage(lowering);
     *lowering->stage =
         (struct stage){.readback = x->primitive == INPUT ? x->input : lowering->job_values,
@@ -141,20 +142,20 @@ static void turn_results_into_inputs(struct lowering *lowering) {
 const union scalar *lowering_elements(struct lowering *lowering, tensor x) {
     struct graph *graph = lowering->graph;
     if (x->known || count_of(x) == 0) return x->known;
-    if (count_of(x) > MAX_ANSWER)
+    if (count_of(x) > MAX_READBACK)
         graph_fail(graph, CLD_INVALID, "a list of shape %s is too long", shape_of(x));
     if (x->primitive == WEIGHT || x->primitive == LITERAL)
         return fold_bytes(graph, x->type, x->data.bytes, count_of(x));
 
-    ask(lowering, x);
-    const struct plan_key *given = lowering->given;
-    if (lowering->answers_used == given->answers_size) graph_escape(graph);
-    const char *answer = given->answers + lowering->answers_used;
-    lowering->answers_used += lowering->stage->readback_size;
-    assert(lowering->answers_used <= given->answers_size);
+    end_in_readback(lowering, x);
+    const struct plan_key *key = lowering->key;
+    if (lowering->readbacks_used == key->readbacks_size) graph_escape(graph);
+    const char *bytes = key->readbacks + lowering->readbacks_used;
+    lowering->readbacks_used += lowering->stage->readback_size;
+    assert(lowering->readbacks_used <= key->readbacks_size);
     turn_results_into_inputs(lowering);
-    const union scalar *elements = fold_bytes(graph, x->type, answer, count_of(x));
-    // Work on a known value is folded, which would cut it off from its gradient.
+    const union scalar *elements = fold_bytes(graph, x->type, bytes, count_of(x));
+    // Work on a known value is folded, which would cut x off from its gradient.
     if (!lowering->model->has_gradients || !type_is_float(x->type)) x->known = elements;
     return elements;
 }
@@ -164,7 +165,7 @@ void lowering_begin_kernel(struct lowering *lowering) {
     *lowering->stage = (struct stage){.readback_size = 1};
 }
 
-size_t lowering_hand_over(struct lowering *lowering, tensor x, bool changes) {
+size_t lowering_add_kernel_operand(struct lowering *lowering, tensor x, bool changes) {
     if (x->primitive == INPUT && !changes) return x->input;
     add_result(lowering, changes ? unary(COPY, x) : x);
     return lowering->job_values + lowering->stage->results.count - 1;
@@ -173,9 +174,10 @@ size_t lowering_hand_over(struct lowering *lowering, tensor x, bool changes) {
 void lowering_end_kernel(struct lowering *lowering, Cld__Call *call) {
     keep_live_values(lowering);
     lowering->stage->call = call;
-    if (!lowering->given->passes_kernels) {
-        if (lowering->answers_used == lowering->given->answers_size) graph_escape(lowering->graph);
-        lowering->answers_used += lowering->stage->readback_size;
+    if (!lowering->key->skips_kernels) {
+        if (lowering->readbacks_used == lowering->key->readbacks_size)
+            graph_escape(lowering->graph);
+        lowering->readbacks_used += lowering->stage->readback_size;
     }
     turn_results_into_inputs(lowering);
 }
@@ -187,7 +189,7 @@ static void lower_program(void *context) {
     tensor *inputs = ARENA_NEW(&graph->arena, tensor, program->n_inputs);
     for (size_t i = 0; i < program->n_inputs; i++) {
         const Cld__Port *port = program->inputs[i];
-        const struct shape *shape = lowering->given->inputs[i];
+        const struct shape *shape = lowering->key->inputs[i];
         graph->label = arena_format(&graph->arena, "input \"%.200s\"", port->name);
         inputs[i] = shape ? graph_input(graph, i, port->type, *shape)
                           : lowering_value(lowering, port->default_value);
@@ -195,7 +197,7 @@ static void lower_program(void *context) {
     lowering->job_values = program->n_inputs;
 
     tensor *outputs = lowering_block(lowering, program, inputs);
-    int64_t slots = lowering->given->slots;
+    int64_t slots = lowering->key->slots;
     if (slots) outputs = batch_values(graph, &(node_list){outputs, program->n_outputs}, slots);
     *lowering->stage = (struct stage){.is_last = true};
     for (size_t i = 0; i < program->n_outputs; i++) {
@@ -206,12 +208,12 @@ static void lower_program(void *context) {
     }
 }
 
-bool lower_stage(struct graph *graph, const struct model *model, const struct plan_key *given,
+bool lower_stage(struct graph *graph, const struct model *model, const struct plan_key *key,
                  struct stage *stage) {
     struct lowering lowering = {
         .graph = graph,
         .model = model,
-        .given = given,
+        .key = key,
         .stage = stage,
         .values = ARENA_NEW(&graph->arena, tensor, model->graph->value_count + 1),
         .positions = ARENA_NEW(&graph->arena, uint32_t, model->graph->n_blocks)};

@@ -6,10 +6,12 @@
 
 #include "daemon/base/text.h"
 
-struct checker {
+struct model_checker {
     struct model *model;
     struct error *error;
     struct block_state {
+        // A block belongs to the one attribute that has claimed it. Its values are in scope while
+        // it is open, which is until its last node has been checked.
         bool claimed, open;
         uint32_t position;
     } * blocks;
@@ -33,7 +35,7 @@ const char *node_label(struct arena *arena, const Cld__Node *node, size_t positi
     return arena_format(arena, "%.80s #%zu", node->op, position);
 }
 
-static bool define(struct checker *checker, uint32_t id, uint32_t block, const char *by) {
+static bool define(struct model_checker *checker, uint32_t id, uint32_t block, const char *by) {
     if (id == 0 || id > checker->model->graph->value_count)
         return invalid(checker, "%s defines value %" PRIu32 ", which is out of range", by, id);
     struct model_value *value = &checker->model->values[id];
@@ -43,7 +45,7 @@ static bool define(struct checker *checker, uint32_t id, uint32_t block, const c
     return true;
 }
 
-static bool use(struct checker *checker, uint32_t id, const char *by) {
+static bool use(struct model_checker *checker, uint32_t id, const char *by) {
     struct model_value *value =
         id <= checker->model->graph->value_count ? &checker->model->values[id] : NULL;
     if (!value || !value->defined || !checker->blocks[value->block].open)
@@ -53,11 +55,12 @@ static bool use(struct checker *checker, uint32_t id, const char *by) {
     return true;
 }
 
-static const Cld__Constant *constant_of(struct checker *checker, uint32_t id) {
+static const Cld__Constant *constant_of(struct model_checker *checker, uint32_t id) {
     return id <= checker->model->graph->value_count ? checker->model->values[id].constant : NULL;
 }
 
-static bool check_type(struct checker *checker, cld_type type, size_t rank, const char *what) {
+static bool check_type(struct model_checker *checker, cld_type type, size_t rank,
+                       const char *what) {
     if (!type_size(type))
         return error_set(checker->error, CLD_UNSUPPORTED, "%s has the unknown element type %d",
                          what, type);
@@ -67,7 +70,7 @@ static bool check_type(struct checker *checker, cld_type type, size_t rank, cons
     return true;
 }
 
-static bool check_constant(struct checker *checker, const Cld__Constant *constant,
+static bool check_constant(struct model_checker *checker, const Cld__Constant *constant,
                            const struct blob *blobs, size_t blob_count) {
     const char *what = arena_format(&checker->model->arena, "constant %" PRIu32, constant->value);
     size_t size;
@@ -96,7 +99,7 @@ static int compare_ports(const void *a, const void *b) {
 }
 
 // A name may be repeated for the same value, as when a model lists an output twice.
-static bool check_names(struct checker *checker, Cld__Port **ports, size_t count,
+static bool check_names(struct model_checker *checker, Cld__Port **ports, size_t count,
                         const char *kind) {
     if (count > MAX_PORTS) return invalid(checker, "the graph has over %d %ss", MAX_PORTS, kind);
     ports = arena_duplicate(&checker->model->arena, ports, count * sizeof(Cld__Port *));
@@ -107,22 +110,22 @@ static bool check_names(struct checker *checker, Cld__Port **ports, size_t count
     return true;
 }
 
-static bool check_input(struct checker *checker, const Cld__Port *port) {
+static bool check_input(struct model_checker *checker, const Cld__Port *port) {
     const char *what = arena_format(&checker->model->arena, "input \"%.200s\"", port->name);
     if (!check_type(checker, port->type, port->n_dims, what)) return false;
     if (port->n_dim_names && port->n_dim_names != port->n_dims)
         return invalid(checker, "%s names only some of its dimensions", what);
     for (size_t i = 0; i < port->n_dims; i++)
         if (port->dims[i] < CLD_ANY) return invalid(checker, "%s has a negative dimension", what);
-    const Cld__Constant *standin = constant_of(checker, port->default_value);
-    if (port->default_value && (!standin || standin->type != port->type))
+    const Cld__Constant *fallback = constant_of(checker, port->default_value);
+    if (port->default_value && (!fallback || fallback->type != port->type))
         return invalid(checker, "the default of %s is not a constant of its type", what);
     return true;
 }
 
-static bool check_block(struct checker *checker, uint32_t index, int depth);
+static bool check_block(struct model_checker *checker, uint32_t index, int depth);
 
-static bool check_attribute(struct checker *checker, const Cld__Attribute *attribute,
+static bool check_attribute(struct model_checker *checker, const Cld__Attribute *attribute,
                             uint32_t block, int depth, const char *label) {
     if (attribute->kind == CLD__ATTRIBUTE__KIND__KIND_TENSOR &&
         !constant_of(checker, attribute->tensor))
@@ -137,7 +140,7 @@ static bool check_attribute(struct checker *checker, const Cld__Attribute *attri
     return check_block(checker, attribute->block, depth + 1);
 }
 
-static bool check_signature(struct checker *checker, const Cld__Node *node,
+static bool check_signature(struct model_checker *checker, const Cld__Node *node,
                             const struct operator_info *info, const char *label) {
     if (node->opset < OLDEST_OPSET || node->opset > NEWEST_OPSET)
         return error_set(checker->error, CLD_UNSUPPORTED,
@@ -158,7 +161,7 @@ static bool check_signature(struct checker *checker, const Cld__Node *node,
     return true;
 }
 
-static void note_missing(struct checker *checker, const Cld__Node *node, const char *label) {
+static void note_missing(struct model_checker *checker, const Cld__Node *node, const char *label) {
     if (checker->missing.length > sizeof checker->error->message) return;
     const char *name = arena_format(&checker->model->arena, "%.80s%s%.80s", node->domain,
                                     *node->domain ? "." : "", node->op);
@@ -167,7 +170,8 @@ static void note_missing(struct checker *checker, const Cld__Node *node, const c
     if (!checker->first_missing) checker->first_missing = label;
 }
 
-static bool check_node(struct checker *checker, uint32_t block, uint32_t position, int depth) {
+static bool check_node(struct model_checker *checker, uint32_t block, uint32_t position,
+                       int depth) {
     struct model *model = checker->model;
     const Cld__Node *node = model->graph->blocks[block]->nodes[position];
     const char *label = node_label(&model->arena, node, position);
@@ -179,7 +183,7 @@ static bool check_node(struct checker *checker, uint32_t block, uint32_t positio
     for (size_t i = 0; i < node->n_inputs; i++)
         if (node->inputs[i] && !use(checker, node->inputs[i], label)) return false;
     for (size_t i = 1; info && info->differentiates && i < node->n_inputs; i++)
-        model->has_gradients = model->values[node->inputs[i]].watched = true;
+        model->has_gradients = model->values[node->inputs[i]].needs_gradient = true;
     for (size_t i = 0; i < node->n_attributes; i++)
         if (!check_attribute(checker, node->attributes[i], block, depth, label)) return false;
     for (size_t i = 0; i < node->n_outputs; i++)
@@ -187,7 +191,7 @@ static bool check_node(struct checker *checker, uint32_t block, uint32_t positio
     return true;
 }
 
-static bool check_block(struct checker *checker, uint32_t index, int depth) {
+static bool check_block(struct model_checker *checker, uint32_t index, int depth) {
     struct model *model = checker->model;
     const Cld__Block *block = model->graph->blocks[index];
     struct block_state *state = &checker->blocks[index];
@@ -208,7 +212,7 @@ static bool check_block(struct checker *checker, uint32_t index, int depth) {
     return true;
 }
 
-static bool check_program(struct checker *checker) {
+static bool check_program(struct model_checker *checker) {
     const Cld__Block *program = checker->model->graph->blocks[0];
     if (program->n_outputs == 0) return invalid(checker, "the graph has no outputs");
     for (size_t i = 0; i < program->n_inputs; i++)
@@ -225,7 +229,7 @@ static bool check_program(struct checker *checker) {
 bool model_init(struct model *model, const Cld__Graph *graph, const struct blob *blobs,
                 size_t blob_count, struct error *error) {
     *model = (struct model){graph};
-    struct checker checker = {model, error};
+    struct model_checker checker = {model, error};
     if (!graph || graph->n_blocks == 0) return invalid(&checker, "the graph is empty");
     if (graph->value_count > MAX_VALUES)
         return error_set(error, CLD_OVER_QUOTA, "the graph has over %d values", MAX_VALUES);

@@ -17,8 +17,9 @@ static tensor occurrences(tensor tokens, tensor grams, int64_t max_skip) {
     return counts;
 }
 
-// A column per n-gram, in the order of the pool: first those of one token, then of two, and so on.
-static tensor count_pool(struct call *call, tensor tokens) {
+// Counts each n-gram of the pool in a column, in the pool's order: first the n-grams of one token,
+// then of two, and so on.
+static tensor count_pool(struct operator_call *call, tensor tokens) {
     tensor pool = integer_list(call, ints_attribute(call, "pool_int64s"));
     struct ints starts = ints_attribute(call, "ngram_counts");
     int64_t shortest = required_int(call, "min_gram_length");
@@ -38,7 +39,7 @@ static tensor count_pool(struct call *call, tensor tokens) {
     return concat(counts, starts.count, 1);
 }
 
-static tensor weigh(struct call *call, tensor counts) {
+static tensor weigh(struct operator_call *call, tensor counts) {
     enum { TF, IDF, TFIDF } mode = choice_attribute(call, "mode", "TF IDF TFIDF");
     if (mode == IDF) counts = minimum(counts, like(counts, 1));
     struct floats weights = floats_attribute(call, "weights");
@@ -46,7 +47,7 @@ static tensor weigh(struct call *call, tensor counts) {
     return multiply(counts, broadcast(float_list(call, weights), counts->shape));
 }
 
-static tensor lower_tf_idf(struct call *call) {
+static tensor lower_tf_idf(struct operator_call *call) {
     tensor x = input(call, 0);
     if (rank_of(x) < 1 || rank_of(x) > 2) refuse(call, "%s is no list or matrix", shape_of(x));
     tensor values = weigh(call, count_pool(call, merge_axes(cast(x, CLD_I64), 0, rank_of(x) - 1)));

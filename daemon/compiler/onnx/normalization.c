@@ -6,56 +6,60 @@
 #include "daemon/compiler/onnx/operator.h"
 #include "daemon/compiler/onnx/reduction.h"
 
-// At most 0, so that exp cannot overflow.
-static tensor below_peak(tensor x, axis_set axes) { return subtract(x, reduce(MAXIMUM, x, axes)); }
+// x less its maximum: at most 0, so that exp cannot overflow.
+static tensor less_maximum(tensor x, axis_set axes) {
+    return subtract(x, reduce(MAXIMUM, x, axes));
+}
 
 static void derive_softmax(const struct custom_gradient *custom, tensor gradient,
                            tensor *gradients) {
-    tensor shares = widen(custom->result), g = widen(gradient);
-    tensor expected = reduce(ADD, multiply(g, shares), custom->axes);
-    gradients[0] = cast(multiply(shares, subtract(g, expected)), gradient->type);
+    tensor probabilities = widen(custom->result), g = widen(gradient);
+    tensor expected = reduce(ADD, multiply(g, probabilities), custom->axes);
+    gradients[0] = cast(multiply(probabilities, subtract(g, expected)), gradient->type);
 }
 
-tensor as_softmax(tensor shares, tensor x, axis_set axes) {
-    if (rank_of(x) && axes == AXIS(rank_of(x) - 1)) shares->softmax.scores = x;
-    return with_custom_gradient(shares,
+tensor as_softmax(tensor probabilities, tensor x, axis_set axes) {
+    if (rank_of(x) && axes == AXIS(rank_of(x) - 1)) probabilities->softmax.scores = x;
+    return with_custom_gradient(probabilities,
                                 (struct custom_gradient){derive_softmax, OPERANDS(x), axes});
 }
 
 static void derive_log_softmax(const struct custom_gradient *custom, tensor gradient,
                                tensor *gradients) {
-    tensor shares = unary(EXP, widen(custom->result)), g = widen(gradient);
+    tensor probabilities = unary(EXP, widen(custom->result)), g = widen(gradient);
     gradients[0] =
-        cast(subtract(g, multiply(shares, reduce(ADD, g, custom->axes))), gradient->type);
+        cast(subtract(g, multiply(probabilities, reduce(ADD, g, custom->axes))), gradient->type);
 }
 
 tensor softmax(tensor x, axis_set axes) {
-    tensor weights = unary(EXP, below_peak(widen(x), axes));
-    tensor shares = cast(multiply(weights, reciprocal(reduce(ADD, weights, axes))), x->type);
-    return as_softmax(shares, x, axes);
+    tensor weights = unary(EXP, less_maximum(widen(x), axes));
+    tensor probabilities = cast(multiply(weights, reciprocal(reduce(ADD, weights, axes))), x->type);
+    return as_softmax(probabilities, x, axes);
 }
 
 tensor log_softmax(tensor x, axis_set axes) {
-    tensor logs = below_peak(widen(x), axes);
+    tensor logs = less_maximum(widen(x), axes);
     logs = cast(subtract(logs, unary(LOG, reduce(ADD, unary(EXP, logs), axes))), x->type);
     return with_custom_gradient(logs,
                                 (struct custom_gradient){derive_log_softmax, OPERANDS(x), axes});
 }
 
 // Before opset 13, a row is all the axes from `axis` on.
-static axis_set row_axes(struct call *call) {
+static axis_set row_axes(struct operator_call *call) {
     int rank = rank_of(input(call, 0));
     if (call->opset < 13) return AXES(axis_attribute(call, "axis", rank == 1 ? 0 : 1, rank), rank);
     return AXIS(axis_attribute(call, "axis", -1, rank));
 }
 
-static tensor lower_softmax(struct call *call) { return softmax(input(call, 0), row_axes(call)); }
+static tensor lower_softmax(struct operator_call *call) {
+    return softmax(input(call, 0), row_axes(call));
+}
 
-static tensor lower_log_softmax(struct call *call) {
+static tensor lower_log_softmax(struct operator_call *call) {
     return log_softmax(input(call, 0), row_axes(call));
 }
 
-static tensor lower_hardmax(struct call *call) {
+static tensor lower_hardmax(struct operator_call *call) {
     tensor x = input(call, 0);
     axis_set axes = row_axes(call);
     int axis = __builtin_ctz(axes);
@@ -78,19 +82,20 @@ static struct moments moments_of(tensor x, axis_set axes) {
     return (struct moments){center, centered, mean(square(centered), axes)};
 }
 
-static tensor inverse_deviation(struct call *call, tensor variance) {
+static tensor inverse_deviation(struct operator_call *call, tensor variance) {
     return reciprocal(unary(SQRT, plus(variance, float_attribute(call, "epsilon", 1e-5f))));
 }
 
-// What the gradient of (x - mean) * factor is made of.
-struct standardizing {
+// The parts of (x - mean) * factor that its gradient needs.
+struct standardized_parts {
     tensor centered, factor;
 };
 
-// Two sums and one pass, where the rules of the primitives would take three of each. A second and a
-// third operand are a scale and a shift that are constant along the axes.
+// The gradient of (x - mean) * factor, in two sums and one pass, where the rules of the primitives
+// would take three of each. A second and a third operand are a scale and a shift that are constant
+// along the axes.
 static void derive_standardized(const struct custom_gradient *custom, tensor g, tensor *gradients) {
-    const struct standardizing *parts = custom->details;
+    const struct standardized_parts *parts = custom->details;
     double share = 1.0 / (double)shape_count_over(&g->shape, custom->axes);
     tensor factor = parts->factor, sum = reduce(ADD, g, custom->axes);
     tensor along_y = multiply(reduce(ADD, multiply(g, parts->centered), custom->axes), factor);
@@ -104,29 +109,29 @@ static void derive_standardized(const struct custom_gradient *custom, tensor g, 
     gradients[0] = multiply(rest, factor);
 }
 
-static const struct standardizing *standardizing_of(tensor centered, tensor factor) {
-    struct standardizing parts = {centered, factor};
+static const struct standardized_parts *parts_of(tensor centered, tensor factor) {
+    struct standardized_parts parts = {centered, factor};
     return arena_duplicate(&factor->graph->arena, &parts, sizeof parts);
 }
 
 static tensor standardized(tensor x, axis_set axes, tensor centered, tensor factor) {
     return with_custom_gradient(multiply(centered, factor),
                                 (struct custom_gradient){derive_standardized, OPERANDS(x), axes,
-                                                         standardizing_of(centered, factor)});
+                                                         parts_of(centered, factor)});
 }
 
-static tensor standardize(struct call *call, tensor x, axis_set axes) {
+static tensor standardize(struct operator_call *call, tensor x, axis_set axes) {
     struct moments moments = moments_of(x, axes);
     return standardized(x, axes, moments.centered, inverse_deviation(call, moments.variance));
 }
 
 // An input in the type and the shape of x.
-static tensor per_element(struct call *call, size_t index, tensor x) {
+static tensor per_element(struct operator_call *call, size_t index, tensor x) {
     return broadcast(cast(input(call, index), x->type), x->shape);
 }
 
 // An input in the type of x, with a value for each index along the `axes` of x.
-static tensor along(struct call *call, size_t index, tensor x, axis_set axes) {
+static tensor along_axes(struct operator_call *call, size_t index, tensor x, axis_set axes) {
     tensor values = input(call, index);
     struct shape shape = x->shape;
     for (int i = 0; i < shape.rank; i++)
@@ -135,11 +140,11 @@ static tensor along(struct call *call, size_t index, tensor x, axis_set axes) {
     return reshape(cast(values, x->type), shape);
 }
 
-static tensor scale_and_shift_channels(struct call *call, tensor x) {
-    return add(multiply(x, along(call, 1, x, AXIS(1))), along(call, 2, x, AXIS(1)));
+static tensor scale_and_shift_channels(struct operator_call *call, tensor x) {
+    return add(multiply(x, along_axes(call, 1, x, AXIS(1))), along_axes(call, 2, x, AXIS(1)));
 }
 
-static tensor channelled_input(struct call *call) {
+static tensor input_with_channels(struct operator_call *call) {
     tensor x = float_input(call, 0);
     if (rank_of(x) < 2) refuse(call, "%s has no axis of channels", shape_of(x));
     return x;
@@ -147,16 +152,16 @@ static tensor channelled_input(struct call *call) {
 
 // The layers
 
-static axis_set trailing_axes(struct call *call, tensor x) {
+static axis_set trailing_axes(struct operator_call *call, tensor x) {
     return AXES(axis_attribute(call, "axis", -1, rank_of(x)), rank_of(x));
 }
 
-static tensor lower_layer_normalization(struct call *call) {
+static tensor lower_layer_normalization(struct operator_call *call) {
     tensor x = float_input(call, 0);
     axis_set axes = trailing_axes(call, x);
     struct moments moments = moments_of(x, axes);
     tensor factor = inverse_deviation(call, moments.variance);
-    if (wants_output(call, 1) || wants_output(call, 2)) { // Only these need a valid `stash_type`.
+    if (wants_output(call, 1) || wants_output(call, 2)) { // Only these outputs use `stash_type`.
         cld_type stashed = type_attribute(call, "stash_type", CLD_F32);
         set_output(call, 1, cast(moments.mean, stashed));
         set_output(call, 2, cast(factor, stashed));
@@ -165,20 +170,20 @@ static tensor lower_layer_normalization(struct call *call) {
     return as_output(call, optional_input(call, 2) ? add(y, per_element(call, 2, x)) : y);
 }
 
-static tensor lower_rms_normalization(struct call *call) {
+static tensor lower_rms_normalization(struct operator_call *call) {
     tensor x = float_input(call, 0);
     tensor y = multiply(x, inverse_deviation(call, mean(square(x), trailing_axes(call, x))));
     return cast(multiply(y, per_element(call, 1, x)), input(call, 1)->type);
 }
 
-static tensor lower_instance_normalization(struct call *call) {
-    tensor x = channelled_input(call);
+static tensor lower_instance_normalization(struct operator_call *call) {
+    tensor x = input_with_channels(call);
     x = standardize(call, x, AXES(2, rank_of(x)));
     return as_output(call, scale_and_shift_channels(call, x));
 }
 
-static tensor lower_group_normalization(struct call *call) {
-    tensor x = channelled_input(call);
+static tensor lower_group_normalization(struct operator_call *call) {
+    tensor x = input_with_channels(call);
     int64_t count = required_int(call, "num_groups");
     if (count < 1 || size_of(x, 1) % count)
         refuse(call, "num_groups does not divide the channels of %s", shape_of(x));
@@ -190,8 +195,9 @@ static tensor lower_group_normalization(struct call *call) {
     return as_output(call, reshape(y, x->shape));
 }
 
-// Gives out a statistic of the batch, and the running one that it moves.
-static void report_statistic(struct call *call, size_t index, tensor running, tensor current) {
+// Outputs a statistic of the batch (0 the mean, 1 the variance), and its updated running average.
+static void output_statistic(struct operator_call *call, size_t index, tensor running,
+                             tensor current) {
     tensor given = input(call, 3 + index);
     double momentum = float_attribute(call, "momentum", 0.9f);
     running = add(times(running, momentum), times(current, 1 - momentum));
@@ -199,29 +205,30 @@ static void report_statistic(struct call *call, size_t index, tensor running, te
     set_output(call, 3 + index, reshape(cast(current, given->type), given->shape));
 }
 
-static tensor lower_batch_normalization(struct call *call) {
+static tensor lower_batch_normalization(struct operator_call *call) {
     tensor x = float_input(call, 0);
     axis_set all = AXES(0, rank_of(x));
     axis_set channels = int_attribute(call, "spatial", 1) ? AXIS(1) : all & ~AXIS(0);
-    struct moments moments = {along(call, 3, x, channels), NULL, along(call, 4, x, channels)};
+    struct moments moments = {along_axes(call, 3, x, channels), NULL,
+                              along_axes(call, 4, x, channels)};
     if (call->opset < 14 ? wants_output(call, 1) : int_attribute(call, "training_mode", 0)) {
         struct moments batch = moments_of(x, all & ~channels);
-        report_statistic(call, 0, moments.mean, batch.mean);
-        report_statistic(call, 1, moments.variance, batch.variance);
+        output_statistic(call, 0, moments.mean, batch.mean);
+        output_statistic(call, 1, moments.variance, batch.variance);
         moments = batch;
     }
-    tensor scale = along(call, 1, x, channels), shift = along(call, 2, x, channels);
+    tensor scale = along_axes(call, 1, x, channels), shift = along_axes(call, 2, x, channels);
     tensor centered = moments.centered ? moments.centered : subtract(x, moments.mean);
     tensor factor = inverse_deviation(call, moments.variance);
     tensor y = add(multiply(centered, multiply(scale, factor)), shift);
     if (moments.centered)
         with_custom_gradient(y, (struct custom_gradient){derive_standardized,
                                                          OPERANDS(x, scale, shift), all & ~channels,
-                                                         standardizing_of(centered, factor)});
+                                                         parts_of(centered, factor)});
     return as_output(call, y);
 }
 
-static tensor lower_mean_variance_normalization(struct call *call) {
+static tensor lower_mean_variance_normalization(struct operator_call *call) {
     tensor x = float_input(call, 0);
     struct ints axes = ints_attribute(call, "axes");
     struct ints usual = {3, (int64_t[]){0, 2, 3}};
@@ -229,7 +236,7 @@ static tensor lower_mean_variance_normalization(struct call *call) {
     return as_output(call, divide(moments.centered, plus(unary(SQRT, moments.variance), 1e-9)));
 }
 
-static tensor lower_lp_normalization(struct call *call) {
+static tensor lower_lp_normalization(struct operator_call *call) {
     tensor x = float_input(call, 0), zero = like(x, 0);
     axis_set axis = AXIS(axis_attribute(call, "axis", -1, rank_of(x)));
     int64_t p = int_attribute(call, "p", 2);
@@ -239,8 +246,8 @@ static tensor lower_lp_normalization(struct call *call) {
     return as_output(call, where(equal(norm, zero), zero, divide(x, norm)));
 }
 
-static tensor lower_lrn(struct call *call) {
-    tensor x = channelled_input(call);
+static tensor lower_lrn(struct operator_call *call) {
+    tensor x = input_with_channels(call);
     int64_t size = required_int(call, "size"), channels = size_of(x, 1);
     if (size < 1) refuse(call, "size must be positive");
     int64_t before = MIN((size - 1) / 2, channels), after = MIN(size / 2, channels);

@@ -5,5 +5,6 @@
 
 tensor softmax(tensor x, axis_set axes);
 tensor log_softmax(tensor x, axis_set axes);
-// Tells the passes that `shares`, which were just made in some other way, are the softmax of x.
-tensor as_softmax(tensor shares, tensor x, axis_set axes);
+// Marks `probabilities`, which the caller has just computed in its own way, as the softmax of x,
+// for the passes and for the gradient.
+tensor as_softmax(tensor probabilities, tensor x, axis_set axes);

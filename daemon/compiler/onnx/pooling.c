@@ -3,20 +3,20 @@
 
 #include "daemon/compiler/onnx/geometry.h"
 
-enum pool { MAX_POOL, AVERAGE_POOL, LP_POOL };
+enum pooling_kind { MAX_POOL, AVERAGE_POOL, LP_POOL };
 
-static struct geometry kernel_geometry(struct call *call, tensor x) {
+static struct geometry kernel_geometry(struct operator_call *call, tensor x) {
     return read_geometry(call, spatial_sizes(x).count, ints_attribute(call, "kernel_shape"));
 }
 
-static struct geometry pooling_geometry(struct call *call, tensor x) {
+static struct geometry pooling_geometry(struct operator_call *call, tensor x) {
     struct geometry geometry = kernel_geometry(call, x);
     place_windows(call, &geometry, x, true);
     return geometry;
 }
 
-// The number of each element of x when the spatial axes are counted in the opposite order.
-static tensor column_major_numbers(tensor x) {
+// The flat index of each element of x when the spatial axes are counted in the opposite order.
+static tensor column_major_indices(tensor x) {
     struct layout layout = layout_dense(&x->shape);
     int64_t stride = 1;
     for (int axis = FIRST_SPATIAL; axis < rank_of(x); stride *= size_of(x, axis++))
@@ -37,7 +37,8 @@ static tensor sum_windows(tensor x, const struct geometry *geometry) {
     return reduce_taps(ADD, patches_of(x, geometry, like(x, 0)));
 }
 
-// The taps of each window that count. Those that ceil_mode puts past the padding never do.
+// How many taps of each window count in an average. Taps that ceil_mode puts past the padding never
+// do.
 static tensor count_taps(tensor x, struct geometry geometry, bool with_padding) {
     struct shape image = x->shape;
     image.dims[0] = image.dims[1] = 1;
@@ -60,19 +61,19 @@ static tensor fill_empty_windows(tensor peaks, tensor x, const struct geometry *
                  peaks);
 }
 
-static tensor lower_max_pool(struct call *call) {
+static tensor lower_max_pool(struct operator_call *call) {
     tensor x = image_input(call, 0);
     struct geometry geometry = pooling_geometry(call, x);
     tensor peaks = max_pool(x, &geometry);
     if (wants_output(call, 1)) {
         tensor indices = find_peaks(x, &geometry, peaks);
         bool column_major = int_attribute(call, "storage_order", 0);
-        set_output(call, 1, column_major ? gather(column_major_numbers(x), indices, 0) : indices);
+        set_output(call, 1, column_major ? gather(column_major_indices(x), indices, 0) : indices);
     }
     return fill_empty_windows(peaks, x, &geometry);
 }
 
-static tensor lower_average_pool(struct call *call) {
+static tensor lower_average_pool(struct operator_call *call) {
     tensor x = widen(image_input(call, 0));
     struct geometry geometry = pooling_geometry(call, x);
     bool with_padding = int_attribute(call, "count_include_pad", 0);
@@ -87,7 +88,7 @@ static tensor lower_average_pool(struct call *call) {
     return cast(divide(sum_windows(x, &geometry), taps), input(call, 0)->type);
 }
 
-static double norm_order(struct call *call) {
+static double norm_order(struct operator_call *call) {
     double p = call->opset < 2 ? float_attribute(call, "p", 2) : int_attribute(call, "p", 2);
     if (!(p > 0)) refuse(call, "p is %g, but must be positive", p);
     return p;
@@ -99,14 +100,14 @@ static tensor raised(tensor x, double power) {
     return power == 0.5 ? unary(SQRT, x) : binary(POWER, x, like(x, power));
 }
 
-static tensor lower_lp_pool(struct call *call) {
+static tensor lower_lp_pool(struct operator_call *call) {
     tensor x = image_input(call, 0);
     struct geometry geometry = pooling_geometry(call, x);
     double p = norm_order(call);
     return cast(raised(sum_windows(raised(unary(ABS, widen(x)), p), &geometry), 1 / p), x->type);
 }
 
-static tensor lower_global_pool(struct call *call) {
+static tensor lower_global_pool(struct operator_call *call) {
     tensor x = image_input(call, 0);
     axis_set spatial = AXES(FIRST_SPATIAL, rank_of(x));
     if (call->variant == MAX_POOL) return reduce(MAXIMUM, x, spatial);
@@ -115,7 +116,7 @@ static tensor lower_global_pool(struct call *call) {
     return cast(raised(reduce(ADD, raised(unary(ABS, widen(x)), p), spatial), 1 / p), x->type);
 }
 
-static struct shape unpooled_shape(struct call *call, tensor x) {
+static struct shape unpooled_shape(struct operator_call *call, tensor x) {
     struct geometry geometry = kernel_geometry(call, x);
     struct shape shape = x->shape;
     for (int i = 0; i < geometry.rank; i++) {
@@ -127,8 +128,9 @@ static struct shape unpooled_shape(struct call *call, tensor x) {
     return shape;
 }
 
-// Indices count in the image that the windows cover. An output_shape adds to the end of each axis.
-static tensor with_output_shape(struct call *call, tensor y) {
+// MaxUnpool's indices refer to the image that the windows cover. An output_shape pads the end of
+// each axis of that image.
+static tensor with_output_shape(struct operator_call *call, tensor y) {
     if (!optional_input(call, 2)) return y;
     struct shape shape = shape_from(call, host_ints(call, input(call, 2)));
     if (shape.rank != rank_of(y))
@@ -139,8 +141,9 @@ static tensor with_output_shape(struct call *call, tensor y) {
     return pad(y, before, after, like(y, 0));
 }
 
-// Windows that overlap can name the same pixel, so each pixel first finds the last that names it.
-static tensor lower_max_unpool(struct call *call) {
+// Overlapping windows can name the same pixel, so each pixel first finds the last window that names
+// it.
+static tensor lower_max_unpool(struct operator_call *call) {
     struct graph *graph = call->graph;
     tensor x = image_input(call, 0), none = integer(graph, -1);
     struct shape shape = unpooled_shape(call, x), line = SHAPE(1, count_of(x), 1);

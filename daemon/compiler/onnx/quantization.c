@@ -12,7 +12,7 @@ tensor saturate(tensor x, cld_type type) {
     return cast(clamp(unary(ROUND, x), low, high), type);
 }
 
-static void check_quantized(struct call *call, cld_type type, tensor zero_point) {
+static void check_quantized(struct operator_call *call, cld_type type, tensor zero_point) {
     if (type_is_float(type) || type == CLD_BOOL || type_size(type) > sizeof(int32_t))
         refuse(call, "%s is not a quantised type", type_name(type));
     if (zero_point && zero_point->type != type)
@@ -20,20 +20,21 @@ static void check_quantized(struct call *call, cld_type type, tensor zero_point)
 }
 
 // The zero point is added after the rounding, since an odd one would change where halves go.
-static tensor quantize(struct call *call, tensor steps, tensor zero_point) {
+static tensor quantize(struct operator_call *call, tensor steps, tensor zero_point) {
     check_quantized(call, zero_point->type, NULL);
     tensor whole = unary(ROUND, widen(steps));
     return saturate(add(whole, cast(zero_point, whole->type)), zero_point->type);
 }
 
-// The steps from the zero point, which may be NULL, as i32.
-static tensor centered(struct call *call, tensor q, tensor zero_point) {
+// q - zero point, as i32. The zero point may be NULL.
+static tensor centered(struct operator_call *call, tensor q, tensor zero_point) {
     check_quantized(call, q->type, zero_point);
     q = cast(q, CLD_I32);
     return zero_point ? subtract(q, broadcast(cast(zero_point, CLD_I32), q->shape)) : q;
 }
 
-static tensor along_blocks(struct call *call, tensor values, tensor x, int axis, int64_t block) {
+static tensor along_blocks(struct operator_call *call, tensor values, tensor x, int axis,
+                           int64_t block) {
     graph_match(call->graph, rank_of(x), rank_of(values), "ranks differ", x, values);
     int64_t size = size_of(x, axis);
     graph_match(call->graph, size / block + (size % block != 0), size_of(values, axis),
@@ -43,7 +44,7 @@ static tensor along_blocks(struct call *call, tensor values, tensor x, int axis,
 }
 
 // A scale or zero point that is given per tensor, per axis or per block, spread over input 0.
-static tensor spread_input(struct call *call, size_t index) {
+static tensor spread_input(struct operator_call *call, size_t index) {
     tensor x = input(call, 0), values = optional_input(call, index);
     int64_t block = int_attribute(call, "block_size", 0);
     if (block < 0) refuse(call, "block_size is %" PRId64, block);
@@ -53,12 +54,12 @@ static tensor spread_input(struct call *call, size_t index) {
     return block ? along_blocks(call, values, x, axis, block) : along_axis(values, x, axis);
 }
 
-// An attribute in which 0 asks for the default.
-static cld_type chosen_type(struct call *call, const char *name, cld_type otherwise) {
+// A type attribute in which 0 asks for the default.
+static cld_type chosen_type(struct operator_call *call, const char *name, cld_type otherwise) {
     return int_attribute(call, name, 0) ? type_attribute(call, name, otherwise) : otherwise;
 }
 
-static tensor lower_quantize(struct call *call) {
+static tensor lower_quantize(struct operator_call *call) {
     tensor scale = spread_input(call, 1), zero_point = spread_input(call, 2);
     cld_type type = chosen_type(call, "output_dtype", zero_point ? zero_point->type : CLD_U8);
     check_quantized(call, type, zero_point);
@@ -68,7 +69,7 @@ static tensor lower_quantize(struct call *call) {
     return quantize(call, steps, zero_point ? zero_point : number(call->graph, type, 0));
 }
 
-static tensor lower_dequantize(struct call *call) {
+static tensor lower_dequantize(struct operator_call *call) {
     tensor scale = spread_input(call, 1);
     cld_type type = chosen_type(call, "output_dtype", scale->type), wide = type_widened(type);
     if (!type_is_float(type)) refuse(call, "the result cannot be %s", type_name(type));
@@ -80,7 +81,7 @@ static tensor extreme(enum primitive combine, tensor x) {
     return binary(combine, reshape(reduce(combine, flatten(x), AXIS(0)), SCALAR), like(x, 0));
 }
 
-static tensor lower_dynamic_quantize(struct call *call) {
+static tensor lower_dynamic_quantize(struct operator_call *call) {
     tensor x = cast(input(call, 0), CLD_F32), low = extreme(MINIMUM, x), high = extreme(MAXIMUM, x);
     tensor scale =
         where(equal(low, high), like(x, 1), divide(subtract(high, low), like(x, UINT8_MAX)));
@@ -90,7 +91,7 @@ static tensor lower_dynamic_quantize(struct call *call) {
     return quantize(call, divide(x, scale), zero_point);
 }
 
-// A parameter of the left operand of a product, where a vector has one value per row.
+// Shapes a scale or zero point of a product's left operand, where a vector has one value per row.
 static tensor per_row(tensor values) {
     if (!values) return NULL;
     if (count_of(values) == 1) return reshape(values, SCALAR);
@@ -103,30 +104,31 @@ static tensor per_column(tensor values) {
 
 static tensor per_tensor(tensor value) { return value ? reshape(value, SCALAR) : NULL; }
 
-// Takes the sums of a QLinear operator to the scale and zero point of its result.
-static tensor requantize(struct call *call, tensor sums, tensor first_scale, tensor second_scale) {
+// Converts the i32 sums of a QLinear operator to the scale and zero point of its result.
+static tensor requantize(struct operator_call *call, tensor sums, tensor first_scale,
+                         tensor second_scale) {
     tensor scale = multiply(cast(first_scale, CLD_F32), cast(second_scale, CLD_F32));
     tensor factor = divide(scale, cast(per_tensor(input(call, 6)), CLD_F32));
     return quantize(call, multiply(cast(sums, CLD_F32), broadcast(factor, sums->shape)),
                     per_tensor(input(call, 7)));
 }
 
-static tensor integer_product(struct call *call, tensor b, tensor a_zero, tensor b_zero) {
+static tensor integer_product(struct operator_call *call, tensor b, tensor a_zero, tensor b_zero) {
     return matmul(centered(call, input(call, 0), per_row(a_zero)),
                   centered(call, b, per_column(b_zero)));
 }
 
-static tensor lower_matmul_integer(struct call *call) {
+static tensor lower_matmul_integer(struct operator_call *call) {
     return integer_product(call, input(call, 1), optional_input(call, 2), optional_input(call, 3));
 }
 
-static tensor lower_qlinear_matmul(struct call *call) {
+static tensor lower_qlinear_matmul(struct operator_call *call) {
     tensor sums = integer_product(call, input(call, 3), input(call, 2), input(call, 5));
     return requantize(call, sums, per_row(input(call, 1)), per_column(input(call, 4)));
 }
 
 // The image is centred before it is padded, so the padding stands for a real 0.
-static tensor integer_convolution(struct call *call, tensor weights, tensor x_zero,
+static tensor integer_convolution(struct operator_call *call, tensor weights, tensor x_zero,
                                   tensor weights_zero) {
     tensor x = centered(call, image_input(call, 0), per_tensor(x_zero));
     struct geometry geometry = convolution_geometry(call, x, weights);
@@ -134,12 +136,12 @@ static tensor integer_convolution(struct call *call, tensor weights, tensor x_ze
     return convolve(x, weights, &geometry, int_attribute(call, "group", 1));
 }
 
-static tensor lower_conv_integer(struct call *call) {
+static tensor lower_conv_integer(struct operator_call *call) {
     return integer_convolution(call, input(call, 1), optional_input(call, 2),
                                optional_input(call, 3));
 }
 
-static tensor lower_qlinear_conv(struct call *call) {
+static tensor lower_qlinear_conv(struct operator_call *call) {
     tensor sums = integer_convolution(call, input(call, 3), input(call, 2), input(call, 5));
     return requantize(call, add_channel_bias(call, sums, 8), per_tensor(input(call, 1)),
                       along_axis(input(call, 4), sums, 1));

@@ -1,3 +1,4 @@
+// The part of quantisation that other families build on.
 #pragma once
 
 #include "daemon/compiler/ir/builder.h"

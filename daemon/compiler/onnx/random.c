@@ -32,7 +32,7 @@ static tensor fresh_key(struct graph *graph) {
     return nth_number(job, word(graph, graph->node_count));
 }
 
-static tensor key_for(struct call *call) {
+static tensor key_for(struct operator_call *call) {
     if (!has_attribute(call, "seed")) return fresh_key(call->graph);
     double seed = float_attribute(call, "seed", 0);
     uint64_t bits;
@@ -40,7 +40,7 @@ static tensor key_for(struct call *call) {
     return seeded_key(call->graph, bits);
 }
 
-// From 0 up to but not including 1, in f64 if `type` is that and else in f32.
+// Uniform numbers in [0, 1): f64 if `type` is f64, and else f32.
 static tensor uniform(tensor key, struct shape shape, cld_type type) {
     int digits = type == CLD_F64 ? 53 : 24;
     graph_check_shape(key->graph, type, &shape);
@@ -49,7 +49,7 @@ static tensor uniform(tensor key, struct shape shape, cld_type type) {
     return times(cast(whole, type == CLD_F64 ? CLD_F64 : CLD_F32), ldexp(1, -digits));
 }
 
-// By the Box-Muller transform.
+// Standard normal numbers, by the Box-Muller transform.
 static tensor normal(tensor key, struct shape shape, cld_type type) {
     tensor u = uniform(nth_number(key, like(key, 0)), shape, type);
     tensor v = uniform(nth_number(key, like(key, 1)), shape, type);
@@ -59,7 +59,7 @@ static tensor normal(tensor key, struct shape shape, cld_type type) {
 
 enum distribution { UNIFORM, NORMAL };
 
-static tensor draw(struct call *call, struct shape shape, cld_type usual_type) {
+static tensor draw(struct operator_call *call, struct shape shape, cld_type usual_type) {
     cld_type type = type_attribute(call, "dtype", usual_type);
     if (!type_is_float(type)) refuse(call, "%s is not a floating type", type_name(type));
     if (call->variant == NORMAL) {
@@ -70,23 +70,24 @@ static tensor draw(struct call *call, struct shape shape, cld_type usual_type) {
     return cast(plus(times(uniform(key_for(call), shape, type), high - low), low), type);
 }
 
-static tensor lower_random(struct call *call) {
+static tensor lower_random(struct operator_call *call) {
     if (!has_attribute(call, "shape")) refuse(call, "attribute \"shape\" is missing");
     return draw(call, shape_from(call, ints_attribute(call, "shape")), CLD_F32);
 }
 
-static tensor lower_random_like(struct call *call) {
+static tensor lower_random_like(struct operator_call *call) {
     return draw(call, input(call, 0)->shape, input(call, 0)->type);
 }
 
-static tensor lower_bernoulli(struct call *call) {
+static tensor lower_bernoulli(struct operator_call *call) {
     tensor chances = float_input(call, 0);
     tensor hits = less(uniform(key_for(call), chances->shape, chances->type), chances);
     return cast(hits, type_attribute(call, "dtype", input(call, 0)->type));
 }
 
-// With Gumbel noise added to log probabilities, each class is the largest as often as it should be.
-static tensor lower_multinomial(struct call *call) {
+// The Gumbel-max trick: with Gumbel noise added to log probabilities, each class is the largest
+// with just its probability.
+static tensor lower_multinomial(struct operator_call *call) {
     tensor logs = unsqueeze(floating(ranked_input(call, 0, 2)), AXIS(1));
     struct shape shape = logs->shape;
     shape.dims[1] = int_attribute(call, "sample_size", 1);
@@ -96,28 +97,30 @@ static tensor lower_multinomial(struct call *call) {
     return cast(squeeze(classes, AXIS(2)), type_attribute(call, "dtype", CLD_I32));
 }
 
-// A bool scalar. From opset 7 to 11 a graph has no way to ask for training.
-static tensor is_training(struct call *call) {
+// Whether Dropout drops, as a bool scalar. From opset 7 to 11 a graph has no way to ask for
+// training.
+static tensor is_training(struct operator_call *call) {
     if (optional_input(call, 2)) return cast(reshape(input(call, 2), SCALAR), CLD_BOOL);
     return number(call->graph, CLD_BOOL, call->opset < 7 && !int_attribute(call, "is_test", 0));
 }
 
-static tensor lower_dropout(struct call *call) {
+static tensor lower_dropout(struct operator_call *call) {
     tensor x = float_input(call, 0), training = is_training(call);
     tensor ratio = optional_input(call, 1) ? cast(reshape(input(call, 1), SCALAR), x->type)
                                            : like(x, float_attribute(call, "ratio", 0.5));
     tensor key = has_attribute(call, "seed") ? seeded_key(call->graph, required_int(call, "seed"))
                                              : fresh_key(call->graph);
     tensor kept = less_equal(ratio, uniform(key, x->shape, x->type));
-    tensor thinned = where(kept, divide(x, subtract(like(x, 1), ratio)), like(x, 0));
-    // Before opset 12, ONNX leaves the mask of inference open, and ONNX Runtime gives zeros.
+    tensor dropped = where(kept, divide(x, subtract(like(x, 1), ratio)), like(x, 0));
+    // Before opset 12, ONNX leaves the mask unspecified outside training, and ONNX Runtime gives
+    // zeros.
     tensor mask = where(training, kept, like(kept, call->opset >= 12));
     set_output(call, 1, call->opset < 10 ? as_output(call, mask) : mask);
-    return where(training, as_output(call, thinned), input(call, 0));
+    return where(training, as_output(call, dropped), input(call, 0));
 }
 
 // The inputs after the shape are counters, such as a seed and a step, which the device may hold.
-static tensor lower_counted_uniform(struct call *call) {
+static tensor lower_counted_uniform(struct operator_call *call) {
     tensor key = word(call->graph, 0);
     for (size_t i = 1; i < call->input_count; i++) {
         if (input(call, i)->type != CLD_I64) refuse(call, "input %zu is not i64", i);

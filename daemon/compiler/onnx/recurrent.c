@@ -1,5 +1,5 @@
-// RNN, GRU and LSTM, unrolled. The inputs of all steps are multiplied by their weights at once, so
-// a step is left with the product of the state and some elementwise work.
+// RNN, GRU and LSTM, unrolled. The inputs of all steps are projected by their weights at once, so a
+// step is left with the product of the state and some elementwise work.
 #include <inttypes.h>
 #include <strings.h>
 
@@ -7,27 +7,27 @@
 #include "daemon/compiler/onnx/operator.h"
 
 enum { SEQUENCE, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
-enum kind { RNN, GRU, LSTM };
-enum direction { FORWARD, REVERSE, BIDIRECTIONAL };
+enum rnn_kind { RNN, GRU, LSTM };
+enum rnn_direction { FORWARD, REVERSE, BIDIRECTIONAL };
 enum { MAX_ACTIVATIONS = 3 };
 
-enum function {
+enum activation_function {
     SIGMOID,
     HYPERBOLIC_TANGENT,
     RELU,
     SOFTSIGN,
     SOFTPLUS,
-    LEAKY_RELU, // From here on they take an alpha,
+    LEAKY_RELU, // The functions from here on take an alpha.
     THRESHOLDED_RELU,
     ELU,
-    AFFINE, // and from here on a beta too.
+    AFFINE, // The functions from here on take a beta too.
     SCALED_TANH,
     HARD_SIGMOID,
 };
 
 struct activation {
     const char *name;
-    enum function function;
+    enum activation_function function;
     double alpha, beta;
 };
 
@@ -45,16 +45,16 @@ static const struct activation default_activations[] = {
     {"HardSigmoid", HARD_SIGMOID, 0.2, 0.5},
 };
 
-// One direction of a layer. Whatever has a part per gate has them side by side on its last axis.
-struct layer {
-    struct call *call;
+// One direction of a layer. A tensor with a part per gate has them side by side on its last axis.
+struct rnn_layer {
+    struct operator_call *call;
     int64_t size;
     tensor recurrence, recurrence_bias, peepholes;
     const struct activation *activations;
 };
 
-// Each is [batch, size]. Only an LSTM has a cell.
-struct state {
+// The state between two steps. Each tensor is [batch, size]. Only an LSTM has a cell.
+struct rnn_state {
     tensor hidden, cell;
 };
 
@@ -75,7 +75,7 @@ static tensor apply(const struct activation *activation, tensor x) {
     }
 }
 
-static tensor activate(const struct layer *layer, int which, tensor x) {
+static tensor activate(const struct rnn_layer *layer, int which, tensor x) {
     if (has_attribute(layer->call, "clip")) {
         double clip = float_attribute(layer->call, "clip", 0);
         if (!(clip > 0)) refuse(layer->call, "clip is %g, but must be positive", clip);
@@ -84,16 +84,16 @@ static tensor activate(const struct layer *layer, int which, tensor x) {
     return apply(&layer->activations[which], x);
 }
 
-static tensor gates(const struct layer *layer, tensor x, int first, int count) {
+static tensor gates(const struct rnn_layer *layer, tensor x, int first, int count) {
     return slice(x, -1, first * layer->size, count * layer->size, 1);
 }
 
-static tensor gate(const struct layer *layer, tensor x, int which) {
+static tensor gate(const struct rnn_layer *layer, tensor x, int which) {
     return gates(layer, x, which, 1);
 }
 
 // What `hidden` contributes to some of the gates.
-static tensor recur(const struct layer *layer, tensor hidden, int first, int count) {
+static tensor recur(const struct rnn_layer *layer, tensor hidden, int first, int count) {
     tensor product = matmul(hidden, gates(layer, layer->recurrence, first, count));
     if (!layer->recurrence_bias) return product;
     return add(product, gates(layer, layer->recurrence_bias, first, count));
@@ -101,62 +101,65 @@ static tensor recur(const struct layer *layer, tensor hidden, int first, int cou
 
 static tensor complement(tensor x) { return subtract(like(x, 1), x); }
 
-static struct state rnn_step(const struct layer *layer, tensor fed, struct state state) {
-    return (struct state){activate(layer, 0, add(fed, recur(layer, state.hidden, 0, 1)))};
+// One step of each kind. As in ONNX's formulas, `wx` is W x plus its bias, and `rh` is R h plus
+// its.
+static struct rnn_state rnn_step(const struct rnn_layer *layer, tensor wx, struct rnn_state state) {
+    return (struct rnn_state){activate(layer, 0, add(wx, recur(layer, state.hidden, 0, 1)))};
 }
 
-static struct state gru_step(const struct layer *layer, tensor fed, struct state state) {
+static struct rnn_state gru_step(const struct rnn_layer *layer, tensor wx, struct rnn_state state) {
     enum { UPDATE, RESET, CANDIDATE };
     bool linear_first = int_attribute(layer->call, "linear_before_reset", 0);
-    tensor echo = recur(layer, state.hidden, 0, linear_first ? 3 : 2);
-    tensor update = activate(layer, 0, add(gate(layer, fed, UPDATE), gate(layer, echo, UPDATE)));
-    tensor reset = activate(layer, 0, add(gate(layer, fed, RESET), gate(layer, echo, RESET)));
-    tensor recalled = linear_first ? multiply(reset, gate(layer, echo, CANDIDATE))
-                                   : recur(layer, multiply(reset, state.hidden), CANDIDATE, 1);
-    tensor candidate = activate(layer, 1, add(gate(layer, fed, CANDIDATE), recalled));
-    return (struct state){
+    tensor rh = recur(layer, state.hidden, 0, linear_first ? 3 : 2);
+    tensor update = activate(layer, 0, add(gate(layer, wx, UPDATE), gate(layer, rh, UPDATE)));
+    tensor reset = activate(layer, 0, add(gate(layer, wx, RESET), gate(layer, rh, RESET)));
+    tensor history = linear_first ? multiply(reset, gate(layer, rh, CANDIDATE))
+                                  : recur(layer, multiply(reset, state.hidden), CANDIDATE, 1);
+    tensor candidate = activate(layer, 1, add(gate(layer, wx, CANDIDATE), history));
+    return (struct rnn_state){
         add(multiply(complement(update), candidate), multiply(update, state.hidden))};
 }
 
-static tensor peeping_gate(const struct layer *layer, tensor sums, int which, tensor cell) {
+static tensor peephole_gate(const struct rnn_layer *layer, tensor sums, int which, tensor cell) {
     tensor sum = gate(layer, sums, which);
     if (layer->peepholes) sum = add(sum, multiply(gate(layer, layer->peepholes, which), cell));
     return activate(layer, 0, sum);
 }
 
-static struct state lstm_step(const struct layer *layer, tensor fed, struct state state) {
-    enum { ADMIT, EMIT, RETAIN, CANDIDATE };
-    tensor sums = add(fed, recur(layer, state.hidden, 0, 4));
-    tensor admit = peeping_gate(layer, sums, ADMIT, state.cell);
-    tensor retain = int_attribute(layer->call, "input_forget", 0)
-                        ? complement(admit)
-                        : peeping_gate(layer, sums, RETAIN, state.cell);
+static struct rnn_state lstm_step(const struct rnn_layer *layer, tensor wx,
+                                  struct rnn_state state) {
+    enum { INPUT_GATE, OUTPUT_GATE, FORGET_GATE, CANDIDATE };
+    tensor sums = add(wx, recur(layer, state.hidden, 0, 4));
+    tensor input_gate = peephole_gate(layer, sums, INPUT_GATE, state.cell);
+    tensor forget_gate = int_attribute(layer->call, "input_forget", 0)
+                             ? complement(input_gate)
+                             : peephole_gate(layer, sums, FORGET_GATE, state.cell);
     tensor candidate = activate(layer, 1, gate(layer, sums, CANDIDATE));
-    tensor cell = add(multiply(retain, state.cell), multiply(admit, candidate));
-    tensor emit = peeping_gate(layer, sums, EMIT, cell);
-    return (struct state){multiply(emit, apply(&layer->activations[2], cell)), cell};
+    tensor cell = add(multiply(forget_gate, state.cell), multiply(input_gate, candidate));
+    tensor output_gate = peephole_gate(layer, sums, OUTPUT_GATE, cell);
+    return (struct rnn_state){multiply(output_gate, apply(&layer->activations[2], cell)), cell};
 }
 
 static const struct {
-    struct state (*step)(const struct layer *layer, tensor fed, struct state state);
+    struct rnn_state (*step)(const struct rnn_layer *layer, tensor wx, struct rnn_state state);
     int gates;
     size_t activation_count;
-    enum function functions[MAX_ACTIVATIONS];
+    enum activation_function functions[MAX_ACTIVATIONS];
 } kinds[] = {
     [RNN] = {rnn_step, 1, 1, {HYPERBOLIC_TANGENT}},
     [GRU] = {gru_step, 3, 2, {SIGMOID, HYPERBOLIC_TANGENT}},
     [LSTM] = {lstm_step, 4, 3, {SIGMOID, HYPERBOLIC_TANGENT, HYPERBOLIC_TANGENT}},
 };
 
-static struct activation activation_named(struct call *call, const char *name) {
+static struct activation activation_named(struct operator_call *call, const char *name) {
     for (size_t i = 0; i < LENGTH(default_activations); i++)
         if (!strcasecmp(name, default_activations[i].name)) return default_activations[i];
     refuse(call, "\"%.50s\" is not an activation function", name);
 }
 
-// Those of the second direction follow those of the first. Each function that has parameters takes
-// the next ones from their lists.
-static struct activation *read_activations(struct call *call, int64_t directions) {
+// Reads the activations: the first direction's, and then the second's. Each function that has
+// parameters takes the next values of activation_alpha and activation_beta.
+static struct activation *read_activations(struct operator_call *call, int64_t directions) {
     size_t each = kinds[call->variant].activation_count, count = each * directions;
     struct strings names = strings_attribute(call, "activations");
     if (names.count && names.count != count && names.count != 2 * each)
@@ -175,7 +178,7 @@ static struct activation *read_activations(struct call *call, int64_t directions
 }
 
 // An optional input that must have this shape, widened.
-static tensor shaped_input(struct call *call, size_t index, struct shape shape) {
+static tensor shaped_input(struct operator_call *call, size_t index, struct shape shape) {
     if (!optional_input(call, index)) return NULL;
     tensor x = ranked_input(call, index, shape.rank);
     for (int i = 0; i < shape.rank; i++)
@@ -186,8 +189,8 @@ static tensor shaped_input(struct call *call, size_t index, struct shape shape) 
     return widen(x);
 }
 
-// What both directions share.
-struct network {
+// What both directions of a layer share.
+struct rnn_setup {
     bool batch_first;
     int64_t directions, steps, batch, size;
     tensor sequence; // [steps, batch, features]
@@ -195,63 +198,63 @@ struct network {
     const struct activation *activations;
 };
 
-// The part for one direction of an optional input that has a row for each.
-static tensor row_input(struct call *call, const struct network *network, size_t index,
+// One direction's row of an optional input [directions, parts * size], or NULL.
+static tensor row_input(struct operator_call *call, const struct rnn_setup *rnn, size_t index,
                         int direction, int64_t parts) {
-    tensor rows = shaped_input(call, index, SHAPE(network->directions, parts * network->size));
+    tensor rows = shaped_input(call, index, SHAPE(rnn->directions, parts * rnn->size));
     return rows ? pick(rows, 0, direction) : NULL;
 }
 
-// The transposed matrix for one direction.
-static tensor matrix_input(struct call *call, const struct network *network, size_t index,
+// One direction's matrix of an input [directions, gates * size, columns], transposed.
+static tensor matrix_input(struct operator_call *call, const struct rnn_setup *rnn, size_t index,
                            int direction, int64_t columns) {
-    int64_t rows = kinds[call->variant].gates * network->size;
-    tensor matrices = shaped_input(call, index, SHAPE(network->directions, rows, columns));
+    int64_t rows = kinds[call->variant].gates * rnn->size;
+    tensor matrices = shaped_input(call, index, SHAPE(rnn->directions, rows, columns));
     return transpose(pick(matrices, 0, direction));
 }
 
-static tensor first_state(struct call *call, const struct network *network, size_t index,
+static tensor first_state(struct operator_call *call, const struct rnn_setup *rnn, size_t index,
                           int direction) {
-    struct shape shape = SHAPE(network->batch, network->batch, network->size);
-    shape.dims[network->batch_first] = network->directions;
+    struct shape shape = SHAPE(rnn->batch, rnn->batch, rnn->size);
+    shape.dims[rnn->batch_first] = rnn->directions;
     tensor given = shaped_input(call, index, shape);
-    return given ? pick(given, network->batch_first, direction)
-                 : broadcast(like(network->sequence, 0), SHAPE(network->batch, network->size));
+    return given ? pick(given, rnn->batch_first, direction)
+                 : broadcast(like(rnn->sequence, 0), SHAPE(rnn->batch, rnn->size));
 }
 
-// Takes `state` through the sequence, and returns what each step showed as [steps, 1, batch, size].
-static tensor run_direction(struct call *call, const struct network *network, int direction,
-                            bool backwards, struct state *state) {
+// Takes `state` through the sequence. Returns all hidden states, as [steps, 1, batch, size].
+static tensor run_direction(struct operator_call *call, const struct rnn_setup *rnn, int direction,
+                            bool backwards, struct rnn_state *state) {
     int gate_count = kinds[call->variant].gates;
-    tensor x = network->sequence, bias = row_input(call, network, BIAS, direction, 2 * gate_count);
-    struct layer layer = {
-        call, network->size, matrix_input(call, network, RECURRENCE, direction, network->size),
-        .peepholes = row_input(call, network, PEEPHOLES, direction, 3),
-        .activations = network->activations + direction * kinds[call->variant].activation_count};
-    tensor fed = matmul(x, matrix_input(call, network, WEIGHTS, direction, size_of(x, 2)));
+    tensor x = rnn->sequence, bias = row_input(call, rnn, BIAS, direction, 2 * gate_count);
+    struct rnn_layer layer = {
+        call, rnn->size, matrix_input(call, rnn, RECURRENCE, direction, rnn->size),
+        .peepholes = row_input(call, rnn, PEEPHOLES, direction, 3),
+        .activations = rnn->activations + direction * kinds[call->variant].activation_count};
+    tensor wx = matmul(x, matrix_input(call, rnn, WEIGHTS, direction, size_of(x, 2)));
     if (bias) {
-        fed = add(fed, gates(&layer, bias, 0, gate_count));
+        wx = add(wx, gates(&layer, bias, 0, gate_count));
         layer.recurrence_bias = gates(&layer, bias, gate_count, gate_count);
     }
 
-    tensor *shown = ARENA_NEW(&call->graph->arena, tensor, network->steps);
-    for (int64_t i = 0; i < network->steps; i++) {
-        int64_t t = backwards ? network->steps - 1 - i : i;
-        struct state next = kinds[call->variant].step(&layer, pick(fed, 0, t), *state);
-        if (network->lengths) {
-            tensor is_running = less(integer(call->graph, t), network->lengths);
+    tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, rnn->steps);
+    for (int64_t i = 0; i < rnn->steps; i++) {
+        int64_t t = backwards ? rnn->steps - 1 - i : i;
+        struct rnn_state next = kinds[call->variant].step(&layer, pick(wx, 0, t), *state);
+        if (rnn->lengths) {
+            tensor is_running = less(integer(call->graph, t), rnn->lengths);
             next.hidden = where(is_running, next.hidden, state->hidden);
             if (next.cell) next.cell = where(is_running, next.cell, state->cell);
         }
-        shown[t] = unsqueeze(next.hidden, AXES(0, 2));
+        outputs[t] = unsqueeze(next.hidden, AXES(0, 2));
         *state = next;
     }
-    if (network->steps) return concat(shown, network->steps, 0);
-    return literal(call->graph, x->type, SHAPE(0, 1, network->batch, network->size), NULL);
+    if (rnn->steps) return concat(outputs, rnn->steps, 0);
+    return literal(call->graph, x->type, SHAPE(0, 1, rnn->batch, rnn->size), NULL);
 }
 
 // A length is an index into 0 to `steps`, except that it may not count from the end.
-static tensor lengths_input(struct call *call, int64_t batch, int64_t steps) {
+static tensor lengths_input(struct operator_call *call, int64_t batch, int64_t steps) {
     tensor lengths = shaped_input(call, LENGTHS, SHAPE(batch));
     if (!lengths) return NULL;
     lengths = unsqueeze(cast(lengths, CLD_I64), AXIS(1));
@@ -259,53 +262,53 @@ static tensor lengths_input(struct call *call, int64_t batch, int64_t steps) {
     return check_index(where(is_negative, like(lengths, steps + 1), lengths), steps + 1);
 }
 
-static struct network read_network(struct call *call, enum direction direction) {
+static struct rnn_setup read_setup(struct operator_call *call, enum rnn_direction direction) {
     bool batch_first = int_attribute(call, "layout", 0);
     tensor x = move_axis(widen(ranked_input(call, SEQUENCE, 3)), batch_first, 0);
     int64_t directions = direction == BIDIRECTIONAL ? 2 : 1, steps = size_of(x, 0);
     int64_t size = size_of(ranked_input(call, RECURRENCE, 3), 2);
     if (int_attribute(call, "hidden_size", size) != size)
         refuse(call, "hidden_size is not the %" PRId64 " that the weights have", size);
-    if (steps > MAX_REPEATS)
-        graph_fail(call->graph, CLD_OVER_QUOTA, "it takes over %d steps", MAX_REPEATS);
-    return (struct network){.batch_first = batch_first,
-                            .directions = directions,
-                            .steps = steps,
-                            .batch = size_of(x, 1),
-                            .size = size,
-                            .sequence = x,
-                            .lengths = lengths_input(call, size_of(x, 1), steps),
-                            .activations = read_activations(call, directions)};
+    check_repeats(call, steps, "steps");
+    return (struct rnn_setup){.batch_first = batch_first,
+                              .directions = directions,
+                              .steps = steps,
+                              .batch = size_of(x, 1),
+                              .size = size,
+                              .sequence = x,
+                              .lengths = lengths_input(call, size_of(x, 1), steps),
+                              .activations = read_activations(call, directions)};
 }
 
 // A sequence of length 0 ends in zeros, whatever its first state.
-static tensor last_state(const struct network *network, tensor x) {
-    tensor zero = like(x, 0), lengths = network->lengths;
+static tensor last_state(const struct rnn_setup *rnn, tensor x) {
+    tensor zero = like(x, 0), lengths = rnn->lengths;
     if (lengths) x = where(equal(lengths, like(lengths, 0)), zero, x);
-    return unsqueeze(network->steps ? x : broadcast(zero, x->shape), AXIS(network->batch_first));
+    return unsqueeze(rnn->steps ? x : broadcast(zero, x->shape), AXIS(rnn->batch_first));
 }
 
-static tensor lower_recurrent(struct call *call) {
-    enum direction direction = choice_attribute(call, "direction", "forward reverse bidirectional");
-    struct network network = read_network(call, direction);
-    int direction_axis = network.batch_first;
-    tensor shown[2], hidden[2], cell[2];
-    for (int i = 0; i < network.directions; i++) {
-        struct state state = {first_state(call, &network, FIRST_HIDDEN, i),
-                              first_state(call, &network, FIRST_CELL, i)};
-        shown[i] = run_direction(call, &network, i, direction == REVERSE || i == 1, &state);
-        hidden[i] = last_state(&network, state.hidden);
-        if (call->variant == LSTM) cell[i] = last_state(&network, state.cell);
+static tensor lower_recurrent(struct operator_call *call) {
+    enum rnn_direction direction =
+        choice_attribute(call, "direction", "forward reverse bidirectional");
+    struct rnn_setup rnn = read_setup(call, direction);
+    int direction_axis = rnn.batch_first;
+    tensor outputs[2], hidden[2], cell[2];
+    for (int i = 0; i < rnn.directions; i++) {
+        struct rnn_state state = {first_state(call, &rnn, FIRST_HIDDEN, i),
+                                  first_state(call, &rnn, FIRST_CELL, i)};
+        outputs[i] = run_direction(call, &rnn, i, direction == REVERSE || i == 1, &state);
+        hidden[i] = last_state(&rnn, state.hidden);
+        if (call->variant == LSTM) cell[i] = last_state(&rnn, state.cell);
     }
     cld_type type = input(call, SEQUENCE)->type;
-    set_output(call, 1, cast(concat(hidden, network.directions, direction_axis), type));
+    set_output(call, 1, cast(concat(hidden, rnn.directions, direction_axis), type));
     if (call->variant == LSTM)
-        set_output(call, 2, cast(concat(cell, network.directions, direction_axis), type));
+        set_output(call, 2, cast(concat(cell, rnn.directions, direction_axis), type));
 
-    tensor y = concat(shown, network.directions, 1);
-    if (network.lengths)
-        y = where(less(coordinate(call->graph, y->shape, 0), network.lengths), y, like(y, 0));
-    return cast(network.batch_first ? move_axis(y, 2, 0) : y, type);
+    tensor y = concat(outputs, rnn.directions, 1);
+    if (rnn.lengths)
+        y = where(less(coordinate(call->graph, y->shape, 0), rnn.lengths), y, like(y, 0));
+    return cast(rnn.batch_first ? move_axis(y, 2, 0) : y, type);
 }
 
 #define RECURRENT                                                                                  \

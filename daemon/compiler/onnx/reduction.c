@@ -6,17 +6,29 @@
 #include "daemon/compiler/ir/fold.h"
 #include "daemon/compiler/onnx/operator.h"
 
-enum formula { MAX_OF, MIN_OF, SUM, PRODUCT, MEAN, SUM_SQUARE, L1, L2, LOG_SUM, LOG_SUM_EXP };
+enum reduce_operator {
+    MAX_OF,
+    MIN_OF,
+    SUM,
+    PRODUCT,
+    MEAN,
+    SUM_SQUARE,
+    L1,
+    L2,
+    LOG_SUM,
+    LOG_SUM_EXP
+};
 
 static tensor log_sum_exp(tensor x, axis_set axes) {
-    // Taking out the peak keeps exp in range. An infinite one would leave NaN.
+    // Subtracting the maximum keeps exp in range. An infinite maximum would leave NaN, so 0 stands
+    // in.
     tensor peak = reduce(MAXIMUM, x, axes);
     peak = where(less(unary(ABS, peak), like(x, INFINITY)), peak, like(x, 0));
     return add(peak, unary(LOG, reduce(ADD, unary(EXP, subtract(x, peak)), axes)));
 }
 
-static tensor apply(enum formula formula, tensor x, axis_set axes) {
-    switch (formula) {
+static tensor apply(enum reduce_operator which, tensor x, axis_set axes) {
+    switch (which) {
     case MAX_OF: return reduce(MAXIMUM, x, axes);
     case MIN_OF: return reduce(MINIMUM, x, axes);
     case SUM: return reduce(ADD, x, axes);
@@ -32,11 +44,11 @@ static tensor apply(enum formula formula, tensor x, axis_set axes) {
     }
 }
 
-static tensor kept_or_dropped(struct call *call, tensor x, axis_set axes) {
+static tensor kept_or_dropped(struct operator_call *call, tensor x, axis_set axes) {
     return int_attribute(call, "keepdims", 1) ? x : squeeze(x, axes);
 }
 
-static tensor lower_reduce(struct call *call) {
+static tensor lower_reduce(struct operator_call *call) {
     tensor x = widen(input(call, 0));
     // A scalar may be reduced along axis 0 or -1, and stays a scalar.
     axis_set axes = axes_with_repeats(call, ints_of(call, "axes", 1), MAX(rank_of(x), 1));
@@ -65,7 +77,7 @@ tensor position_skipping_nans(enum primitive extreme, tensor x, int axis, bool f
     return where(is_nan(slice(x, axis, 0, 1, 1)), integer(graph, 0), position);
 }
 
-static tensor lower_arg(struct call *call) {
+static tensor lower_arg(struct operator_call *call) {
     tensor x = input(call, 0);
     int axis = axis_attribute(call, "axis", 0, MAX(rank_of(x), 1));
     if (rank_of(x) == 0) return integer(call->graph, 0);
@@ -75,7 +87,7 @@ static tensor lower_arg(struct call *call) {
     return kept_or_dropped(call, position, AXIS(axis));
 }
 
-static tensor lower_running_total(struct call *call) {
+static tensor lower_running_total(struct operator_call *call) {
     tensor x = widen(input(call, 0));
     int axis = resolve_axis(call->graph, host_int(call, input(call, 1)), rank_of(x));
     bool reverse = int_attribute(call, "reverse", 0);

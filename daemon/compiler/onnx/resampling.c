@@ -6,10 +6,10 @@
 #include "daemon/compiler/onnx/interpolation.h"
 #include "daemon/compiler/onnx/quantization.h"
 
-// Positions are f32, and lose their fractions on longer axes.
+// The longest resized axis. Positions are f32, and would lose their fractions on a longer one.
 enum { MAX_RESIZED = 1 << 22 };
 
-enum mapping {
+enum coordinate_mapping {
     HALF_PIXEL,
     HALF_PIXEL_SYMMETRIC,
     PYTORCH_HALF_PIXEL,
@@ -22,27 +22,28 @@ enum mapping {
     "half_pixel half_pixel_symmetric pytorch_half_pixel tf_half_pixel_for_nn align_corners "       \
     "asymmetric tf_crop_and_resize"
 
-enum rounding { HALF_DOWN, HALF_UP, DOWN, UP, DOWN_UNLESS_SHRINKING };
-enum aspect { STRETCH, NOT_LARGER, NOT_SMALLER };
-enum outside { ZEROS, BORDER, REFLECTION };
+enum nearest_mode { HALF_DOWN, HALF_UP, DOWN, UP, DOWN_UNLESS_SHRINKING };
+enum aspect_policy { STRETCH, NOT_LARGER, NOT_SMALLER };
+enum grid_padding { ZEROS, BORDER, REFLECTION };
 
 struct resized_axis {
     int axis;
     int64_t from, to;
-    float scale;       // to / from, or what was asked for before `to` was made whole.
+    float scale;       // to / from, or the scale asked for, before `to` was rounded.
     tensor start, end; // For CROP: scalars from 0 to 1.
 };
 
 struct resize {
     enum interpolation interpolation;
-    enum mapping mapping;
-    enum rounding rounding;
+    enum coordinate_mapping mapping;
+    enum nearest_mode rounding;
     size_t count;
     struct resized_axis axes[MAX_RANK];
 };
 
-// Before opset 20, some operators name their modes after the case of two dimensions.
-static enum interpolation interpolation_attribute(struct call *call, enum interpolation otherwise) {
+// Before opset 20, some operators call their modes "bilinear" and "bicubic".
+static enum interpolation interpolation_attribute(struct operator_call *call,
+                                                  enum interpolation otherwise) {
     if (!has_attribute(call, "mode")) return otherwise;
     int choice = choice_attribute(call, "mode", "nearest linear cubic bilinear bicubic");
     return choice > CUBIC ? choice - CUBIC : choice;
@@ -50,7 +51,8 @@ static enum interpolation interpolation_attribute(struct call *call, enum interp
 
 // The last bit of a position can decide which pixel is the nearest. ONNX leaves the arithmetic
 // open, so each step here rounds as ONNX Runtime's does.
-static float source_position(enum mapping mapping, const struct resized_axis *axis, float at) {
+static float source_position(enum coordinate_mapping mapping, const struct resized_axis *axis,
+                             float at) {
     float centered = (at + 0.5F) / axis->scale - 0.5F, from = axis->from, to = axis->to;
     switch (mapping) {
     case HALF_PIXEL_SYMMETRIC:
@@ -63,7 +65,7 @@ static float source_position(enum mapping mapping, const struct resized_axis *ax
     }
 }
 
-// The region is data, and may differ in every job.
+// The positions are computed on the device, since the region is data and may differ in every job.
 static tensor cropped_positions(struct graph *graph, const struct resized_axis *axis) {
     double last = axis->from - 1;
     if (axis->to <= 1)
@@ -73,8 +75,9 @@ static tensor cropped_positions(struct graph *graph, const struct resized_axis *
     return add(times(axis->start, last), divide(at, like(at, axis->to - 1)));
 }
 
-// On the host where it can be, because a device's division may be inexact.
-static tensor source_positions(struct graph *graph, enum mapping mapping,
+// Where each output pixel lies in the input. This is computed on the host where it can be, because
+// a device's division may be inexact.
+static tensor source_positions(struct graph *graph, enum coordinate_mapping mapping,
                                const struct resized_axis *axis) {
     if (mapping == CROP) return cropped_positions(graph, axis);
     float *positions = ARENA_NEW(&graph->arena, float, axis->to);
@@ -85,7 +88,7 @@ static tensor source_positions(struct graph *graph, enum mapping mapping,
 // A scale is rounded, so a position that should lie halfway between two pixels may just miss that.
 #define TIE_TOLERANCE 1e-6
 
-static tensor nearest_pixel(tensor position, enum rounding rounding, float scale) {
+static tensor nearest_pixel(tensor position, enum nearest_mode rounding, float scale) {
     if (rounding == DOWN_UNLESS_SHRINKING) rounding = scale < 1 ? UP : DOWN;
     tensor pixel = unary(rounding == UP ? CEIL : FLOOR, position);
     if (rounding == UP || rounding == DOWN) return cast(pixel, CLD_I64);
@@ -95,19 +98,19 @@ static tensor nearest_pixel(tensor position, enum rounding rounding, float scale
     return cast(add(pixel, cast(goes_up, pixel->type)), CLD_I64);
 }
 
-static tensor blend_pixels(struct call *call, tensor x, tensor position, enum interpolation kind,
-                           const struct resized_axis *axis) {
+static tensor blend_pixels(struct operator_call *call, tensor x, tensor position,
+                           enum interpolation kind, const struct resized_axis *axis) {
     bool antialias = int_attribute(call, "antialias", 0);
     bool exclude_outside = int_attribute(call, "exclude_outside", 0);
-    struct filter filter = {kind, antialias ? MAX(1, 1.0 / axis->scale) : 1,
-                            float_attribute(call, "cubic_coeff_a", CUBIC_A_DEFAULT)};
+    struct sampling_filter filter = {kind, antialias ? MAX(1, 1.0 / axis->scale) : 1,
+                                     float_attribute(call, "cubic_coeff_a", CUBIC_A_DEFAULT)};
     struct taps taps = taps_around(cast(position, x->type), filter);
     if (exclude_outside) taps = mask_taps_outside(taps, axis->from);
     if (exclude_outside || antialias)
         taps.weight = divide(taps.weight, reduce(ADD, taps.weight, AXIS(0)));
     tensor weight = unsqueeze(taps.weight, AXES(2, rank_of(x) + 1 - axis->axis));
-    tensor shares = multiply(gather(x, taps.index, axis->axis), weight);
-    return squeeze(reduce(ADD, shares, AXIS(axis->axis)), AXIS(axis->axis));
+    tensor terms = multiply(gather(x, taps.index, axis->axis), weight);
+    return squeeze(reduce(ADD, terms, AXIS(axis->axis)), AXIS(axis->axis));
 }
 
 // Rounds toward 0. The margin keeps a flat area from losing a level to the rounding of its weights.
@@ -121,8 +124,8 @@ static tensor rounded(tensor x) {
     return truncated(add(x, where(less(x, like(x, 0)), like(x, -0.5), like(x, 0.5))));
 }
 
-// Innermost axes go first: that leaves whole rows to move once the image has grown.
-static tensor resample(struct call *call, tensor x, const struct resize *resize) {
+// Innermost axes go first, so that the larger image of the later axes is gathered in whole rows.
+static tensor resample(struct operator_call *call, tensor x, const struct resize *resize) {
     tensor y = resize->interpolation == NEAREST ? x : as_real(x);
     tensor inside = number(call->graph, CLD_BOOL, 1);
     // ONNX Runtime rounds integer pixels after each axis if it antialiases, and else truncates.
@@ -146,7 +149,7 @@ static tensor resample(struct call *call, tensor x, const struct resize *resize)
     return resize->interpolation == NEAREST ? y : saturate(y, x->type);
 }
 
-static void choose_axes(struct call *call, tensor x, struct resize *resize) {
+static void choose_axes(struct operator_call *call, tensor x, struct resize *resize) {
     struct ints named = ints_attribute(call, "axes");
     axes_from(call, named, rank_of(x));
     resize->count = named.count ? named.count : (size_t)rank_of(x);
@@ -156,7 +159,7 @@ static void choose_axes(struct call *call, tensor x, struct resize *resize) {
     }
 }
 
-static void apply_scales(struct call *call, struct resize *resize, struct floats scales) {
+static void apply_scales(struct operator_call *call, struct resize *resize, struct floats scales) {
     if (scales.count != resize->count)
         refuse(call, "there are %zu scales for %zu axes", scales.count, resize->count);
     for (size_t i = 0; i < scales.count; i++) {
@@ -168,10 +171,10 @@ static void apply_scales(struct call *call, struct resize *resize, struct floats
     }
 }
 
-static void apply_sizes(struct call *call, struct resize *resize, struct ints sizes) {
+static void apply_sizes(struct operator_call *call, struct resize *resize, struct ints sizes) {
     if (sizes.count != resize->count)
         refuse(call, "there are %zu sizes for %zu axes", sizes.count, resize->count);
-    enum aspect aspect =
+    enum aspect_policy aspect =
         choice_attribute(call, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
     double common = aspect == NOT_LARGER ? INFINITY : 0;
     for (size_t i = 0; i < sizes.count; i++) {
@@ -190,7 +193,7 @@ static void apply_sizes(struct call *call, struct resize *resize, struct ints si
 }
 
 // With no `region`, the whole image is taken.
-static void apply_region(struct call *call, struct resize *resize, tensor region) {
+static void apply_region(struct operator_call *call, struct resize *resize, tensor region) {
     if (region) region = reshape(cast(region, CLD_F32), SHAPE(2, resize->count));
     for (size_t i = 0; i < resize->count; i++) {
         tensor ends = region ? pick(region, 1, i) : cast(iota(call->graph, 2), CLD_F32);
@@ -199,8 +202,8 @@ static void apply_region(struct call *call, struct resize *resize, tensor region
     }
 }
 
-// Also Resize of opset 10, which may shrink.
-static tensor lower_upsample(struct call *call) {
+// Also lowers Resize of opset 10, which may shrink.
+static tensor lower_upsample(struct operator_call *call) {
     tensor x = input(call, 0);
     struct resize resize = {interpolation_attribute(call, NEAREST), ASYMMETRIC,
                             DOWN_UNLESS_SHRINKING};
@@ -214,13 +217,14 @@ static tensor lower_upsample(struct call *call) {
     return resample(call, x, &resize);
 }
 
-// Opset 11 cannot omit these inputs, and gives empty tensors instead.
-static tensor filled_input(struct call *call, size_t index) {
+// An optional input, or NULL if it is empty: opset 11 cannot omit Resize's inputs, and gives empty
+// tensors instead.
+static tensor filled_input(struct operator_call *call, size_t index) {
     tensor x = optional_input(call, index);
     return x && count_of(x) ? x : NULL;
 }
 
-static tensor lower_resize(struct call *call) {
+static tensor lower_resize(struct operator_call *call) {
     if (call->opset < 11) return lower_upsample(call);
     tensor x = input(call, 0), scales = filled_input(call, 2), sizes = filled_input(call, 3);
     struct resize resize = {
@@ -236,7 +240,8 @@ static tensor lower_resize(struct call *call) {
     return resample(call, x, &resize);
 }
 
-// The mirrors stand on the centres of the outer pixels if corners are aligned, else on their edges.
+// Reflects an index into the image: about the centres of the outer pixels if corners are aligned,
+// else about their edges.
 static tensor reflected(tensor index, int64_t size, bool align_corners) {
     int64_t shift = !align_corners, period = 2 * (size - 1 + shift);
     index = maximum(index, subtract(like(index, -shift), index));
@@ -244,13 +249,13 @@ static tensor reflected(tensor index, int64_t size, bool align_corners) {
     return minimum(index, subtract(like(index, period - shift), index));
 }
 
-static tensor lower_grid_sample(struct call *call) {
+static tensor lower_grid_sample(struct operator_call *call) {
     tensor x = image_input(call, 0), grid = ranked_input(call, 1, rank_of(x));
     int rank = rank_of(x) - FIRST_SPATIAL;
     graph_match(call->graph, size_of(x, 0), size_of(grid, 0), "batches differ", x, grid);
     graph_match(call->graph, rank, size_of(grid, -1), "points need one value per axis", x, grid);
-    struct filter filter = PLAIN_FILTER(interpolation_attribute(call, LINEAR));
-    enum outside outside = choice_attribute(call, "padding_mode", "zeros border reflection");
+    struct sampling_filter filter = PLAIN_FILTER(interpolation_attribute(call, LINEAR));
+    enum grid_padding outside = choice_attribute(call, "padding_mode", "zeros border reflection");
     bool align_corners = int_attribute(call, "align_corners", 0);
 
     grid = unsqueeze(x->type == CLD_F64 ? cast(grid, CLD_F64) : as_real(grid), AXIS(1));
@@ -269,7 +274,7 @@ static tensor lower_grid_sample(struct call *call) {
     return cast(interpolate(x, plane, taps), x->type);
 }
 
-static tensor lower_affine_grid(struct call *call) {
+static tensor lower_affine_grid(struct operator_call *call) {
     tensor theta = widen(ranked_input(call, 0, 3));
     struct shape size = shape_from(call, host_ints(call, input(call, 1)));
     int rank = size.rank - FIRST_SPATIAL;

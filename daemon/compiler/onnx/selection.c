@@ -1,12 +1,12 @@
-// Operators that choose elements by their values. Where the data decides how many, that count alone
-// goes to the host.
+// Operators that choose elements by their values. Where the data decides how many are chosen, only
+// that count is read back to the host.
 #include <inttypes.h>
 
 #include "daemon/compiler/onnx/creation.h"
 #include "daemon/compiler/onnx/operator.h"
 #include "daemon/compiler/onnx/reduction.h"
 
-static tensor lower_top_k(struct call *call) {
+static tensor lower_top_k(struct operator_call *call) {
     tensor x = input(call, 0);
     int axis = axis_attribute(call, "axis", -1, rank_of(x));
     int64_t k = call->opset < 10 ? required_int(call, "k") : host_int(call, input(call, 1));
@@ -29,14 +29,14 @@ static tensor collect(enum primitive combine, int64_t count, int64_t initial, te
 }
 
 // The row-major positions of the elements that are not 0.
-static tensor nonzero_positions(struct call *call, tensor x) {
+static tensor nonzero_positions(struct operator_call *call, tensor x) {
     tensor chosen = flatten(cast(x, CLD_BOOL)), ones = cast(chosen, CLD_I64);
     int64_t count = host_int(call, reduce(ADD, ones, AXIS(0)));
     tensor places = where(chosen, plus(scan(ADD, ones, 0), -1), integer(call->graph, -1));
     return collect(COPY, count, 0, places, iota(call->graph, count_of(x)));
 }
 
-static tensor lower_non_zero(struct call *call) {
+static tensor lower_non_zero(struct operator_call *call) {
     tensor x = input(call, 0);
     struct layout layout = layout_dense(&x->shape);
     tensor strides = integer_list(call, (struct ints){rank_of(x), layout.strides});
@@ -46,14 +46,14 @@ static tensor lower_non_zero(struct call *call) {
 }
 
 // With no axis, Compress and Unique see their input as a list.
-static tensor along_axis(struct call *call, int *axis) {
+static tensor along_axis(struct operator_call *call, int *axis) {
     tensor x = has_attribute(call, "axis") ? input(call, 0) : flatten(input(call, 0));
     *axis = axis_attribute(call, "axis", 0, rank_of(x));
     return x;
 }
 
 // Conditions past the end of the axis are ignored.
-static tensor lower_compress(struct call *call) {
+static tensor lower_compress(struct operator_call *call) {
     int axis;
     tensor x = along_axis(call, &axis), conditions = flatten(input(call, 1));
     conditions = slice(conditions, 0, 0, MIN(count_of(conditions), size_of(x, axis)), 1);
@@ -69,7 +69,8 @@ static tensor rank_in_columns(tensor keys) {
     return pick(scatter(COPY, broadcast(like(ranks, 0), ranks->shape), order, ranks), 0, 0);
 }
 
-// The same for whole rows. Two neighbouring ranks make one key, which halves the columns each time.
+// As rank_in_columns, for whole rows. Two neighbouring ranks make one key, which halves the columns
+// each time.
 static tensor rank_rows(tensor rows) {
     if (size_of(rows, 1) == 0) return broadcast(integer(rows->graph, 0), SHAPE(size_of(rows, 0)));
     tensor ranks = rank_in_columns(rows), radix = integer(rows->graph, size_of(rows, 0));
@@ -81,7 +82,7 @@ static tensor rank_rows(tensor rows) {
     return flatten(ranks);
 }
 
-static tensor lower_unique(struct call *call) {
+static tensor lower_unique(struct operator_call *call) {
     int axis;
     tensor x = along_axis(call, &axis), zero = integer(call->graph, 0);
     int64_t length = size_of(x, axis);

@@ -4,15 +4,16 @@
 
 #include "daemon/compiler/onnx/lower.h"
 
-struct trial {
+// The model, lowered with every open dimension at one sample size.
+struct sample_lowering {
     struct graph graph;
     struct stage stage;
-    bool finished; // It got as far as the outputs.
+    bool finished; // The lowering reached the outputs, with no error and no readback.
 };
 
-static void try_size(struct trial *trial, const struct model *model, int64_t size) {
+static void lower_at_size(struct sample_lowering *sample, const struct model *model, int64_t size) {
     const Cld__Block *program = model->graph->blocks[0];
-    struct arena *arena = &trial->graph.arena;
+    struct arena *arena = &sample->graph.arena;
     const struct shape **shapes = ARENA_NEW(arena, const struct shape *, program->n_inputs);
     for (size_t i = 0; i < program->n_inputs; i++) {
         const Cld__Port *port = program->inputs[i];
@@ -23,9 +24,9 @@ static void try_size(struct trial *trial, const struct model *model, int64_t siz
             shape->dims[shape->rank++] = port->dims[d] == CLD_ANY ? size : port->dims[d];
         shapes[i] = shape;
     }
-    struct plan_key given = {shapes, .passes_kernels = true};
-    trial->finished =
-        lower_stage(&trial->graph, model, &given, &trial->stage) && trial->stage.is_last;
+    struct plan_key key = {shapes, .skips_kernels = true};
+    sample->finished =
+        lower_stage(&sample->graph, model, &key, &sample->stage) && sample->stage.is_last;
 }
 
 static bool has_open_dims(const Cld__Block *program) {
@@ -35,6 +36,7 @@ static bool has_open_dims(const Cld__Block *program) {
     return false;
 }
 
+// Whether both lowerings failed at one operator, for a reason that the sample size had no part in.
 static bool fail_alike(const struct graph *a, const struct graph *b) {
     if (!a->error.status || !b->error.status || strcmp(a->label, b->label) != 0) return false;
     if (a->error.status == CLD_UNSUPPORTED) return !strcmp(a->error.message, b->error.message);
@@ -42,9 +44,10 @@ static bool fail_alike(const struct graph *a, const struct graph *b) {
            !memcmp(a->conflict, b->conflict, sizeof a->conflict);
 }
 
-// What the graph does not declare about an output is taken from the trials.
-static Cld__Port *describe(struct model *model, size_t index, const struct trial *first,
-                           const struct trial *second) {
+// Describes an output. What the graph does not declare is taken from the two samples.
+static Cld__Port *describe_output(struct model *model, size_t index,
+                                  const struct sample_lowering *first,
+                                  const struct sample_lowering *second) {
     Cld__Port *port =
         arena_duplicate(&model->arena, model->graph->blocks[0]->outputs[index], sizeof *port);
     const struct node *a = first->finished ? first->stage.results.items[index] : NULL;
@@ -62,15 +65,15 @@ static Cld__Port *describe(struct model *model, size_t index, const struct trial
 
 bool model_infer_shapes(struct model *model, struct error *error) {
     const Cld__Block *program = model->graph->blocks[0];
-    struct trial trials[2] = {0}, *first = &trials[0];
-    struct trial *second = has_open_dims(program) ? &trials[1] : first;
-    try_size(first, model, 1);
-    if (second != first) try_size(second, model, 96);
+    struct sample_lowering samples[2] = {0}, *first = &samples[0];
+    struct sample_lowering *second = has_open_dims(program) ? &samples[1] : first;
+    lower_at_size(first, model, 1);
+    if (second != first) lower_at_size(second, model, 96);
     if (second == first || fail_alike(&first->graph, &second->graph)) *error = first->graph.error;
 
     model->outputs = ARENA_NEW(&model->arena, Cld__Port *, program->n_outputs);
     for (size_t i = 0; i < program->n_outputs; i++)
-        model->outputs[i] = describe(model, i, first, second);
-    for (size_t i = 0; i < LENGTH(trials); i++) graph_deinit(&trials[i].graph);
+        model->outputs[i] = describe_output(model, i, first, second);
+    for (size_t i = 0; i < LENGTH(samples); i++) graph_deinit(&samples[i].graph);
     return !error->status;
 }

@@ -1,4 +1,4 @@
-// Checks a model's types and shapes at load, before any job has given it sizes.
+// Infers the types and shapes of a model's outputs at load, before any job has given it sizes.
 //
 // The model is lowered twice, with every open dimension set to one size and then to another. An
 // error is certain only if it does not depend on that size; any other is left for a job to meet.
@@ -6,5 +6,5 @@
 
 #include "daemon/compiler/onnx/model.h"
 
-// Also fills in `model->outputs`.
+// Fills in `model->outputs`. Fails if no job could run the model.
 bool model_infer_shapes(struct model *model, struct error *error);

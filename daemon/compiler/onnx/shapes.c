@@ -3,19 +3,21 @@
 
 #include "daemon/compiler/onnx/operator.h"
 
-static struct ints required_list(struct call *call, const char *name, size_t input_index) {
+static struct ints required_list(struct operator_call *call, const char *name, size_t input_index) {
     struct ints list = ints_of(call, name, input_index);
     if (!list.items) refuse(call, "\"%s\" is missing", name);
     return list;
 }
 
-static void check_length(struct call *call, const char *name, struct ints list, size_t length) {
+static void check_length(struct operator_call *call, const char *name, struct ints list,
+                         size_t length) {
     if (list.count != length)
         refuse(call, "\"%s\" has %zu values, not %zu", name, list.count, length);
 }
 
 // The distinct axes that a list names, in its order; the first `count` if it was not given.
-static struct ints listed_axes(struct call *call, struct ints axes, size_t count, int rank) {
+static struct ints listed_axes(struct operator_call *call, struct ints axes, size_t count,
+                               int rank) {
     if (axes.items) count = axes.count;
     int64_t *items = ARENA_NEW(&call->graph->arena, int64_t, count);
     for (size_t i = 0; i < count; i++)
@@ -27,7 +29,7 @@ static struct ints listed_axes(struct call *call, struct ints axes, size_t count
 
 // The same elements in another shape
 
-static tensor lower_reshape(struct call *call) {
+static tensor lower_reshape(struct operator_call *call) {
     tensor x = input(call, 0);
     struct shape shape = shape_from(call, required_list(call, "shape", 1));
     bool zero_copies = !int_attribute(call, "allowzero", 0);
@@ -47,7 +49,7 @@ static tensor lower_reshape(struct call *call) {
     return reshape(x, shape);
 }
 
-static tensor lower_flatten(struct call *call) {
+static tensor lower_flatten(struct operator_call *call) {
     tensor x = input(call, 0);
     int rank = rank_of(x);
     int axis =
@@ -55,7 +57,7 @@ static tensor lower_flatten(struct call *call) {
     return merge_axes(merge_axes(x, axis, rank), 0, axis);
 }
 
-static tensor lower_squeeze(struct call *call) {
+static tensor lower_squeeze(struct operator_call *call) {
     tensor x = input(call, 0);
     struct ints listed = ints_of(call, "axes", 1);
     axis_set axes = axes_with_repeats(call, listed, rank_of(x));
@@ -64,7 +66,7 @@ static tensor lower_squeeze(struct call *call) {
     return squeeze(x, axes);
 }
 
-static tensor lower_unsqueeze(struct call *call) {
+static tensor lower_unsqueeze(struct operator_call *call) {
     tensor x = input(call, 0);
     struct ints axes = required_list(call, "axes", 1);
     return unsqueeze(x, axes_from(call, axes, rank_of(x) + (int)axes.count));
@@ -72,7 +74,7 @@ static tensor lower_unsqueeze(struct call *call) {
 
 // The same elements in another order
 
-static tensor lower_transpose(struct call *call) {
+static tensor lower_transpose(struct operator_call *call) {
     tensor x = input(call, 0);
     struct ints given = ints_attribute(call, "perm");
     int rank = rank_of(x), order[MAX_RANK] = {0};
@@ -82,7 +84,7 @@ static tensor lower_transpose(struct call *call) {
     return permute(x, order);
 }
 
-static tensor lower_depth_to_space(struct call *call) {
+static tensor lower_depth_to_space(struct operator_call *call) {
     tensor x = ranked_input(call, 0, 4);
     int64_t block = required_int(call, "blocksize");
     x = split_axis(split_axis(x, 1, block), 1, block); // [n, c, block, block, h, w]
@@ -94,14 +96,14 @@ static tensor lower_depth_to_space(struct call *call) {
     return merge_axes(merge_axes(permute(x, (int[]){0, 1, 4, 2, 5, 3}), 4, 6), 2, 4);
 }
 
-static tensor lower_space_to_depth(struct call *call) {
+static tensor lower_space_to_depth(struct operator_call *call) {
     tensor x = ranked_input(call, 0, 4);
     int64_t block = required_int(call, "blocksize");
     x = split_axis(split_axis(x, 3, block), 2, block); // [n, c, h, block, w, block]
     return merge_axes(permute(x, (int[]){0, 3, 5, 1, 2, 4}), 1, 4);
 }
 
-static tensor lower_reverse_sequence(struct call *call) {
+static tensor lower_reverse_sequence(struct operator_call *call) {
     tensor x = input(call, 0), lengths = ranked_input(call, 1, 1);
     int batch = axis_attribute(call, "batch_axis", 1, rank_of(x));
     int time = axis_attribute(call, "time_axis", 0, rank_of(x));
@@ -117,7 +119,7 @@ static tensor lower_reverse_sequence(struct call *call) {
 
 // Repeating
 
-static tensor lower_expand(struct call *call) {
+static tensor lower_expand(struct operator_call *call) {
     tensor x = input(call, 0);
     tensor wanted = broadcast(like(x, 0), shape_from(call, host_ints(call, input(call, 1))));
     return broadcast(x, broadcast_shape(x, wanted));
@@ -130,7 +132,7 @@ static tensor repeat(tensor x, int axis, int64_t count) {
     return merge_axes(broadcast(x, shape), axis, axis + 2);
 }
 
-static tensor lower_tile(struct call *call) {
+static tensor lower_tile(struct operator_call *call) {
     tensor x = input(call, 0);
     if (call->opset < 6)
         return repeat(x, resolve_axis(call->graph, host_int(call, input(call, 2)), rank_of(x)),
@@ -154,7 +156,7 @@ static tensor slice_between(tensor x, int axis, int64_t start, int64_t end, int6
     return slice(x, axis, start, count, step);
 }
 
-static tensor lower_slice(struct call *call) {
+static tensor lower_slice(struct operator_call *call) {
     tensor x = input(call, 0);
     struct ints starts = required_list(call, "starts", 1), ends = required_list(call, "ends", 2);
     struct ints axes = listed_axes(call, ints_of(call, "axes", 3), starts.count, rank_of(x));
@@ -170,7 +172,7 @@ static tensor lower_slice(struct call *call) {
     return x;
 }
 
-static tensor lower_split(struct call *call) {
+static tensor lower_split(struct operator_call *call) {
     tensor x = input(call, 0);
     int axis = axis_attribute(call, "axis", 0, rank_of(x));
     int64_t size = size_of(x, axis), parts = (int64_t)call->output_count, start = 0;
@@ -193,28 +195,29 @@ static tensor lower_split(struct call *call) {
     return call->outputs[0];
 }
 
-// A piece that adds no length may have any other sizes: a cache often starts as [0,0].
-static tensor lower_concat(struct call *call) {
-    tensor model = input(call, 0);
-    for (size_t i = 1; i < call->input_count && !count_of(model); i++)
-        if (count_of(input(call, i))) model = input(call, i);
+// A piece that is empty along the axis may have any other sizes: a key-value cache often starts as
+// [0,0].
+static tensor lower_concat(struct operator_call *call) {
+    tensor reference = input(call, 0);
+    for (size_t i = 1; i < call->input_count && !count_of(reference); i++)
+        if (count_of(input(call, i))) reference = input(call, i);
     int64_t named = call->opset < 4 ? int_attribute(call, "axis", 1) : required_int(call, "axis");
-    int axis = resolve_axis(call->graph, named, rank_of(model));
+    int axis = resolve_axis(call->graph, named, rank_of(reference));
     node_list pieces = {0};
     for (size_t i = 0; i < call->input_count; i++) {
         tensor piece = input(call, i);
-        if (piece->type != model->type || axis >= rank_of(piece) || size_of(piece, axis))
+        if (piece->type != reference->type || axis >= rank_of(piece) || size_of(piece, axis))
             LIST_ADD(&call->graph->arena, pieces, piece);
     }
-    return pieces.count ? concat(pieces.items, pieces.count, axis) : model;
+    return pieces.count ? concat(pieces.items, pieces.count, axis) : reference;
 }
 
 // Padding
 
 enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };
 
-// Pads with elements of x. What a negative amount removes is not among them.
-static tensor extend(struct call *call, tensor x, int axis, int64_t before, int64_t after,
+// Pads with elements of x. A negative amount crops first, and cropped elements are not used.
+static tensor extend(struct operator_call *call, tensor x, int axis, int64_t before, int64_t after,
                      enum pad_mode mode) {
     if (MAX(before, after) > MAX_TENSOR_BYTES || MIN(before, after) < -MAX_TENSOR_BYTES)
         refuse(call, "the padding is too large");
@@ -236,7 +239,7 @@ static tensor extend(struct call *call, tensor x, int axis, int64_t before, int6
     return gather(x, source, axis);
 }
 
-static tensor lower_pad(struct call *call) {
+static tensor lower_pad(struct operator_call *call) {
     tensor x = input(call, 0), filler = optional_input(call, 2);
     struct ints amounts = required_list(call, call->opset == 1 ? "paddings" : "pads", 1);
     struct ints axes = listed_axes(call, ints_of(call, "axes", 3), rank_of(x), rank_of(x));
@@ -255,7 +258,7 @@ static tensor lower_pad(struct call *call) {
     return x;
 }
 
-static tensor lower_center_crop_pad(struct call *call) {
+static tensor lower_center_crop_pad(struct operator_call *call) {
     tensor x = input(call, 0);
     struct ints sizes = host_ints(call, input(call, 1));
     struct ints axes = listed_axes(call, ints_attribute(call, "axes"), rank_of(x), rank_of(x));

@@ -9,12 +9,12 @@
 #include "daemon/compiler/onnx/operator.h"
 
 enum {
-    MAX_LENGTH = 1 << 28, // Bounds the search for factors.
+    MAX_LENGTH = 1 << 28, // Of a transform. It bounds the search for factors.
     MAX_UNSPLIT = 512,    // Longer transforms are split into shorter ones where they can be.
-    MAX_MATRIX = 1 << 13, // The longest that is done as one matrix, for lack of factors.
+    MAX_MATRIX = 1 << 13, // The longest transform done as one matrix, for lack of factors.
 };
 
-enum window { HANN, HAMMING, BLACKMAN };
+enum window_function { HANN, HAMMING, BLACKMAN };
 
 // cos(2 pi quarters / (4 length)). The angle is reduced in integers, so zeros and ones are exact.
 static tensor cosine(tensor quarters, int64_t length, cld_type type) {
@@ -24,9 +24,9 @@ static tensor cosine(tensor quarters, int64_t length, cld_type type) {
     return unary(SIN, times(cast(rest, type), M_PI_2 / length));
 }
 
-// [j, part in, k, part out]: multiplies by exp(sign 2 pi i j k / length). Going from one part to
-// the other is a further quarter turn.
-static tensor rotations(tensor x, struct shape shape, int64_t length, int sign) {
+// The twiddle factors, as a real matrix [j, part in, k, part out] that multiplies by exp(sign 2 pi
+// i j k / length). Going from one part to the other is a further quarter turn.
+static tensor twiddle_factors(tensor x, struct shape shape, int64_t length, int sign) {
     struct graph *graph = x->graph;
     tensor steps = multiply(coordinate(graph, shape, 0), coordinate(graph, shape, 2));
     tensor parts = subtract(coordinate(graph, shape, 1), coordinate(graph, shape, 3));
@@ -48,13 +48,13 @@ static tensor fourier(tensor x, int sign) {
         if (length > MAX_MATRIX)
             graph_fail(x->graph, CLD_UNSUPPORTED, "the length has the large prime factor %" PRId64,
                        length);
-        tensor matrix = rotations(x, SHAPE(length, parts, length, 2), length, sign);
+        tensor matrix = twiddle_factors(x, SHAPE(length, parts, length, 2), length, sign);
         tensor y = matmul(merge_axes(x, 1, 3), reshape(matrix, SHAPE(length * parts, length * 2)));
         return split_axis(y, 1, 2);
     }
     // Cooley and Tukey: transform the columns of a grid, rotate each element, transform the rows.
     x = fourier(merge_axes(move_axis(split_axis(x, 1, columns), 2, 1), 0, 2), sign);
-    tensor twiddles = move_axis(rotations(x, SHAPE(rows, 2, columns, 2), length, sign), 1, 2);
+    tensor twiddles = move_axis(twiddle_factors(x, SHAPE(rows, 2, columns, 2), length, sign), 1, 2);
     x = move_axis(reshape(x, SHAPE(lines, columns, rows, 2, 1)), 1, 2);
     x = reduce(ADD, multiply(x, twiddles), AXIS(3));
     x = fourier(reshape(x, SHAPE(lines * rows, columns, 2)), sign);
@@ -89,7 +89,8 @@ static tensor spectrum(tensor x, bool one_sided) {
     return one_sided ? slice(y, -2, 0, size_of(x, -2) / 2 + 1, 1) : y;
 }
 
-// The missing half mirrors the given one, so each bin with a mirror image counts twice.
+// The unscaled real signal of a one-sided spectrum. The missing half mirrors the given half, so
+// each bin with a mirror image counts twice.
 static tensor real_signal(tensor half, int64_t length) {
     half = fit_length(fit_length(half, length / 2 + 1), length);
     tensor bin = coordinate(half->graph, half->shape, -2);
@@ -97,21 +98,21 @@ static tensor real_signal(tensor half, int64_t length) {
     return slice(transform(where(is_alone, half, times(half, 2)), 1), -1, 0, 1, 1);
 }
 
-static tensor as_signal(struct call *call, tensor x) {
+static tensor as_signal(struct operator_call *call, tensor x) {
     if (rank_of(x) < 2 || size_of(x, -1) < 1 || size_of(x, -1) > 2 || !type_is_float(x->type))
         refuse(call, "the signal is %s %s, not floats [...,samples,1 or 2]", type_name(x->type),
                shape_of(x));
     return widen(x);
 }
 
-static int64_t length_input(struct call *call, size_t index, int64_t otherwise) {
+static int64_t length_input(struct operator_call *call, size_t index, int64_t otherwise) {
     int64_t length = optional_input(call, index) ? host_int(call, input(call, index)) : otherwise;
     if (length < 1 || length > MAX_LENGTH)
         refuse(call, "a length of %" PRId64 " is not from 1 to %d", length, MAX_LENGTH);
     return length;
 }
 
-static tensor lower_dft(struct call *call) {
+static tensor lower_dft(struct operator_call *call) {
     tensor x = as_signal(call, input(call, 0)), y;
     int64_t named = int_attribute(call, "axis", call->opset < 20 ? 1 : -2);
     if (optional_input(call, 2)) named = host_int(call, input(call, 2));
@@ -130,7 +131,7 @@ static tensor lower_dft(struct call *call) {
     return cast_keeping_precision(move_axis(y, -2, axis), input(call, 0)->type);
 }
 
-static tensor lower_stft(struct call *call) {
+static tensor lower_stft(struct operator_call *call) {
     // PyTorch's exporter leaves the axis of parts off a real signal.
     bool lacks_parts = rank_of(input(call, 0)) == 2;
     tensor x = lacks_parts ? unsqueeze(input(call, 0), AXIS(2)) : ranked_input(call, 0, 3);
@@ -145,7 +146,7 @@ static tensor lower_stft(struct call *call) {
     return cast_keeping_precision(y, input(call, 0)->type);
 }
 
-static tensor lower_window(struct call *call) {
+static tensor lower_window(struct operator_call *call) {
     static const double terms[][3] = {
         [HANN] = {0.5, -0.5}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [BLACKMAN] = {0.42, -0.5, 0.08}};
     const double *term = terms[call->variant];
@@ -158,12 +159,12 @@ static tensor lower_window(struct call *call) {
     return cast(plus(waves, term[0]), type);
 }
 
-static tensor real_input(struct call *call, size_t index) {
+static tensor real_input(struct operator_call *call, size_t index) {
     return cast(reshape(input(call, index), SCALAR), CLD_F32);
 }
 
 // Triangles whose corners are evenly spaced in log(1 + hertz / 700), and then moved to whole bins.
-static tensor lower_mel_weight_matrix(struct call *call) {
+static tensor lower_mel_weight_matrix(struct operator_call *call) {
     const double knee = 700;
     int64_t bands = length_input(call, 0, 0), length = length_input(call, 1, 0);
     tensor low = unary(LOG1P, times(real_input(call, 3), 1 / knee));

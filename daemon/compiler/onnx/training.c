@@ -1,15 +1,16 @@
-// What training needs and ONNX's default domain lacks. Updates of variables need no operator: they
-// are outputs that overwrite inputs.
+// Gradient and Detach, which training needs and ONNX's default domain lacks. Updates of variables
+// need no operator: they are outputs that overwrite inputs.
+#include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/onnx/operator.h"
 #include "daemon/compiler/transforms/gradient.h"
 
-static void expect_floats(struct call *call, tensor x) {
+static void expect_floats(struct operator_call *call, tensor x) {
     if (!type_is_float(x->type))
         graph_refute(call->graph, "%s gives %s, which has no gradient", x->label,
                      type_name(x->type));
 }
 
-static tensor missing_gradient(struct call *call, tensor y, tensor x) {
+static tensor missing_gradient(struct operator_call *call, tensor y, tensor x) {
     if (!count_of(x) || !count_of(y) || int_attribute(call, "allow_unused", 0))
         return broadcast(like(x, 0), x->shape);
     tensor obstacle = find_obstacle(y, x);
@@ -17,7 +18,7 @@ static tensor missing_gradient(struct call *call, tensor y, tensor x) {
     graph_refute(call->graph, "no gradient reaches %s: %s has none", x->label, obstacle->label);
 }
 
-static tensor lower_gradient(struct call *call) {
+static tensor lower_gradient(struct operator_call *call) {
     size_t count = call->input_count - 1;
     if (call->output_count != count)
         refuse(call, "it has %zu outputs for %zu gradients", call->output_count, count);
@@ -30,7 +31,7 @@ static tensor lower_gradient(struct call *call) {
     return gradients[0];
 }
 
-static tensor lower_detach(struct call *call) { return detach(input(call, 0)); }
+static tensor lower_detach(struct operator_call *call) { return detach(input(call, 0)); }
 
 OPERATOR_FAMILY(training) = {
     {"Gradient", lower_gradient, 2, MANY, MANY, "allow_unused", .domain = OWN_DOMAIN,

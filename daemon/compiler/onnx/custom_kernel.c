@@ -1,5 +1,5 @@
-// A kernel of the client's own, between other operators. docs/reference/protocol.md describes its
-// inputs and attributes. The worker checks them against its signature.
+// The Kernel operator: a client's own kernel, between other operators. docs/reference/protocol.md
+// describes its inputs and attributes. The worker checks them against the kernel's signature.
 #include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
@@ -10,14 +10,14 @@
 
 enum { MAX_ARGUMENTS = 1024 };
 
-// One number for each of `count` things, of which there may be more.
-static int64_t *list_attribute(struct call *call, const char *name, size_t count) {
+// A list attribute of at least `count` numbers. All are 0 if it was not given.
+static int64_t *list_attribute(struct operator_call *call, const char *name, size_t count) {
     struct ints list = ints_attribute(call, name);
     if (list.items && list.count < count) refuse(call, "\"%s\" needs %zu numbers", name, count);
     return list.items ? (int64_t *)list.items : ARENA_NEW(&call->graph->arena, int64_t, count);
 }
 
-static Cld__Operand *describe(struct call *call, tensor x) {
+static Cld__Operand *describe_tensor(struct operator_call *call, tensor x) {
     Cld__Operand *operand = ARENA_NEW(&call->graph->arena, Cld__Operand, 1);
     cld__operand__init(operand);
     operand->type = (Cld__Type)x->type;
@@ -26,9 +26,9 @@ static Cld__Operand *describe(struct call *call, tensor x) {
     return operand;
 }
 
-static Cld__Operand *describe_value(struct call *call, tensor x) {
+static Cld__Operand *describe_value(struct operator_call *call, tensor x) {
     const union scalar *elements = host_elements(call, x);
-    Cld__Operand *operand = describe(call, x);
+    Cld__Operand *operand = describe_tensor(call, x);
     size_t size = type_size(x->type);
     uint8_t *bytes = ARENA_NEW(&call->graph->arena, uint8_t, count_of(x) * size);
     for (int64_t i = 0; i < count_of(x); i++) scalar_write(x->type, elements[i], bytes, i);
@@ -37,16 +37,17 @@ static Cld__Operand *describe_value(struct call *call, tensor x) {
     return operand;
 }
 
-static tensor zeros_for(struct call *call, int64_t type, tensor dims) {
+static tensor zeros_for(struct operator_call *call, int64_t type, tensor dims) {
     if (type != (cld_type)type || !type_size((cld_type)type))
         refuse(call, "an output has no valid element type");
     return broadcast(number(call->graph, (cld_type)type, 0),
                      shape_from(call, host_ints(call, dims)));
 }
 
-// Returns the tensor that the kernel gets as memory, if it is of that kind.
-static tensor describe_argument(struct call *call, size_t index, int64_t kind, int64_t detail,
-                                Cld__Argument *argument) {
+// Fills in `argument`. Returns the tensor that the kernel gets as a buffer, or NULL for an argument
+// that is no buffer.
+static tensor describe_argument(struct operator_call *call, size_t index, int64_t kind,
+                                int64_t detail, Cld__Argument *argument) {
     argument->kind = (Cld__Argument__Kind)kind;
     switch (kind) {
     case ARGUMENT(READ):
@@ -61,7 +62,7 @@ static tensor describe_argument(struct call *call, size_t index, int64_t kind, i
     }
 }
 
-static Cld__Call *describe_call(struct call *call) {
+static Cld__Call *describe_call(struct operator_call *call) {
     Cld__Call *wire = ARENA_NEW(&call->graph->arena, Cld__Call, 1);
     cld__call__init(wire);
     int64_t source = required_int(call, "source");
@@ -86,31 +87,32 @@ static void refuse_gradient(const struct custom_gradient *custom, tensor gradien
     graph_refute(custom->result->graph, "a client's kernel has none");
 }
 
-// Otherwise a gradient would leave out the paths through the kernel, and say nothing.
-static void depend_on(tensor output, const tensor *memory, size_t count) {
+// Records that `output` depends on the kernel's buffers. Without that, a gradient would silently
+// leave out the paths through the kernel.
+static void depend_on(tensor output, const tensor *buffers, size_t count) {
     struct arena *arena = &output->graph->arena;
     node_list operands = {0};
     for (size_t i = 0; i < count; i++)
-        if (memory[i]) LIST_ADD(arena, operands, memory[i]);
+        if (buffers[i]) LIST_ADD(arena, operands, buffers[i]);
     struct custom_gradient custom = {refuse_gradient, operands.items, operands.count,
                                      .result = output};
     output->custom_gradient = arena_duplicate(arena, &custom, sizeof custom);
 }
 
-static tensor lower_kernel(struct call *call) {
+static tensor lower_kernel(struct operator_call *call) {
     struct arena *arena = &call->graph->arena;
     Cld__Call *wire = describe_call(call);
     size_t count = wire->n_arguments, output_count = 0;
     const int64_t *kinds = list_attribute(call, "kinds", count),
                   *flags = list_attribute(call, "flags", count),
                   *numbers = list_attribute(call, "numbers", count);
-    tensor *memory = ARENA_NEW(arena, tensor, count),
+    tensor *buffers = ARENA_NEW(arena, tensor, count),
            *outputs = ARENA_NEW(arena, tensor, count + 1);
     for (size_t i = 0; i < count; i++) {
         cld__argument__init(wire->arguments[i] = ARENA_NEW(arena, Cld__Argument, 1));
         if (flags[i] != (uint32_t)flags[i]) refuse(call, "argument %zu has invalid flags", i);
         wire->arguments[i]->flags = (uint32_t)flags[i];
-        memory[i] = describe_argument(call, i, kinds[i], numbers[i], wire->arguments[i]);
+        buffers[i] = describe_argument(call, i, kinds[i], numbers[i], wire->arguments[i]);
     }
     struct unknown_part unknown;
     if (message_find_unknown(&wire->base, &unknown))
@@ -118,24 +120,25 @@ static tensor lower_kernel(struct call *call) {
 
     lowering_begin_kernel(call->lowering);
     for (size_t i = 0; i < count; i++) {
-        if (!memory[i]) continue;
+        if (!buffers[i]) continue;
         bool changes = kinds[i] != ARGUMENT(READ);
-        Cld__Operand *operand = wire->arguments[i]->operand = describe(call, memory[i]);
+        Cld__Operand *operand = wire->arguments[i]->operand = describe_tensor(call, buffers[i]);
         operand->place_case = CLD__OPERAND__PLACE_TENSOR;
-        operand->tensor = (uint32_t)lowering_hand_over(call->lowering, memory[i], changes);
+        operand->tensor =
+            (uint32_t)lowering_add_kernel_operand(call->lowering, buffers[i], changes);
         if (changes)
             outputs[output_count++] =
-                graph_input(call->graph, operand->tensor, memory[i]->type, memory[i]->shape);
+                graph_input(call->graph, operand->tensor, buffers[i]->type, buffers[i]->shape);
     }
     lowering_end_kernel(call->lowering, wire);
     for (size_t i = 0; i < output_count; i++) {
-        if (call->lowering->model->has_gradients) depend_on(outputs[i], memory, count);
+        if (call->lowering->model->has_gradients) depend_on(outputs[i], buffers, count);
         set_output(call, i, outputs[i]);
     }
     return outputs[0];
 }
 
-OPERATOR_FAMILY(kernel) = {
+OPERATOR_FAMILY(custom_kernel) = {
     {"Kernel", lower_kernel, 1, 1 + MAX_ARGUMENTS, MAX_ARGUMENTS,
      "source kernel kinds flags numbers local offset", .domain = OWN_DOMAIN},
     {0},

@@ -1,8 +1,8 @@
+#include "daemon/compiler/onnx/operator_table.h"
+
 #include <string.h>
 
-#include "daemon/compiler/onnx/operator.h"
-
-// One line per file of this folder.
+// One line for each file that defines an OPERATOR_FAMILY.
 #define FAMILIES(X)                                                                                \
     X(activations)                                                                                 \
     X(arithmetic)                                                                                  \
@@ -11,10 +11,10 @@
     X(control)                                                                                     \
     X(convolution)                                                                                 \
     X(creation)                                                                                    \
+    X(custom_kernel)                                                                               \
     X(detection)                                                                                   \
     X(einsum)                                                                                      \
     X(indexing)                                                                                    \
-    X(kernel)                                                                                      \
     X(linear)                                                                                      \
     X(losses)                                                                                      \
     X(ngrams)                                                                                      \
