@@ -68,7 +68,7 @@ char *arena_format(struct arena *arena, const char *format, ...) {
     return text;
 }
 
-// The capacity is implied: the next power of two.
+// A list stores no capacity: it is `count`, rounded up to a power of two.
 void *arena_grow(struct arena *arena, void *items, size_t count, size_t size) {
     if (count == 0) return arena_allocate(arena, FIRST_ITEMS, size);
     if (count < FIRST_ITEMS || (count & (count - 1))) return items;

@@ -1,4 +1,6 @@
-// Host memory. Requests are refused while there is some left (headroom.h), so running out is fatal.
+// Allocating host memory: on the heap, in arenas, and in growing lists.
+//
+// Requests are refused while some memory is still left (headroom.h), so running out here is fatal.
 #pragma once
 
 #include <stddef.h>
@@ -8,7 +10,7 @@
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 #define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
 
-// Zeroed, and released with free.
+// `allocate` zeroes its memory. Release the results of all three with free.
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 void *reallocate(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
 void *duplicate(const void *memory, size_t size) __attribute__((returns_nonnull));
@@ -45,6 +47,6 @@ void arena_deinit(struct arena *arena);
         (list).items[(list).count++] = added_[0];                                                  \
     } while (0)
 
-// Makes room for one more item after `count`.
+// For LIST_ADD: returns `items`, or a larger copy, with room for one more after `count`.
 void *arena_grow(struct arena *arena, void *items, size_t count, size_t size)
     __attribute__((returns_nonnull));

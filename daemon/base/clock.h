@@ -1,4 +1,4 @@
-// Time that only moves forward.
+// The monotonic clock, in nanoseconds, and deadlines on it.
 #pragma once
 
 #include <pthread.h>
@@ -15,10 +15,10 @@ static inline uint64_t monotonic_ns(void) {
     return (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;
 }
 
-// The earlier of two times, where 0 is never.
+// The earlier of two deadlines, where 0 is never.
 static inline uint64_t min_deadline(uint64_t a, uint64_t b) { return a && b ? MIN(a, b) : a + b; }
 
-// As pthread_cond_wait. False if the time has passed instead.
+// As pthread_cond_wait, for at most `duration_ns`. False on a timeout.
 static inline bool condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock,
                                       uint64_t duration_ns) {
     uint64_t end = monotonic_ns() + duration_ns;

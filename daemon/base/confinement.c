@@ -43,7 +43,7 @@ struct ruleset {
     uint64_t known; // The rights that this kernel can withhold.
 };
 
-// What is not there needs no rule.
+// A path that does not exist needs no rule.
 static void allow(const struct ruleset *rules, const char *path, uint64_t rights) {
     struct landlock_path_beneath_attr rule = {rights & rules->known,
                                               open(path, O_PATH | O_CLOEXEC)};
@@ -101,8 +101,8 @@ bool confine_files(const char *own_folder, bool devices, struct error *error) {
 
 // System calls
 
-// These reach only the process's own memory and descriptors, or files by Landlock's leave. A CPU's
-// driver starts threads, and runs a linker.
+// System calls that reach only the process's own memory and descriptors, or files that Landlock
+// allows. A CPU's driver needs to start threads and to run a linker.
 static const char harmless[] =
     "read write readv writev pread64 pwrite64 lseek close close_range dup dup2 dup3 pipe pipe2 "
     "sendmsg recvmsg poll ppoll eventfd2 memfd_create ftruncate fsync fdatasync flock getdents64 "
@@ -120,7 +120,9 @@ static int allow_if(scmp_filter_ctx filter, int call, unsigned argument, uint64_
                             SCMP_CMP(argument, SCMP_CMP_EQ, value));
 }
 
-// Before Linux 6.2, Landlock lets an open that does not ask to write empty a file all the same.
+// Refuses O_RDONLY
+//
+// O_TRUNC: before Linux 6.2, Landlock lets such an open empty any readable file.
 static int allow_opening(scmp_filter_ctx filter, int call, unsigned flags) {
     static const uint64_t ways[][2] = {
         {O_ACCMODE | O_TRUNC, O_RDONLY}, {O_ACCMODE, O_WRONLY}, {O_ACCMODE, O_RDWR}};
@@ -132,7 +134,7 @@ static int allow_opening(scmp_filter_ctx filter, int call, unsigned flags) {
 }
 
 static int add_rules(scmp_filter_ctx filter) {
-    // F_SETOWN is not among them, since it sends signals.
+    // The commands of fcntl that are allowed. F_SETOWN is not, since it sends signals.
     static const int commands[] = {F_GETFD, F_SETFD,         F_GETFL,    F_SETFL,
                                    F_DUPFD, F_DUPFD_CLOEXEC, F_ADD_SEALS};
     const uint64_t escapes = CLONE_PARENT | CLONE_NEWNS | CLONE_NEWUSER | CLONE_NEWPID |
@@ -151,8 +153,8 @@ static int add_rules(scmp_filter_ctx filter) {
     failed |= allow_if(filter, SCMP_SYS(utimensat), 1, 0);
     failed |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
                                SCMP_A0(SCMP_CMP_MASKED_EQ, escapes, 0));
-    // Its flags lie in memory, where no filter can see them. The C library then uses the older
-    // call.
+    // The flags of clone3 lie in memory, where no filter can see them. On ENOSYS the C library
+    // falls back to clone.
     return failed | seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
 }
 

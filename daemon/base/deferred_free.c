@@ -14,15 +14,15 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
 static size_t pending;
 
-struct disposal {
+struct pending_free {
     void (*release)(void *object);
     void *object;
 };
 
 static void *run(void *argument) {
-    struct disposal *disposal = argument;
-    disposal->release(disposal->object);
-    free(disposal);
+    struct pending_free *item = argument;
+    item->release(item->object);
+    free(item);
     pthread_mutex_lock(&lock);
     if (!--pending) pthread_cond_broadcast(&finished);
     pthread_mutex_unlock(&lock);
@@ -37,13 +37,13 @@ void deferred_free(void (*release)(void *object), void *object, size_t size) {
     pthread_mutex_lock(&lock);
     pending++;
     pthread_mutex_unlock(&lock);
-    struct disposal *disposal = duplicate(&(struct disposal){release, object}, sizeof *disposal);
+    struct pending_free *item = duplicate(&(struct pending_free){release, object}, sizeof *item);
     pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    if (pthread_create(&thread, &attributes, run, disposal)) run(disposal);
+    if (pthread_create(&thread, &attributes, run, item)) run(item);
     pthread_attr_destroy(&attributes);
 }
 
@@ -55,25 +55,25 @@ bool deferred_free_wait(void) {
     return waits;
 }
 
-struct mapping {
+struct mapped_range {
     char *bytes;
     size_t size;
 };
 
-// Each call keeps the other threads from mapping memory. They get their turn between two pieces.
+// Unmaps in pieces, with pauses between: while munmap runs, no other thread can map memory.
 static void unmap(void *object) {
     enum { PIECE = 4 << 20, PAUSE_US = 50 };
-    struct mapping *mapping = object;
-    for (size_t at = 0; at < mapping->size; at += PIECE) {
+    struct mapped_range *range = object;
+    for (size_t at = 0; at < range->size; at += PIECE) {
         if (at) usleep(PAUSE_US);
-        munmap(mapping->bytes + at, MIN((size_t)PIECE, mapping->size - at));
+        munmap(range->bytes + at, MIN((size_t)PIECE, range->size - at));
     }
-    free(mapping);
+    free(range);
 }
 
 void deferred_unmap(const void *bytes, size_t size) {
-    struct mapping mapping = {(char *)bytes, size};
-    if (bytes) deferred_free(unmap, duplicate(&mapping, sizeof mapping), size);
+    struct mapped_range range = {(char *)bytes, size};
+    if (bytes) deferred_free(unmap, duplicate(&range, sizeof range), size);
 }
 
 static void close_memfd(void *object) {

@@ -1,4 +1,4 @@
-// SHA-256.
+// SHA-256 digests, by which constants, programs and cache entries are known.
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +10,6 @@ struct digest {
 };
 
 struct digest digest_of(const void *bytes, size_t size);
-// A digest of all that `digest` stands for, followed by these bytes.
+// Chains these bytes onto `digest`, which then stands for its earlier contents followed by them.
 void digest_add(struct digest *digest, const void *bytes, size_t size);
 bool digest_equal(const struct digest *a, const struct digest *b);

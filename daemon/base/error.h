@@ -1,4 +1,4 @@
-// A status and its message, written once, where the cause is known.
+// An error: a status and its message, written once, where the cause is known.
 #pragma once
 
 #include <stdarg.h>

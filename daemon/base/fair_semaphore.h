@@ -1,9 +1,10 @@
 // A fair counting semaphore, for slow work on the host: planning, and compiling.
 //
-// A free slot goes to the account that holds the fewest for its weight, then to its client that
-// holds the fewest, and then to whoever asked first. Slots are never taken back, so a few spare
-// ones let in an account or a client that holds none, and the system shares the processors with it.
-// Work that nobody waits for goes last, but gets a slot whenever it has had none for too long.
+// A free permit goes to the account that holds the fewest for its weight, then to that account's
+// client that holds the fewest, and then to whoever asked first. A permit is never taken back, so a
+// few spare permits admit an account or a client that holds none, and the system shares the
+// processors with it. Background work goes last, but gets a permit whenever it has had none for too
+// long.
 #pragma once
 
 #include <pthread.h>
@@ -12,7 +13,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-// Whom some work is for. Another thread may change it while the work goes on.
+// The account and client that some work is for. Another thread may change the fields meanwhile.
 struct requester {
     _Atomic uint64_t account, client;
     _Atomic uint32_t weight; // The account's.
@@ -24,7 +25,7 @@ struct requester {
 const struct requester *requester_current(void);
 void requester_set_current(const struct requester *requester);
 
-// A request for one slot.
+// A request for one permit, and later the permit itself.
 struct ticket {
     const struct requester *requester;
     uint64_t since_ns;
@@ -33,25 +34,25 @@ struct ticket {
     TAILQ_ENTRY(ticket) link;
 };
 
-// The most slots that are held beyond the usual number.
+// The most permits that are held beyond the usual number.
 enum { SPARE_PERMITS = 3 };
 
 struct fair_semaphore {
-    size_t usual, held;
-    uint64_t patience_ns;   // How long background work may go without a slot.
-    uint64_t background_ns; // When such work last gave one back.
+    size_t usual, held;     // Counts of permits.
+    uint64_t patience_ns;   // How long background work may go without a permit.
+    uint64_t background_ns; // When background work last released a permit.
     pthread_mutex_t lock;
     TAILQ_HEAD(, ticket) waiting, holding;
 };
 
-void semaphore_init(struct fair_semaphore *slots, size_t usual);
+void semaphore_init(struct fair_semaphore *semaphore, size_t usual);
 
 // Does not wait: the ticket is `granted` now or later. The requester must outlive it.
-void semaphore_request(struct fair_semaphore *slots, struct ticket *ticket,
+void semaphore_request(struct fair_semaphore *semaphore, struct ticket *ticket,
                        const struct requester *requester);
-// Requests a slot for this thread's requester, and waits for it.
-void semaphore_acquire(struct fair_semaphore *slots, struct ticket *ticket);
-// Takes a ticket that has been granted.
-void semaphore_release(struct fair_semaphore *slots, struct ticket *ticket);
-// To be called when a requester has changed.
-void semaphore_reconsider(struct fair_semaphore *slots);
+// Requests a permit for this thread's requester, and waits for it.
+void semaphore_acquire(struct fair_semaphore *semaphore, struct ticket *ticket);
+// Gives back the permit of a ticket that has been granted.
+void semaphore_release(struct fair_semaphore *semaphore, struct ticket *ticket);
+// Ranks the waiting tickets again. Call it when a requester's fields have changed.
+void semaphore_reconsider(struct fair_semaphore *semaphore);

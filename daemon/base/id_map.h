@@ -1,28 +1,28 @@
-// Things by a id that a client chose. Its memory goes by their count, whatever the numbers.
+// A map from ids that a client chose to objects. Its memory goes by their count, whatever the ids.
 #pragma once
 
 #include <stdint.h>
 #include <sys/queue.h>
 
-// The first member of each thing.
+// Each object has one as its first member, named `entry`.
 struct id_map_entry {
     uint32_t id;
     LIST_ENTRY(id_map_entry) link;
 };
 
-// It starts as {0}, and holds nothing once it is empty again.
+// A map starts as {0}, and needs no freeing once it is empty again.
 struct id_map {
     void *tree;
     LIST_HEAD(, id_map_entry) entries;
 };
 
-// NULL if there is none.
+// The object with this id, or NULL.
 void *id_map_find(const struct id_map *map, uint32_t id);
-// The id must be free.
+// The id must not be in use.
 void id_map_add(struct id_map *map, struct id_map_entry *entry, uint32_t id);
 void id_map_remove(struct id_map *map, struct id_map_entry *entry);
 
 static inline void *id_map_first(const struct id_map *map) { return LIST_FIRST(&map->entries); }
 
-#define ID_MAP_FOREACH(type, thing, map)                                                           \
-    for (type *thing = id_map_first(map); thing; thing = (type *)LIST_NEXT(&thing->entry, link))
+#define ID_MAP_FOREACH(type, object, map)                                                          \
+    for (type *object = id_map_first(map); object; object = (type *)LIST_NEXT(&object->entry, link))

@@ -14,7 +14,7 @@ static const char *process_name = "cld";
 
 static bool journal;
 
-// systemd names the stream that it reads. A child of some other service may have another.
+// systemd names the stream that it reads. A process may inherit that name and have another stderr.
 static bool goes_to_journal(void) {
     const char *named = getenv("JOURNAL_STREAM");
     struct stat file;

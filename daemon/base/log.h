@@ -1,4 +1,4 @@
-// Lines on standard error. They are made plain, since clients choose some of the text.
+// The log: lines on standard error. They are sanitized, since clients choose some of the text.
 #pragma once
 
 #include <syslog.h>

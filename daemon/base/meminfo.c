@@ -10,7 +10,8 @@
 
 enum { LONGEST_FILE = 8 << 10, KIB = 1024 };
 
-// With a line feed in front, so that every line follows one. A file that cannot be read is empty.
+// A file's text, with a line feed in front so that every line follows one. A file that cannot be
+// read is empty.
 static char *read_lines(struct arena *arena, const char *folder, const char *name) {
     char text[LONGEST_FILE] = "\n";
     int fd = open(arena_format(arena, "%s/%s", folder, name), O_RDONLY | O_CLOEXEC);
@@ -19,8 +20,8 @@ static char *read_lines(struct arena *arena, const char *folder, const char *nam
     return arena_duplicate(arena, text, (size_t)MAX(size, 0) + 2);
 }
 
-// The number after `key`, which starts with a line feed. `otherwise` if there is none, as for
-// "max".
+// The number after `key`, which starts with a line feed. `otherwise` if there is none, as when a
+// limit is "max".
 static uint64_t number_at(const char *lines, const char *key, uint64_t otherwise) {
     const char *start = strstr(lines, key);
     char *end;
@@ -28,7 +29,8 @@ static uint64_t number_at(const char *lines, const char *key, uint64_t otherwise
     return start && end != start ? number : otherwise;
 }
 
-static const struct hierarchy {
+// Where cgroup v2 (unified) and v1 (legacy) keep their figures.
+static const struct cgroup_hierarchy {
     const char *mount, *limits[2], *usage, *reclaimable[3];
 } unified = {"/sys/fs/cgroup",
              {"memory.max", "memory.high"},
@@ -39,14 +41,14 @@ static const struct hierarchy {
             "memory.usage_in_bytes",
             {"\ntotal_active_file ", "\ntotal_inactive_file "}};
 
-struct survey {
+struct memory_survey {
     struct arena arena;
     uint64_t machine;
     struct supply supply;
 };
 
-static void apply_group(struct survey *survey, const struct hierarchy *kind, const char *folder,
-                        uint64_t limit) {
+static void apply_group(struct memory_survey *survey, const struct cgroup_hierarchy *kind,
+                        const char *folder, uint64_t limit) {
     struct arena *arena = &survey->arena;
     for (size_t i = 0; i < LENGTH(kind->limits) && kind->limits[i]; i++) {
         uint64_t own = number_at(read_lines(arena, folder, kind->limits[i]), "\n", UINT64_MAX);
@@ -63,16 +65,17 @@ static void apply_group(struct survey *survey, const struct hierarchy *kind, con
     survey->supply.free = MIN(survey->supply.free, limit - MIN(used, limit));
 }
 
-// A container may have only a part of the tree mounted, and `path` then starts above that part.
-static void apply_groups(struct survey *survey, const struct hierarchy *kind, const char *root,
-                         const char *path) {
+// Applies the limits of the group at `path` and of all above it. A container may have only a part
+// of the tree mounted, and `path` then starts above that part.
+static void apply_groups(struct memory_survey *survey, const struct cgroup_hierarchy *kind,
+                         const char *root, const char *path) {
     struct arena *arena = &survey->arena;
     const char *mount = arena_format(arena, "%s%s", root, kind->mount);
     if (strcmp(path, "/") == 0) path = "";
     while (*path && access(arena_format(arena, "%s%s", mount, path), F_OK))
         path = strchrnul(path + 1, '/');
     char *folder = arena_format(arena, "%s%s", mount, path);
-    // Only the first version tells of the groups that lie outside that part.
+    // Only cgroup v1 tells of the limits of groups above the mounted part.
     const char *statistics = kind == &legacy ? read_lines(arena, folder, "memory.stat") : "";
     apply_group(survey, kind, folder,
                 number_at(statistics, "\nhierarchical_memory_limit ", UINT64_MAX));
@@ -85,13 +88,13 @@ static void apply_groups(struct survey *survey, const struct hierarchy *kind, co
 uint64_t meminfo_machine(void) { return (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 struct supply meminfo_physical(const char *root) {
-    struct survey survey = {0};
+    struct memory_survey survey = {0};
     const char *meminfo = read_lines(&survey.arena, root, "proc/meminfo");
     survey.machine = KIB * number_at(meminfo, "\nMemTotal:", meminfo_machine() / KIB);
     uint64_t free = KIB * (number_at(meminfo, "\nMemAvailable:", survey.machine / KIB) +
                            number_at(meminfo, "\nSwapFree:", 0) / 2);
     survey.supply = (struct supply){survey.machine, MIN(free, survey.machine)};
-    // Each line is NUMBER:CONTROLLERS:PATH, with no controllers in the second version.
+    // Each line is NUMBER:CONTROLLERS:PATH, with no controllers in cgroup v2.
     for (char *rest = read_lines(&survey.arena, root, "proc/self/cgroup"); rest;) {
         char *path = strsep(&rest, "\n");
         strsep(&path, ":");

@@ -8,15 +8,15 @@
 enum kernel_family {
     KERNELS_AUTO,     // The best for the device, vendor-specific ones included.
     KERNELS_PORTABLE, // The best for the device in plain OpenCL C.
-    KERNELS_GPU,      // The portable GPU kernels, even on a CPU: for checking them.
-    KERNELS_SM80,     // Those for NVIDIA's sm_80, on any device where they pass their check.
+    KERNELS_GPU,      // The portable GPU kernels, even on a CPU: for testing them.
+    KERNELS_SM80,     // NVIDIA's sm_80 kernels, on any device where they pass their self-test.
 };
 
 static inline bool wants_gpu_kernels(enum kernel_family family) { return family >= KERNELS_GPU; }
 
-// Whom a worker serves, and how far it is shut in. See confinement.h.
+// Whom a worker serves, and so how far it is confined. See confinement.h.
 enum privacy {
-    PRIVACY_SHARED,
+    PRIVACY_SHARED,      // Every client, with cld's kernels alone.
     PRIVACY_DEVICE_CODE, // One client, whose kernels run on a device of their own.
     PRIVACY_HOST_CODE,   // One client, whose kernels run in the worker's process.
 };
@@ -26,26 +26,27 @@ struct worker_settings {
     const char *icd_file;                  // The only driver to load, or "".
     const char *cache_dir;                 // Writable. A private worker makes its own.
     uint64_t cache_bytes;
-    uint64_t device_memory; // The most to use of it.
-    uint32_t host_sharers;  // The devices whose memory is the host's.
-    uint64_t keep_warm_us;
-    uint64_t hang_us;     // How long one slice, or the worker's silence, may last. 0 is for ever.
-    uint64_t job_time_us; // Of the device, for one job. Likewise.
-    uint64_t slice_us;    // 0 for what suits the device.
-    int32_t matmul;       // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
-    int32_t kernels;      // An enum kernel_family.
-    int32_t busy_wait_us; // Or BUSY_WAIT_AUTO, which the server settles before a worker starts.
-    int32_t privacy;      // An enum privacy.
-    bool trusted;         // Its one client is served even if it cannot be shut in.
+    uint64_t device_memory; // The most of the device's memory to use.
+    uint32_t host_sharers;  // How many devices use the host's memory as theirs.
+    uint64_t keep_warm_us;  // How long an unused program stays loaded.
+    uint64_t hang_us;       // How long one slice, or the worker's silence, may last. 0 is for ever.
+    uint64_t job_time_us;   // The device's time that one job may take. 0 is no limit.
+    uint64_t slice_us;      // The length of a slice, or 0 for what suits the device.
+    int32_t matmul;         // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
+    int32_t kernels;        // An enum kernel_family.
+    int32_t busy_wait_us;   // Or BUSY_WAIT_AUTO, which the server settles before a worker starts.
+    int32_t privacy;        // An enum privacy.
+    bool trusted;           // Its one client is served even if it cannot be confined.
 };
 
 enum { BUSY_WAIT_AUTO = -1 };
 
-// The queues of a device on which jobs run side by side. One more is for work that prepares them.
+// A stream is a command queue of the device. Jobs run side by side on STREAM_COUNT streams, and the
+// side stream does the work that prepares for them.
 enum { STREAM_COUNT = 4, SIDE_STREAM = STREAM_COUNT };
 
 // How long to poll before sleeping, since a processor that has slept takes about 0.1 ms to wake.
-// With no job under way, it is just long enough for a client to follow one job with the next.
+// With no job under way, the worker polls just long enough for a client to submit its next job.
 static inline uint64_t busy_wait_ns(const struct worker_settings *settings, bool has_jobs) {
     enum { BETWEEN_JOBS_US = 200 };
     bool whole = has_jobs || settings->busy_wait_us < BETWEEN_JOBS_US;

@@ -1,4 +1,4 @@
-// A growing string. It starts as {0}.
+// Strings: a growing `struct text`, which starts as {0}, and making a client's text safe to show.
 #pragma once
 
 #include <stdbool.h>
@@ -20,9 +20,9 @@ const char *text_string(const struct text *text);
 void text_deinit(struct text *text);
 
 // Puts "?" for each control character, line break, change of writing direction, and byte that is
-// not UTF-8. False if there was any.
+// not UTF-8. False if anything was replaced.
 bool sanitize_line(char *text);
-// The same, but it keeps line feeds and tabs.
+// As sanitize_line, but keeps line feeds and tabs.
 void sanitize_lines(char *text);
 
 static inline bool starts_with(const char *text, const char *start) {

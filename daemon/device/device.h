@@ -1,4 +1,5 @@
-// One OpenCL device. Nothing outside this folder sees OpenCL itself.
+// The interface to one OpenCL device, which the files of this folder implement. Nothing outside the
+// folder sees OpenCL itself.
 //
 // A device, its memory and its queues can be used from any thread; a kernel from one at a time.
 // Calls that take an error do nothing once it is set, so a run of them needs one check.
@@ -19,35 +20,36 @@ struct kernel;
 struct queue;
 struct event;
 
-// Every device of every platform that works. All of it lives in `arena`.
+// Lists every device of every platform that works. The inventory's contents live in `arena`.
 void device_enumerate(struct arena *arena, Cld__Inventory *inventory);
 
-// A worker may start this executable again, to compile for it.
+// A worker starts this executable again as its compiler processes. See compiler_pool.h.
 bool is_compiler_command(int argc, char **argv);
 _Noreturn void compiler_main(char **argv);
 
+// What the compiler and the worker need to know of a device.
 struct device_info {
     const Cld__Device *description;
-    int vector_bytes; // 0 unless it is a CPU.
+    int vector_bytes; // The width of a CPU's vectors, and 0 for other devices.
     int max_group_size;
     size_t local_memory;
     size_t sub_buffer_alignment; // See kernel_set_sub_buffer.
-    int nvidia_capability;
-    uint64_t capacity; // The most of its memory that cld may use. See also device_supply.
+    int nvidia_capability;       // Such as 90 for sm_90, or 0 for another vendor's device.
+    uint64_t capacity;           // The most of its memory that cld may use. See also device_supply.
     bool shares_host_memory;
     bool has_f64;
-    bool is_simulator;         // It reports the faults of kernels on standard error.
-    bool works_in_host_memory; // See memory_wrap.
+    bool is_simulator;         // Oclgrind, which reports kernels' faults on standard error.
+    bool works_in_host_memory; // Kernels can work in a client's memory. See memory_wrap.
 };
 
 struct device_counters {
     uint64_t compilations, cache_loads, memory;
-    int cache_error; // See cache_error in cache.h.
+    int cache_error; // See disk_cache_error.
 };
 
-// Makes the folders that the drivers will write to. Call it first, and before confinement.
+// Makes the folders that the drivers will write to. Call it before confinement and device_open.
 bool device_make_folders(const struct worker_settings *settings, struct error *error);
-// Call it before starting threads: it sets the drivers' environment variables.
+// Call device_open before starting threads: it sets the drivers' environment variables.
 struct device *device_open(const struct worker_settings *settings, struct error *error);
 void device_close(struct device *device);
 // For a process that exits without closing: removes the drivers' temporary files.
@@ -55,29 +57,33 @@ void device_remove_scratch(struct device *device);
 const struct device_info *device_info(const struct device *device);
 struct device_counters device_counters(const struct device *device);
 
-// A small fact, kept in the disk cache for this device and driver.
-bool device_cache_get(struct device *device, const char *key, void *fact, size_t size);
-void device_cache_put(struct device *device, const char *key, const void *fact, size_t size);
+// A small value, such as a tuner's choice, kept in the disk cache for this device and driver.
+// device_cache_get is false on a miss.
+bool device_cache_get(struct device *device, const char *key, void *value, size_t size);
+void device_cache_put(struct device *device, const char *key, const void *value, size_t size);
 
 // Memory
 
-// Host memory that the device reaches directly, or NULL. Call it once; the device frees it.
+// Allocates pinned host memory, which the device reaches directly. NULL if there is none to have.
+// Call it once; the device frees the memory.
 void *device_pin(struct device *device, size_t size);
 
-// What memory_new can have now. On a device that shares the host's memory, that changes with what
-// other processes take, and is measured closely enough to tell whether `wanted` bytes are free.
+// How much memory_new can have now. On a device that shares the host's memory, the supply changes
+// with what other processes take, and is measured closely enough to tell whether `wanted` bytes are
+// free.
 struct supply device_supply(const struct device *device, uint64_t wanted);
-// Its contents are whatever was there before.
+// Allocates device memory. It is not zeroed.
 struct memory *memory_new(struct device *device, size_t size, struct error *error);
 // Lets kernels work in host memory, on a device that can. `bytes` must outlive the result.
 struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error);
-// Lets the device reach this host memory directly until the result is freed, which makes transfers
-// about ten times as fast. It takes 0.1 ms a megabyte. NULL if the driver has no way.
+// Pins this host memory until the result is freed, which makes transfers about ten times as fast.
+// Pinning takes 0.1 ms a megabyte. NULL if the driver has no way to pin.
 struct memory *memory_pin(struct device *device, void *bytes, size_t size);
 void memory_free(struct memory *memory);
-// Never the same for two, even after one is freed.
+// A number that no other memory has had, or will have.
 uint64_t memory_id(const struct memory *memory);
 
+// An address on the device: a byte of some memory.
 struct place {
     struct memory *memory;
     size_t offset;
@@ -85,40 +91,41 @@ struct place {
 
 // Kernels
 
+// The sources of several kernels, each abridged to a text that `expand` completes.
 struct kernel_sources {
     const char *const *texts;
     size_t count;
-    void (*expand)(struct text *whole, const char *text); // Adds the source that a text stands for.
+    void (*expand)(struct text *whole, const char *text); // Adds the whole source of a text.
     const char *name;                                     // Of the kernel in each.
 };
 
-// Takes each program from memory, else from the disk cache, else compiles it. It compiles several
-// at once, in the turn of this thread's requester (slots.h). A kernel has its own arguments,
-// however many share the program. `kernels` starts as NULLs; free its kernels even if the error is
-// set.
+// Makes a kernel of each source. Its program comes from memory, else from the disk cache, else is
+// compiled: several at once, each with a permit for this thread's requester (fair_semaphore.h). A
+// kernel has its own arguments, however many share the program. `kernels` starts as NULLs; free its
+// kernels even if the error is set.
 void kernels_new(struct device *device, const struct kernel_sources *sources,
                  struct kernel **kernels, struct error *error);
-// Another of the same program.
+// A new kernel of the same program, with arguments of its own.
 struct kernel *kernel_copy(const struct kernel *kernel, const char *name, struct error *error);
 void kernel_free(struct kernel *kernel);
 void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, size_t size,
                       struct error *error);
 void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *memory,
                        struct error *error);
-// Gives the kernel these bytes as a buffer. They start at a multiple of the device's
+// Gives the kernel these bytes as a buffer. They must start at a multiple of the device's
 // sub_buffer_alignment.
 void kernel_set_sub_buffer(struct kernel *kernel, unsigned index, struct place place, size_t size,
                            struct error *error);
 
 // Queues. Commands run in order, and host memory stays in use until they are done.
 
-// Jobs run in a few lanes, side by side. Work that prepares for jobs has a queue of its own.
-struct queue *device_queue(struct device *device, int lane);
+// The queue of a stream: one below STREAM_COUNT for jobs, or SIDE_STREAM.
+struct queue *device_queue(struct device *device, int stream);
 static inline struct queue *device_side_queue(struct device *device) {
     return device_queue(device, SIDE_STREAM);
 }
 
-// Whether the first lane's commands from now on can be timed. The side queue's always can.
+// Sets whether stream 0's commands from now on can be timed. The side stream's always can.
 void queue_set_timed(struct queue *queue, bool timed, struct error *error);
 
 void queue_write(struct queue *queue, struct place to, const void *from, size_t size,
@@ -127,18 +134,19 @@ void queue_read(struct queue *queue, void *to, struct place from, size_t size, s
 void queue_copy(struct queue *queue, struct place to, struct place from, size_t size,
                 struct error *error);
 void queue_zero(struct queue *queue, struct place to, size_t size, struct error *error);
-// The pattern is 1, 2, 4... or 128 bytes, and the offset and `size` are multiples of that.
+// The pattern is 1, 2, 4... or 128 bytes, and the offset and `size` are multiples of its size.
 void queue_fill(struct queue *queue, struct place to, size_t size, const void *pattern,
                 size_t pattern_size, struct error *error);
 
-// Rows of bytes that lie evenly apart, in slices that do. A slice's pitch is a multiple of a row's.
+// A 3-D region, as OpenCL's rectangular copies take it: slices of rows of `width` bytes. The slice
+// pitch is a multiple of the row pitch.
 struct box {
     size_t width, rows, slices;
     size_t row_pitch, slice_pitch;
 };
 
 // Copies a box to dense memory or, with `scatter`, back.
-void queue_copy_box(struct queue *queue, struct place spread, struct place dense,
+void queue_copy_box(struct queue *queue, struct place strided, struct place dense,
                     const struct box *box, bool scatter, struct error *error);
 
 // The work-groups of a launch, or of a part of one.
@@ -146,17 +154,20 @@ struct range {
     size_t first, count;
 };
 
-// `timed` is NULL, or receives an event for event_times.
+// Launches some of a generated kernel's work-groups. `round` counts the launches of a kernel that
+// works in sequential rounds. `timed` is NULL, or receives an event for event_times.
 void queue_launch(struct queue *queue, struct kernel *kernel, struct range groups, size_t round,
                   size_t group_size, struct event **timed, struct error *error);
 
+// A batch of matrices. Strides are in elements; a line is a row or, if `transposed`, a column.
 struct matrices {
     struct place place;
     bool transposed;
     size_t line_stride, batch_stride;
 };
 
-// CLBlast is called for one block of a routine at a time. A size of 0 leaves that axis whole.
+// The sizes of a block. CLBlast is called for one block of a routine at a time, so that no call is
+// long. A size of 0 leaves that axis whole.
 struct blocking {
     size_t rows, columns, depth;
 };
@@ -169,20 +180,20 @@ struct gemm {
     struct place c; // Dense.
 };
 
-// By CLBlast, after blas_prepare for GEMM. Blocks are numbered through all batches, and must be
-// enqueued in order.
+// Enqueues one block of a product by CLBlast, after blas_prepare for GEMM. Blocks are numbered
+// through all batches, and must be enqueued in order.
 void queue_gemm(struct queue *queue, const struct gemm *gemm, size_t number, struct event **timed,
                 struct error *error);
 
 enum blas_routine { AXPY, DOT, NRM2, GEMV, GER, GEMM, SYRK, TRSM, ROUTINE_COUNT };
 
-enum { BLAS_SCRATCH = 3 }; // The operand that has blas_scratch_size bytes.
+enum { BLAS_SCRATCH = 3 }; // The operand for scratch memory, of blas_scratch_size bytes.
 
-// One routine, on dense operands in the order of cld.proto's Blas.
+// A call of a BLAS routine, on dense operands in the order of cld.proto's Blas.
 struct blas {
     enum blas_routine routine;
     cld_type type;
-    uint32_t flags; // Those of cld_math.h.
+    uint32_t flags; // CLD_TRANSPOSE_A and the other flags of cld_math.h.
     double alpha, beta;
     // The rows and columns of the result, or of gemv's matrix as it lies, and the length of a sum.
     size_t rows, columns, depth;
@@ -192,8 +203,8 @@ struct blas {
     struct place operands[BLAS_SCRATCH + 1];
 };
 
-// CLBlast builds a routine at its first use, for seconds. This does that ahead, for all of the
-// routine's sizes and flags.
+// CLBlast builds a routine at its first use, for seconds. blas_prepare builds it ahead, for all of
+// the routine's sizes and flags.
 void blas_prepare(struct device *device, enum blas_routine routine, cld_type type,
                   struct error *error);
 bool blas_is_prepared(const struct device *device, enum blas_routine routine, cld_type type);
@@ -205,7 +216,7 @@ void queue_blas(struct queue *queue, const struct blas *call, size_t number, str
 
 // Waits for all commands, even if the error is set.
 void queue_finish(struct queue *queue, struct error *error);
-// Starts the commands so far, and returns an event that follows them.
+// Starts the commands so far, and returns an event that completes after them.
 struct event *queue_record_event(struct queue *queue, struct error *error);
 // Waits for the event, and frees it.
 void event_wait(struct event *event, struct error *error);

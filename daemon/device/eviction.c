@@ -1,6 +1,6 @@
-// Each subfolder is a tenant of the cache: the shared workers' entries, NVIDIA's, and each
-// account's private workers. The largest loses its oldest file first, so that no account empties
-// another's.
+// The cache has a subfolder for the shared workers' entries, for NVIDIA's driver, and for each
+// account's private workers. The largest subfolder loses its oldest file first, so that no account
+// empties another's.
 #include "daemon/device/eviction.h"
 
 #include <dirent.h>
@@ -11,23 +11,23 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/device/cache.h"
-#include "daemon/device/folders.h"
+#include "daemon/device/disk_cache.h"
+#include "daemon/device/filesystem.h"
 
-struct file {
+struct cached_file {
     const char *path;
     uint64_t bytes, used_ns;
 };
 
-struct subfolder {
+struct cache_subfolder {
     struct arena *arena;
     const char *path;
     bool is_evictable;
     uint64_t bytes;
-    LIST(struct file) files; // The newest first.
+    LIST(struct cached_file) files; // The newest first.
 };
 
-typedef LIST(struct subfolder) subfolder_list;
+typedef LIST(struct cache_subfolder) subfolder_list;
 
 static uint64_t modified_ns(const struct stat *status) {
     return (uint64_t)status->st_mtim.tv_sec * SECOND_NS + (uint64_t)status->st_mtim.tv_nsec;
@@ -50,7 +50,7 @@ static subfolder_list list_subfolders(struct arena *arena, const char *cache_dir
 }
 
 static void note_file(void *context, const char *path, const struct stat *status) {
-    struct subfolder *subfolder = context;
+    struct cache_subfolder *subfolder = context;
     subfolder->bytes += file_bytes(status);
     if (S_ISREG(status->st_mode) && subfolder->is_evictable)
         LIST_ADD(
@@ -59,13 +59,14 @@ static void note_file(void *context, const char *path, const struct stat *status
 }
 
 static int newest_first(const void *a, const void *b) {
-    uint64_t first = ((const struct file *)a)->used_ns, second = ((const struct file *)b)->used_ns;
+    uint64_t first = ((const struct cached_file *)a)->used_ns,
+             second = ((const struct cached_file *)b)->used_ns;
     return (first < second) - (first > second);
 }
 
 // NULL if no file is left.
-static struct subfolder *largest(const subfolder_list *list) {
-    struct subfolder *found = NULL;
+static struct cache_subfolder *largest(const subfolder_list *list) {
+    struct cache_subfolder *found = NULL;
     for (size_t i = 0; i < list->count; i++)
         if (list->items[i].files.count && (!found || list->items[i].bytes > found->bytes))
             found = &list->items[i];
@@ -78,15 +79,15 @@ uint64_t evict_files(const char *cache_dir, uint64_t limit) {
     subfolder_list list = list_subfolders(&arena, cache_dir);
     uint64_t total = stat(cache_dir, &top) ? 0 : file_bytes(&top);
     for (size_t i = 0; i < list.count; i++) {
-        struct subfolder *subfolder = &list.items[i];
+        struct cache_subfolder *subfolder = &list.items[i];
         folder_walk(subfolder->path, note_file, subfolder);
         total += subfolder->bytes;
         if (subfolder->files.count)
-            qsort(subfolder->files.items, subfolder->files.count, sizeof(struct file),
+            qsort(subfolder->files.items, subfolder->files.count, sizeof(struct cached_file),
                   newest_first);
     }
-    for (struct subfolder *subfolder; total > limit && (subfolder = largest(&list));) {
-        const struct file *oldest = &subfolder->files.items[--subfolder->files.count];
+    for (struct cache_subfolder *subfolder; total > limit && (subfolder = largest(&list));) {
+        const struct cached_file *oldest = &subfolder->files.items[--subfolder->files.count];
         if (strcmp(basename(subfolder->path), NVIDIA_FOLDER) == 0)
             folder_remove(arena_format(&arena, "%s/" NVIDIA_NOTES_FOLDER, subfolder->path));
         unlink(oldest->path);
@@ -97,16 +98,17 @@ uint64_t evict_files(const char *cache_dir, uint64_t limit) {
     return total;
 }
 
-// NVIDIA's driver rewrites its index whenever it adds a file.
+// Sums the times of folders and index files. NVIDIA's driver rewrites its index whenever it adds a
+// file.
 uint64_t eviction_stamp(const char *cache_dir) {
-    static const char *const telltales[] = {".", "index", ENTRIES_FOLDER, NVIDIA_FOLDER "/index"};
+    static const char *const indicators[] = {".", "index", ENTRIES_FOLDER, NVIDIA_FOLDER "/index"};
     struct arena arena = {0};
     subfolder_list list = list_subfolders(&arena, cache_dir);
     uint64_t stamp = 0;
     for (size_t i = 0; i < list.count; i++)
-        for (size_t n = 0; n < LENGTH(telltales); n++) {
+        for (size_t n = 0; n < LENGTH(indicators); n++) {
             struct stat status;
-            if (!stat(arena_format(&arena, "%s/%s", list.items[i].path, telltales[n]), &status))
+            if (!stat(arena_format(&arena, "%s/%s", list.items[i].path, indicators[n]), &status))
                 stamp += modified_ns(&status);
         }
     arena_deinit(&arena);

@@ -1,4 +1,4 @@
-// Keeps the cache folder within its size, with all that workers and drivers put there.
+// Keeps the disk cache within its size, counting all that workers and drivers put in its folder.
 #pragma once
 
 #include <stdint.h>

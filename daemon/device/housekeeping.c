@@ -1,11 +1,12 @@
-// A thread that gives back what building has left: idle compilers, unused programs, room on the
-// disk, and freed memory. All of that takes too long for the thread that runs jobs.
+#include "daemon/device/housekeeping.h"
+
 #include <malloc.h>
 #include <stdlib.h>
 
 #include "daemon/base/clock.h"
-#include "daemon/device/compilers.h"
-#include "daemon/device/programs.h"
+#include "daemon/device/compiler_pool.h"
+#include "daemon/device/device_internal.h"
+#include "daemon/device/loaded_programs.h"
 
 #define PERIOD_NS (2 * SECOND_NS)
 
@@ -15,17 +16,17 @@ struct housekeeping {
     pthread_mutex_t lock;
     pthread_cond_t stop;
     bool stopping;
-    uint64_t activity; // As activity_of last gave it.
+    uint64_t activity; // The latest result of activity_of.
     bool has_trimmed;
 };
 
-// It changes whenever a plan is made, or memory is taken or given back on the device.
+// A number that changes whenever a plan is made, or memory is taken or given back on the device.
 static uint64_t activity_of(const struct device *device) {
     return device->kernel_requests + device->memory_ids + device->memory;
 }
 
 // Each thread's heap keeps what was freed in it. Trimming locks the heaps, and the next plan would
-// fault the pages in again, so that waits for a pause.
+// fault the pages in again, so trimming waits until the worker is quiet.
 static void trim_heaps(struct housekeeping *housekeeping) {
     uint64_t activity = activity_of(housekeeping->device);
     bool is_quiet = activity == housekeeping->activity;
@@ -34,16 +35,16 @@ static void trim_heaps(struct housekeeping *housekeeping) {
     housekeeping->activity = activity;
 }
 
-static void *keep_house(void *argument) {
+static void *run_housekeeping(void *argument) {
     struct housekeeping *housekeeping = argument;
     struct device *device = housekeeping->device;
     pthread_mutex_lock(&housekeeping->lock);
     while (!housekeeping->stopping) {
         if (condition_wait_for(&housekeeping->stop, &housekeeping->lock, PERIOD_NS)) continue;
         scratch_check(&device->scratch, &(struct error){0});
-        compilers_retire(device->compilers);
-        programs_trim(device->programs);
-        cache_maintain(device->cache);
+        compiler_pool_end_idle(device->compilers);
+        loaded_programs_trim(device->programs);
+        disk_cache_maintain(device->cache);
         trim_heaps(housekeeping);
     }
     pthread_mutex_unlock(&housekeeping->lock);
@@ -54,7 +55,8 @@ struct housekeeping *housekeeping_start(struct device *device, struct error *err
     struct housekeeping *housekeeping = allocate(1, sizeof *housekeeping);
     *housekeeping =
         (struct housekeeping){device, .lock = PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
-    if (!pthread_create(&housekeeping->thread, NULL, keep_house, housekeeping)) return housekeeping;
+    if (!pthread_create(&housekeeping->thread, NULL, run_housekeeping, housekeeping))
+        return housekeeping;
     error_set(error, CLD_INTERNAL, "cannot start a thread");
     free(housekeeping);
     return NULL;

@@ -1,17 +1,14 @@
-// Kernels. Those of a plan are built side by side.
+// Making kernels and setting their arguments. The kernels of one plan are built side by side.
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/device/programs.h"
+#include "daemon/device/build.h"
+#include "daemon/device/cache_keys.h"
+#include "daemon/device/device_internal.h"
+#include "daemon/device/loaded_programs.h"
+#include "daemon/device/program_loader.h"
 
-struct kernel *program_kernel(cl_program program, const char *name, struct error *error) {
-    cl_int code;
-    cl_kernel kernel = clCreateKernel(program, name, &code);
-    opencl_check(code, "making a kernel", error);
-    return (struct kernel *)kernel;
-}
-
-// Takes the program, which may be NULL.
+// Takes over the reference to `program`, which may be NULL.
 static struct kernel *kernel_of(cl_program program, const char *name, struct error *error) {
     if (!program) return NULL;
     struct kernel *kernel = program_kernel(program, name, error);
@@ -55,7 +52,7 @@ static struct kernel *kernel_from_memory(struct device *device,
     sources->expand(&whole, sources->texts[index]);
     struct digest key = program_key(device, text_string(&whole), device->build_options);
     text_deinit(&whole);
-    return kernel_of(programs_find(device->programs, &key), sources->name, error);
+    return kernel_of(loaded_programs_find(device->programs, &key), sources->name, error);
 }
 
 void kernels_new(struct device *device, const struct kernel_sources *sources,
@@ -67,9 +64,9 @@ void kernels_new(struct device *device, const struct kernel_sources *sources,
     if (error->status || !missing) return;
 
     struct shared_build build = {device, sources, kernels, requester_current()};
-    pthread_t others[MOST_COMPILERS];
+    pthread_t others[MOST_BUILDS];
     size_t count = 0;
-    while (count + 1 < MIN(missing, device->compile_slots.usual) &&
+    while (count + 1 < MIN(missing, device->build_permits.usual) &&
            !pthread_create(&others[count], NULL, build_missing, &build))
         count++;
     build_missing(&build);
@@ -98,4 +95,25 @@ void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, 
 void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *memory,
                        struct error *error) {
     if (!error->status) kernel_set_value(kernel, index, &memory->handle, sizeof(cl_mem), error);
+}
+
+// Making a sub-buffer shows in the time of a small job, so the memory keeps it for the next job.
+void kernel_set_sub_buffer(struct kernel *kernel, unsigned index, struct place place, size_t size,
+                           struct error *error) {
+    if (error->status) return;
+    struct memory *whole = place.memory;
+    if (index >= whole->sub_buffer_count)
+        whole->sub_buffers = reallocate(whole->sub_buffers, index + 1, sizeof *whole->sub_buffers);
+    while (index >= whole->sub_buffer_count)
+        whole->sub_buffers[whole->sub_buffer_count++] = (struct sub_buffer){0};
+    struct sub_buffer *sub = &whole->sub_buffers[index];
+    if (!sub->handle || sub->region.origin != place.offset || sub->region.size != size) {
+        if (sub->handle) clReleaseMemObject(sub->handle);
+        cl_int code;
+        sub->region = (cl_buffer_region){place.offset, size};
+        sub->handle =
+            clCreateSubBuffer(whole->handle, 0, CL_BUFFER_CREATE_TYPE_REGION, &sub->region, &code);
+        if (!opencl_check(code, "taking a part of device memory", error)) return;
+    }
+    kernel_set_value(kernel, index, &sub->handle, sizeof(cl_mem), error);
 }

@@ -1,4 +1,3 @@
-// Building a client's source, and reading its kernels' signatures.
 #include "daemon/device/module.h"
 
 #include <stdio.h>
@@ -6,8 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/device/build.h"
+#include "daemon/device/cache_keys.h"
+#include "daemon/device/device_internal.h"
+#include "daemon/device/loaded_programs.h"
 #include "daemon/device/preamble.h"
-#include "daemon/device/programs.h"
 #include "proto/unpack.h"
 
 enum { MAX_LOG = 256 << 10, MAX_KERNELS = 4096, NAME_SIZE = 512 };
@@ -106,21 +108,21 @@ static void describe_kernels(struct arena *arena, const struct device *device, c
 
 // Compiling
 
-struct builder {
+struct module_builder {
     struct device *device;
     const Cld__Source *source;
     const char *options;
-    const char *prefix; // Of the paths of its headers.
+    const char *prefix; // Of the paths that the source's headers are written to.
     size_t define_lines;
     struct arena arena;
     struct error *error;
 };
 
-static char *log_of(struct builder *builder, cl_program program) {
+static char *log_of(struct module_builder *builder, cl_program program) {
     struct text raw = program_log(builder->device, program), log = {0};
-    write_log(&log, builder->source,
-              arena_format(&builder->arena, "%.*s", MAX_LOG, text_string(&raw)), builder->prefix,
-              builder->define_lines);
+    remap_build_log(&log, builder->source,
+                    arena_format(&builder->arena, "%.*s", MAX_LOG, text_string(&raw)),
+                    builder->prefix, builder->define_lines);
     char *kept = arena_format(&builder->arena, "%.*s", MAX_LOG, text_string(&log));
     text_deinit(&raw);
     text_deinit(&log);
@@ -128,7 +130,8 @@ static char *log_of(struct builder *builder, cl_program program) {
     return kept;
 }
 
-static void blame(struct builder *builder, const char *log, cl_int code) {
+// Sets the error for a failed build, with the log's first error in its message.
+static void report_failure(struct module_builder *builder, const char *log, cl_int code) {
     const Cld__Device *device = builder->device->info.description;
     const char *first = strstr(log, "error");
     while (first && first > log && first[-1] != '\n') first--;
@@ -147,10 +150,10 @@ static void blame(struct builder *builder, const char *log, cl_int code) {
     opencl_check(code, "building the source", builder->error);
 }
 
-static void save_header(struct builder *builder, size_t index, const char *prefix) {
+static void save_header(struct module_builder *builder, size_t index, const char *prefix) {
     const Cld__Property *header = builder->source->headers[index];
     struct text text = {0};
-    write_file(&text, builder->source, header->key, header->value, prefix);
+    preamble_add_file(&text, builder->source, header->key, header->value, prefix);
     FILE *file = fopen(arena_format(&builder->arena, "%s%zu", prefix, index), "we");
     bool written = file && fputs(text_string(&text), file) >= 0;
     if (!file || fclose(file) || !written)
@@ -159,22 +162,23 @@ static void save_header(struct builder *builder, size_t index, const char *prefi
     text_deinit(&text);
 }
 
-// Gives a program, for its log, even if that did not build.
-static cl_program compile(struct builder *builder, const struct digest *key, const char *options,
-                          cl_int *code) {
+// Returns the program even if it did not build, for the sake of its log.
+static cl_program compile(struct module_builder *builder, const struct digest *key,
+                          const char *options, cl_int *code) {
     static atomic_uint serial;
     struct device *device = builder->device;
     const Cld__Source *source = builder->source;
-    // A driver's own cache may not look into headers, so their names tell of their contents.
+    // A driver's own cache may not look into headers, so their paths hold a part of the source's
+    // digest.
     const char *prefix =
         arena_format(&builder->arena, "%s/header-%u-", device->scratch.path, serial++);
     for (size_t i = 0; i < 8; i++)
         prefix = arena_format(&builder->arena, "%s%02x", prefix, key->bytes[i]);
     struct text text = {0};
-    write_defines(&text, source, device->info.description->extensions, builder->error);
+    preamble_add_defines(&text, source, device->info.description->extensions, builder->error);
     builder->prefix = prefix;
     for (size_t i = 0; i < text.length; i++) builder->define_lines += text.characters[i] == '\n';
-    write_file(&text, source, source_name(source), source->text, prefix);
+    preamble_add_file(&text, source, source_name(source), source->text, prefix);
     for (size_t i = 0; i < source->n_headers; i++) save_header(builder, i, prefix);
 
     cl_program program = NULL;
@@ -188,23 +192,25 @@ static cl_program compile(struct builder *builder, const struct digest *key, con
     return program;
 }
 
-// The device's table unloads PoCL's files when the module has gone.
-static cl_program load(struct builder *builder, const Cld__Build *build, struct error *error) {
+// Loads the binary. With PoCL, loaded_programs.h then removes its files once the module has gone.
+static cl_program load(struct module_builder *builder, const Cld__Build *build,
+                       struct error *error) {
     struct device *device = builder->device;
     struct loaded_program program =
         program_from_binary(device, build->binary.data, build->binary.len, builder->options, error);
-    return device->is_pocl ? programs_publish(device->programs, NULL, program) : program.handle;
+    return device->is_pocl ? loaded_programs_publish(device->programs, NULL, program)
+                           : program.handle;
 }
 
-static cl_program build_afresh(struct builder *builder, const struct digest *key,
-                               struct module *module) {
+static cl_program build_from_source(struct module_builder *builder, const struct digest *key,
+                                    struct module *module) {
     Cld__Build build = CLD__BUILD__INIT;
     cl_int code = CL_SUCCESS;
     struct device *device = builder->device;
     const char *options = source_build_begin(device, &builder->arena, builder->options);
     cl_program program = compile(builder, key, options, &code);
     if (program) build.log = log_of(builder, program);
-    if (code) blame(builder, build.log, code);
+    if (code) report_failure(builder, build.log, code);
     if (!builder->error->status)
         describe_kernels(&builder->arena, builder->device, program, &build, builder->error);
     struct text binary = builder->error->status ? (struct text){0} : program_binary(program);
@@ -216,17 +222,18 @@ static cl_program build_afresh(struct builder *builder, const struct digest *key
 
     uint8_t *packed = ARENA_NEW(&builder->arena, uint8_t, cld__build__get_packed_size(&build));
     size_t size = cld__build__pack(&build, packed);
-    if (binary.length) cache_put(builder->device->cache, key, packed, size);
+    if (binary.length) disk_cache_put(builder->device->cache, key, packed, size);
     text_deinit(&binary);
     module->build = cld__build__unpack(NULL, size, packed);
     builder->device->compilations++;
     return program;
 }
 
-// NULL for a miss.
-static cl_program recall(struct builder *builder, const struct digest *key, struct module *module) {
+// Loads the module from the disk cache. NULL for a miss.
+static cl_program load_cached(struct module_builder *builder, const struct digest *key,
+                              struct module *module) {
     size_t size;
-    uint8_t *packed = cache_get(builder->device->cache, key, &size);
+    uint8_t *packed = disk_cache_get(builder->device->cache, key, &size);
     Cld__Build *build = packed ? cld__build__unpack(NULL, size, packed) : NULL;
     free(packed);
     cl_program program = build ? load(builder, build, &(struct error){0}) : NULL;
@@ -249,7 +256,7 @@ struct module *module_new(struct device *device, const Cld__Source *source, stru
     struct module *module = allocate(1, sizeof *module);
     *module =
         (struct module){.prints = mentions_printf(source) || device->info.is_simulator, device};
-    struct builder builder = {device, source, .error = error};
+    struct module_builder builder = {device, source, .error = error};
     builder.options = arena_format(&builder.arena, "-cl-kernel-arg-info %s", source->options);
     uint8_t *packed = ARENA_NEW(&builder.arena, uint8_t, cld__source__get_packed_size(source));
     struct digest key = cache_key(device, "module", "");
@@ -257,9 +264,9 @@ struct module *module_new(struct device *device, const Cld__Source *source, stru
 
     bool may_build = check_build_options(source->options, error) &&
                      device_can_compile(device, error) &&
-                     programs_make_room(device->programs, error);
-    cl_program program = may_build ? recall(&builder, &key, module) : NULL;
-    if (!program) program = build_afresh(&builder, &key, module);
+                     loaded_programs_make_room(device->programs, error);
+    cl_program program = may_build ? load_cached(&builder, &key, module) : NULL;
+    if (!program) program = build_from_source(&builder, &key, module);
 
     module->kernels = allocate(module->build->n_kernels, sizeof(struct kernel *));
     for (size_t i = 0; i < module->build->n_kernels && !error->status; i++)

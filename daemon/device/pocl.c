@@ -8,7 +8,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/text.h"
-#include "daemon/device/folders.h"
+#include "daemon/device/filesystem.h"
 #include "daemon/device/scratch.h"
 
 // A binary's header, from PoCL's lib/CL/pocl_binary.c.
@@ -19,14 +19,14 @@ enum { VERSION_AT = 16, OLDEST_VERSION = 8, NEWEST_VERSION = 11, NAME_SIZE = 41 
 // releases keep the 128 used last.
 static bool cld_closes_libraries;
 
-bool pocl_adopt(const Cld__Device *description) {
+bool pocl_detect(const Cld__Device *description) {
     bool is_pocl = description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU &&
                    strstr(description->platform, "Portable Computing Language");
     cld_closes_libraries = is_pocl && strncmp(description->driver, "3.1", strlen("3.1")) == 0;
     return is_pocl;
 }
 
-// Where the binary has its name, or 0.
+// The offset of the binary's name, or 0 if the format is unknown.
 static size_t name_offset(const char *binary, size_t size) {
     uint32_t version;
     if (size < VERSION_AT + sizeof version || memcmp(binary, MAGIC, sizeof MAGIC) != 0) return 0;
@@ -54,7 +54,7 @@ typedef int library_closer(void *handle);
 
 static library_closer *real_dlclose(void) { return (library_closer *)dlsym(RTLD_NEXT, "dlclose"); }
 
-// This takes the place of the C library's. PoCL keeps the handles of the libraries that cld has
+// Interposes on the C library's dlclose. PoCL keeps the handles of the libraries that cld has
 // closed. It never runs them again, since their names do not recur, but it may try to close one.
 __attribute__((visibility("default"))) int dlclose(void *handle) {
     return cld_closes_libraries ? 0 : real_dlclose()(handle);
@@ -62,7 +62,7 @@ __attribute__((visibility("default"))) int dlclose(void *handle) {
 
 struct library_search {
     struct arena arena;
-    const char *prefix, *except; // Of their paths. The second may be NULL.
+    const char *prefix, *except; // Of the paths to find, and to skip. `except` may be NULL.
     LIST(const char *) paths;
 };
 
@@ -75,7 +75,8 @@ static int note_library(struct dl_phdr_info *library, size_t size, void *context
     return 0;
 }
 
-// PoCL opens a library once more for each launch that is larger than all before.
+// Closes each library as often as PoCL has opened it, which is once more for each launch that was
+// larger than all before.
 static void close_libraries(struct library_search *search) {
     enum { MOST_OPENINGS = 1 << 20 };
     library_closer *close_once = real_dlclose();
@@ -84,8 +85,8 @@ static void close_libraries(struct library_search *search) {
         void *handle;
         for (int n = 0; n < MOST_OPENINGS; n++) {
             if (!(handle = dlopen(search->paths.items[i], RTLD_LAZY | RTLD_NOLOAD))) break;
-            close_once(handle); // The opening above,
-            close_once(handle); // and one of PoCL's.
+            close_once(handle); // Undoes the dlopen above.
+            close_once(handle); // Undoes one of PoCL's.
         }
     }
 }

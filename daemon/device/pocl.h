@@ -11,15 +11,15 @@
 #include "cld.pb-c.h"
 #include "daemon/base/error.h"
 
-// Whether PoCL runs this device's kernels on the host. Call it once, before any program is built.
-bool pocl_adopt(const Cld__Device *description);
+// Detects whether PoCL runs this device's kernels on the host. Call it once, before any build.
+bool pocl_detect(const Cld__Device *description);
 
 // Whether the format of the binary is known.
 bool pocl_can_rename(const void *binary, size_t size);
-// Gives the binary a name that no other has had, and returns its number. 0 if the format is
-// unknown.
+// Gives the binary a name that no other has had, and returns the number in that name. 0 if the
+// format is unknown.
 uint64_t pocl_rename(void *binary, size_t size);
-// Unloads and removes the files of a program that has been released. `folder` is PoCL's.
+// Unloads and removes the files of a program that has been released. `folder` is PoCL's cache.
 void pocl_unload(const char *folder, uint64_t number);
-// The same for all that building from source has left. Nothing may be building.
+// Unloads and removes all that building from source has left. No build may be under way.
 void pocl_unload_builds(const char *folder);

@@ -31,8 +31,8 @@ bool check_build_options(const char *options, struct error *error) {
     return !defines || error_set(error, CLD_INVALID, "the build option -D has no name");
 }
 
-bool write_defines(struct text *text, const Cld__Source *source, const char *extensions,
-                   struct error *error) {
+bool preamble_add_defines(struct text *text, const Cld__Source *source, const char *extensions,
+                          struct error *error) {
     for (size_t length; *(extensions += strspn(extensions, SPACES)); extensions += length) {
         length = strcspn(extensions, SPACES);
         text_add(text, "#define HAVE_%.*s 1\n", (int)length, extensions);
@@ -49,7 +49,8 @@ bool write_defines(struct text *text, const Cld__Source *source, const char *ext
     return true;
 }
 
-// One beside the file that includes it comes first. Returns the count of headers if there is none.
+// The index of the header that an #include names, or the count of headers if there is none. A
+// header beside the including file comes first.
 static size_t find_header(const Cld__Source *source, const char *includer, const char *name,
                           size_t length) {
     const char *slash = strrchr(includer, '/');
@@ -62,7 +63,7 @@ static size_t find_header(const Cld__Source *source, const char *includer, const
     return found;
 }
 
-// What follows the word, if the line is a directive that reads a file. Otherwise NULL.
+// If the line is a directive that reads a file, returns the directive's operand. Otherwise NULL.
 static const char *included_by(const char *line) {
     line += strspn(line, BLANKS);
     if (*line++ != '#') return NULL;
@@ -79,7 +80,7 @@ static void write_quoted(struct text *text, const char *name, size_t length) {
                  strchr("\r\n", name[i]) ? ' ' : name[i]);
 }
 
-// Returns the rest of the line, which may hold a comment.
+// Adds the rewritten #include. Returns the rest of the line, which may hold a comment.
 static const char *write_include(struct text *text, const Cld__Source *source, const char *includer,
                                  const char *operand, const char *prefix) {
     bool quoted = *operand == '"' || *operand == '<';
@@ -100,8 +101,8 @@ const char *source_name(const Cld__Source *source) {
     return *source->file_name ? source->file_name : "source";
 }
 
-void write_file(struct text *text, const Cld__Source *source, const char *name, const char *content,
-                const char *prefix) {
+void preamble_add_file(struct text *text, const Cld__Source *source, const char *name,
+                       const char *content, const char *prefix) {
     text_add(text, "#line 1 \"");
     write_quoted(text, name, strlen(name));
     text_add(text, "\"\n");
@@ -117,9 +118,9 @@ void write_file(struct text *text, const Cld__Source *source, const char *name, 
     text_add(text, "\n");
 }
 
-// Adds the client's name for the place that `log` starts with, if any. Returns what follows it.
-static const char *write_place(struct text *text, const Cld__Source *source, const char *log,
-                               const char *prefix, size_t define_lines) {
+// If `log` starts with a file and a line, adds them as the client knows them. Returns the rest.
+static const char *remap_location(struct text *text, const Cld__Source *source, const char *log,
+                                  const char *prefix, size_t define_lines) {
     static const char whole[] = "<kernel>";
     const char *name = NULL;
     char *rest = NULL;
@@ -138,9 +139,9 @@ static const char *write_place(struct text *text, const Cld__Source *source, con
     return rest;
 }
 
-void write_log(struct text *text, const Cld__Source *source, const char *log, const char *prefix,
-               size_t define_lines) {
-    while (*(log = write_place(text, source, log, prefix, define_lines)))
+void remap_build_log(struct text *text, const Cld__Source *source, const char *log,
+                     const char *prefix, size_t define_lines) {
+    while (*(log = remap_location(text, source, log, prefix, define_lines)))
         text_add_bytes(text, log++, 1);
 }
 
@@ -154,11 +155,11 @@ const char *missing_extension(struct arena *arena, const char *log, const char *
     static const char *const signs[][2] = {{"'(__private )?half[0-9]*'", "cl_khr_fp16"},
                                            {"'(__private )?double[0-9]*'", "cl_khr_fp64"},
                                            {"'[a-z_]*sub_group[a-z_]*'", "cl_khr_subgroups"}};
-    static const char *const makers[] = {"cl_khr_", "cl_ext_", "cl_intel_",
-                                         "cl_amd_", "cl_nv_",  "cl_arm_"};
+    static const char *const vendor_prefixes[] = {"cl_khr_", "cl_ext_", "cl_intel_",
+                                                  "cl_amd_", "cl_nv_",  "cl_arm_"};
     for (const char *at = log; (at = strstr(at, "cl_")); at++)
-        for (size_t i = 0; i < LENGTH(makers); i++) {
-            if (!starts_with(at, makers[i])) continue;
+        for (size_t i = 0; i < LENGTH(vendor_prefixes); i++) {
+            if (!starts_with(at, vendor_prefixes[i])) continue;
             const char *name = arena_format(arena, "%.*s", (int)strspn(at, NAME_CHARACTERS), at);
             if (!has_word(extensions, name)) return name;
         }

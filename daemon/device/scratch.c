@@ -13,28 +13,28 @@
 #include <unistd.h>
 
 #include "daemon/base/allocate.h"
-#include "daemon/device/folders.h"
+#include "daemon/device/filesystem.h"
 
-enum { PLACE_COUNT = 5, AMPLE_ROOM = 64 << 20, LONGEST_START_SECONDS = 60 };
+enum { PARENT_COUNT = 5, AMPLE_ROOM = 64 << 20, LONGEST_START_SECONDS = 60 };
 
-struct place_list {
+struct parent_list {
     struct {
         const char *folder, *prefix;
-    } items[PLACE_COUNT];
+    } items[PARENT_COUNT];
 };
 
-// The best come first.
-static struct place_list places(const char *cache_dir) {
+// The folders that a scratch folder may lie in, the best first.
+static struct parent_list parent_folders(const char *cache_dir) {
     static const char prefix[] = "cld-scratch-";
     const char *chosen = getenv("TMPDIR");
-    return (struct place_list){{{chosen && *chosen ? chosen : "/tmp", prefix},
-                                {"/tmp", prefix},
-                                {"/var/tmp", prefix},
-                                {"/dev/shm", prefix},
-                                {cache_dir, "worker-"}}};
+    return (struct parent_list){{{chosen && *chosen ? chosen : "/tmp", prefix},
+                                 {"/tmp", prefix},
+                                 {"/var/tmp", prefix},
+                                 {"/dev/shm", prefix},
+                                 {cache_dir, "worker-"}}};
 }
 
-// -1 if it is another user's, or if another process holds the lock.
+// Opens and locks a folder. -1 if it is another user's, or if another process holds the lock.
 static int open_locked(const char *path, int how) {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     struct stat status;
@@ -49,7 +49,8 @@ static void count_file(void *count, const char *path, const struct stat *status)
     ++*(size_t *)count;
 }
 
-// A new folder is empty, and not locked until its worker has been confined.
+// Whether a starting worker may have just made the folder. It is empty then, and is not locked
+// until that worker has been confined.
 static bool is_new(const char *path) {
     struct stat status;
     size_t count = 0;
@@ -59,9 +60,9 @@ static bool is_new(const char *path) {
 }
 
 static void remove_abandoned(const char *cache_dir) {
-    struct place_list list = places(cache_dir);
+    struct parent_list list = parent_folders(cache_dir);
     struct arena arena = {0};
-    for (size_t i = 0; i < PLACE_COUNT; i++) {
+    for (size_t i = 0; i < PARENT_COUNT; i++) {
         const char *prefix = list.items[i].prefix;
         DIR *listing = opendir(list.items[i].folder);
         for (struct dirent *item; listing && (item = readdir(listing));) {
@@ -84,11 +85,11 @@ static bool can_hold_programs(const char *folder) {
 }
 
 static bool make_folder(char path[PATH_MAX], const char *cache_dir, struct error *error) {
-    struct place_list list = places(cache_dir);
-    for (size_t i = 0; i < PLACE_COUNT; i++) {
+    struct parent_list list = parent_folders(cache_dir);
+    for (size_t i = 0; i < PARENT_COUNT; i++) {
         const char *folder = list.items[i].folder;
         snprintf(path, PATH_MAX, "%s/%sXXXXXX", folder, list.items[i].prefix);
-        bool is_last = i + 1 == PLACE_COUNT;
+        bool is_last = i + 1 == PARENT_COUNT;
         if ((is_last ? folder_make(folder) : can_hold_programs(folder)) && mkdtemp(path))
             return true;
     }
@@ -152,7 +153,7 @@ void scratch_clear(const char *path) {
     DIR *listing = opendir(path);
     for (struct dirent *item; listing && (item = readdir(listing));)
         if (*item->d_name != '.' && strcmp(item->d_name, LOADED_FOLDER) != 0 &&
-            fnmatch(HELPER_FOLDER_PREFIX "*", item->d_name, 0) != 0)
+            fnmatch(COMPILER_FOLDER_PREFIX "*", item->d_name, 0) != 0)
             folder_remove(arena_format(&arena, "%s/%s", path, item->d_name));
     if (listing) closedir(listing);
     arena_deinit(&arena);

@@ -10,7 +10,7 @@ static void check_log(const char *log, const char *expected) {
     source.n_headers = 1;
     source.headers = (Cld__Property *[]){&header};
     struct text text = {0};
-    write_log(&text, &source, log, "/cache/header-7-ab", 24);
+    remap_build_log(&text, &source, log, "/cache/header-7-ab", 24);
     assert_string_equal(text_string(&text), expected);
     text_deinit(&text);
 }

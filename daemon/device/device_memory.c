@@ -1,4 +1,4 @@
-// A device's memory, and host memory that it reaches directly.
+// Allocating a device's memory, and pinning host memory for it.
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -6,7 +6,7 @@
 
 #include "daemon/base/deferred_free.h"
 #include "daemon/base/headroom.h"
-#include "daemon/device/opencl.h"
+#include "daemon/device/device_internal.h"
 
 void *device_pin(struct device *device, size_t size) {
     if (device->info.works_in_host_memory) return NULL;
@@ -24,27 +24,28 @@ static bool is_cpu(const struct device *device) {
 
 enum { PIN_PAUSE_US = 500 }; // Between two pieces, for the threads that wait for the driver.
 
-struct pages {
+struct host_pages {
     void *bytes;
     size_t size;
 };
 
-static void give_pages_back(cl_mem handle, void *argument) {
+static void unmap_pages(cl_mem handle, void *argument) {
     (void)handle;
-    struct pages *pages = argument;
+    struct host_pages *pages = argument;
     deferred_unmap(pages->bytes, pages->size);
     free(pages);
 }
 
-// A driver would unmap a large buffer in one call, which stalls every thread of the worker.
+// A buffer in pages that cld maps itself, and so can unmap in pieces. A driver would unmap a large
+// buffer in one call, which stalls every thread of the worker.
 static cl_mem buffer_of_own_pages(struct device *device, size_t size, cl_int *code) {
     void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     *code = CL_OUT_OF_HOST_MEMORY;
     if (bytes == MAP_FAILED) return NULL;
-    struct pages *pages = duplicate(&(struct pages){bytes, size}, sizeof *pages);
+    struct host_pages *pages = duplicate(&(struct host_pages){bytes, size}, sizeof *pages);
     cl_mem handle = clCreateBuffer(device->context, CL_MEM_USE_HOST_PTR, size, bytes, code);
-    if (handle) clSetMemObjectDestructorCallback(handle, give_pages_back, pages);
-    else give_pages_back(NULL, pages);
+    if (handle) clSetMemObjectDestructorCallback(handle, unmap_pages, pages);
+    else unmap_pages(NULL, pages);
     return handle;
 }
 
@@ -68,11 +69,12 @@ struct supply device_supply(const struct device *device, uint64_t wanted) {
     uint64_t used = device->memory, capacity = device->info.capacity;
     uint64_t free = capacity - MIN(used, capacity);
     if (!device->info.shares_host_memory) return (struct supply){capacity, free};
-    uint64_t on_host = headroom(HOST_HEAP, wanted).free, lent = device->from_margin;
-    return (struct supply){capacity,
-                           MIN(free, MAX(on_host, GUARANTEED_BYTES - MIN(lent, GUARANTEED_BYTES)))};
+    uint64_t on_host = headroom(HOST_HEAP, wanted).free, borrowed = device->from_margin;
+    return (struct supply){
+        capacity, MIN(free, MAX(on_host, GUARANTEED_BYTES - MIN(borrowed, GUARANTEED_BYTES)))};
 }
 
+// Allocates on a device whose memory is the host's, and so asks for headroom first.
 static struct memory *take_from_host(struct device *device, size_t size, struct error *error) {
     static const struct holder anybody = {.account = UINT64_MAX / 2, .unlimited = true};
     struct error lack = {0};
@@ -92,7 +94,8 @@ static struct memory *take_from_host(struct device *device, size_t size, struct 
     return NULL;
 }
 
-// Drivers allocate lazily, and would report a lack of memory only in the middle of a job.
+// The limits are checked here, since drivers allocate lazily, and would report a lack of memory
+// only in the middle of a job.
 struct memory *memory_new(struct device *device, size_t size, struct error *error) {
     const Cld__Device *description = device->info.description;
     uint64_t used = device->memory;
@@ -113,12 +116,13 @@ struct memory *memory_wrap(struct device *device, void *bytes, size_t size, stru
     return error->status ? NULL : make_memory(device, bytes, size, error);
 }
 
-// The driver would do so itself, while it holds its lock.
+// Touches each page. Otherwise the driver would fault the pages in while it holds its lock.
 static void fault_in(const volatile char *bytes, size_t size) {
     for (size_t at = 0, page = (size_t)getpagesize(); at < size; at += page) (void)bytes[at];
 }
 
-// The plain way, to wrap the memory and map it, would let a driver write to it while a client does.
+// Pins by NVIDIA's extension. The portable way, to wrap the memory and map it, would let a driver
+// write to the memory while a client does.
 struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
     enum { MEM_PINNED_NV = 1 << 1 };
     struct memory *pins = NULL;
@@ -139,9 +143,9 @@ struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
 
 void memory_free(struct memory *memory) {
     if (!memory) return;
-    for (size_t i = 0; i < memory->part_count; i++)
-        if (memory->parts[i].handle) clReleaseMemObject(memory->parts[i].handle);
-    free(memory->parts);
+    for (size_t i = 0; i < memory->sub_buffer_count; i++)
+        if (memory->sub_buffers[i].handle) clReleaseMemObject(memory->sub_buffers[i].handle);
+    free(memory->sub_buffers);
     clReleaseMemObject(memory->handle);
     memory->device->memory -= memory->charged;
     if (memory->from_margin) memory->device->from_margin -= memory->charged;

@@ -1,4 +1,4 @@
-#include "daemon/device/cache.h"
+#include "daemon/device/disk_cache.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,37 +11,37 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
 #include "daemon/device/eviction.h"
-#include "daemon/device/folders.h"
+#include "daemon/device/filesystem.h"
 
 enum { LARGEST_ENTRY = 256 << 20, LARGEST_BLOCK = 64 << 10 };
 
-struct cache {
+struct disk_cache {
     struct arena arena;
     const char *folder, *entries;
     uint64_t limit;
     bool confined;
-    _Atomic uint64_t bytes; // At least what the folder takes, but for other processes' additions.
+    _Atomic uint64_t bytes; // At least the folder's size, but for other processes' additions.
     uint64_t stamp;
     atomic_int error;
 };
 
-struct cache *cache_open(const char *folder, uint64_t limit, bool confined) {
-    struct cache *cache = allocate(1, sizeof *cache);
+struct disk_cache *disk_cache_open(const char *folder, uint64_t limit, bool confined) {
+    struct disk_cache *cache = allocate(1, sizeof *cache);
     // Until the folder has been measured, it counts as full.
-    *cache = (struct cache){.folder = folder, .limit = limit, confined, .bytes = limit};
-    // The slash lets only a folder pass for it.
+    *cache = (struct disk_cache){.folder = folder, .limit = limit, confined, .bytes = limit};
+    // With the slash, a plain file of that name does not pass for the folder.
     cache->entries = arena_format(&cache->arena, "%s/" ENTRIES_FOLDER "/", folder);
     folder_make(cache->entries);
     return cache;
 }
 
-void cache_close(struct cache *cache) {
+void disk_cache_close(struct disk_cache *cache) {
     if (!cache) return;
     arena_deinit(&cache->arena);
     free(cache);
 }
 
-bool cache_check(struct cache *cache, struct error *error) {
+bool disk_cache_check(struct disk_cache *cache, struct error *error) {
     bool writable = folder_make(cache->entries) && !access(cache->entries, W_OK | X_OK);
     int cause = errno;
     const char *problem = disk_problem(cache->entries);
@@ -58,21 +58,21 @@ bool cache_check(struct cache *cache, struct error *error) {
                      cache->folder, strerror(cause));
 }
 
-char *cache_path(struct arena *arena, const char *folder, const struct digest *key) {
+char *disk_cache_path(struct arena *arena, const char *folder, const struct digest *key) {
     char name[2 * sizeof key->bytes + 1];
     for (size_t i = 0; i < sizeof key->bytes; i++) snprintf(name + 2 * i, 3, "%02x", key->bytes[i]);
     return arena_format(arena, "%s%s", folder, name);
 }
 
-// It covers the key too, so a file under another's name is damaged.
+// The checksum covers the key too, so a file under another entry's name counts as damaged.
 static struct digest checksum(const struct digest *key, const void *bytes, size_t size) {
     struct digest sum = *key;
     digest_add(&sum, bytes, size);
     return sum;
 }
 
-// An entry is its bytes, and then their checksum. It is code that the worker runs, so it must not
-// be a stranger's, who may have made the folder again first.
+// An entry's file is its bytes, and then their checksum. The worker runs entries as code, so it
+// takes none that another user owns: that user may have made the folder again after it was removed.
 static char *read_entry(FILE *file, const struct digest *key, size_t *size) {
     struct stat status;
     struct digest found;
@@ -89,9 +89,9 @@ static char *read_entry(FILE *file, const struct digest *key, size_t *size) {
     return NULL;
 }
 
-void *cache_get(struct cache *cache, const struct digest *key, size_t *size) {
+void *disk_cache_get(struct disk_cache *cache, const struct digest *key, size_t *size) {
     struct arena arena = {0};
-    const char *path = cache_path(&arena, cache->entries, key);
+    const char *path = disk_cache_path(&arena, cache->entries, key);
     FILE *file = fopen(path, "rbe");
     char *bytes = file ? read_entry(file, key, size) : NULL;
     if (bytes) futimens(fileno(file), NULL);
@@ -110,11 +110,12 @@ static bool write_entry(char *draft, const struct digest *key, const void *bytes
     return fclose(file) == 0 && written;
 }
 
-void cache_put(struct cache *cache, const struct digest *key, const void *bytes, size_t size) {
+void disk_cache_put(struct disk_cache *cache, const struct digest *key, const void *bytes,
+                    size_t size) {
     struct arena arena = {0};
     char *draft = arena_format(&arena, "%sdraft-XXXXXX", cache->entries);
     bool saved = folder_make(cache->entries) && write_entry(draft, key, bytes, size) &&
-                 !rename(draft, cache_path(&arena, cache->entries, key));
+                 !rename(draft, disk_cache_path(&arena, cache->entries, key));
     int cause = saved ? 0 : errno;
     if (!saved) unlink(draft);
     if (atomic_exchange(&cache->error, cause) != cause && cause)
@@ -124,9 +125,9 @@ void cache_put(struct cache *cache, const struct digest *key, const void *bytes,
     if (cache->bytes > cache->limit) cache->bytes = evict_files(cache->folder, cache->limit);
 }
 
-int cache_error(const struct cache *cache) { return cache->error; }
+int disk_cache_error(const struct disk_cache *cache) { return cache->error; }
 
-void cache_maintain(struct cache *cache) {
+void disk_cache_maintain(struct disk_cache *cache) {
     uint64_t stamp = eviction_stamp(cache->folder);
     if (stamp != cache->stamp) cache->bytes = evict_files(cache->folder, cache->limit);
     cache->stamp = stamp;

@@ -1,4 +1,6 @@
-#include "daemon/device/opencl.h"
+// Command queues: enqueuing transfers and launches, and waiting for them.
+#include "daemon/device/device_internal.h"
+#include "daemon/device/module.h"
 
 void queue_set_timed(struct queue *queue, bool timed, struct error *error) {
     if (error->status || queue->timed == timed) return;
@@ -53,15 +55,15 @@ void queue_zero(struct queue *queue, struct place to, size_t size, struct error 
                error);
 }
 
-void queue_copy_box(struct queue *queue, struct place spread, struct place dense,
+void queue_copy_box(struct queue *queue, struct place strided, struct place dense,
                     const struct box *box, bool scatter, struct error *error) {
     if (error->status) return;
-    const struct side {
+    const struct copy_end {
         cl_mem memory;
         size_t origin[3], row_pitch, slice_pitch;
-    } sides[] = {{spread.memory->handle, {spread.offset}, box->row_pitch, box->slice_pitch},
-                 {dense.memory->handle, {dense.offset}}},
-      *from = &sides[scatter], *to = &sides[!scatter];
+    } ends[] = {{strided.memory->handle, {strided.offset}, box->row_pitch, box->slice_pitch},
+                {dense.memory->handle, {dense.offset}}},
+      *from = &ends[scatter], *to = &ends[!scatter];
     opencl_check(clEnqueueCopyBufferRect(queue->handle, from->memory, to->memory, from->origin,
                                          to->origin, (size_t[]){box->width, box->rows, box->slices},
                                          from->row_pitch, from->slice_pitch, to->row_pitch,
@@ -81,6 +83,18 @@ void queue_launch(struct queue *queue, struct kernel *kernel, struct range group
                                         is_part ? offsets : NULL, items, sizes, 0, NULL,
                                         (cl_event *)timed),
                  "launching a kernel", error);
+}
+
+void queue_launch_grid(struct queue *queue, struct kernel *kernel, const struct grid *grid,
+                       struct error *error) {
+    if (error->status) return;
+    bool has_offset = grid->offset[0] || grid->offset[1] || grid->offset[2];
+    cl_int code = clEnqueueNDRangeKernel(queue->handle, (cl_kernel)kernel, grid->rank,
+                                         has_offset ? grid->offset : NULL, grid->global,
+                                         grid->local[0] ? grid->local : NULL, 0, NULL, NULL);
+    // The client chose the grid, so the driver's CL_INVALID_ errors are the client's fault.
+    if (!opencl_check(code, "launching the kernel", error) && code <= CL_INVALID_VALUE)
+        error->status = CLD_INVALID;
 }
 
 void queue_finish(struct queue *queue, struct error *error) {

@@ -1,4 +1,4 @@
-#include "daemon/device/folders.h"
+#include "daemon/device/filesystem.h"
 
 #include <errno.h>
 #include <ftw.h>
@@ -24,7 +24,7 @@ bool folder_make(const char *path) {
 }
 
 // nftw passes no context to its callback.
-static _Thread_local struct walk {
+static _Thread_local struct current_walk {
     file_visitor *visit;
     void *context;
 } walk;
@@ -36,7 +36,7 @@ static int visit_one(const char *path, const struct stat *status, int kind, stru
 }
 
 void folder_walk(const char *path, file_visitor *visit, void *context) {
-    walk = (struct walk){visit, context};
+    walk = (struct current_walk){visit, context};
     nftw(path, visit_one, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
 }
 

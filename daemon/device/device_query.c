@@ -1,27 +1,24 @@
-// Finds and describes devices.
+#include "daemon/device/device_query.h"
+
 #include <string.h>
 
-#include "daemon/device/opencl.h"
-
-enum { MAX_PLATFORMS = 32, MAX_DEVICES = 64 };
-
-static cl_uint list_platforms(cl_platform_id *platforms) {
+cl_uint opencl_list_platforms(cl_platform_id platforms[MAX_PLATFORMS]) {
     cl_uint count = 0;
     return clGetPlatformIDs(MAX_PLATFORMS, platforms, &count) ? 0 : MIN(count, MAX_PLATFORMS);
 }
 
-// A platform that is broken has no devices, and hides no other.
-static cl_uint list_devices(cl_platform_id platform, cl_device_id *devices) {
+cl_uint opencl_list_devices(cl_platform_id platform, cl_device_id devices[MAX_PLATFORM_DEVICES]) {
     cl_uint count = 0;
-    cl_int code = clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MAX_DEVICES, devices, &count);
-    return code ? 0 : MIN(count, MAX_DEVICES);
+    cl_int code =
+        clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MAX_PLATFORM_DEVICES, devices, &count);
+    return code ? 0 : MIN(count, MAX_PLATFORM_DEVICES);
 }
 
 bool opencl_find_device(uint32_t platform_index, uint32_t device_index, cl_device_id *device) {
     cl_platform_id platforms[MAX_PLATFORMS];
-    cl_device_id devices[MAX_DEVICES];
-    if (platform_index >= list_platforms(platforms) ||
-        device_index >= list_devices(platforms[platform_index], devices))
+    cl_device_id devices[MAX_PLATFORM_DEVICES];
+    if (platform_index >= opencl_list_platforms(platforms) ||
+        device_index >= opencl_list_devices(platforms[platform_index], devices))
         return false;
     *device = devices[device_index];
     return true;
@@ -40,12 +37,16 @@ char *opencl_text(struct arena *arena, cl_device_id device, cl_device_info prope
     return text;
 }
 
-static char *platform_name(struct arena *arena, cl_device_id device) {
+cl_platform_id opencl_platform(cl_device_id device) {
     cl_platform_id platform = NULL;
-    char name[256] = "";
     clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
-    clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name - 1, name, NULL);
-    return arena_format(arena, "%s", name);
+    return platform;
+}
+
+char *opencl_platform_text(struct arena *arena, cl_device_id device, cl_platform_info property) {
+    char text[256] = "";
+    clGetPlatformInfo(opencl_platform(device), property, sizeof text - 1, text, NULL);
+    return arena_format(arena, "%s", text);
 }
 
 static char *uuid_text(struct arena *arena, cl_device_id device, const char *extensions) {
@@ -81,7 +82,7 @@ Cld__Device *opencl_describe(struct arena *arena, cl_device_id device) {
     cld__device__init(description);
     description->name = opencl_text(arena, device, CL_DEVICE_NAME);
     description->vendor = opencl_text(arena, device, CL_DEVICE_VENDOR);
-    description->platform = platform_name(arena, device);
+    description->platform = opencl_platform_text(arena, device, CL_PLATFORM_NAME);
     description->version = opencl_text(arena, device, CL_DEVICE_VERSION);
     description->driver = opencl_text(arena, device, CL_DRIVER_VERSION);
     description->extensions = opencl_text(arena, device, CL_DEVICE_EXTENSIONS);
@@ -91,25 +92,4 @@ Cld__Device *opencl_describe(struct arena *arena, cl_device_id device) {
     description->memory = opencl_number(device, CL_DEVICE_GLOBAL_MEM_SIZE);
     description->max_allocation = opencl_number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     return description;
-}
-
-void device_enumerate(struct arena *arena, Cld__Inventory *inventory) {
-    LIST(Cld__Inventory__Entry *) entries = {0};
-    cl_platform_id platforms[MAX_PLATFORMS];
-    cl_device_id devices[MAX_DEVICES];
-    for (cl_uint p = 0, platform_count = list_platforms(platforms); p < platform_count; p++)
-        for (cl_uint d = 0, count = list_devices(platforms[p], devices); d < count; d++) {
-            if (!opencl_number(devices[d], CL_DEVICE_AVAILABLE)) continue;
-            Cld__Inventory__Entry *entry = ARENA_NEW(arena, Cld__Inventory__Entry, 1);
-            cld__inventory__entry__init(entry);
-            entry->device = opencl_describe(arena, devices[d]);
-            opencl_add_facts(arena, devices[d], entry->device);
-            entry->platform_index = p;
-            entry->device_index = d;
-            entry->shares_host_memory = opencl_shares_host_memory(devices[d]);
-            LIST_ADD(arena, entries, entry);
-        }
-    cld__inventory__init(inventory);
-    inventory->entries = entries.items;
-    inventory->n_entries = entries.count;
 }

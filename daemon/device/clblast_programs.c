@@ -1,32 +1,37 @@
-// CLBlast's programs. It builds each at first use, on the calling thread, and keeps none on disk.
-// That would stall every launch for seconds. CLBlast has no call that takes a binary, so this file
-// takes the place of two of OpenCL's functions, and hands CLBlast programs that cld has built.
+// Builds CLBlast's programs ahead of their use.
+//
+// CLBlast builds each program at first use, on the calling thread, and keeps none on disk. That
+// would stall every launch for seconds. CLBlast has no call that takes a binary, so this file
+// interposes on two of OpenCL's functions, warms each routine up with a small call, and meanwhile
+// hands CLBlast programs that cld has built.
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/device/opencl.h"
+#include "daemon/device/build.h"
+#include "daemon/device/device_internal.h"
+#include "daemon/device/program_loader.h"
 #include "proto/types.h"
 
-// Large enough for trsm to use all of its programs. Every other routine has one.
-enum { REHEARSED_SIZE = 96 };
+// Large enough for trsm to use all of its programs. Every other routine has only one program.
+enum { WARMUP_SIZE = 96 };
 
-// Set while this thread is inside CLBlast, to have it build a routine.
-static _Thread_local struct rehearsal {
+// Set while this thread is inside CLBlast for a warm-up.
+static _Thread_local struct warmup {
     struct device *device;
     struct error *error;
-} rehearsal;
+} warmup;
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
 static cl_program obtain_for_clblast(const char *source) {
-    struct rehearsal given = rehearsal;
+    struct warmup given = warmup;
     struct text options = {0};
     const char *more = getenv("CLBLAST_BUILD_OPTIONS");
     text_add(&options, "-w -cl-std=CL1.2 %s", more ? more : "");
-    rehearsal = (struct rehearsal){0}; // The calls that cld makes itself must reach the driver.
+    warmup = (struct warmup){0}; // The calls that cld makes itself must reach the driver.
     cl_program program = program_obtain(given.device, source, text_string(&options), given.error);
-    rehearsal = given;
+    warmup = given;
     text_deinit(&options);
     return program;
 }
@@ -34,7 +39,7 @@ static cl_program obtain_for_clblast(const char *source) {
 __attribute__((visibility("default"))) cl_program
 clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
                           const size_t *lengths, cl_int *errcode_ret) {
-    if (!rehearsal.device)
+    if (!warmup.device)
         return REAL(clCreateProgramWithSource)(context, count, strings, lengths, errcode_ret);
     struct text source = {0};
     for (cl_uint i = 0; i < count; i++)
@@ -45,11 +50,11 @@ clCreateProgramWithSource(cl_context context, cl_uint count, const char **string
     return program;
 }
 
-// In a rehearsal the program has been built already.
+// In a warm-up the program has been built already.
 __attribute__((visibility("default"))) cl_int
 clBuildProgram(cl_program program, cl_uint num_devices, const cl_device_id *device_list,
                const char *options, void (*pfn_notify)(cl_program, void *), void *user_data) {
-    if (rehearsal.device) return CL_SUCCESS;
+    if (warmup.device) return CL_SUCCESS;
     return REAL(clBuildProgram)(program, num_devices, device_list, options, pfn_notify, user_data);
 }
 
@@ -61,10 +66,10 @@ bool blas_is_prepared(const struct device *device, enum blas_routine routine, cl
     return device->ready_routines & bit_of(routine, type);
 }
 
-static void rehearse(struct device *device, const struct blas *call, struct error *error) {
-    rehearsal = (struct rehearsal){device, error};
+static void warm_up(struct device *device, const struct blas *call, struct error *error) {
+    warmup = (struct warmup){device, error};
     queue_blas(device_side_queue(device), call, 0, error);
-    rehearsal = (struct rehearsal){0};
+    warmup = (struct warmup){0};
 }
 
 void blas_prepare(struct device *device, enum blas_routine routine, cld_type type,
@@ -72,14 +77,13 @@ void blas_prepare(struct device *device, enum blas_routine routine, cld_type typ
     if (error->status || blas_is_prepared(device, routine, type) || !device_can_load(device, error))
         return;
     struct queue *queue = device_side_queue(device);
-    struct blas call = {routine,        type,          .alpha = 1, .rows = REHEARSED_SIZE,
-                        REHEARSED_SIZE, REHEARSED_SIZE};
-    size_t size = type_size(type) * REHEARSED_SIZE * REHEARSED_SIZE;
+    struct blas call = {routine, type, .alpha = 1, .rows = WARMUP_SIZE, WARMUP_SIZE, WARMUP_SIZE};
+    size_t size = type_size(type) * WARMUP_SIZE * WARMUP_SIZE;
     for (size_t i = 0; i < LENGTH(call.operands); i++) {
         call.operands[i] = (struct place){memory_new(device, size, error)};
         queue_zero(queue, call.operands[i], size, error);
     }
-    if (!error->status) rehearse(device, &call, error);
+    if (!error->status) warm_up(device, &call, error);
     queue_finish(queue, error);
     for (size_t i = 0; i < LENGTH(call.operands); i++) memory_free(call.operands[i].memory);
     if (!error->status) device->ready_routines |= bit_of(routine, type);

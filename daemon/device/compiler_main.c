@@ -1,4 +1,5 @@
-// The process that helper.h starts.
+// The main function of a compiler process: builds the programs that its worker sends.
+// compiler_process.h has the protocol.
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
@@ -10,21 +11,23 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/device/helper.h"
-#include "daemon/device/opencl.h"
+#include "daemon/device/build.h"
+#include "daemon/device/compiler_process.h"
+#include "daemon/device/device_internal.h"
+#include "daemon/device/device_query.h"
 #include "daemon/device/pocl.h"
 #include "proto/channel.h"
 #include "proto/unpack.h"
 
-// Beside a kernel's thread, a helper gets a quarter of the processor.
+// Beside a kernel's thread, a compiler at this niceness gets a quarter of the processor.
 enum { NICENESS = 5 };
 
 bool is_compiler_command(int argc, char **argv) {
-    return argc == 5 && strcmp(argv[1], HELPER_FLAG) == 0;
+    return argc == 5 && strcmp(argv[1], COMPILER_FLAG) == 0;
 }
 
-// Jobs go first, for processors and for memory.
-static void give_way(void) {
+// Gives way to jobs, both for processors and before the OOM killer.
+static void lower_priority(void) {
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     FILE *score = fopen("/proc/self/oom_score_adj", "we");
@@ -33,10 +36,11 @@ static void give_way(void) {
     fclose(score);
 }
 
-// A signal for a parent's death would come when the worker's thread that started this one ends.
+// Exits when the worker's end of the first socket closes. PR_SET_PDEATHSIG would not do: it fires
+// when the worker's thread that started this process ends.
 static void *exit_with_worker(void *unused) {
     (void)unused;
-    while (poll(&(struct pollfd){HELPER_FIRST_LINK}, 1, -1) < 0) continue;
+    while (poll(&(struct pollfd){COMPILER_FIRST_LINK_FD}, 1, -1) < 0) continue;
     _exit(EXIT_SUCCESS);
 }
 
@@ -45,7 +49,8 @@ static void send_result(struct channel *link, const Cld__CompileResult *result) 
     while (channel_flush(link) == CHANNEL_AGAIN) poll(&(struct pollfd){link->fd, POLLOUT}, 1, -1);
 }
 
-static void answer(struct device *device, struct channel *link, const Cld__CompileOrder *order) {
+static void build_and_reply(struct device *device, struct channel *link,
+                            const Cld__CompileOrder *order) {
     struct error error = {0};
     struct text binary = {0};
     if (order->binary.len) text_add_bytes(&binary, order->binary.data, order->binary.len);
@@ -63,14 +68,14 @@ static void answer(struct device *device, struct channel *link, const Cld__Compi
     text_deinit(&binary);
 }
 
-struct service {
+struct build_thread {
     struct device *device;
     struct channel link;
 };
 
 static _Noreturn void *serve(void *argument) {
-    struct service *service = argument;
-    struct channel *link = &service->link;
+    struct build_thread *thread = argument;
+    struct channel *link = &thread->link;
     send_result(link, &(Cld__CompileResult)CLD__COMPILE_RESULT__INIT);
     for (enum channel_result state = CHANNEL_OK; state == CHANNEL_OK || state == CHANNEL_AGAIN;) {
         struct frame frame;
@@ -79,7 +84,7 @@ static _Noreturn void *serve(void *argument) {
         if (state != CHANNEL_OK || (state = channel_next(link, &frame)) != CHANNEL_OK) continue;
         Cld__CompileOrder *order = cld__compile_order__unpack(NULL, frame.size, frame.bytes);
         if (!order) break;
-        answer(service->device, link, order);
+        build_and_reply(thread->device, link, order);
         message_free(order);
     }
     _exit(EXIT_SUCCESS);
@@ -95,33 +100,35 @@ static void start_thread(void *(*run)(void *), void *argument) {
     if (pthread_create(&thread, NULL, run, argument)) give_up("cannot start a thread");
 }
 
-// The worker has set the drivers' other variables.
+// Opens just enough of the device to build. The drivers' other variables are inherited from the
+// worker.
 static void open_device(struct device *device, uint32_t platform_index, uint32_t device_index) {
-    snprintf(device->scratch.path, sizeof device->scratch.path, "/proc/self/fd/%d", HELPER_FOLDER);
+    snprintf(device->scratch.path, sizeof device->scratch.path, "/proc/self/fd/%d",
+             COMPILER_FOLDER_FD);
     setenv("POCL_CACHE_DIR", device->scratch.path, true);
-    setenv("POCL_MAX_PTHREAD_COUNT", "1", true); // A helper runs no kernel.
+    setenv("POCL_MAX_PTHREAD_COUNT", "1", true); // A compiler runs no kernel.
     start_thread(exit_with_worker, NULL);
     if (opencl_find_device(platform_index, device_index, &device->id))
         device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, NULL);
     if (!device->context) give_up("cannot open the device");
     device->info.description = opencl_describe(&device->arena, device->id);
-    device->is_pocl = pocl_adopt(device->info.description);
+    device->is_pocl = pocl_detect(device->info.description);
 }
 
 void compiler_main(char **argv) {
     prctl(PR_SET_NAME, "cld-compiler");
     log_init("cld-compiler");
-    give_way();
+    lower_priority();
     struct device device = {.building = PTHREAD_MUTEX_INITIALIZER};
-    struct service services[MOST_HELPER_THREADS];
-    size_t count = MIN(MAX(strtoul(argv[4], NULL, 10), 1), MOST_HELPER_THREADS);
+    struct build_thread threads[MOST_COMPILER_THREADS];
+    size_t count = MIN(MAX(strtoul(argv[4], NULL, 10), 1), MOST_COMPILER_THREADS);
     for (size_t i = 0; i < count; i++) {
-        services[i].device = &device;
-        channel_init(&services[i].link, HELPER_FIRST_LINK + (int)i);
-        services[i].link.max_size = UINT32_MAX;
-        fcntl(services[i].link.fd, F_SETFD, FD_CLOEXEC); // Drivers run linkers.
+        threads[i].device = &device;
+        channel_init(&threads[i].link, COMPILER_FIRST_LINK_FD + (int)i);
+        threads[i].link.max_size = UINT32_MAX;
+        fcntl(threads[i].link.fd, F_SETFD, FD_CLOEXEC); // Drivers run linkers.
     }
     open_device(&device, strtoul(argv[2], NULL, 10), strtoul(argv[3], NULL, 10));
-    for (size_t i = 1; i < count; i++) start_thread(serve, &services[i]);
-    serve(services);
+    for (size_t i = 1; i < count; i++) start_thread(serve, &threads[i]);
+    serve(threads);
 }

@@ -1,6 +1,7 @@
-// The calls of CLBlast: for the matrix products of plans, and for the BLAS of clients. A call
-// cannot be interrupted, so a large one is made block by block.
-#include "daemon/device/opencl.h"
+#include "daemon/device/clblast_calls.h"
+
+// This sets the version of OpenCL, and so comes before CLBlast's header.
+#include "daemon/device/device_internal.h"
 
 #include <clblast_c.h>
 #include <limits.h>
@@ -10,14 +11,14 @@
 
 // Blocks
 
-struct block {
+struct blas_block {
     struct range rows, columns, depth;
     size_t batch;
 };
 
 static size_t blocks_along(size_t size, size_t step) { return step ? CEIL_DIV(size, step) : 1; }
 
-// Takes one axis off the block's number.
+// The block's range along one axis. Divides that axis out of the block's `number`.
 static struct range range_at(size_t *number, size_t size, size_t step) {
     size_t count = blocks_along(size, step), first = *number % count * step;
     *number /= count;
@@ -25,9 +26,9 @@ static struct range range_at(size_t *number, size_t size, size_t step) {
 }
 
 // The blocks that add to the same results follow each other.
-static struct block block_at(size_t number, size_t rows, size_t columns, size_t depth,
-                             const struct blocking *blocking) {
-    struct block block;
+static struct blas_block block_at(size_t number, size_t rows, size_t columns, size_t depth,
+                                  const struct blocking *blocking) {
+    struct blas_block block;
     block.depth = range_at(&number, depth, blocking->depth);
     block.columns = range_at(&number, columns, blocking->columns);
     block.rows = range_at(&number, rows, blocking->rows);
@@ -42,7 +43,7 @@ size_t blas_block_count(const struct blas *call) {
 }
 
 size_t blas_scratch_size(const struct blas *call) {
-    struct block block = block_at(0, call->rows, call->columns, call->depth, &call->blocking);
+    struct blas_block block = block_at(0, call->rows, call->columns, call->depth, &call->blocking);
     size_t blocks = blas_block_count(call), count = 0;
     if (call->routine == TRSM) count = block.rows.count * block.columns.count;
     if (blocks > 1 && (call->routine == DOT || call->routine == NRM2)) count = 2 * blocks;
@@ -51,7 +52,7 @@ size_t blas_scratch_size(const struct blas *call) {
 
 // Calling
 
-struct caller {
+struct clblast_caller {
     struct queue *queue;
     cld_type type;
     struct event **timed;
@@ -67,7 +68,7 @@ struct caller {
                              : CLBlastS##name(__VA_ARGS__, &caller->queue->handle,                 \
                                               (cl_event *)caller->timed)),                         \
                         "CLBlast", caller->error))
-// An operand from one of its elements on.
+// CLBlast's buffer and offset for an operand, from its element `first` on.
 #define AT(place, first) (place).memory->handle, (place).offset / type_size(caller->type) + (first)
 #define VECTOR(place, first) AT(place, first), 1
 #define MATRIX(matrices, row, column)                                                              \
@@ -83,7 +84,7 @@ static CLBlastTranspose transposition(bool transposed) {
 }
 
 // CLBlast counts elements in an int.
-static void check_reach(const struct caller *caller, struct place place) {
+static void check_addressable(const struct clblast_caller *caller, struct place place) {
     size_t size = 0;
     if (place.memory)
         clGetMemObjectInfo(place.memory->handle, CL_MEM_SIZE, sizeof size, &size, NULL);
@@ -92,8 +93,9 @@ static void check_reach(const struct caller *caller, struct place place) {
 }
 
 // c = alpha a b + beta c, within the block.
-static void multiply(const struct caller *caller, const struct block *block, double alpha,
-                     struct matrices a, struct matrices b, double beta, struct matrices c) {
+static void multiply(const struct clblast_caller *caller, const struct blas_block *block,
+                     double alpha, struct matrices a, struct matrices b, double beta,
+                     struct matrices c) {
     size_t i = block->rows.first, j = block->columns.first, k = block->depth.first;
     RUN(gemm, CLBlastLayoutRowMajor, transposition(a.transposed), transposition(b.transposed),
         block->rows.count, block->columns.count, block->depth.count, alpha, MATRIX(a, i, k),
@@ -105,15 +107,17 @@ static struct matrices of_batch(struct matrices matrices, size_t batch, cld_type
     return matrices;
 }
 
-// CLBlast's batched call ignores offsets when large matrices happen to fit its tiles.
+// Batches are multiplied one by one: CLBlast's batched call ignores offsets when large matrices
+// happen to fit its tiles.
 void queue_gemm(struct queue *queue, const struct gemm *gemm, size_t number, struct event **timed,
                 struct error *error) {
-    const struct caller caller = {queue, gemm->type, timed, error};
+    const struct clblast_caller caller = {queue, gemm->type, timed, error};
     struct matrices c = {gemm->c, false, gemm->columns, gemm->rows * gemm->columns};
-    check_reach(&caller, gemm->a.place);
-    check_reach(&caller, gemm->b.place);
-    check_reach(&caller, gemm->c);
-    struct block block = block_at(number, gemm->rows, gemm->columns, gemm->depth, &gemm->blocking);
+    check_addressable(&caller, gemm->a.place);
+    check_addressable(&caller, gemm->b.place);
+    check_addressable(&caller, gemm->c);
+    struct blas_block block =
+        block_at(number, gemm->rows, gemm->columns, gemm->depth, &gemm->blocking);
     multiply(&caller, &block, 1, of_batch(gemm->a, block.batch, gemm->type),
              of_batch(gemm->b, block.batch, gemm->type), block.depth.first ? 1 : 0,
              of_batch(c, block.batch, gemm->type));
@@ -121,7 +125,7 @@ void queue_gemm(struct queue *queue, const struct gemm *gemm, size_t number, str
 
 // The routines of clients
 
-// An operand that has these sizes after transposing.
+// A dense operand that has these sizes after transposing.
 static struct matrices matrix_of(struct place place, bool transposed, size_t rows, size_t columns) {
     return (struct matrices){place, transposed, transposed ? rows : columns};
 }
@@ -130,8 +134,9 @@ static CLBlastTriangle triangle_of(const struct blas *call) {
     return call->flags & CLD_UPPER ? CLBlastTriangleUpper : CLBlastTriangleLower;
 }
 
-// Each block leaves its result in the scratch memory, and the same routine then combines those.
-static void reduce(const struct caller *caller, const struct blas *call, size_t number,
+// One block of dot or nrm2. Each block leaves its result in the scratch memory, and after the last
+// block the same routine combines the results.
+static void reduce(const struct clblast_caller *caller, const struct blas *call, size_t number,
                    struct range part) {
     const struct place *x = call->operands, scratch = x[BLAS_SCRATCH];
     const struct place result = x[call->routine == DOT ? 2 : 1];
@@ -150,8 +155,8 @@ static void reduce(const struct caller *caller, const struct blas *call, size_t 
     RUN(dot, count, AT(result, 0), VECTOR(scratch, 0), VECTOR(ones, 0));
 }
 
-static void multiply_vector(const struct caller *caller, const struct blas *call,
-                            const struct block *block) {
+static void multiply_vector(const struct clblast_caller *caller, const struct blas *call,
+                            const struct blas_block *block) {
     const struct place *x = call->operands;
     bool transposed = call->flags & CLD_TRANSPOSE_A;
     size_t i = block->rows.first, j = block->columns.first, term = transposed ? i : j;
@@ -161,8 +166,8 @@ static void multiply_vector(const struct caller *caller, const struct blas *call
         term ? 1 : call->beta, VECTOR(x[2], transposed ? j : i));
 }
 
-static void update_triangle(const struct caller *caller, const struct blas *call,
-                            const struct block *block) {
+static void update_triangle(const struct clblast_caller *caller, const struct blas *call,
+                            const struct blas_block *block) {
     size_t i = block->rows.first, j = block->columns.first, k = block->depth.first;
     struct matrices a = matrix_of(call->operands[0], call->flags & CLD_TRANSPOSE_A, call->rows,
                                   call->depth),
@@ -178,8 +183,8 @@ static void update_triangle(const struct caller *caller, const struct blas *call
 }
 
 // CLBlast's trsm reads and writes back all of the buffer that lies before B, so it is given a copy.
-static void solve_diagonal(const struct caller *caller, const struct blas *call,
-                           const struct block *block, double alpha, struct matrices a,
+static void solve_diagonal(const struct clblast_caller *caller, const struct blas *call,
+                           const struct blas_block *block, double alpha, struct matrices a,
                            struct matrices b) {
     size_t size = type_size(call->type), k = block->depth.first;
     struct box box = {block->columns.count * size, block->rows.count, 1, b.line_stride * size};
@@ -198,8 +203,10 @@ static struct range counted_from_end(struct range part, size_t size) {
     return (struct range){size - part.first - part.count, part.count};
 }
 
-// Substitution: a block of B loses the terms of the blocks solved before it, and is then solved.
-static void solve(const struct caller *caller, const struct blas *call, struct block block) {
+// One block of trsm, by substitution: a block of B loses the terms of the blocks solved before it,
+// and is then solved.
+static void solve(const struct clblast_caller *caller, const struct blas *call,
+                  struct blas_block block) {
     bool right = call->flags & CLD_RIGHT, transposed = call->flags & CLD_TRANSPOSE_A;
     struct range *unknowns = right ? &block.columns : &block.rows;
     if (block.depth.first > unknowns->first) return;
@@ -215,10 +222,10 @@ static void solve(const struct caller *caller, const struct blas *call, struct b
     else multiply(caller, &block, -1, right ? b : a, right ? a : b, scale, b);
 }
 
-static void run_block(const struct caller *caller, const struct blas *call, size_t number) {
+static void run_block(const struct clblast_caller *caller, const struct blas *call, size_t number) {
     const struct place *x = call->operands;
     const size_t m = call->rows, n = call->columns, k = call->depth;
-    const struct block block = block_at(number, m, n, k, &call->blocking);
+    const struct blas_block block = block_at(number, m, n, k, &call->blocking);
     const size_t i = block.rows.first, j = block.columns.first, term = block.depth.first;
     const struct matrices c = {x[2], false, n};
     switch (call->routine) {
@@ -242,8 +249,9 @@ static void run_block(const struct caller *caller, const struct blas *call, size
 }
 
 void queue_blas(struct queue *queue, const struct blas *call, size_t number, struct error *error) {
-    const struct caller caller = {queue, call->type, .error = error};
-    for (size_t i = 0; i < LENGTH(call->operands); i++) check_reach(&caller, call->operands[i]);
+    const struct clblast_caller caller = {queue, call->type, .error = error};
+    for (size_t i = 0; i < LENGTH(call->operands); i++)
+        check_addressable(&caller, call->operands[i]);
     if (!error->status) run_block(&caller, call, number);
 }
 

@@ -1,11 +1,11 @@
-// Folders, as the disk cache and the drivers' scratch space need them.
+// Making, walking and removing folders, for the disk cache and the drivers' scratch space.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
 
-// Makes the folder and those above it, for this user alone. False, with errno, if it cannot.
+// Makes the folder and its parents, for this user alone. False, with errno, if it cannot.
 bool folder_make(const char *path);
 // Removes a file, or a folder with all that it holds. It follows no link.
 void folder_remove(const char *path);

@@ -1,5 +1,7 @@
 #include "daemon/device/opencl.h"
 
+#include "daemon/base/allocate.h"
+
 #define NAMED(code) [-(code)] = #code
 
 static const char *const names[] = {

@@ -5,10 +5,14 @@
 #include "daemon/base/confinement.h"
 #include "daemon/base/headroom.h"
 #include "daemon/base/processors.h"
-#include "daemon/device/compilers.h"
-#include "daemon/device/folders.h"
+#include "daemon/device/clblast_calls.h"
+#include "daemon/device/compiler_pool.h"
+#include "daemon/device/device_internal.h"
+#include "daemon/device/device_query.h"
+#include "daemon/device/filesystem.h"
+#include "daemon/device/housekeeping.h"
+#include "daemon/device/loaded_programs.h"
 #include "daemon/device/pocl.h"
-#include "daemon/device/programs.h"
 
 bool device_make_folders(const struct worker_settings *settings, struct error *error) {
     char scratch[PATH_MAX];
@@ -28,19 +32,19 @@ static void configure_drivers(struct device *device, const struct worker_setting
     // NVIDIA's binaries are PTX, which its driver compiles once more and keeps here.
     device->nvidia_folder = arena_format(&device->arena, "%s/" NVIDIA_FOLDER, settings->cache_dir);
     setenv("CUDA_CACHE_PATH", device->nvidia_folder, true);
-    // Helpers hand their work over through that cache. Its size is cld's to bound (eviction.h), so
-    // the driver's own limit is the largest that it takes.
+    // Compiler processes hand their work over through that cache. Its size is cld's to bound
+    // (eviction.h), so the driver's own limit is set to the largest that it takes.
     setenv("CUDA_CACHE_DISABLE", "0", true);
     setenv("CUDA_CACHE_MAXSIZE", "4294967295", true);
 }
 
-static void learn_facts(struct device *device) {
+static void read_info(struct device *device) {
     struct device_info *info = &device->info;
     const Cld__Device *description = opencl_describe(&device->arena, device->id);
     bool cpu = description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
-    int lanes = (int)opencl_number(device->id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
+    int width = (int)opencl_number(device->id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
     info->description = description;
-    info->vector_bytes = cpu ? 4 * MIN(MAX(lanes, 4), 16) : 0;
+    info->vector_bytes = cpu ? 4 * MIN(MAX(width, 4), 16) : 0;
     info->max_group_size = (int)opencl_number(device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
     info->local_memory = opencl_number(device->id, CL_DEVICE_LOCAL_MEM_SIZE);
     info->sub_buffer_alignment =
@@ -54,12 +58,9 @@ static void learn_facts(struct device *device) {
             (int)(10 * opencl_number(device->id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
                   opencl_number(device->id, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV));
 
-    if (strstr(description->extensions, "cl_nv_create_buffer")) {
-        cl_platform_id platform = NULL;
-        clGetDeviceInfo(device->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
-        device->create_buffer_nv =
-            clGetExtensionFunctionAddressForPlatform(platform, "clCreateBufferNV");
-    }
+    if (strstr(description->extensions, "cl_nv_create_buffer"))
+        device->create_buffer_nv = clGetExtensionFunctionAddressForPlatform(
+            opencl_platform(device->id), "clCreateBufferNV");
 
     // By default a GPU may miss a quotient by 2.5 units, and floor(6 / 3) would be 1.
     bool exact =
@@ -80,13 +81,13 @@ static bool open_queue(struct device *device, cl_command_queue *queue, bool time
 
 static bool open_context(struct device *device, const struct worker_settings *settings,
                          struct error *error) {
-    device->cache = cache_open(settings->cache_dir, settings->cache_bytes, settings->privacy);
+    device->cache = disk_cache_open(settings->cache_dir, settings->cache_bytes, settings->privacy);
     if (!scratch_init(&device->scratch, getenv(SCRATCH_VARIABLE), settings->cache_dir, error))
         return false;
     configure_drivers(device, settings);
     if (!opencl_find_device(settings->platform_index, settings->device_index, &device->id))
         return error_set(error, CLD_DEVICE_LOST, "the device is no longer there");
-    learn_facts(device);
+    read_info(device);
     device->info.capacity = MIN(device->info.description->memory, settings->device_memory);
     if (device->info.shares_host_memory)
         device->info.capacity = MIN(device->info.capacity, host_memory_capacity());
@@ -95,29 +96,28 @@ static bool open_context(struct device *device, const struct worker_settings *se
     cl_int code;
     device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);
     if (!opencl_check(code, "opening the device", error)) return false;
-    for (int lane = 0; lane < STREAM_COUNT; lane++)
-        if (!open_queue(device, &device->lanes[lane].handle, false, error)) return false;
-    return open_queue(device, &device->lanes->other, true, error) &&
+    for (int stream = 0; stream < STREAM_COUNT; stream++)
+        if (!open_queue(device, &device->streams[stream].handle, false, error)) return false;
+    return open_queue(device, &device->streams->other, true, error) &&
            open_queue(device, &device->side.handle, true, error);
 }
 
-// A private worker serves one client, so a driver's lock there stalls nobody else. Each other
-// compiler at work gets a processor, and a gigabyte of the machine.
+// A private worker compiles by itself: it serves one client, so a driver's lock stalls nobody else.
+// Each build under way is allowed one processor, and one gigabyte of the machine.
 static bool start_building(struct device *device, const struct worker_settings *settings,
                            struct error *error) {
-    device->is_pocl = pocl_adopt(device->info.description);
-    size_t count =
-        MIN(MIN(processor_count(), MAX(host_memory_capacity() >> 30, 1)), MOST_COMPILERS);
+    device->is_pocl = pocl_detect(device->info.description);
+    size_t count = MIN(MIN(processor_count(), MAX(host_memory_capacity() >> 30, 1)), MOST_BUILDS);
     // Oclgrind can crash if two threads build in one context.
     if (device->info.is_simulator) count = 1;
-    semaphore_init(&device->compile_slots, device->is_pocl && settings->privacy ? 1 : count);
+    semaphore_init(&device->build_permits, device->is_pocl && settings->privacy ? 1 : count);
     pthread_mutex_init(&device->building, NULL);
     // PoCL builds one program at a time in a process. Other drivers build several, and on a GPU
-    // each process costs a context of about 500 MiB, so there one helper does all.
+    // each process costs a context of about 500 MiB, so there one compiler process does all.
     size_t threads = device->is_pocl || device->info.is_simulator ? 1 : count + SPARE_PERMITS;
     if (!settings->privacy)
-        device->compilers = compilers_new(settings, device->scratch.path, threads);
-    device->programs = programs_new(device);
+        device->compilers = compiler_pool_new(settings, device->scratch.path, threads);
+    device->programs = loaded_programs_new(device);
     device->housekeeping = housekeeping_start(device, error);
     return device->housekeeping;
 }
@@ -133,21 +133,21 @@ struct device *device_open(const struct worker_settings *settings, struct error 
 void device_close(struct device *device) {
     if (!device) return;
     housekeeping_stop(device->housekeeping);
-    compilers_free(device->compilers);
+    compiler_pool_free(device->compilers);
     blas_release();
-    programs_free(device->programs);
+    loaded_programs_free(device->programs);
     if (device->pinned_bytes) {
         clEnqueueUnmapMemObject(device->side.handle, device->pinned, device->pinned_bytes, 0, NULL,
                                 NULL);
         clFinish(device->side.handle);
     }
     if (device->pinned) clReleaseMemObject(device->pinned);
-    if (device->lanes->other) clReleaseCommandQueue(device->lanes->other);
-    for (int lane = 0; lane < STREAM_COUNT && device->lanes[lane].handle; lane++)
-        clReleaseCommandQueue(device->lanes[lane].handle);
+    if (device->streams->other) clReleaseCommandQueue(device->streams->other);
+    for (int stream = 0; stream < STREAM_COUNT && device->streams[stream].handle; stream++)
+        clReleaseCommandQueue(device->streams[stream].handle);
     if (device->side.handle) clReleaseCommandQueue(device->side.handle);
     if (device->context) clReleaseContext(device->context);
-    cache_close(device->cache);
+    disk_cache_close(device->cache);
     scratch_deinit(&device->scratch);
     arena_deinit(&device->arena);
     free(device);
@@ -159,9 +159,9 @@ const struct device_info *device_info(const struct device *device) { return &dev
 
 struct device_counters device_counters(const struct device *device) {
     return (struct device_counters){device->compilations, device->cache_loads, device->memory,
-                                    cache_error(device->cache)};
+                                    disk_cache_error(device->cache)};
 }
 
-struct queue *device_queue(struct device *device, int lane) {
-    return lane == SIDE_STREAM ? &device->side : &device->lanes[lane];
+struct queue *device_queue(struct device *device, int stream) {
+    return stream == SIDE_STREAM ? &device->side : &device->streams[stream];
 }

@@ -1,26 +1,27 @@
-// What `cldctl devices --all` shows. Keys are only ever added, and a fact that a driver does not
-// tell is left out.
+// Lists the machine's devices, each with the facts that `cldctl devices --all` shows. The keys of
+// facts are only ever added to, and a fact that a driver does not tell is left out.
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/device/opencl.h"
+#include "daemon/device/device.h"
+#include "daemon/device/device_query.h"
 
 enum { MAX_FORMATS = 512 };
 
-struct sheet {
+struct fact_list {
     struct arena *arena;
     cl_device_id device;
     LIST(Cld__Property *) facts;
 };
 
-static void add_fact(struct sheet *sheet, const char *key, const char *value) {
+static void add_fact(struct fact_list *list, const char *key, const char *value) {
     Cld__Property fact = {PROTOBUF_C_MESSAGE_INIT(&cld__property__descriptor), (char *)key,
-                          arena_format(sheet->arena, "%s", value)};
+                          arena_format(list->arena, "%s", value)};
     if (*value)
-        LIST_ADD(sheet->arena, sheet->facts, arena_duplicate(sheet->arena, &fact, sizeof fact));
+        LIST_ADD(list->arena, list->facts, arena_duplicate(list->arena, &fact, sizeof fact));
 }
 
-static void add_numbers(struct sheet *sheet) {
+static void add_numbers(struct fact_list *list) {
     static const struct {
         const char *key;
         cl_device_info property;
@@ -45,33 +46,25 @@ static void add_numbers(struct sheet *sheet) {
     };
     for (size_t i = 0; i < LENGTH(numbers); i++) {
         uint64_t number = 0;
-        if (!clGetDeviceInfo(sheet->device, numbers[i].property, sizeof number, &number, NULL))
-            add_fact(sheet, numbers[i].key, arena_format(sheet->arena, "%" PRIu64, number));
+        if (!clGetDeviceInfo(list->device, numbers[i].property, sizeof number, &number, NULL))
+            add_fact(list, numbers[i].key, arena_format(list->arena, "%" PRIu64, number));
     }
     size_t sizes[8];
-    if (!clGetDeviceInfo(sheet->device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL))
-        add_fact(sheet, "max_group_sizes",
-                 arena_format(sheet->arena, "%zu %zu %zu", sizes[0], sizes[1], sizes[2]));
+    if (!clGetDeviceInfo(list->device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL))
+        add_fact(list, "max_group_sizes",
+                 arena_format(list->arena, "%zu %zu %zu", sizes[0], sizes[1], sizes[2]));
 }
 
-static void add_platform_text(struct sheet *sheet, const char *key, cl_platform_info property) {
-    cl_platform_id platform = NULL;
-    char text[256] = "";
-    clGetDeviceInfo(sheet->device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
-    clGetPlatformInfo(platform, property, sizeof text - 1, text, NULL);
-    add_fact(sheet, key, text);
-}
-
-static void add_pci_address(struct sheet *sheet, const char *extensions) {
+static void add_pci_address(struct fact_list *list, const char *extensions) {
     cl_device_pci_bus_info_khr at;
     if (strstr(extensions, "cl_khr_pci_bus_info") &&
-        !clGetDeviceInfo(sheet->device, CL_DEVICE_PCI_BUS_INFO_KHR, sizeof at, &at, NULL))
-        add_fact(sheet, "pci_address",
-                 arena_format(sheet->arena, "%04x:%02x:%02x.%x", at.pci_domain, at.pci_bus,
+        !clGetDeviceInfo(list->device, CL_DEVICE_PCI_BUS_INFO_KHR, sizeof at, &at, NULL))
+        add_fact(list, "pci_address",
+                 arena_format(list->arena, "%04x:%02x:%02x.%x", at.pci_domain, at.pci_bus,
                               at.pci_device, at.pci_function));
 }
 
-// Only those that a client can ask for have a name.
+// Adds the name of an image format. Only the formats that a client can ask for have a name.
 static void spell_format(struct text *text, cl_image_format format) {
     static const char *const orders[] = {
         [0] = "R", [CL_RG - CL_R] = "RG", [CL_RGBA - CL_R] = "RGBA", [CL_BGRA - CL_R] = "BGRA"};
@@ -94,9 +87,9 @@ static void spell_format(struct text *text, cl_image_format format) {
         text_add(text, "%s%s/%s", text->length ? " " : "", orders[order], types[type]);
 }
 
-static void add_image_formats(struct sheet *sheet) {
-    if (!opencl_number(sheet->device, CL_DEVICE_IMAGE_SUPPORT)) return;
-    cl_context context = clCreateContext(NULL, 1, &sheet->device, NULL, NULL, NULL);
+static void add_image_formats(struct fact_list *list) {
+    if (!opencl_number(list->device, CL_DEVICE_IMAGE_SUPPORT)) return;
+    cl_context context = clCreateContext(NULL, 1, &list->device, NULL, NULL, NULL);
     if (!context) return;
     cl_image_format formats[MAX_FORMATS];
     cl_uint count = 0;
@@ -104,20 +97,41 @@ static void add_image_formats(struct sheet *sheet) {
     clGetSupportedImageFormats(context, CL_MEM_READ_WRITE, CL_MEM_OBJECT_IMAGE2D, MAX_FORMATS,
                                formats, &count);
     for (cl_uint i = 0; i < MIN(count, MAX_FORMATS); i++) spell_format(&text, formats[i]);
-    add_fact(sheet, "image_formats", text_string(&text));
+    add_fact(list, "image_formats", text_string(&text));
     text_deinit(&text);
     clReleaseContext(context);
 }
 
-void opencl_add_facts(struct arena *arena, cl_device_id device, Cld__Device *description) {
-    struct sheet sheet = {arena, device};
-    add_platform_text(&sheet, "platform_vendor", CL_PLATFORM_VENDOR);
-    add_platform_text(&sheet, "platform_version", CL_PLATFORM_VERSION);
-    add_fact(&sheet, "language", opencl_text(arena, device, CL_DEVICE_OPENCL_C_VERSION));
-    add_fact(&sheet, "profile", opencl_text(arena, device, CL_DEVICE_PROFILE));
-    add_pci_address(&sheet, description->extensions);
-    add_numbers(&sheet);
-    add_image_formats(&sheet);
-    description->facts = sheet.facts.items;
-    description->n_facts = sheet.facts.count;
+static void add_facts(struct arena *arena, cl_device_id device, Cld__Device *description) {
+    struct fact_list list = {arena, device};
+    add_fact(&list, "platform_vendor", opencl_platform_text(arena, device, CL_PLATFORM_VENDOR));
+    add_fact(&list, "platform_version", opencl_platform_text(arena, device, CL_PLATFORM_VERSION));
+    add_fact(&list, "language", opencl_text(arena, device, CL_DEVICE_OPENCL_C_VERSION));
+    add_fact(&list, "profile", opencl_text(arena, device, CL_DEVICE_PROFILE));
+    add_pci_address(&list, description->extensions);
+    add_numbers(&list);
+    add_image_formats(&list);
+    description->facts = list.facts.items;
+    description->n_facts = list.facts.count;
+}
+
+void device_enumerate(struct arena *arena, Cld__Inventory *inventory) {
+    LIST(Cld__Inventory__Entry *) entries = {0};
+    cl_platform_id platforms[MAX_PLATFORMS];
+    cl_device_id devices[MAX_PLATFORM_DEVICES];
+    for (cl_uint p = 0, platform_count = opencl_list_platforms(platforms); p < platform_count; p++)
+        for (cl_uint d = 0, count = opencl_list_devices(platforms[p], devices); d < count; d++) {
+            if (!opencl_number(devices[d], CL_DEVICE_AVAILABLE)) continue;
+            Cld__Inventory__Entry *entry = ARENA_NEW(arena, Cld__Inventory__Entry, 1);
+            cld__inventory__entry__init(entry);
+            entry->device = opencl_describe(arena, devices[d]);
+            add_facts(arena, devices[d], entry->device);
+            entry->platform_index = p;
+            entry->device_index = d;
+            entry->shares_host_memory = opencl_shares_host_memory(devices[d]);
+            LIST_ADD(arena, entries, entry);
+        }
+    cld__inventory__init(inventory);
+    inventory->entries = entries.items;
+    inventory->n_entries = entries.count;
 }

@@ -1,0 +1,10 @@
+// The keys of the disk cache's entries. Each key holds for one device and driver only.
+#pragma once
+
+#include "daemon/base/digest.h"
+#include "daemon/device/device.h"
+
+// The key of an entry of this `kind`, such as "module", that `text` tells from others of its kind.
+struct digest cache_key(const struct device *device, const char *kind, const char *text);
+// The key of the binary that a source gives with these build options.
+struct digest program_key(const struct device *device, const char *source, const char *options);
