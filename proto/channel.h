@@ -17,15 +17,15 @@ enum {
     FRAME_MAX_FDS = 16,
     MAX_HANDLE = 1 << 20,
     INLINE_DATA_LIMIT = 32 << 10, // Larger tensors are cheaper to pass in shared memory.
-    CHUNK_SIZE = 256 << 10,       // The pieces in which we send them where none is shared.
+    CHUNK_SIZE = 256 << 10,       // Over TLS, tensors are sent in pieces of this size.
 };
 
-#define OWN_KERNELS "own_kernels" // A capability.
+#define OWN_KERNELS "own_kernels" // The capability of a client that brings OpenCL C.
 
 struct frame {
     const uint8_t *bytes; // Valid until the next channel_fill.
     size_t size;
-    int fds[FRAME_MAX_FDS]; // The receiver's to close, with frame_close_fds.
+    int fds[FRAME_MAX_FDS]; // The receiver closes them, with frame_close_fds.
     size_t fd_count;
 };
 
@@ -33,13 +33,13 @@ enum channel_result {
     CHANNEL_OK,
     CHANNEL_AGAIN,  // The socket has no more bytes, or no more room, for now.
     CHANNEL_CLOSED, // The peer is gone.
-    CHANNEL_BROKEN, // `problem` says how.
+    CHANNEL_BROKEN, // The framing is broken, and channel.problem says how.
 };
 
 struct outgoing_frame;
 
-// What stands between a channel and its socket. The calls behave as recv and send do on a socket
-// that never blocks. No descriptor can pass.
+// A layer between a channel and its socket, such as TLS. Its calls behave as recv and send do on a
+// non-blocking socket. It cannot carry descriptors.
 struct transport {
     ssize_t (*receive)(struct transport *transport, void *bytes, size_t size);
     ssize_t (*send)(struct transport *transport, const void *bytes, size_t size);
@@ -49,9 +49,9 @@ struct channel {
     int fd;
     struct transport *transport; // Borrowed, or NULL.
     const char *problem;
-    size_t max_size; // Of a received message. FRAME_MAX_SIZE unless changed.
+    size_t max_size; // The limit for a received message. FRAME_MAX_SIZE unless changed.
     size_t backlog;  // Bytes queued and not yet sent.
-    size_t awaited;  // The size of the message whose rest channel_next last lacked, or 0.
+    size_t awaited;  // The size of the message that has arrived only in part, or 0.
 
     uint8_t *input;
     size_t input_start, input_end, input_capacity;
@@ -67,14 +67,13 @@ void channel_deinit(struct channel *channel);
 // Reads from the socket once. Take every whole frame with channel_next before filling again.
 enum channel_result channel_fill(struct channel *channel);
 enum channel_result channel_next(struct channel *channel, struct frame *frame);
-// Gives back the room that a large frame has left. Like filling, it ends the life of earlier
-// frames.
+// Shrinks the input buffer after a large frame. Like channel_fill, it invalidates earlier frames.
 void channel_trim(struct channel *channel);
 
 // Queues a frame, with duplicates of `fds`. False when memory or descriptors have run out.
 bool channel_queue(struct channel *channel, const ProtobufCMessage *message, const int *fds,
                    size_t fd_count);
-// CHANNEL_OK once nothing is left to send.
+// Sends as much of the queue as the socket takes. CHANNEL_OK once nothing is left to send.
 enum channel_result channel_flush(struct channel *channel);
 
 void frame_close_fds(struct frame *frame);

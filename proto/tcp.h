@@ -15,8 +15,9 @@ bool names_tls(const char *text);
 // Reads HOST:PORT or [HOST]:PORT, with or without TLS_SCHEME.
 bool address_parse(struct address *address, const char *text);
 
-// Small frames go out at once, and an idle connection fails once its peer has vanished.
+// Turns Nagle's algorithm off and keepalive on, so that small frames go out at once and an idle
+// connection fails once its peer has vanished.
 void tcp_tune(int fd);
-// The same verdict for a peer that has bytes to acknowledge, which the kernel would go on sending
-// for a quarter of an hour.
+// Whether the peer has left data unacknowledged for as long as keepalive would wait. Keepalive does
+// not cover that case, and the kernel would go on retransmitting for a quarter of an hour.
 bool tcp_peer_has_vanished(int fd);

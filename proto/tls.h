@@ -1,5 +1,5 @@
-// What libcld-tls gives to libcld, which loads it at the first tls:// address. It is private to the
-// two, which must be of one release.
+// The interface of libcld-tls, which libcld loads at the first tls:// address. It is private to the
+// two libraries, which must be of one release.
 #pragma once
 
 #include "cld.h"
@@ -8,25 +8,25 @@
 #define TLS_LIBRARY_FILE "libcld-tls.so.0"
 #define TLS_LIBRARY_SYMBOL "cld_tls_library"
 
-// "" where there is none.
+// Paths of PEM files. A path is "" if that file is not given.
 struct tls_files {
     const char *certificate, *key, *authority;
 };
 
 struct tls_session {
     struct transport transport;
-    int fd;            // The caller's to close, if connecting succeeded.
-    cld_status status; // Of the first failure that is more than the peer's leaving.
+    int fd;            // If connecting succeeded, the caller closes the socket.
+    cld_status status; // The first failure. A peer that merely closes is not one.
     char message[1024];
 };
 
 struct tls_library {
     const char *release;
-    // Blocks until the daemon has proved its name, or for a limited time. `address` must outlive
-    // the session. NULL if memory has run out.
+    // Connects, and blocks until the daemon's certificate is verified or a timeout passes.
+    // `address` must outlive the session. NULL if memory has run out.
     struct tls_session *(*connect)(const char *address, const struct tls_files *files);
-    // Never touches the socket.
+    // Frees a session without using or closing its socket.
     void (*free)(struct tls_session *session);
-    // SHA-256.
+    // Computes a SHA-256, for which libcld has no code of its own.
     bool (*digest)(const void *bytes, size_t size, uint8_t *digest);
 };

@@ -5,14 +5,14 @@
 // Graphs of many small nodes expand the most, about twelve times.
 enum { EXPANSION = 24, ALLOWANCE = 1 << 20, CEILING = 512 << 20, MALLOC_OVERHEAD = 16 };
 
-static void *spend(void *data, size_t size) {
+static void *allocate_within_budget(void *data, size_t size) {
     size_t *budget = data;
     if (size > *budget || size + MALLOC_OVERHEAD > *budget) return NULL;
     *budget -= size + MALLOC_OVERHEAD;
     return malloc(size);
 }
 
-static void give_back(void *data, void *memory) {
+static void free_memory(void *data, void *memory) {
     (void)data;
     free(memory);
 }
@@ -26,7 +26,7 @@ void *message_unpack_within(const ProtobufCMessageDescriptor *descriptor, const 
                             size_t size, size_t most) {
     if (most > CEILING) most = CEILING;
     size_t budget = size + ALLOWANCE + (size < most / EXPANSION ? size * EXPANSION : most);
-    ProtobufCAllocator allocator = {spend, give_back, &budget};
+    ProtobufCAllocator allocator = {allocate_within_budget, free_memory, &budget};
     return protobuf_c_message_unpack(descriptor, &allocator, size, bytes);
 }
 

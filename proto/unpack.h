@@ -1,16 +1,16 @@
-// Unpacking on a budget. protobuf-c can take 72 times a message's size, so a stranger's message
-// gets an allocator that says no.
+// Unpacks protobuf messages within a budget of memory. protobuf-c can allocate 72 times a message's
+// size, so an untrusted message gets an allocator that fails past the budget.
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
 #include <stddef.h>
 #include <stdint.h>
 
-// NULL if the bytes are malformed or would take more memory than an honest message of their size.
-// The result does not point into `bytes`.
+// NULL if the bytes are malformed, or would take more memory than any ordinary message of their
+// size. The result does not point into `bytes`.
 void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
                      size_t size);
-// The same, and NULL too if it would take over `most` bytes beyond its own size.
+// As message_unpack, and NULL too if the message would take over `most` bytes beyond its own size.
 void *message_unpack_within(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
                             size_t size, size_t most);
 void message_free(void *message);

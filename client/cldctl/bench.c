@@ -33,7 +33,7 @@ struct bench {
     const struct model *model;
     const struct options *options;
     cld_bindings inputs, outputs;
-    int gate[2]; // A pipe. Its closing starts the measurement.
+    int start_pipe[2]; // A pipe. The clients start measuring when the parent closes it.
     struct child {
         pid_t pid;
         FILE *report;
@@ -99,10 +99,11 @@ static void move_to_device(struct bench *bench) {
 
 static bool be_client(struct bench *bench, FILE *report) {
     if (bench->options->resident) move_to_device(bench);
-    // The first run connects and loads, and so has a turn of its own.
+    // The first run connects and loads, so it does not count towards the warm-up time.
     if (!run_for(bench, 0, NULL) || !run_for(bench, WARM_UP_SECONDS, NULL)) return false;
     char nothing;
-    if (fputc('\n', report) == EOF || fflush(report) != 0 || read(bench->gate[0], &nothing, 1) != 0)
+    if (fputc('\n', report) == EOF || fflush(report) != 0 ||
+        read(bench->start_pipe[0], &nothing, 1) != 0)
         return false;
     struct samples samples = {0};
     bool succeeded =
@@ -114,14 +115,14 @@ static bool be_client(struct bench *bench, FILE *report) {
     return succeeded;
 }
 
-// Their parent
+// The parent process
 
 static bool start_child(struct bench *bench) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0) return complain("cannot start a client: %m");
     pid_t parent = getpid(), pid = fork();
     if (pid == 0) {
-        close(bench->gate[1]);
+        close(bench->start_pipe[1]);
         bool tied = prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent;
         _exit(tied && be_client(bench, or_die(fdopen(ends[1], "w"))) ? EXIT_SUCCESS : EXIT_FAILURE);
     }
@@ -135,7 +136,8 @@ static bool start_child(struct bench *bench) {
     return pid > 0;
 }
 
-// A client that fails by itself has said why.
+// Reads a client's samples, and waits for its exit. A client that fails has printed the reason
+// itself.
 static bool collect(struct child *child, struct samples *samples) {
     for (struct sample sample; fread(&sample, sizeof sample, 1, child->report) == 1;)
         samples_add(samples, sample);
@@ -148,7 +150,7 @@ static bool collect(struct child *child, struct samples *samples) {
 static bool measure(struct bench *bench, struct samples *samples) {
     // A caller that ignores this signal would leave us no exit statuses.
     signal(SIGCHLD, SIG_DFL);
-    if (pipe2(bench->gate, O_CLOEXEC) < 0) return complain("cannot start the clients: %m");
+    if (pipe2(bench->start_pipe, O_CLOEXEC) < 0) return complain("cannot start the clients: %m");
     bool succeeded = true;
     while (succeeded && bench->child_count < bench->options->clients)
         succeeded = start_child(bench);
@@ -156,8 +158,8 @@ static bool measure(struct bench *bench, struct samples *samples) {
         succeeded = fgetc(bench->children[i].report) != EOF;
     for (size_t i = 0; !succeeded && i < bench->child_count; i++)
         kill(bench->children[i].pid, SIGKILL);
-    close(bench->gate[0]);
-    close(bench->gate[1]);
+    close(bench->start_pipe[0]);
+    close(bench->start_pipe[1]);
     for (size_t i = 0; i < bench->child_count; i++)
         succeeded &= collect(&bench->children[i], samples);
     return succeeded || complain("not every client finished");
@@ -171,7 +173,7 @@ static int compare_durations(const void *a, const void *b) {
     return (milliseconds(a) > milliseconds(b)) - (milliseconds(a) < milliseconds(b));
 }
 
-// By nearest rank. The samples are sorted.
+// The percentile by nearest rank, of samples that are sorted.
 static double percentile(const struct samples *samples, size_t percent) {
     return milliseconds(&samples->items[(samples->count * percent + 99) / 100 - 1]);
 }

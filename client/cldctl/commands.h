@@ -1,11 +1,11 @@
-// The commands. Each gets a connected client, and returns false after a complaint.
+// The commands. Each gets a connected client, and returns false after it has printed an error.
 #pragma once
 
 #include "client/cldctl/options.h"
 
 bool command_bench(cld_client *client, const struct options *options);
 bool command_devices(cld_client *client, const struct options *options);
-// This one also gets a client that could not connect.
+// command_doctor also gets a client that could not connect.
 bool command_doctor(cld_client *client, const struct options *options);
 bool command_events(cld_client *client, const struct options *options);
 bool command_explain(cld_client *client, const struct options *options);

@@ -1,4 +1,4 @@
-// cldctl devices.
+// cldctl devices: lists the daemon's devices.
 #include "client/cldctl/commands.h"
 #include "client/cldctl/print.h"
 

@@ -16,7 +16,7 @@
 #include "client/cldctl/print.h"
 
 #define SYSTEM_VENDORS "/etc/OpenCL/vendors"
-// With less on its cache's disk, a daemon builds no kernel for a CPU.
+// With fewer bytes free on its cache's disk, a daemon builds no kernel for a CPU.
 enum { LEAST_ROOM = 4 << 20 };
 
 #define FINDING(good, ...)                                                                         \
@@ -48,8 +48,8 @@ struct trial {
 
 static cld_value square(cld_graph *graph, cld_value x) { return cld_matmul(graph, x, x); }
 
-// No cache has the kernel of a random chain, so it tries the compiler and the daemon's folders.
-// Each of these operators leaves a natural number as it is.
+// A random chain of operators has a kernel that no cache holds, so it tests the compiler and the
+// daemon's folders. Each of these operators leaves a natural number as it is.
 static cld_value random_identity(cld_graph *graph, cld_value x) {
     static const char *const operators[] = {"Abs", "Ceil", "Floor", "Relu"};
     uint8_t choices[24] = {0};
@@ -81,7 +81,8 @@ static bool run_trial(cld_client *client, const cld_device *device, const struct
     return right;
 }
 
-// A GPU's worker goes on without its cache, so only its counters tell. Administrators see those.
+// A GPU's worker goes on when it cannot write its cache, so only its counters show the fault. Only
+// administrators see the counters.
 static bool check_saving(cld_client *client, const cld_device *device) {
     cld_report *report = cld_report_new(client);
     const cld_worker_info *worker = cld_report_worker(report, (size_t)device->index);
@@ -95,9 +96,9 @@ static bool check_saving(cld_client *client, const cld_device *device) {
 static bool check_device(cld_client *client, const cld_device *device) {
     static const struct trial product = {
         "it multiplies matrices", square, {1, 2, 3, 4}, {7, 10, 15, 22}};
-    static const struct trial novelty = {
+    static const struct trial new_kernel = {
         "it builds a new kernel", random_identity, {1, 2, 3, 4}, {1, 2, 3, 4}};
-    return run_trial(client, device, &product) && run_trial(client, device, &novelty) &&
+    return run_trial(client, device, &product) && run_trial(client, device, &new_kernel) &&
            check_saving(client, device);
 }
 
@@ -158,7 +159,8 @@ static bool check_drivers(void) {
     return good;
 }
 
-// A daemon of this user's own. The system's has the groups that it needs from its unit.
+// What a daemon that this user starts needs. The system's daemon gets its groups from its systemd
+// unit.
 
 static bool check_render_nodes(void) {
     glob_t nodes = find_files("/dev/dri", "renderD*");
@@ -182,7 +184,8 @@ static bool check_cache(const char *given) {
     else if (variable("XDG_CACHE_HOME"))
         snprintf(folder, sizeof folder, "%s/cld", variable("XDG_CACHE_HOME"));
     else snprintf(folder, sizeof folder, "%s/.cache/cld", variable("HOME") ? variable("HOME") : "");
-    // The daemon makes whatever part of it is missing.
+    // The daemon makes the folder's missing parts, so the nearest part that exists must be
+    // writable.
     char *existing = memcpy(nearest, folder, sizeof nearest);
     struct stat file;
     while (stat(existing, &file) < 0 && (errno == ENOENT || errno == ENOTDIR))

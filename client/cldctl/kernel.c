@@ -1,4 +1,4 @@
-// cldctl kernel.
+// cldctl kernel: builds OpenCL C, and then runs a kernel or lists the kernels.
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +9,7 @@
 #include "client/cldctl/print.h"
 #include "client/cldctl/save.h"
 
-// To be freed. NULL after a complaint.
+// Returns the file's text, which the caller frees, or NULL after printing an error.
 static char *read_source(const char *path) {
     FILE *file = fopen(path, "re");
     char *text = NULL;
@@ -33,7 +33,7 @@ static const char *header_name(const char *source, const char *path) {
     return path + folder + (strncmp(path + folder, "./", 2) == 0 ? 2 : 0);
 }
 
-// NULL after a complaint.
+// Builds the command's source. NULL after printing an error.
 static cld_program *build(cld_client *client, const struct options *options) {
     struct words paths = options->kernel.headers, defines = options->kernel.defines;
     cld_header *headers = allocate(paths.count, sizeof *headers);
@@ -55,7 +55,8 @@ static cld_program *build(cld_client *client, const struct options *options) {
     free(headers);
     free(source);
     const char *log = cld_program_log(program);
-    if (log[strspn(log, " \n")]) fputs(log, stderr); // The daemon has made it plain.
+    // The daemon has removed the log's control characters.
+    if (log[strspn(log, " \n")]) fputs(log, stderr);
     if (cld_program_status(program) == CLD_OK) return program;
     if (read) complain("%s", cld_program_error(program));
     cld_program_free(program);

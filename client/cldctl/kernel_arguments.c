@@ -23,14 +23,14 @@ bool sizes_parse(const char *what, const char *text, int32_t most, int64_t *size
                     text);
 }
 
-// 0 if there is none.
+// 0 if no type has this name.
 static cld_type type_named(const char *name) {
     for (cld_type type = 1; type <= CLD_BF16; type++)
         if (cld_type_size(type) && strcasecmp(cld_type_name(type), name) == 0) return type;
     return 0;
 }
 
-// Returns where the number ends, or NULL if it is none of this type.
+// Returns where the number ends, or NULL if the text is no number of this type.
 static const char *parse_number(const char *text, cld_type type, void *element) {
     char *end;
     int bits = 8 * (int)cld_type_size(type), base = strncmp(text, "0x", 2) ? 10 : 16;
@@ -85,7 +85,7 @@ static bool read_array(struct array *array, const char *path) {
     return read || complain("%s: %s", path, problem);
 }
 
-// FILE:TYPE:SHAPE, where only the file can have a colon.
+// Parses FILE:TYPE:SHAPE, where only FILE may contain a colon.
 static bool parse_output(struct typed_argument *typed, char *text) {
     char *shape = strrchr(text, ':'),
          *type = shape ? memrchr(text, ':', (size_t)(shape - text)) : NULL;

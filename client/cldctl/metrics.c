@@ -81,7 +81,7 @@ static void write_workers(FILE *out, const cld_report *report) {
     }
 }
 
-// Leaves the braces open.
+// Writes a metric's name and the account's label, and leaves the braces open for more labels.
 static void start_account_line(FILE *out, const char *name, const cld_account_info *account) {
     char owner[SHORT_TEXT];
     fprintf(out, "cld_%s{", name);

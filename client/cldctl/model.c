@@ -8,7 +8,8 @@
 #include "cld_onnx.h"
 #include "client/cldctl/print.h"
 
-static void complain_of_name(const cld_program *program, port_getter *port_at, const char *word) {
+static void complain_of_unknown_port(const cld_program *program, port_getter *port_at,
+                                     const char *word) {
     char *names;
     size_t size;
     FILE *list = or_die(open_memstream(&names, &size));
@@ -40,7 +41,7 @@ const char *model_split(const cld_program *program, port_getter *port_at, const 
         value = word;
         *index = 0;
     }
-    if (!value) complain_of_name(program, port_at, word);
+    if (!value) complain_of_unknown_port(program, port_at, word);
     return value;
 }
 
@@ -151,7 +152,7 @@ static bool bind_inputs(struct model *model, unsigned takes) {
         if (!array->type && !make_up)
             return complain("input \"%s\" is missing: add --input %s=FILE.npy", port->name,
                             port->name);
-        // Loading needs no inputs, and only warms a model up with them if it can.
+        // `cldctl load` needs no inputs. It uses them only to warm the model up, if it can.
         if (!array->type && port->shape.rank == CLD_ANY && publishes) return true;
         if (!array->type && !assume_shape(model, port, array)) return false;
         if (!array->elements && !make_up_elements(port, array, seed)) return false;

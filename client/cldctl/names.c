@@ -13,8 +13,8 @@ static bool await_and_free(cld_job *job) {
     return succeeded;
 }
 
-// Jobs that are submitted together spread over the model's devices. Shapes that were only assumed
-// need not suit the model.
+// Prepares the model on each of its devices, over which jobs spread if they are submitted together.
+// A shape that was only assumed may not suit the model, which is no error.
 static bool warm_up(cld_client *client, const struct model *model, const struct options *options) {
     size_t count = 1;
     while (options->load.devices && cld_device_at(client, (int32_t)count)) count++;
@@ -76,7 +76,8 @@ static bool is_remote(const struct options *options) {
     return socket && strncasecmp(socket, "tls://", strlen("tls://")) == 0;
 }
 
-// Another machine's users have other names, and --owner takes their numbers.
+// A remote owner is shown by number: the daemon's machine has other user names, and --owner takes
+// its numbers.
 static void print_entry(const cld_name_info *entry, bool remote) {
     char owner[SHORT_TEXT], size[SHORT_TEXT];
     if (remote && !*entry->tenant) snprintf(owner, sizeof owner, "%u", entry->uid);

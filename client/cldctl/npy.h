@@ -13,7 +13,7 @@ struct array {
     cld_type type;
     int32_t rank;
     int64_t dims[ARRAY_MAX_RANK];
-    void *elements; // Released with free.
+    void *elements; // The caller frees them.
 };
 
 static inline cld_shape array_shape(const struct array *array) {

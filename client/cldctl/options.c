@@ -274,7 +274,7 @@ bool options_parse(struct options *options, const struct command *commands, int 
                                 .access = CLD_ACCESS_READ,
                                 .clients = 1};
     options->load.fillers = options->fillers;
-    // Values above those of characters, which getopt uses for its own answers.
+    // getopt_long returns characters too, so the values of long options start above them.
     enum { FIRST_VALUE = 256, PLAIN_WORD = 1 };
     struct option known[OPTION_COUNT + 1] = {0};
     for (int id = 0; id < OPTION_COUNT; id++)

@@ -11,17 +11,18 @@ enum {
     TAKES_INPUTS = 1 << 1,
     TAKES_OUTPUTS = 1 << 2,
     TAKES_SHAPES = 1 << 3,
-    TAKES_LOAD = 1 << 4, // How hard to work.
+    TAKES_LOAD = 1 << 4, // The load that a benchmark makes: --clients and --resident.
     TAKES_SECTIONS = 1 << 5,
     TAKES_JSON = 1 << 6,
-    TAKES_NAME = 1 << 7,   // As its operand.
-    TAKES_ACCESS = 1 << 8, // It gives the model its --name, instead of opening one by that.
+    TAKES_NAME = 1 << 7, // A name as the command's operand.
+    // The command publishes the model under --name, instead of opening a model by that name.
+    TAKES_ACCESS = 1 << 8,
     TAKES_SECONDS = 1 << 9,
     TAKES_COUNT = 1 << 10,
     TAKES_LISTEN = 1 << 11,
     TAKES_CACHE_DIR = 1 << 12,
     TAKES_ALL = 1 << 13,
-    TAKES_KERNEL = 1 << 14, // A file and a name as its operands, and all that a launch needs.
+    TAKES_KERNEL = 1 << 14, // A file and a kernel's name as operands, and the options of a launch.
 };
 
 struct options;
@@ -51,13 +52,13 @@ struct options {
     cld_job_options job;
     cld_filler *fillers;
     int32_t access;
-    size_t clients, count; // The second is 0 for no end.
+    size_t clients, count; // A `count` of 0 means no end.
     double seconds;        // 0 for the command's own default.
     uint32_t sections;     // CLD_EXPLAIN_ bits.
     bool all, resident, json, help, version;
 };
 
-// `commands` ends with one that has no name. False after a complaint.
+// `commands` ends with a command that has no name. False after printing an error.
 bool options_parse(struct options *options, const struct command *commands, int count,
                    char **arguments);
 void options_deinit(struct options *options);

@@ -15,15 +15,15 @@ void print_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
 // Prints a message on standard error. Returns false, so that a check can end in `return`.
 bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-// "f32[batch,?,384]"; `dim_names` may be NULL.
+// Prints a type and shape, such as "f32[batch,?,384]". `dim_names` may be NULL.
 void print_type(cld_type type, cld_shape shape, const char *const *dim_names);
-// The type, shape, range and first elements.
+// Prints a result's type, shape, range and first elements.
 void print_summary(const cld_result *result);
 
-// "12.5 MiB"
 enum { SHORT_TEXT = 64 };
+// Spells a number of bytes, such as "12.5 MiB".
 const char *spell_size(char text[SHORT_TEXT], uint64_t bytes);
-// The tenant or, if that is "", the user's name or number.
+// Spells the tenant or, if `tenant` is "", the user's name or number.
 const char *spell_owner(char text[SHORT_TEXT], const char *tenant, uint32_t uid);
 
 #define ADD_NUMBER(object, source, field)                                                          \
@@ -35,6 +35,6 @@ void print_json(cJSON *json);
 // A new object at the end of an array.
 cJSON *json_append_object(cJSON *array);
 
-// Zeroed. Ends the program when memory has run out.
+// `allocate` gives zeroed memory. Both functions end the program when memory has run out.
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 void *or_die(void *memory) __attribute__((returns_nonnull));

@@ -15,14 +15,14 @@ static double duration(const cld_launch *launch) {
     return microseconds(launch->start_ns, launch->end_ns);
 }
 
-// From the start of the first kernel to the end of the last.
+// Microseconds from the start of the first kernel to the end of the last.
 static double span(cld_job *job) {
     const cld_launch *first = cld_job_launch(job, 0), *last = first;
     for (size_t i = 0; cld_job_launch(job, i); i++) last = cld_job_launch(job, i);
     return first ? microseconds(first->start_ns, last->end_ns) : 0;
 }
 
-// The quickest of a few runs, or NULL after a complaint.
+// The quickest of a few runs, or NULL after printing an error.
 static cld_job *profiled_run(const struct model *model, cld_job_options options) {
     cld_job *best = NULL;
     options.profile = true;

@@ -2,5 +2,5 @@
 
 #include "cld.h"
 
-// NULL after a complaint.
+// Asks for the daemon's report. NULL after printing an error.
 cld_report *report_fetch(cld_client *client);

@@ -1,4 +1,4 @@
-// cldctl run.
+// cldctl run: runs a model once, and saves or summarises its outputs.
 #include <stdlib.h>
 #include <string.h>
 

@@ -32,7 +32,7 @@ static FILE *open_temporary(struct output *output, mode_t mode) {
     return or_die(fdopen(fd, "wb"));
 }
 
-// NULL with errno set.
+// On failure, returns NULL with errno set.
 static FILE *open_output(struct output *output) {
     struct stat existing;
     if (stat(output->path, &existing) < 0)

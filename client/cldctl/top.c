@@ -20,7 +20,7 @@ struct row {
     double device_share, jobs_per_s;
 };
 
-// A counter starts again with its worker.
+// A counter's growth per second. A counter that has shrunk started again from 0, with a new worker.
 static double rate(const struct interval *interval, uint64_t before, uint64_t after) {
     return (double)(after >= before ? after - before : after) / interval->seconds;
 }
@@ -67,7 +67,7 @@ static void print_as_json(const struct row *rows, size_t count) {
     cJSON_Delete(list);
 }
 
-// Returns how many lines it took.
+// Returns the number of lines printed.
 static size_t print_devices(cld_client *client, const struct interval *interval) {
     size_t count = 0;
     for (const cld_worker_info *now; (now = cld_report_worker(interval->after, count)); count++) {

@@ -4,7 +4,7 @@
 #include <cJSON.h>
 #include <stdint.h>
 
-// Both results are the caller's to free.
+// The caller frees the result of each of these two calls.
 char *folder_path(const char *folder, const char *name);
 char *folder_text(const char *folder, const char *name);
 
@@ -20,5 +20,5 @@ void settings_deinit(struct settings *settings);
 // `is_kind` is one of cJSON's tests, such as cJSON_IsArray.
 const cJSON *settings_item(const struct settings *settings, const char *key,
                            cJSON_bool (*is_kind)(const cJSON *));
-// A whole number above zero.
+// Reads a setting that must be a whole number above zero.
 int64_t settings_size(const struct settings *settings, const char *key);

@@ -74,15 +74,15 @@ typedef int32_t cld_status;
 enum {
     CLD_OK = 0,
     CLD_INVALID = 1,      /* The request is wrong. */
-    CLD_UNSUPPORTED = 2,  /* It is right, but this daemon or device cannot do it. */
-    CLD_DENIED = 3,       /* This user may not. */
-    CLD_OVER_QUOTA = 4,   /* It would pass a limit. */
-    CLD_BUSY = 5,         /* Not now. */
+    CLD_UNSUPPORTED = 2,  /* The request is valid, but this daemon or device cannot serve it. */
+    CLD_DENIED = 3,       /* This user is not allowed to make the request. */
+    CLD_OVER_QUOTA = 4,   /* The request would pass a limit. */
+    CLD_BUSY = 5,         /* The daemon cannot take the request now. */
     CLD_DEADLINE = 6,     /* The job's deadline passed. */
-    CLD_CANCELLED = 7,    /* By the client, or because a job that it waited for failed. */
+    CLD_CANCELLED = 7,    /* The client cancelled the job, or a job that it waited for failed. */
     CLD_DEVICE_LOST = 8,  /* The device's worker died, and its tensors with it. */
     CLD_DISCONNECTED = 9, /* There is no daemon, or it went away. */
-    CLD_NO_MEMORY = 10,   /* On the host or on the device. */
+    CLD_NO_MEMORY = 10,   /* Memory ran out on the host or on the device. */
     CLD_INTERNAL = 11,    /* A fault of cld or of the driver. */
 
     /* These two describe a job that is still under way. */
@@ -121,8 +121,8 @@ CLD_API size_t cld_type_size(cld_type type);
 /* An open dimension or, as a rank, an open number of dimensions. */
 #define CLD_ANY (-1)
 
-/* A shape borrows its dimensions. Those of CLD_SHAPE last to the end of the enclosing block in C,
- * and of the enclosing statement in C++. */
+/* A shape borrows its dimensions. The dimensions of CLD_SHAPE last to the end of the enclosing
+ * block in C, and of the enclosing statement in C++. */
 typedef struct cld_shape {
     int32_t rank;
     const int64_t *dims;
@@ -144,28 +144,31 @@ typedef struct cld_connect_options {
     /* Nonzero: fail if no device matches. Otherwise the daemon's best stands in, and
      * cld_client_warning says so. */
     uint32_t require_device;
-    /* $CLD_SOCKET, else $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock. A path, or
-     * tls://HOST:PORT for a daemon on another machine. */
+    /* A path, or tls://HOST:PORT for a daemon on another machine. By default $CLD_SOCKET, else
+     * $XDG_RUNTIME_DIR/cld/cld.sock, else /run/cld/cld.sock. */
     const char *socket;
-    const char *device; /* A selector. $CLD_DEVICE, else the best: a GPU if there is one. */
-    const char *label;  /* What reports call this client. The name of the program. */
-    /* Its share of a busy device, against the other clients of its user or tenant: up to 1000. */
+    /* A selector. By default $CLD_DEVICE, else the best device: a GPU if there is one. */
+    const char *device;
+    const char *label; /* The client's name in reports. By default the program's name. */
+    /* The client's share of a busy device, against other clients of its user or tenant: up to
+     * 1000. */
     uint64_t weight;
 
     /* For tls:// only. A token or a certificate says who the client is. Files are PEM. */
-    const char *token;       /* The token itself. $CLD_TOKEN. */
-    const char *certificate; /* A file. $CLD_CERTIFICATE. */
-    const char *key;         /* A file. $CLD_KEY, else that of the certificate. */
-    /* A file of those who may vouch for the daemon. $CLD_AUTHORITY, else the system's. */
+    const char *token;       /* The token itself. By default $CLD_TOKEN. */
+    const char *certificate; /* A file. By default $CLD_CERTIFICATE. */
+    const char *key;         /* A file. By default $CLD_KEY, else the certificate's file. */
+    /* A file of the certificate authorities to trust. By default $CLD_AUTHORITY, else the
+     * system's. */
     const char *authority;
 
-    uint64_t own_kernels; /* Nonzero: it will bring OpenCL C. See cld_kernel.h. */
+    uint64_t own_kernels; /* Nonzero: the client will bring OpenCL C. See cld_kernel.h. */
 } cld_connect_options;
 #define CLD_CONNECT_OPTIONS(...) CLD_SIZED(cld_connect_options, __VA_ARGS__)
 
 CLD_API cld_client *cld_connect(const cld_connect_options *options);
-/* The connection closes, and the daemon drops all that it held, once the client's objects are
- * freed too. */
+/* Once the client's objects are freed too, the connection closes and the daemon drops all that it
+ * held for the client. */
 CLD_API void cld_client_free(cld_client *client);
 /* How the latest attempt to connect went. */
 CLD_API cld_status cld_client_status(cld_client *client);
@@ -187,15 +190,15 @@ typedef struct cld_device {
     uint64_t memory, max_allocation;
     const char *name, *vendor, *platform, *version, *driver, *uuid, *extensions;
     size_t fact_count;
-    const cld_fact
-        *facts; /* The rest: limits, image formats, "pci_address". Keys are only added. */
+    /* Further properties: limits, image formats, "pci_address". Keys are only ever added. */
+    const cld_fact *facts;
 } cld_device;
 
 /* Devices are numbered from 0, best first. NULL past the last. */
 CLD_API const cld_device *cld_device_at(cld_client *client, int32_t index);
-/* The first that matches, or NULL. A NULL selector gives the client's own device. */
+/* The first device that matches, or NULL. A NULL selector gives the client's own device. */
 CLD_API const cld_device *cld_device_find(cld_client *client, const char *selector);
-/* NULL if the driver does not tell it. */
+/* NULL if the driver does not report that fact. */
 CLD_API const char *cld_device_fact(const cld_device *device, const char *key);
 
 /* Graphs */
@@ -216,7 +219,7 @@ CLD_API void cld_graph_set_metadata(cld_graph *graph, const char *key, const cha
 /* An input or output. */
 typedef struct cld_port {
     uint32_t size;
-    cld_type type; /* 0 where it is not known. */
+    cld_type type; /* 0 if the type is not known. */
     const char *name;
     cld_shape shape;
     const char *const *dim_names; /* NULL, or one per dimension, "" for none. */
@@ -227,7 +230,7 @@ typedef struct cld_port {
 CLD_API cld_value cld_input(cld_graph *graph, const char *name, cld_type type, cld_shape shape);
 CLD_API cld_value cld_input_port(cld_graph *graph, const cld_port *port);
 CLD_API void cld_output(cld_graph *graph, const char *name, cld_value value);
-/* The port's type and shape are what the program tells of this output. They are not enforced. */
+/* The port's type and shape are what cld_program_output reports. They are not enforced. */
 CLD_API void cld_output_port(cld_graph *graph, const cld_port *port, cld_value value);
 
 /* Copies the elements, which are dense and row-major. */
@@ -242,8 +245,8 @@ typedef struct cld_operator {
     uint32_t size;
     uint32_t opset;     /* 0: CLD_OPSET, so that a compiled program never changes its meaning. */
     const char *op;     /* "MatMul" */
-    const char *domain; /* NULL: ONNX's own. */
-    const char *name;   /* For messages. */
+    const char *domain; /* NULL: ONNX's default domain. */
+    const char *name;   /* The node's name in error messages. */
 } cld_operator;
 #define CLD_OPSET 23
 
@@ -320,8 +323,8 @@ typedef struct cld_load_options {
     int32_t matmul;
     uint32_t deterministic; /* Nonzero: equal inputs always give equal bits on one device. */
     const char *device;     /* A selector, which must match. NULL: the client's device. */
-    /* Instead of `device`: selectors parted by commas, or "all". The program is placed on every
-     * device that matches. A job runs where its tensors are, or else on the least loaded. */
+    /* Instead of `device`: selectors separated by commas, or "all". The program is placed on every
+     * device that matches. A job runs where its tensors are, or else on the least loaded device. */
     const char *devices;
     int64_t batching;
     /* The name of an open dimension. Jobs that differ in it can still batch: their inputs are
@@ -329,7 +332,7 @@ typedef struct cld_load_options {
      * results. */
     const char *padded_dimension;
     size_t filler_count;
-    const cld_filler *fillers; /* An input that has none is padded with 0. */
+    const cld_filler *fillers; /* An input without a filler is padded with 0. */
 } cld_load_options;
 #define CLD_LOAD_OPTIONS(...) CLD_SIZED(cld_load_options, __VA_ARGS__)
 
@@ -339,13 +342,14 @@ CLD_API cld_program *cld_load(cld_graph *graph, const cld_load_options *options)
 CLD_API void cld_program_free(cld_program *program);
 CLD_API cld_status cld_program_status(const cld_program *program);
 CLD_API const char *cld_program_error(const cld_program *program);
-/* NULL past the last. A program that the daemon refused tells what its graph declared. */
+/* NULL past the last port. A program that the daemon refused has the ports that its graph
+ * declared. */
 CLD_API const cld_port *cld_program_input(const cld_program *program, size_t index);
 CLD_API const cld_port *cld_program_output(const cld_program *program, size_t index);
 CLD_API const char *cld_program_metadata_key(const cld_program *program, size_t index);
 /* NULL for an unknown key. */
 CLD_API const char *cld_program_metadata(const cld_program *program, const char *key);
-/* The first, if it has several. */
+/* The program's device: the first, if it has several. */
 CLD_API const cld_device *cld_program_device(const cld_program *program);
 /* 64 hexadecimal digits, equal for equal programs. */
 CLD_API const char *cld_program_digest(const cld_program *program);
@@ -354,10 +358,11 @@ CLD_API const char *cld_program_digest(const cld_program *program);
 
 typedef struct cld_tensor_options {
     uint32_t size;
-    uint32_t resizable; /* Nonzero: it takes the shape of what is written to it, as a cache does. */
+    /* Nonzero: the tensor takes the shape of what is written to it, as a key-value cache needs. */
+    uint32_t resizable;
     const char *device; /* A selector, which must match. NULL: the client's device. */
-    /* Nonzero: its elements lie in this process, at cld_tensor_data. A CPU works on them in place,
-     * and any other device copies them for each job. Not over TLS. */
+    /* Nonzero: the tensor's elements lie in this process, at cld_tensor_data. A CPU works on them
+     * in place, and any other device copies them for each job. Not over TLS. */
     uint64_t mapped;
 } cld_tensor_options;
 #define CLD_TENSOR_OPTIONS(...) CLD_SIZED(cld_tensor_options, __VA_ARGS__)
@@ -368,20 +373,22 @@ CLD_API cld_tensor *cld_tensor_new(cld_client *client, cld_type type, cld_shape 
 CLD_API void cld_tensor_free(cld_tensor *tensor);
 CLD_API cld_status cld_tensor_status(const cld_tensor *tensor);
 CLD_API const char *cld_tensor_error(const cld_tensor *tensor);
-/* As it was made. The type is 0 if that failed. */
+/* The type, shape and device that the tensor was made with. The type is 0 if making it failed. */
 CLD_API cld_type cld_tensor_type(const cld_tensor *tensor);
 CLD_API cld_shape cld_tensor_shape(const cld_tensor *tensor);
 CLD_API const cld_device *cld_tensor_device(const cld_tensor *tensor);
-/* NULL unless it is mapped. The elements are yours whenever no job that uses it is under way. */
+/* NULL unless the tensor is mapped. The elements are yours whenever no job that uses it is under
+ * way. */
 CLD_API void *cld_tensor_data(const cld_tensor *tensor);
 
 /* Shared memory: host memory that the daemon reads and writes in place */
 
-/* Zeroed and page-aligned. After a fork, parent and child share its contents. Over TLS, the parts
- * that a job uses are copied: inputs when it is submitted, and outputs before it ends. */
+/* The memory is zeroed and page-aligned. After a fork, parent and child share its contents. Over
+ * TLS, the parts that a job uses are copied: inputs when the job is submitted, and outputs before
+ * it ends. */
 CLD_API cld_shared *cld_shared_new(cld_client *client, size_t size);
 CLD_API void cld_shared_free(cld_shared *shared);
-/* NULL if making it failed. */
+/* NULL if making the shared memory failed. */
 CLD_API void *cld_shared_data(const cld_shared *shared);
 CLD_API cld_status cld_shared_status(const cld_shared *shared);
 CLD_API const char *cld_shared_error(const cld_shared *shared);
@@ -398,7 +405,7 @@ enum {
     CLD_PLACE_GRAPH = 6
 };
 
-/* Made by the functions below. Its size never changes. */
+/* Made by the functions below. The size of this structure never changes. */
 typedef struct cld_data {
     int32_t place;
     cld_type type;
@@ -410,13 +417,13 @@ typedef struct cld_data {
     uint64_t reserved[2];
 } cld_data;
 
-/* Ordinary memory, for reading only. It is free again when the submitting call returns. */
+/* Ordinary memory, for reading only. You may reuse it as soon as the submitting call returns. */
 CLD_API cld_data cld_host(cld_type type, cld_shape shape, const void *elements);
 /* Strides count bytes, and may be zero or negative. */
 CLD_API cld_data cld_host_strided(cld_type type, cld_shape shape, const void *elements,
                                   const int64_t *strides);
-/* Dense elements at a multiple of their size. The memory is the job's until it completes. As an
- * output, the type and shape must be the result's. */
+/* Dense elements in shared memory, at an offset that is a multiple of the element size. The memory
+ * is the job's until the job completes. For an output, the type and shape must be the result's. */
 CLD_API cld_data cld_in_shared(cld_type type, cld_shape shape, cld_shared *shared, size_t offset);
 CLD_API cld_data cld_in_tensor(cld_tensor *tensor);
 /* A part of a tensor, wherever a whole one can stand. The offset and strides count elements in its
@@ -444,7 +451,7 @@ CLD_API cld_bindings cld_bind(size_t count, const cld_binding *items);
     cld_bind(CLD_COUNT(cld_binding, __VA_ARGS__), CLD_ARRAY(cld_binding, __VA_ARGS__))
 #define CLD_NOTHING cld_bind(0, NULL)
 
-/* Jobs. Each ends exactly once: done, failed with a reason, or cancelled. One that fails after it
+/* Jobs. Each ends exactly once: done, failed with a reason, or cancelled. A job that fails after it
  * has started leaves its output tensors and shared memory with unspecified contents. */
 
 enum { CLD_PRIORITY_NORMAL = 0, CLD_PRIORITY_LOW = 1, CLD_PRIORITY_HIGH = 2 };
@@ -453,11 +460,12 @@ typedef struct cld_job_options {
     uint32_t size;
     int32_t priority;
     size_t after_count;
-    cld_job *const *after; /* Jobs of this client. If one fails, this job is cancelled. */
+    /* Jobs of this client that must succeed first. If one fails, this job is cancelled. */
+    cld_job *const *after;
     void *user_data;
     uint64_t profile; /* Nonzero: a run notes the time of each kernel, for cld_job_launch. */
-    /* Nonzero: it ends with CLD_DEADLINE this many microseconds after it reaches the daemon, unless
-     * all its work is on the device by then. */
+    /* Nonzero: the job ends with CLD_DEADLINE this many microseconds after it reaches the daemon,
+     * unless all its work is on the device by then. */
     uint64_t deadline_us;
 } cld_job_options;
 #define CLD_JOB_OPTIONS(...) CLD_SIZED(cld_job_options, __VA_ARGS__)
@@ -487,15 +495,17 @@ CLD_API cld_job *cld_write(cld_tensor *tensor, cld_data source, const cld_job_op
 CLD_API cld_job *cld_read(cld_tensor *tensor, const cld_data *target,
                           const cld_job_options *options);
 
-/* The same for parts of tensors. One side of a copy must be a tensor, and both have one shape.
- * With ordinary memory alone, there is no client to ask, and the result is NULL. */
+/* Copies that also take parts of tensors. One side must be a tensor, and both sides have one shape.
+ * cld_fetch copies to the job's output. Given only ordinary memory, these calls have no client to
+ * ask, and return NULL. */
 CLD_API cld_job *cld_copy(cld_data target, cld_data source, const cld_job_options *options);
 CLD_API cld_job *cld_fetch(cld_data source, const cld_job_options *options);
 /* `value` is one element on the host, of the target's type. */
 CLD_API cld_job *cld_fill(cld_data target, cld_data value, const cld_job_options *options);
 
-/* A job that does nothing, for others to wait for. It ends once it is completed and has waited for
- * its own `after`. Cancelling it, or freeing it before then, cancels those that wait. */
+/* An event is a job that does nothing, for other jobs to wait for. It ends after
+ * cld_event_complete, once the jobs in its own `after` have ended. Cancelling it, or freeing it
+ * before it is completed, cancels the jobs that wait for it. */
 CLD_API cld_job *cld_event_new(cld_client *client, const cld_job_options *options);
 CLD_API void cld_event_complete(cld_job *event);
 
@@ -529,11 +539,11 @@ typedef struct cld_result {
     cld_type type;
     const char *name;
     cld_shape shape;
-    const void *data; /* Dense and aligned. NULL if it went to a tensor. */
+    const void *data; /* Dense and aligned. NULL if the output went to a tensor. */
     size_t bytes;
 } cld_result;
 
-/* An output of a job that succeeded, or NULL. A NULL name gives the first. */
+/* An output of a job that succeeded, or NULL. A NULL name gives the first output. */
 CLD_API const cld_result *cld_job_output(cld_job *job, const char *name);
 CLD_API const cld_result *cld_job_output_at(cld_job *job, size_t index);
 
@@ -541,8 +551,8 @@ enum { CLD_TIME_QUEUED = 0, CLD_TIME_STARTED = 1, CLD_TIME_ENDED = 2 };
 /* Nanoseconds of the daemon's CLOCK_MONOTONIC, or 0 for a step never reached. */
 CLD_API uint64_t cld_job_time(cld_job *job, int32_t step);
 
-/* Of a job that has ended: where it ran or NULL, its part of that device's time in nanoseconds, and
- * how many jobs ran as one with it, itself included. */
+/* For a job that has ended: the device where it ran or NULL, its share of that device's time in
+ * nanoseconds, and the number of jobs in its batch, itself included. */
 CLD_API const cld_device *cld_job_device(cld_job *job);
 CLD_API uint64_t cld_job_device_time(cld_job *job);
 CLD_API uint32_t cld_job_batch_size(cld_job *job);
@@ -551,38 +561,41 @@ typedef struct cld_launch {
     uint32_t size;
     const char *kind, *label;  /* The kind of kernel, and an operator that it computes. */
     uint64_t start_ns, end_ns; /* By the device's clock. */
-    double flops, bytes;       /* Exact for the arithmetic of matrix products; otherwise rough. */
+    double flops, bytes;       /* Estimates, but exact for the arithmetic of matrix products. */
 } cld_launch;
 
 /* The kernels of a profiled run that succeeded, in order. NULL past the last. */
 CLD_API const cld_launch *cld_job_launch(cld_job *job, size_t index);
 
-/* Names. Each user and tenant has its own, of up to 128 bytes with no control characters. A name
- * alone means yours or, if you have none such, an administrator's. These calls wait for the daemon.
- */
+/* Names. Each user and tenant has its own namespace. A name is up to 128 bytes with no control
+ * characters. Without an owner, it means your name or, if you have no such name, an
+ * administrator's. These calls wait for the daemon. */
 
-/* What other users and tenants may do. */
+/* What other users and tenants may do with a published program or tensor. */
 enum { CLD_ACCESS_PRIVATE = 0, CLD_ACCESS_READ = 1, CLD_ACCESS_WRITE = 2 };
 
-/* These three give a job that has ended, for its status. Publishing takes the name from whatever of
- * yours had it; those who have opened that keep it.
+/* Publishing and unpublishing give a job that has ended, for its status. A program or tensor of
+ * yours that had the name loses it, and stays valid for the clients that have opened it.
  *
  * A program keeps its name, and stays loaded, until it is unpublished or the daemon stops. */
 CLD_API cld_job *cld_publish_program(cld_program *program, const char *name, int32_t access);
-/* A tensor keeps its name until you free it, and its contents until all who have opened it have.
- * It cannot be resizable. Jobs that touch it, of any clients, take effect in the order in which
- * they reach the daemon, except that one may pass another account's job that is not ready. */
+/* A tensor keeps its name until you free it, and its contents until every client that opened it has
+ * freed it too. It cannot be resizable. Jobs that touch it, of any clients, take effect in the
+ * order in which they reach the daemon, except that a job may pass another account's job that is
+ * not ready. */
 CLD_API cld_job *cld_publish_tensor(cld_tensor *tensor, const char *name, int32_t access);
 CLD_API cld_job *cld_unpublish(cld_client *client, const char *name);
 
-/* After a fork or a restart it is opened again: in the same version if the daemon still has that,
- * and otherwise in the one that has the name by then. */
+/* Opens a published program. After a fork or a restart of the daemon, the library opens it again:
+ * the same program if the daemon still has it, and otherwise the program that has the name by
+ * then. */
 CLD_API cld_program *cld_open_program(cld_client *client, const char *name);
-/* A client with `own_kernels` gets a copy, as the tensor is now, and can publish nothing. */
+/* Opens a published tensor. A client with `own_kernels` gets a copy of the tensor as it is now, and
+ * can publish nothing. */
 CLD_API cld_tensor *cld_open_tensor(cld_client *client, const char *name);
 
-/* The same for the name of one `owner`: a user's name or number, or "tenant:NAME". Over TLS a user
- * is given by number. NULL is the name alone. */
+/* The same calls for a name of the given `owner`: a user's name or number, or "tenant:NAME". Over
+ * TLS a user is given by number. A NULL owner is the same as none. */
 CLD_API cld_program *cld_open_program_of(cld_client *client, const char *owner, const char *name);
 CLD_API cld_tensor *cld_open_tensor_of(cld_client *client, const char *owner, const char *name);
 CLD_API cld_job *cld_unpublish_of(cld_client *client, const char *owner, const char *name);
@@ -595,8 +608,8 @@ typedef struct cld_daemon_info {
     uint32_t pid;
     uint64_t uptime_ms;
     const char *release;
-    const char *feed;       /* The nanomsg address of its events, or "". */
-    uint64_t administrator; /* Nonzero if the asker is one. */
+    const char *feed;       /* The nanomsg address of the daemon's event feed, or "". */
+    uint64_t administrator; /* Nonzero if the client that asked is an administrator. */
 } cld_daemon_info;
 
 typedef struct cld_worker_info {
@@ -607,7 +620,7 @@ typedef struct cld_worker_info {
     uint64_t jobs, plans, compilations, cache_loads, measurements; /* Since the worker started. */
     uint64_t memory, programs, tensors, queued, unmeasured;        /* Now. */
     uint64_t device_ns, batches, batched_jobs, evictions;          /* Since the worker started. */
-    uint64_t idle_programs; /* Kept warm now, though nobody holds them. */
+    uint64_t idle_programs; /* Programs that are cached now, though no client holds them. */
     uint64_t cache_error;   /* The errno of the latest write to the disk cache, or 0. */
 } cld_worker_info;
 
@@ -616,9 +629,9 @@ typedef struct cld_client_info {
     uint32_t pid, uid;
     uint32_t programs, tensors, shared, jobs;
     uint64_t id;
-    const char *label, *tenant; /* The second is "" for a client of the daemon's own socket. */
+    const char *label, *tenant; /* `tenant` is "" unless the client belongs to a tenant. */
     uint64_t weight, completed;
-    uint64_t device_ns, device_memory; /* They lag by up to 0.1 s. */
+    uint64_t device_ns, device_memory; /* Both lag by up to 0.1 s. */
 } cld_client_info;
 
 #define CLD_UNLIMITED UINT64_MAX
@@ -628,7 +641,7 @@ typedef struct cld_quota {
     uint64_t used, limit;
 } cld_quota;
 
-/* A tenant or, if that is "", a user. */
+/* An account: the tenant or, if `tenant` is "", the user. */
 typedef struct cld_account_info {
     uint32_t size;
     uint32_t uid;
@@ -640,7 +653,8 @@ typedef struct cld_account_info {
     const cld_quota *quotas;
 } cld_account_info;
 
-/* Something published, with its owner. A program has a digest, and a tensor a type and shape. */
+/* A published program or tensor, with its owner. A program has a digest, and a tensor a type and
+ * shape. */
 typedef struct cld_name_info {
     uint32_t size;
     uint32_t uid;

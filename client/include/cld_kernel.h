@@ -4,8 +4,8 @@
  *     cld_program *p = cld_build(c, "kernel void twice(global float *x) { ... }", NULL);
  *     cld_job *job = cld_call(p, "twice", CLD_RANGE(4), CLD_ARGUMENTS(cld_inout(data)), NULL);
  *
- * Such a client has a worker of its own on each device that it uses. A kernel that crashes or
- * never ends takes that worker, and so the client's jobs and tensors there, and nothing else. */
+ * Such a client has a private worker on each device that it uses. A kernel that crashes or never
+ * ends kills that worker, with the client's jobs and tensors there, and affects nothing else. */
 #ifndef CLD_KERNEL_H
 #define CLD_KERNEL_H
 
@@ -26,8 +26,8 @@ typedef struct cld_build_options {
     uint32_t size;
     uint32_t reserved;
     const char *device;    /* A selector, which must match. NULL: the client's device. */
-    const char *file_name; /* What the log calls the source. */
-    const char *options;   /* -cl-..., -D, -w and -Werror, parted by spaces. */
+    const char *file_name; /* The source's name in the build log. */
+    const char *options;   /* -cl-..., -D, -w and -Werror, separated by spaces. */
     size_t define_count;
     const char *const *defines; /* "NAME" or "NAME=VALUE", where the value may have spaces. */
     size_t header_count;
@@ -35,11 +35,11 @@ typedef struct cld_build_options {
 } cld_build_options;
 #define CLD_BUILD_OPTIONS(...) CLD_SIZED(cld_build_options, __VA_ARGS__)
 
-/* Waits until the source is compiled, or found in the cache. It sees HAVE_<extension> defined for
- * each extension of the device. The result is a program with kernels in place of inputs. */
+/* Waits until the source is compiled, or found in the cache. The macro HAVE_<extension> is defined
+ * for each extension of the device. The result is a program with kernels in place of inputs. */
 CLD_API cld_program *cld_build(cld_client *client, const char *source,
                                const cld_build_options *options);
-/* All that the compiler said, whether it succeeded or not. */
+/* The compiler's whole log, whether the build succeeded or not. */
 CLD_API const char *cld_program_log(const cld_program *program);
 
 enum {
@@ -54,7 +54,7 @@ typedef struct cld_parameter {
     uint32_t size;
     int32_t kind;
     const char *name, *type_name;
-    cld_type type;  /* Of the value, or of what it points to. 0 for a type of your own. */
+    cld_type type;  /* The type of the value or of its pointee. 0 for a type of your own. */
     uint32_t width; /* 4 for a float4. */
 } cld_parameter;
 
@@ -64,7 +64,7 @@ typedef struct cld_kernel_info {
     const char *name;
     const cld_parameter *const *parameters;
     uint64_t max_group_size, group_size_multiple;
-    uint64_t local_memory; /* The bytes that it declares itself. */
+    uint64_t local_memory; /* Bytes of local memory that the kernel itself declares. */
 } cld_kernel_info;
 
 /* NULL past the last, or for an unknown name. */
@@ -73,7 +73,8 @@ CLD_API const cld_kernel_info *cld_program_kernel(const cld_program *program, co
 
 /* Ranges */
 
-/* Its size never changes. Leave all of `local` 0 for the driver to choose. */
+/* The work-items of a launch. Leave all of `local` 0 for the driver to choose. The size of this
+ * structure never changes. */
 typedef struct cld_range {
     uint32_t rank;   /* 1 to 3. */
     cld_value sizes; /* In a graph: a list of i64 that stands in for `rank` and `global`. */
@@ -86,7 +87,7 @@ CLD_API cld_range cld_range_of(size_t rank, const int64_t *global);
 
 /* Arguments. Each is checked against the kernel's signature. */
 
-/* Made by the functions below. Its size never changes. */
+/* Made by the functions below. The size of this structure never changes. */
 typedef struct cld_argument {
     int32_t kind;
     uint32_t flags;
@@ -94,12 +95,12 @@ typedef struct cld_argument {
     uint64_t number, reserved;
 } cld_argument;
 
-/* These three are buffers or, where the kernel takes an image2d_t, images. */
+/* cld_in, cld_inout and cld_out make buffers or, where the kernel takes an image2d_t, images. */
 CLD_API cld_argument cld_in(cld_data data);
 /* A tensor or shared memory is changed in place. Ordinary memory is not: the result is an output of
  * the job, under the parameter's name. */
 CLD_API cld_argument cld_inout(cld_data data);
-/* Starts as zeros, and becomes an output of the job. */
+/* The buffer starts as zeros, and becomes an output of the job. */
 CLD_API cld_argument cld_out(cld_type type, cld_shape shape);
 
 /* An image has the shape [height, width] or [height, width, channels], with 1, 2 or 4 channels.
@@ -111,7 +112,8 @@ CLD_API cld_argument cld_image(cld_argument argument, uint32_t flags);
 enum {
     CLD_SAMPLER_NORMALIZED = 1,
     CLD_SAMPLER_LINEAR = 2,
-    CLD_SAMPLER_BORDER = 4, /* At most one of these three. The last two need NORMALIZED. */
+    /* At most one of BORDER, REPEAT and MIRROR. The last two need NORMALIZED. */
+    CLD_SAMPLER_BORDER = 4,
     CLD_SAMPLER_REPEAT = 8,
     CLD_SAMPLER_MIRROR = 16
 };

@@ -1,6 +1,6 @@
 /* Arithmetic with no graph to build: any operator, and BLAS. These calls are part of libcld.
  *
- * Each starts a job, on the device of its first tensor or else on the client's. */
+ * Each call starts a job, on the device of its first tensor or else on the client's. */
 #ifndef CLD_MATH_H
 #define CLD_MATH_H
 
@@ -12,7 +12,8 @@ extern "C" {
 
 /* Operators */
 
-/* Made by the functions below, which borrow their arguments. Its size never changes. */
+/* Made by the functions below, which borrow their arguments. The size of this structure never
+ * changes. */
 typedef struct cld_attribute {
     const char *name;
     int32_t kind;
@@ -29,14 +30,15 @@ CLD_API cld_attribute cld_string_attribute(const char *name, const char *value);
 CLD_API cld_attribute cld_ints_attribute(const char *name, size_t count, const int64_t *values);
 CLD_API cld_attribute cld_floats_attribute(const char *name, size_t count, const double *values);
 
-/* Data in which every byte is 0 is an omitted input, or an output that goes to the host. */
+/* One operator, with its data. A cld_data of all zeros is an omitted input, or an output that goes
+ * to the host. */
 typedef struct cld_operation {
     uint32_t size;
     uint32_t opset; /* 0: CLD_OPSET. */
     const char *op; /* ONNX's name, such as "Add". */
     size_t input_count;
     const cld_data *inputs;
-    size_t output_count; /* 0: one, which goes to the host. */
+    size_t output_count; /* 0: one output, which goes to the host. */
     const cld_data *outputs;
     size_t attribute_count;
     const cld_attribute *attributes;
@@ -50,8 +52,8 @@ typedef struct cld_operation {
     .attribute_count = CLD_COUNT(cld_attribute, __VA_ARGS__),                                      \
     .attributes = CLD_ARRAY(cld_attribute, __VA_ARGS__)
 
-/* It waits while the daemon checks the operator, which a program of your own does only once. The
- * job's outputs are named "0", "1" and so on. */
+/* Runs one operator. Each call waits while the daemon checks the operator; a loaded program is
+ * checked only once. The job's outputs are named "0", "1" and so on. */
 CLD_API cld_job *cld_apply(cld_client *client, const cld_operation *operation,
                            const cld_job_options *options);
 
@@ -63,15 +65,15 @@ CLD_API cld_job *cld_apply(cld_client *client, const cld_operation *operation,
 enum {
     CLD_TRANSPOSE_A = 1,
     CLD_TRANSPOSE_B = 2,
-    CLD_UPPER = 4,         /* The triangle that counts. Otherwise the lower. */
-    CLD_RIGHT = 8,         /* trsm: the triangle stands to the right. */
-    CLD_UNIT_DIAGONAL = 16 /* trsm: its diagonal is taken as ones. */
+    CLD_UPPER = 4,         /* Use the upper triangle, and not the lower. */
+    CLD_RIGHT = 8,         /* trsm: solve X A = alpha B instead. */
+    CLD_UNIT_DIAGONAL = 16 /* trsm: the diagonal of A is taken as ones. */
 };
 
-/* y += alpha x. These three take any shape as a vector. */
+/* y += alpha x. axpy, dot and nrm2 take any shape as a vector. */
 CLD_API cld_job *cld_axpy(cld_client *client, double alpha, cld_data x, cld_data y,
                           const cld_job_options *options);
-/* The job's output is the scalar. */
+/* The result of dot and nrm2 is the job's output, a scalar. */
 CLD_API cld_job *cld_dot(cld_client *client, cld_data x, cld_data y,
                          const cld_job_options *options);
 CLD_API cld_job *cld_nrm2(cld_client *client, cld_data x, const cld_job_options *options);

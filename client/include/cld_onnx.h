@@ -32,8 +32,9 @@ CLD_API void cld_onnx_add(cld_graph *graph, const char *path, size_t input_count
 typedef struct cld_onnx_options {
     uint32_t size;
     uint32_t reserved;
-    /* Is shown each dense initializer of the main graph that holds floats. It returns a value to
-     * use in its place, or CLD_NONE to keep it. The elements may be unaligned. */
+    /* Is called with each dense initializer of the main graph that holds floats. It returns a value
+     * to use in the initializer's place, or CLD_NONE to keep the initializer. The elements may be
+     * unaligned. */
     cld_value (*replace)(void *context, const char *name, cld_type type, cld_shape shape,
                          const void *elements);
     void *context;

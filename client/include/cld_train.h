@@ -17,7 +17,7 @@
  *
  * A model and its nets belong to one thread at a time.
  *
- * A list of patterns, such as "head.*,*.bias", is parted by commas and matched as by fnmatch. */
+ * A list of patterns, such as "head.*,*.bias", is separated by commas and matched by fnmatch. */
 #ifndef CLD_TRAIN_H
 #define CLD_TRAIN_H
 
@@ -36,7 +36,7 @@ typedef struct cld_net cld_net;
  * value: an input, a constant or a result. If there is no gradient, loading fails and names the
  * node that is in the way. */
 CLD_API cld_value cld_grad(cld_graph *graph, cld_value y, cld_value x);
-/* The same for several values, which share one backward pass. */
+/* As cld_grad for several values, which share one backward pass. */
 CLD_API void cld_grads(cld_graph *graph, cld_value y, size_t count, const cld_value *xs,
                        cld_value *gradients);
 /* x, as something that no gradient flows through. */
@@ -53,14 +53,14 @@ CLD_API cld_value cld_squared_error(cld_graph *graph, cld_value x, cld_value tar
 typedef struct cld_model_options {
     uint32_t size;
     uint32_t reserved;
-    uint64_t seed;      /* Of initial values and dropout. */
+    uint64_t seed;      /* The seed of initial values and of dropout. */
     const char *device; /* A selector, which must match. NULL: the client's device. */
 } cld_model_options;
 #define CLD_MODEL_OPTIONS(...) CLD_SIZED(cld_model_options, __VA_ARGS__)
 
 CLD_API cld_model *cld_model_new(cld_client *client, const cld_model_options *options);
 CLD_API void cld_model_free(cld_model *model);
-/* How the latest of cld_model_new, _steps, _set_metadata, _save and _restore went. */
+/* The outcome of the latest call of cld_model_new, _steps, _set_metadata, _save or _restore. */
 CLD_API cld_status cld_model_status(const cld_model *model);
 CLD_API const char *cld_model_error(const cld_model *model);
 
@@ -71,16 +71,17 @@ typedef struct cld_variable_info {
     cld_tensor *tensor; /* For cld_read and cld_write. cld_model_restore replaces it. */
 } cld_variable_info;
 
-/* In the order of their making, and with the state of optimisers. NULL past the last. */
+/* Variables are numbered in the order in which they were made, and include the state of optimisers.
+ * NULL past the last. */
 CLD_API const cld_variable_info *cld_model_variable(const cld_model *model, size_t index);
 /* NULL for an unknown name. */
 CLD_API const cld_variable_info *cld_model_find(const cld_model *model, const char *name);
-/* How many runs of training nets have succeeded, or -1. It waits for those under way. */
+/* How many runs of training nets have succeeded, or -1. It waits for the runs under way. */
 CLD_API int64_t cld_model_steps(cld_model *model);
 
 /* Text that is saved and restored with the variables. */
 CLD_API cld_status cld_model_set_metadata(cld_model *model, const char *key, const char *value);
-/* NULL for an unknown key. It lasts until that key is set, or the model is restored. */
+/* NULL for an unknown key. The text lasts until that key is set, or the model is restored. */
 CLD_API const char *cld_model_metadata(const cld_model *model, const char *key);
 
 /* Writes all variables, as the jobs so far leave them, to a safetensors file. Whatever fails, the
@@ -97,7 +98,7 @@ enum {
  * their daemon or device. */
 CLD_API cld_status cld_model_restore(cld_model *model, const char *path, uint32_t allow);
 
-/* Nets. Their errors are their graph's. */
+/* Nets. A net's errors are reported by its graph. */
 
 typedef struct cld_net_options {
     uint32_t size;
@@ -106,18 +107,19 @@ typedef struct cld_net_options {
     /* CLD_F16 or CLD_BF16: linear layers and convolutions multiply in this type, forwards and
      * backwards. Variables, and the values between layers, stay f32. */
     cld_type compute_type;
-    /* Nonzero: but convolutions give compute_type, which halves the memory that images take. Norms,
-     * pooling and dropout keep that type, and a linear layer gives f32 again. */
+    /* Nonzero: convolutions give compute_type instead of f32, which halves the memory that images
+     * take. Norms, pooling and dropout keep that type, and a linear layer gives f32 again. */
     uint32_t narrow_images;
 } cld_net_options;
 #define CLD_NET_OPTIONS(...) CLD_SIZED(cld_net_options, __VA_ARGS__)
 
 CLD_API cld_net *cld_net_new(cld_model *model, const cld_net_options *options);
 CLD_API void cld_net_free(cld_net *net);
-/* Add inputs, operators and outputs to it. It belongs to the net. */
+/* The net's graph, to which you add inputs, operators and outputs. The net owns it. */
 CLD_API cld_graph *cld_net_graph(cld_net *net);
-/* Ends the building, and loads the graph on the model's device. The program belongs to the net, and
- * a further call gives the same one. Each variable is an input of it, under its own name. */
+/* Ends the building, and loads the graph on the model's device. The net owns the program, and a
+ * further call gives the same program. Each variable is an input of the program, under its own
+ * name. */
 CLD_API cld_program *cld_net_load(cld_net *net, const cld_load_options *options);
 /* As cld_submit_with and cld_run, with the variables bound. They load the net if need be. */
 CLD_API cld_job *cld_net_submit(cld_net *net, cld_bindings inputs, cld_bindings outputs,
@@ -127,7 +129,7 @@ CLD_API cld_job *cld_net_run(cld_net *net, cld_bindings inputs);
 /* Variables */
 
 enum {
-    CLD_FILL_CONSTANT = 0, /* With `scale`. */
+    CLD_FILL_CONSTANT = 0, /* Every element is `scale`. */
     CLD_FILL_UNIFORM = 1,  /* From -scale to scale. */
     CLD_FILL_NORMAL = 2    /* With a standard deviation of `scale`. */
 };
@@ -137,14 +139,15 @@ typedef struct cld_variable_options {
     int32_t fill; /* For f32. The numbers depend on the model's seed and the name alone. */
     double scale;
     const void *elements; /* Instead of a fill: dense and row-major. */
-    /* Nonzero: no optimiser changes it. Only f32 can be trained, and other floats must say so. */
+    /* Nonzero: no optimiser changes the variable. Only f32 can be trained, so a variable of another
+     * float type must be frozen. */
     uint64_t frozen;
 } cld_variable_options;
 #define CLD_VARIABLE_OPTIONS(...) CLD_SIZED(cld_variable_options, __VA_ARGS__)
 
 /* The value that a variable has when a run starts. The first call for a name makes the variable,
- * and later ones must give the same type and shape. A net's first call for it must be outside any
- * block. Names that start with "cld." are taken. */
+ * and later calls must give the same type and shape. A net's first call for a name must be outside
+ * any block. Names that start with "cld." are reserved. */
 CLD_API cld_value cld_variable(cld_net *net, const char *name, cld_type type, cld_shape shape,
                                const cld_variable_options *options);
 /* Gives one of the net's variables a new value at the end of each run. */
@@ -164,12 +167,13 @@ CLD_API void cld_net_add_onnx(cld_net *net, const char *path, const char *traina
 typedef struct cld_layer_options {
     uint32_t size;
     uint32_t no_bias;
-    /* These hold for every spatial axis. A pool's stride is its kernel by default. */
+    /* Stride, padding and dilation hold for every spatial axis. A pool's stride is its kernel's
+     * size by default. */
     int64_t stride, padding, dilation;
-    int64_t output_padding; /* Of a transposed convolution. */
+    int64_t output_padding; /* For a transposed convolution. */
     int64_t groups;
-    double epsilon;  /* Of a norm: 1e-5. */
-    double momentum; /* The share of each batch in a running statistic: 0.1. */
+    double epsilon;  /* For a norm. By default 1e-5. */
+    double momentum; /* The share of each batch in a running statistic. By default 0.1. */
     uint64_t causal; /* Nonzero: attention sees no later step. */
 } cld_layer_options;
 #define CLD_LAYER_OPTIONS(...) CLD_SIZED(cld_layer_options, __VA_ARGS__)
@@ -197,7 +201,7 @@ CLD_API cld_value cld_layer_norm(cld_net *net, const char *name, cld_value x, in
 CLD_API cld_value cld_embedding(cld_net *net, const char *name, cld_value indices, int64_t count,
                                 int64_t width);
 /* From [batch, steps, inputs] to [batch, steps, width]. `state` is NULL, or the hidden and the cell
- * state, each [batch, width] or CLD_NONE for zeros. It receives those after the last step. */
+ * state, each [batch, width] or CLD_NONE for zeros. It receives both states after the last step. */
 CLD_API cld_value cld_lstm(cld_net *net, const char *name, cld_value x, int64_t inputs,
                            int64_t width, cld_value *state, const cld_layer_options *options);
 /* x [batch, steps, width] attends to `context`, or to itself if that is CLD_NONE. `mask` is
@@ -205,8 +209,9 @@ CLD_API cld_value cld_lstm(cld_net *net, const char *name, cld_value x, int64_t 
 CLD_API cld_value cld_attention(cld_net *net, const char *name, cld_value x, cld_value context,
                                 cld_value mask, int64_t width, int64_t heads,
                                 const cld_layer_options *options);
-/* In a training net, zeroes each element with this chance and scales up the rest. Which ones
- * depends on the seed, the step, and how many calls of this came before in the net. */
+/* In a training net, zeroes each element with this chance and scales up the rest. Which elements
+ * are zeroed depends on the seed, the step, and the number of earlier calls of cld_dropout in the
+ * net. */
 CLD_API cld_value cld_dropout(cld_net *net, cld_value x, double chance);
 
 /* Optimisers */
@@ -216,20 +221,24 @@ enum { CLD_SGD = 0, CLD_ADAM = 1, CLD_ADAMW = 2 };
 typedef struct cld_optimizer_options {
     uint32_t size;
     int32_t kind;
-    /* The default of the f32 scalar input "learning_rate". With 0, every step must bind that. */
+    /* The default of the f32 scalar input "learning_rate". With 0, every step must bind that
+     * input. */
     double learning_rate;
-    double momentum;              /* Of SGD. */
-    double beta1, beta2, epsilon; /* Of Adam: 0.9, 0.999 and 1e-8. A negative beta means 0. */
-    double weight_decay;          /* AdamW shrinks the weights. The others add to the gradient. */
-    double clip_norm;             /* Scales all gradients down to this joint L2 norm. */
-    double clip_value;            /* Then limits each element to this magnitude. */
-    /* The loss is scaled by this at first, to keep small gradients from rounding to 0. A step whose
-     * gradients overflow is skipped and halves the scale, and 2000 good steps in a row double it.
-     * 65536 in a net that computes in f16, and otherwise none. */
+    double momentum; /* For SGD. */
+    /* For Adam. By default 0.9, 0.999 and 1e-8. A negative beta means 0. */
+    double beta1, beta2, epsilon;
+    /* AdamW shrinks the weights directly. SGD and Adam add the decay to the gradient. */
+    double weight_decay;
+    double clip_norm;  /* Scales all gradients down to this joint L2 norm. */
+    double clip_value; /* After clip_norm, limits each element to this magnitude. */
+    /* The initial factor on the loss, which keeps small gradients from rounding to 0. A step whose
+     * gradients overflow is skipped and halves the factor, and 2000 good steps in a row double it.
+     * By default 65536 in a net that computes in f16, and otherwise none. */
     double loss_scale;
-    const char *only;     /* Patterns: the variables to train. All that the net has used. */
+    const char *only; /* Patterns: the variables to train. By default all that the net has used. */
     const char *no_decay; /* Patterns: the variables that weight decay spares. */
-    /* Tells a model's optimisers apart. Its state is NAME.*, and its input NAME.learning_rate. */
+    /* Tells a model's optimisers apart. An optimiser's state is the variables NAME.*, and its input
+     * is NAME.learning_rate. */
     const char *name;
     uint64_t allow_unused; /* Nonzero: a variable that no gradient reaches gets zeros. */
 } cld_optimizer_options;

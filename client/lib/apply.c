@@ -1,4 +1,4 @@
-// One operator as a job. It is a graph of one node, whose program the daemon keeps warm.
+// One operator as a job: a graph of one node, whose program stays in the daemon's cache.
 #include <stdio.h>
 
 #include "cld_math.h"
@@ -42,7 +42,7 @@ static void set_attribute(cld_graph *graph, const cld_attribute *attribute) {
 
 struct application {
     cld_graph *graph;
-    const cld_device *device; // Of its first tensor.
+    const cld_device *device; // The device of the operation's first tensor, or NULL.
 };
 
 // Inputs and outputs are named by their positions.
@@ -79,7 +79,7 @@ static void build(cld_graph *graph, const cld_operation *operation) {
     cld_value *outputs = ARENA_NEW(&graph->arena, cld_value, output_count);
     graph_check_array(graph, operation->input_count, operation->inputs, "inputs");
     graph_check_array(graph, operation->attribute_count, operation->attributes, "attributes");
-    if (!graph_is_sound(graph)) return;
+    if (!graph_is_ok(graph)) return;
     for (size_t i = 0; i < operation->input_count; i++)
         inputs[i] = add_input(graph, i, &operation->inputs[i]);
     cld_node(graph, &(cld_operator){sizeof(cld_operator), operation->opset, operation->op},

@@ -1,5 +1,5 @@
-// Many allocations with one lifetime. A library may not die for lack of memory, so every call can
-// return NULL, and then records why in the arena's error.
+// An arena: many allocations with one lifetime. A library may not abort for lack of memory, so
+// every call can fail, and then records why in the arena's error.
 #pragma once
 
 #include <stddef.h>
@@ -11,7 +11,7 @@ struct arena {
     struct arena_block *newest;
 };
 
-// Zeroed, and aligned for any type.
+// The memory is zeroed, and aligned for any type.
 void *arena_allocate(struct arena *arena, size_t count, size_t size);
 void *arena_duplicate(struct arena *arena, const void *items, size_t count, size_t size);
 // A copy that protobuf accepts as a string: bytes that are not UTF-8 are spelled \xNN, and NULL

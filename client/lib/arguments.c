@@ -81,7 +81,7 @@ cld_data cld_view(cld_tensor *tensor, cld_shape shape, uint64_t offset, const in
                       .offset = offset};
 }
 
-// The origin's rank goes as the offset.
+// cld_data has no fields for an origin, so `elements` holds its indices and `offset` its rank.
 cld_data cld_rectangle(cld_tensor *tensor, cld_shape origin, cld_shape shape) {
     return (cld_data){CLD_PLACE_RECTANGLE, .shape = shape, .elements = origin.dims,
                       .object = tensor, .offset = (uint64_t)origin.rank};

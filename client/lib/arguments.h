@@ -12,7 +12,7 @@ bool measure_tensor(const char *role, const char *name, cld_type type, cld_shape
 // Copies the elements of host data, which is not empty, in row-major order.
 void gather_elements(void *target, const cld_data *source);
 
-// Whether it is a tensor, or a part of one.
+// Whether the data is a tensor, or a part of a tensor.
 static inline bool is_in_tensor(const cld_data *data) {
     return data->place == CLD_PLACE_TENSOR || data->place == CLD_PLACE_VIEW ||
            data->place == CLD_PLACE_RECTANGLE;

@@ -6,7 +6,8 @@
 #include "client/lib/program.h"
 #include "proto/unpack.h"
 
-// Source is not UTF-8 for certain, and a byte spelled \xNN means the same in comments and strings.
+// The source may have bytes that are not UTF-8. They are sent as \xNN, which means the same in
+// OpenCL C's comments and string literals.
 static void describe_source(struct arena *arena, Cld__Source *source, const char *text,
                             const cld_build_options *options) {
     if (!text || (options->define_count && !options->defines) ||

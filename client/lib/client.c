@@ -1,4 +1,4 @@
-// The life of a client, and what becomes of it in a fork.
+// Making and freeing clients, and what a fork does to them.
 #include "client/lib/client.h"
 
 #include <errno.h>
@@ -27,7 +27,8 @@ static void after_fork(void) {
     pthread_mutex_unlock(&clients_lock);
 }
 
-// The child lets go at once: its copy of a socket would hide the parent's exit from the daemon.
+// The child drops its connections at once: its copy of a socket would hide the parent's exit from
+// the daemon.
 static void after_fork_in_child(void) {
     cld_client *client;
     LIST_FOREACH (client, &clients, link) {

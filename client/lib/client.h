@@ -23,7 +23,8 @@ struct cld_client {
     atomic_size_t references;
     LIST_ENTRY(cld_client) link; // Among all clients of the process.
 
-    // Texts and devices that were handed out must outlive the connection that they came from.
+    // Holds the texts and devices that callers were given, which must outlive the connection that
+    // they came from.
     struct arena arena;
     struct error arena_error;
     char **texts;
@@ -39,12 +40,12 @@ struct cld_client {
     struct questions questions; // Asked, and not yet answered.
 };
 
-// These two are called without the lock. The second accepts NULL.
+// client_ref and client_unref are called without the lock. client_unref accepts NULL.
 cld_client *client_ref(cld_client *client);
 void client_unref(cld_client *client);
 
 static inline void client_lock(cld_client *client) { pthread_mutex_lock(&client->lock); }
 static inline void client_unlock(cld_client *client) { pthread_mutex_unlock(&client->lock); }
 
-// A copy that lasts as long as the client, or NULL. Equal texts are kept once.
+// A copy of the text that lasts as long as the client, or NULL. Equal texts are kept once.
 const char *client_keep_text(cld_client *client, const char *text);

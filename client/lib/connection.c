@@ -35,7 +35,8 @@ void connection_drop(cld_client *client, cld_status status, const char *reason) 
     channel_deinit(&connection->channel);
     client->download = (struct download){0};
 
-    // Handles go first, so that no buffer of an abandoned job is taken for one that can be reused.
+    // Handles are cleared first, so that the pool does not keep an abandoned job's buffer for
+    // reuse.
     struct handles handles = client->handles;
     client->handles = (struct handles){0};
     for (size_t i = 0; i < handles.count; i++) {
@@ -61,11 +62,11 @@ static void drop_for(cld_client *client, struct error *error) {
     error_deinit(error);
 }
 
-// `deed` is what the daemon did.
-static void blame_daemon(cld_client *client, cld_status status, const char *deed,
-                         const char *detail) {
+// Drops the connection with the message "the daemon at PATH `problem`: `detail`".
+static void drop_because_daemon(cld_client *client, cld_status status, const char *problem,
+                                const char *detail) {
     struct error error = {0};
-    error_set(&error, status, "the daemon at %s %s%s%s", client->connection.path, deed,
+    error_set(&error, status, "the daemon at %s %s%s%s", client->connection.path, problem,
               detail ? ": " : "", detail ? detail : "");
     drop_for(client, &error);
 }
@@ -79,7 +80,8 @@ bool connection_lost(const cld_client *client, struct error *error) {
 static void take_welcome(cld_client *client, const Cld__Welcome *welcome) {
     struct error error = {0};
     if (welcome->version != PROTOCOL_VERSION) {
-        blame_daemon(client, CLD_UNSUPPORTED, "speaks another version of the protocol", NULL);
+        drop_because_daemon(client, CLD_UNSUPPORTED, "speaks another version of the protocol",
+                            NULL);
     } else if (!devices_update(client, welcome, &error)) {
         drop_for(client, &error);
     } else {
@@ -94,14 +96,14 @@ static void take_welcome(cld_client *client, const Cld__Welcome *welcome) {
 static bool dispatch(cld_client *client, Cld__Reply *reply, const struct frame *frame) {
     switch (reply->body_case) {
     case CLD__REPLY__BODY_WELCOME:
-        if (client->connection.state != CONNECTION_GREETING) return false;
+        if (client->connection.state != CONNECTION_HANDSHAKE) return false;
         client->connection.daemon_refuses_unknown = reply->request_id != 0;
         take_welcome(client, reply->welcome);
         return true;
     case CLD__REPLY__BODY_GOODBYE:
-        blame_daemon(client,
-                     reply->goodbye->status ? (cld_status)reply->goodbye->status : CLD_DISCONNECTED,
-                     "closed the connection", reply->goodbye->message);
+        drop_because_daemon(
+            client, reply->goodbye->status ? (cld_status)reply->goodbye->status : CLD_DISCONNECTED,
+            "closed the connection", reply->goodbye->message);
         return true;
     case CLD__REPLY__BODY_LOADED: return program_take_answer(client, &reply->loaded);
     case CLD__REPLY__BODY_COMPLETION:
@@ -122,9 +124,10 @@ static bool dispatch(cld_client *client, Cld__Reply *reply, const struct frame *
 
 static void take_frame(cld_client *client, struct frame *frame) {
     Cld__Reply *reply = message_unpack(&cld__reply__descriptor, frame->bytes, frame->size);
-    if (!reply) blame_daemon(client, CLD_DISCONNECTED, "sent a reply that cannot be read", NULL);
+    if (!reply)
+        drop_because_daemon(client, CLD_DISCONNECTED, "sent a reply that cannot be read", NULL);
     else if (!dispatch(client, reply, frame))
-        blame_daemon(client, CLD_DISCONNECTED, "sent a reply that was not asked for", NULL);
+        drop_because_daemon(client, CLD_DISCONNECTED, "sent a reply that was not asked for", NULL);
     message_free(reply);
     frame_close_fds(frame);
 }
@@ -145,15 +148,16 @@ static enum channel_result receive(cld_client *client) {
 void connection_exchange(cld_client *client) {
     struct connection *connection = &client->connection;
     if (connection->state == CONNECTION_DOWN) return;
-    // Even when sending fails, the daemon's last words are still to be read.
+    // Even when sending fails, the daemon's Goodbye may still be there to read.
     enum channel_result sent = channel_flush(&connection->channel), received = receive(client);
     if (connection->state == CONNECTION_DOWN) return;
     if (received == CHANNEL_BROKEN)
-        blame_daemon(client, CLD_DISCONNECTED, "cannot be understood", connection->channel.problem);
+        drop_because_daemon(client, CLD_DISCONNECTED, "cannot be understood",
+                            connection->channel.problem);
     else if (connection_is_remote(connection) && connection->session->status)
         connection_drop(client, connection->session->status, connection->session->message);
     else if (sent == CHANNEL_CLOSED || received == CHANNEL_CLOSED)
-        blame_daemon(client, CLD_DISCONNECTED, "has gone away", NULL);
+        drop_because_daemon(client, CLD_DISCONNECTED, "has gone away", NULL);
     else wake_waiters(client);
 }
 
@@ -222,7 +226,7 @@ void connection_flush(cld_client *client) {
 void connection_send_releases(cld_client *client) {
     if (!client->handles.released_count) return;
     Cld__Request request = CLD__REQUEST__INIT;
-    struct error ignored = {0}; // The releases then ride on a later request.
+    struct error ignored = {0}; // After a failure, the releases go with a later request.
     if (connection_queue(client, &request, -1, &ignored)) connection_flush(client);
     error_deinit(&ignored);
 }
@@ -251,7 +255,7 @@ static int connect_to(const char *path) {
 
 static bool nobody_listens(int cause) { return cause == ENOENT || cause == ECONNREFUSED; }
 
-// Reads errno. `also_tried` may be NULL.
+// Describes a failure to connect, from errno. `also_tried` is another path that failed, or NULL.
 static bool explain_refusal(const char *path, const char *also_tried, struct error *error) {
     if (nobody_listens(errno))
         return error_set(error, CLD_DISCONNECTED, "no cld daemon at %s%s%s (%m): " ADVICE,
@@ -284,11 +288,12 @@ static bool open_socket(cld_client *client, struct error *error) {
     return waiters_watch_socket(&client->waiters, fd, error);
 }
 
-// It lies beside this library, wherever that is: in the system's folder, a build or a wheel.
+// libcld-tls lies beside this library, wherever that is: in the system's folder, a build or a
+// wheel.
 static const struct tls_library *load_tls_library(struct error *error) {
-    static const char landmark;
+    static const char inside_libcld;
     Dl_info self = {.dli_fname = ""};
-    dladdr(&landmark, &self);
+    dladdr(&inside_libcld, &self);
     const char *slash = strrchr(self.dli_fname, '/');
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*s" TLS_LIBRARY_FILE,
@@ -316,7 +321,7 @@ static bool open_session(cld_client *client, struct error *error) {
     return waiters_watch_socket(&client->waiters, session->fd, error);
 }
 
-static void greet(cld_client *client) {
+static void send_hello(cld_client *client) {
     Cld__Hello hello = CLD__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;
     hello.label = client->connection.label;
@@ -331,7 +336,7 @@ static void greet(cld_client *client) {
     request.body_case = CLD__REQUEST__BODY_HELLO;
     request.hello = &hello;
     struct error error = {0};
-    client->connection.state = CONNECTION_GREETING;
+    client->connection.state = CONNECTION_HANDSHAKE;
     if (client->connection.has_unknown_option)
         error_set(&error, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_connect_options));
     bool opened =
@@ -340,18 +345,19 @@ static void greet(cld_client *client) {
     else drop_for(client, &error);
 }
 
-static bool greeting_is_over(const cld_client *client, const void *unused) {
+static bool handshake_is_over(const cld_client *client, const void *unused) {
     (void)unused;
-    return client->connection.state != CONNECTION_GREETING;
+    return client->connection.state != CONNECTION_HANDSHAKE;
 }
 
 bool connection_open(cld_client *client, struct error *error) {
     struct connection *connection = &client->connection;
-    // An idle client learns only here that its daemon has gone, in time to turn to the next one.
+    // An idle client learns only here that its daemon has gone, in time to connect to a restarted
+    // one.
     connection_exchange(client);
-    if (connection->state == CONNECTION_DOWN) greet(client);
-    if (!wait_until(client, greeting_is_over, NULL, WELCOME_TIMEOUT_MS))
-        blame_daemon(client, CLD_DISCONNECTED, "does not answer", NULL);
+    if (connection->state == CONNECTION_DOWN) send_hello(client);
+    if (!wait_until(client, handshake_is_over, NULL, WELCOME_TIMEOUT_MS))
+        drop_because_daemon(client, CLD_DISCONNECTED, "does not answer", NULL);
     if (connection->state == CONNECTION_READY) return true;
     return error && error_set(error, connection->status, "%s", connection->reason);
 }

@@ -3,9 +3,9 @@
 #include "client/lib/submit.h"
 #include "client/lib/tensor.h"
 
-enum manner { COPY, FILL, COPY_AND_WAIT };
+enum copy_mode { COPY, FILL, COPY_AND_WAIT };
 
-// Without a tensor there is no client, unless shared memory tells of one.
+// The client of the data's tensor or shared memory. Ordinary memory has none.
 static cld_client *client_of(const cld_data *data) {
     if (!data || !data->object) return NULL;
     return is_in_tensor(data) ? ((cld_tensor *)data->object)->client
@@ -13,7 +13,7 @@ static cld_client *client_of(const cld_data *data) {
 }
 
 // With no target, the data comes to the host.
-static cld_job *start_copy(const cld_data *target, const cld_data *source, enum manner manner,
+static cld_job *start_copy(const cld_data *target, const cld_data *source, enum copy_mode mode,
                            const cld_job_options *options) {
     struct submission submission;
     cld_client *client = client_of(target) ? client_of(target) : client_of(source);
@@ -21,8 +21,8 @@ static cld_job *start_copy(const cld_data *target, const cld_data *source, enum 
     Cld__Copy copy = CLD__COPY__INIT;
     submission.message.work_case = CLD__SUBMIT__WORK_COPY;
     submission.message.copy = &copy;
-    submission.blocking = manner == COPY_AND_WAIT;
-    copy.fill = manner == FILL;
+    submission.blocking = mode == COPY_AND_WAIT;
+    copy.fill = mode == FILL;
     copy.source = operands_add(&submission.operands, OPERAND_INPUT, NULL, source);
     if (target) copy.target = operands_add(&submission.operands, OPERAND_OUTPUT, NULL, target);
     else if (source->place == CLD_PLACE_TENSOR)

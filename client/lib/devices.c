@@ -77,7 +77,7 @@ uint64_t devices_select_all(const struct devices *devices, const char *selectors
         char selector[256];
         snprintf(selector, sizeof selector, "%.*s", length, rest);
         uint64_t found = 0;
-        for (size_t i = 0; length && i < devices->count && i < MAX_PLACES; i++)
+        for (size_t i = 0; length && i < devices->count && i < MAX_DEVICES; i++)
             if (strcasecmp(selector, "all") == 0 || matches(&devices->all[i], selector))
                 found |= UINT64_C(1) << i;
         if (!found) explain_miss(devices, selector, error);
@@ -98,7 +98,7 @@ const cld_device *devices_recognise(const struct devices *devices, const cld_dev
         bool alike = strcmp(device->uuid, earlier->uuid) == 0 &&
                      strcmp(device->name, earlier->name) == 0 &&
                      strcmp(device->platform, earlier->platform) == 0;
-        // Twins without a UUID differ by their index alone.
+        // Identical devices without a UUID differ by their index alone.
         if (alike && (!found || device->index == earlier->index)) found = device;
     }
     return found;
@@ -143,7 +143,7 @@ static bool keep_devices(cld_client *client, const Cld__Welcome *welcome) {
     return true;
 }
 
-static void warn_of_stand_in(cld_client *client, const struct error *problem) {
+static void warn_of_fallback(cld_client *client, const struct error *problem) {
     struct error warning = {0};
     error_set(&warning, problem->status, "%s; using %s instead", error_message(problem),
               client->devices.own->name);
@@ -152,7 +152,8 @@ static void warn_of_stand_in(cld_client *client, const struct error *problem) {
     error_deinit(&warning);
 }
 
-// A client stays with its device for as long as daemons have it.
+// A client keeps its device across restarts of the daemon, for as long as the daemon has that
+// device.
 static bool choose_own(cld_client *client, struct error *error) {
     struct devices *devices = &client->devices;
     const cld_device *earlier = devices->own;
@@ -170,7 +171,7 @@ static bool choose_own(cld_client *client, struct error *error) {
         error_inherit(error, &problem);
     } else {
         devices->own = devices->count ? &devices->all[0] : NULL;
-        if (devices->own) warn_of_stand_in(client, &problem);
+        if (devices->own) warn_of_fallback(client, &problem);
     }
     error_deinit(&problem);
     return !devices->required;

@@ -10,10 +10,10 @@ struct devices {
 
     const cld_device *all;
     size_t count;
-    const cld_device *own; // NULL if the daemon has none.
-    int64_t busy_wait_ns;  // What the daemon advises for that one.
+    const cld_device *own; // The client's default device. NULL if the daemon has no device.
+    int64_t busy_wait_ns;  // How long the daemon advises to poll for a reply from `own`.
     const char *warning;
-    const char *release; // The daemon's.
+    const char *release; // The daemon's release.
     ProtobufCBinaryData instance;
 };
 
@@ -22,11 +22,12 @@ bool devices_update(cld_client *client, const Cld__Welcome *welcome, struct erro
 // The device that `selector` names, or for NULL the client's own.
 const cld_device *devices_select(const struct devices *devices, const char *selector,
                                  struct error *error);
-// A bit for each device that one of these selectors, parted by commas, matches. 0 if one misses.
-enum { MAX_PLACES = 64 };
+enum { MAX_DEVICES = 64 };
+// A bit for each device that one of the comma-separated selectors matches. 0 if a selector matches
+// no device.
 uint64_t devices_select_all(const struct devices *devices, const char *selectors,
                             struct error *error);
-// NULL past the last.
+// NULL past the last device.
 const cld_device *devices_at(const struct devices *devices, uint32_t index);
-// A device of an earlier daemon as the present one numbers it, or NULL.
+// Finds a device from before a restart among the present daemon's devices, or gives NULL.
 const cld_device *devices_recognise(const struct devices *devices, const cld_device *earlier);

@@ -12,7 +12,7 @@ static size_t bytes_due(const Cld__Operand *output) {
     return output->place_case == CLD__OPERAND__PLACE_REGION ? output->region->size : 0;
 }
 
-// In place of the memfd that would have come with the frame.
+// Makes the memory for outputs that a local daemon would have sent in a memfd with the Completion.
 static void make_overflow(cld_job *job) {
     size_t size = 0;
     for (size_t i = 0; i < job->completion->n_outputs; i++) {
@@ -48,7 +48,7 @@ bool download_take_chunk(cld_client *client, const Cld__Chunk *chunk) {
     if (!download->job || !chunk->data.len) return false;
     const Cld__Operand *output = download->job->completion->outputs[download->output];
     if (chunk->data.len > bytes_due(output) - download->received) return false;
-    // With nowhere to put them, the job has been freed, has failed, or fails when it concludes.
+    // A chunk has no target if the job has been freed, has failed, or will fail when it concludes.
     char *target = results_locate(download->job, output, bytes_due(output));
     if (target) memcpy(target + download->received, chunk->data.data, chunk->data.len);
     download->received += chunk->data.len;

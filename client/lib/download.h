@@ -9,7 +9,7 @@ struct download {
     size_t output, received;
 };
 
-// For a job whose completion tells of success.
+// Starts receiving the outputs of a job that has succeeded.
 void download_begin(cld_job *job);
 // False if no such chunk is due.
 bool download_take_chunk(cld_client *client, const Cld__Chunk *chunk);

@@ -13,15 +13,15 @@ struct error {
     char *message; // NULL when there is no error, or no memory to describe it.
 };
 
-// These keep the first error only. They return false, so that a check can end in `return`.
+// These three keep the first error only. They return false, so that a check can end in `return`.
 bool error_set(struct error *error, cld_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 bool error_no_memory(struct error *error);
-// For a system call that failed, in its attempt to do `what`. Reads errno.
+// Sets "cannot `what`", with the reason that errno gives.
 bool error_from_system(struct error *error, const char *what);
 
-// Takes over the error of `source`, if it has one. True if it has none. Here and below, NULL is
-// the error of an object for which there was no memory.
+// Copies the error of `source`, if there is one, and returns true if there is none. Here and below,
+// a NULL error stands for an object that could not be allocated.
 bool error_inherit(struct error *error, const struct error *source);
 cld_status error_status(const struct error *error);
 const char *error_message(const struct error *error);

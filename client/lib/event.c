@@ -20,6 +20,6 @@ void cld_event_complete(cld_job *event) {
     request.signal = &signal;
     client_lock(event->client);
     signal.job = event->remote.handle;
-    if (event->awaits_signal) job_tell(event, &request);
+    if (event->awaits_signal) job_send_request(event, &request);
     client_unlock(event->client);
 }

@@ -64,7 +64,7 @@ void cld_graph_fail(cld_graph *graph, cld_status status, const char *message) {
 }
 
 void cld_graph_set_metadata(cld_graph *graph, const char *key, const char *value) {
-    char *kept_key = graph_is_sound(graph) ? arena_text(&graph->arena, key) : NULL;
+    char *kept_key = graph_is_ok(graph) ? arena_text(&graph->arena, key) : NULL;
     if (!kept_key) return;
     Cld__Property *property = NULL;
     for (size_t i = 0; i < graph->message.n_metadata; i++)
@@ -79,7 +79,7 @@ void cld_graph_set_metadata(cld_graph *graph, const char *key, const char *value
 // Blocks
 
 void cld_block_begin(cld_graph *graph) {
-    if (!graph_is_sound(graph)) return;
+    if (!graph_is_ok(graph)) return;
     struct open_block block = {.outer = graph->current,
                                .index = (cld_block)graph->message.n_blocks};
     block.message = GRAPH_APPEND(graph, block, &graph->message, blocks);
@@ -87,7 +87,7 @@ void cld_block_begin(cld_graph *graph) {
 }
 
 cld_block cld_block_end(cld_graph *graph) {
-    if (!graph_is_sound(graph)) return 0;
+    if (!graph_is_ok(graph)) return 0;
     const struct open_block *block = graph->current;
     if (block->outer) graph->current = block->outer;
     else error_set(&graph->error, CLD_INVALID, "cld_block_end has no block to end");
@@ -128,11 +128,11 @@ static bool describe_port(cld_graph *graph, Cld__Port *message, const cld_port *
     message->type = (Cld__Type)port.type;
     message->default_value = port.default_value;
     describe_shape(graph, message, &port);
-    return graph_is_sound(graph);
+    return graph_is_ok(graph);
 }
 
 cld_value cld_input_port(cld_graph *graph, const cld_port *port) {
-    if (!graph_is_sound(graph)) return CLD_NONE;
+    if (!graph_is_ok(graph)) return CLD_NONE;
     Cld__Port *message = GRAPH_APPEND(graph, port, graph->current->message, inputs);
     if (!describe_port(graph, message, port)) return CLD_NONE;
     message->value = ++graph->message.value_count;
@@ -144,7 +144,7 @@ cld_value cld_input(cld_graph *graph, const char *name, cld_type type, cld_shape
 }
 
 void cld_output_port(cld_graph *graph, const cld_port *port, cld_value value) {
-    if (!graph_is_sound(graph)) return;
+    if (!graph_is_ok(graph)) return;
     Cld__Port *message = GRAPH_APPEND(graph, port, graph->current->message, outputs);
     if (describe_port(graph, message, port) && graph_check_value(graph, value, message->name))
         message->value = value;
@@ -172,7 +172,7 @@ static void store_elements(cld_graph *graph, Cld__Constant *constant, const uint
 
 cld_value cld_constant(cld_graph *graph, cld_type type, cld_shape shape, const void *data) {
     size_t bytes;
-    if (!graph_is_sound(graph) ||
+    if (!graph_is_ok(graph) ||
         !measure_tensor("a constant", NULL, type, shape, &bytes, &graph->error))
         return CLD_NONE;
     Cld__Constant *constant = GRAPH_APPEND(graph, constant, &graph->message, constants);
@@ -182,7 +182,7 @@ cld_value cld_constant(cld_graph *graph, cld_type type, cld_shape shape, const v
     constant->n_dims = (size_t)shape.rank;
     constant->dims = ARENA_COPY(&graph->arena, shape.dims, constant->n_dims);
     store_elements(graph, constant, data, bytes);
-    return graph_is_sound(graph) ? constant->value : CLD_NONE;
+    return graph_is_ok(graph) ? constant->value : CLD_NONE;
 }
 
 cld_value cld_f32(cld_graph *graph, float scalar) {

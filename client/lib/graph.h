@@ -19,10 +19,10 @@ struct cld_graph {
     Cld__Graph message;
     struct open_block *current;
     struct blob blob;
-    size_t inline_bytes; // Of the constants that are in the message itself.
+    size_t inline_bytes; // The size of the constants that are in the message itself.
 };
 
-static inline bool graph_is_sound(const cld_graph *graph) {
+static inline bool graph_is_ok(const cld_graph *graph) {
     return graph && graph->error.status == CLD_OK;
 }
 
@@ -32,7 +32,7 @@ void *graph_append(cld_graph *graph, const ProtobufCMessageDescriptor *descripto
 #define GRAPH_APPEND(graph, kind, parent, field)                                                   \
     graph_append(graph, &cld__##kind##__descriptor, &(parent)->field, &(parent)->n_##field)
 
-// Fails the graph unless `value` is one of its values. `user` is who wants it.
+// Fails the graph unless `value` is one of its values. The error message begins with `user`.
 bool graph_check_value(cld_graph *graph, cld_value value, const char *user);
 // Fails the graph if there are items but no array.
 bool graph_check_array(cld_graph *graph, size_t count, const void *items, const char *user);

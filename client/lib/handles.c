@@ -10,18 +10,18 @@ static bool grow(struct handles *handles) {
     size_t capacity = handles->capacity ? 2 * handles->capacity : FIRST_CAPACITY;
     struct remote **objects = reallocarray(handles->objects, capacity, sizeof(struct remote *));
     if (objects) handles->objects = objects;
-    uint32_t *vacant = reallocarray(handles->vacant, capacity, sizeof *vacant);
-    if (vacant) handles->vacant = vacant;
+    uint32_t *unused = reallocarray(handles->unused, capacity, sizeof *unused);
+    if (unused) handles->unused = unused;
     uint32_t *released = reallocarray(handles->released, capacity, sizeof *released);
     if (released) handles->released = released;
-    if (!objects || !vacant || !released) return false;
+    if (!objects || !unused || !released) return false;
     handles->capacity = capacity;
     return true;
 }
 
 bool handles_add(struct handles *handles, struct remote *object, struct error *error) {
-    if (handles->vacant_count) {
-        object->handle = handles->vacant[--handles->vacant_count];
+    if (handles->unused_count) {
+        object->handle = handles->unused[--handles->unused_count];
     } else {
         if (handles->count == MAX_HANDLE)
             return error_set(error, CLD_OVER_QUOTA, "a client can hold at most %d objects",
@@ -41,7 +41,7 @@ void *handles_find(const struct handles *handles, uint32_t handle, enum remote_k
 
 void handles_withdraw(struct handles *handles, struct remote *object) {
     handles->objects[object->handle - 1] = NULL;
-    handles->vacant[handles->vacant_count++] = object->handle;
+    handles->unused[handles->unused_count++] = object->handle;
     object->handle = 0;
 }
 
@@ -53,7 +53,7 @@ void handles_release(struct handles *handles, struct remote *object) {
 
 void handles_deinit(struct handles *handles) {
     free(handles->objects);
-    free(handles->vacant);
+    free(handles->unused);
     free(handles->released);
     *handles = (struct handles){0};
 }

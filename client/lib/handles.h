@@ -9,15 +9,15 @@ enum remote_kind { REMOTE_PROGRAM, REMOTE_TENSOR, REMOTE_MEMORY, REMOTE_BLOB, RE
 struct remote {
     enum remote_kind kind;
     uint32_t handle;   // 0 while the present connection does not know the object.
-    size_t spill_size; // Of a program or tensor: the room that its large outputs last needed.
+    size_t spill_size; // For a program or tensor: the bytes that its large outputs last needed.
 };
 
 // Starts as {0}. The three arrays have one capacity, so giving up a handle cannot fail.
 struct handles {
-    struct remote **objects; // By handle, less one.
-    uint32_t *vacant;
-    uint32_t *released; // Vacant, but the daemon learns of it only from the next request.
-    size_t count, vacant_count, released_count, capacity;
+    struct remote **objects; // Indexed by handle - 1.
+    uint32_t *unused;
+    uint32_t *released; // Unused handles whose release goes with the next request.
+    size_t count, unused_count, released_count, capacity;
 };
 
 bool handles_add(struct handles *handles, struct remote *object, struct error *error);
@@ -25,6 +25,6 @@ bool handles_add(struct handles *handles, struct remote *object, struct error *e
 void *handles_find(const struct handles *handles, uint32_t handle, enum remote_kind kind);
 // Gives up the object's handle, if it has one.
 void handles_release(struct handles *handles, struct remote *object);
-// Takes back a handle of which the daemon was never told.
+// Frees a handle without sending a release, because the daemon does not hold it.
 void handles_withdraw(struct handles *handles, struct remote *object);
 void handles_deinit(struct handles *handles);

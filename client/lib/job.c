@@ -26,9 +26,9 @@ static void job_destroy(cld_job *job) {
     free(job);
 }
 
-void job_begin(cld_job *job, bool for_anyone) {
-    job->claimed = !for_anyone;
-    job->client->jobs.unclaimed_count += for_anyone;
+void job_begin(cld_job *job, bool reportable) {
+    job->claimed = !reportable;
+    job->client->jobs.unclaimed_count += reportable;
 }
 
 static void claim(cld_job *job) {
@@ -40,8 +40,9 @@ static void claim(cld_job *job) {
     wake_waiters(job->client);
 }
 
-// The daemon may have refused a buffer for want of resources, and would fail every job given it.
-static void distrust_buffers(cld_job *job) {
+// The job may have failed because the daemon had no resources for one of its buffers. Every job
+// given that buffer would fail too, so the buffers are not reused.
+static void discard_buffers(cld_job *job) {
     if (job->staging) handles_release(&job->client->handles, &job->staging->remote);
     if (job->spill) handles_release(&job->client->handles, &job->spill->remote);
 }
@@ -49,7 +50,7 @@ static void distrust_buffers(cld_job *job) {
 void job_end(cld_job *job) {
     cld_client *client = job->client;
     handles_release(&client->handles, &job->remote);
-    if (cld_status_can_retry(job->error.status)) distrust_buffers(job);
+    if (cld_status_can_retry(job->error.status)) discard_buffers(job);
     pool_return(client, &job->staging);
     if (job->error.status != CLD_OK) pool_return(client, &job->spill);
     if (!job->claimed) TAILQ_INSERT_TAIL(&client->jobs.ended, job, link);
@@ -82,8 +83,8 @@ bool job_take_completion(cld_client *client, Cld__Completion **completion, int f
     return true;
 }
 
-void job_tell(cld_job *job, Cld__Request *request) {
-    struct error ignored = {0}; // The job then goes on as it would have.
+void job_send_request(cld_job *job, Cld__Request *request) {
+    struct error ignored = {0}; // If the request cannot be queued, the job goes on.
     if (job->remote.handle && connection_queue(job->client, request, -1, &ignored)) {
         job->awaits_signal = false;
         connection_flush(job->client);
@@ -96,7 +97,7 @@ static void cancel(cld_job *job) {
     Cld__Request request = CLD__REQUEST__INIT;
     request.body_case = CLD__REQUEST__BODY_CANCEL;
     request.cancel = &message;
-    job_tell(job, &request);
+    job_send_request(job, &request);
 }
 
 void cld_cancel(cld_job *job) {
@@ -115,7 +116,8 @@ void cld_job_free(cld_job *job) {
     job->freed = true;
     size_t released = client->handles.released_count;
     if (job->ended) job_destroy(job);
-    // A buffer that the pool turned away is too much memory to leave until the next request.
+    // A buffer that the pool did not keep is too much memory to leave unreleased until the next
+    // request.
     if (client->handles.released_count > released) connection_send_releases(client);
     client_unlock(client);
     client_unref(client);
@@ -150,7 +152,7 @@ static bool next_is_known(const cld_client *client, const void *unused) {
 cld_job *cld_next(cld_client *client, int64_t timeout_ms) {
     if (!client) return NULL;
     client_lock(client);
-    // What has come for freed jobs must be read as well, or cld_fd would stay readable.
+    // Completions of freed jobs must be read as well, or cld_fd would stay readable.
     if (!client->jobs.unclaimed_count) connection_exchange(client);
     wait_interruptibly(client, next_is_known, NULL, timeout_ms);
     cld_job *job = TAILQ_FIRST(&client->jobs.ended);
@@ -159,7 +161,7 @@ cld_job *cld_next(cld_client *client, int64_t timeout_ms) {
     return job;
 }
 
-// What a job tells
+// Accessors
 
 cld_status cld_job_status(cld_job *job) {
     return job && !job->ended ? CLD_PENDING : error_status(ERROR_OF(job));

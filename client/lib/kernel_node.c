@@ -23,7 +23,7 @@ static uint8_t *pack(struct arena *arena, const Cld__Source *source, size_t *siz
     return bytes;
 }
 
-// Its index among the graph's sources, where equal ones are kept once.
+// Returns the source's index among the graph's sources. Equal sources are kept once.
 static size_t add_source(cld_graph *graph, const Cld__Source *source) {
     struct arena scratch = {.error = &graph->error};
     size_t size, other_size, index = 0;
@@ -75,7 +75,7 @@ static cld_value input_for(cld_graph *graph, const cld_argument *argument) {
 
 static bool check(cld_graph *graph, const cld_program *program, cld_range range,
                   cld_arguments arguments) {
-    if (!graph_is_sound(graph) || !error_inherit(&graph->error, ERROR_OF(program))) return false;
+    if (!graph_is_ok(graph) || !error_inherit(&graph->error, ERROR_OF(program))) return false;
     if (!program->load.graph || !program->load.graph->n_sources)
         return error_set(&graph->error, CLD_INVALID, "the program has no OpenCL C");
     return range.rank > 3 ? error_set(&graph->error, CLD_INVALID, "a range has 1 to 3 sizes")
@@ -98,7 +98,7 @@ cld_value cld_call_in_graph(cld_graph *graph, const cld_program *program, const 
     cld_value *inputs = ARENA_NEW(&graph->arena, cld_value, count + 1);
     int64_t *kinds = ARENA_NEW(&graph->arena, int64_t, 3 * count);
     if (!outputs) outputs = ARENA_NEW(&graph->arena, cld_value, output_count);
-    if (!graph_is_sound(graph)) return CLD_NONE;
+    if (!graph_is_ok(graph)) return CLD_NONE;
 
     int64_t *flags = kinds + count, *numbers = flags + count;
     inputs[0] = range.sizes ? range.sizes : cld_i64s(graph, range.rank, range.global);

@@ -137,7 +137,7 @@ static void evict_oldest(cld_client *client) {
     mapping_give_up(client, remove_idle(&client->pool, TAILQ_LAST(&client->pool.idle, mappings)));
 }
 
-bool pool_is_strained(const struct pool *pool) { return pool->taken_count >= MAX_TAKEN_BUFFERS; }
+bool pool_is_low(const struct pool *pool) { return pool->taken_count >= MAX_TAKEN_BUFFERS; }
 
 struct mapping *pool_take(cld_client *client, size_t size, struct error *error) {
     struct pool *pool = &client->pool;
@@ -158,7 +158,8 @@ void pool_return(cld_client *client, struct mapping **buffer) {
     if (!returned) return;
     *buffer = NULL;
     pool->taken_count--;
-    // If it was in use during a fork, the other process may still be reading outputs from it.
+    // If the buffer was in use during a fork, the other process may still be reading outputs from
+    // it.
     if (!returned->remote.handle || returned->forks != pool->forks ||
         returned->size > MAX_IDLE_BYTES) {
         mapping_give_up(client, returned);

@@ -1,5 +1,5 @@
 // Memory that the daemon has mapped too: the caller's shared memory, and the library's own buffers
-// for large inputs and outputs. Those are pooled, since fresh pages cost more than the copy.
+// for large inputs and outputs. The buffers are pooled, since fresh pages cost more than the copy.
 #pragma once
 
 #include <sys/queue.h>
@@ -13,7 +13,7 @@ struct mapping {
     size_t size;
 
     TAILQ_ENTRY(mapping) link; // Among the pool's idle buffers.
-    uint64_t forks;            // The pool's count when it was taken.
+    uint64_t forks;            // The pool's count of forks when this buffer was taken.
 };
 
 // Maps all of a file, or gives NULL.
@@ -24,11 +24,11 @@ struct cld_shared {
     struct error error;
     cld_client *client;
     struct mapping *mapping;
-    size_t size; // As asked for.
-    int fd;      // Kept for later connections.
+    size_t size; // The size that the caller asked for.
+    int fd;      // The memfd, kept for registering with later connections.
 };
 
-// Makes the memory known to the present connection, unless it is.
+// Sends a Share for the memory, unless the present connection has it already.
 bool shared_register(cld_shared *shared, struct error *error);
 
 struct pool {
@@ -37,8 +37,8 @@ struct pool {
     uint64_t forks;
 };
 
-// Whether so many buffers are in use that only data which has no other way should take another.
-bool pool_is_strained(const struct pool *pool);
+// Whether so many buffers are in use that only data which is too large for a frame should take one.
+bool pool_is_low(const struct pool *pool);
 // A buffer of at least `size` bytes that the daemon knows, or NULL.
 struct mapping *pool_take(cld_client *client, size_t size, struct error *error);
 // Takes a buffer back, if there is one, and clears the pointer.

@@ -1,11 +1,11 @@
-// Giving and freeing names. Each call's outcome is a job that has ended.
+// Publishing and unpublishing names. Each call returns its outcome as a job that has ended.
 #include "client/lib/client.h"
 #include "client/lib/owner.h"
 #include "client/lib/program.h"
 #include "client/lib/tensor.h"
 #include "proto/unpack.h"
 
-// Takes the lock, which `finish` gives up.
+// Takes the client's lock, which `finish` releases.
 static cld_job *begin(cld_job *job, const char *name, char **field) {
     if (!job) return NULL;
     *field = arena_text(&job->arena, name);

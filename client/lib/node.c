@@ -7,9 +7,9 @@
 static Cld__Node *add_node(cld_graph *graph, const cld_operator *op, size_t input_count,
                            const cld_value *inputs, size_t output_count) {
     graph_check_array(graph, input_count, inputs, op->op);
-    for (size_t i = 0; graph_is_sound(graph) && i < input_count; i++)
+    for (size_t i = 0; graph_is_ok(graph) && i < input_count; i++)
         if (inputs[i] != CLD_NONE) graph_check_value(graph, inputs[i], op->op);
-    if (!graph_is_sound(graph)) return NULL;
+    if (!graph_is_ok(graph)) return NULL;
     Cld__Node *node = GRAPH_APPEND(graph, node, graph->current->message, nodes);
     if (!node) return NULL;
     bool standard = op->domain && strcmp(op->domain, "ai.onnx") == 0;
@@ -21,7 +21,7 @@ static Cld__Node *add_node(cld_graph *graph, const cld_operator *op, size_t inpu
     node->inputs = ARENA_COPY(&graph->arena, inputs, input_count);
     node->n_outputs = output_count;
     node->outputs = ARENA_NEW(&graph->arena, cld_value, output_count);
-    if (!graph_is_sound(graph)) return NULL;
+    if (!graph_is_ok(graph)) return NULL;
     for (size_t i = 0; i < output_count; i++) node->outputs[i] = ++graph->message.value_count;
     return node;
 }
@@ -33,7 +33,7 @@ void cld_node(cld_graph *graph, const cld_operator *op, size_t input_count, cons
         cld_graph_fail(graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_operator));
     const Cld__Node *node = NULL;
     if (!known.op || !*known.op) cld_graph_fail(graph, CLD_INVALID, "a node names no operator");
-    else if (graph_is_sound(graph) && graph_check_array(graph, output_count, outputs, known.op))
+    else if (graph_is_ok(graph) && graph_check_array(graph, output_count, outputs, known.op))
         node = add_node(graph, &known, input_count, inputs, output_count);
     for (size_t i = 0; outputs && i < output_count; i++)
         outputs[i] = node ? node->outputs[i] : CLD_NONE;
@@ -46,7 +46,7 @@ cld_value cld_op(cld_graph *graph, const char *op, size_t count, const cld_value
 }
 
 static Cld__Node *latest_node(cld_graph *graph, const char *user) {
-    if (!graph_is_sound(graph)) return NULL;
+    if (!graph_is_ok(graph)) return NULL;
     const Cld__Block *block = graph->current->message;
     if (block->n_nodes) return block->nodes[block->n_nodes - 1];
     error_set(&graph->error, CLD_INVALID, "\"%s\" comes before any node of its block", user);

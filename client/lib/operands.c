@@ -8,7 +8,7 @@
 #include "client/lib/upload.h"
 #include "proto/types.h"
 
-// Enough for any device to work on an input where it lies.
+// With this alignment, any device can use a staged input in place.
 enum { STAGING_ALIGNMENT = 4096 };
 
 struct operand {
@@ -18,7 +18,7 @@ struct operand {
     const cld_data *data;
     bool staged;
     Cld__Operand message;
-    Cld__Region region; // Its size is the operand's, wherever that goes.
+    Cld__Region region; // Its size is the operand's, even if the operand lies elsewhere.
     Cld__View view;
 };
 
@@ -187,8 +187,9 @@ bool operands_add_all(struct operands *operands, enum operand_role role, cld_bin
 bool operands_stage(struct operands *operands) {
     cld_job *job = operands->job;
     if (!operands->staged_size) return true;
-    // A long pipeline goes on through the socket, which holds it back when the daemon is behind.
-    if (pool_is_strained(&job->client->pool) && operands->staged_size <= FRAME_MAX_SIZE / 2) {
+    // When the pool has few buffers left, inputs go in the frame instead. The socket then also
+    // holds a long pipeline back while the daemon is behind.
+    if (pool_is_low(&job->client->pool) && operands->staged_size <= FRAME_MAX_SIZE / 2) {
         for (struct operand *operand = operands->first; operand; operand = operand->next)
             if (operand->staged && !place_inline(operands, operand)) return false;
         return true;

@@ -4,6 +4,6 @@
 #include "cld.pb-c.h"
 #include "client/lib/arena.h"
 
-// Lives in the arena. NULL for no text, and after setting the arena's error. Called without the
-// lock, since it may ask the system's database of users.
+// The result is allocated in the arena. NULL if `text` is NULL, and on failure, which sets the
+// arena's error. Is called without the lock, since it may ask the system's database of users.
 Cld__Owner *owner_parse(struct arena *arena, const cld_client *client, const char *text);

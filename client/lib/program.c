@@ -14,11 +14,11 @@
 
 // Loading
 
-static bool place_on_several(cld_program *program, uint32_t indices[MAX_PLACES],
+static bool place_on_several(cld_program *program, uint32_t indices[MAX_DEVICES],
                              struct error *error) {
     uint64_t chosen = devices_select_all(&program->client->devices, program->devices, error);
     size_t count = 0;
-    for (uint32_t index = 0; index < MAX_PLACES; index++)
+    for (uint32_t index = 0; index < MAX_DEVICES; index++)
         if (chosen >> index & 1) indices[count++] = index;
     if (!count) return false;
     program->device = devices_at(&program->client->devices, program->load.device = indices[0]);
@@ -42,7 +42,7 @@ static bool place_on_one(cld_program *program, struct error *error) {
 
 // `blob` has a handle if the constants were uploaded.
 static bool send_load(cld_program *program, struct remote *blob, struct error *error) {
-    uint32_t indices[MAX_PLACES];
+    uint32_t indices[MAX_DEVICES];
     if (program->load.graph && !(program->devices ? place_on_several(program, indices, error)
                                                   : place_on_one(program, error)))
         return false;
@@ -77,7 +77,7 @@ void spell_digest(char text[DIGEST_TEXT_SIZE], ProtobufCBinaryData digest) {
         snprintf(&text[2 * i], sizeof "00", "%02x", digest.data[i]);
 }
 
-// A name may lead to another version, and to other devices, each time.
+// Each time that a name is opened, it may lead to another program, on other devices.
 static void note_version(cld_program *program, const Cld__Loaded *answer) {
     if (!program->load.graph)
         program->device = devices_at(&program->client->devices, answer->device);
@@ -191,13 +191,14 @@ static void keep_metadata(cld_program *program, Cld__Property *const *messages, 
                                                  arena_text(arena, messages[i]->value)};
 }
 
-// A program that the daemon refused still tells what its graph declared.
+// Keeps the program's ports, metadata and kernels. A program that the daemon refused has those that
+// its graph declared.
 static void describe(cld_program *program, bool loaded) {
-    struct error lack = {0};
+    struct error no_memory = {0};
     struct arena *arena = &program->arena;
     const Cld__Graph *graph = program->load.graph;
     const Cld__Loaded *answer = program->answer;
-    arena->error = &lack;
+    arena->error = &no_memory;
     if (loaded) {
         program->inputs = keep_ports(arena, answer->inputs, answer->n_inputs);
         program->outputs = keep_ports(arena, answer->outputs, answer->n_outputs);
@@ -209,10 +210,10 @@ static void describe(cld_program *program, bool loaded) {
         keep_metadata(program, graph->metadata, graph->n_metadata);
     }
     if (answer) program_keep_build(program, answer);
-    if (!error_inherit(&program->error, &lack))
+    if (!error_inherit(&program->error, &no_memory))
         program->kernel_count = program->inputs.count = program->outputs.count =
             program->metadata_count = 0;
-    error_deinit(&lack);
+    error_deinit(&no_memory);
     arena->error = NULL;
 }
 
@@ -277,7 +278,7 @@ void cld_program_free(cld_program *program) {
     free(program);
 }
 
-// What a program tells
+// Accessors
 
 cld_status cld_program_status(const cld_program *program) {
     return error_status(ERROR_OF(program));

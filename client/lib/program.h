@@ -15,36 +15,39 @@ struct ports {
 
 struct cld_program {
     struct remote remote;
-    struct error error; // Of cld_load. A later failure to load belongs to the job that needed it.
+    // The error of the first load. A later failure to load belongs to the job that needed the
+    // program.
+    struct error error;
     cld_client *client;
     struct arena arena;
 
-    Cld__Load load;      // With a graph, or else a name.
-    const char *devices; // Selectors, or NULL.
+    Cld__Load load;      // The request that loads the program: with a graph, or else a name.
+    const char *devices; // The `devices` option, or NULL.
     int constants;       // A sealed memfd, or -1.
     bool pinned;         // The caller chose the device, so no other may stand in.
     const cld_device *device;
-    Cld__Loaded *answer; // To the latest Load; NULL while that is awaited.
+    Cld__Loaded *answer; // The answer to the latest Load; NULL while it is awaited.
 
     struct ports inputs, outputs;
     struct property {
         const char *key, *value;
     } * metadata;
     size_t metadata_count;
-    const char *log; // NULL for none.
+    const char *log; // The build log, or NULL.
     cld_kernel_info *kernels;
     size_t kernel_count;
     uint8_t digest[DIGEST_SIZE];
     char digest_text[DIGEST_TEXT_SIZE];
 };
 
-// These two are called without the lock. The second loads it, and waits.
+// program_new and program_open_first are called without the lock. program_open_first chooses the
+// device, loads the program for the first time, and waits for the answer.
 cld_program *program_new(cld_client *client);
 void program_open_first(cld_program *program, const char *selector);
-// Keeps what the daemon said of its OpenCL C.
+// Keeps the build log and the kernels' signatures from a Loaded.
 void program_keep_build(cld_program *program, const Cld__Loaded *answer);
 
-// Loads the program unless the present connection has it. May let go of the lock.
+// Loads the program unless the present connection has it. May release the lock.
 bool program_open(cld_program *program, struct error *error);
 bool program_take_answer(cld_client *client, Cld__Loaded **loaded);
 

@@ -9,7 +9,7 @@
 
 TAILQ_HEAD(questions, question);
 
-// Waits for the answer to the request that was queued last, and lets go of the lock meanwhile. The
+// Waits for the answer to the request that was queued last, and releases the lock meanwhile. The
 // answer is a message of the type `kind`, which the caller frees. NULL on failure, which includes
 // an Outcome that is no success.
 void *question_await(cld_client *client, const ProtobufCMessageDescriptor *kind,

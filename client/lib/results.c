@@ -53,11 +53,12 @@ static bool describe(cld_job *job, const Cld__Operand *output, cld_result *resul
     return result->data;
 }
 
-// The origin may have been freed, and its handle reused. That costs one badly sized buffer.
+// Notes on the job's program or tensor how large a spill buffer its next job should get. That
+// origin may have been freed, and its handle reused, which costs one badly sized buffer.
 static void remember_spill_size(const cld_job *job, size_t size) {
     struct remote *origin = handles_find(&job->client->handles, job->origin, REMOTE_PROGRAM);
     if (!origin) origin = handles_find(&job->client->handles, job->origin, REMOTE_TENSOR);
-    // It shrinks slowly, since sizes often vary from job to job.
+    // The size shrinks slowly, since outputs often vary from job to job.
     size_t before = origin ? origin->spill_size - origin->spill_size / 64 : 0;
     if (origin) origin->spill_size = MAX(size, before > INLINE_DATA_LIMIT ? before : 0);
 }

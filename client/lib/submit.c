@@ -23,7 +23,7 @@ bool submission_begin(struct submission *submission, cld_client *client,
     return true;
 }
 
-// The daemon hears only of predecessors that are still under way.
+// Only the predecessors that are still under way are sent to the daemon.
 static bool add_predecessors(struct submission *submission) {
     const cld_job_options *options = &submission->options;
     struct error *error = &submission->job->error;
@@ -44,12 +44,12 @@ static bool add_predecessors(struct submission *submission) {
     return true;
 }
 
-// The job can do without: the daemon then sends memory of its own.
+// Offers a buffer for large outputs. Without one, the daemon sends a memfd of its own.
 static void offer_spill(struct submission *submission) {
     cld_job *job = submission->job;
     if (!submission->origin) return;
     job->origin = submission->origin->handle;
-    if (!submission->origin->spill_size || pool_is_strained(&job->client->pool)) return;
+    if (!submission->origin->spill_size || pool_is_low(&job->client->pool)) return;
     struct error ignored = {0};
     job->spill = pool_take(job->client, submission->origin->spill_size, &ignored);
     error_deinit(&ignored);

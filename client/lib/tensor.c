@@ -74,7 +74,8 @@ static void open_by_name(cld_tensor *tensor, const char *owner, const char *name
     message_free(outcome);
 }
 
-// A worker that runs a client's code must never hold a tensor of others.
+// A private worker runs its client's code, and must never hold another client's tensor. So the
+// tensor is read through a second connection, and copied.
 static cld_tensor *copy_published(cld_client *client, const char *owner, const char *name) {
     const struct connection *settings = &client->connection;
     cld_client *plain = cld_connect(

@@ -16,5 +16,5 @@ struct cld_tensor {
     int32_t rank;
     int64_t dims[MAX_WIRE_RANK];
     bool resizable;
-    cld_shared *mapped; // Holds its elements, or NULL.
+    cld_shared *mapped; // The shared memory that holds a mapped tensor's elements, or NULL.
 };

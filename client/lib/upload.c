@@ -24,9 +24,10 @@ static bool queue_chunk(cld_client *client, uint32_t handle, const struct mappin
 
 // Inputs
 
-// What a job under way is to write is newer in the daemon's copy than in ours, and a later job may
-// be waiting to read it there. This moves `*start` past one such output, or else brings `*end` back
-// to the next. True if it did the first.
+// A region that a job under way will write must not be uploaded: the daemon's copy is newer than
+// ours, and a later job may be waiting to read it there. If `*start` lies in such a region, this
+// moves it past the region and returns true. Otherwise it brings `*end` back to the next such
+// region.
 static bool skip_pending_output(const struct handles *handles, const struct mapping *mapping,
                                 size_t *start, size_t *end) {
     for (uint32_t handle = 1; mapping->references > 1 && handle <= handles->count; handle++) {
@@ -83,7 +84,8 @@ static bool offer(cld_client *client, struct remote *blob, const struct mapping 
     return true;
 }
 
-// One chunk at a time, so that a model is not held twice, and other threads' jobs go in between.
+// Sends one chunk at a time, so that a model is not held twice, and other threads' jobs can go in
+// between.
 static bool fill(cld_client *client, const struct remote *blob, const struct mapping *contents,
                  struct error *error) {
     for (size_t offset = 0; blob->handle && offset < contents->size; connection_flush(client))

@@ -6,6 +6,6 @@
 
 // Queues the bytes of an input for a job that is about to be queued. Does nothing unless over TLS.
 bool upload_input(cld_job *job, const struct mapping *mapping, const Cld__Region *region);
-// Gives `blob` a handle to the contents of `fd`, and sends those unless the daemon has them. Lets
-// go of the lock. The blob may have a handle even if this fails.
+// Gives `blob` a handle to the contents of `fd`, and uploads the contents unless the daemon has
+// them. Releases the lock meanwhile. The blob may have a handle even if this fails.
 bool upload_blob(cld_client *client, struct remote *blob, int fd, struct error *error);

@@ -26,7 +26,7 @@ struct waiter {
 };
 
 void waiters_init(struct waiters *waiters) {
-    *waiters = (struct waiters){.doorbell = -1, .public_fd = -1, .flag = -1};
+    *waiters = (struct waiters){.wakeup_fd = -1, .public_fd = -1, .flag = -1};
 }
 
 static void close_if_open(int *fd) {
@@ -35,7 +35,7 @@ static void close_if_open(int *fd) {
 }
 
 void waiters_deinit(struct waiters *waiters) {
-    close_if_open(&waiters->doorbell);
+    close_if_open(&waiters->wakeup_fd);
     close_if_open(&waiters->public_fd);
     close_if_open(&waiters->flag);
     waiters_init(waiters);
@@ -55,8 +55,8 @@ static bool add_to_public_fd(struct waiters *waiters, int fd) {
 }
 
 bool waiters_watch_socket(struct waiters *waiters, int socket, struct error *error) {
-    if (waiters->doorbell < 0) waiters->doorbell = event_new();
-    if (waiters->doorbell >= 0 && (waiters->public_fd < 0 || add_to_public_fd(waiters, socket)))
+    if (waiters->wakeup_fd < 0) waiters->wakeup_fd = event_new();
+    if (waiters->wakeup_fd >= 0 && (waiters->public_fd < 0 || add_to_public_fd(waiters, socket)))
         return true;
     return error_from_system(error, "watch the daemon's socket");
 }
@@ -67,7 +67,7 @@ void waiters_forget_socket(struct waiters *waiters, int socket) {
 }
 
 void wake_reader(struct waiters *waiters) {
-    if (waiters->reader) event_set(waiters->doorbell, true);
+    if (waiters->reader) event_set(waiters->wakeup_fd, true);
 }
 
 void wake_waiters(cld_client *client) {
@@ -111,13 +111,13 @@ static int poll_busily(struct pollfd *watched, nfds_t count, int64_t busy, int64
     return ready;
 }
 
-// This and the next return whether a signal interrupted them.
+// sleep_as_reader and sleep_as_follower return whether a signal interrupted them.
 static bool sleep_as_reader(cld_client *client, struct waiter *waiter, int64_t duration) {
     const struct channel *channel = &client->connection.channel;
     struct pollfd watched[] = {{channel->fd, channel->backlog ? POLLIN | POLLOUT : POLLIN},
-                               {client->waiters.doorbell, POLLIN}};
+                               {client->waiters.wakeup_fd, POLLIN}};
     struct timespec timeout = to_timespec(duration);
-    // Replies that have lately come too late for it are not worth a processor.
+    // Busy waiting is worth a processor only if the last reply came within the time allowed for it.
     int64_t busy = client->devices.busy_wait_ns, start = now();
     bool soon = duration && client->waiters.last_sleep_ns < busy;
     client->waiters.reader = waiter;
@@ -128,7 +128,7 @@ static bool sleep_as_reader(cld_client *client, struct waiter *waiter, int64_t d
     client->waiters.last_sleep_ns = now() - start;
     client->waiters.reader = NULL;
 
-    if (watched[1].revents) event_set(client->waiters.doorbell, false);
+    if (watched[1].revents) event_set(client->waiters.wakeup_fd, false);
     if (watched[0].revents) connection_exchange(client);
     return interrupted;
 }

@@ -1,8 +1,9 @@
 // Waiting for the daemon, from any number of threads and with none of our own.
 //
-// One of the waiting threads is the reader: it sleeps on the socket, handles all that arrives, and
-// wakes those whose condition has come true. When it leaves, another takes over. The others sleep
-// on semaphores, which signals interrupt, as they do not condition variables.
+// This is the leader/followers pattern. One of the waiting threads is the reader: it sleeps on the
+// socket, handles all that arrives, and wakes the threads whose condition has come true. When it
+// leaves, another thread takes over. The followers sleep on semaphores, because a signal interrupts
+// a semaphore and not a condition variable.
 #pragma once
 
 #include <sys/queue.h>
@@ -12,8 +13,8 @@
 struct waiters {
     LIST_HEAD(, waiter) all;
     struct waiter *reader;
-    int doorbell;          // An eventfd that wakes the reader.
-    int64_t last_sleep_ns; // The reader's.
+    int wakeup_fd;         // An eventfd that wakes the reader.
+    int64_t last_sleep_ns; // How long the reader's latest sleep took.
 
     // The epoll descriptor of cld_fd, made on demand. It watches the socket, and an eventfd that is
     // raised while ended jobs wait for cld_next.
@@ -30,11 +31,11 @@ void waiters_deinit(struct waiters *waiters);
 bool waiters_watch_socket(struct waiters *waiters, int socket, struct error *error);
 void waiters_forget_socket(struct waiters *waiters, int socket);
 
-// Lets go of the lock until the condition holds (CLD_OK), the time is over (CLD_PENDING) or a
+// Releases the lock until the condition holds (CLD_OK), the time is over (CLD_PENDING) or a
 // signal handler has run (CLD_INTERRUPTED). A negative timeout is none.
 cld_status wait_interruptibly(cld_client *client, wait_condition *condition, const void *subject,
                               int64_t timeout_ms);
-// The same, whatever signals come. False when the time is over.
+// As wait_interruptibly, but signals do not end the wait. False when the time is over.
 bool wait_until(cld_client *client, wait_condition *condition, const void *subject,
                 int64_t timeout_ms);
 

@@ -113,10 +113,10 @@ static bool find_captures(struct reader *reader, struct body *body) {
     return true;
 }
 
-// A depth-first walk, which keeps the file's order where that is right. Its stack is not the
-// thread's, because a chain of nodes can be as long as the file.
+// A topological sort by a depth-first walk, which keeps the file's order where that order can run.
+// The stack is on the heap, because a chain of nodes can be as long as the file.
 struct walk {
-    enum { UNSEEN, OPEN, PLACED } * states; // By step.
+    enum { UNSEEN, OPEN, PLACED } * states; // One for each step.
     struct needs *stack;
     size_t placed;
 };

@@ -6,17 +6,17 @@
 
 struct step {
     const Onnx__Node *node;
-    struct body **subgraphs; // By attribute; NULL for one that is no graph.
+    struct body **subgraphs; // One for each attribute; NULL for an attribute that is no graph.
 };
 
-// An input, an initializer, both of these, or the output of a node.
+// What a name stands for: an input, an initializer, both of these, or the output of a node.
 struct definition {
     const char *name;
     bool input;
     const Onnx__Tensor *dense;
     const Onnx__SparseTensor *sparse;
     const struct step *producer;
-    cld_value constant; // The initializer, once something has used it.
+    cld_value constant; // The initializer's value in the graph, made at its first use.
 };
 
 struct body {
@@ -27,7 +27,7 @@ struct body {
     size_t step_count;
     struct definition *definitions; // Sorted by name.
     size_t definition_count;
-    const char **captures; // The names that it takes from the graphs around it.
+    const char **captures; // The names that the body takes from the graphs around it.
     size_t capture_count;
 };
 

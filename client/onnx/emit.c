@@ -6,7 +6,8 @@
 #include "client/onnx/function.h"
 #include "client/onnx/tensor.h"
 
-// What a node or an attribute is charged at least: about the memory that it takes in a graph.
+// The least that reader_charge counts for a node or an attribute: about the memory that it takes in
+// a graph.
 enum { ITEM_SIZE = 256 };
 
 enum attribute_kind {
@@ -91,7 +92,7 @@ static bool set_attribute(struct reader *reader, const Onnx__Node *node, const c
         return true;
     case KIND_SPARSE_TENSOR:
         if (!attribute->sparse_tensor) return false;
-        // Once it is dense, it is Constant's ordinary value.
+        // Once the tensor is dense, it is the ordinary attribute "value" of Constant.
         if (strcmp(name, "sparse_value") == 0) name = "value";
         cld_set_tensor(graph, name,
                        tensor_add_sparse(reader, attribute->sparse_tensor, tensor_name));
@@ -133,7 +134,7 @@ static void emit_operator(struct reader *reader, struct scope *scope, const stru
     cld_node(reader->graph, &op, node->n_inputs, inputs, node->n_outputs, outputs);
     for (size_t i = 0; i < node->n_outputs; i++)
         if (!*node->outputs[i]) cld_omit_output(reader->graph, i);
-    for (size_t i = 0; i < node->n_attributes && reader_is_sound(reader); i++)
+    for (size_t i = 0; i < node->n_attributes && reader_is_ok(reader); i++)
         emit_attribute(reader, scope, step, i);
 }
 
@@ -188,7 +189,7 @@ static void emit_step(struct reader *reader, struct scope *scope, const struct s
 }
 
 bool emit_steps(struct reader *reader, struct scope *scope) {
-    for (size_t i = 0; i < scope->body->step_count && reader_is_sound(reader); i++)
+    for (size_t i = 0; i < scope->body->step_count && reader_is_ok(reader); i++)
         emit_step(reader, scope, scope->body->order[i]);
-    return reader_is_sound(reader);
+    return reader_is_ok(reader);
 }

@@ -3,5 +3,5 @@
 
 #include "client/onnx/scope.h"
 
-// The scope's inputs have their values.
+// Adds the nodes of the scope's body to the graph. The scope's inputs must have their values.
 bool emit_steps(struct reader *reader, struct scope *scope);

@@ -17,7 +17,7 @@
 #define LFS_POINTER "version https://git-lfs"
 #define IS_LFS_POINTER "is a git-lfs pointer, not the data: fetch that with `git lfs pull`"
 
-enum { IR_VERSION_TAG = 0x08 }; // How every exporter's file begins.
+enum { IR_VERSION_TAG = 0x08 }; // The first byte of every exporter's file.
 
 struct file {
     int fd;
@@ -30,8 +30,8 @@ static bool is_lfs_pointer(int fd) {
            memcmp(start, LFS_POINTER, sizeof start) == 0;
 }
 
-// `subject` is what messages call the file. The descriptor is the caller's to close, unless it is
-// -1.
+// Error messages call the file `subject`. Even after a failure, the caller closes the descriptor
+// unless it is -1.
 static bool open_file(struct reader *reader, const char *path, const char *subject,
                       struct file *file) {
     // Without O_NONBLOCK, opening a FIFO would wait for a writer.
@@ -95,7 +95,7 @@ bool file_read_model(struct reader *reader) {
 
 // External data
 
-static bool climbs(const char *location) {
+static bool has_parent_step(const char *location) {
     for (const char *part = location; *part; part += strspn(part, "/")) {
         size_t length = strcspn(part, "/");
         if (length == 2 && memcmp(part, "..", 2) == 0) return true;
@@ -122,7 +122,7 @@ static bool is_confined(const char *data, const char *folder, const char *model)
 
 static bool locate(struct reader *reader, const char *location, const char *subject,
                    char real[PATH_MAX]) {
-    if (*location == '/' || climbs(location))
+    if (*location == '/' || has_parent_step(location))
         return reader_fail(reader, CLD_DENIED, "%s is outside the model's folder", subject);
     char model[PATH_MAX], path[PATH_MAX];
     snprintf(model, sizeof model, "%s", reader->path);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Older models import no opsets, and mean the first.
+// Older models import no opsets, and mean opset 1.
 enum { FIRST_IR_WITH_OPSETS = 3 };
 
 static const char *plain_domain(const char *domain) {

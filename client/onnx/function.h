@@ -8,11 +8,11 @@ struct function {
     struct body *body; // Made at the first call.
 };
 
-// An attribute, where it was written.
+// An attribute, with the scope in which it was written.
 struct argument {
-    const Onnx__Attribute *attribute; // NULL if it is absent.
+    const Onnx__Attribute *attribute; // NULL if the attribute is absent.
     struct body *subgraph;
-    struct scope *scope; // Whose names the subgraph sees.
+    struct scope *scope; // The scope whose names the subgraph sees.
 };
 
 bool functions_init(struct reader *reader);

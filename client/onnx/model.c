@@ -21,12 +21,12 @@ static void fetch_output(struct reader *reader, struct scope *scope, cld_onnx_li
     else reader_fail(reader, CLD_INVALID, "the model has no value \"%s\"", name);
 }
 
-static void offer_initializers(struct reader *reader, struct scope *scope,
-                               const cld_onnx_options *options) {
-    for (size_t i = 0; i < scope->body->definition_count && reader_is_sound(reader); i++) {
+static void replace_initializers(struct reader *reader, struct scope *scope,
+                                 const cld_onnx_options *options) {
+    for (size_t i = 0; i < scope->body->definition_count && reader_is_ok(reader); i++) {
         const struct definition *definition = &scope->body->definitions[i];
         if (definition->dense && !scope->values[i])
-            scope->values[i] = tensor_offer(reader, definition->dense, definition->name, options);
+            scope->values[i] = tensor_replace(reader, definition->dense, definition->name, options);
     }
 }
 
@@ -37,7 +37,7 @@ static void add_model(struct reader *reader, size_t input_count, const cld_onnx_
     struct scope scope = {.body = body_of_graph(reader, model->graph)};
     if (scope.body && scope_init(reader, &scope)) {
         for (size_t i = 0; i < input_count; i++) feed_input(reader, &scope, &inputs[i]);
-        if (options->replace) offer_initializers(reader, &scope, options);
+        if (options->replace) replace_initializers(reader, &scope, options);
         scope_add_inputs(reader, &scope);
         emit_steps(reader, &scope);
         for (size_t i = 0; i < output_count; i++) fetch_output(reader, &scope, &outputs[i]);
@@ -66,7 +66,7 @@ void cld_onnx_add_with(cld_graph *graph, const char *path, size_t input_count,
     if (!options_read(&known, sizeof known, options) || known.reserved)
         cld_graph_fail(graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_onnx_options));
     struct reader reader = {.graph = graph, .path = path};
-    if (reader_is_sound(&reader) && file_read_model(&reader) && functions_init(&reader))
+    if (reader_is_ok(&reader) && file_read_model(&reader) && functions_init(&reader))
         add_model(&reader, input_count, inputs, output_count, outputs, &known);
     functions_deinit(&reader);
     message_free(reader.model);

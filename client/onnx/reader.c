@@ -6,7 +6,7 @@
 
 #include "proto/types.h"
 
-// On top of the file's own size.
+// The bytes that inlining may add, on top of the file's own size.
 enum { INLINING_ALLOWANCE = 256 << 20 };
 
 bool reader_fail(struct reader *reader, cld_status status, const char *format, ...) {
@@ -22,9 +22,7 @@ bool reader_fail(struct reader *reader, cld_status status, const char *format, .
     return false;
 }
 
-bool reader_is_sound(const struct reader *reader) {
-    return cld_graph_status(reader->graph) == CLD_OK;
-}
+bool reader_is_ok(const struct reader *reader) { return cld_graph_status(reader->graph) == CLD_OK; }
 
 void *reader_allocate(struct reader *reader, size_t count, size_t size) {
     void *memory = calloc(count ? count : 1, size);

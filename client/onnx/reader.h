@@ -2,7 +2,8 @@
 // and functions into a body, whose names are resolved and whose nodes are in an order that can run.
 // emit.c replays bodies as calls of libcld, a function once for each node that calls it.
 //
-// The state of failure is the graph's: every function here that returns false or NULL has set it.
+// Errors are kept in the graph: every function here that returns false or NULL has failed the
+// graph.
 #pragma once
 
 #include <stdbool.h>
@@ -22,16 +23,17 @@ struct reader {
 
     struct function *functions; // Sorted by domain, name and overload.
     size_t subgraph_depth, call_depth;
-    size_t inlined_size; // Roughly the bytes that the calls so far would take, written out.
+    size_t inlined_size; // Roughly the bytes that the functions inlined so far take.
 };
 
 // Fails the graph with a message that begins with the file's name.
 bool reader_fail(struct reader *reader, cld_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-bool reader_is_sound(const struct reader *reader);
-// Zeroed, and released with free.
+bool reader_is_ok(const struct reader *reader);
+// The memory is zeroed, and released with free.
 void *reader_allocate(struct reader *reader, size_t count, size_t size);
-// Counts what is added inside functions, where a small file could ask for a graph of any size.
+// Counts bytes that inlining adds, and fails past a limit: through nested functions, a small file
+// could ask for a graph of any size.
 bool reader_charge(struct reader *reader, size_t size);
 // These go one level deeper, unless that is too deep. The caller comes back by decrementing
 // `subgraph_depth` or `call_depth`.

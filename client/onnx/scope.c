@@ -36,7 +36,7 @@ static cld_value initializer(struct reader *reader, struct definition *definitio
 }
 
 cld_value scope_get(struct reader *reader, struct scope *scope, const char *name) {
-    if (!*name || !reader_is_sound(reader)) return CLD_NONE;
+    if (!*name || !reader_is_ok(reader)) return CLD_NONE;
     for (; scope; scope = scope->outer) {
         struct definition *definition = body_find(scope->body, name);
         if (!definition) continue;
@@ -50,7 +50,7 @@ cld_value scope_get(struct reader *reader, struct scope *scope, const char *name
 void scope_add_inputs(struct reader *reader, struct scope *scope) {
     const Onnx__Graph *graph = scope->body->graph;
     bool can_have_defaults = !scope->outer && reader->model->ir_version >= FIRST_IR_WITH_DEFAULTS;
-    for (size_t i = 0; i < graph->n_inputs && reader_is_sound(reader); i++) {
+    for (size_t i = 0; i < graph->n_inputs && reader_is_ok(reader); i++) {
         struct definition *definition = body_find(scope->body, graph->inputs[i]->name);
         if (!definition) {
             reader_fail(reader, CLD_INVALID, "an input has no name");

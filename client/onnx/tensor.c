@@ -9,7 +9,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "elements are copied as ONNX stores them");
 
-// A few bytes can describe a sparse tensor of any size. A dense one in a file has the same limit.
+// A few bytes can describe a sparse tensor of any size. A dense tensor inside a file has this limit
+// too.
 enum { MAX_SPARSE_BYTES = INT32_MAX };
 
 static bool check_type(struct reader *reader, int32_t type, const char *role, const char *name) {
@@ -86,7 +87,8 @@ static bool read_typed(struct reader *reader, const Onnx__Tensor *tensor, const 
     const uint8_t *items = field.items;
     elements->bytes = items;
     if (size == field.item_size) return true;
-    // A narrow element, f16 and bf16 too, is the low bytes of its item.
+    // An element that is narrower than its field's items, as f16 and bf16 are, is in the item's low
+    // bytes.
     elements->bytes = elements->converted = reader_allocate(reader, field.count, size);
     if (!elements->converted) return false;
     for (size_t i = 0; i < field.count; i++)
@@ -124,8 +126,8 @@ cld_value tensor_add(struct reader *reader, const Onnx__Tensor *tensor, const ch
     return value;
 }
 
-cld_value tensor_offer(struct reader *reader, const Onnx__Tensor *tensor, const char *name,
-                       const cld_onnx_options *options) {
+cld_value tensor_replace(struct reader *reader, const Onnx__Tensor *tensor, const char *name,
+                         const cld_onnx_options *options) {
     cld_type type = tensor->data_type;
     if (type != CLD_F32 && type != CLD_F16 && type != CLD_BF16 && type != CLD_F64) return CLD_NONE;
     struct elements elements = {0};

@@ -13,7 +13,8 @@
 #include "proto/tcp.h"
 #include "proto/tls.h"
 
-enum { PATIENCE_MS = 10000 }; // For each address of the host, and again for the handshake.
+// The timeout for each address of the host, and again for the handshake.
+enum { TIMEOUT_MS = 10000 };
 
 struct session {
     struct tls_session public;
@@ -60,7 +61,8 @@ static bool is_about_our_certificate(int reason) {
     }
 }
 
-// A daemon's verdict on our certificate comes after the handshake, with the first read.
+// Describes a TLS failure. The daemon's refusal of our certificate comes after the handshake, with
+// the first read.
 static bool fail_in_tls(struct session *session) {
     long verdict = SSL_get_verify_result(session->ssl);
     bool misnamed =
@@ -132,7 +134,7 @@ static int connect_to(const struct addrinfo *place, int *cause) {
     int fd = socket(place->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0 || (connect(fd, place->ai_addr, place->ai_addrlen) < 0 && errno != EINPROGRESS))
         *cause = errno;
-    else if (!await_socket(fd, POLLOUT, now_ms() + PATIENCE_MS)) *cause = ETIMEDOUT;
+    else if (!await_socket(fd, POLLOUT, now_ms() + TIMEOUT_MS)) *cause = ETIMEDOUT;
     else getsockopt(fd, SOL_SOCKET, SO_ERROR, cause, &(socklen_t){sizeof *cause});
     if (!*cause) return fd;
     if (fd >= 0) close(fd);
@@ -163,7 +165,8 @@ static bool load_files(struct session *session, SSL_CTX *context, const struct t
         return fail_on_file(session, "authority", files->authority);
     if (!*files->certificate) return true;
     const char *key = *files->key ? files->key : files->certificate;
-    SSL_CTX_set_default_passwd_cb_userdata(context, ""); // Or it would ask for a passphrase.
+    // Without a passphrase of "", OpenSSL would ask for one on the terminal.
+    SSL_CTX_set_default_passwd_cb_userdata(context, "");
     if (!SSL_CTX_use_certificate_chain_file(context, files->certificate))
         return fail_on_file(session, "certificate", files->certificate);
     return (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) &&
@@ -187,7 +190,7 @@ static bool prepare(struct session *session, const struct tls_files *files, cons
 }
 
 static bool shake_hands(struct session *session) {
-    int64_t deadline_ms = now_ms() + PATIENCE_MS;
+    int64_t deadline_ms = now_ms() + TIMEOUT_MS;
     ERR_clear_error();
     for (int result; (result = SSL_connect(session->ssl)) != 1;) {
         int need = SSL_get_error(session->ssl, result);
@@ -203,8 +206,8 @@ static bool shake_hands(struct session *session) {
 
 // The session
 
-// For a read or write that moved nothing.
-static ssize_t stall(struct session *session) {
+// Sets errno after a read or write that moved nothing, and returns -1.
+static ssize_t fail_transfer(struct session *session) {
     int need = SSL_get_error(session->ssl, 0);
     if (need == SSL_ERROR_SSL) fail_in_tls(session);
     ERR_clear_error();
@@ -215,13 +218,13 @@ static ssize_t stall(struct session *session) {
 static ssize_t session_receive(struct transport *transport, void *bytes, size_t size) {
     struct session *session = (struct session *)transport;
     ERR_clear_error();
-    return SSL_read_ex(session->ssl, bytes, size, &size) ? (ssize_t)size : stall(session);
+    return SSL_read_ex(session->ssl, bytes, size, &size) ? (ssize_t)size : fail_transfer(session);
 }
 
 static ssize_t session_send(struct transport *transport, const void *bytes, size_t size) {
     struct session *session = (struct session *)transport;
     ERR_clear_error();
-    return SSL_write_ex(session->ssl, bytes, size, &size) ? (ssize_t)size : stall(session);
+    return SSL_write_ex(session->ssl, bytes, size, &size) ? (ssize_t)size : fail_transfer(session);
 }
 
 static struct tls_session *session_connect(const char *text, const struct tls_files *files) {

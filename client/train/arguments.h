@@ -8,7 +8,7 @@
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
-// Whether `name` matches one of the patterns, which are parted by commas.
+// Whether `name` matches one of the patterns, which are separated by commas.
 bool matches(const char *patterns, const char *name);
 
 bool shape_equal(cld_shape a, cld_shape b);
@@ -17,5 +17,5 @@ struct description {
     char text[200];
 };
 
-// "f32[2,3]"
+// Spells a type and shape, such as "f32[2,3]".
 struct description describe(cld_type type, cld_shape shape);

@@ -47,7 +47,7 @@ static cld_value part(const struct layer *layer, const char *name, cld_shape sha
 
 static double bound_for(double fan_in) { return 1 / sqrt(fan_in); }
 
-// CLD_NONE for a layer that has none.
+// The layer's bias, or CLD_NONE if it has no bias.
 static cld_value bias_part(const struct layer *layer, const char *name, int64_t size,
                            double bound) {
     if (layer->options.no_bias) return CLD_NONE;
@@ -96,7 +96,7 @@ static bool takes_kernel(cld_graph *graph, cld_shape kernel) {
     return true;
 }
 
-// Sets an attribute that has `count` times one value, unless that is 0.
+// Sets an attribute to `count` copies of `value`, unless the value is 0.
 static void set_each(cld_graph *graph, const char *name, int32_t count, int64_t value) {
     int64_t values[2 * MAX_SPATIAL] = {0};
     for (int32_t i = 0; i < count; i++) values[i] = value;
@@ -173,7 +173,7 @@ cld_value cld_average_pool(cld_graph *graph, cld_value x, cld_shape kernel,
 
 // Norms
 
-// A layer that a net uses twice moves its statistics twice.
+// The latest value of a running statistic, so that a layer which a net uses twice updates it twice.
 static cld_value statistic(cld_net *net, const char *name, int64_t channels, double start) {
     cld_value value = cld_variable(net, name, CLD_F32, CLD_SHAPE(channels),
                                    CLD_VARIABLE_OPTIONS(.scale = start, .frozen = 1));

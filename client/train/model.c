@@ -79,11 +79,12 @@ cld_model *cld_model_new(cld_client *client, const cld_model_options *options) {
         cld_model_free(model);
         return NULL;
     }
-    if (!understood) fail(&model->birth, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_model_options));
+    if (!understood) fail(&model->creation, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_model_options));
     else if (cld_graph_status(model->anchor))
-        fail(&model->birth, cld_graph_status(model->anchor), "%s", cld_graph_error(model->anchor));
-    else if (model_add(model, SEED_NAME, CLD_I64, CLD_SCALAR, &known.seed, false, &model->birth))
-        model_add(model, STEPS_NAME, CLD_I64, CLD_SCALAR, NULL, false, &model->birth);
+        fail(&model->creation, cld_graph_status(model->anchor), "%s",
+             cld_graph_error(model->anchor));
+    else if (model_add(model, SEED_NAME, CLD_I64, CLD_SCALAR, &known.seed, false, &model->creation))
+        model_add(model, STEPS_NAME, CLD_I64, CLD_SCALAR, NULL, false, &model->creation);
     model_begin(model);
     return model;
 }
@@ -102,8 +103,8 @@ void cld_model_free(cld_model *model) {
 }
 
 bool model_begin(cld_model *model) {
-    if (model) model->latest = model->birth;
-    return model && !model->birth.status;
+    if (model) model->latest = model->creation;
+    return model && !model->creation.status;
 }
 
 cld_status cld_model_status(const cld_model *model) {

@@ -50,7 +50,8 @@ cld_net *cld_net_new(cld_model *model, const cld_net_options *options) {
     *net = (cld_net){model, cld_graph_new(model->client), .training = known.training,
                      .compute_type = known.compute_type ? known.compute_type : CLD_F32,
                      .narrows_images = known.narrow_images};
-    if (model->birth.status) cld_graph_fail(net->graph, model->birth.status, model->birth.message);
+    if (model->creation.status)
+        cld_graph_fail(net->graph, model->creation.status, model->creation.message);
     if (!understood) cld_graph_fail(net->graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_net_options));
     if (net->compute_type != CLD_F32 && net->compute_type != CLD_F16 &&
         net->compute_type != CLD_BF16)
@@ -127,11 +128,11 @@ cld_program *cld_net_load(cld_net *net, const cld_load_options *options) {
     return net->program = cld_load(net->graph, &known);
 }
 
-// The caller's bindings, and then the variables'. Released with free.
+// Makes an array of the caller's bindings followed by the variables', which the caller frees.
 static cld_binding *bind_variables(const cld_net *net, cld_bindings *bindings, bool only_updated) {
     cld_binding *items = calloc(bindings->count + net->use_count + 1, sizeof *items);
     if (!items) return NULL;
-    // libcld tells the caller about a NULL array.
+    // A NULL array is passed on, for libcld to report.
     if (bindings->count && !bindings->items) return items;
     if (bindings->count) memcpy(items, bindings->items, bindings->count * sizeof *items);
     bindings->items = items;

@@ -7,7 +7,7 @@
 // A variable as one net sees it.
 struct use {
     const cld_variable_info *variable;
-    cld_value value, update; // The second is CLD_NONE if the net leaves it alone.
+    cld_value value, update; // `update` is CLD_NONE unless the net assigns the variable.
 };
 
 struct cld_net {
@@ -19,15 +19,16 @@ struct cld_net {
     bool narrows_images;
     struct use *uses;
     size_t use_count;
-    int64_t draws; // Of random numbers, so far.
+    int64_t draws; // How many nodes have drawn random numbers so far.
 };
 
-// Returns CLD_NONE.
+// Fails the graph with CLD_INVALID, and returns CLD_NONE.
 cld_value graph_refuse(cld_graph *graph, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 // Whether more can be added. Adding to a loaded net is an error.
 bool net_is_open(cld_net *net);
-// NULL unless the net has used that variable. It moves when the net uses another.
+// NULL unless the net has used that variable. The pointer is valid until the net uses another
+// variable.
 struct use *net_find(cld_net *net, const char *name);
 // The value of a variable that the model has.
 cld_value net_use(cld_net *net, const cld_variable_info *variable);
@@ -38,7 +39,7 @@ struct name {
     char text[MAX_NAME];
 };
 
-// "owner.part". It fails the net if that is too long.
+// Spells "owner.part", and fails the net if that name is too long.
 struct name part_name(cld_net *net, const char *owner, const char *part);
 
 // A node with one output, under a name that messages can use.

@@ -12,8 +12,9 @@ struct optimizer {
     cld_optimizer_options options;
     const char *name;
     cld_value rate;
-    cld_value is_finite;                  // Of the gradients, or CLD_NONE if nobody checks.
-    cld_value step_size, spread_unbiaser; // Adam's, with its corrections.
+    cld_value is_finite; // Whether the gradients are finite. CLD_NONE without loss scaling.
+    // Adam's factors, which correct the bias of its two moments.
+    cld_value step_size, square_correction;
 };
 
 static cld_value times(cld_graph *graph, cld_value x, double factor) {
@@ -39,7 +40,8 @@ static struct state state_of(const struct optimizer *optimizer, const char *part
     return state;
 }
 
-// Returns what the rest of the step should read: the stored value, so that it is computed once.
+// Assigns a variable, unless the step is skipped. Returns the stored value, which the rest of the
+// step should read so that it is computed once.
 static cld_value update(const struct optimizer *optimizer, const char *name, cld_value old,
                         cld_value new) {
     if (optimizer->is_finite)
@@ -48,7 +50,7 @@ static cld_value update(const struct optimizer *optimizer, const char *name, cld
     return new;
 }
 
-// Moves a state of the variable's shape to decay * state + term.
+// Updates a state that has the variable's shape, to decay * state + term.
 static cld_value accumulate(const struct optimizer *optimizer, const cld_variable_info *variable,
                             const char *part, double decay, cld_value term) {
     struct state state = state_of(optimizer, part_name(optimizer->net, part, variable->name).text,
@@ -98,7 +100,8 @@ static cld_value differentiate(struct optimizer *optimizer, cld_value loss, cld_
     cld_grads(graph, loss, count, values, values);
     cld_set_int(graph, "allow_unused", options->allow_unused != 0);
 
-    // Of the scaled gradients, so that unscaling them has one reader and needs no launch.
+    // The norm is taken of the scaled gradients, so that each unscaled gradient has one reader, and
+    // unscaling needs no launch of its own.
     cld_value norm = joint_norm(graph, values, count);
     if (scale.value) {
         norm = cld_div(graph, norm, scale.value);
@@ -135,7 +138,7 @@ static void prepare_adam(struct optimizer *optimizer) {
     steps = cld_cast(graph, steps, CLD_F32);
     optimizer->step_size =
         cld_div(graph, optimizer->rate, correction(graph, optimizer->options.beta1, steps));
-    optimizer->spread_unbiaser =
+    optimizer->square_correction =
         CLD_OP(graph, "Reciprocal", correction(graph, optimizer->options.beta2, steps));
 }
 
@@ -147,9 +150,10 @@ static cld_value adam_step(const struct optimizer *optimizer, const cld_variable
         accumulate(optimizer, variable, "mean", beta1, times(graph, gradient, 1 - beta1));
     cld_value square = accumulate(optimizer, variable, "square", beta2,
                                   times(graph, cld_mul(graph, gradient, gradient), 1 - beta2));
-    cld_value spread = CLD_OP(graph, "Sqrt", cld_mul(graph, square, optimizer->spread_unbiaser));
-    spread = plus(graph, spread, optimizer->options.epsilon);
-    return cld_div(graph, cld_mul(graph, mean, optimizer->step_size), spread);
+    cld_value root_mean_square =
+        CLD_OP(graph, "Sqrt", cld_mul(graph, square, optimizer->square_correction));
+    root_mean_square = plus(graph, root_mean_square, optimizer->options.epsilon);
+    return cld_div(graph, cld_mul(graph, mean, optimizer->step_size), root_mean_square);
 }
 
 static cld_value sgd_step(const struct optimizer *optimizer, const cld_variable_info *variable,

@@ -58,7 +58,8 @@ static bool read_header(struct checkpoint *checkpoint, const char *path) {
     return cJSON_IsObject(checkpoint->header) || refuse(checkpoint, "it is not a safetensors file");
 }
 
-// How many there are, or -1 unless they are at most `limit` whole numbers, none of them negative.
+// Reads the list `key`, and returns its length. -1 unless it has at most `limit` whole numbers,
+// none of them negative.
 static int32_t read_sizes(const cJSON *item, const char *key, int64_t *sizes, int32_t limit) {
     const cJSON *list = cJSON_GetObjectItemCaseSensitive(item, key), *number;
     int32_t count = 0;

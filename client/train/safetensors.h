@@ -6,7 +6,7 @@
 
 #define METADATA_KEY "__metadata__"
 
-// "F32"
+// The format's name for a type, such as "F32".
 const char *dtype_of(cld_type type);
 // 0 for a type that cld lacks.
 cld_type type_of_dtype(const char *dtype);

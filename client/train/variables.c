@@ -24,7 +24,8 @@ static double fill_value(int32_t fill, uint64_t key, uint64_t n) {
     return sqrt(-2 * log(1 - uniform(key, 2 * n))) * cos(2 * M_PI * uniform(key, 2 * n + 1));
 }
 
-// The key comes from the name, so adding a layer leaves the others' values as they were.
+// Makes a variable's initial values. Their random key comes from the variable's name, so adding a
+// layer leaves the other layers' values as they were.
 static float *filled(uint64_t key, const char *name, int64_t count,
                      const cld_variable_options *options) {
     for (; *name; name++) key = nth_number(key, (unsigned char)*name);

@@ -13,7 +13,7 @@ def describe_enum(enum):
 
 def describe_field(field):
     kind = field.message_type or field.enum_type
-    many = "[]" if field.is_repeated else ""
+    many = "[]" if field.default_value == [] else ""
     choice = f"/{field.containing_oneof.name}" if field.containing_oneof else ""
     return f"{field.name}={field.number}:{kind.name if kind else field.type}{many}{choice}"
 

@@ -76,7 +76,7 @@ static void write_sample(cld_model *model) {
         state[i] = cld_variable(net, names[i], CLD_F32, CLD_SHAPE(1, WIDTH), NULL);
     cld_value scores = cld_reshape(graph, next_scores(net, state), CLD_SHAPE(1, SYMBOLS));
     for (int i = 0; i < 2; i++) cld_assign(net, names[i], state[i]);
-    // Sharper than it has learnt, which makes for fewer misspellings.
+    // Doubling the scores samples at a temperature of 0.5, which makes for fewer misspellings.
     scores = cld_mul(graph, scores, cld_f32(graph, 2));
     cld_output(graph, "next", cld_cast(graph, CLD_OP(graph, "Multinomial", scores), CLD_U8));
 

@@ -23,7 +23,7 @@ struct merge {
 struct bpe {
     struct settings vocabulary;
     struct hsearch_data index; // From a piece to its item of the vocabulary.
-    const char **pieces;       // By id.
+    const char **pieces;       // Indexed by token id.
     size_t piece_count;
 
     int64_t byte_ids[BYTE_VALUES], end_of_text;

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 struct ids {
-    int64_t *items; // The caller's to free.
+    int64_t *items; // The caller frees them.
     size_t count;
 };
 

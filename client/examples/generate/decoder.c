@@ -24,7 +24,7 @@ struct decoder {
     int64_t heads, head_width;
     cld_binding *inputs, *outputs; // The caches, and after them the inputs about tokens.
 
-    int64_t *positions, *mask; // For the longest text.
+    int64_t *positions, *mask; // Both have room for the longest text.
     size_t length, longest;
 };
 
@@ -46,7 +46,7 @@ static void add_caches(struct decoder *decoder, const struct settings *config) {
     }
 }
 
-// From logits of [1, tokens, vocabulary].
+// Picks the likeliest next token, from logits of [1, tokens, vocabulary].
 static cld_value likeliest_next(cld_graph *graph, cld_value logits) {
     cld_value token = CLD_OP(graph, "ArgMax", cld_gather(graph, logits, CLD_I64S(graph, -1), 1));
     cld_set_int(graph, "axis", -1);
@@ -142,7 +142,7 @@ static void prepare_one_token(struct decoder *decoder, int64_t past) {
 }
 
 // Sizes are arguments of kernels, but the daemon picks other kernels for short axes than for long
-// ones. So one length of each magnitude stands for the rest.
+// ones. So preparing one length of each magnitude compiles the kernels for all lengths.
 void decoder_prepare(struct decoder *decoder) {
     for (size_t past = decoder->length; past < decoder->longest; past *= 2)
         prepare_one_token(decoder, (int64_t)past);

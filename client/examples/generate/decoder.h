@@ -13,7 +13,8 @@ void decoder_free(struct decoder *decoder);
 const cld_device *decoder_device(const struct decoder *decoder);
 // How many more tokens the model has positions for.
 size_t decoder_room(const struct decoder *decoder);
-// Adds tokens to the text, and returns the one most likely to follow. They must have room.
+// Adds tokens to the text, and returns the token most likely to follow. `count` must be at most
+// decoder_room.
 int64_t decoder_feed(struct decoder *decoder, const int64_t *ids, size_t count);
 // Once the text has begun, compiles all that feeding it one token at a time can need.
 void decoder_prepare(struct decoder *decoder);

@@ -30,7 +30,7 @@ static void generate(struct decoder *decoder, const struct bpe *bpe, struct ids 
               (double)steps / (seconds_now() - started), decoder_device(decoder)->name);
 }
 
-// 0 for what is no number.
+// 0 if the text is no number.
 static long parse_count(const char *text) {
     char *end;
     long count = strtol(text, &end, 10);
@@ -47,7 +47,7 @@ int main(int argc, char **argv) {
     const char *text = argc > 2 ? argv[2] : DEFAULT_PROMPT;
     struct bpe *bpe = bpe_new(argv[1]);
     struct ids prompt = bpe_encode(bpe, text, strlen(text));
-    // With nothing to go on, the model starts a new document.
+    // With an empty prompt, the model starts a new document.
     int64_t boundary = bpe_end_of_text(bpe);
     struct ids start = prompt.count ? prompt : (struct ids){&boundary, 1};
 

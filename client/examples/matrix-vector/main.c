@@ -20,7 +20,7 @@ static const char source[] =
     "    if (me == 0) y[row] = sums[0];\n"
     "}\n";
 
-// Frees the job.
+// Prints the job's result, and frees the job.
 static int show(const char *title, cld_job *job) {
     cld_status status = cld_wait(job, CLD_FOREVER);
     const float *y = status == CLD_OK ? cld_job_output(job, NULL)->data : NULL;

@@ -21,9 +21,9 @@ struct reader {
     struct corpus corpus;
     size_t skipped;
 
-    const char *name;    // Of the file at hand.
-    const char *counted; // How far its lines are counted,
-    size_t line;         // and the number of the line there.
+    const char *name;    // The name of the file that is being read.
+    const char *counted; // The place up to which the file's lines are counted.
+    size_t line;         // The number of the line at `counted`.
 };
 
 // Passages
@@ -70,7 +70,7 @@ static void add_paragraph(struct reader *reader, const char *start, const char *
     free(tokens.items);
 }
 
-// Blank lines part paragraphs.
+// Blank lines separate paragraphs.
 static void add_paragraphs(struct reader *reader, const char *text) {
     const char *start = text, *at = text;
     for (bool blank = true; *at; at++) {
@@ -100,7 +100,8 @@ static int longest_first(const void *left, const void *right) {
     return order ? order : (a->serial > b->serial) - (a->serial < b->serial);
 }
 
-// Neighbours then batch with little padding, and boilerplate cannot fill the list of matches.
+// Sorted by length, neighbouring passages batch with little padding. Without repeats, boilerplate
+// cannot fill the list of matches.
 static void sort_and_drop_repeats(struct corpus *corpus) {
     if (corpus->passage_count == 0) return;
     struct passage *passages = corpus->passages;

@@ -40,7 +40,7 @@ static void print_excerpt(const char *text) {
     }
 }
 
-// Spoils the scores of those that it prints.
+// Prints the best matches, and overwrites their scores.
 static void print_matches(const struct corpus *corpus, float *scores) {
     for (size_t rank = 0; rank < MIN(MATCHES, corpus->passage_count); rank++) {
         size_t best = 0;

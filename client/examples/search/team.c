@@ -56,7 +56,7 @@ static void work(struct board *board, struct member *self, const char *model_pat
     embedder_close(&embedder);
 }
 
-// True in the new process, which cannot outlive this one.
+// Returns true in the child, which is killed if this process dies.
 static bool fork_member(void) {
     pid_t parent = getpid(), pid = fork();
     if (pid < 0) err(EXIT_FAILURE, "cannot start a process");
@@ -71,7 +71,7 @@ static void await_member(void) {
     if (wait(&status) < 0) err(EXIT_FAILURE, "cannot wait for a client process");
     if (WIFSIGNALED(status))
         errx(EXIT_FAILURE, "a client process died: %s", strsignal(WTERMSIG(status)));
-    if (status != 0) exit(EXIT_FAILURE); // It has said why.
+    if (status != 0) exit(EXIT_FAILURE); // The child has printed the reason.
 }
 
 struct outcome team_score(const char *model_path, const struct corpus *corpus,

@@ -15,7 +15,7 @@ struct member {
 
 struct outcome {
     struct member members[TEAM_SIZE];
-    float *scores; // For each passage, its likeness to the question. The caller's to free.
+    float *scores; // For each passage, its similarity to the question. The caller frees them.
 };
 
 struct outcome team_score(const char *model_path, const struct corpus *corpus,

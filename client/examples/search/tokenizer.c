@@ -29,7 +29,7 @@ struct tokenizer {
 struct scan {
     const struct tokenizer *tokenizer;
     struct tokens tokens;
-    size_t offset; // Of the character at hand.
+    size_t offset; // The offset of the current character in the text.
 
     char word[LONGEST_WORD * LONGEST_CHARACTER];
     size_t ends[LONGEST_WORD + 1]; // ends[n] is the size of the word's first n characters.
@@ -146,7 +146,7 @@ static bool is_ignored(int32_t point) {
     return point == 0xFFFD || in_categories(point, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO);
 }
 
-// BERT counts all of ASCII's symbols, such as $ and ^.
+// BERT counts all of ASCII's symbols as punctuation, even $ and ^.
 static bool is_punctuation(int32_t point) {
     return point < 0x80 ? ispunct(point)
                         : in_categories(point, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);

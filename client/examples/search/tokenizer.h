@@ -9,11 +9,11 @@ enum special_token { TOKEN_PAD, TOKEN_UNKNOWN, TOKEN_START, TOKEN_END, TOKEN_MAS
 
 struct token {
     int32_t id;
-    size_t offset; // Of its word in the text. The pieces of one word share it.
+    size_t offset; // The offset of the token's word in the text. The pieces of one word share it.
 };
 
 struct tokens {
-    struct token *items; // The caller's to free.
+    struct token *items; // The caller frees them.
     size_t count;
 };
 
@@ -24,5 +24,6 @@ struct tokenizer *tokenizer_new(const char *vocabulary_path);
 void tokenizer_free(struct tokenizer *tokenizer);
 
 int32_t tokenizer_special(const struct tokenizer *tokenizer, enum special_token token);
-// Without TOKEN_START and TOKEN_END around them. Bytes that are not UTF-8 are dropped.
+// Returns the text's tokens, without TOKEN_START and TOKEN_END around them. Bytes that are not
+// UTF-8 are dropped.
 struct tokens tokenize(const struct tokenizer *tokenizer, const char *text, size_t length);

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-// Passes on the result of an allocation.
+// Returns the result of an allocation, or exits if it is NULL.
 void *checked(void *memory) __attribute__((returns_nonnull));
 
 // Makes room for one more item in an array that only ever grows by this call.
@@ -16,5 +16,5 @@ bool is_utf8(const char *text, size_t length);
 // A copy that is safe for a terminal: one space for each run of blanks and control characters.
 char *printable(const char *text, size_t length);
 
-// On a clock that all processes share.
+// The time, on a clock that all processes share.
 double seconds_now(void);

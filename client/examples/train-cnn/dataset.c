@@ -10,7 +10,7 @@
 
 enum { OF_BYTES = 0x800, MAX_COUNT = 1 << 24 };
 
-// A header of big-endian words, for the kind and each size, and then the elements.
+// An IDX file has a header of big-endian words, for the kind and each size, and then the elements.
 static void *read_idx(const char *folder, const char *part, const char *what, int rank,
                       int64_t *count) {
     char path[PATH_MAX];

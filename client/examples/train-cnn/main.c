@@ -117,7 +117,7 @@ static float take_step(cld_net *net, const struct dataset *set, const int32_t *c
     return loss;
 }
 
-// A terminal's line is drawn again and again. A log gets one for each save.
+// On a terminal, the line of progress is redrawn in place. A log file gets a line for each save.
 static void show_progress(int64_t step, int64_t steps, double loss, time_t start, bool saved) {
     bool redraws = isatty(STDERR_FILENO);
     if (!saved && !(redraws && step % 10 == 0)) return;
@@ -127,7 +127,7 @@ static void show_progress(int64_t step, int64_t steps, double loss, time_t start
             loss, difftime(time(NULL), start), redraws ? '\r' : '\n');
 }
 
-// False if it was interrupted.
+// False if training was interrupted.
 static bool train(cld_model *model, cld_net *net, const struct dataset *set) {
     if (set->count < BATCH) errx(EXIT_FAILURE, "training needs at least %d images", BATCH);
     int64_t per_epoch = set->count / BATCH, steps = settings.epochs * per_epoch;
@@ -181,7 +181,7 @@ int main(int argc, char **argv) {
     cld_client *client = cld_connect(NULL);
     cld_model *model = cld_model_new(client, NULL);
     cld_net *net = build_net(model, true);
-    // Saving at once shows a place that cannot be written before there is work to lose.
+    // Saving at once finds a checkpoint that cannot be written, before there is work to lose.
     if (access(settings.checkpoint, F_OK) == 0) cld_model_restore(model, settings.checkpoint, 0);
     else cld_model_save(model, settings.checkpoint);
     check(model);

@@ -1,6 +1,6 @@
 #include "network.h"
 
-// The norm's shift does the work of a bias.
+// The convolution has no bias, since the norm's shift does that work.
 static cld_value stage(cld_net *net, const char *convolution, const char *norm, cld_value x,
                        int64_t inputs, int64_t outputs) {
     x = cld_conv(net, convolution, x, inputs, outputs, CLD_SHAPE(3, 3),

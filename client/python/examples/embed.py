@@ -19,7 +19,7 @@ Batch = Mapping[str, np.ndarray[Any, Any]]
 
 
 def load(folder: Path, client: cld.Client) -> cld.Program:
-    """The model, and behind it the mean of its tokens' vectors, scaled to length 1."""
+    """Loads the model, followed by the mean of its tokens' vectors, scaled to length 1."""
     graph = client.graph()
     mask = graph.input("attention_mask", np.int64, ["rows", "tokens"])
     model = folder / "onnx" / "model.onnx"
@@ -32,7 +32,7 @@ def load(folder: Path, client: cld.Client) -> cld.Program:
 class Embedder(cld.ray.Inference):
     def __init__(self, folder: Path) -> None:
         super().__init__(partial(load, folder))
-        # Its file has it pad or cut every text to 128 tokens.
+        # tokenizer.json has the tokenizer pad or cut every text to 128 tokens.
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
 
     def __call__(self, batch: Batch) -> dict[str, np.ndarray[Any, Any]]:

@@ -23,7 +23,7 @@ PROCESSORS_PER_NODE = 2
 
 @contextlib.contextmanager
 def daemon(socket: Path) -> Iterator[int]:
-    """Gives its process id, once it serves."""
+    """Runs a daemon, and gives its process id once it serves."""
     with subprocess.Popen(["cld", "--socket", socket]) as process:
         try:
             while True:
@@ -54,7 +54,7 @@ def cluster() -> Iterator[dict[Path, int]]:
             "AWS_EC2_METADATA_DISABLED": "true",  # For Arrow's file systems.
             "RAY_TMPDIR": str(folder),
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "",  # Or it reports that reporting is off.
+            "RAY_USAGE_STATS_REPORT_URL": "",  # Or Ray reports that reporting is off.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this means loopback only.
         }
         stack.enter_context(mock.patch.dict(os.environ, settings))

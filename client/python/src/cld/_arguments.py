@@ -59,14 +59,14 @@ class Sampler:
     normalized: bool = False
     linear: bool = False
     edges: Literal["clamp", "border", "repeat", "mirror"] = "clamp"
-    """The last two need `normalized`."""
+    """The edges repeat and mirror need `normalized`."""
 
 
 Argument: TypeAlias = ArrayLike | Tensor | Value | InOut | Out | Local | Image | Sampler
 
 
 def number_in(graph: Graph | None, value: Value) -> int:
-    """`graph` is None for a kernel that is launched by itself."""
+    """The value's number in C. `graph` is None for a kernel that is launched by itself."""
     if graph is None:
         raise InvalidError("a value of a graph can be given to a kernel only by Graph.call")
     return graph._number(value)

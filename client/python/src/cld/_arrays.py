@@ -75,7 +75,7 @@ def shape_of(shape: Pointer) -> tuple[int, ...]:
 
 
 def as_array(value: Any) -> Array:
-    """In the machine's byte order. It copies only where it must."""
+    """The value as an array in the machine's byte order, copied only if it must be."""
     foreign = not isinstance(value, np.ndarray | np.generic) and hasattr(value, "__dlpack__")
     array = np.from_dlpack(value) if foreign else np.asarray(value)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -97,7 +97,7 @@ def host_data(value: Any, kept: list[object]) -> tuple[Any, ...]:
 
 
 def copy_result(result: Pointer) -> Array:
-    """A copy, since the library uses its buffers again, and after a fork shares them."""
+    """Copies a job's output, since the library reuses its buffers, and a fork shares them."""
     shape = result.shape
     dims = ffi.unpack(shape.dims, rank) if (rank := shape.rank) else ()
     array = np.empty(dims, _DTYPES.get(result.type) or dtype_of(result.type))

@@ -46,8 +46,8 @@ class Client:
     and all that was made from it are gone. With `own_kernels` it can `build`, and gets a worker of
     its own.
 
-    The last four are for a socket of tls://HOST:PORT, and default to $CLD_TOKEN, $CLD_CERTIFICATE,
-    $CLD_KEY and $CLD_AUTHORITY. All but the token are PEM files.
+    `token`, `certificate`, `key` and `authority` are for a socket of tls://HOST:PORT, and default
+    to $CLD_TOKEN, $CLD_CERTIFICATE, $CLD_KEY and $CLD_AUTHORITY. All but the token are PEM files.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class Client:
 
     @property
     def devices(self) -> list[Device]:
-        """All of the daemon's, best first."""
+        """All of the daemon's devices, best first."""
         return [describe_device(device) for device in listed(lib.cld_device_at, self._handle)]
 
     def graph(self) -> Graph:
@@ -122,7 +122,7 @@ class Client:
         device: str | int | None = None,
         resizable: bool = False,
     ) -> Tensor:
-        """A resident tensor. One that is resizable takes the shape of what is written to it."""
+        """A resident tensor of zeros. If resizable, it takes the shape of what is written to it."""
         options = sized("cld_tensor_options", device=selector(device), resizable=bool(resizable))
         pointer = lib.cld_tensor_new(self._handle, type_of(dtype), c_shape(shape), options)
         return Tensor(self, own("tensor", pointer))
@@ -139,7 +139,7 @@ class Client:
     def open_program(self, name: str, *, owner: str | int | None = None) -> Program:
         """A published program: this account's, or else an administrator's.
 
-        Another account's needs its `owner`: a user's name or number, or "tenant:NAME".
+        Another account's program needs its `owner`: a user's name or number, or "tenant:NAME".
         """
         arguments = self._handle, _c_owner(owner), c_text(name)
         handle = interruptibly(lambda: own("program", lib.cld_open_program_of(*arguments)))
@@ -152,6 +152,6 @@ class Client:
         return Tensor(self, handle)
 
     def unpublish(self, name: str, *, owner: str | int | None = None) -> None:
-        """Frees a name. Those who have opened it are not affected."""
+        """Frees a name. Clients that have opened it are not affected."""
         arguments = self._handle, _c_owner(owner), c_text(name)
         interruptibly(lambda: own("job", lib.cld_unpublish_of(*arguments)))

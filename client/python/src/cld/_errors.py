@@ -11,7 +11,7 @@ class Error(Exception):
     @property
     def can_retry(self) -> bool:
         """Whether the same request may succeed later."""
-        from ._library import lib  # It imports this module.
+        from ._library import lib  # Imported late, since _library imports this module.
 
         return bool(lib.cld_status_can_retry(self._status))
 
@@ -23,25 +23,25 @@ class InvalidError(Error, ValueError):
 
 
 class UnsupportedError(Error):
-    """It is right, but this daemon or device cannot do it."""
+    """The request is valid, but this daemon or device cannot serve it."""
 
     _status = 2
 
 
 class DeniedError(Error):
-    """This user may not."""
+    """This user is not allowed to make the request."""
 
     _status = 3
 
 
 class OverQuotaError(Error):
-    """It would pass a limit."""
+    """The request would pass a limit."""
 
     _status = 4
 
 
 class BusyError(Error):
-    """Not now."""
+    """The daemon cannot take the request now."""
 
     _status = 5
 
@@ -53,7 +53,7 @@ class DeadlineError(Error):
 
 
 class CancelledError(Error):
-    """By the client, or because a job that it waited for failed."""
+    """The client cancelled the job, or a job that it waited for failed."""
 
     _status = 7
 
@@ -71,7 +71,7 @@ class DisconnectedError(Error):
 
 
 class NoMemoryError(Error):
-    """On the host or on the device."""
+    """Memory ran out on the host or on the device."""
 
     _status = 10
 

@@ -50,12 +50,12 @@ Attribute: TypeAlias = "float | str | Sequence[float] | Sequence[str] | npt.NDAr
 
 
 class Graph:
-    """Made by a client. The daemon checks operators at `load`, and shapes at the first run."""
+    """From `Client.graph`. The daemon checks operators at `load`, and shapes at the first run."""
 
     def __init__(self, client: Client, handle: Pointer) -> None:
         self._client, self._handle = client, handle
         self._lock = threading.RLock()  # In C, a graph belongs to one thread at a time.
-        self._depth = 0  # Of open blocks.
+        self._depth = 0  # The number of open blocks.
 
     def _call(self, function: Any, *arguments: object) -> Any:
         """An error in C fails the graph for good, so callers check what they can beforehand."""
@@ -65,7 +65,7 @@ class Graph:
         return result
 
     def _number(self, operand: Operand) -> int:
-        """What C knows a value by. Anything else becomes a constant."""
+        """A value's number in C. An operand that is no value becomes a constant."""
         value = operand if isinstance(operand, Value) else self.constant(operand)
         if value._graph is not self:
             raise InvalidError("a value of one graph cannot be used in another")
@@ -180,8 +180,8 @@ class Graph:
     ) -> list[Value]:
         """Adds a model, and gives the values of it that `outputs` names.
 
-        Its inputs that `inputs` does not feed become the graph's. So do its outputs, if none are
-        named. A file that cannot be read fails the whole graph.
+        The model's inputs that `inputs` does not feed become the graph's. So do its outputs, if
+        none are named. A file that cannot be read fails the whole graph.
         """
         fed = [(c_text(name), self._number(value)) for name, value in (inputs or {}).items()]
         wanted = [(c_text(name), lib.CLD_NONE) for name in outputs]
@@ -200,7 +200,7 @@ class Graph:
     ) -> list[Value]:
         """Adds a kernel, as `Kernel.run` would launch it, and gives a value for each Out and InOut.
 
-        Its size can be a list of int64 in the graph, such as the result of Shape.
+        `size` can be a list of int64 in the graph, such as the result of Shape.
         """
         kept: list[object] = []
         extent = c_range(size, local, offset, self)
@@ -215,7 +215,7 @@ class Graph:
         return self.grads(y, [x])[0]
 
     def grads(self, y: Value, xs: Sequence[Value]) -> list[Value]:
-        """The same for several values, which share one backward pass."""
+        """As `grad` for several values, which share one backward pass."""
         if not all(isinstance(value, Value) for value in [y, *xs]):
             raise TypeError("a gradient is of values: make one of an array with `constant`")
         wanted, results = list(map(self._number, xs)), ffi.new("cld_value[]", len(xs))

@@ -21,7 +21,7 @@ UNDER_WAY = frozenset([lib.CLD_PENDING, lib.CLD_INTERRUPTED])
 class JobOptions(TypedDict, total=False):
     priority: Literal["low", "normal", "high"]
     deadline: float | None
-    """Seconds from its arrival after which it fails, unless all its work is on the device."""
+    """The job fails this many seconds after it arrives, unless all its work is on the device."""
     after: Iterable[Job[Any]]
     """Jobs of the same client that must succeed first."""
 
@@ -75,11 +75,11 @@ class Job(Generic[Result]):
         return ended
 
     def done(self) -> bool:
-        """Whether it has ended, in any way."""
+        """Whether the job has ended, in any way."""
         return self._wait(0)
 
     def result(self, timeout: float | None = None) -> Result:
-        """Waits, and gives its result or raises its error. It outlives a TimeoutError or Ctrl-C."""
+        """Waits for the result, or raises the error. After a timeout or Ctrl-C work goes on."""
         end = time.monotonic() + (math.inf if timeout is None else timeout)
         while not self._wait(math.ceil(min(max(0, end - time.monotonic()) * 1e3, SIGNAL_CHECK_MS))):
             if not time.monotonic() < end:
@@ -90,11 +90,11 @@ class Job(Generic[Result]):
         return self._collected[0]
 
     def cancel(self) -> None:
-        """Asks it to stop. It ends with CancelledError or, if it is too late, as it would have."""
+        """Asks the job to stop. It ends with CancelledError or, if too late, as it would have."""
         lib.cld_cancel(self._handle)
 
     def future(self) -> Future[Result]:
-        """A new future that follows it, for `as_completed` and callbacks, and can cancel it."""
+        """A new future for the job, for `as_completed` and callbacks. It can cancel the job."""
         future: Future[Result] = Future()
 
         def settle() -> None:

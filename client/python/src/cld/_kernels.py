@@ -38,7 +38,7 @@ class Parameter:
     kind: str
     """One of value, buffer, local, image and sampler; or other, from a newer daemon."""
     type_name: str
-    """As the source spells it."""
+    """The type as the source spells it."""
     dtype: str | None
     """NumPy's name for the element, or None for a type of your own."""
     width: int
@@ -77,7 +77,7 @@ def _collect(job: Pointer) -> dict[str, Array]:
 
 
 class Kernel:
-    """A plain array or tensor is an argument that it only reads. See InOut and Out for others."""
+    """A kernel. It only reads a plain array or tensor; InOut and Out are arguments it writes."""
 
     def __init__(self, client: Client, program: Pointer, info: Pointer) -> None:
         self._client, self._program = client, program
@@ -105,9 +105,9 @@ class Kernel:
         offset: Sizes | None = None,
         **options: Unpack[JobOptions],
     ) -> dict[str, Array]:
-        """Runs it over `size` work-items, and gives its outputs by their parameters' names.
+        """Runs the kernel over `size` work-items, and gives its outputs by their parameters' names.
 
-        What it printed goes to `sys.stdout`.
+        What the kernel printed goes to `sys.stdout`.
         """
         job = self.submit(size, *arguments, local=local, offset=offset, **options)._handle
         finish(job)
@@ -138,14 +138,14 @@ class Kernel:
 
 
 class Kernels(Mapping[str, Kernel]):
-    """Those of one source, by name. Made by `Client.build`."""
+    """The kernels of one source, by name. Made by `Client.build`."""
 
     def __init__(self, client: Client, handle: Pointer) -> None:
         self._handle = handle
         infos = listed(lib.cld_program_kernel_at, handle)
         self._kernels = {text(info.name): Kernel(client, handle, info) for info in infos}
         self.log = text(lib.cld_program_log(handle))
-        """All that the compiler said."""
+        """The compiler's whole log."""
 
     @property
     def device(self) -> Device:

@@ -1,7 +1,7 @@
 """The C libraries, and the conventions that all their calls share.
 
 Every function, structure and constant of the public headers is declared at build time, so a new
-one is bound by calling it. cffi lets go of the GIL for each call.
+one is bound by calling it. cffi releases the GIL for each call.
 """
 
 import itertools
@@ -22,7 +22,7 @@ Pointer: TypeAlias = Any
 FilePath: TypeAlias = str | os.PathLike[str]
 
 SIGNAL_CHECK_MS = 100
-"""The longest sleep. A signal that comes just before one, or to another thread, cannot end it."""
+"""The longest sleep in C, since a signal just before it, or to another thread, cannot end it."""
 
 
 @cache
@@ -49,7 +49,7 @@ def text(pointer: Pointer) -> str:
 
 
 def keeping(pointer: Pointer, *others: object) -> Pointer:
-    """The same pointer, which keeps alive what it points to in turn."""
+    """Returns the pointer, wrapped so that it keeps `others` alive."""
     return ffi.gc(pointer, lambda _: others)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 from ._arrays import TYPE_NAMES, Array, ArrayLike, c_shape, copy_result, shape_of, type_of
 from ._device import Device, describe_device, selector
 from ._errors import InvalidError
+from ._fast_path import FastPath
 from ._job import Access, Job, JobOptions, access_level, finish, job_options
 from ._library import (
     Pointer,
@@ -24,7 +25,6 @@ from ._library import (
     sized,
     text,
 )
-from ._shortcut import Shortcut
 from ._tensor import Tensor, data_of
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def load_options(
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output. None is what is not known before a run."""
+    """An input or output. A type, shape or dimension is None if only a run can tell it."""
 
     name: str
     dtype: str | None
@@ -86,7 +86,7 @@ class Port:
     shape: tuple[int | str | None, ...] | None
     """An open dimension is given by its name, if it has one."""
     optional: bool
-    """It has a default, so a job may leave it out."""
+    """The input has a default, so a job may leave it out."""
 
 
 def _describe_port(port: Pointer) -> Port:
@@ -111,7 +111,7 @@ def bind(values: Mapping[str, object], kept: list[object]) -> tuple[int, Pointer
 
 
 class Program:
-    """Made by a client or a graph. It outlives a fork, and a restart of the daemon."""
+    """A loaded graph. It outlives a fork, and a restart of the daemon."""
 
     def __init__(self, client: Client, handle: Pointer) -> None:
         self._client, self._handle = client, handle
@@ -121,9 +121,9 @@ class Program:
             text(key): text(lib.cld_program_metadata(handle, key))
             for key in listed(lib.cld_program_metadata_key, handle)
         }
-        # A name can lead to another version after a restart, whose outputs may differ.
+        # After a restart, a name can lead to another program, whose outputs may differ.
         self._output_names = {port.name: c_text(port.name) for port in self.outputs}
-        self._shortcuts: list[Shortcut] = []  # Those that no thread is using.
+        self._fast_paths: list[FastPath] = []  # The fast paths that no thread is using.
 
     @property
     def client(self) -> Client:
@@ -131,7 +131,7 @@ class Program:
 
     @property
     def device(self) -> Device:
-        """The first, if it has several."""
+        """The program's device: the first, if it has several."""
         return describe_device(lib.cld_program_device(self._handle))
 
     @property
@@ -139,21 +139,21 @@ class Program:
         """Equal for equal programs."""
         return text(lib.cld_program_digest(self._handle))
 
-    def _start_directly(self, inputs: Inputs) -> Pointer:
-        """A job, or None if these inputs must go the long way."""
+    def _start_fast(self, inputs: Inputs) -> Pointer:
+        """Submits a job by the fast path, or gives None if these inputs cannot take it."""
         try:
-            shortcut = self._shortcuts.pop()
+            fast_path = self._fast_paths.pop()
         except IndexError:
             required = [port.name for port in self.inputs if not port.optional]
-            shortcut = Shortcut(self._handle, required)
-        job = shortcut.submit(inputs)
-        self._shortcuts.append(shortcut)
+            fast_path = FastPath(self._handle, required)
+        job = fast_path.submit(inputs)
+        self._fast_paths.append(fast_path)
         return job
 
     def _start(
         self, inputs: Inputs, outputs: Mapping[str, Tensor] | None, options: JobOptions | None
     ) -> Pointer:
-        if not outputs and not options and (job := self._start_directly(inputs)) is not None:
+        if not outputs and not options and (job := self._start_fast(inputs)) is not None:
             return job
         kept: list[object] = []
         job = lib.cld_submit_with(
@@ -165,7 +165,7 @@ class Program:
         return ffi.gc(job, lib.cld_job_free)
 
     def _outputs(self, job: Pointer, names: Iterable[str]) -> list[Any]:
-        """An array for each, or None if it went to a tensor."""
+        """An array for each name, or None for an output that went to a tensor."""
         arrays = []
         for name in names:
             result = lib.cld_job_output(job, self._output_names[name])
@@ -184,7 +184,7 @@ class Program:
         outputs: Mapping[str, Tensor] | None = None,
         **options: Unpack[JobOptions],
     ) -> dict[str, Array]:
-        """Runs it, and gives the outputs by name, but for those that `outputs` sends to tensors."""
+        """Runs a job, and gives its outputs by name, except those that go to `outputs`."""
         job = self._start(inputs, outputs, options)
         finish(job)
         return self._collect(job)
@@ -212,7 +212,7 @@ class Program:
         finish(ffi.gc(job, lib.cld_job_free))
 
     def publish(self, name: str, access: Access = "private") -> None:
-        """Lets other processes open it, until it is unpublished or the daemon stops."""
+        """Lets other processes open the program, until it is unpublished or the daemon stops."""
         arguments = self._handle, c_text(name), access_level(access)
         interruptibly(lambda: own("job", lib.cld_publish_program(*arguments)))
 

@@ -41,22 +41,22 @@ class ExecutionMode(enum.Enum):
 
 
 class RunOptions:
-    """Takes any attribute. None has an effect."""
+    """ONNX Runtime's options for a run. Any attribute can be set, and none has an effect."""
 
     def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)  # Tells type checkers so.
+        super().__setattr__(name, value)  # Lets type checkers accept any attribute.
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """Has no effect."""
 
 
 class SessionOptions:
-    """Takes any attribute. Only one has an effect: threads and the like are the daemon's affair."""
+    """Any attribute can be set. Only `use_deterministic_compute` has an effect."""
 
     use_deterministic_compute = False
 
     def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)  # Tells type checkers so.
+        super().__setattr__(name, value)  # Lets type checkers accept any attribute.
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Has no effect."""
@@ -144,7 +144,7 @@ class InferenceSession:
             if name not in self.program._output_names:
                 raise InvalidError(f'the model has no output "{name}"')
         # Looking for lists first would add a fifth to what Python costs a small job.
-        if (job := self.program._start_directly(feed)) is not None:
+        if (job := self.program._start_fast(feed)) is not None:
             return job
         typed = {name: self._typed(name, item) for name, item in feed.items()}
         return self.program._start(typed, None, None)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Tensor:
-    """Made by a client. Jobs that touch it take effect in the order submitted."""
+    """A resident tensor. Jobs that touch it take effect in the order submitted."""
 
     def __init__(self, client: Client, handle: Pointer) -> None:
         self._client, self._handle = client, handle
@@ -31,7 +31,7 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """As it was made, even if it has been resized since."""
+        """The shape that the tensor was made with, even if it has been resized since."""
         return shape_of(lib.cld_tensor_shape(self._handle))
 
     @property
@@ -62,7 +62,7 @@ class Tensor:
         return Job(self._client._watcher, ffi.gc(job, lib.cld_job_free), lambda _: None)
 
     def publish(self, name: str, access: Access = "private") -> None:
-        """Lets other processes open it, for as long as this object lives."""
+        """Lets other processes open the tensor, for as long as this object lives."""
         arguments = self._handle, c_text(name), access_level(access)
         interruptibly(lambda: own("job", lib.cld_publish_tensor(*arguments)))
 
@@ -83,5 +83,5 @@ def data_of(value: object, kept: list[object]) -> Any:
 
 
 def c_data(value: object, kept: list[object]) -> Pointer:
-    """The same as an argument. Only what `new` makes is sure to have its other fields cleared."""
+    """A `cld_data` to pass by value. cffi is sure to zero the other fields only in `ffi.new`."""
     return ffi.new("cld_data *", data_of(value, kept))[0]

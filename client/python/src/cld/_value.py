@@ -34,8 +34,8 @@ class Value:
         like = self._graph.op("CastLike", np.asarray(other), self)
         if type(other) is int:
             return like
-        # Types are not known until the daemon plans. This changes no float and refuses an integer,
-        # to which the cast would have cut 0.5 down without a word.
+        # Types are not known until the daemon plans. LeakyRelu with alpha 1 changes no float, and
+        # refuses an integer type, for which the cast would silently have cut 0.5 down to 0.
         label = f"the number {other!r} beside a value"
         return self._graph.node("LeakyRelu", [like], {"alpha": 1.0}, name=label)[0]
 

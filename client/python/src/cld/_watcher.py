@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from ._library import SIGNAL_CHECK_MS, Pointer, lib
 
-IDLE_SECONDS = 1.0  # Saves one `await` after another from starting a thread each.
+IDLE_SECONDS = 1.0  # The thread lingers, so that successive awaits do not start one each.
 
 
 class Watcher:
-    """One for each client. It has a thread only while there is something to watch."""
+    """Each client has one watcher, which has a thread only while there are jobs to watch."""
 
     def __init__(self, client: Pointer) -> None:
         self._client = client
@@ -55,7 +55,8 @@ class Watcher:
 
     def _report_next(self) -> None:
         ended = lib.cld_next(self._client, SIGNAL_CHECK_MS)
-        # cld_next skips a job whose end another thread saw, and Ctrl-C can stop that one's report.
+        # cld_next skips a job whose end another thread saw, and Ctrl-C can stop that thread's
+        # report. So when cld_next gives nothing, every watched job is checked.
         for job in [ended] if ended else list(self._watched):
             self.report(job)
 

@@ -1,8 +1,8 @@
 """Arithmetic with no graph to build: any operator, and BLAS. Each call starts a job.
 
-It runs on the device of its first tensor, or else on the client's. BLAS takes float32 or float64.
-Its last operand is changed in place if it is a tensor, and the job's result is then None. An array
-is left as it is, and the result is a new one.
+The job runs on the device of its first tensor, or else on the client's device. BLAS takes float32
+or float64. A routine's last operand is changed in place if it is a tensor, and the job's result is
+then None. An array is left as it is, and the result is a new array.
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ def apply(
 
 
 def _start(client: Client, routine: Any, options: JobOptions, *arguments: object) -> Job[Any]:
-    """An operand comes in a tuple of one, which tells it from a factor."""
+    """Starts a BLAS routine. Each operand comes in a tuple of one, to tell it from a factor."""
     kept: list[object] = []
     given = [c_data(one[0], kept) if isinstance(one, tuple) else one for one in arguments]
     job = ffi.gc(routine(client._handle, *given, job_options(**options)), lib.cld_job_free)

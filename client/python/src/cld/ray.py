@@ -49,12 +49,12 @@ def _load_once(pickled_model: bytes) -> Program:
     return _load(ray.cloudpickle.loads(pickled_model))
 
 
-def _stand_in(pickled_model: bytes, columns: _Batch) -> dict[str, Array]:
+def _failover(pickled_model: bytes, columns: _Batch) -> dict[str, Array]:
     return _run(_load_once(pickled_model), columns)
 
 
 # The actors may hold every processor, and this task only waits for a daemon.
-_stand_in_task = ray.remote(num_cpus=0, max_retries=0)(_stand_in)
+_failover_task = ray.remote(num_cpus=0, max_retries=0)(_failover)
 
 
 class Inference:
@@ -67,7 +67,7 @@ class Inference:
     def __init__(self, model: _Model, *, patience: float = 60.0) -> None:
         self._model, self._patience = model, patience
         self._program: Program | None = None  # Loaded late: the daemon may be down just now.
-        self._at_home = True
+        self._runs_locally = True
 
     def __call__(self, batch: _Batch) -> dict[str, Array]:
         return {**batch, **self.run(batch)}
@@ -81,9 +81,9 @@ class Inference:
             except Error as error:
                 if not error.can_retry:
                     raise
-                if self._at_home:
+                if self._runs_locally:
                     _log.warning("cld: sending batches to other nodes: %s", error)
-                self._at_home = False
+                self._runs_locally = False
                 if (outputs := self._run_elsewhere(columns)) is not None:
                     return outputs
                 if time.monotonic() >= end:
@@ -93,19 +93,19 @@ class Inference:
     def _run_here(self, columns: _Batch) -> dict[str, Array]:
         self._program = self._program or _load(self._model)
         outputs = _run(self._program, columns)
-        self._at_home = True
+        self._runs_locally = True
         return outputs
 
     def _run_elsewhere(self, columns: _Batch) -> dict[str, Array] | None:
-        home = ray.get_runtime_context().get_node_id()
+        local = ray.get_runtime_context().get_node_id()
         others = [
-            node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeID"] != home
+            node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeID"] != local
         ]
         random.shuffle(others)
         pickled_model = ray.cloudpickle.dumps(self._model)
         for node in others:
             there = NodeAffinitySchedulingStrategy(node, soft=False)
-            task = _stand_in_task.options(scheduling_strategy=there)
+            task = _failover_task.options(scheduling_strategy=there)
             try:
                 return dict(ray.get(task.remote(pickled_model, columns)))
             except RayTaskError as error:

@@ -1,7 +1,8 @@
-"""The short way to submit a job whose inputs are dense arrays.
+"""The fast path for submitting a job whose inputs are dense arrays.
 
-Python runs cold after each wait, so every call and every conversion by cffi shows in the time of a
-small job. Here the bindings are made once, and a run changes only what differs from the last.
+The CPU's caches are cold after each wait, so every call and every conversion by cffi shows in the
+time of a small job. Here the bindings are made once, and a run changes only what differs from the
+last run.
 """
 
 from collections.abc import Mapping
@@ -26,7 +27,7 @@ class _Slot:
         self.data.place = lib.CLD_PLACE_HOST
 
     def describe(self, array: Array) -> bool:
-        self.dtype = None  # Until all agrees again, in case of Ctrl-C.
+        self.dtype = None  # Marks the slot as stale until it is whole, in case of Ctrl-C.
         if array.dtype not in BUFFER_TYPES:
             return False
         self.data.type = BUFFER_TYPES[array.dtype]
@@ -35,8 +36,8 @@ class _Slot:
         return True
 
 
-class Shortcut:
-    """For one thread at a time."""
+class FastPath:
+    """Reusable bindings for one program, which one thread uses at a time."""
 
     def __init__(self, program: Pointer, inputs: list[str]) -> None:
         self._program = program
