@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/base/text.h"
+#include "daemon/base/sanitize.h"
 
 static const char *process_name = "cld";
 

@@ -1,9 +1,11 @@
-// Strings: a growing `struct text`, which starts as {0}, and making a client's text safe to show.
+// Strings, and above all a growing one: a `struct text`, which starts as {0}.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
+
+#include "daemon/base/sanitize.h"
 
 struct text {
     char *characters;
@@ -18,12 +20,6 @@ void text_add_bytes(struct text *text, const void *bytes, size_t size);
 // Never NULL. Valid until the text changes.
 const char *text_string(const struct text *text);
 void text_deinit(struct text *text);
-
-// Puts "?" for each control character, line break, change of writing direction, and byte that is
-// not UTF-8. False if anything was replaced.
-bool sanitize_line(char *text);
-// As sanitize_line, but keeps line feeds and tabs.
-void sanitize_lines(char *text);
 
 static inline bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;

@@ -13,13 +13,11 @@
 bool device_can_load(struct device *device, struct error *error) {
     if (device->info.nvidia_capability) folder_make(device->nvidia_folder);
     // A CPU's driver works through files, and says nothing or aborts when it cannot write them.
-    return device->info.description->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU ||
-           scratch_check(&device->scratch, error);
+    return !is_cpu(device) || scratch_check(&device->scratch, error);
 }
 
 bool device_can_compile(struct device *device, struct error *error) {
-    return (device->info.description->kind != CLD__DEVICE_KIND__DEVICE_KIND_CPU ||
-            disk_cache_check(device->cache, error)) &&
+    return (!is_cpu(device) || disk_cache_check(device->cache, error)) &&
            device_can_load(device, error);
 }
 

@@ -43,8 +43,8 @@ struct compiler_pool {
     pthread_mutex_t lock; // Guards the rest, and each compiler's fields.
     uint64_t started;
     uint64_t unavailable_until_ns;
-    LIST_HEAD(, pooled_compiler)
-    list; // The most recently used first, so that the others can retire.
+    // The most recently used first, so that the others can retire.
+    LIST_HEAD(, pooled_compiler) list;
 };
 
 struct compiler_pool *compiler_pool_new(const struct worker_settings *settings, const char *scratch,

@@ -71,3 +71,7 @@ struct device {
     uint64_t builds;          // Guarded by `building`.
     bool keeps_builds;        // PoCL's files of builds are in use. Guarded by `building`.
 };
+
+static inline bool is_cpu(const struct device *device) {
+    return device->info.description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
+}

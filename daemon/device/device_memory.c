@@ -18,10 +18,6 @@ void *device_pin(struct device *device, size_t size) {
     return device->pinned_bytes;
 }
 
-static bool is_cpu(const struct device *device) {
-    return device->info.description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU;
-}
-
 enum { PIN_PAUSE_US = 500 }; // Between two pieces, for the threads that wait for the driver.
 
 struct host_pages {

@@ -57,9 +57,9 @@ static struct loaded_program load_cached(struct device *device, const char *opti
     size_t size;
     void *binary = disk_cache_get(device->cache, key, &size);
     if (binary && through_compiler) {
-        struct text same =
+        struct text unused =
             build_in_compiler(device, "", (ProtobufCBinaryData){size, binary}, options, &refusal);
-        text_deinit(&same);
+        text_deinit(&unused);
     }
     if (binary && !refusal.status && device_can_load(device, error))
         program = program_from_binary(device, binary, size, options, &refusal);

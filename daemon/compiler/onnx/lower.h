@@ -20,8 +20,8 @@ struct plan_key {
     int64_t slots;      // If not 0, the last stage is for a batch of this many jobs.
 };
 
-// A part of the model that runs without a word from the host. A job numbers its values so: the
-// model's inputs, followed by the results of each stage but the last.
+// A part of the model that runs without a readback. A job's values are numbered in this order: the
+// model's inputs, and then the results of each stage but the last.
 struct stage {
     node_list results; // Distinct nodes. The last stage's results are the model's outputs.
     bool is_last;

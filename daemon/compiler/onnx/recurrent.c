@@ -101,8 +101,7 @@ static tensor recur(const struct rnn_layer *layer, tensor hidden, int first, int
 
 static tensor complement(tensor x) { return subtract(like(x, 1), x); }
 
-// One step of each kind. As in ONNX's formulas, `wx` is W x plus its bias, and `rh` is R h plus
-// its.
+// One step of each kind. As in ONNX's formulas, `wx` is W x and `rh` is R h, each with its bias.
 static struct rnn_state rnn_step(const struct rnn_layer *layer, tensor wx, struct rnn_state state) {
     return (struct rnn_state){activate(layer, 0, add(wx, recur(layer, state.hidden, 0, 1)))};
 }

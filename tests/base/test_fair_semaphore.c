@@ -1,4 +1,4 @@
-// Who gets a slot for planning or compiling. No thread waits: the tests look at the tickets.
+// Who gets a permit for planning or compiling. No thread waits: the tests look at the tickets.
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -11,9 +11,9 @@
 
 enum { USUAL = 8, MAX_THREADS = 64 };
 
-// Threads that each ask again as soon as they have given a slot back.
+// Threads that each ask again as soon as they have given a permit back.
 struct crowd {
-    struct fair_semaphore slots;
+    struct fair_semaphore semaphore;
     struct thread {
         struct requester requester;
         struct ticket ticket;
@@ -24,8 +24,8 @@ struct crowd {
 
 static void crowd_init(struct crowd *crowd) {
     *crowd = (struct crowd){0};
-    semaphore_init(&crowd->slots, USUAL);
-    crowd->slots.patience_ns = UINT64_MAX / 2;
+    semaphore_init(&crowd->semaphore, USUAL);
+    crowd->semaphore.patience_ns = UINT64_MAX / 2;
 }
 
 // Gives the first of the new threads.
@@ -33,7 +33,7 @@ static struct thread *join(struct crowd *crowd, size_t count, struct requester r
     struct thread *first = &crowd->threads[crowd->count];
     for (struct thread *thread = first; thread < first + count; thread++) {
         thread->requester = requester;
-        semaphore_request(&crowd->slots, &thread->ticket, &thread->requester);
+        semaphore_request(&crowd->semaphore, &thread->ticket, &thread->requester);
     }
     crowd->count += count;
     return first;
@@ -43,11 +43,11 @@ static struct thread *join(struct crowd *crowd, size_t count, struct requester r
 static void work(struct crowd *crowd, size_t turns) {
     while (turns--) {
         struct thread *thread = crowd->threads;
-        while (&thread->ticket != TAILQ_FIRST(&crowd->slots.holding)) thread++;
+        while (&thread->ticket != TAILQ_FIRST(&crowd->semaphore.holding)) thread++;
         thread->turns++;
-        semaphore_release(&crowd->slots, &thread->ticket);
-        semaphore_request(&crowd->slots, &thread->ticket, &thread->requester);
-        assert_in_range(crowd->slots.held, USUAL, USUAL + SPARE_PERMITS);
+        semaphore_release(&crowd->semaphore, &thread->ticket);
+        semaphore_request(&crowd->semaphore, &thread->ticket, &thread->requester);
+        assert_in_range(crowd->semaphore.held, USUAL, USUAL + SPARE_PERMITS);
     }
 }
 
@@ -102,8 +102,8 @@ static void background_work_goes_last_but_is_not_starved(void **state) {
     work(&crowd, 100);
     assert_int_equal(turns_of(ahead, 2), 0);
 
-    crowd.slots.patience_ns = 0;
-    semaphore_reconsider(&crowd.slots);
+    crowd.semaphore.patience_ns = 0;
+    semaphore_reconsider(&crowd.semaphore);
     assert_true(ahead[0].ticket.granted);
     assert_false(ahead[1].ticket.granted);
 }
@@ -116,7 +116,7 @@ static void awaited_work_passes_its_own_background_work(void **state) {
     struct thread *last = &ahead[2 * USUAL - 1];
     assert_false(last->ticket.granted);
     last->requester.background = false;
-    semaphore_reconsider(&crowd.slots);
+    semaphore_reconsider(&crowd.semaphore);
     assert_true(last->ticket.granted);
 }
 
