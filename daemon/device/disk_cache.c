@@ -10,6 +10,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
+#include "daemon/device/cache_layout.h"
 #include "daemon/device/eviction.h"
 #include "daemon/device/filesystem.h"
 

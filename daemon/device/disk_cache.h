@@ -10,12 +10,6 @@
 #include "daemon/base/digest.h"
 #include "daemon/base/error.h"
 
-// The cache's subfolders: for entries, and for the cache of NVIDIA's driver.
-#define ENTRIES_FOLDER "programs"
-#define NVIDIA_FOLDER "nvidia"
-// Within NVIDIA_FOLDER. See driver_cache.h.
-#define NVIDIA_NOTES_FOLDER "seen"
-
 struct disk_cache;
 
 // `limit` is in bytes. A `confined` process can write only to the folder that was there when it was

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "daemon/device/cache_layout.h"
 #include "daemon/device/device_internal.h"
 #include "daemon/device/filesystem.h"
 

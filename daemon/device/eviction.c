@@ -11,7 +11,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/device/disk_cache.h"
+#include "daemon/device/cache_layout.h"
 #include "daemon/device/filesystem.h"
 
 struct cached_file {
