@@ -20,7 +20,11 @@ cld_add_layer(device device
               LINKS cld_base OpenCL::OpenCL ${CLBLAST} Threads::Threads ${CMAKE_DL_LIBS})
 cld_add_layer(worker worker LINKS cld_compiler cld_device)
 
-pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libuv libcjson nanomsg libsystemd)
-cld_add_layer(server server LINKS cld_base OpenSSL::SSL PkgConfig::SERVER)
+pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libuv libcjson libsystemd)
+cld_add_layer(server server LINKS cld_base PkgConfig::SERVER)
+cld_add_layer(gateway gateway LINKS cld_server OpenSSL::SSL)
+pkg_check_modules(FEED REQUIRED IMPORTED_TARGET nanomsg)
+cld_add_layer(feed feed LINKS cld_base PkgConfig::FEED)
+
 add_executable(cld main.c)
-target_link_libraries(cld PRIVATE cld_server cld_worker)
+target_link_libraries(cld PRIVATE cld_server cld_gateway cld_feed cld_worker)

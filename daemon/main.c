@@ -1,12 +1,17 @@
-// The one executable is the server and, when the server starts it again, a probe, a worker, the
-// feed or the gateway. A worker starts it as a compiler.
+// One executable is all of the daemon's processes. It starts as the server, which runs it again as
+// the probe, the workers, the feed and the gateway. A worker runs it again as a compiler.
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
 #include "daemon/device/device.h"
-#include "daemon/server/io/child.h"
+#include "daemon/feed/feed.h"
+#include "daemon/gateway/gateway.h"
+#include "daemon/gateway/tls_context.h"
+#include "daemon/server/config/config_reader.h"
+#include "daemon/server/io/child_roles.h"
+#include "daemon/server/io/gateway_link.h"
 #include "daemon/server/server.h"
 #include "daemon/worker/worker.h"
 
@@ -63,6 +68,12 @@ static struct config_flags read_flags(int argc, char **argv, bool *only_checks) 
     exit_misused();
 }
 
+static bool check_gateway(const struct config *config, struct error *error) {
+    if (!config->cld.listen) return true;
+    Cld__GatewaySetup setup = gateway_setup_of(&config->cld);
+    return gateway_check_settings(config, error) && tls_check_files(&setup, error);
+}
+
 static int serve(int argc, char **argv) {
     log_init("cld");
     bool only_checks = false;
@@ -71,7 +82,7 @@ static int serve(int argc, char **argv) {
     struct config config;
     struct error error = {0};
     int status = EXIT_FAILURE;
-    if (!config_init(&config, &flags, &error) || !gateway_check(&config, &error))
+    if (!config_init(&config, &flags, &error) || !check_gateway(&config, &error))
         log_error("%s", error.message);
     else if (!only_checks) status = server_main(&config);
     else status = printf("%s is valid\n", flags.file) < 0;

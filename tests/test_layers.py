@@ -25,7 +25,15 @@ COMPILER["daemon/compiler/codegen"] |= {"daemon/compiler/passes"}
 
 WORKER = {"daemon/worker": SHARED | set(COMPILER) | {"daemon/device", "kernels"}}
 
-SERVER = {"daemon/server": SHARED}
+SERVER_FOLDERS = stack(
+    "daemon/server", ["config", "io", "objects", "workers", "clients", "requests"], SHARED
+)
+SERVER = {
+    **SERVER_FOLDERS,
+    "daemon/server": SHARED | set(SERVER_FOLDERS),
+    "daemon/gateway": SHARED | {"daemon/server/config", "daemon/server/io"},
+    "daemon/feed": SHARED,
+}
 
 MAY_INCLUDE = {
     "proto": {"client/include"},

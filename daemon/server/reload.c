@@ -3,12 +3,13 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/clients/connection.h"
+#include "daemon/server/config/config_reader.h"
+#include "daemon/server/requests/handshake.h"
 
-static void apply(struct server *server, const struct config *config) {
-    for (size_t i = 0; i < server->accounts.all.count; i++) {
-        struct account *account = server->accounts.all.items[i];
-        if (account == server->own_account) continue;
+static void apply_policies(struct clients *clients, const struct config *config) {
+    for (size_t i = 0; i < clients->accounts.all.count; i++) {
+        struct account *account = clients->accounts.all.items[i];
+        if (account == clients->preload_account) continue;
         const struct policy *policy = *account->tenant
                                           ? config_tenant_policy(config, account->tenant)
                                           : config_user_policy(config, account->uid);
@@ -16,26 +17,31 @@ static void apply(struct server *server, const struct config *config) {
         else
             log_warning("the tenant \"%s\" stays as it is until the daemon restarts",
                         account->tenant);
-        for (uint32_t device = 0; device < server->device_count; device++)
-            order_new_terms(server, account, device);
+        for (uint32_t device = 0; device < clients->workers->device_count; device++)
+            clients_send_terms(clients, account, device);
     }
 }
 
-void reload_policies(struct server *server) {
-    struct config_flags flags = {.cache_dir = server->config->cld.workers.cache_dir,
-                                 .file = server->config->file};
-    struct config *config = allocate(1, sizeof *config), *spent = config;
+void reloaded_config_free(struct config *config) {
+    if (config) config_deinit(config);
+    free(config);
+}
+
+void reload_policies(struct clients *clients, const struct config *initial,
+                     struct config **reloaded) {
+    struct config_flags flags = {.cache_dir = initial->cld.workers.cache_dir,
+                                 .file = initial->file};
+    struct config *config = allocate(1, sizeof *config);
     struct error error = {0};
-    if (config_init(config, &flags, &error)) {
-        apply(server, config);
-        suspects_pardon(&server->suspects, &server->accounts);
-        spent = server->reloaded;
-        server->reloaded = config;
-        connections_recheck_credentials(server);
-        log_info("credentials, quotas and weights are reloaded; other settings need a restart");
-    } else {
+    if (!config_init(config, &flags, &error)) {
         log_error("nothing is reloaded: %s", error.message);
+        reloaded_config_free(config);
+        return;
     }
-    if (spent) config_deinit(spent);
-    free(spent);
+    reloaded_config_free(*reloaded);
+    clients->config = *reloaded = config;
+    apply_policies(clients, config);
+    quarantine_reset(&clients->workers->quarantine, &clients->accounts);
+    recheck_handshakes(clients);
+    log_info("credentials, quotas and weights are reloaded; other settings need a restart");
 }

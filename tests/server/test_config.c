@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/server/config/config.h"
+#include "daemon/server/config/config_reader.h"
 
 static bool read_bytes(struct config *config, const char *text, size_t size, struct error *error) {
     int fd = memfd_create("cld.ini", 0);

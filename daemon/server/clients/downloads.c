@@ -5,29 +5,31 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/server/clients/connection.h"
+#include "daemon/server/clients/reply.h"
 #include "daemon/server/io/descriptors.h"
 #include "proto/types.h"
 #include "proto/unpack.h"
 
+// What each output adds to the backlog, whatever its size.
 enum { PART_WEIGHT = 16 << 10 };
 
 // What is left to send of one output.
-struct part {
-    struct buffer *buffer;
+struct download_part {
+    struct remote_buffer *buffer;
     uint64_t offset, size;
 };
 
 struct download {
     STAILQ_ENTRY(download) link;
-    Cld__Completion *completion; // NULL once it is sent.
     uint64_t request_id;
+    Cld__Completion *completion; // NULL once it is sent.
     size_t weight, part_count, next_part;
-    struct part parts[];
+    struct download_part parts[];
 };
 
 static void download_free(struct download *download) {
-    for (size_t i = 0; i < download->part_count; i++) buffer_drop(&download->parts[i].buffer);
+    for (size_t i = 0; i < download->part_count; i++)
+        remote_buffer_drop(&download->parts[i].buffer);
     message_free(download->completion);
     free(download);
 }
@@ -39,7 +41,11 @@ static void drop_first(struct downloads *downloads) {
     download_free(download);
 }
 
-void downloads_init(struct downloads *downloads) { STAILQ_INIT(&downloads->queue); }
+void downloads_init(struct downloads *downloads, struct endpoint *endpoint,
+                    struct buffer_store *store) {
+    *downloads = (struct downloads){endpoint, store};
+    STAILQ_INIT(&downloads->queue);
+}
 
 void downloads_deinit(struct downloads *downloads) {
     while (!STAILQ_EMPTY(&downloads->queue)) drop_first(downloads);
@@ -47,12 +53,14 @@ void downloads_deinit(struct downloads *downloads) {
 
 // Adding
 
-// The worker's memfd would have become the client's own. Here it waits, so it is charged.
-static struct buffer *adopt_overflow(struct connection *connection, int fd, struct error *error) {
+// Outputs that found no room in shared memory come in a memfd of the worker's. A local client would
+// take that memfd over. For a remote client the server holds it, and so charges for it.
+static struct remote_buffer *adopt_overflow(struct buffer_store *store, struct account *account,
+                                            int fd, struct error *error) {
     struct stat file = {0};
     fstat(fd, &file);
-    struct buffer *buffer = buffer_reserve(
-        &connection->server->buffers, connection->identity.account, (uint64_t)file.st_size, error);
+    struct remote_buffer *buffer =
+        remote_buffer_reserve(store, account, (uint64_t)file.st_size, error);
     if (!buffer) return NULL;
     buffer->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (buffer->fd < 0 || descriptor_is_reserved(buffer->fd))
@@ -60,23 +68,18 @@ static struct buffer *adopt_overflow(struct connection *connection, int fd, stru
     return buffer;
 }
 
-static struct buffer *find_buffer(const struct object *job, uint32_t handle) {
-    for (size_t i = 0; i < job->job.buffer_count; i++)
-        if (job->job.buffers[i]->handle == handle) return job->job.buffers[i];
-    return NULL;
-}
-
-// Cuts the output's region to the bytes that it has, which tells the client how many follow.
-static void add_part(struct download *download, const struct object *job, Cld__Operand *output,
-                     struct buffer *overflow, struct error *error) {
+// Cuts the output's region to the output's size, which tells the client how many follow.
+static void add_part(struct download *download, const struct job_object *job, Cld__Operand *output,
+                     struct remote_buffer *overflow, struct error *error) {
     Cld__Region *region = output->region;
-    struct buffer *buffer = region->shared ? find_buffer(job, region->shared) : overflow;
+    struct remote_buffer *buffer =
+        region->shared ? job_object_find_buffer(job, region->shared) : overflow;
     size_t bytes = 0;
     if (!tensor_bytes(output->type, output->n_dims, output->dims, &bytes) || (bytes && !buffer))
         error_set(error, CLD_INTERNAL, "the worker garbled output \"%s\"", output->name);
     else if (bytes)
         download->parts[download->part_count++] =
-            (struct part){buffer_ref(buffer), region->offset, bytes};
+            (struct download_part){remote_buffer_ref(buffer), region->offset, bytes};
     region->size = bytes;
 }
 
@@ -88,32 +91,33 @@ static void keep_completion(struct download *download, const Cld__Completion *co
     free(bytes);
 }
 
-static struct download *download_new(struct connection *connection, const struct object *job,
-                                     Cld__Completion *completion, const struct frame *frame,
-                                     struct error *error) {
+static struct download *download_new(struct buffer_store *store, struct account *account,
+                                     const struct job_object *job, Cld__Completion *completion,
+                                     const struct frame *frame, struct error *error) {
     struct download *download =
         allocate(1, sizeof *download + completion->n_outputs * sizeof *download->parts);
-    download->request_id = job->request_id;
-    struct buffer *overflow =
-        frame->fd_count ? adopt_overflow(connection, frame->fds[0], error) : NULL;
+    download->request_id = job->head.request_id;
+    struct remote_buffer *overflow =
+        frame->fd_count ? adopt_overflow(store, account, frame->fds[0], error) : NULL;
     for (size_t i = 0; i < completion->n_outputs; i++)
         if (completion->outputs[i]->place_case == CLD__OPERAND__PLACE_REGION)
             add_part(download, job, completion->outputs[i], overflow, error);
-    buffer_drop(&overflow);
+    remote_buffer_drop(&overflow);
     return download;
 }
 
-bool downloads_add(struct connection *connection, const struct object *job,
-                   Cld__Completion *completion, const struct frame *frame, struct error *error) {
-    struct downloads *downloads = &connection->remote->downloads;
-    struct download *download = download_new(connection, job, completion, frame, error);
-    const Cld__Reply *reply = REPLY(job->request_id, COMPLETION, .completion = completion);
+bool downloads_add(struct downloads *downloads, struct account *account,
+                   const struct job_object *job, Cld__Completion *completion,
+                   const struct frame *frame, struct error *error) {
+    struct download *download =
+        download_new(downloads->store, account, job, completion, frame, error);
+    const Cld__Reply *reply = REPLY(job->head.request_id, COMPLETION, .completion = completion);
     bool first = STAILQ_EMPTY(&downloads->queue);
     if (error->status || (first && !download->part_count)) {
         download_free(download);
-        return !error->status && connection_reply(connection, reply, NULL, 0);
+        return !error->status && endpoint_send(downloads->endpoint, &reply->base, NULL, 0);
     }
-    if (first) endpoint_send_later(connection->endpoint, &reply->base);
+    if (first) endpoint_send_later(downloads->endpoint, &reply->base);
     else keep_completion(download, completion);
     STAILQ_INSERT_TAIL(&downloads->queue, download, link);
     downloads->backlog += download->weight;
@@ -122,37 +126,37 @@ bool downloads_add(struct connection *connection, const struct object *job,
 
 // Sending
 
-static bool send_chunk(struct connection *connection, uint64_t request_id, struct part *part) {
+static bool send_chunk(struct downloads *downloads, uint64_t request_id,
+                       struct download_part *part) {
     Cld__Chunk chunk = CLD__CHUNK__INIT;
     size_t size = MIN(part->size, CHUNK_SIZE);
     chunk.data = (ProtobufCBinaryData){size, reallocate(NULL, size, 1)};
     bool read =
         pread(part->buffer->fd, chunk.data.data, size, (off_t)part->offset) == (ssize_t)size;
     if (read)
-        endpoint_send_later(connection->endpoint, &REPLY(request_id, CHUNK, .chunk = &chunk)->base);
+        endpoint_send_later(downloads->endpoint, &REPLY(request_id, CHUNK, .chunk = &chunk)->base);
     free(chunk.data.data);
     part->offset += size;
     part->size -= size;
     return read;
 }
 
-void downloads_continue(struct connection *connection) {
-    struct downloads *downloads = &connection->remote->downloads;
-    for (struct download *download; endpoint_backlog(connection->endpoint) < CHUNK_SIZE &&
+bool downloads_continue(struct downloads *downloads) {
+    for (struct download *download; endpoint_backlog(downloads->endpoint) < CHUNK_SIZE &&
                                     (download = STAILQ_FIRST(&downloads->queue));) {
         if (download->completion) {
             endpoint_send_later(
-                connection->endpoint,
+                downloads->endpoint,
                 &REPLY(download->request_id, COMPLETION, .completion = download->completion)->base);
             message_free(download->completion);
             download->completion = NULL;
-        } else if (!send_chunk(connection, download->request_id,
+        } else if (!send_chunk(downloads, download->request_id,
                                &download->parts[download->next_part])) {
-            connection_refuse(connection, CLD_INTERNAL, "the daemon cannot read a job's output");
-            return;
+            return false;
         } else if (!download->parts[download->next_part].size) {
             download->next_part++;
         }
         if (download->next_part == download->part_count) drop_first(downloads);
     }
+    return true;
 }

@@ -4,41 +4,41 @@
 
 #include "daemon/server/clients/placement.h"
 
+// A job with more pairs of an input and an output is not searched for overlaps, nor repeated.
 enum { MAX_COMPARED_OPERANDS = 1 << 20 };
 
 struct resolver {
     struct connection *connection;
-    struct object *job;
+    struct job_object *job;
     uint32_t device, source_device;
+    bool uses_tensors;
     struct error *error;
 };
 
-// An object that failed passes its reason on to the job.
+// Finds an object that the job uses. If that object has failed, the job fails for the same reason.
 static struct object *use(struct resolver *resolver, enum object_kind kind, uint32_t handle) {
     struct object *object =
-        objects_find(&resolver->connection->objects, kind, handle, resolver->error);
+        handles_find(&resolver->connection->handles, kind, handle, resolver->error);
     // When a job is tried again, its handles may have passed to other objects.
-    if (object && object->serial > resolver->job->serial) {
+    if (object && object->serial > resolver->job->head.serial) {
         error_set(resolver->error, CLD_INVALID, "handle %" PRIu32 " was released", handle);
         return NULL;
     }
-    if (object) objects_keep_charge(resolver->job, object);
-    resolver->job->job.uses_tensors |= kind == OBJECT_TENSOR;
-    if (!object || object->status == CLD_OK) return object;
-    error_set(resolver->error, object->status, "%s", object->message);
-    return NULL;
+    if (object) job_object_hold_charge(resolver->job, object);
+    resolver->uses_tensors |= kind == OBJECT_TENSOR;
+    return object && object_check(object, resolver->error) ? object : NULL;
 }
 
 static bool is_tensor(const Cld__Operand *operand) {
     return operand && operand->place_case == CLD__OPERAND__PLACE_TENSOR;
 }
 
-// Leaves only the device of the first tensor among the operands, if that is one of the choices.
+// Narrows the choices to the device of the first tensor operand that is on one of them, if any is.
 static uint64_t near_tensors(struct resolver *resolver, uint64_t choices,
                              Cld__Operand *const *operands, size_t count) {
     for (size_t i = 0; i < count; i++) {
         const struct object *tensor =
-            is_tensor(operands[i]) ? objects_at(&resolver->connection->objects, operands[i]->tensor)
+            is_tensor(operands[i]) ? handles_at(&resolver->connection->handles, operands[i]->tensor)
                                    : NULL;
         if (tensor && choices & DEVICE_BIT(tensor->device)) return DEVICE_BIT(tensor->device);
     }
@@ -46,39 +46,39 @@ static uint64_t near_tensors(struct resolver *resolver, uint64_t choices,
 }
 
 static bool use_program(struct resolver *resolver, const Cld__Run *run) {
-    struct object *program = use(resolver, OBJECT_PROGRAM, run->program);
+    struct program_object *program = as_program(use(resolver, OBJECT_PROGRAM, run->program));
     if (!program) return false;
-    if (!resolver->job->program.source)
-        resolver->job->program.source = source_ref(program->program.source);
+    if (!resolver->job->program) resolver->job->program = stored_program_ref(program->stored);
     uint64_t choices =
         near_tensors(resolver, placement_choices(program), run->inputs, run->n_inputs);
     choices = near_tensors(resolver, choices, run->outputs, run->n_outputs);
     resolver->device = resolver->source_device =
         placement_least_loaded(&resolver->connection->identity, choices);
-    return placement_ensure(resolver->connection, program, resolver->device, resolver->error);
+    return placement_send_program(resolver->connection, program, resolver->device, resolver->error);
 }
 
 static bool use_tensor(struct resolver *resolver, uint32_t handle, bool writes) {
-    const struct object *tensor = use(resolver, OBJECT_TENSOR, handle);
+    const struct tensor_object *tensor = as_tensor(use(resolver, OBJECT_TENSOR, handle));
     if (!tensor) return false;
-    if (writes && tensor->tensor.read_only)
+    if (writes && tensor->read_only)
         return error_set(resolver->error, CLD_DENIED, "the tensor was published for reading only");
-    return tensor->device == (writes ? resolver->device : resolver->source_device) ||
+    return tensor->head.device == (writes ? resolver->device : resolver->source_device) ||
            error_set(resolver->error, CLD_INVALID,
                      "a tensor is on device %" PRIu32 ", but the job runs on device %" PRIu32,
-                     tensor->device, resolver->device);
+                     tensor->head.device, resolver->device);
 }
 
 static bool use_region(struct resolver *resolver, const Cld__Region *region) {
-    struct object *shared = use(resolver, OBJECT_SHARED, region->shared);
+    struct shared_object *shared = as_shared(use(resolver, OBJECT_SHARED, region->shared));
     if (!shared) return false;
-    uint64_t size = shared->shared.size;
+    if (shared->buffer) job_object_hold_buffer(resolver->job, shared->buffer);
+    uint64_t size = shared->size;
     if (region->offset > size || region->size > size - region->offset)
         return error_set(resolver->error, CLD_INVALID,
                          "%" PRIu64 " bytes at offset %" PRIu64
                          " lie outside shared memory of %" PRIu64 " bytes",
                          region->size, region->offset, size);
-    return placement_ensure(resolver->connection, shared, resolver->device, resolver->error);
+    return placement_send_shared(resolver->connection, shared, resolver->device, resolver->error);
 }
 
 static bool use_output(struct resolver *resolver, const Cld__Operand *operand) {
@@ -158,13 +158,14 @@ static bool resolve_call(struct resolver *resolver, const Cld__Call *call) {
 
 static bool use_device(struct resolver *resolver, uint32_t device) {
     resolver->device = resolver->source_device = device;
-    return placement_check_device(resolver->connection->server, device, resolver->error);
+    return worker_pool_check_device(resolver->connection->clients->workers, device,
+                                    resolver->error);
 }
 
 static bool resolve_blas(struct resolver *resolver, const Cld__Blas *blas) {
     const Cld__Operand *first = first_tensor(blas->arguments, blas->n_arguments);
     const struct object *tensor =
-        first ? objects_at(&resolver->connection->objects, first->tensor) : NULL;
+        first ? handles_at(&resolver->connection->handles, first->tensor) : NULL;
     return use_device(resolver, tensor ? tensor->device : blas->device) &&
            use_arguments(resolver, blas->arguments, blas->n_arguments);
 }
@@ -183,14 +184,16 @@ static bool resolve_work(struct resolver *resolver, const Cld__Submit *submit) {
     }
 }
 
-bool operands_resolve(struct connection *connection, struct object *job, const Cld__Submit *submit,
-                      uint32_t *source_device, struct error *error) {
+bool job_resolve(struct connection *connection, struct job_object *job, const Cld__Submit *submit,
+                 struct job_resolution *resolution, struct error *error) {
     struct resolver resolver = {connection, job, .error = error};
     if (!resolve_work(&resolver, submit)) return false;
-    job->device = resolver.device;
-    *source_device = resolver.source_device;
+    job->head.device = resolver.device;
+    *resolution = (struct job_resolution){resolver.source_device, resolver.uses_tensors};
     return !submit->spill || use_region(&resolver, submit->spill);
 }
+
+// Repeating a job
 
 static bool overlap(const Cld__Operand *operand, const Cld__Region *other) {
     const Cld__Region *region =
@@ -200,8 +203,8 @@ static bool overlap(const Cld__Operand *operand, const Cld__Region *other) {
            other->offset < region->offset + region->size;
 }
 
-bool operands_allow_retry(const struct object *job, const Cld__Submit *submit) {
-    if (job->job.uses_tensors) return false;
+bool job_is_repeatable(const Cld__Submit *submit, const struct job_resolution *resolution) {
+    if (resolution->uses_tensors) return false;
     for (size_t i = 0; submit->work_case == CLD__SUBMIT__WORK_BLAS && i < submit->blas->n_arguments;
          i++) {
         const Cld__Argument *argument = submit->blas->arguments[i];

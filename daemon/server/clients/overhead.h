@@ -1,34 +1,37 @@
-// What clients cost the daemon beyond what quotas count: descriptors, and the memory of buffers and
-// bookkeeping. No account may use either up: see reserve.h.
+// What clients cost the daemon beyond what quotas count: descriptors, the gateway's connections,
+// and the memory of buffers and bookkeeping. No account may use any of these up: base/reserve.h has
+// the rule for how much it must leave.
 #pragma once
 
-#include "daemon/server/objects/accounts.h"
+#include "daemon/server/io/endpoint.h"
+#include "daemon/server/objects/handle_table.h"
 
-struct connection;
-
-// A connection's part of its account's.
-struct footprint {
+// One connection's part of its account's totals. It starts as {0}.
+struct overhead {
     struct account *account;
     uint64_t bytes, job_bytes, descriptors;
     bool is_remote;
 };
 
-// Call it when the connection's objects or buffers have changed.
-void footprint_update(struct connection *connection);
-void footprint_deinit(struct footprint *footprint);
+// Estimates a connection's overhead again, and updates its account's totals.
+void overhead_update(struct overhead *overhead, struct account *account,
+                     const struct handle_table *handles, const struct endpoint *endpoint,
+                     bool is_remote);
+void overhead_deinit(struct overhead *overhead);
 
 // Whether the account may have one more of the gateway's connections.
-bool footprint_admit_remote(const struct accounts *accounts, const struct account *account,
-                            struct error *error);
+bool overhead_admit_remote(const struct accounts *accounts, const struct account *account,
+                           struct error *error);
 // Whether the account may make the server hold `count` more descriptors.
-bool footprint_admit_descriptors(const struct accounts *accounts, const struct account *account,
-                                 size_t count, struct error *error);
-// Whether the client may add `what`, for which the server will allocate `size` bytes.
-bool footprint_admit(struct connection *connection, uint64_t size, bool is_job, const char *what,
-                     struct error *error);
+bool overhead_admit_descriptors(const struct accounts *accounts, const struct account *account,
+                                size_t count, struct error *error);
+// Whether a client that holds `client_bytes` may add `what`, for which the server will allocate
+// `size` bytes.
+bool overhead_admit_memory(const struct account *account, uint64_t client_bytes, uint64_t size,
+                           bool is_job, const char *what, struct error *error);
 
-// These two are for what cannot be refused but by closing the connection: a frame that is arriving,
-// and a handle, which even a request that fails takes.
-bool footprint_can_bear(const struct connection *connection, uint64_t size, const char *what,
-                        struct error *error);
-bool footprint_can_bear_object(const struct connection *connection, struct error *error);
+// These two are more lenient. They are for what can be refused only by closing the connection: a
+// frame that is arriving, and a handle, which a request takes even if it fails.
+bool overhead_tolerates_frame(const struct account *account, uint64_t size, struct error *error);
+bool overhead_tolerates_handle(const struct account *account, const struct handle_table *handles,
+                               struct error *error);

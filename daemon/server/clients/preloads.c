@@ -4,16 +4,12 @@
 #include <limits.h>
 #include <string.h>
 
-#include "daemon/base/log.h"
-#include "daemon/server/clients/names.h"
 #include "daemon/server/io/child.h"
-#include "daemon/server/requests/dispatch.h"
 
 struct preload {
-    struct server *server;
+    struct preloads *preloads;
     const char *name;
     struct child *child; // NULL once it has ended.
-    bool stopped;
 };
 
 typedef LIST(char *) word_list;
@@ -23,7 +19,7 @@ static void add_option(struct arena *arena, word_list *words, const char *option
     if (value) LIST_ADD(arena, *words, arena_format(arena, "--%s=%s", option, value));
 }
 
-// One for each of the values, which spaces separate.
+// Adds the option once for each of the space-separated values.
 static void add_options(struct arena *arena, word_list *words, const char *option,
                         const char *values) {
     char *rest = arena_format(arena, "%s", values ? values : "");
@@ -31,8 +27,8 @@ static void add_options(struct arena *arena, word_list *words, const char *optio
         if (*value) add_option(arena, words, option, value);
 }
 
-static struct command command_for(struct arena *arena, const struct section *section,
-                                  const char *socket) {
+static struct command_line command_for(struct arena *arena, const struct section *section,
+                                       const char *socket) {
     const struct model_settings *model = &section->model;
     char self[PATH_MAX] = "";
     uv_exepath(self, &(size_t){sizeof self});
@@ -51,40 +47,41 @@ static struct command command_for(struct arena *arena, const struct section *sec
     LIST_ADD(arena, words, "--");
     LIST_ADD(arena, words, (char *)model->path);
     LIST_ADD(arena, words, NULL);
-    return (struct command){words.items[0], words.items};
+    return (struct command_line){words.items[0], words.items};
 }
 
 static void on_process_exit(void *owner, const char *how) {
     struct preload *preload = owner;
+    const struct preloads *preloads = preload->preloads;
     preload->child = NULL;
-    if (preload->stopped) return;
-    if (!names_find_global(preload->server, preload->name))
-        log_error("the model \"%s\" is not loaded: cldctl %s", preload->name, how);
-    requests_unpark(preload->server);
+    if (preloads->ended) preloads->ended(preloads->owner, preload->name, how);
 }
 
-void preloads_start(struct server *server, const char *socket) {
-    struct arena *arena = &server->preloads.arena;
-    const struct config *config = server->config;
+void preloads_start(struct preloads *preloads, uv_loop_t *loop, const struct config *config,
+                    const char *socket, preload_handler *ended, void *owner) {
+    struct arena *arena = &preloads->arena;
+    preloads->ended = ended;
+    preloads->owner = owner;
     for (size_t i = 0; i < config->named.count; i++) {
         const struct section *section = &config->named.items[i];
         if (section->kind != SECTION_MODEL) continue;
         struct preload *preload = ARENA_NEW(arena, struct preload, 1);
         struct error error = {0};
-        *preload = (struct preload){server, section->name};
-        LIST_ADD(arena, server->preloads.all, preload);
-        preload->child = child_start(&server->loop, command_for(arena, section, socket), NULL,
+        *preload = (struct preload){preloads, section->name};
+        LIST_ADD(arena, preloads->all, preload);
+        preload->child = child_start(loop, command_for(arena, section, socket), NULL,
                                      on_process_exit, preload, &error);
         if (!preload->child) on_process_exit(preload, error.message);
     }
 }
 
 void preloads_stop(struct preloads *preloads) {
-    for (size_t i = 0; i < preloads->all.count; i++) {
-        preloads->all.items[i]->stopped = true;
+    preloads->ended = NULL;
+    for (size_t i = 0; i < preloads->all.count; i++)
         child_set_deadline(preloads->all.items[i]->child, 0);
-    }
 }
+
+void preloads_deinit(struct preloads *preloads) { arena_deinit(&preloads->arena); }
 
 bool preloads_include(const struct preloads *preloads, pid_t pid) {
     for (size_t i = 0; pid && i < preloads->all.count; i++)

@@ -1,20 +1,21 @@
-// The daemon's settings. Flags come first, then the configuration file, then the defaults.
+// The daemon's settings, by section, as config_reader.h leaves them.
 #pragma once
 
 #include <sys/types.h>
 
+#include "cld.h"
 #include "daemon/base/allocate.h"
 #include "daemon/base/digest.h"
-#include "daemon/base/error.h"
 #include "daemon/base/settings.h"
-#include "daemon/server/config/setting_types.h"
+#include "daemon/server/config/limits.h"
 
-enum resource {
+// What a quota counts.
+enum quota_resource {
     RESOURCE_CONNECTIONS,
     RESOURCE_HANDLES,
     RESOURCE_JOBS,
     RESOURCE_HOST_MEMORY,
-    RESOURCE_DEVICE_MEMORY, // On each device. Its worker keeps the count.
+    RESOURCE_DEVICE_MEMORY, // The quota holds for each device, whose worker enforces it.
     RESOURCE_COUNT
 };
 
@@ -23,34 +24,35 @@ enum permission { PERMISSION_AUTO, PERMISSION_YES, PERMISSION_NO };
 
 // What a user or a tenant may have.
 struct policy {
-    uint64_t limits[RESOURCE_COUNT]; // Only that of device memory can be LIMIT_AUTO.
+    uint64_t limits[RESOURCE_COUNT]; // Only the limit of device memory can be LIMIT_AUTO.
     uint32_t weight;
     int32_t highest_priority;
     int32_t own_kernels; // An enum permission.
 };
 
-extern const struct policy open_policy;
+// No quota, and every priority.
+extern const struct policy unlimited_policy;
 
 enum section_kind { SECTION_CLD, SECTION_EVERYONE, SECTION_USER, SECTION_TENANT, SECTION_MODEL };
 
 enum { MODE_FROM_UMASK = -1 };
 
-// Each kind uses some of the fields.
+// One [section] of the file. The table in config_reader.c says which kind uses which fields.
 struct section {
     enum section_kind kind;
     const char *name;
     int line;
-    uint64_t seen; // A bit for each setting.
+    uint64_t seen; // A bit for each setting that the file has given.
 
     const char *socket;
     int32_t socket_mode;
     uint64_t drain_us;
     const char *exclude_devices;
-    struct worker_settings workers; // For every worker, less the device.
+    struct worker_settings workers; // What all workers have in common.
     const char *listen, *certificate, *key, *client_authority;
     uid_t uid;
     const char *token_file, *certificate_name;
-    struct digest token; // Of what is in token_file.
+    struct digest token; // The digest of the token in token_file.
     struct policy policy;
     struct model_settings {
         const char *path, *devices, *shape, *pad, *fill;
@@ -60,20 +62,11 @@ struct section {
 
 struct config {
     struct arena arena;
-    const char *file;    // Or NULL.
-    gid_t kernels_group; // -1 if there is none.
+    const char *file;    // NULL if no file was read.
+    gid_t kernels_group; // The id of KERNELS_GROUP, or -1 if there is no such group.
     struct section cld, everyone;
     LIST(struct section) named; // Users, tenants and models.
 };
-
-// NULL where a flag was not given.
-struct config_flags {
-    const char *socket, *cache_dir, *file;
-};
-
-// Needs config_deinit even if it fails.
-bool config_init(struct config *config, const struct config_flags *flags, struct error *error);
-void config_deinit(struct config *config);
 
 const struct policy *config_user_policy(const struct config *config, uid_t uid);
 // NULL if there is no such tenant.

@@ -9,8 +9,9 @@
 
 enum { SHORTEST_TOKEN = 16, LONGEST_TOKEN = 1024 };
 
-// Leaves out what editors put around a token. A client's has often been read from such a file too.
-static const uint8_t *bare_token(const uint8_t *bytes, size_t *size) {
+// Strips the byte order mark and the white space that editors put around a token. Clients often
+// read their token from a file too, so theirs is stripped as well.
+static const uint8_t *strip_token(const uint8_t *bytes, size_t *size) {
     size_t mark = strlen(BYTE_ORDER_MARK);
     if (*size >= mark && memcmp(bytes, BYTE_ORDER_MARK, mark) == 0) bytes += mark, *size -= mark;
     while (*size && isspace(*bytes)) bytes++, --*size;
@@ -18,7 +19,7 @@ static const uint8_t *bare_token(const uint8_t *bytes, size_t *size) {
     return bytes;
 }
 
-// A name that is too long is none, since its beginning could be another's.
+// A name that is too long is dropped: if it were cut short, it could equal someone else's name.
 void credentials_init(struct credentials *credentials, const char *certificate_name) {
     *credentials = (struct credentials){0};
     if (strlen(certificate_name) < sizeof credentials->certificate_name)
@@ -26,7 +27,7 @@ void credentials_init(struct credentials *credentials, const char *certificate_n
 }
 
 void credentials_add_token(struct credentials *credentials, const uint8_t *bytes, size_t size) {
-    bytes = bare_token(bytes, &size);
+    bytes = strip_token(bytes, &size);
     credentials->has_token = size;
     credentials->token = digest_of(bytes, size);
 }
@@ -39,7 +40,7 @@ static bool read_token(struct section *section, struct error *error) {
         error_set(error, CLD_INVALID, "cannot read %s: %s", section->token_file, strerror(errno));
     if (file) fclose(file);
     bool good = size < sizeof text;
-    const uint8_t *token = bare_token(text, &size);
+    const uint8_t *token = strip_token(text, &size);
     for (size_t i = 0; i < size; i++) good = good && isgraph(token[i]);
     section->token = digest_of(token, size);
     return (good && size >= SHORTEST_TOKEN && size <= LONGEST_TOKEN) ||
@@ -64,8 +65,8 @@ static const struct section *with_name(const struct config *config, const char *
     return NULL;
 }
 
-static bool check_owner(const struct config *config, const struct section *section,
-                        const struct section *first, const char *what, struct error *error) {
+static bool check_unique(const struct config *config, const struct section *section,
+                         const struct section *first, const char *what, struct error *error) {
     return first == section ||
            error_set(error, CLD_INVALID, "%s, line %d: \"%s\" and \"%s\" have the same %s",
                      config->file, section->line, first->name, section->name, what);
@@ -75,10 +76,10 @@ bool credentials_read(struct config *config, struct error *error) {
     for (size_t i = 0; !error->status && i < config->named.count; i++) {
         struct section *section = &config->named.items[i];
         if (section->token_file && read_token(section, error))
-            check_owner(config, section, with_token(config, &section->token), "token", error);
+            check_unique(config, section, with_token(config, &section->token), "token", error);
         if (section->certificate_name)
-            check_owner(config, section, with_name(config, section->certificate_name),
-                        "certificate_name", error);
+            check_unique(config, section, with_name(config, section->certificate_name),
+                         "certificate_name", error);
     }
     return !error->status;
 }

@@ -18,7 +18,7 @@ static char *trimmed(struct arena *arena, const char *start, const char *end) {
     return arena_format(arena, "%.*s", (int)(end - start), start);
 }
 
-// What editors and web pages leave in a text, and nobody can see there.
+// Replaces or removes the invisible characters that editors and web pages leave in a text.
 static void replace_invisibles(char *text) {
     static const char *const table[][2] = {
         {"\r\n", "\n"},   {"\r", "\n"},    {"\f", "\n"},    {"\xC2\x85", "\n"}, {"\u2028", "\n"},
@@ -38,7 +38,8 @@ static void replace_invisibles(char *text) {
     *kept = '\0';
 }
 
-// Quotes. Any mark of a family closes any other, since languages and word processors differ.
+// Quotes. Any quotation mark of a family closes any other of that family, since languages and word
+// processors pair them differently.
 
 static const char *const quote_families[][5] = {
     {"\"", "“", "”", "„"}, {"'", "‘", "’", "‚"}, {"«", "»"}, {"`"}};
@@ -60,8 +61,8 @@ static bool is_end(const char *rest) {
     return !*rest || *rest == '#' || *rest == ';';
 }
 
-// NULL unless only a comment follows the closing mark. A straight mark closes its own kind at once,
-// but a curly one may be an apostrophe.
+// Only a comment may follow the closing mark. The first straight mark that equals the opening mark
+// ends the text, but a curly mark may be an apostrophe inside it.
 char *ini_unquote(struct arena *arena, const char *text) {
     const char *const *family = family_at(text);
     if (!family) return NULL;

@@ -31,7 +31,7 @@ const char *path_expand_tilde(struct arena *arena, const char *path, struct erro
     return NULL;
 }
 
-// The value of the reference that follows a "$". Moves `rest` past it.
+// `rest` points just after a "$". Returns that variable's value, and moves `rest` past its name.
 static const char *take_variable(struct arena *arena, const char **rest, struct error *error) {
     if (**rest == '$') return ++*rest, "$";
     bool braced = **rest == '{';

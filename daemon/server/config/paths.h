@@ -1,10 +1,10 @@
-// Paths of the configuration, which people write as they would for a shell.
+// Expands the paths of the configuration, which people write as they would for a shell.
 #pragma once
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/error.h"
 
-// NULL if this user has no home.
+// The path `rest` under the home folder of the daemon's user. NULL if that user has no home.
 const char *under_home(struct arena *arena, const char *rest);
 
 // Replaces a leading ~ or ~USER. NULL if there is no such home.

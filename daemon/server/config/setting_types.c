@@ -10,7 +10,7 @@
 #include "proto/tcp.h"
 
 #define READER(name)                                                                               \
-    bool name(const struct value_kind *kind __attribute__((unused)),                               \
+    bool name(const struct setting_type *type __attribute__((unused)),                             \
               struct arena *arena __attribute__((unused)), const char *text, void *field)
 
 static int find_word(const char *word, const char *const *words, size_t count) {
@@ -19,7 +19,7 @@ static int find_word(const char *word, const char *const *words, size_t count) {
     return -1;
 }
 
-// A decimal number, and what follows it. NAN if there is none.
+// Returns the decimal number that starts the text, or NAN, and points `unit` at the rest.
 static double split_number(const char *text, const char **unit) {
     char *end;
     double number = strtod(text, &end);
@@ -44,11 +44,11 @@ static READER(read_text) {
 }
 
 static READER(read_address) {
-    return address_parse(&(struct address){0}, text) && read_text(kind, arena, text, field);
+    return address_parse(&(struct address){0}, text) && read_text(type, arena, text, field);
 }
 
 READER(read_choice) {
-    *(int32_t *)field = find_word(text, kind->words, LENGTH(kind->words));
+    *(int32_t *)field = find_word(text, type->words, LENGTH(type->words));
     return *(int32_t *)field >= 0;
 }
 
@@ -77,11 +77,11 @@ static bool is_auto_limit(const char *text, uint64_t *field) {
 }
 
 static READER(read_size_quota) {
-    return is_auto_limit(text, field) || read_size(kind, arena, text, field);
+    return is_auto_limit(text, field) || read_size(type, arena, text, field);
 }
 
 static READER(read_count_quota) {
-    return is_auto_limit(text, field) || read_count(kind, arena, text, field);
+    return is_auto_limit(text, field) || read_count(type, arena, text, field);
 }
 
 static READER(read_time) {
@@ -99,7 +99,7 @@ static READER(read_busy_wait) {
     enum { LONGEST_US = 1000000 };
     uint64_t time = 0;
     bool is_auto = strcasecmp(text, "auto") == 0;
-    if (!is_auto && (!read_time(kind, arena, text, &time) || time > LONGEST_US)) return false;
+    if (!is_auto && (!read_time(type, arena, text, &time) || time > LONGEST_US)) return false;
     *(int32_t *)field = is_auto ? BUSY_WAIT_AUTO : (int32_t)time;
     return true;
 }
@@ -107,12 +107,12 @@ static READER(read_busy_wait) {
 static READER(read_slice) {
     enum { SHORTEST_US = 50 };
     return strcasecmp(text, "auto") == 0 ||
-           (read_time(kind, arena, text, field) && *(uint64_t *)field >= SHORTEST_US);
+           (read_time(type, arena, text, field) && *(uint64_t *)field >= SHORTEST_US);
 }
 
 static READER(read_weight) {
     uint64_t weight = 0;
-    bool good = read_count(kind, arena, text, &weight) && weight >= 1 && weight <= MAX_WEIGHT;
+    bool good = read_count(type, arena, text, &weight) && weight >= 1 && weight <= MAX_WEIGHT;
     *(uint32_t *)field = (uint32_t)weight;
     return good;
 }
@@ -123,22 +123,22 @@ static READER(read_mode) {
     return !text[digits] && (digits == 3 || (digits == 4 && *text == '0'));
 }
 
-const struct value_kind text_value = {"some text", read_text, sizeof(char *)};
-const struct value_kind path_value = {"a path", read_text, sizeof(char *)};
-const struct value_kind address_value = {
+const struct setting_type text_value = {"some text", read_text, sizeof(char *)};
+const struct setting_type path_value = {"a path", read_text, sizeof(char *)};
+const struct setting_type address_value = {
     "an address and a port, such as 0.0.0.0:7443 or [::1]:7443", read_address, sizeof(char *)};
-const struct value_kind size_value = {"a size such as 512M or 2G, or unlimited", read_size,
-                                      sizeof(uint64_t)};
-const struct value_kind size_quota_value = {"a size such as 512M or 2G, auto or unlimited",
-                                            read_size_quota, sizeof(uint64_t)};
-const struct value_kind count_quota_value = {"a whole number, auto or unlimited", read_count_quota,
-                                             sizeof(uint64_t)};
-const struct value_kind time_value = {"0, or a time such as 30s or 5min", read_time,
-                                      sizeof(uint64_t)};
-const struct value_kind slice_value = {"auto, or a time from 50us up, such as 2ms", read_slice,
-                                       sizeof(uint64_t)};
-const struct value_kind busy_wait_value = {"auto, 0, or a time such as 200us or 5ms, up to 1000ms",
-                                           read_busy_wait, sizeof(int32_t)};
-const struct value_kind weight_value = {"a whole number from 1 to 1000", read_weight,
-                                        sizeof(uint32_t)};
-const struct value_kind mode_value = {"permissions such as 660", read_mode, sizeof(int32_t)};
+const struct setting_type size_value = {"a size such as 512M or 2G, or unlimited", read_size,
+                                        sizeof(uint64_t)};
+const struct setting_type size_quota_value = {"a size such as 512M or 2G, auto or unlimited",
+                                              read_size_quota, sizeof(uint64_t)};
+const struct setting_type count_quota_value = {"a whole number, auto or unlimited",
+                                               read_count_quota, sizeof(uint64_t)};
+const struct setting_type time_value = {"0, or a time such as 30s or 5min", read_time,
+                                        sizeof(uint64_t)};
+const struct setting_type slice_value = {"auto, or a time from 50us up, such as 2ms", read_slice,
+                                         sizeof(uint64_t)};
+const struct setting_type busy_wait_value = {
+    "auto, 0, or a time such as 200us or 5ms, up to 1000ms", read_busy_wait, sizeof(int32_t)};
+const struct setting_type weight_value = {"a whole number from 1 to 1000", read_weight,
+                                          sizeof(uint32_t)};
+const struct setting_type mode_value = {"permissions such as 660", read_mode, sizeof(int32_t)};

@@ -22,11 +22,11 @@ uint64_t descriptors_capacity(void) {
     return limit.rlim_cur > RESERVED_DESCRIPTORS ? limit.rlim_cur - RESERVED_DESCRIPTORS : 0;
 }
 
-// The kernel hands out the lowest free number, so a high one means that all below it are taken.
+// The kernel hands out the lowest free number, so a high number means that all below are taken.
 bool descriptor_is_reserved(int fd) { return (uint64_t)fd >= descriptors_capacity(); }
 
 // Asks for the seals first: on a file of any other kind, the later calls could block. A memfd of
-// huge pages is refused because touching it faults once their pool is empty.
+// huge pages is refused because touching it faults once the pool of huge pages is empty.
 static bool check_memfd(int fd, const char *what, int *seals, struct error *error) {
     struct statfs filesystem;
     *seals = fcntl(fd, F_GET_SEALS);

@@ -1,4 +1,4 @@
-// The process's stock of descriptors, and checks on those that clients send.
+// The process's limit on file descriptors, and checks on the descriptors that clients send.
 #pragma once
 
 #include <stdint.h>
@@ -6,12 +6,12 @@
 #include "daemon/base/error.h"
 
 void descriptors_raise_limit(void);
-// How many there are for clients.
+// How many descriptors clients may make the server hold: the limit, less RESERVED_DESCRIPTORS.
 uint64_t descriptors_capacity(void);
-// Whether holding on to `fd` would eat into the reserve.
+// Whether keeping `fd` open would use one of the RESERVED_DESCRIPTORS.
 bool descriptor_is_reserved(int fd);
 
-// A blob must stay as it is for good, since its constants are hashed and used without a copy.
+// A blob must be immutable, since its constants are hashed and used without a copy.
 bool descriptor_check_blob(int fd, struct error *error);
 // Shared memory must keep its `size`, or a worker that has mapped it would fault.
 bool descriptor_check_shared(int fd, uint64_t size, struct error *error);

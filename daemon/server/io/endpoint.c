@@ -10,7 +10,7 @@ enum { FRAMES_PER_TURN = 64, DESCRIPTOR_WEIGHT = 64 << 10 };
 struct endpoint {
     struct channel channel;
     uv_poll_t poll;
-    uv_idle_t next_turn; // For frames that are already read, of which the socket says nothing.
+    uv_idle_t next_turn; // Takes frames that are already read, for which no poll event comes.
     int events;
     size_t backlog, queued_fds;
     bool paused, has_frames, freed;
@@ -148,7 +148,7 @@ bool endpoint_send(struct endpoint *endpoint, const ProtobufCMessage *message, c
         if (fd_count == 0) out_of_memory();
         return false;
     }
-    // A failure leaves the frame queued, so the loop meets it again and can act on it.
+    // A failed write leaves the frame queued, so the loop fails again and ends the link.
     if (waiting == 0 && channel->fd >= 0 && channel_flush(channel) == CHANNEL_OK) return true;
     endpoint->backlog += channel->backlog - waiting + fd_count * DESCRIPTOR_WEIGHT;
     endpoint->queued_fds += fd_count;

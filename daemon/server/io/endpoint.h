@@ -1,6 +1,6 @@
-// The server's end of a channel, to a client or a child process, driven by the loop.
+// One end of a channel to a client or another process, driven by the event loop.
 //
-// A turn reads once and takes a bounded number of frames, so that no peer can hold the loop.
+// Each turn of the loop reads once and takes a bounded number of frames, so no peer can stall it.
 // Handlers run from the loop only, never from inside a call below, and may free the endpoint.
 #pragma once
 
@@ -17,7 +17,8 @@ struct endpoint_handlers {
     void (*drained)(void *owner);
     // `problem` is NULL if the peer just left. The handler must free the endpoint.
     void (*ended)(void *owner, const char *problem);
-    // Optional. No whole frame is left. `size` is that of a message of which a part has come, or 0.
+    // Optional. Every whole frame has been taken. `size` is the full size of the message that has
+    // partly arrived, or 0 if none has.
     void (*awaiting)(void *owner, size_t size);
 };
 
@@ -39,10 +40,11 @@ bool endpoint_send(struct endpoint *endpoint, const ProtobufCMessage *message, c
                    size_t fd_count);
 // Sends no earlier than the next turn, so that `drained` is sure to follow.
 void endpoint_send_later(struct endpoint *endpoint, const ProtobufCMessage *message);
-// The bytes that have had to wait since the queue was last empty. A descriptor counts as many.
+// The bytes that have had to wait since the queue was last empty. A descriptor counts as 64 KiB.
 size_t endpoint_backlog(const struct endpoint *endpoint);
-// What its buffers hold, both ways. The second may count descriptors that have left meanwhile.
+// The bytes in its buffers for receiving and sending.
 size_t endpoint_buffered_bytes(const struct endpoint *endpoint);
+// The descriptors in those buffers. Some that it counts may have been sent since.
 size_t endpoint_descriptors(const struct endpoint *endpoint);
-// Whether some have come whose frame has not.
+// Whether descriptors have arrived ahead of the rest of their frame.
 bool endpoint_has_stray_descriptors(const struct endpoint *endpoint);

@@ -10,16 +10,16 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
 #include "daemon/base/text.h"
-#include "daemon/server/io/child.h"
+#include "daemon/server/io/child_roles.h"
 #include "worker.pb-c.h"
 
 #define SCHEME "ipc://"
 
 enum { RESTART_MS = 1000, STOP_GRACE_MS = 2000, MAX_BACKLOG = 256 << 10 };
 
-static void start_process(struct feed *feed);
+static void start_process(struct event_feed *feed);
 
-static void close_link(struct feed *feed) {
+static void close_link(struct event_feed *feed) {
     endpoint_free(feed->link);
     feed->link = NULL;
 }
@@ -34,7 +34,7 @@ static void on_ended(void *owner, const char *problem) {
 static void on_restart(uv_timer_t *timer) { start_process(timer->data); }
 
 static void on_process_exit(void *owner, const char *how) {
-    struct feed *feed = owner;
+    struct event_feed *feed = owner;
     feed->child = NULL;
     close_link(feed);
     if (feed->stopped) return;
@@ -42,7 +42,7 @@ static void on_process_exit(void *owner, const char *how) {
     uv_timer_start(&feed->restart, on_restart, RESTART_MS, 0);
 }
 
-static void start_process(struct feed *feed) {
+static void start_process(struct event_feed *feed) {
     static const struct endpoint_handlers handlers = {.frame = on_frame, .ended = on_ended};
     struct error error = {0};
     struct arena arena = {0};
@@ -53,8 +53,8 @@ static void start_process(struct feed *feed) {
     if (!feed->child) on_process_exit(feed, error.message);
 }
 
-// Monitors get the address from us, and have working folders of their own.
-void feed_start(struct feed *feed, uv_loop_t *loop, const char *socket) {
+// The address is absolute, since the monitors that are told it have other working folders.
+void feed_start(struct event_feed *feed, uv_loop_t *loop, const char *socket) {
     char *path = realpath(socket, NULL);
     struct text address = {0};
     text_add(&address, SCHEME "%s.events", path ? path : socket);
@@ -70,7 +70,7 @@ void feed_start(struct feed *feed, uv_loop_t *loop, const char *socket) {
     start_process(feed);
 }
 
-void feed_stop(struct feed *feed) {
+void feed_stop(struct event_feed *feed) {
     if (!feed->address) return;
     feed->stopped = true;
     close_link(feed);
@@ -87,22 +87,23 @@ const char *status_word(cld_status status) {
     return value ? value->name + strlen("STATUS_") : "UNKNOWN";
 }
 
-static void add_field(cJSON *json, const struct field *field) {
+static void add_field(cJSON *json, const struct event_field *field) {
     cJSON *item = field->text ? cJSON_AddStringToObject(json, field->name, field->text)
                               : cJSON_AddNumberToObject(json, field->name, (double)field->number);
     if (item && field->text) sanitize_line(item->valuestring);
 }
 
-// The kind comes first, since subscribers filter by prefix.
-void feed_publish(struct feed *feed, const char *kind, const struct field *fields) {
+// The event's kind comes first, since subscribers filter by prefix.
+void feed_publish(struct event_feed *feed, const char *kind, const struct event_field *fields) {
     feed->latest++;
     if (!feed->link || endpoint_backlog(feed->link) > MAX_BACKLOG) return;
     uv_timeval64_t now;
     uv_gettimeofday(&now);
     cJSON *json = cJSON_CreateObject();
-    add_field(json, &(struct field){"event", kind});
-    add_field(json, &(struct field){"number", .number = feed->latest});
-    add_field(json, &(struct field){"time_ms", .number = now.tv_sec * 1000 + now.tv_usec / 1000});
+    add_field(json, &(struct event_field){"event", kind});
+    add_field(json, &(struct event_field){"number", .number = feed->latest});
+    add_field(json,
+              &(struct event_field){"time_ms", .number = now.tv_sec * 1000 + now.tv_usec / 1000});
     for (; fields->name; fields++) add_field(json, fields);
     Cld__Event event = CLD__EVENT__INIT;
     event.json = cJSON_PrintUnformatted(json);

@@ -1,41 +1,20 @@
 #include "daemon/server/io/gateway_link.h"
 
 #include <errno.h>
-#include <openssl/ssl.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/io/child.h"
+#include "daemon/server/io/child_roles.h"
+#include "daemon/server/io/remote_address.h"
 #include "proto/tcp.h"
 #include "proto/unpack.h"
 
 enum { RESTART_MS = 1000, STOP_GRACE_MS = 2000, MAX_ARRIVAL_BYTES = 256 << 10 };
 
-// Strangers
-
-void gateway_spell_address(char text[ADDRESS_TEXT_SIZE], int fd, bool of_peer) {
-    struct sockaddr_storage address = {0};
-    socklen_t size = sizeof address;
-    if (of_peer) getpeername(fd, (struct sockaddr *)&address, &size);
-    else getsockname(fd, (struct sockaddr *)&address, &size);
-    char host[64] = "?", port[8] = "?";
-    getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
-                NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(text, ADDRESS_TEXT_SIZE, strchr(host, ':') ? "[%s]:%s" : "%s:%s", host, port);
-}
-
-void gateway_log_refusal(const char *address, const char *reason) {
-    enum { LINES_PER_SECOND = 10 };
-    static uint64_t second, lines;
-    uint64_t now = uv_hrtime() / 1000000000;
-    if (now != second) second = now, lines = 0;
-    if (lines++ < LINES_PER_SECOND) log_warning("refused %s: %s", address, reason);
-}
-
 // The configuration
 
-static Cld__GatewaySetup setup_of(const struct section *settings) {
+Cld__GatewaySetup gateway_setup_of(const struct section *settings) {
     Cld__GatewaySetup setup = CLD__GATEWAY_SETUP__INIT;
     setup.certificate = (char *)settings->certificate;
     setup.key = (char *)(settings->key ? settings->key : settings->certificate);
@@ -43,8 +22,7 @@ static Cld__GatewaySetup setup_of(const struct section *settings) {
     return setup;
 }
 
-bool gateway_check(const struct config *config, struct error *error) {
-    if (!config->cld.listen) return true;
+bool gateway_check_settings(const struct config *config, struct error *error) {
     bool has_tokens = false, has_names = false;
     for (size_t i = 0; i < config->named.count; i++) {
         has_tokens |= config->named.items[i].token_file != NULL;
@@ -61,12 +39,10 @@ bool gateway_check(const struct config *config, struct error *error) {
     if (has_names && !config->cld.client_authority)
         return error_set(error, CLD_INVALID,
                          "%s: certificate_name needs a client_authority under [cld]", config->file);
-    Cld__GatewaySetup setup = setup_of(&config->cld);
-    SSL_CTX_free(gateway_context_new(&setup, error));
-    return !error->status;
+    return true;
 }
 
-// A socket, or -1 with errno set.
+// Returns a listening socket, or -1 with errno set.
 static int listen_at(const struct addrinfo *place) {
     int fd = socket(place->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0) return -1;
@@ -78,7 +54,7 @@ static int listen_at(const struct addrinfo *place) {
     return -1;
 }
 
-bool gateway_listen(struct gateway *gateway, uv_loop_t *loop, const struct section *settings,
+bool gateway_listen(struct gateway_link *gateway, uv_loop_t *loop, const struct section *settings,
                     struct error *error) {
     if (!settings->listen) return true;
     struct address address;
@@ -104,17 +80,17 @@ bool gateway_listen(struct gateway *gateway, uv_loop_t *loop, const struct secti
 
 // The process
 
-static void start_process(struct gateway *gateway);
+static void start_process(struct gateway_link *gateway);
 
-// The gateway then passes on the server's last words, and exits.
-static void close_link(struct gateway *gateway) {
+// When its link closes, the gateway passes on the replies that it still has, and exits.
+static void close_link(struct gateway_link *gateway) {
     endpoint_free(gateway->link);
     gateway->link = NULL;
     child_set_deadline(gateway->child, STOP_GRACE_MS);
 }
 
 static void on_frame(void *owner, struct frame *frame) {
-    struct gateway *gateway = owner;
+    struct gateway_link *gateway = owner;
     Cld__Arrival *arrival = message_unpack(&cld__arrival__descriptor, frame->bytes, frame->size);
     if (arrival && frame->fd_count == 1)
         gateway->handler(gateway->owner, frame->fds[--frame->fd_count], arrival);
@@ -129,7 +105,7 @@ static void on_ended(void *owner, const char *problem) {
 static void on_restart(uv_timer_t *timer) { start_process(timer->data); }
 
 static void on_process_exit(void *owner, const char *how) {
-    struct gateway *gateway = owner;
+    struct gateway_link *gateway = owner;
     gateway->child = NULL;
     close_link(gateway);
     if (!gateway->settings) return;
@@ -137,7 +113,7 @@ static void on_process_exit(void *owner, const char *how) {
     uv_timer_start(&gateway->restart, on_restart, RESTART_MS, 0);
 }
 
-static void start_process(struct gateway *gateway) {
+static void start_process(struct gateway_link *gateway) {
     static const struct endpoint_handlers handlers = {.frame = on_frame, .ended = on_ended};
     struct error error = {0};
     struct arena arena = {0};
@@ -151,21 +127,21 @@ static void start_process(struct gateway *gateway) {
         return;
     }
     endpoint_set_frame_limit(gateway->link, MAX_ARRIVAL_BYTES);
-    Cld__GatewaySetup setup = setup_of(gateway->settings);
+    Cld__GatewaySetup setup = gateway_setup_of(gateway->settings);
     if (!endpoint_send(gateway->link, &setup.base, &gateway->socket, 1)) close_link(gateway);
 }
 
-void gateway_start(struct gateway *gateway, arrival_handler *handler, void *owner) {
+void gateway_start(struct gateway_link *gateway, arrival_handler *handler, void *owner) {
     if (!gateway->settings) return;
     gateway->handler = handler;
     gateway->owner = owner;
     start_process(gateway);
     char address[ADDRESS_TEXT_SIZE];
-    gateway_spell_address(address, gateway->socket, false);
+    format_socket_address(address, gateway->socket, false);
     log_info("remote clients connect to " TLS_SCHEME "%s", address);
 }
 
-void gateway_stop(struct gateway *gateway) {
+void gateway_stop(struct gateway_link *gateway) {
     if (!gateway->settings) return;
     gateway->settings = NULL;
     close_link(gateway);

@@ -12,14 +12,14 @@
 #include "daemon/base/log.h"
 #include "daemon/server/io/parent_folders.h"
 
-enum { ACCEPTS_PER_TURN = 16, REST_MS = 100 };
+enum { ACCEPTS_PER_TURN = 16, BACKOFF_MS = 100 };
 
 struct listener {
     int fd;
     struct sockaddr_un address;
-    ino_t inode; // Of its file, or 0 if that is another's to remove.
+    ino_t inode; // Identifies the socket's file. 0 for an adopted socket, whose file stays.
     uv_poll_t poll;
-    uv_timer_t rest;
+    uv_timer_t backoff;
     bool failing;
     listener_handler *handler;
     void *owner;
@@ -75,8 +75,8 @@ struct listener *listener_adopt(uv_loop_t *loop, int fd) {
     getsockname(fd, (struct sockaddr *)&listener->address,
                 &(socklen_t){sizeof listener->address - 1});
     uv_poll_init(loop, &listener->poll, fd);
-    uv_timer_init(loop, &listener->rest);
-    listener->poll.data = listener->rest.data = listener;
+    uv_timer_init(loop, &listener->backoff);
+    listener->poll.data = listener->backoff.data = listener;
     return listener;
 }
 
@@ -93,17 +93,17 @@ struct listener *listener_new(uv_loop_t *loop, const char *path, int mode, struc
 
 const char *listener_path(const struct listener *listener) { return listener->address.sun_path; }
 
-static void on_rested(uv_timer_t *timer) {
+static void on_backoff_over(uv_timer_t *timer) {
     struct listener *listener = timer->data;
     listener_start(listener, listener->handler, listener->owner);
 }
 
 // A client that cannot be accepted stays in the socket's queue, and would spin the loop.
-static void rest(struct listener *listener) {
+static void back_off(struct listener *listener) {
     if (!listener->failing) log_warning("new clients have to wait: %s", strerror(errno));
     listener->failing = true;
     uv_poll_stop(&listener->poll);
-    uv_timer_start(&listener->rest, on_rested, REST_MS, 0);
+    uv_timer_start(&listener->backoff, on_backoff_over, BACKOFF_MS, 0);
 }
 
 static void on_readable(uv_poll_t *poll, int status, int events) {
@@ -112,7 +112,7 @@ static void on_readable(uv_poll_t *poll, int status, int events) {
     for (int accepted = 0; accepted < ACCEPTS_PER_TURN; accepted++) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0) {
-            if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) rest(listener);
+            if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) back_off(listener);
             return;
         }
         listener->failing = false;
@@ -130,7 +130,7 @@ static void on_closed(uv_handle_t *handle) { free(handle->data); }
 
 static void close_timer(uv_handle_t *handle) {
     struct listener *listener = handle->data;
-    uv_close((uv_handle_t *)&listener->rest, on_closed);
+    uv_close((uv_handle_t *)&listener->backoff, on_closed);
 }
 
 void listener_free(struct listener *listener) {
@@ -138,7 +138,7 @@ void listener_free(struct listener *listener) {
     // The path may have passed to another daemon, if somebody deleted our socket.
     const char *path = listener_path(listener);
     if (listener->inode && inode_at(path) == listener->inode) unlink(path);
-    uv_timer_stop(&listener->rest);
+    uv_timer_stop(&listener->backoff);
     uv_close((uv_handle_t *)&listener->poll, close_timer);
     close(listener->fd);
 }

@@ -1,23 +1,23 @@
-// What the daemon and systemd tell each other. Without systemd, none of it does anything.
+// Socket activation, readiness notices and the watchdog. Without systemd, these calls do nothing.
 #pragma once
 
 #include <uv.h>
 
 #include "daemon/server/config/config.h"
 
-struct service {
+struct systemd {
     uv_timer_t watchdog;
-    int socket_count; // Of those that were passed in.
+    int socket_count; // The sockets that systemd passed in.
 };
 
-void service_start(struct service *service, uv_loop_t *loop);
-// The service must last until the loop has run out.
-void service_stop(struct service *service);
+void systemd_start(struct systemd *systemd, uv_loop_t *loop);
+// The structure must last until the loop has run out.
+void systemd_stop(struct systemd *systemd);
 
-// The socket that was passed in for this section, or -1. The daemon's own is any that no tenant
-// has.
-int service_socket(const struct service *service, const struct config *config,
+// The socket that systemd passed in for this section, or -1. A socket whose path is no tenant's is
+// for [cld].
+int systemd_socket(const struct systemd *systemd, const struct config *config,
                    const struct section *section);
 
-void service_is_ready(uint32_t device_count);
-void service_is_stopping(void);
+void systemd_notify_ready(uint32_t device_count);
+void systemd_notify_stopping(void);

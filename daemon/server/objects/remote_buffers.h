@@ -1,60 +1,71 @@
-// Memory that the server holds for remote clients, who cannot pass memfds of their own.
+// Memory that the server holds for remote clients, who cannot pass memfds of their own. A buffer
+// stands behind shared memory, a blob of constants, or a job's output on its way to the client.
 //
-// A blob that was sent whole is remembered by its digest, for its own account alone: while
-// something uses it, and then for a while if the account's quota has room. The digest is taken on
-// trust. A false one misleads only that account, since workers hash constants for themselves.
+// A blob that was sent whole is cached by its digest, for its own account alone: while something
+// uses it, and then for a while if the account's quota has room. The digest is taken on trust. A
+// false digest misleads only that account, since workers hash constants for themselves.
 #pragma once
 
 #include <uv.h>
 
-#include "daemon/server/objects/accounts.h"
+#include "daemon/server/objects/charges.h"
+#include "proto/channel.h"
 
-struct buffer {
-    struct buffers *stock;
+struct buffer_store;
+
+struct remote_buffer {
+    struct buffer_store *store;
     struct account *account;
     unsigned references;
-    int fd; // Or -1.
+    int fd; // -1 if the buffer only reserves memory.
     uint64_t size;
-    struct charge *charge; // A blob has none: its handles and programs pay.
+    struct charge *charge; // A blob has none: the handles and programs that use it pay.
 
-    // Of shared memory.
+    // For shared memory only.
     uint32_t handle;
-    uint64_t latest_job; // The serial of the last that took a reference.
+    uint64_t latest_job; // The serial number of the last job that took a reference.
 
-    // Of a blob.
+    // For a blob only.
     struct charges charges;
     uint64_t filled, idle_since_ms;
-    bool has_digest, remembered;
+    bool has_digest, is_cached;
     struct digest digest;
-    TAILQ_ENTRY(buffer) link;
+    TAILQ_ENTRY(remote_buffer) link;
 };
 
-struct buffers {
-    TAILQ_HEAD(blobs, buffer) remembered; // The idle ones are in the order in which they became so.
-    uint64_t bytes, limit;                // Over all accounts, whatever their quotas.
-    uint64_t keep_ms;
+struct buffer_store {
+    TAILQ_HEAD(blob_cache, remote_buffer) cache; // Idle blobs are in the order of their last use.
+    uint64_t bytes, limit;                       // Over all accounts, whatever their quotas.
+    uint64_t keep_ms;                            // How long an idle blob stays cached.
     uv_timer_t expiry;
 };
 
-void buffers_start(struct buffers *stock, uv_loop_t *loop, uint64_t keep_ms);
-// Once no buffer is in use.
-void buffers_stop(struct buffers *stock);
+void buffer_store_start(struct buffer_store *store, uv_loop_t *loop, uint64_t keep_ms);
+// No buffer may be in use any more.
+void buffer_store_stop(struct buffer_store *store);
+// A new reference to a cached blob, or NULL.
+struct remote_buffer *buffer_store_find_blob(struct buffer_store *store,
+                                             const struct account *account,
+                                             const struct digest *digest, uint64_t size);
 
-// Charges for memory that is elsewhere.
-struct buffer *buffer_reserve(struct buffers *stock, struct account *account, uint64_t size,
-                              struct error *error);
-// The same, with a memfd of zeros that is sealed against shrinking.
-struct buffer *buffer_new(struct buffers *stock, struct account *account, uint64_t size,
+// A buffer with no memfd, which only charges for memory that is held elsewhere.
+struct remote_buffer *remote_buffer_reserve(struct buffer_store *store, struct account *account,
+                                            uint64_t size, struct error *error);
+// A buffer with a memfd of zeros, which is sealed against resizing.
+struct remote_buffer *remote_buffer_new(struct buffer_store *store, struct account *account,
+                                        uint64_t size, struct error *error);
+struct remote_buffer *remote_buffer_ref(struct remote_buffer *buffer);
+// Drops a reference, and clears the pointer.
+void remote_buffer_drop(struct remote_buffer **pointer);
+// Adds a duplicate of the buffer's memfd to a request's frame, as if the client had sent it along.
+bool remote_buffer_attach(const struct remote_buffer *buffer, struct frame *frame,
                           struct error *error);
-struct buffer *buffer_ref(struct buffer *buffer);
-// Clears the pointer.
-void buffer_drop(struct buffer **pointer);
 
-static inline bool buffer_is_whole(const struct buffer *blob) { return blob->filled == blob->size; }
-// For a holder of the blob. An account pays once, however many of its clients hold it.
-struct charge *buffer_charge(struct buffer *blob, struct account *account, struct error *error);
-// Seals a whole blob against writing, and remembers it.
-bool buffer_seal(struct buffer *blob, struct error *error);
-// A new reference to a remembered blob, or NULL.
-struct buffer *buffers_recall(struct buffers *stock, const struct account *account,
-                              const struct digest *digest, uint64_t size);
+static inline bool remote_buffer_is_whole(const struct remote_buffer *blob) {
+    return blob->filled == blob->size;
+}
+// Charges a holder of the blob. An account pays once, however many of its clients hold the blob.
+struct charge *remote_buffer_charge(struct remote_buffer *blob, struct account *account,
+                                    struct error *error);
+// Seals a whole blob against writing, and caches it.
+bool remote_buffer_seal(struct remote_buffer *blob, struct error *error);

@@ -6,55 +6,58 @@
 
 #include "proto/unpack.h"
 
-struct source *source_new(struct account *loader, Cld__Load *taken, struct frame *frame) {
-    struct source *source = allocate(1, sizeof *source);
-    *source = (struct source){1, taken, DEVICE_BIT(taken->device), .loader = loader,
-                              .bytes = frame->size};
+struct stored_program *stored_program_new(struct account *loader, Cld__Load *taken,
+                                          struct frame *frame) {
+    struct stored_program *program = allocate(1, sizeof *program);
+    *program = (struct stored_program){1, taken, DEVICE_BIT(taken->device), .loader = loader,
+                                       .bytes = frame->size};
     loader->descriptors += frame->fd_count;
     for (size_t i = 0; i < taken->n_more_devices; i++)
-        source->devices |= DEVICE_BIT(taken->more_devices[i]);
-    for (; source->fd_count < frame->fd_count; source->fd_count++) {
+        program->devices |= DEVICE_BIT(taken->more_devices[i]);
+    for (; program->fd_count < frame->fd_count; program->fd_count++) {
         struct stat file = {0};
-        fstat(source->fds[source->fd_count] = frame->fds[source->fd_count], &file);
-        source->bytes += MIN((uint64_t)file.st_size, UINT64_MAX / (2 * FRAME_MAX_FDS));
+        fstat(program->fds[program->fd_count] = frame->fds[program->fd_count], &file);
+        program->bytes += MIN((uint64_t)file.st_size, UINT64_MAX / (2 * FRAME_MAX_FDS));
     }
     frame->fd_count = 0;
-    return source;
+    return program;
 }
 
-struct source *source_ref(struct source *source) {
-    source->references++;
-    return source;
+struct stored_program *stored_program_ref(struct stored_program *program) {
+    program->references++;
+    return program;
 }
 
-void source_unref(struct source *source) {
-    if (!source || --source->references) return;
-    if (source->name) LIST_REMOVE(source, link);
-    charges_deinit(&source->charges); // A job that is under way may still hold one.
-    source->loader->descriptors -= source->fd_count;
-    while (source->fd_count) close(source->fds[--source->fd_count]);
-    for (size_t i = 0; i < FRAME_MAX_FDS; i++) buffer_drop(&source->blobs[i]);
-    message_free(source->load);
-    message_free(source->loaded);
-    free(source->name);
-    free(source);
+void stored_program_unref(struct stored_program *program) {
+    if (!program || --program->references) return;
+    if (program->name) LIST_REMOVE(program, link);
+    charges_deinit(&program->charges); // A job that is under way may still hold a charge.
+    program->loader->descriptors -= program->fd_count;
+    while (program->fd_count) close(program->fds[--program->fd_count]);
+    for (size_t i = 0; i < FRAME_MAX_FDS; i++) remote_buffer_drop(&program->blobs[i]);
+    message_free(program->load);
+    message_free(program->loaded);
+    free(program->name);
+    free(program);
 }
 
-// An uploaded blob can be behind many sources, and an account pays for it once.
-struct charge *source_charge(struct source *source, struct account *account, struct error *error) {
-    uint64_t bytes = source->bytes;
+// An uploaded blob can be part of many programs, and an account pays for it once.
+struct charge *stored_program_charge(struct stored_program *program, struct account *account,
+                                     struct error *error) {
+    uint64_t bytes = program->bytes;
     size_t count = 0;
-    while (count < FRAME_MAX_FDS && source->blobs[count]) bytes -= source->blobs[count++]->size;
+    while (count < FRAME_MAX_FDS && program->blobs[count]) bytes -= program->blobs[count++]->size;
     struct charge *charge =
-        charge_new(account, RESOURCE_HOST_MEMORY, bytes, &source->charges, error);
+        charge_new(account, RESOURCE_HOST_MEMORY, bytes, &program->charges, error);
     while (charge && charge->part_count < count) {
-        struct charge *part = buffer_charge(source->blobs[charge->part_count], account, error);
+        struct charge *part =
+            remote_buffer_charge(program->blobs[charge->part_count], account, error);
         if (part) charge_add_part(charge, part);
         else charge_drop(&charge);
     }
     return charge;
 }
 
-void source_accept(struct source *source, const Cld__Loaded *loaded) {
-    source->loaded = message_copy(&loaded->base);
+void stored_program_accept(struct stored_program *program, const Cld__Loaded *loaded) {
+    program->loaded = message_copy(&loaded->base);
 }

@@ -1,35 +1,38 @@
-// What a program is loaded from, kept so that any worker can be given it. A name, and all who have
-// opened it, share one source.
+// A program's Load request and its constants, kept so that any worker can be sent the program. A
+// published name and all clients that have opened it share one stored program.
 #pragma once
 
 #include "cld.pb-c.h"
 #include "daemon/server/objects/remote_buffers.h"
 #include "proto/channel.h"
 
-struct source {
+struct stored_program {
     unsigned references;
     Cld__Load *load;
-    uint64_t devices;
-    int fds[FRAME_MAX_FDS];
+    uint64_t devices;       // The devices on which it may run.
+    int fds[FRAME_MAX_FDS]; // The blobs of its constants.
     size_t fd_count;
-    struct account *loader;              // The descriptors count as its own.
-    struct buffer *blobs[FRAME_MAX_FDS]; // Behind the descriptors, if they were uploaded.
+    struct account *loader;                     // The account that the descriptors count against.
+    struct remote_buffer *blobs[FRAME_MAX_FDS]; // The same blobs, if a remote client uploaded them.
     uint64_t bytes;
     struct charges charges;
-    Cld__Loaded *loaded; // NULL until a worker has accepted it.
-    bool has_succeeded;  // In some job.
+    Cld__Loaded *loaded; // A worker's answer. NULL until a worker has accepted the program.
+    bool has_succeeded;  // Some job has run it to the end.
 
-    // Once it has been published.
+    // Set when the program is first published.
     char *name;
     const struct account *publisher;
-    LIST_ENTRY(source) link;
+    LIST_ENTRY(stored_program) link;
 };
 
 // Takes the request, and the frame's descriptors, which have been checked.
-struct source *source_new(struct account *loader, Cld__Load *taken, struct frame *frame);
-struct source *source_ref(struct source *source);
-void source_unref(struct source *source);
+struct stored_program *stored_program_new(struct account *loader, Cld__Load *taken,
+                                          struct frame *frame);
+struct stored_program *stored_program_ref(struct stored_program *program);
+void stored_program_unref(struct stored_program *program);
 
-// For its host memory.
-struct charge *source_charge(struct source *source, struct account *account, struct error *error);
-void source_accept(struct source *source, const Cld__Loaded *loaded);
+// Charges an account for the program's host memory, once however many of its clients hold it.
+struct charge *stored_program_charge(struct stored_program *program, struct account *account,
+                                     struct error *error);
+// Keeps a copy of the answer of the worker that accepted the program.
+void stored_program_accept(struct stored_program *program, const Cld__Loaded *loaded);

@@ -1,9 +1,11 @@
-// Serves a client's requests. A bad request fails alone; a broken protocol closes the connection.
+// Takes each request to its handler, through a table.
+//
+// A bad request fails alone. A broken protocol closes the connection.
 #pragma once
 
 #include "daemon/server/clients/connection.h"
 
-// Takes the descriptors that it keeps out of the frame.
-void request_serve(struct connection *connection, struct frame *frame);
-// Serves the requests that waited for a model of the configuration, if it has come or failed.
-void requests_unpark(struct server *server);
+// The `serve` of a `struct clients`.
+frame_handler dispatch_frame;
+// Serves the Loads that waited for a preloaded model, if that model has loaded or failed.
+void dispatch_parked(struct clients *clients);

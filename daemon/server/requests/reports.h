@@ -1,7 +1,6 @@
-// What the daemon tells a client about itself. None of it waits for a worker.
+// Query: the daemon's report on its workers, clients, accounts and names. It waits for no worker.
 #pragma once
 
-#include "daemon/server/clients/connection.h"
+#include "daemon/server/requests/handler.h"
 
-void reports_send_welcome(struct connection *connection, uint32_t version);
-void reports_send_report(struct connection *connection);
+serve_function serve_query;

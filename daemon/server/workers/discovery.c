@@ -5,12 +5,11 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/io/child.h"
+#include "daemon/server/io/child_roles.h"
 #include "proto/unpack.h"
 
-enum {
-    PROBE_MS = 140 * 1000
-}; // Many GPUs can need half a minute, and a driver that hangs far more.
+// The probe's time limit. Many GPUs can take half a minute, and a driver that hangs takes far more.
+enum { PROBE_MS = 140 * 1000 };
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
@@ -55,7 +54,7 @@ static void exclude_matches(Cld__Inventory *inventory, const char *word) {
     inventory->n_entries = kept;
 }
 
-// False if no device is left.
+// Removes the devices that match any of the comma-separated words. False if no device is left.
 static bool exclude(Cld__Inventory *inventory, const char *words) {
     struct arena arena = {0};
     while (words && *(words += strspn(words, ", \t"))) {
@@ -68,7 +67,7 @@ static bool exclude(Cld__Inventory *inventory, const char *words) {
     return inventory->n_entries;
 }
 
-// The process and its link end in either order.
+// Discovery is over once both the probe and its link have ended, in either order.
 static void finish_if_over(struct discovery *discovery) {
     if (discovery->probe || discovery->link) return;
     Cld__Inventory *inventory = discovery->inventory;

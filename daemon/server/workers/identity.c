@@ -1,73 +1,54 @@
 #include "daemon/server/workers/identity.h"
 
-#include "daemon/server/server.h"
-#include "daemon/server/workers/private_workers.h"
-
-struct identity identity_new(struct server *server, struct account *account, uint32_t weight) {
-    return (struct identity){server, ++server->latest_id, account, weight};
+struct identity identity_new(struct worker_pool *pool, struct account *account, uint32_t weight) {
+    return (struct identity){pool, pool->supervisors, ++pool->latest_client_id, account, weight};
 }
 
-struct supervisor *identity_supervisor(const struct identity *identity, uint32_t device) {
-    return identity->own ? &identity->own->supervisors[device]
-                         : &identity->server->supervisors[device];
-}
-
-void identity_leave(struct identity *identity) {
-    for (uint32_t device = 0; device < identity->server->device_count; device++)
-        if (identity->known_to & DEVICE_BIT(device))
-            order_send(identity, device, ORDER(LEAVE, .leave = true), NULL, 0);
-    identity->known_to = 0;
-}
-
-// Each of an account's workers on a device may use what the others leave of its quota.
-static Cld__Join terms_of(const struct account *account, const struct private_workers *own,
-                          uint32_t device) {
+// Each of an account's workers on a device may use what its other workers leave of the quota.
+static Cld__Join terms_of(const struct supervisor *supervisor, const struct account *account) {
     uint64_t limit = account->policy.limits[RESOURCE_DEVICE_MEMORY];
-    uint64_t here = own ? own->connection->devices[device].memory : account->device_memory[device];
-    uint64_t elsewhere = account->device_memory[device] + account->private_memory[device] - here;
-    Cld__Join join = CLD__JOIN__INIT;
-    join.account = account->id;
-    join.account_weight = account->policy.weight;
-    join.account_memory = limit >= LIMIT_AUTO ? limit : limit - MIN(limit, elsewhere);
-    return join;
+    uint64_t shared = account->device_memory[supervisor->device];
+    uint64_t here = supervisor_is_private(supervisor) ? supervisor->private_memory : shared;
+    uint64_t elsewhere = shared + account->private_memory[supervisor->device] - here;
+    Cld__Join terms = CLD__JOIN__INIT;
+    terms.account = account->id;
+    terms.account_weight = account->policy.weight;
+    terms.account_memory = limit >= LIMIT_AUTO ? limit : limit - MIN(limit, elsewhere);
+    return terms;
 }
 
-static void send_terms(const struct supervisor *supervisor, Cld__Join terms) {
+void send_account_terms(const struct supervisor *supervisor, const struct account *account) {
+    Cld__Join terms = terms_of(supervisor, account);
     endpoint_send(supervisor->link, &ORDER(TERMS, .terms = &terms)->base, NULL, 0);
 }
 
-void order_new_terms(struct server *server, const struct account *account, uint32_t device) {
-    send_terms(&server->supervisors[device], terms_of(account, NULL, device));
-    const struct private_workers *own;
-    LIST_FOREACH (own, &server->private_workers, link) {
-        const struct identity *client = &own->connection->identity;
-        // One that reads nothing is not to make the server queue without end.
-        if (client->account == account && client->known_to & DEVICE_BIT(device) &&
-            endpoint_backlog(own->supervisors[device].link) < MAX_BACKLOG_BYTES)
-            send_terms(&own->supervisors[device], terms_of(account, own, device));
-    }
-}
-
-static void introduce(struct identity *identity, uint32_t device) {
-    Cld__Join join = terms_of(identity->account, identity->own, device);
+static void send_join(struct identity *identity, uint32_t device) {
+    Cld__Join join = terms_of(&identity->supervisors[device], identity->account);
     join.weight = identity->weight;
-    identity->known_to |= DEVICE_BIT(device);
-    order_send(identity, device, ORDER(JOIN, .join = &join), NULL, 0);
+    identity->joined |= DEVICE_BIT(device);
+    identity_send(identity, device, ORDER(JOIN, .join = &join), NULL, 0);
 }
 
-bool order_send(struct identity *identity, uint32_t device, Cld__Order *order, const int *fds,
-                size_t fd_count) {
-    struct supervisor *supervisor = identity_supervisor(identity, device);
-    supervisor_demand(supervisor);
-    if (!(identity->known_to & DEVICE_BIT(device))) introduce(identity, device);
+bool identity_send(struct identity *identity, uint32_t device, Cld__Order *order, const int *fds,
+                   size_t fd_count) {
+    struct supervisor *supervisor = &identity->supervisors[device];
+    supervisor_start_on_demand(supervisor);
+    if (!(identity->joined & DEVICE_BIT(device))) send_join(identity, device);
     order->client = identity->id;
-    if (order->body_case == CLD__ORDER__BODY_SUBMIT) supervisor_stay_awake(supervisor, true);
+    if (order->body_case == CLD__ORDER__BODY_SUBMIT) supervisor_busy_wait(supervisor, true);
     return endpoint_send(supervisor->link, &order->base, fds, fd_count);
 }
 
-Cld__Order order_to_load(const struct source *source, uint32_t handle) {
-    source->load->handle = handle;
-    Cld__Order order = *ORDER(LOAD, .load = source->load);
-    if (source->loaded) order.digest = source->loaded->digest;
+void identity_leave(struct identity *identity) {
+    for (uint32_t device = 0; device < identity->pool->device_count; device++)
+        if (identity->joined & DEVICE_BIT(device))
+            identity_send(identity, device, ORDER(LEAVE, .leave = true), NULL, 0);
+    identity->joined = 0;
+}
+
+Cld__Order order_to_load(const struct stored_program *program, uint32_t handle) {
+    program->load->handle = handle;
+    Cld__Order order = *ORDER(LOAD, .load = program->load);
+    if (program->loaded) order.digest = program->loaded->digest;
     return order;
 }

@@ -2,79 +2,47 @@
 
 #include <stdlib.h>
 
-#include "daemon/server/clients/submissions.h"
-
+// The reader's two handles.
 enum { TENSOR_HANDLE = 1, JOB_HANDLE };
 
-struct ferry *ferry_new(struct connection *connection, struct object *job, Cld__Submit *submit,
-                        uint32_t device, bool held) {
-    struct ferry *ferry = allocate(1, sizeof *ferry);
-    const struct identity *client = &connection->identity;
-    *ferry = (struct ferry){identity_new(connection->server, client->account, client->weight),
-                            connection, job, device};
-    ferry->identity.own = client->own;
-    LIST_INSERT_HEAD(&connection->server->ferries, ferry, link);
+void peer_copy_start(struct peer_copies *copies, const struct identity *client,
+                     struct job_object *job, Cld__Submit *submit, uint32_t source_device) {
+    struct peer_copy *copy = job->peer_copy = allocate(1, sizeof *copy);
+    *copy = (struct peer_copy){identity_new(client->pool, client->account, client->weight),
+                               source_device, client->id, job};
+    copy->reader.supervisors = client->supervisors;
+    LIST_INSERT_HEAD(copies, copy, link);
 
     Cld__Operand *source = submit->copy->source;
     Cld__Adopt adopt = {PROTOBUF_C_MESSAGE_INIT(&cld__adopt__descriptor), TENSOR_HANDLE, client->id,
                         source->tensor};
-    order_send(&ferry->identity, device, ORDER(ADOPT, .adopt = &adopt), NULL, 0);
+    identity_send(&copy->reader, source_device, ORDER(ADOPT, .adopt = &adopt), NULL, 0);
     source->tensor = TENSOR_HANDLE;
-    Cld__Copy copy = {PROTOBUF_C_MESSAGE_INIT(&cld__copy__descriptor), source};
+    Cld__Copy to_host = {PROTOBUF_C_MESSAGE_INIT(&cld__copy__descriptor), source};
     Cld__Submit read = {PROTOBUF_C_MESSAGE_INIT(&cld__submit__descriptor), JOB_HANDLE,
                         .priority = submit->priority, .work_case = CLD__SUBMIT__WORK_COPY,
-                        .copy = &copy};
-    order_send(&ferry->identity, device, ORDER(SUBMIT, .submit = &read, .held = held), NULL, 0);
+                        .copy = &to_host};
+    identity_send(&copy->reader, source_device,
+                  ORDER(SUBMIT, .submit = &read, .held = job_object_is_blocked(job)), NULL, 0);
     source->place_case = CLD__OPERAND__PLACE__NOT_SET;
-    return ferry;
 }
 
-void ferry_resume(struct ferry *ferry) {
-    order_send(&ferry->identity, ferry->device, ORDER(RESUME, .resume = JOB_HANDLE), NULL, 0);
+void peer_copy_resume(struct peer_copy *copy) {
+    identity_send(&copy->reader, copy->source_device, ORDER(RESUME, .resume = JOB_HANDLE), NULL, 0);
 }
 
-void ferry_free(struct ferry *ferry) {
-    if (!ferry) return;
-    ferry->job->job.ferry = NULL;
-    identity_leave(&ferry->identity);
-    LIST_REMOVE(ferry, link);
-    free(ferry);
+void peer_copy_free(struct peer_copy *copy) {
+    if (!copy) return;
+    copy->job->peer_copy = NULL;
+    identity_leave(&copy->reader);
+    LIST_REMOVE(copy, link);
+    free(copy);
 }
 
-static bool supply(const struct ferry *ferry, Cld__Operand *source, const struct frame *frame) {
-    Cld__Supply message = {PROTOBUF_C_MESSAGE_INIT(&cld__supply__descriptor), ferry->job->handle,
-                           source};
-    return connection_order(ferry->connection, ferry->job->device,
-                            ORDER(SUPPLY, .supply = &message), frame->fds, frame->fd_count);
-}
-
-static bool reads_from(const struct ferry *ferry, const struct supervisor *supervisor) {
-    return identity_supervisor(&ferry->identity, ferry->device) == supervisor;
-}
-
-void ferries_complete(struct server *server, const struct supervisor *supervisor,
-                      const Cld__Notice *notice, const struct frame *frame) {
-    if (!notice->reply || notice->reply->body_case != CLD__REPLY__BODY_COMPLETION) return;
-    const Cld__Completion *completion = notice->reply->completion;
-    struct ferry *ferry;
-    LIST_FOREACH (ferry, &server->ferries, link)
-        if (ferry->identity.id == notice->client && reads_from(ferry, supervisor)) break;
-    if (!ferry || (!completion->status && !completion->n_outputs)) return;
-    if (completion->status)
-        submission_abort(ferry->connection, ferry->job, (cld_status)completion->status,
-                         completion->message);
-    else if (!supply(ferry, completion->outputs[0], frame))
-        submission_abort(ferry->connection, ferry->job, CLD_BUSY,
-                         "the daemon is out of descriptors");
-    else ferry_free(ferry);
-}
-
-void ferries_fail(struct server *server, const struct supervisor *supervisor,
-                  const struct error *error) {
-    for (struct ferry *ferry = LIST_FIRST(&server->ferries), *next; ferry; ferry = next) {
-        next = LIST_NEXT(ferry, link);
-        if (!reads_from(ferry, supervisor)) continue;
-        ferry->identity.known_to = 0;
-        submission_abort(ferry->connection, ferry->job, error->status, error->message);
-    }
+struct peer_copy *peer_copies_find(const struct peer_copies *copies,
+                                   const struct supervisor *supervisor, uint64_t id) {
+    struct peer_copy *copy;
+    LIST_FOREACH (copy, copies, link)
+        if (copy->reader.id == id && peer_copy_reads_from(copy, supervisor)) break;
+    return copy;
 }

@@ -1,30 +1,37 @@
-// Carries a tensor from one device to another, through host memory.
+// A peer copy takes a tensor from one device to another, through host memory.
 //
-// The client's job goes to the target's worker, held, and without its source. A ferry reads the
-// source as a client of its own, in that tensor's order, and its result resumes the job.
+// The client's job goes to the target's worker, held, and without its source. The peer copy reads
+// the source tensor as a client of its own, in its turn among that tensor's jobs. When the read
+// completes, clients/notices.c supplies its result to the held job.
 #pragma once
 
-#include "daemon/server/clients/connection.h"
-#include "daemon/server/workers/supervisor.h"
+#include "daemon/server/objects/job_object.h"
+#include "daemon/server/workers/identity.h"
 
-struct ferry {
-    struct identity identity;
-    struct connection *connection;
-    struct object *job;
-    uint32_t device;
-    LIST_ENTRY(ferry) link;
+struct peer_copy {
+    struct identity reader;
+    uint32_t source_device;
+    uint64_t client_id; // Whose job it is.
+    struct job_object *job;
+    LIST_ENTRY(peer_copy) link;
 };
 
-// Takes the source out of `submit`. A ferry that is `held` waits for ferry_resume.
-struct ferry *ferry_new(struct connection *connection, struct object *job, Cld__Submit *submit,
-                        uint32_t device, bool held);
-void ferry_resume(struct ferry *ferry);
-// Clears the job's pointer to it.
-void ferry_free(struct ferry *ferry);
+// It starts as {0}.
+LIST_HEAD(peer_copies, peer_copy);
 
-// A worker's notice for someone who is no connection. It may be a ferry's.
-void ferries_complete(struct server *server, const struct supervisor *supervisor,
-                      const Cld__Notice *notice, const struct frame *frame);
-// The supervisor's worker has died.
-void ferries_fail(struct server *server, const struct supervisor *supervisor,
-                  const struct error *error);
+// Sends the read, takes the source out of `submit`, and sets `job->peer_copy`. If the job is
+// blocked, the read waits for peer_copy_resume.
+void peer_copy_start(struct peer_copies *copies, const struct identity *client,
+                     struct job_object *job, Cld__Submit *submit, uint32_t source_device);
+void peer_copy_resume(struct peer_copy *copy);
+// Clears `job->peer_copy` too.
+void peer_copy_free(struct peer_copy *copy);
+
+static inline bool peer_copy_reads_from(const struct peer_copy *copy,
+                                        const struct supervisor *supervisor) {
+    return &copy->reader.supervisors[copy->source_device] == supervisor;
+}
+
+// The copy that this worker knows as the client `id`, or NULL.
+struct peer_copy *peer_copies_find(const struct peer_copies *copies,
+                                   const struct supervisor *supervisor, uint64_t id);

@@ -1,7 +1,7 @@
 // An input is all that a client sends, to a server whose two workers are played here.
 //
-// Its first bytes script those workers: after each frame, one of them says what happens. A frame
-// that declares descriptors gets memfds. When the client has left, it must owe nothing.
+// Its first bytes script those workers: after each frame, one of these bytes says what the workers
+// do. A frame that declares descriptors gets memfds. When the client has left, it must owe nothing.
 #include <assert.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "daemon/server/clients/connection.h"
-#include "daemon/server/clients/names.h"
-#include "daemon/server/clients/notices.h"
+#include "daemon/server/clients/shared_notices.h"
+#include "daemon/server/requests/dispatch.h"
 #include "proto/unpack.h"
 #include "tests/tools/fuzz/target.h"
 
@@ -27,7 +27,7 @@ enum event {
     EVENT_COUNT
 };
 
-static const struct endpoint_handlers unheard;
+static const struct endpoint_handlers no_handlers;
 
 static void answer(struct connection *connection, const struct object *object, Cld__Status status) {
     static uint8_t digest[sizeof(struct digest)];
@@ -41,19 +41,20 @@ static void answer(struct connection *connection, const struct object *object, C
     completion.status = status;
     Cld__Notice notice = CLD__NOTICE__INIT;
     notice.client = connection->identity.id;
-    notice.reply = object->kind == OBJECT_JOB ? REPLY(COMPLETION, .completion = &completion)
-                                              : REPLY(LOADED, .loaded = &loaded);
-    answer_handlers.notice(&connection->server->supervisors[object->device], &notice,
-                           &(struct frame){0});
+    notice.reply = object->kind == OBJECT_JOB ? REPLY(0, COMPLETION, .completion = &completion)
+                                              : REPLY(0, LOADED, .loaded = &loaded);
+    shared_worker_handlers.notice(&connection->identity.supervisors[object->device], &notice,
+                                  &(struct frame){0});
 }
 
-static void play_workers(struct server *server, enum event event) {
-    if (event >= LOSE_FIRST) answer_handlers.lost(&server->supervisors[event - LOSE_FIRST]);
-    for (bool more = event && event < LOSE_FIRST; more && server->connection_count;
+static void play_workers(struct clients *clients, enum event event) {
+    if (event >= LOSE_FIRST)
+        shared_worker_handlers.lost(&clients->workers->supervisors[event - LOSE_FIRST]);
+    for (bool more = event && event < LOSE_FIRST; more && clients->connection_count;
          more = event == ANSWER_ALL) {
-        const struct object *oldest = TAILQ_FIRST(&server->connections[0]->objects.unanswered);
+        const struct object *oldest = TAILQ_FIRST(&clients->connections[0]->handles.pending);
         if (!oldest) return;
-        answer(server->connections[0], oldest,
+        answer(clients->connections[0], oldest,
                event == FAIL_OLDEST ? CLD__STATUS__STATUS_INVALID : CLD__STATUS__STATUS_OK);
     }
 }
@@ -90,19 +91,19 @@ static size_t send_frame(int socket, const uint8_t *bytes, size_t size) {
     return size;
 }
 
-static void converse(struct server *server, const uint8_t *script, const uint8_t *bytes,
+static void converse(struct clients *clients, const uint8_t *script, const uint8_t *bytes,
                      size_t size) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends)) abort();
-    connection_open(server, ends[0], NULL);
-    for (size_t at = 0, turn = 0; at < size && server->connection_count; turn++) {
+    connection_open(clients, ends[0], NULL);
+    for (size_t at = 0, turn = 0; at < size && clients->connection_count; turn++) {
         at += send_frame(ends[1], bytes + at, size - at);
-        uv_run(&server->loop, UV_RUN_NOWAIT);
-        play_workers(server, script[turn % SCRIPT_SIZE] % EVENT_COUNT);
+        uv_run(clients->loop, UV_RUN_NOWAIT);
+        play_workers(clients, script[turn % SCRIPT_SIZE] % EVENT_COUNT);
     }
     close(ends[1]);
-    while (server->connection_count) uv_run(&server->loop, UV_RUN_NOWAIT);
-    names_clear(server);
+    while (clients->connection_count) uv_run(clients->loop, UV_RUN_NOWAIT);
+    clients_stop(clients);
 }
 
 static int lowest_free_descriptors(void) {
@@ -117,33 +118,33 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     Cld__Device device = CLD__DEVICE__INIT;
     Cld__Inventory__Entry entry = {.device = &device}, *entries[DEVICES] = {&entry, &entry};
     struct supervisor supervisors[DEVICES];
-    struct config config = {.everyone.policy = open_policy};
+    struct config config = {.everyone.policy = unlimited_policy};
     config.everyone.policy.own_kernels = PERMISSION_NO; // Those would be real processes.
-    struct server server = {.config = &config,
-                            .inventory = &(Cld__Inventory){.n_entries = DEVICES, entries},
-                            .supervisors = supervisors,
-                            .device_count = DEVICES};
-    TAILQ_INIT(&server.entries);
-    uv_loop_init(&server.loop);
+    uv_loop_t loop;
+    uv_loop_init(&loop);
+    struct worker_pool workers = {&loop, &(Cld__Inventory){.n_entries = DEVICES, entries}, DEVICES,
+                                  supervisors};
+    struct event_feed feed = {0};
+    struct clients clients = {&loop, &config, &workers, &feed, dispatch_frame};
+    clients_start(&clients);
     for (uint32_t i = 0; i < DEVICES; i++)
         supervisors[i] = (struct supervisor){
-            i, .owner = &server, .link = endpoint_new(&server.loop, &unheard, NULL),
-            .patience.loop = &server.loop, .counters = CLD__COUNTERS__INIT};
+            i, .owner = &clients, .link = endpoint_new(&loop, &no_handlers, NULL),
+            .watchdog.loop = &loop, .counters = CLD__COUNTERS__INIT};
     int before = lowest_free_descriptors();
 
-    converse(&server, bytes, bytes + SCRIPT_SIZE, size - SCRIPT_SIZE);
+    converse(&clients, bytes, bytes + SCRIPT_SIZE, size - SCRIPT_SIZE);
 
     for (size_t i = 0; i < DEVICES; i++) {
         assert(supervisors[i].jobs == 0);
         endpoint_free(supervisors[i].link);
     }
     for (int resource = 0; resource < RESOURCE_COUNT; resource++)
-        assert(server.accounts.all.items[0]->used[resource] == 0);
-    assert(!server.accounts.all.items[0]->overhead && !server.accounts.all.items[0]->descriptors);
-    uv_run(&server.loop, UV_RUN_DEFAULT);
+        assert(clients.accounts.all.items[0]->used[resource] == 0);
+    assert(!clients.accounts.all.items[0]->overhead && !clients.accounts.all.items[0]->descriptors);
+    uv_run(&loop, UV_RUN_DEFAULT);
     assert(lowest_free_descriptors() == before);
-    uv_loop_close(&server.loop);
-    arena_deinit(&server.accounts.arena);
-    free(server.connections);
+    uv_loop_close(&loop);
+    clients_deinit(&clients);
     return 0;
 }

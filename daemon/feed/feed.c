@@ -1,4 +1,5 @@
-// The feed's own process: it passes events from its link to the PUB socket.
+#include "daemon/feed/feed.h"
+
 #include <errno.h>
 #include <nanomsg/nn.h>
 #include <nanomsg/pubsub.h>
@@ -9,11 +10,12 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/io/event_feed.h"
+#include "proto/channel.h"
 #include "proto/unpack.h"
 #include "worker.pb-c.h"
 
-// A subscriber takes one message at a time, and loses any that comes before it has.
+// The pause after each event. A nanomsg subscriber buffers one message, and loses the next if that
+// arrives before the first has been read.
 enum { PAUSE_US = 200 };
 
 static void publish_all(struct channel *channel, int socket) {

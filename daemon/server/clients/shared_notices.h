@@ -1,0 +1,7 @@
+// What the server does when a shared worker reports something, or dies.
+#pragma once
+
+#include "daemon/server/workers/supervisor.h"
+
+// For a supervisor whose owner is the `struct clients`.
+extern const struct supervisor_handlers shared_worker_handlers;
