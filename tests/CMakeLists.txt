@@ -33,6 +33,7 @@ cld_add_programs(client/examples/tokenize.c wordpiece)
 cld_add_programs(client/lib/survivor.c cld_client)
 cld_add_programs(client/onnx/splice.c cld_onnx)
 cld_add_programs(client/onnx/starved.c cld_onnx)
+cld_add_programs(client/train/checkpointed.c cld_train)
 cld_add_programs(client/train/trainee.c fashion_network)
 cld_add_programs(compiler/onnx/list_operators.c cld_compiler)
 
