@@ -3,6 +3,9 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 # Every program of the tests is a target of its file's name, and lies in tests/bin of the build.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/bin)
 
+# The programs and libraries of this folder that the tests in Python use.
+add_custom_target(test_helpers)
+
 # Makes a program of each source, linked with the libraries that follow. Lists them in `programs`.
 function(cld_add_programs sources)
   set(targets)
@@ -15,9 +18,14 @@ function(cld_add_programs sources)
   set(programs ${targets} PARENT_SCOPE)
 endfunction()
 
+function(cld_add_helpers sources)
+  cld_add_programs("${sources}" ${ARGN})
+  add_dependencies(test_helpers ${programs})
+endfunction()
+
 # A test_client_*.c needs a daemon, and client/test_c_clients.py runs it against one.
 file(GLOB_RECURSE client_tests CONFIGURE_DEPENDS client/test_client_*.c)
-cld_add_programs("${client_tests}" cld_client cld_onnx cld_train PkgConfig::CMOCKA)
+cld_add_helpers("${client_tests}" cld_client cld_onnx cld_train PkgConfig::CMOCKA)
 
 # Any other test_*.c is a unit test, which needs no daemon.
 file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS test_*.c)
@@ -27,15 +35,14 @@ foreach(program ${programs})
   add_test(NAME ${program} COMMAND ${program})
 endforeach()
 
-# Programs that the tests in Python run.
-cld_add_programs(client/examples/encode.c bpe)
-cld_add_programs(client/examples/tokenize.c wordpiece)
-cld_add_programs(client/lib/survivor.c cld_client)
-cld_add_programs(client/onnx/splice.c cld_onnx)
-cld_add_programs(client/onnx/starved.c cld_onnx)
-cld_add_programs(client/train/checkpointed.c cld_train)
-cld_add_programs(client/train/trainee.c fashion_network)
-cld_add_programs(compiler/onnx/list_operators.c cld_compiler)
+cld_add_helpers(client/examples/encode.c bpe)
+cld_add_helpers(client/examples/tokenize.c wordpiece)
+cld_add_helpers(client/lib/survivor.c cld_client)
+cld_add_helpers(client/onnx/splice.c cld_onnx)
+cld_add_helpers(client/onnx/starved.c cld_onnx)
+cld_add_helpers(client/train/checkpointed.c cld_train)
+cld_add_helpers(client/train/trainee.c fashion_network)
+cld_add_helpers(compiler/onnx/list_operators.c cld_compiler)
 
 find_package(OpenCL REQUIRED)
 file(GLOB benchmarks CONFIGURE_DEPENDS tools/bench/*.c)

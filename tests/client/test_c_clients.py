@@ -7,7 +7,7 @@ import pytest
 PROGRAMS = sorted(source.stem for source in Path(__file__).parent.rglob("test_client_*.c"))
 
 
-@pytest.mark.parametrize("program", [name for name in PROGRAMS if name != "test_client_math"])
+@pytest.mark.parametrize("program", PROGRAMS)
 def test_c_client(daemon, program):
     daemon.run(program)
 

@@ -11,3 +11,5 @@ add_library(crashing_driver MODULE crashing.c)
 add_library(watched_compiler MODULE compiler.c)
 set_target_properties(watched_compiler PROPERTIES C_VISIBILITY_PRESET default)
 target_link_libraries(watched_compiler PRIVATE ${CMAKE_DL_LIBS})
+
+add_dependencies(test_helpers faulty_driver other_system crashing_driver watched_compiler)
