@@ -12,7 +12,7 @@
 enum { USUAL = 8, MAX_THREADS = 64 };
 
 // Threads that each ask again as soon as they have given a permit back.
-struct crowd {
+struct contenders {
     struct fair_semaphore semaphore;
     struct thread {
         struct requester requester;
@@ -22,32 +22,33 @@ struct crowd {
     size_t count;
 };
 
-static void crowd_init(struct crowd *crowd) {
-    *crowd = (struct crowd){0};
-    semaphore_init(&crowd->semaphore, USUAL);
-    crowd->semaphore.patience_ns = UINT64_MAX / 2;
+static void contenders_init(struct contenders *contenders) {
+    *contenders = (struct contenders){0};
+    semaphore_init(&contenders->semaphore, USUAL);
+    contenders->semaphore.patience_ns = UINT64_MAX / 2;
 }
 
-// Gives the first of the new threads.
-static struct thread *join(struct crowd *crowd, size_t count, struct requester requester) {
-    struct thread *first = &crowd->threads[crowd->count];
+// Adds `count` threads, and returns the first of them.
+static struct thread *join(struct contenders *contenders, size_t count,
+                           struct requester requester) {
+    struct thread *first = &contenders->threads[contenders->count];
     for (struct thread *thread = first; thread < first + count; thread++) {
         thread->requester = requester;
-        semaphore_request(&crowd->semaphore, &thread->ticket, &thread->requester);
+        semaphore_request(&contenders->semaphore, &thread->ticket, &thread->requester);
     }
-    crowd->count += count;
+    contenders->count += count;
     return first;
 }
 
 // All work is equally long, so the oldest holder is always the next to be done.
-static void work(struct crowd *crowd, size_t turns) {
+static void work(struct contenders *contenders, size_t turns) {
     while (turns--) {
-        struct thread *thread = crowd->threads;
-        while (&thread->ticket != TAILQ_FIRST(&crowd->semaphore.holding)) thread++;
+        struct thread *thread = contenders->threads;
+        while (&thread->ticket != TAILQ_FIRST(&contenders->semaphore.holding)) thread++;
         thread->turns++;
-        semaphore_release(&crowd->semaphore, &thread->ticket);
-        semaphore_request(&crowd->semaphore, &thread->ticket, &thread->requester);
-        assert_in_range(crowd->semaphore.held, USUAL, USUAL + SPARE_PERMITS);
+        semaphore_release(&contenders->semaphore, &thread->ticket);
+        semaphore_request(&contenders->semaphore, &thread->ticket, &thread->requester);
+        assert_in_range(contenders->semaphore.held, USUAL, USUAL + SPARE_PERMITS);
     }
 }
 
@@ -59,64 +60,66 @@ static size_t turns_of(const struct thread *first, size_t count) {
 
 static void accounts_share_by_weight_however_many_clients_they_have(void **state) {
     (void)state;
-    struct crowd crowd;
-    crowd_init(&crowd);
+    struct contenders contenders;
+    contenders_init(&contenders);
     for (uint64_t client = 1; client <= 16; client++)
-        join(&crowd, 2, (struct requester){1, client, 1});
-    const struct thread *lone = join(&crowd, USUAL, (struct requester){2, 17, 3});
-    work(&crowd, 1000);
+        join(&contenders, 2, (struct requester){1, client, 1});
+    const struct thread *lone = join(&contenders, USUAL, (struct requester){2, 17, 3});
+    work(&contenders, 1000);
     assert_in_range(turns_of(lone, USUAL), 650, 780);
 }
 
 static void the_clients_of_an_account_share_equally(void **state) {
     (void)state;
-    struct crowd crowd;
-    crowd_init(&crowd);
-    join(&crowd, 40, (struct requester){1, 1, 1});
-    const struct thread *modest = join(&crowd, USUAL, (struct requester){1, 2, 1});
-    work(&crowd, 1000);
+    struct contenders contenders;
+    contenders_init(&contenders);
+    join(&contenders, 40, (struct requester){1, 1, 1});
+    const struct thread *modest = join(&contenders, USUAL, (struct requester){1, 2, 1});
+    work(&contenders, 1000);
     assert_in_range(turns_of(modest, USUAL), 480, 520);
 }
 
 static void a_newcomer_need_not_wait_for_work_that_never_ends(void **state) {
     (void)state;
-    struct crowd crowd;
-    crowd_init(&crowd);
-    join(&crowd, 2 * USUAL, (struct requester){1, 1, 1});
-    assert_true(join(&crowd, 1, (struct requester){1, 2, 1})->ticket.granted);
-    assert_false(join(&crowd, 1, (struct requester){1, 3, 1})->ticket.granted);
-    assert_true(join(&crowd, 1, (struct requester){2, 4, 1})->ticket.granted);
-    assert_true(join(&crowd, 1, (struct requester){3, 5, 1})->ticket.granted);
-    const struct thread *late = join(&crowd, 1, (struct requester){4, 6, 1});
+    struct contenders contenders;
+    contenders_init(&contenders);
+    join(&contenders, 2 * USUAL, (struct requester){1, 1, 1});
+    assert_true(join(&contenders, 1, (struct requester){1, 2, 1})->ticket.granted);
+    assert_false(join(&contenders, 1, (struct requester){1, 3, 1})->ticket.granted);
+    assert_true(join(&contenders, 1, (struct requester){2, 4, 1})->ticket.granted);
+    assert_true(join(&contenders, 1, (struct requester){3, 5, 1})->ticket.granted);
+    const struct thread *late = join(&contenders, 1, (struct requester){4, 6, 1});
     assert_false(late->ticket.granted);
-    work(&crowd, 1);
+    work(&contenders, 1);
     assert_true(late->ticket.granted);
 }
 
 static void background_work_goes_last_but_is_not_starved(void **state) {
     (void)state;
-    struct crowd crowd;
-    crowd_init(&crowd);
-    join(&crowd, 2 * USUAL, (struct requester){1, 1, 1});
-    const struct thread *ahead = join(&crowd, 2, (struct requester){2, 2, 1, .background = true});
-    work(&crowd, 100);
+    struct contenders contenders;
+    contenders_init(&contenders);
+    join(&contenders, 2 * USUAL, (struct requester){1, 1, 1});
+    const struct thread *ahead =
+        join(&contenders, 2, (struct requester){2, 2, 1, .background = true});
+    work(&contenders, 100);
     assert_int_equal(turns_of(ahead, 2), 0);
 
-    crowd.semaphore.patience_ns = 0;
-    semaphore_reconsider(&crowd.semaphore);
+    contenders.semaphore.patience_ns = 0;
+    semaphore_reconsider(&contenders.semaphore);
     assert_true(ahead[0].ticket.granted);
     assert_false(ahead[1].ticket.granted);
 }
 
 static void awaited_work_passes_its_own_background_work(void **state) {
     (void)state;
-    struct crowd crowd;
-    crowd_init(&crowd);
-    struct thread *ahead = join(&crowd, 2 * USUAL, (struct requester){1, 1, 1, .background = true});
+    struct contenders contenders;
+    contenders_init(&contenders);
+    struct thread *ahead =
+        join(&contenders, 2 * USUAL, (struct requester){1, 1, 1, .background = true});
     struct thread *last = &ahead[2 * USUAL - 1];
     assert_false(last->ticket.granted);
     last->requester.background = false;
-    semaphore_reconsider(&crowd.semaphore);
+    semaphore_reconsider(&contenders.semaphore);
     assert_true(last->ticket.granted);
 }
 

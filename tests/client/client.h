@@ -62,7 +62,8 @@ static inline float *ramp(size_t count, float start) {
     return values;
 }
 
-// Waits. Unlike the assertions below, it can be used on any thread and in a forked child.
+// Waits for the job, and tells whether its output is as expected. Unlike cmocka's assertions, this
+// function can be used on any thread and in a forked child.
 static inline bool gives(cld_job *job, size_t count, const float *expected) {
     const cld_result *result =
         cld_wait(job, CLD_FOREVER) == CLD_OK ? cld_job_output(job, NULL) : NULL;
@@ -86,14 +87,14 @@ static inline void check_array(cld_job *job, size_t count, const float *expected
     _assert_true(right, "the output is as expected", file, line);
 }
 
-// These wait for the job, and free it.
+// Each expect_* macro waits for the job, and frees it.
 #define expect_end(job, status, part) check_end(job, status, part, __FILE__, __LINE__)
 #define expect_success(job) expect_end(job, CLD_OK, "")
 #define expect_array(job, count, expected) check_array(job, count, expected, __FILE__, __LINE__)
 #define expect_floats(job, ...)                                                                    \
     expect_array(job, CLD_COUNT(float, __VA_ARGS__), FLOATS(__VA_ARGS__))
 
-// What the daemon says of the newest connection of this process, which over TLS has no pid.
+// The daemon's report on this process's newest connection. A connection over TLS has no pid.
 static inline cld_client_info own_info(void) {
     cld_report *report = cld_report_new(client);
     cld_client_info own = {0};

@@ -138,7 +138,7 @@ class RandomGraph:
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
 
 
-class SizeMindedGraph(RandomGraph):
+class SizeDependentGraph(RandomGraph):
     """Adds steps whose results depend on the sizes of the axes, and on the order along them."""
 
     most_elements = 8000  # An output then fits in a frame.
@@ -150,7 +150,7 @@ class SizeMindedGraph(RandomGraph):
         return self.constant(np.int64(value))
 
     def block(self, kind, inputs, carried=(), **attributes):
-        """A subgraph of one operator. A loop's has `carried` before its own ports."""
+        """A subgraph of one operator. A loop's body has `carried` before its own ports."""
         name = f"inner{self.random.integers(1 << 60)}"
         result = helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
         node = helper.make_node(kind, inputs, [name], **attributes)

@@ -156,8 +156,8 @@ TEST(the_reductions_of_a_row_share_a_kernel) {
 
 static tensor many_views(struct graph *graph) {
     tensor x = graph_input(graph, 0, CLD_F32, SHAPE(6, 10));
-    tensor turned = reshape(transpose(unary(EXP, x)), SHAPE(5, 12));
-    return unary(ABS, slice(turned, 0, 4, 3, -2));
+    tensor transposed = reshape(transpose(unary(EXP, x)), SHAPE(5, 12));
+    return unary(ABS, slice(transposed, 0, 4, 3, -2));
 }
 
 TEST(views_cost_no_launch) { assert_string_equal(launches(many_views, &cpu, 0), "map"); }

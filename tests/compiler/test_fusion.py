@@ -84,13 +84,13 @@ def test_profile_shows_that_no_image_is_transposed(daemon, tmp_path):
 @pytest.mark.parametrize(
     ("channels", "body"),
     [
-        # The convolution's result, in f16.
+        # The one image to store is the convolution's result, in f16.
         (
             4,
             """a = Cast<to=10>(x)  b = Cast<to=10>(w)  c = Conv(a, b)  d = Cast<to=1>(c)
             y, m, v = BatchNormalization<training_mode=1>(d, one, one, one, one)""",
         ),
-        # Peaks and their shares of the gradient, with and without padding.
+        # To store: the maxima and their shares of the gradient, with and without padding.
         (
             16,
             """p = MaxPool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>(x)
@@ -200,12 +200,12 @@ def test_attention_of_few_queries(any_kernels, queries, keys, head):
     assert_agrees_in_both_precisions(any_kernels, model, feeds)
 
 
-@pytest.mark.parametrize("turned", [0, 1])
+@pytest.mark.parametrize("transposed", [0, 1])
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"), [(1, 768, 100), (3, 1001, 37), (50, 2304, 24)]
 )
-def test_few_rows_by_deep_weights(any_kernels, rows, depth, columns, turned):
+def test_few_rows_by_deep_weights(any_kernels, rows, depth, columns, transposed):
     feeds, weights = {"x": numbers(rows, depth)}, numbers(depth, columns)
-    body = f"z = Gemm<transB={turned}>(x, w, b)  y = Relu(z)"
-    model = model_of(body, feeds, w=weights.T.copy() if turned else weights, b=numbers(columns))
+    body = f"z = Gemm<transB={transposed}>(x, w, b)  y = Relu(z)"
+    model = model_of(body, feeds, w=weights.T.copy() if transposed else weights, b=numbers(columns))
     assert_agrees_in_both_precisions(any_kernels, model, feeds)

@@ -42,7 +42,7 @@ class Case:
         self.reals = [name for name, x in self.feeds.items() if x.dtype.kind == "f"]
 
     def gradients(self, daemon, weights, dtype=np.float64):
-        """Of the sum of y * weights."""
+        """The gradients of the sum of y * weights."""
         feeds = {**self.feeds, "weights": weights}
         feeds |= {name: feeds[name].astype(dtype) for name in [*self.reals, "weights"]}
         names = [f"d_{name}" for name in self.reals]
@@ -121,7 +121,7 @@ PRIMITIVES = [
            c = Slice(x, {1, 1}, {4, 3}) y = Concat<axis=1>(b, c)""",
         x=(5, 4),
     ),
-    # It is linear, and a short step would drown in the rounding of an f32.
+    # A cast is linear, and a short step would drown in the rounding of an f32.
     Case("cast", "f = Cast<to=1>(x) y = Cast<to=11>(f)", step=1, x=(20,)),
     Case("gather", "y = Gather(x, at)", x=(3, 5), at=PLACES),
     Case("padding", "y = Pad(x, {1, -1, 0, 2}, filler)", x=(3, 5), filler=()),
@@ -250,13 +250,13 @@ def test_the_gradients_of_a_convolution_on_both_families_of_kernels(daemon, gpu_
         assert range_error(gradient, exact) < 1e-5
 
 
-# Leaves, what neither takes nor gives a float on its way, and what only a pass makes.
+# Primitives with no operands, those through which no float flows, and those that only a pass makes.
 NOT_DIFFERENTIABLE = """input weight literal iota nonce bitcast equal less less_equal and or xor
     shift_left shift_right check_index merge suppress pack"""
 
 
 def test_every_differentiable_primitive_has_a_case(daemon, tmp_path):
-    """So a new primitive fails here until it has a case, and its case until it has a rule."""
+    """A new primitive fails this test until it has a case, which fails until it has a rule."""
     table = (ROOT / "daemon/compiler/ir/primitive.c").read_text()
     missing = set(re.findall(r'\] = \{"(\w+)"', table)) - set(NOT_DIFFERENTIABLE.split())
     assert {"erf", "matmul"} < missing
@@ -268,7 +268,7 @@ def test_every_differentiable_primitive_has_a_case(daemon, tmp_path):
 
 
 def pooling_gradient(x, gradient, kernel, strides, before, dilations):
-    """Window by window. Taps that tie share."""
+    """Max pooling's gradient, window by window. Elements that tie share it equally."""
     sums = np.zeros_like(x)
     for place in np.ndindex(gradient.shape):
         axes = zip(place[2:], kernel, strides, before, dilations, x.shape[2:], strict=True)
@@ -294,7 +294,7 @@ def pooling_gradient(x, gradient, kernel, strides, before, dilations):
         ([7, 7], [5, 5], [1, 1], [2, 2, 2, 2], [1, 1], 0),
     ],
 )
-def test_the_peaks_of_overlapping_windows_get_their_gradients(
+def test_the_maxima_of_overlapping_windows_get_their_gradients(
     any_kernels, image, kernel, strides, pads, dilations, ceil_mode
 ):
     random = np.random.default_rng(image)

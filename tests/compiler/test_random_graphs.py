@@ -9,7 +9,7 @@ import os
 import numpy as np
 import onnxruntime
 import pytest
-from random_graphs import RandomGraph, SizeMindedGraph
+from random_graphs import RandomGraph, SizeDependentGraph
 
 from support.inference import range_error, run_model
 from support.named import array_of, as_one_batch, open_name, publish, run_of, share_array
@@ -49,7 +49,7 @@ def job_of(client, feeds, handles):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_job_in_a_batch_has_the_result_that_it_has_alone(any_kernels, seed):
-    graph = SizeMindedGraph(seed)
+    graph = SizeDependentGraph(seed)
     publish(any_kernels, "random", graph.model())
     poisons = np.float32([np.nan, np.inf, -np.inf, 3e38, -1e7])
     honest = [{name: x * sign for name, x in graph.feeds.items()} for sign in (1, -1)]

@@ -37,7 +37,7 @@ def copy(source, target):
     return {"copy": {"source": source, "target": {"tensor": target}}}
 
 
-def test_a_miss_lists_the_devices(pair):
+def test_a_selector_that_matches_nothing_lists_the_devices(pair):
     daemon, client, _ = pair
     first, second = (device.name for device in client.welcome.devices)
     for flag in ["--device=voodoo", "--devices=0, voodoo"]:
@@ -131,7 +131,7 @@ def names_of(daemon):
     return [device["name"] for device in json.loads(daemon.cldctl("devices", "--json").stdout)]
 
 
-def test_the_facts_of_a_device(daemon):
+def test_a_device_describes_itself(daemon):
     device = json.loads(daemon.cldctl("devices", "--json").stdout)[0]
     assert "RGBA/unorm8" in device["facts"]["image_formats"].split()
     assert int(device["facts"]["local_memory_bytes"]) >= 32 << 10

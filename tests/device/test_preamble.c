@@ -25,7 +25,7 @@ TEST(headers_get_their_own_names) {
               "In file included from k.cl:2:\nlib/scale.h:2:1: error: a");
 }
 
-TEST(all_else_stays) {
+TEST(the_rest_of_a_log_is_unchanged) {
     const char *logs[] = {
         "",         "error: k.cl:2:5: a", "<kernel>:24:9: note: a define",
         "<kernel>", "<kernel>:",          "/cache/header-7-ab1:3:1: no such header"};

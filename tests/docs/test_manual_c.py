@@ -33,7 +33,7 @@ float last_output(cld_job *job) {
 }
 """
 
-# By a text that only that fragment has.
+# Each key is a piece of text that occurs in one fragment only.
 SETTINGS = {
     "use(y->data": """
         float pixels[784] = {[783] = 2}, last = 0;
@@ -97,6 +97,6 @@ def test_an_example(code, daemon, tmp_path):
     flags += ["-fsanitize=address,undefined"] * is_sanitized()
     subprocess.run(["cc", "example.c", *flags], cwd=tmp_path, check=True)
 
-    env = {**daemon.env, "ASAN_OPTIONS": "detect_leaks=0"}  # Most leave freeing to the exit.
+    env = {**daemon.env, "ASAN_OPTIONS": "detect_leaks=0"}  # Most examples free nothing.
     printed = subprocess.check_output("./a.out", cwd=tmp_path, env=env, text=True, timeout=PATIENCE)
     assert printed.splitlines() == re.findall(r"\bprintf\(.*\); +/\* (.*) \*/", code)

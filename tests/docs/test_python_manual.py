@@ -16,7 +16,7 @@ WITH_PYTHON = [page for page in PAGES if examples(page, "python") and page.name 
 
 @pytest.mark.parametrize("page", WITH_PYTHON, ids=name_of)
 def test_the_examples_of_a_page_in_order(page, start_daemon, minilm, tmp_path):
-    daemon = start_daemon()  # They leave a name behind.
+    daemon = start_daemon()  # Not the shared daemon: the examples leave a published name.
     script = "\n".join(examples(page, "python"))
     (tmp_path / "examples.py").write_text(script)
     (tmp_path / "minilm.onnx").symlink_to(minilm)

@@ -34,7 +34,7 @@ def served(keys, kernel_cache):
 
 
 def in_use(daemon):
-    """What the shop holds of each quota, where that is anything."""
+    """What the tenant `shop` holds of each quota, leaving out zeros."""
     with Connection(daemon.socket) as client:
         (shop,) = [account for account in client.report().accounts if account.tenant == "shop"]
     return {quota.name: quota.used for quota in shop.quotas if quota.used}

@@ -80,7 +80,7 @@ def evaluate(daemon, kind, a, b):
         <float half = {{0.5}}, float three = {{3}}, float minus_two = {{-2}}>
         {{ {" ".join(steps)} }}""")
     rows = np.arange(len(FUNCTIONS), dtype=np.int32)[:, None]
-    padding = (0, -len(a) % 16)  # A GPU's kernels use vectors only if all are whole.
+    padding = (0, -len(a) % 16)  # A GPU's kernels use vectors only if none is partial.
     feeds = {n: np.tile(np.pad(x, padding), (len(rows), 1)) for n, x in [("a", a), ("b", b)]}
     [y] = run_model(daemon, model, {**feeds, "row": rows})
     return y[:, : len(a)].astype(np.float64)
@@ -133,7 +133,7 @@ def allowed_error(formula, exact, dtype):
     unit = np.exp2(np.floor(np.log2(abs(exact))) - info.nmant)
     # A device may flush a result that is below the smallest normal number of its arithmetic.
     flushed = float(np.finfo(np.float64 if info.bits == 64 else np.float32).tiny)
-    flushed *= 1000 if formula == "Mish(a)" else 1  # It multiplies such a result by a.
+    flushed *= 1000 if formula == "Mish(a)" else 1  # Mish multiplies that result by a.
     return np.maximum(units * np.maximum(unit, float(info.smallest_subnormal)), flushed)
 
 

@@ -55,7 +55,7 @@ def test_products_of_any_shape(any_kernels, flags):
 
 @pytest.mark.parametrize("kind", TYPES)
 def test_large_products_of_each_type(any_kernels, kind):
-    """Large enough for the widest tiles, and a multiple of none."""
+    """The sizes are large enough for the widest tiles, and are multiples of no tile."""
     dtype, tolerance = TYPES[kind]
     a, b = numbers(3, 500, 72, dtype=dtype), numbers(3, 72, 1030, dtype=dtype)
     (y,) = run_model(any_kernels, product_model(kind), {"a": a, "b": b})
@@ -63,11 +63,11 @@ def test_large_products_of_each_type(any_kernels, kind):
     assert range_error(y, a.astype(float) @ b.astype(float)) <= tolerance
 
 
-@pytest.mark.parametrize(("turn_a", "turn_b"), [(0, 0), (0, 1), (1, 0), (1, 1)])
-def test_transposed_operands_with_bias_and_activation(any_kernels, turn_a, turn_b):
-    body = f"z = Gemm<transA={turn_a}, transB={turn_b}>(a, b, c)\ny = Gelu(z)"
+@pytest.mark.parametrize(("trans_a", "trans_b"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_transposed_operands_with_bias_and_activation(any_kernels, trans_a, trans_b):
+    body = f"z = Gemm<transA={trans_a}, transB={trans_b}>(a, b, c)\ny = Gelu(z)"
     a, b, c = numbers(70, 48), numbers(48, 100), numbers(100)
-    feeds = {"a": a.T.copy() if turn_a else a, "b": b.T.copy() if turn_b else b, "c": c}
+    feeds = {"a": a.T.copy() if trans_a else a, "b": b.T.copy() if trans_b else b, "c": c}
     z = a.astype(float) @ b + c
     for flags, tolerance in [((), 1e-6), (("--precision", "f16"), 1e-3)]:
         (y,) = run_model(any_kernels, product_model(body=body, ports="a b c"), feeds, *flags)
@@ -172,8 +172,8 @@ EVERY_PORTABLE_KERNEL = """
         biased = Tanh(product)
         rows = Softmax(biased)
         columns = Softmax<axis=0>(rows)
-        turned = Transpose<perm=[0, 2, 1]>(columns)
-        square = MatMul(turned, columns)
+        transposed = Transpose<perm=[0, 2, 1]>(columns)
+        square = MatMul(transposed, columns)
         one = Constant<value_int=1>()
         totals = CumSum(square, one)
         picked = Gather<axis=1>(totals, at)
@@ -197,8 +197,8 @@ FUSED_KERNELS = """
         dense = Conv<pads=[1, 1, 1, 1]>(x, w)
         image = Conv<group=4, pads=[1, 1, 1, 1]>(dense, each)
         mixed = Attention(q, k, k)
-        turned = Transpose<perm=[0, 1, 3, 2]>(k)
-        scores = MatMul(q, turned)
+        transposed = Transpose<perm=[0, 1, 3, 2]>(k)
+        scores = MatMul(q, transposed)
         thin = MatMul(scores, k)
     }"""
 
@@ -218,7 +218,7 @@ def test_portable_kernels_are_clean_under_oclgrind(start_daemon, tmp_path):
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     for actual, wanted in zip(run_model(daemon, model, feeds), expected, strict=True):
         assert range_error(actual, wanted) <= 1e-5
-    a, b = numbers(130, 9), numbers(9, 129)  # The wider tile.
+    a, b = numbers(130, 9), numbers(9, 129)  # These sizes select the wider tile.
     assert range_error(run_model(daemon, product_model(), {"a": a, "b": b})[0], a @ b) <= 1e-6
     model, shapes = (
         parse_model(FUSED_KERNELS, opset=23),
@@ -238,7 +238,7 @@ def test_portable_kernels_are_clean_under_oclgrind(start_daemon, tmp_path):
     assert log.read_text() == ""
 
 
-def test_vendor_kernels_that_fail_their_check_are_not_used(start_daemon, tmp_path):
+def test_vendor_kernels_that_fail_their_self_test_are_not_used(start_daemon, tmp_path):
     daemon = start_daemon(config="kernels = sm80")
     if "NVIDIA" in daemon.cldctl("devices").stdout:
         pytest.skip("they work on this device")

@@ -37,7 +37,7 @@ def root(tmp_path_factory):
     return folder / "root"
 
 
-def test_it_runs_a_model_and_programs_build_against_it(root, tmp_path, kernel_cache, monkeypatch):
+def test_the_package_runs_a_model_and_builds_programs(root, tmp_path, kernel_cache, monkeypatch):
     libraries = next(root.glob("usr/**/libcld.so")).parent
     monkeypatch.setenv("CLD_BUILD", str(root / "usr"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(libraries))

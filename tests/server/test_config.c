@@ -85,7 +85,7 @@ static void a_time_has_its_unit(void **state) {
     }
 }
 
-static void sections_inherit_from_everyone_wherever_that_stands(void **state) {
+static void sections_inherit_from_everyone_whatever_their_order(void **state) {
     (void)state;
     struct config config =
         read_good("[ User : root ]\nweight = 3\nhandles = Unlimited\n"
@@ -239,7 +239,7 @@ int main(void) {
         cmocka_unit_test(an_empty_file_keeps_the_defaults),
         cmocka_unit_test(loose_files_mean_the_same_as_a_clean_one),
         cmocka_unit_test(a_time_has_its_unit),
-        cmocka_unit_test(sections_inherit_from_everyone_wherever_that_stands),
+        cmocka_unit_test(sections_inherit_from_everyone_whatever_their_order),
         cmocka_unit_test(a_mistake_names_its_line),
         cmocka_unit_test(a_setting_may_follow_its_title),
         cmocka_unit_test(every_path_is_read_as_a_shell_would),

@@ -225,7 +225,7 @@ def test_a_published_tensor_is_used_in_order(shared):
     assert (entry.tenant, list(entry.dims), entry.bytes) == ("a", [4], 16)
     b.load(1)
     in_place = {"run": {**add_one(tensor=5)["run"], "outputs": [{"name": "y", "tensor": 5}]}}
-    # The later ones would overtake, were it not for the tensor.
+    # The later jobs have higher priorities, and only the shared tensor keeps them in order.
     done = together(
         [
             (a, {"priority": "PRIORITY_LOW", **write(1, X)}),

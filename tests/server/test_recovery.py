@@ -15,8 +15,8 @@ from support.serving import X, Y, add_one, assert_fails, completions, read, read
 from support.wire import Connection, adder, floats, memfd, operand, status_of
 
 
-def kill_under(client, restarts, *requests):
-    """Kills the worker once the server has passed these on."""
+def kill_after(client, restarts, *requests):
+    """Kills the worker once the server has forwarded the requests to it."""
     with frozen(worker := ready_worker(client, restarts=restarts).pid):
         for request in requests:
             client.send(**request)
@@ -40,7 +40,7 @@ def test_only_jobs_that_change_none_of_their_inputs_are_tried_again(start_daemon
             in_place,
             {"after": [13], **add_one()},
         ]
-        kill_under(
+        kill_after(
             client,
             0,
             *({"submit": {"handle": handle, **job}} for handle, job in enumerate(jobs, 10)),
@@ -85,17 +85,18 @@ def test_a_slice_that_never_ends_is_a_hang(start_daemon):
     )
 
 
-def strike(observer, restarts, blow):
-    """A suspect is announced before it takes its scratch memory."""
+def kill_during_job(observer, restarts, signal_number):
+    """Kills the worker during a job. A worker tells the server which program it runs before that
+    job takes its scratch memory, so the server then knows which program to blame."""
     worker = ready_worker(observer, restarts=restarts).pid
     wait_until(lambda: observer.report().workers[0].counters.memory > 8 << 20, "the job to start")
     # The driver's compiler catches the first fault signal, and counts on a second.
     with contextlib.suppress(ProcessLookupError):
-        wait_until(lambda: os.kill(worker, blow), "the worker to die")
+        wait_until(lambda: os.kill(worker, signal_number), "the worker to die")
 
 
-@pytest.mark.parametrize("blow", [signal.SIGILL, signal.SIGKILL])
-def test_a_program_is_refused_for_its_own_faults_only(start_daemon, blow):
+@pytest.mark.parametrize("signal_number", [signal.SIGILL, signal.SIGKILL])
+def test_a_program_is_refused_for_its_own_faults_only(start_daemon, signal_number):
     daemon = start_daemon(config="slice = 1h")
     publish(daemon, "endless", ENDLESS)
     with Connection(daemon.socket) as client, Connection(daemon.socket) as observer:
@@ -103,20 +104,20 @@ def test_a_program_is_refused_for_its_own_faults_only(start_daemon, blow):
         client.load(2)
 
         client.send(submit={"handle": 10, **run_of(x=ZERO)})
-        strike(observer, 0, blow)
-        strike(observer, 1, blow)
+        kill_during_job(observer, 0, signal_number)
+        kill_during_job(observer, 1, signal_number)
         assert status_of(client.receive("completion")) == "DEVICE_LOST"
         client.new_tensor(3, 1)
         client.send(
             submit={"handle": 11, "run": {"program": 1, "inputs": [{"name": "x", "tensor": 3}]}}
         )
-        strike(observer, 2, blow)
+        kill_during_job(observer, 2, signal_number)
         assert status_of(client.receive("completion")) == "DEVICE_LOST"
 
         ready_worker(observer, restarts=3)
         assert result(client.job(**add_one(2))) == Y
         verdict = status_of(client.job(deadline_us=1, **run_of(x=ZERO)))
-        assert verdict == ("DENIED" if blow == signal.SIGILL else "DEADLINE")
+        assert verdict == ("DENIED" if signal_number == signal.SIGILL else "DEADLINE")
 
 
 def test_an_account_is_refused_for_faults_of_ever_new_programs(start_daemon, tmp_path):
@@ -138,7 +139,7 @@ def test_an_account_is_refused_for_faults_of_ever_new_programs(start_daemon, tmp
             client.new_tensor(handle + 1, 1)  # A job that uses a tensor is not tried again.
             run = {"program": handle, "inputs": [{"name": "x", "tensor": handle + 1}]}
             client.send(submit={"handle": handle + 2, "run": run})
-            strike(observer, crash, signal.SIGILL)
+            kill_during_job(observer, crash, signal.SIGILL)
             assert status_of(client.receive("completion")) == "DEVICE_LOST"
             ready_worker(observer, restarts=crash + 1)
         assert_fails(client.job(**add_one()), "DENIED", "brought workers down 6 times")

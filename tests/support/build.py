@@ -16,7 +16,7 @@ def build_folder() -> Path:
 
 
 def is_sanitized() -> bool:
-    """Such a build's libraries cannot be loaded into a plain program."""
+    """Whether the build has AddressSanitizer, whose libraries no plain program can load."""
     return "CLD_SANITIZE:BOOL=ON" in (build_folder() / "CMakeCache.txt").read_text()
 
 

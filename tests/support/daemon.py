@@ -129,7 +129,7 @@ class Daemon:
         return result
 
     def cldctl(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
-        """Takes the options of `run`."""
+        """Runs cldctl, with the options of `run`."""
         return self.run("cldctl", *arguments, **options)
 
     def status(self) -> dict[str, Any]:

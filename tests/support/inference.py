@@ -53,7 +53,7 @@ def run_model(
 
 
 def assert_agrees(actual: Array, expected: Array) -> None:
-    """Type, shape and values, within the tolerances of ONNX's own test runner."""
+    """Compares type, shape and values, within the tolerances of ONNX's own test runner."""
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         raise AssertionError(
             f"{actual.dtype}{list(actual.shape)} is not {expected.dtype}{list(expected.shape)}"

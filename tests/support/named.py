@@ -22,7 +22,7 @@ ENDLESS = (
     + "\n".join(f"m{i + 1} = MatMul(m{i}, m0)" for i in range(LINKS))
     + f"\ny = ReduceMax(m{LINKS}) }}"
 )
-"""Many seconds of work, on a CPU."""
+"""A model that keeps a CPU busy for many seconds."""
 
 ZERO = np.zeros(1, np.float32)
 
@@ -65,7 +65,7 @@ def run_of(program=1, **feeds):
 
 
 def share_array(client, handle, x):
-    """Gives the region, and a descriptor through which to read it."""
+    """Shares a copy of x. Returns its region, and a descriptor through which to read it."""
     fd = memfd(x.tobytes())
     client.share(handle, os.dup(fd), x.nbytes)
     return {"shared": handle, "size": x.nbytes}, fd
@@ -78,7 +78,10 @@ def array_of(completion, index=0):
 
 
 def together(jobs, device=0):
-    """Runs pairs of a client and a job so that the worker finds them all waiting. In order."""
+    """Runs pairs of a client and a job so that the worker finds them all waiting at once.
+
+    Returns their Completions, in the order of the pairs.
+    """
     clients = list(dict.fromkeys(client for client, _ in jobs))
     with frozen(ready_worker(clients[0], device).pid):
         for handle, (client, job) in enumerate(jobs, 100):
@@ -93,7 +96,7 @@ def together(jobs, device=0):
 
 
 def as_one_batch(jobs):
-    """Repeats them until the batch's plan has been built."""
+    """Repeats `together` until the jobs run as one batch, whose plan must first be built."""
 
     def attempt():
         done = together(jobs)

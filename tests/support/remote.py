@@ -45,7 +45,7 @@ class Keys:
         subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
 
     def config(self, port=0):
-        """It ends under [cld]."""
+        """A daemon's configuration. It ends in the section [cld], so settings can be appended."""
         return f"""
             [user {ALICE}]
             token_file = {self.folder}/alice.token
@@ -61,7 +61,7 @@ class Keys:
             """
 
     def env(self, daemon, **changes):
-        """For a client of libcld that is Alice, by her token."""
+        """The environment in which libcld connects as Alice, with her token."""
         return {
             "CLD_SOCKET": f"tls://127.0.0.1:{port_of(daemon)}",
             "CLD_AUTHORITY": f"{self.folder}/authority.pem",
@@ -125,7 +125,7 @@ class Meter(socketserver.ThreadingTCPServer):
 
 
 class RemoteConnection(Connection):
-    """With no `keys` it speaks plain text, and with no `user` it sends no Hello."""
+    """A connection over TCP. With no `keys` it uses no TLS, and with no `user` sends no Hello."""
 
     def __init__(self, daemon, keys=None, user=None):
         self.socket = socket.create_connection(("127.0.0.1", port_of(daemon)), PATIENCE / 2)

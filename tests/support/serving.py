@@ -1,4 +1,4 @@
-"""What the tests of the server have in common."""
+"""Small jobs, and checks on their replies, for tests that speak the protocol."""
 
 import contextlib
 import resource

@@ -86,7 +86,7 @@ def adder(**constant: Any) -> Fields:
 
 
 class Connection:
-    """Blocking. It shakes hands unless told not to."""
+    """A blocking connection to a daemon. It sends Hello unless told not to."""
 
     def __init__(self, path: Path, hello: bool = True, own_kernels: bool = False) -> None:
         self.socket = socket.socket(socket.AF_UNIX)

@@ -30,7 +30,7 @@ from support.wire import Connection, status_of
 def program(body, ports="float[n, 4, 6] x"):
     constants = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64 first = {0},
         int64 step = {1}, int64[2] flat = {-1, 6}, int64[3] back = {-1, 4, 6},
-        int64[3] turned = {4, -1, 6}, int64[1] three_back = {-3}, int64[1] end = {999},
+        int64[3] new_shape = {4, -1, 6}, int64[1] three_back = {-3}, int64[1] end = {999},
         int64 few = {3},
         int64[1] last = {-1}, int64[1] far = {-999}, int64[6] rim = {0, 1, 0, 0, 1, 2}>"""
     return f"g ({ports}) => (float[] y) {constants} {{ {body} }}"
@@ -53,7 +53,7 @@ GRAPHS = {
     "total": "y = ReduceSum<keepdims = 0>(x)",
     "running sum": "y = CumSum(x, first)",
     "reversed": "y = Slice(x, last, far, zero, last)",
-    "reshuffled": "a = Reshape(x, turned)  y = Transpose<perm = [1, 0, 2]>(a)",
+    "reshuffled": "a = Reshape(x, new_shape)  y = Transpose<perm = [1, 0, 2]>(a)",
     "first row": "a = Slice(x, zero, one)  y = Add(x, a)",
     "last three rows": "y = Slice(x, three_back, end, zero)",
     "no rows": "y = Slice(x, zero, zero, zero)",
@@ -100,7 +100,7 @@ def clients(daemon, request):
         yield start
 
 
-def judge(model, feeds):
+def onnx_runtime_result(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0]
 
 
@@ -112,7 +112,7 @@ def test_each_client_gets_the_result_that_it_has_alone(clients, name):
         [(client, run_of(x=x)) for client, x in zip(clients(3, model), inputs, strict=True)]
     )
     for job, x in zip(done, inputs, strict=True):
-        expected = judge(model, {"x": x})
+        expected = onnx_runtime_result(model, {"x": x})
         assert array_of(job).shape == expected.shape
         np.testing.assert_allclose(array_of(job), expected, atol=1e-5, rtol=1e-5)
 
@@ -178,7 +178,7 @@ def test_declared_batching_pads_rows(clients, name):
     opened = clients(4, model, "--batching=declared")
     done = as_one_batch([(client, run_of(x=x)) for client, x in zip(opened, inputs, strict=True)])
     for job, x in zip(done, inputs, strict=True):
-        np.testing.assert_allclose(array_of(job), judge(model, {"x": x}), atol=1e-5)
+        np.testing.assert_allclose(array_of(job), onnx_runtime_result(model, {"x": x}), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["centred", "reversed", "last three rows"])
@@ -188,12 +188,16 @@ def test_a_false_promise_spoils_only_the_padded_job(clients, name):
     opened = clients(2, model, "--batching=declared")
     done = as_one_batch([(opened[0], run_of(x=short)), (opened[1], run_of(x=long))])
     padded = np.concatenate([short, np.zeros((1, 4, 6), np.float32)])
-    np.testing.assert_allclose(array_of(done[0]), judge(model, {"x": padded})[:3], atol=1e-6)
-    np.testing.assert_allclose(array_of(done[1]), judge(model, {"x": long}), atol=1e-6)
+    np.testing.assert_allclose(
+        array_of(done[0]), onnx_runtime_result(model, {"x": padded})[:3], atol=1e-6
+    )
+    np.testing.assert_allclose(
+        array_of(done[1]), onnx_runtime_result(model, {"x": long}), atol=1e-6
+    )
 
 
 def test_a_job_whose_result_would_not_fit_its_slot_runs_alone(clients):
-    """The more rows it is given, the fewer it returns."""
+    """The more rows this model is given, the fewer it returns."""
     body = "s = Shape<end = 1>(x)  y = Slice(w, s, end, zero)"
     model = with_weights(program(body), w=numbers(9, 2))
     opened = clients(2, model, "--batching=declared")
@@ -227,7 +231,7 @@ def test_images_in_shared_memory(clients):
     jobs, places = [], []
     for seed, client in enumerate(clients(11, model)):
         x = numbers(1, 3, 12, 12, seed=seed)
-        y = judge(model, {"x": x})
+        y = onnx_runtime_result(model, {"x": x})
         (source, source_fd), (target, fd) = share_array(client, 2, x), share_array(client, 3, 0 * y)
         os.close(source_fd)
         run = {
@@ -296,13 +300,13 @@ def test_a_bad_job_fails_alone(clients):
         table[:1].tolist(),
         table[2:3].tolist(),
     )
-    # Its client's next jobs spoil no batch.
+    # That client's next jobs run alone, and so spoil no batch.
     assert together(jobs)[1].batch_size == 1
 
 
 @pytest.mark.parametrize("leaving", [1, 2])
 def test_members_leave_a_batch_that_is_under_way(start_daemon, leaving):
-    """Each of its launches is a slice, so some of these rounds catch it half done."""
+    """Each launch of the batch is a slice, so some rounds catch the batch half done."""
     daemon = start_daemon(config="slice = 50us")
     chain = "  ".join(f"x{i + 1} = MatMul(x{i}, w)" for i in range(200))
     publish(

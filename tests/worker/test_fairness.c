@@ -14,8 +14,8 @@ enum { US = 1000, SLICE = 500 * US, SECOND = 1000000 * US };
 
 struct actor {
     struct party party;
-    uint64_t job_ns, pause_ns; // Its next job comes that long after the last has ended.
-    uint64_t slice_ns;         // The shortest that its jobs can be cut to.
+    uint64_t job_ns, pause_ns; // The pause is from the end of one job to the next job.
+    uint64_t slice_ns;         // The shortest slice that a job can be cut to.
     uint64_t next_ns, left_ns, got_ns, longest_wait_ns;
     uint64_t longest_gap_ns; // Between the slices of one job.
 };
@@ -40,7 +40,7 @@ static uint64_t serve(struct fairness *fairness, struct actor *chosen, uint64_t 
     return now + slice;
 }
 
-// For one second.
+// Simulates one second.
 static void simulate(struct actor *actors, size_t count) {
     struct fairness fairness;
     fairness_init(&fairness, SLICE);
@@ -148,7 +148,7 @@ static void a_client_that_is_far_under_its_share_goes_next(void **state) {
                                  actor(&busy, 1, 90000, 0),
                                  actor(apart ? &own : &busy, 1, 700, 32100)};
         struct actor *light = &actors[LENGTH(actors) - 1];
-        light->party.left_ns = 1; // It has run before.
+        light->party.left_ns = 1; // The client has run before.
         light->next_ns += SECOND / 20;
         simulate(actors, LENGTH(actors));
         assert_in_range(light->longest_wait_ns, 0, SLICE);

@@ -15,35 +15,35 @@ def tokens(batch, length):
 
 
 @pytest.fixture(scope="module")
-def judge(minilm):
+def reference(minilm):
     return onnxruntime.InferenceSession(minilm, providers=["CPUExecutionProvider"])
 
 
 @pytest.mark.parametrize(("batch", "length"), [(1, 32), (2, 7), (3, 50), (8, 128), (1, 512)])
-def test_agrees_with_onnx_runtime(daemon, minilm, judge, batch, length):
+def test_agrees_with_onnx_runtime(daemon, minilm, reference, batch, length):
     feeds = tokens(batch, length)
     (hidden,) = run_model(daemon, minilm, feeds)
-    np.testing.assert_allclose(hidden, judge.run(None, feeds)[0], rtol=0, atol=1e-3)
+    np.testing.assert_allclose(hidden, reference.run(None, feeds)[0], rtol=0, atol=1e-3)
 
 
-def test_agrees_on_the_gpu_kernels(gpu_kernels, minilm, judge):
+def test_agrees_on_the_gpu_kernels(gpu_kernels, minilm, reference):
     feeds = tokens(2, 19)
     (hidden,) = run_model(gpu_kernels, minilm, feeds)
-    np.testing.assert_allclose(hidden, judge.run(None, feeds)[0], rtol=0, atol=1e-3)
+    np.testing.assert_allclose(hidden, reference.run(None, feeds)[0], rtol=0, atol=1e-3)
 
 
-def test_f16_keeps_the_meaning(daemon, minilm, judge):
+def test_f16_keeps_the_meaning(daemon, minilm, reference):
     feeds = tokens(3, 50)
     (hidden,), (exact,) = (
         run_model(daemon, minilm, feeds, "--precision", "f16"),
-        judge.run(None, feeds),
+        reference.run(None, feeds),
     )
     lengths = np.linalg.norm(hidden, axis=-1) * np.linalg.norm(exact, axis=-1)
     assert np.min((hidden * exact).sum(-1) / lengths) > 0.999
 
 
 def test_new_lengths_need_few_kernels(start_daemon, minilm):
-    """A new worker also counts what it loads from the cache, so that a warm one hides nothing."""
+    """A new worker also counts kernels that it loads from disk, so a warm cache hides nothing."""
     daemon = start_daemon()
 
     def kernels_after(*lengths):

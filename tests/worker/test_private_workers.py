@@ -110,9 +110,8 @@ def test_an_endless_loop_ends_at_the_hang_limit(bystander, warm):
     daemon, check = bystander(config="hang = 3s")
     with Connection(daemon.socket, own_kernels=True) as client:
         build(client, 1, SOURCE)
-        for _ in range(
-            5 * warm
-        ):  # The worker then expects a short kernel, and waits in another way.
+        # After short runs the worker expects a short kernel, and waits for it in another way.
+        for _ in range(5 * warm):
             client.job(**call("fine"))
         client.send(submit={"handle": 2, **call("endless")})
         check()
@@ -310,7 +309,7 @@ def test_one_quota_covers_the_shared_worker_and_private_ones(start_daemon):
         assert can_have(plain, 3, 400) == "OK"
 
 
-# Who may
+# Who may bring kernels
 
 
 def greet(client):
@@ -330,7 +329,7 @@ def open_folder():
         yield Path(folder)
 
 
-def test_tenants_need_leave_and_get_no_constants_of_others(start_daemon, open_folder):
+def test_tenants_need_permission_and_get_no_constants_of_others(start_daemon, open_folder):
     a, b = open_folder / "a", open_folder / "b"
     daemon = start_daemon(
         config=f"[tenant a]\nsocket = {a}\n[tenant ../b]\nsocket = {b}\nown_kernels = yes"
@@ -350,7 +349,7 @@ def test_tenants_need_leave_and_get_no_constants_of_others(start_daemon, open_fo
         open_name(owner, 1, "model")
 
 
-def test_leave_can_be_withdrawn(start_daemon):
+def test_permission_can_be_withdrawn(start_daemon):
     daemon = start_daemon(config="[everyone]\nown_kernels = yes")
     with Connection(daemon.socket, own_kernels=True) as client:
         (daemon.socket.parent / "cld.ini").write_text("[everyone]\nown_kernels = no")

@@ -1,4 +1,4 @@
-"""cldctl doctor."""
+"""`cldctl doctor` finds and names what is wrong with a daemon, a driver or a cache."""
 
 import shutil
 import subprocess
@@ -10,7 +10,7 @@ from support import find_program
 
 @pytest.fixture
 def without_daemon(tmp_path):
-    """What it says with a folder of ICD files of the test's own."""
+    """Runs `cldctl doctor` with no daemon, and with a folder of ICD files of the test's own."""
 
     def examine(*flags):
         env = {
@@ -32,7 +32,7 @@ def without_daemon(tmp_path):
     return examine
 
 
-def test_it_tries_each_device(start_daemon):
+def test_doctor_tries_each_device(start_daemon):
     said = start_daemon(env={"POCL_DEVICES": "pthread basic"}).cldctl("doctor", check=False).stdout
     assert [line[:17] for line in said.splitlines() if "it multiplies" in line] == [
         "ok       device 0",
@@ -40,7 +40,7 @@ def test_it_tries_each_device(start_daemon):
     ]
 
 
-def test_it_builds_a_new_kernel_each_time_and_so_sees_a_broken_cache(start_daemon):
+def test_doctor_builds_a_new_kernel_each_time_and_so_sees_a_broken_cache(start_daemon):
     daemon = start_daemon(cache_dir=None)
 
     def findings():

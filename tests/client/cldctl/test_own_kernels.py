@@ -71,7 +71,7 @@ def test_a_kernel_runs_from_the_shell(kernel, source):
     assert np.load("s.npy").tolist() == [[0, 1], [0, 0]]
 
 
-def test_with_no_name_it_lists_the_kernels(kernel):
+def test_with_no_kernel_named_all_are_listed(kernel):
     listing = kernel("kernel void f(global int *x, local int *l, uint n) { *x = *l + n; }").stdout
     assert listing.startswith("f(global int* x, local int* l, uint n)\n   groups of up to ")
 
@@ -106,7 +106,7 @@ def test_a_mistake_is_named_and_costs_no_file(daemon, kernel, source, words, mes
     result = kernel(source, *words.split(), check=False)
     assert result.returncode != 0
     device = json.loads(daemon.cldctl("devices", "--json").stdout)[0]["name"]
-    # NVIDIA's compiler puts this word after the place, and PoCL's before it.
+    # NVIDIA's compiler puts "error" after the file and line, and PoCL's before them.
     assert message.format(device=device) in result.stderr.replace(": error: ", ": ")
     assert np.load("x.npy").tolist() == [5]
 
@@ -115,14 +115,14 @@ def test_a_mistake_is_named_and_costs_no_file(daemon, kernel, source, words, mes
 
 
 def read_png(path):
-    """RGBA of 8 bits, with any of PNG's filters."""
+    """Decodes a PNG file of 8-bit RGBA, whichever filters its rows use."""
     data = Path(path).read_bytes()
     width, height = struct.unpack(">II", data[16:24])
     rows = np.frombuffer(zlib.decompressobj().decompress(data[data.index(b"IDAT") + 4 :]), np.uint8)
     rows = rows.reshape(height, -1).astype(int)
     filters, deltas = rows[:, :1], rows[:, 1:].reshape(height, width, 4)
     image = np.zeros((height + 1, width + 1, 4), int)
-    for diagonal in range(height + width - 1):  # Its pixels do not depend on each other.
+    for diagonal in range(height + width - 1):  # A diagonal's pixels are independent.
         y = np.arange(max(0, diagonal - width + 1), min(height, diagonal + 1))
         x = diagonal - y
         near = np.stack([image[y + 1, x], image[y, x + 1], image[y, x]])

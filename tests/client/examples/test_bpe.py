@@ -28,7 +28,7 @@ SAMPLES = [
 
 @pytest.fixture(scope="module")
 def differences():
-    """Gives those of some texts on which the two tokenizers disagree."""
+    """A function from texts to those among them on which the two tokenizers disagree."""
     folder = fetch_gpt2_vocabulary()
     judge = Vocabulary(folder)
 
@@ -62,7 +62,7 @@ def test_random_mixtures(differences):
 
 
 def test_every_assigned_character(differences):
-    """A contraction is only found at the start of a word, so it shows what kind came before."""
+    """`'s` is a token only at the start of a word, so it reveals the previous character's class."""
     everything = map(chr, range(sys.maxunicode + 1))
     assigned = [c for c in everything if unicodedata.category(c) not in ("Cn", "Co", "Cs")]
     assert not differences([f"a{c}'s 1{c}1 {c}" for c in assigned])

@@ -1,5 +1,5 @@
-// Shows the example's tokenizer to test_tokenizer.py. Reads texts that each end in the byte 0xFF,
-// which UTF-8 never uses, and prints a line of token ids for each.
+// Shows the search example's tokenizer to test_wordpiece.py. Reads texts that each end in the byte
+// 0xFF, which UTF-8 never uses, and prints a line of token ids for each.
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -78,7 +78,7 @@ TEST(shared_memory_is_read_and_written_in_place) {
     cld_program_free(adder);
 }
 
-// The second job's input is partly the first one's output, which this process has yet to see.
+// The second job's input is partly the first job's output, and is submitted before that is written.
 TEST(a_job_reads_what_the_one_before_it_writes_to_shared_memory) {
     cld_program *adder = load_adder();
     cld_shared *shared = cld_shared_new(client, 3 * SMALL * sizeof(float));

@@ -33,10 +33,10 @@ TEST(an_event_loop_hears_of_each_job_once) {
     enum { JOBS = 100 };
     cld_program *adder = load_adder();
     int heard[JOBS] = {0};
-    for (size_t i = 0; i < JOBS; i++) // The last one fails before it is sent.
+    for (size_t i = 0; i < JOBS; i++) // The last job fails before it is sent.
         submit_sum(adder, i,
                    CLD_JOB_OPTIONS(.priority = i == JOBS - 1 ? -1 : 0, .user_data = &heard[i]));
-    assert_true(adds(adder, 0)); // Reported by cld_wait, so not again.
+    assert_true(adds(adder, 0)); // cld_wait reports this job, so the event loop must not.
     struct pollfd watched = {cld_fd(client), POLLIN};
     for (size_t left = JOBS; left;) {
         assert_int_equal(poll(&watched, 1, -1), 1);
@@ -149,7 +149,7 @@ TEST(objects_can_be_freed_in_any_order) {
 
 enum { THREADS = 6, ROUNDS = 200 };
 
-struct crew {
+struct thread_pool {
     cld_program *adder;
     pthread_t threads[THREADS];
     atomic_int next_number, mistakes;
@@ -157,14 +157,14 @@ struct crew {
 
 static void *work(void *argument) {
     enum { COUNT = 9000 };
-    struct crew *crew = argument;
-    float *values = ramp(COUNT, (float)crew->next_number++);
+    struct thread_pool *pool = argument;
+    float *values = ramp(COUNT, (float)pool->next_number++);
     cld_tensor *tensor = cld_tensor_new(client, CLD_F32, CLD_SHAPE(COUNT), NULL);
     for (size_t i = 0; i < ROUNDS; i++) {
         cld_job_free(cld_write(tensor, CLD_HOST(CLD_F32, CLD_SHAPE(COUNT), values), NULL));
         cld_job *read = cld_read(tensor, NULL, NULL);
-        crew->mistakes +=
-            !adds(crew->adder, (float)crew->next_number++) + !gives(read, COUNT, values);
+        pool->mistakes +=
+            !adds(pool->adder, (float)pool->next_number++) + !gives(read, COUNT, values);
         cld_job_free(read);
     }
     cld_tensor_free(tensor);
@@ -172,15 +172,15 @@ static void *work(void *argument) {
     return NULL;
 }
 
-static void crew_start(struct crew *crew) {
-    *crew = (struct crew){.adder = load_adder()};
-    for (size_t i = 0; i < THREADS; i++) pthread_create(&crew->threads[i], NULL, work, crew);
+static void pool_start(struct thread_pool *pool) {
+    *pool = (struct thread_pool){.adder = load_adder()};
+    for (size_t i = 0; i < THREADS; i++) pthread_create(&pool->threads[i], NULL, work, pool);
 }
 
-static void crew_finish(struct crew *crew) {
-    for (size_t i = 0; i < THREADS; i++) pthread_join(crew->threads[i], NULL);
-    assert_int_equal(crew->mistakes, 0);
-    cld_program_free(crew->adder);
+static void pool_finish(struct thread_pool *pool) {
+    for (size_t i = 0; i < THREADS; i++) pthread_join(pool->threads[i], NULL);
+    assert_int_equal(pool->mistakes, 0);
+    cld_program_free(pool->adder);
 }
 
 static void expect_child(pid_t child) {
@@ -190,22 +190,22 @@ static void expect_child(pid_t child) {
 }
 
 TEST(threads_share_one_client) {
-    struct crew crew;
-    crew_start(&crew);
-    crew_finish(&crew);
+    struct thread_pool pool;
+    pool_start(&pool);
+    pool_finish(&pool);
 }
 
-// AddressSanitizer's own allocator can stay locked in such a child.
+// AddressSanitizer's allocator can stay locked in a child that is forked beside busy threads.
 #ifndef __SANITIZE_ADDRESS__
 TEST(a_fork_can_come_while_threads_are_at_work) {
-    struct crew crew;
-    crew_start(&crew);
+    struct thread_pool pool;
+    pool_start(&pool);
     for (size_t i = 0; i < 10; i++) {
         pid_t child = fork();
-        if (child == 0) _exit(!adds(crew.adder, -5));
+        if (child == 0) _exit(!adds(pool.adder, -5));
         expect_child(child);
     }
-    crew_finish(&crew);
+    pool_finish(&pool);
 }
 #endif
 

@@ -82,13 +82,13 @@ static float *pattern(size_t count, size_t period) {
     return values;
 }
 
-// Element (row, column) of a matrix of this size, which may lie transposed.
-static float at(const float *matrix, bool turned, int row, int column, int rows, int columns) {
-    return matrix[turned ? column * rows + row : row * columns + column];
+// Element (row, column) of a matrix of this size, which may be stored transposed.
+static float at(const float *matrix, bool transposed, int row, int column, int rows, int columns) {
+    return matrix[transposed ? column * rows + row : row * columns + column];
 }
 
-static cld_data lying(const float *matrix, bool turned, const int64_t dims[3]) {
-    return CLD_HOST(CLD_F32, cld_shape_of(2, dims + turned), matrix);
+static cld_data matrix_data(const float *matrix, bool transposed, const int64_t dims[3]) {
+    return CLD_HOST(CLD_F32, cld_shape_of(2, dims + transposed), matrix);
 }
 
 TEST(gemm_in_every_transposition) {
@@ -101,8 +101,8 @@ TEST(gemm_in_every_transposition) {
             for (int k = 0; k < K; k++)
                 expected[i] += 2 * at(a, turns_a, i / N, k, M, K) * at(b, turns_b, k, i % N, K, N);
         }
-        expect_array(cld_gemm(client, flags, 2, lying(a, turns_a, (int64_t[]){M, K, M}),
-                              lying(b, turns_b, (int64_t[]){K, N, K}), 3,
+        expect_array(cld_gemm(client, flags, 2, matrix_data(a, turns_a, (int64_t[]){M, K, M}),
+                              matrix_data(b, turns_b, (int64_t[]){K, N, K}), 3,
                               CLD_HOST(CLD_F32, CLD_SHAPE(M, N), c), NULL),
                      M * N, expected);
     }
@@ -116,15 +116,16 @@ TEST(gemm_in_every_transposition) {
 
 TEST(syrk_changes_one_triangle) {
     float *a = pattern(N * K, 7), *c = pattern(N * N, 13), *expected = pattern(N * N, 1);
-    for (int turned = 0; turned < 2; turned++) {
+    for (int transposed = 0; transposed < 2; transposed++) {
         for (int i = 0; i < N * N; i++) {
-            bool counts = turned ? i / N <= i % N : i / N >= i % N;
+            bool counts = transposed ? i / N <= i % N : i / N >= i % N;
             expected[i] = counts ? 3 * c[i] : c[i];
             for (int k = 0; counts && k < K; k++)
-                expected[i] += 2 * at(a, turned, i / N, k, N, K) * at(a, turned, i % N, k, N, K);
+                expected[i] +=
+                    2 * at(a, transposed, i / N, k, N, K) * at(a, transposed, i % N, k, N, K);
         }
-        expect_array(cld_syrk(client, turned ? CLD_TRANSPOSE_A | CLD_UPPER : 0, 2,
-                              lying(a, turned, (int64_t[]){N, K, N}), 3,
+        expect_array(cld_syrk(client, transposed ? CLD_TRANSPOSE_A | CLD_UPPER : 0, 2,
+                              matrix_data(a, transposed, (int64_t[]){N, K, N}), 3,
                               CLD_HOST(CLD_F32, CLD_SHAPE(N, N), c), NULL),
                      N * N, expected);
     }
@@ -143,7 +144,7 @@ TEST(trsm_solves_from_either_side) {
                      CLD_HOST(CLD_F32, CLD_SHAPE(M, M), b), NULL);
         assert_int_equal(cld_wait(job, CLD_FOREVER), CLD_OK);
         const float *found = cld_job_output(job, NULL)->data;
-        for (int i = 0; i < M * M; i++) assert_true(found[i] == x[i]); // It may be -0.
+        for (int i = 0; i < M * M; i++) assert_true(found[i] == x[i]); // == takes -0 for 0.
         cld_job_free(job);
     }
     free(a), free(x), free(b);

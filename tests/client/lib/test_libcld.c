@@ -21,7 +21,7 @@ static char folder[32];
 static struct sockaddr_un address = {.sun_family = AF_UNIX};
 static int listener;
 static struct channel peer;
-static Cld__Request *request; // The latest.
+static Cld__Request *request; // The latest that the client sent.
 static cld_client *client;
 static cld_tensor *tensor;
 
@@ -394,7 +394,7 @@ TEST(a_blocked_send_keeps_reading) {
     pthread_t sender = start(flood, NULL);
     char *text = calloc(FLOOD_TEXT + 1, 1);
     memset(text, 'x', FLOOD_TEXT);
-    // This returns only once the client has read it, and until then we read nothing.
+    // Sending this reply blocks until the client reads it, and meanwhile the test reads nothing.
     complete_with_text(expect_job(), text);
     for (size_t i = 1; i < FLOOD_JOBS; i++) expect_job();
     finish(sender);

@@ -55,7 +55,7 @@ def output_of(*command):
 def test_the_macros_compile_and_evaluate_their_arguments_once(compiler, tmp_path):
     source, program = tmp_path / "source", tmp_path / "program"
     source.write_text(EVERY_MACRO)
-    drop_unused = ["-ffunction-sections", "-Wl,--gc-sections"]  # So no library is needed.
+    drop_unused = ["-ffunction-sections", "-Wl,--gc-sections"]  # No library need be linked.
     flags = ["-Wall", "-Werror", f"-I{INCLUDE}", *drop_unused]
     output_of(*compiler.split(), *flags, source, "-o", program)
     output_of(program)

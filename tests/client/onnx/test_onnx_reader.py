@@ -428,7 +428,7 @@ def a_little_of_everything():
 
 
 def test_any_allocation_may_fail(reader, daemon):
-    daemon.run("starved", reader.save(a_little_of_everything()))
+    daemon.run("failing_malloc", reader.save(a_little_of_everything()))
 
 
 def test_a_damaged_file_never_crashes_the_reader(reader, daemon):

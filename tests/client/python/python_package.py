@@ -12,7 +12,7 @@ from tools.binding.staging import stage
 if is_sanitized():
     pytest.skip("Python cannot load sanitized libraries", allow_module_level=True)
 
-FOLDER = stage()
+stage()
 
 import cld  # noqa: E402
 
@@ -36,7 +36,7 @@ def connect(daemon, **options):
 
 
 def in_children(work, count=1):
-    """What `work` gives in forked children. Nothing is pickled but that."""
+    """Runs `work` in forked children, and returns its results. Only those are pickled."""
     context = multiprocessing.get_context("fork")
     results = context.Queue()
 

@@ -40,7 +40,7 @@ def endless(program, tmp_path):
 
 @contextlib.contextmanager
 def interrupted():
-    """Ctrl-C comes from a thread, which must get the GIL, and goes to that thread."""
+    """A second thread raises SIGINT in itself, which it can only if the wait releases the GIL."""
     # A shell starts its background jobs with SIGINT ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
@@ -149,7 +149,7 @@ def test_ctrl_c_cancels_a_run(program, endless):
     tensor = program.client.zeros(X.shape)
     with interrupted():
         program.run({"x": X}, {"y": tensor}, after=[endless])
-    # The read would have to wait for the run.
+    # Had the run not been cancelled, this read would wait behind it.
     assert_agrees(tensor.submit_read().result(PATIENCE), 0 * X)
 
 

@@ -96,7 +96,7 @@ def numbers(*shape):
     return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
 
 
-def turned(x, transposed):
+def stored(x, transposed):
     return x.T.copy() if transposed else x
 
 
@@ -124,7 +124,7 @@ def test_routines_on_vectors_in_blocks(narrow):
 @pytest.mark.parametrize("transposed", [False, True])
 def test_a_deep_gemv_keeps_its_digits(client, transposed):
     a, x = numbers(2, 2**21) + 1, numbers(2**21) + 1
-    y = cld.math.gemv(client, turned(a, transposed), x, a[:, 0], transpose_a=transposed)
+    y = cld.math.gemv(client, stored(a, transposed), x, a[:, 0], transpose_a=transposed)
     np.testing.assert_allclose(y.result(), a.astype(float) @ x, rtol=2e-5)
 
 
@@ -132,7 +132,7 @@ def test_a_deadline_passes_while_a_routine_compiles(start_daemon):
     daemon = start_daemon(cache_dir=None)
     with pytest.raises(cld.DeadlineError):
         cld.math.trsm(connect(daemon), SQUARE, SQUARE, deadline=0.2).result()
-    assert daemon.status()["workers"][0]["compilations"] < 2  # It has several programs.
+    assert daemon.status()["workers"][0]["compilations"] < 2  # The routine needs several.
 
 
 @pytest.mark.parametrize(("first", "second"), [*itertools.product([False, True], repeat=2)])
@@ -140,15 +140,15 @@ def test_routines_on_matrices_in_blocks(narrow, first, second):
     blas, a, b, c = cld.math, numbers(650, 700), numbers(700, 650) / 2, numbers(650, 650)
     wide = a.astype(float)
     flags = {"alpha": 2, "beta": 3, "transpose_a": first}
-    y = blas.gemm(narrow, turned(a, first), turned(b, second), c, **flags, transpose_b=second)
+    y = blas.gemm(narrow, stored(a, first), stored(b, second), c, **flags, transpose_b=second)
     assert range_error(y.result(), 2 * wide @ b + 3 * c) < 1e-5
 
     changed = (np.triu if second else np.tril)(np.ones_like(c, bool))
-    y = blas.syrk(narrow, turned(a, first), c, **flags, upper=second)
+    y = blas.syrk(narrow, stored(a, first), c, **flags, upper=second)
     assert range_error(y.result(), np.where(changed, 2 * wide @ wide.T + 3 * c, c)) < 1e-5
 
     full = c / 50 + np.eye(650, dtype=np.float32)
-    solver = np.linalg.inv(turned(full * changed, first).astype(float))
+    solver = np.linalg.inv(stored(full * changed, first).astype(float))
     flags = {"alpha": 2, "transpose_a": first, "upper": second}
     assert range_error(blas.trsm(narrow, full, a, **flags).result(), 2 * solver @ a) < 1e-5
     y = blas.trsm(narrow, full, b, **flags, right=True)

@@ -1,4 +1,4 @@
-"""The wheel, built as pip builds it. binding/fresh_install.py also tries new environments."""
+"""The wheel, built as pip builds it. `./dev python-check` also tries new environments."""
 
 import subprocess
 import sys
@@ -36,20 +36,20 @@ def libraries_of(pid):
     }
 
 
-def test_it_carries_its_types_and_every_library(site):
+def test_the_wheel_carries_its_types_and_every_library(site):
     built = {path.name for path in build_folder().glob("lib/libcld*.so.0")}
     assert {path.name for path in site.glob("cld/lib/*")} == built
     assert (site / "cld" / "py.typed").exists()
 
 
-def test_it_runs_minilm_from_eight_forked_workers(site, daemon):
+def test_the_wheel_runs_minilm_from_eight_forked_workers(site, daemon):
     with crowd(sys.executable, "cld", {**daemon.env, "PYTHONPATH": str(site)}) as workers:
         connected = {client["pid"] for client in daemon.status()["clients"] if client["completed"]}
         assert len(connected & set(descendants(workers.pid))) == 8
         assert {path.parent for path in libraries_of(workers.pid)} == {site / "cld" / "lib"}
 
 
-def test_it_does_the_same_over_tls(site, start_daemon, tmp_path):
+def test_the_wheel_runs_minilm_over_tls(site, start_daemon, tmp_path):
     keys = Keys(tmp_path)
     daemon = start_daemon(config=keys.config())
     env = {**daemon.env, **keys.env(daemon), "PYTHONPATH": str(site)}

@@ -30,8 +30,8 @@ static cld_value weights_of(cld_net *net) {
                         CLD_VARIABLE_OPTIONS(.elements = first_weights));
 }
 
-// The gradient of its loss is w * x.
-static cld_net *bowl(cld_model *model, const cld_optimizer_options *options) {
+// A net with a quadratic loss, whose gradient is w * x.
+static cld_net *quadratic_net(cld_model *model, const cld_optimizer_options *options) {
     cld_net *net = cld_net_new(model, CLD_NET_OPTIONS(.training = 1));
     cld_graph *graph = cld_net_graph(net);
     cld_value w = weights_of(net), x = cld_input(graph, "x", CLD_F32, CLD_SHAPE(SMALL));
@@ -75,7 +75,7 @@ static void step_by_hand(struct by_hand *it, const cld_optimizer_options *option
 
 static void check_optimizer(const cld_optimizer_options *options) {
     cld_model *model = cld_model_new(client, NULL);
-    cld_net *net = bowl(model, options);
+    cld_net *net = quadratic_net(model, options);
     struct by_hand expected = {0};
     for (int i = 0; i < SMALL; i++) expected.w[i] = first_weights[i];
     for (int count = 1; count <= STEPS; count++) {
@@ -101,7 +101,7 @@ TEST(optimizers_follow_their_formulas_at_a_rate_that_each_step_brings) {
 
 TEST(a_step_that_overflows_is_skipped_and_halves_the_loss_scale) {
     cld_model *model = cld_model_new(client, NULL);
-    cld_net *net = bowl(model, CLD_OPTIMIZER_OPTIONS(.loss_scale = 1024));
+    cld_net *net = quadratic_net(model, CLD_OPTIMIZER_OPTIONS(.loss_scale = 1024));
     cld_tensor *scale = cld_model_find(model, "optimizer.loss_scale")->tensor;
     expect_success(step(net, 1e37F, 0.5F));
     expect_weights(model, first_weights);
@@ -127,7 +127,7 @@ TEST(a_step_that_fails_on_the_device_changes_nothing) {
         cld_net_run(net, CLD_BIND({"label", CLD_HOST(CLD_I64, CLD_SCALAR, &(int64_t){2})})));
     cld_job *bad = cld_net_submit(
         net, CLD_BIND({"label", CLD_HOST(CLD_I64, CLD_SCALAR, &(int64_t){9})}), CLD_NOTHING, NULL);
-    expect_weights(model, FLOATS(1, -2, 2, 0.5F)); // It is sent before that job has ended.
+    expect_weights(model, FLOATS(1, -2, 2, 0.5F)); // The read follows the failing job at once.
     expect_end(bad, CLD_INVALID, "index 9 is out of range");
     assert_int_equal(cld_model_steps(model), 1);
     cld_net_free(net);
@@ -176,7 +176,7 @@ TEST(first_values_depend_on_the_seed_and_the_name) {
     assert_true(fabs(moment(first, 1)) < 0.02 && fabs(moment(first, 2) - 4.0 / 3) < 0.02);
 }
 
-// What dropout leaves of ones in the last of so many runs.
+// Applies dropout to a vector of ones `runs` times. `values` receives the last result.
 static void drop(uint64_t seed, bool training, int runs, float *values) {
     cld_model *model = cld_model_new(client, CLD_MODEL_OPTIONS(.seed = seed));
     cld_net *net = cld_net_new(model, CLD_NET_OPTIONS(.training = training));
@@ -287,7 +287,7 @@ TEST(every_call_takes_what_a_failed_one_gave) {
     cld_client_free(nobody);
     for (int i = 0; i < 2; i++) {
         cld_status status = i ? CLD_DISCONNECTED : CLD_NO_MEMORY;
-        cld_net *net = bowl(models[i], NULL);
+        cld_net *net = quadratic_net(models[i], NULL);
         cld_value x = cld_lstm(net, "lstm", cld_embedding(net, "words", 1, 2, 2), 2, 2, NULL, NULL);
         x = cld_attention(net, "attention", cld_dropout(net, x, 0.5), CLD_NONE, CLD_NONE, 2, 1,
                           NULL);
@@ -309,7 +309,7 @@ TEST(a_checkpoint_is_whole_or_changes_nothing) {
     snprintf(path, sizeof path, "%s/model", folder);
     snprintf(pattern, sizeof pattern, "%s/*", folder);
     cld_model *model = cld_model_new(client, NULL), *bare = cld_model_new(client, NULL);
-    cld_net *net = bowl(model, NULL);
+    cld_net *net = quadratic_net(model, NULL);
     cld_model_set_metadata(model, "epoch", "1");
     assert_int_equal(cld_model_save(model, path), CLD_OK);
     expect_success(step(net, 1, 0.5F));
@@ -359,7 +359,7 @@ TEST(restoring_brings_back_variables_that_were_lost) {
     char path[] = "/tmp/cld-checkpoint-XXXXXX";
     close(mkstemp(path));
     cld_model *model = cld_model_new(client, NULL);
-    cld_net *net = bowl(model, NULL);
+    cld_net *net = quadratic_net(model, NULL);
     expect_success(step(net, 1, 0.5F));
     assert_int_equal(cld_model_save(model, path), CLD_OK);
     pid_t child = fork();

@@ -38,7 +38,7 @@ def test_an_lstm_learns_a_text_that_needs_memory(daemon, tmp_path):
 
 @pytest.fixture(scope="module")
 def task():
-    """First weights, and batches."""
+    """Initial weights, and the inputs and labels of ten batches."""
     random = np.random.default_rng(0)
     shapes = {"hidden.weight": (32, 20), "hidden.bias": 32, "out.weight": (10, 32), "out.bias": 10}
     weights = {n: random.normal(0, 0.2, shape).astype(np.float32) for n, shape in shapes.items()}
@@ -65,7 +65,7 @@ def train_by_hand(weights, batches, labels, frozen=()):
     return losses, {name: w[name] for name in velocities}, velocities
 
 
-# The tolerances are a few of each type's last digits.
+# Each tolerance is a few units in the last place of its type.
 @pytest.mark.parametrize(("kind", "tolerance"), [("f32", 1e-6), ("f16", 2**-9), ("bf16", 2**-6)])
 def test_each_type_of_products_trains_f32_weights(daemon, task, tmp_path, kind, tolerance):
     prepare(tmp_path, *task)

@@ -197,7 +197,7 @@ int main(int argc, char **argv) {
     cld_value scores = network->scores(cld_input(graph, "x", network->input, x.shape));
     cld_value loss = cld_cross_entropy(graph, scores, cld_input(graph, "y", CLD_I64, y.shape));
     cld_output(graph, "loss", loss);
-    // The file has no state of the optimiser.
+    // Restored before cld_minimize adds the optimiser's state, which the file lacks.
     if (access("start.safetensors", F_OK) == 0 && cld_model_restore(model, "start.safetensors", 0))
         errx(EXIT_FAILURE, "%s", cld_model_error(model));
     cld_minimize(net, loss, &network->optimizer);

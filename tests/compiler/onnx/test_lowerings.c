@@ -1,5 +1,5 @@
 // Every operator, given senseless operands and attributes, gives a graph or a reason. The
-// sanitized build adds that it touches nothing that it should not.
+// sanitized build also catches any access out of bounds.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,7 +71,7 @@ static Cld__Attribute *some_attribute(char *name) {
     return KEEP(attribute);
 }
 
-// Its inputs are the values from 1 on, and its outputs follow them.
+// The node's inputs are the values from 1 on, and its outputs follow them.
 static Cld__Node *some_node(const struct operator_info *info) {
     Cld__Node node = CLD__NODE__INIT;
     node.op = (char *)info->name;

@@ -196,7 +196,7 @@ def test_is_refused_with_its_reason(daemon, node, reason):
 
 
 def test_an_output_shape_pads_what_is_unpooled(daemon):
-    """As the specification has it. In ONNX Runtime the indices count in the output."""
+    """MaxUnpool follows the specification here. ONNX Runtime's indices count in the output."""
     window = {"kernel_shape": [2, 2], "strides": [2, 2]}
     node = Node("MaxUnpool", 11, f32([[[7]]]), ints([[[2]]]), [1, 1, 3, 3], **window)
     np.testing.assert_array_equal(node.run(daemon)[0], [[[[0, 0, 0], [7, 0, 0], [0, 0, 0]]]])

@@ -79,7 +79,7 @@ BITS = np.arange(1 << 16, dtype=np.uint16)
 HALVES = BITS.view(np.float16)
 SLOPES = f32(0.1, 0.2, 0.3)
 
-# ONNX Runtime lacks these, or follows no rule for them.
+# Cases that ONNX Runtime lacks, or for which it follows no rule.
 LIKE_NUMPY = [
     (Node("Sub", 6, X, SLOPES, broadcast=1, axis=1), X - SLOPES[:, None]),
     (Node("PRelu", 6, X, SLOPES), np.where(X < 0, X * SLOPES[:, None], X)),
@@ -110,7 +110,7 @@ DRAWS = 100_000
 
 
 def assert_occurs(events, probability):
-    """To within six standard errors."""
+    """The events' frequency must be within six standard errors of the probability."""
     assert abs(events.mean() - probability) <= 6 * np.sqrt(probability * (1 - probability) / DRAWS)
 
 

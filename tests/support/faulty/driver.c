@@ -29,7 +29,7 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void 
     return NULL;
 }
 
-// A driver that allocates lazily fails here instead.
+// A driver that allocates lazily reports a lack of memory at the launch.
 cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,
                               const size_t *global_work_offset, const size_t *global_work_size,
                               const size_t *local_work_size, cl_uint num_events_in_wait_list,
@@ -40,7 +40,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, 
                                         event_wait_list, event);
 }
 
-// As after a fault on the device.
+// Waiting fails after a fault on the device.
 cl_int clWaitForEvents(cl_uint num_events, const cl_event *event_list) {
     cl_int code = REAL(clWaitForEvents)(num_events, event_list);
     return fails(__func__) ? CL_OUT_OF_RESOURCES : code;

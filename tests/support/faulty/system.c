@@ -14,7 +14,7 @@ struct group *getgrnam(const char *name) {
     return &group;
 }
 
-// It cannot know how many arguments there are, and so reads past them.
+// This wrapper cannot know how many arguments there are, and so reads past them.
 __attribute__((no_sanitize_address)) long syscall(long sysno, ...) {
     if (sysno == SYS_landlock_create_ruleset && getenv("CLD_NO_LANDLOCK"))
         return errno = ENOSYS, -1;

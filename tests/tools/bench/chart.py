@@ -12,7 +12,7 @@ ROW = re.compile(r"\| ([^|]+) \|[^|]+\| ([^|]+) \|[^|]+\| \*\*([\d.]+)\*\* \|")
 
 
 def bar(y: int, work: str, peer: str, speed: float) -> str:
-    """One that would not fit is cut short, and its number says the rest."""
+    """A bar that would not fit is cut short, but its label has the true speed."""
     width = BAR_UNIT * min(speed, LONGEST)
     colour = "#2e7d5b" if speed >= 1 else "#7d9bb8"
     return (

@@ -20,7 +20,7 @@ from tools.binding.staging import stage
 
 PAUSE = 0.002  # Seconds between urgent jobs.
 Start = Callable[[], Any]
-"""Submits a job."""
+"""A function that submits a job."""
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -97,7 +97,7 @@ def new_tensor_job(client: Any, scale: int) -> Start:
 
 
 def large_data_job(client: Any, scale: int) -> Start:
-    """From the host and back, in memory that the client shares again and again."""
+    """A job whose data goes to the device and back, through the client's shared memory."""
     graph = client.graph()
     graph.output("y", graph.input("x").relu())
     program, x = graph.load(), uniform((scale << 24,))
@@ -114,7 +114,7 @@ def new_model_job(bench: Bench, client: Any) -> Start:
 
 
 def keep_busy(start: Start, seconds: float) -> int:
-    """Gives how many of its jobs ended."""
+    """Submits jobs for so many seconds, and returns how many ended."""
     import cld
 
     ended, job = 0, start()
@@ -150,7 +150,7 @@ def be_urgent(socket: Path, pipe: Connection) -> None:
 
 @contextlib.contextmanager
 def urgent_client(daemon: Daemon) -> Iterator[Callable[[], list[float]]]:
-    """In a process of its own, so that it waits for the daemon alone."""
+    """Runs `be_urgent` in a process of its own, so that only the daemon can delay it."""
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("fork").Process(
         target=be_urgent, args=[daemon.socket, theirs]
@@ -170,7 +170,7 @@ def urgent_client(daemon: Daemon) -> Iterator[Callable[[], list[float]]]:
 
 
 def neighbour_figures(bench: Bench) -> Iterator[Figures]:
-    """In a daemon with an empty cache, so that uploads, compiling and first runs count."""
+    """Uses a daemon with an empty cache, so that uploads, compiling and first runs count."""
     stage()
     import cld
 

@@ -38,7 +38,7 @@ def resnet50(batch: int | str = "batch") -> onnx.ModelProto:
 
 
 def resnet50_of_one() -> onnx.ModelProto:
-    """As exporters write it by default: with a batch that is fixed at 1."""
+    """ResNet-50 as exporters write it by default: with a batch that is fixed at 1."""
     return resnet50(1)
 
 

@@ -60,7 +60,7 @@ def overhead_figures(bench: Bench) -> list[Figures]:
 
 
 def memory_of(pids: Iterable[int]) -> int:
-    """PSS, with memfds in full: it would miss their pages that no process has mapped."""
+    """The processes' PSS, but with memfds in full: PSS misses pages that no process has mapped."""
     mapped: list[tuple[int, int]] = []
     memfds: dict[int, int] = {}
     for pid in pids:
@@ -76,7 +76,7 @@ def memory_of(pids: Iterable[int]) -> int:
 
 
 def _round(bench: Bench, runtime: str, *flags: str) -> dict[str, float]:
-    """With a new daemon, which has the kernels on disk but has not seen the model."""
+    """One round against a new daemon, which has the kernels on disk but has not seen the model."""
     from tools.binding.crowd import crowd
 
     with contextlib.ExitStack() as stack:
@@ -84,7 +84,7 @@ def _round(bench: Bench, runtime: str, *flags: str) -> dict[str, float]:
         if runtime == "cld":
             daemon = stack.enter_context(Daemon(cache_dir=bench.daemon.cache_dir))
             env["CLD_SOCKET"], roots = str(daemon.socket), [daemon.pid]
-        time.sleep(1)  # Its worker has started by then, as that of a service would have.
+        time.sleep(1)  # The daemon's worker starts meanwhile, as a service's would have.
         seconds = f"--seconds={3 * bench.seconds}"
         workers = stack.enter_context(crowd(sys.executable, runtime, env, seconds, *flags))
         pids = [pid for root in [*roots, workers.pid] for pid in [root, *descendants(root)]]

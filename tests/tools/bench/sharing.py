@@ -73,7 +73,7 @@ def busy(daemon: Daemon, *commands: list[str]) -> Iterator[None]:
 
 
 def settle(daemon: Daemon) -> None:
-    """Under load, new sizes of batch need new kernels for a while, and these are tuned."""
+    """Waits until the kernels that new sizes of batch need under load are compiled and tuned."""
     before = None
     while before != (now := counters(daemon)["compilations"]):
         before = now
@@ -107,7 +107,7 @@ def is_compiler(pid: int) -> bool:
 
 
 def gpu_mebibytes() -> float:
-    """Once the compiler's process has gone idle and left, with its context."""
+    """The GPU memory in use, once the compiler's process has exited and freed its context."""
     wait_until(lambda: not any(map(is_compiler, descendants(os.getpid()))), "the compiler")
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     return sum(map(float, subprocess.check_output(query, text=True).split()))
@@ -116,7 +116,7 @@ def gpu_mebibytes() -> float:
 def check_beside_others(
     daemon: Daemon, model: Path, feeds: list[dict[str, Any]], *flags: str
 ) -> None:
-    """Under load, so that these jobs land in batches."""
+    """Checks results while the daemon is under load, so that the checked jobs land in batches."""
     import onnxruntime
 
     judge = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
@@ -129,7 +129,7 @@ def check_beside_others(
 
 
 def crowd_figures(bench: Bench) -> Iterator[Figures]:
-    """In a daemon of its own, so that its memory can be told."""
+    """Uses a daemon of its own, so that its memory can be measured."""
     images = np.random.default_rng(0).standard_normal((2, 1, 3, 224, 224), np.float32)
     # The other daemon's worker would otherwise make its context in the middle of the count.
     run_model(bench.daemon, model_in(bench.folder, "small"), {"x": np.zeros(256, np.float32)})

@@ -40,7 +40,7 @@ def step_rows(bench: Bench, subject: Subject, kind: str) -> list[Row | Figures]:
     torch.backends.cudnn.allow_tf32 = False  # f32 means f32 on both sides.
 
     def steps_of(network: str, layout: object) -> list[Callable[[], float]]:
-        """One for each batch. It leaves the same first weights for cld."""
+        """PyTorch's step for each batch. Also writes the initial weights, for cld to start from."""
         torch.manual_seed(0)
         twin = getattr(twins, network)()
         prepare(bench.folder, twin.weights(), x, y)

@@ -56,7 +56,7 @@ def median_seconds(run: Callable[[], object], seconds: float) -> float:
 
 
 def take_turns(*timers: Timer, count: int = ROUNDS) -> list[float]:
-    """The milliseconds of each, as the median of its rounds."""
+    """The milliseconds of each timer, as the median of its rounds."""
 
     def settled(timer: Timer) -> float:
         time.sleep(SETTLE_SECONDS)
@@ -72,7 +72,7 @@ def check(actual: Array, expected: Array, tolerance: float) -> None:
 
 
 def await_tuner(daemon: Daemon) -> None:
-    """Its trials would take time from what is measured."""
+    """Waits until the tuner is done, since its trials would take time from what is measured."""
     wait_until(lambda: not daemon.status()["workers"][0]["unmeasured"], "the tuner")
 
 
@@ -86,7 +86,7 @@ def tuned_result(daemon: Daemon, model: Path, feeds: Mapping[str, Array], *flags
 def model_seconds(
     daemon: Daemon, model: Path, feeds: Mapping[str, Array], seconds: float, *flags: str
 ) -> float:
-    """As `cldctl bench` sees it, through the socket."""
+    """The time of one run of a model, as `cldctl bench` measures it through the socket."""
     with tempfile.TemporaryDirectory() as folder:
         arguments = [*flags, "--seconds", str(seconds), "--json"]
         for i, (port, array) in enumerate(feeds.items()):

@@ -45,8 +45,8 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     model = torchvision.models.resnet50().eval().cuda().half().to(memory_format=torch.channels_last)
     image = torch.randn(1, 3, 224, 224).cuda().half().to(memory_format=torch.channels_last)
-    lanes = [(torch.cuda.Stream(), torch.cuda.CUDAGraph()) for _ in range(int(sys.argv[1]))]
-    for stream, graph in lanes:
+    recordings = [(torch.cuda.Stream(), torch.cuda.CUDAGraph()) for _ in range(int(sys.argv[1]))]
+    for stream, graph in recordings:
         with torch.cuda.stream(stream):
             model(image)
         with torch.cuda.graph(graph, stream=stream):
@@ -55,11 +55,11 @@ def main() -> None:
     for line in sys.stdin:
         start, count = time.perf_counter(), 0
         while time.perf_counter() < start + float(line):
-            for stream, graph in lanes:
+            for stream, graph in recordings:
                 stream.synchronize()
                 with torch.cuda.stream(stream):
                     graph.replay()
-            count += len(lanes)
+            count += len(recordings)
         torch.cuda.synchronize()
         print(count / (time.perf_counter() - start), flush=True)
 

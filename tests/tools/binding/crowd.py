@@ -29,7 +29,7 @@ class Crowd:
 
 @contextlib.contextmanager
 def crowd(python: str | Path, runtime: str, env: Mapping[str, str], *flags: str) -> Iterator[Crowd]:
-    """The workers have finished, but are still alive."""
+    """Yields once the workers have finished, while they are still alive."""
     model = fetch_minilm() / "onnx" / "model.onnx"
     judge = open_session(model)
     expected = [judge.run(None, workers.feeds_of(index))[0] for index in range(workers.COUNT)]

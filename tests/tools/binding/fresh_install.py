@@ -21,7 +21,7 @@ def run(*command: str | Path, **env: str) -> None:
 
 
 def install_daemon(folder: Path) -> Path:
-    """Gives its prefix. All but `cld` is removed, so that clients can find no file of cld."""
+    """Returns the prefix. Only the program `cld` is kept, so that clients can find no library."""
     run("cmake", "--install", build_folder(), DESTDIR=str(folder))
     (daemon,) = folder.glob("**/bin/cld")
     for path in list(folder.rglob("*")):

@@ -16,7 +16,7 @@ PACKAGE = ROOT / "client" / "python"
 
 @cache
 def stage() -> Path:
-    """Lets this process import `cld`, and gives the folder that lets others."""
+    """Lets this process import `cld`. Returns the folder to put on other processes' PYTHONPATH."""
     folder = Path(tempfile.mkdtemp(prefix="cld-python-"))
     owner = os.getpid()
     atexit.register(lambda: shutil.rmtree(folder) if os.getpid() == owner else None)

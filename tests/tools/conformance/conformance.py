@@ -39,7 +39,7 @@ OUTDATED = re.compile(r"test_resize_downsample_scales_(linear|cubic)_align_corne
 """The cases that ONNX 1.22 stores with align_corners applied to the length before rounding."""
 
 DRAWS = 4000
-STANDARD_ERRORS = 6  # Chance passes this twice in a billion comparisons.
+STANDARD_ERRORS = 6  # Chance exceeds this bound twice in a billion comparisons.
 
 
 class Verdict(enum.Enum):
@@ -52,7 +52,7 @@ class Verdict(enum.Enum):
 
 
 def read_arrays(data_set: Path, role: str, ports: list[onnx.ValueInfoProto]) -> dict[str, Array]:
-    """Those that a .npy file can hold. A model that needs others is for cld to refuse."""
+    """The arrays that a .npy file can hold. A model that needs others is for cld to refuse."""
     arrays = {}
     for i, port in enumerate(ports):
         path = data_set / f"{role}_{i}.pb"

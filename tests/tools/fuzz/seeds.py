@@ -128,7 +128,7 @@ def models(cases: Path | None) -> Iterator[onnx.ModelProto]:
 
 
 def differentiated(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
-    """The same with the gradients of its first output, if it has inputs of floats."""
+    """The model with the gradients of its first output added, if it has inputs of floats."""
     graph = model.graph
     xs = [x.name for x in graph.input if x.type.tensor_type.elem_type in FLOATS]
     if xs:

@@ -9,7 +9,7 @@ from tools.fuzz.seeds import write_seeds
 
 
 @pytest.mark.parametrize("target", ["frames", "graphs", "npy", "onnx"])
-def test_no_input_brings_it_down(target, tmp_path):
+def test_no_input_crashes_a_target(target, tmp_path):
     write_seeds(tmp_path)
     inputs = [*(tmp_path / target).iterdir(), *ROOT.glob(f"tests/tools/fuzz/findings/{target}-*")]
     program = find_program(f"fuzz_{target}")

@@ -72,7 +72,7 @@ def folder_of(name: str) -> Path:
 
 
 def compare(daemon: Daemon, name: str) -> tuple[bool, str]:
-    """Whether the two agree, and the figures."""
+    """Whether cld and ONNX Runtime agree, and the figures."""
     folder = folder_of(name)
     model, feeds = folder / "model.onnx", FEEDS[name](folder)
     error = worst_error(daemon, model, feeds)

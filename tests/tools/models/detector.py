@@ -57,7 +57,7 @@ class Network:
         return y
 
     def conv(self, x: str, channels: int, size: int = 1, stride: int = 1) -> str:
-        """With SiLU behind it."""
+        """A convolution followed by SiLU."""
         y = self.linear(x, channels, size, stride)
         return self.node("Mul", y, self.node("Sigmoid", y))
 

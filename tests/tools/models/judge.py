@@ -19,7 +19,7 @@ def open_session(model: Path) -> onnxruntime.InferenceSession:
 
 
 def worst_error(daemon: Daemon, model: Path, feeds: Mapping[str, Array]) -> float:
-    """Over all outputs. Integers are choices, so any difference in them is an infinite error."""
+    """The largest error of any output. Integers are choices: any difference is infinite."""
 
     def error(actual: Array, expected: Array) -> float:
         if actual.shape != expected.shape or expected.dtype.kind != "f":

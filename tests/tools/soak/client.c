@@ -19,9 +19,9 @@ static void stop(int number) { stopping = number; }
 
 static int below(int bound) { return (int)(nrand48(seed) % bound); }
 
-// x by a long way round, which holds only if its rows are exactly those of one job: the last 300
-// rows, less their least element, plus the first.
-static cld_value by_way_of_its_rows(cld_graph *g, cld_value x) {
+// The last 300 rows of x, less its least element, plus its first element. That equals x only if no
+// other job's rows are mixed in, so it catches a batch that leaks.
+static cld_value identity_across_rows(cld_graph *g, cld_value x) {
     cld_value tail = CLD_OP(g, "Slice", x, CLD_I64S(g, -300), CLD_I64S(g, INT64_MAX));
     cld_value first = CLD_OP(g, "Slice", x, CLD_I64S(g, 0, 0), CLD_I64S(g, 1, 1));
     return cld_add(g, cld_sub(g, tail, CLD_OP(g, "ReduceMin", x)), first);
@@ -35,7 +35,7 @@ static cld_program *load_scaler(cld_client *client, int factor) {
     cld_graph *graph = cld_graph_new(client);
     cld_value x = cld_input(graph, "x", CLD_F32, CLD_SHAPE(CLD_ANY, WIDTH));
     cld_value w = cld_constant(graph, CLD_F32, CLD_SHAPE(WIDTH, WIDTH), weights);
-    x = by_way_of_its_rows(graph, x);
+    x = identity_across_rows(graph, x);
     cld_output(graph, "y", cld_add(graph, cld_matmul(graph, x, w), cld_f32(graph, 1)));
     cld_program *program = cld_load(graph, NULL);
     cld_graph_free(graph);
@@ -45,7 +45,7 @@ static cld_program *load_scaler(cld_client *client, int factor) {
     return load_scaler(client, factor);
 }
 
-// False if the job went with a worker.
+// False if the job was lost with its worker.
 static bool succeeds(cld_job *job) {
     cld_status status;
     while ((status = cld_wait(job, PATIENCE_MS)) == CLD_INTERRUPTED) {

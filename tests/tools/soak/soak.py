@@ -109,7 +109,7 @@ class Soak:
                 client.kill()
 
     def at_rest(self) -> tuple[Footprint, Footprint]:
-        """The server's and the worker's, once the device is empty."""
+        """The footprints of the server and the worker, once the device is empty."""
 
         def empty_worker() -> int:
             worker = self.worker()

@@ -1,4 +1,4 @@
-"""A short form of `./dev soak`. The sanitized build stands in for its watch on host memory."""
+"""A short form of `./dev soak`. Leaks of host memory are left to the sanitized build."""
 
 from tools.soak.soak import LEAST_SUCCESS, soak
 

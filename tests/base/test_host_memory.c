@@ -1,4 +1,4 @@
-// Reading the limits on memory, and the reserve that holders leave.
+// Reading the limits on the host's memory, and the reserve that one client must leave to others.
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -59,7 +59,7 @@ static void swap_makes_room_but_adds_no_capacity(void **state) {
                   {"proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 100 kB\nSwapFree: 4000 kB\n"});
 }
 
-static void the_tightest_group_counts_less_its_page_cache(void **state) {
+static void the_tightest_cgroup_counts_less_its_page_cache(void **state) {
     (void)state;
     EXPECT_SUPPLY(
         5000, 1600, {"proc/self/cgroup", "0::/a/b/c\n"},
@@ -73,7 +73,7 @@ static void the_tightest_group_counts_less_its_page_cache(void **state) {
                   {"sys/fs/cgroup/memory.current", "4100\n"});
 }
 
-static void the_first_version_counts_too(void **state) {
+static void a_cgroup_of_version_1_counts_too(void **state) {
     (void)state;
     EXPECT_SUPPLY(6000, 4030, {"proc/self/cgroup", "5:cpu:/x\n4:blkio,memory:/a/b\n0::/\n"},
                   {"sys/fs/cgroup/memory/a/b/memory.limit_in_bytes", "9223372036854771712\n"},
@@ -90,7 +90,7 @@ static void a_container_sees_only_a_part_of_the_tree(void **state) {
                   {"sys/fs/cgroup/memory/inner/memory.stat", "hierarchical_memory_limit 3000\n"});
 }
 
-// What a new client comes to hold, beside `account` bytes of its account.
+// A new client takes all the bytes that it may, while its account already holds `account` bytes.
 static uint64_t fill(struct supply *supply, uint64_t account) {
     enum { STEP = 1 << 20 };
     struct holder holder = {.account = account};
@@ -118,8 +118,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(with_no_limit_the_machine_counts),
         cmocka_unit_test(swap_makes_room_but_adds_no_capacity),
-        cmocka_unit_test(the_tightest_group_counts_less_its_page_cache),
-        cmocka_unit_test(the_first_version_counts_too),
+        cmocka_unit_test(the_tightest_cgroup_counts_less_its_page_cache),
+        cmocka_unit_test(a_cgroup_of_version_1_counts_too),
         cmocka_unit_test(a_container_sees_only_a_part_of_the_tree),
         cmocka_unit_test(one_client_gets_most_and_each_newcomer_some),
     };

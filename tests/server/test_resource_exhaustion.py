@@ -68,7 +68,7 @@ def add_tensor(client, handle, size):
     return client.job(**fill(handle))
 
 
-# Each of these takes `size` more bytes under a handle, and gives the answer.
+# Each add_* function takes `size` more bytes under a handle, and returns the daemon's reply.
 
 
 def add_shared_memory(client, handle, size):
@@ -81,7 +81,7 @@ def add_program(client, handle, size):
 
 
 def add_waiting_job(client, handle, size):
-    """A refusal comes before the answer to a later job."""
+    """A job that waits has no reply, so a later job shows whether a refusal came first."""
     client.send(submit={"handle": handle, "after": [2], **add_one(data=bytes(size))})
     client.send(submit={"handle": 999, **add_one()})
     if (first := client.receive("completion")).handle != 999:
@@ -91,7 +91,7 @@ def add_waiting_job(client, handle, size):
 
 
 def leak(client, add, size, most=2 * CAP):
-    """Gives the refusal, and the bytes that were taken before it."""
+    """Calls `add` until it is refused. Returns the refusal, and the bytes taken before it."""
     for count in range(most // size):
         if status_of(answer := add(client, 1000 + count, size)) != "OK":
             return answer, count * size
@@ -100,7 +100,8 @@ def leak(client, add, size, most=2 * CAP):
 
 @pytest.fixture
 def scene(start_daemon, tmp_path):
-    """Starts a daemon. Gives it, a client, and a check on its account's and another's clients."""
+    """Starts a daemon. Returns it, a greedy client, and a check that bystanders are still served:
+    one of the greedy client's account, and one of another."""
     with contextlib.ExitStack() as stack:
 
         def start(config="", **options):
@@ -342,7 +343,7 @@ def test_a_lone_client_gets_most_of_a_device_and_others_the_rest(scene):
 
 
 def test_a_lone_client_runs_a_model_that_nearly_fills_the_device(start_daemon):
-    """Each of its layers moves the elements along by another step."""
+    """Each layer of the model moves the elements along by another step."""
     daemon, steps, side = start_daemon(config="device_memory = 128M"), range(1, 27), 1024
     layers = " ".join(f"x{step} = MatMul(x{step - 1}, w{step})" for step in steps)
     weights = {f"w{step}": np.roll(np.eye(side, dtype=np.float32), step, 1) for step in steps}

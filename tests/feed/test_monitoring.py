@@ -1,4 +1,4 @@
-"""top, the event feed and the metrics."""
+"""`cldctl top`, the event feed and the metrics."""
 
 import contextlib
 import json
@@ -32,7 +32,7 @@ def labelled(daemon, label):
 
 @contextlib.contextmanager
 def running(daemon, *arguments):
-    """A cldctl that has said that it is ready."""
+    """Starts cldctl, and yields its process once it has said that it is ready."""
     command = [find_program("cldctl"), *arguments]
     with subprocess.Popen(
         command, env=daemon.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True

@@ -1,4 +1,4 @@
-"""The example's tokenizer gives the ids of the `tokenizers` package."""
+"""The search example's WordPiece tokenizer gives the ids of the `tokenizers` package."""
 
 import random
 import subprocess
@@ -32,7 +32,7 @@ SAMPLES = [
 
 @pytest.fixture(scope="module")
 def differences(minilm):
-    """Gives those of some texts on which the two tokenizers disagree."""
+    """A function from texts to those among them on which the two tokenizers disagree."""
     folder = minilm.parents[1]
     judge = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     whole = {"add_special_tokens": False, "padding": None, "truncation": None}
@@ -67,7 +67,7 @@ def test_random_mixtures(differences):
 
 
 def test_every_character(differences):
-    """Only marks and punctuation of recent Unicode releases differ, as the two sides' tables do."""
+    """The two tokenizers' Unicode tables differ only in recently added marks and punctuation."""
     points = [*range(0xD800), *range(0xE000, 0x32000), *range(0xE0000, 0xE0200), sys.maxunicode]
     differing = [text[1] for text in differences([f"a{chr(p)}b {chr(p)}" for p in points])]
     recategorised = "\u1734\u1885\u1886"

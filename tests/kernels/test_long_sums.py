@@ -11,7 +11,7 @@ DEEP_TOLERANCE = 2e-5
 
 
 def positive(*shape):
-    """Their sums grow, and so lose the most digits."""
+    """Positive numbers, whose sums keep growing and so lose the most digits."""
     return np.random.default_rng(shape).random(shape, np.float32)
 
 

@@ -63,7 +63,7 @@ def unanswered_requests():
 
 @pytest.mark.parametrize("frames", [many_jobs, large_jobs, unanswered_requests])
 def test_a_client_that_outruns_the_worker_is_paused_and_can_still_leave(start_daemon, frames):
-    daemon = start_daemon()  # The shared one keeps Python's clients until they are collected.
+    daemon = start_daemon()  # The shared daemon has Python clients that await collection.
     with Connection(daemon.socket) as observer, Connection(daemon.socket) as hasty:
         hasty.load(1)
         with frozen(ready_worker(observer).pid):

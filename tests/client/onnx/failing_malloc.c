@@ -1,6 +1,6 @@
-// starved MODEL: runs a model with input x = f32[4], and a large copy, once for each allocation
-// that this takes, with that allocation failing. Each time must end in a result or an error, and
-// free all.
+// failing_malloc MODEL: runs a model with input x = f32[4], and a large copy, over and over. In
+// each round the next of the allocations fails. Every round must end in a result or an error, and
+// leak nothing.
 #include <errno.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 
 static long allocations_left = -1, live_count;
 
-// AddressSanitizer has its own allocator, so there nothing fails.
+// AddressSanitizer has its own allocator, so under it no allocation is made to fail.
 #ifndef __SANITIZE_ADDRESS__
 void *real_malloc(size_t size) __asm__("__libc_malloc");
 void *real_calloc(size_t count, size_t size) __asm__("__libc_calloc");

@@ -1,4 +1,4 @@
-"""Jobs that wait for each other, cancellation, and workers that die under them."""
+"""Jobs that wait for each other, cancellation, and workers that die while jobs run."""
 
 import fcntl
 import os

@@ -123,4 +123,4 @@ def test_auto_times_the_candidates_after_the_job_and_remembers(start_daemon, tmp
     wait_until(lambda: daemon.status()["workers"][0]["measurements"] == 1, "the measurement")
     assert re.search("ms, CLBlast .* ms, 128 x 128 .* ms, 64 x 64", daemon.log)
     assert range_error(run_model(daemon, model, {"a": a})[0], a @ a) <= 1e-6
-    assert min(entry.stat().st_size for entry in entries(tmp_path)) < 100  # The verdict.
+    assert min(entry.stat().st_size for entry in entries(tmp_path)) < 100  # The tuner's choice.

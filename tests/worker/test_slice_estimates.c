@@ -43,7 +43,7 @@ static void groups_that_may_wait_for_each_other_stay_together(void **state) {
 
 enum { LAUNCHES = 40, SLOW = 17 };
 
-// Runs whole launches in slices as their estimates allow, of which one is far slower than it looks.
+// Runs whole launches in slices, as their estimates allow. Launch SLOW is far slower than the rest.
 static void run_once(struct estimates *estimates, double quick, double slow, uint64_t *now) {
     for (size_t next = 0; next < LAUNCHES;) {
         struct forecast forecast = {estimates, next, .made_ns = ++*now};

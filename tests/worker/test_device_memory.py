@@ -23,7 +23,7 @@ X = numbers(1, 1024)
 
 
 def layer(seed=0, last="Relu"):
-    """4 MiB of weights."""
+    """A model with 4 MiB of weights."""
     text = f"g (float[1, 1024] x) => (float[] y) {{ p = MatMul(x, w)  y = {last}(p) }}"
     return with_weights(text, w=numbers(1024, 1024, seed=seed))
 
@@ -91,7 +91,7 @@ def test_models_that_fit_only_one_at_a_time_take_turns(start_daemon):
 
 HUNGRY = """g (float[1] x) => (float[] y) <int64[2] size = {1024, 1024}> {
     m = Expand(x, size)  p = MatMul(m, m)  q = MatMul(p, p)  y = ReduceMax(q) }"""
-"""About 12 MiB of scratch memory."""
+"""A model that needs about 12 MiB of scratch memory."""
 
 TINY = np.float32([1 / 1024])
 
@@ -147,7 +147,7 @@ def test_a_new_tensor_never_shows_another_clients_data(start_daemon):
         assert ready_worker(second).counters.memory < 64 << 10  # So the blocks were used again.
 
 
-def test_nor_does_one_whose_clearing_was_cut_short(start_daemon):
+def test_a_tensor_whose_clearing_was_cut_short_shows_no_old_data(start_daemon):
     count = 16 * MIB
     daemon = start_daemon(config="slice = 50us")
     last = {"source": {"tensor": 1, "dims": [4], "view": {"offset": count - 4}}}

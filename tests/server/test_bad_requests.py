@@ -14,7 +14,7 @@ BLOB_SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_WRITE
 
 @pytest.fixture
 def client(daemon):
-    """Connected, with `adder()` as handle 1. It must still be served after the test."""
+    """A client with `adder()` as handle 1, which must still be served after the test."""
     with Connection(daemon.socket) as connection:
         assert status_of(connection.load(1)) == "OK"
         yield connection

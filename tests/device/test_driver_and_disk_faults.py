@@ -1,4 +1,4 @@
-"""What the machine can do to a daemon: a driver that fails, and a cache folder that does."""
+"""A daemon whose driver fails, or whose cache folder is full or read-only."""
 
 import itertools
 import subprocess

@@ -1,4 +1,4 @@
-"""The examples, and the private daemon that ./dev runs them against."""
+"""The hello and search examples, and the private daemon that ./dev runs them against."""
 
 import os
 import re
