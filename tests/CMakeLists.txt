@@ -27,13 +27,18 @@ endfunction()
 file(GLOB_RECURSE client_tests CONFIGURE_DEPENDS client/test_client_*.c)
 cld_add_helpers("${client_tests}" cld_client cld_onnx cld_train PkgConfig::CMOCKA)
 
-# Any other test_*.c is a unit test, which needs no daemon.
+# Any other test_*.c is a unit test, which needs no daemon. It links with the library that its top
+# folder is named after, such as cld_compiler, so that running it builds no other layer.
 file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS test_*.c)
 list(REMOVE_ITEM unit_tests ${client_tests})
-cld_add_programs("${unit_tests}" cld_server cld_worker cld_proto cldctl_npy PkgConfig::CMOCKA)
-foreach(program ${programs})
-  add_test(NAME ${program} COMMAND ${program})
+foreach(source ${unit_tests})
+  cmake_path(RELATIVE_PATH source)
+  string(REGEX MATCH "^[^/]+" layer ${source})
+  cld_add_programs(${source} cld_${layer} cld_proto PkgConfig::CMOCKA)
+  add_test(NAME ${programs} COMMAND ${programs})
 endforeach()
+target_link_libraries(test_host_memory PRIVATE cld_server)
+target_link_libraries(test_npy PRIVATE cldctl_npy)
 
 cld_add_helpers(client/examples/encode.c bpe)
 cld_add_helpers(client/examples/tokenize.c wordpiece)
