@@ -16,7 +16,7 @@ static tensor lower_conv(struct operator_call *call) {
 // `image` with the result's sizes, and sets the padding where it follows from them.
 static void size_transposed(struct operator_call *call, struct geometry *geometry, tensor x,
                             int64_t *image) {
-    enum padding padding = padding_attribute(call);
+    enum auto_pad padding = padding_attribute(call);
     struct ints wanted = ints_attribute(call, "output_shape");
     // Old exporters put the batch and the channels in front.
     if (wanted.count == (size_t)rank_of(x))
@@ -74,7 +74,7 @@ static tensor lower_deform_conv(struct operator_call *call) {
     struct shape frame = patches_shape(&geometry, batch, groups), per_axis = frame;
     per_axis.dims[first_position] *= rank;
     tensor offsets = as_real(unpacked_input(call, 2, &geometry, per_axis));
-    struct taps taps[MAX_SPATIAL];
+    struct sample_taps taps[MAX_SPATIAL];
     for (int i = 0; i < rank; i++) {
         int64_t rows = geometry.positions[0];
         tensor start = times(coordinate(graph, frame, first_position + i), geometry.strides[i]);

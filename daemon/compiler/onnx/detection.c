@@ -71,7 +71,7 @@ static tensor lower_roi_align(struct operator_call *call) {
     }
     if (samples <= 0) samples = most_samples(call, count);
 
-    struct taps taps[2];
+    struct sample_taps taps[2];
     for (int i = 0; i < 2; i++) {
         // A spare sample has no weight in a mean, and repeats the last one in a maximum.
         tensor zero = like(bin[i], 0), sample = counter(zero, samples, SAMPLE_ROW + i);

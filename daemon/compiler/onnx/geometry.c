@@ -16,7 +16,7 @@ struct ints spatial_sizes(tensor x) {
     return (struct ints){rank_of(x) - FIRST_SPATIAL, x->shape.dims + FIRST_SPATIAL};
 }
 
-enum padding padding_attribute(struct operator_call *call) {
+enum auto_pad padding_attribute(struct operator_call *call) {
     // Some exporters write the default as an empty string.
     if (!*string_attribute(call, "auto_pad", "")) return EXPLICIT;
     return choice_attribute(call, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID");
@@ -57,7 +57,7 @@ struct geometry read_geometry(struct operator_call *call, size_t rank, struct in
     return geometry;
 }
 
-void split_padding(struct geometry *geometry, int i, int64_t total, enum padding padding) {
+void split_padding(struct geometry *geometry, int i, int64_t total, enum auto_pad padding) {
     geometry->before[i] = (total + (padding != SAME_UPPER)) / 2;
     geometry->after[i] = MAX(total - geometry->before[i], 0);
 }
@@ -75,7 +75,7 @@ static int64_t count_windows(const struct geometry *geometry, int i, int64_t siz
 
 void place_windows(struct operator_call *call, struct geometry *geometry, tensor image,
                    bool is_pool) {
-    enum padding padding = padding_attribute(call);
+    enum auto_pad padding = padding_attribute(call);
     bool round_up = int_attribute(call, "ceil_mode", 0);
     for (int i = 0; i < geometry->rank; i++) {
         int64_t size = size_of(image, FIRST_SPATIAL + i);

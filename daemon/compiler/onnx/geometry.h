@@ -5,14 +5,14 @@
 #include "daemon/compiler/ir/convolve.h"
 #include "daemon/compiler/onnx/operator.h"
 
-enum padding { EXPLICIT, SAME_UPPER, SAME_LOWER, VALID };
+enum auto_pad { EXPLICIT, SAME_UPPER, SAME_LOWER, VALID };
 
 // An input of shape [batch, channels, spatial...].
 tensor image_input(struct operator_call *call, size_t index);
 // The sizes of x after its first two.
 struct ints spatial_sizes(tensor x);
 
-enum padding padding_attribute(struct operator_call *call);
+enum auto_pad padding_attribute(struct operator_call *call);
 // Fills `into` from a list of `count` numbers, each `least` or more. If the list is empty, each is
 // `least`.
 void read_settings(struct operator_call *call, const char *name, struct ints list, int count,
@@ -25,7 +25,7 @@ void place_windows(struct operator_call *call, struct geometry *geometry, tensor
                    bool is_pool);
 // Divides `total` padding between the two ends of spatial axis `i`. With a negative total, the
 // first window starts inside the image.
-void split_padding(struct geometry *geometry, int i, int64_t total, enum padding padding);
+void split_padding(struct geometry *geometry, int i, int64_t total, enum auto_pad padding);
 
 // The geometry of convolving x with `weights`, whose shapes are checked against each other.
 struct geometry convolution_geometry(struct operator_call *call, tensor x, tensor weights);

@@ -17,11 +17,11 @@ static tensor keys_cubic(tensor d, double a) {
     return where(less_equal(d, like(d, 1)), near, far);
 }
 
-struct taps taps_around(tensor position, struct sampling_filter filter) {
+struct sample_taps taps_around(tensor position, struct sampling_filter filter) {
     position = unsqueeze(position, AXIS(0));
     if (filter.kind == NEAREST)
-        return (struct taps){cast(unary(ROUND, position), CLD_I64),
-                             broadcast(like(position, 1), position->shape)};
+        return (struct sample_taps){cast(unary(ROUND, position), CLD_I64),
+                                    broadcast(like(position, 1), position->shape)};
 
     int64_t reach = (int64_t)ceil((filter.kind == CUBIC ? 2 : 1) * filter.stretch);
     tensor offset =
@@ -29,24 +29,24 @@ struct taps taps_around(tensor position, struct sampling_filter filter) {
     tensor below = unary(FLOOR, position);
     tensor distance = subtract(cast(offset, position->type), subtract(position, below));
     distance = times(unary(ABS, distance), 1 / filter.stretch);
-    return (struct taps){add(cast(below, CLD_I64), offset),
-                         filter.kind == CUBIC ? keys_cubic(distance, filter.cubic_a)
-                                              : triangle(distance)};
+    return (struct sample_taps){add(cast(below, CLD_I64), offset),
+                                filter.kind == CUBIC ? keys_cubic(distance, filter.cubic_a)
+                                                     : triangle(distance)};
 }
 
-struct taps mask_taps(struct taps taps, tensor keep) {
-    return (struct taps){taps.index, where(keep, taps.weight, like(taps.weight, 0))};
+struct sample_taps mask_taps(struct sample_taps taps, tensor keep) {
+    return (struct sample_taps){taps.index, where(keep, taps.weight, like(taps.weight, 0))};
 }
 
 static tensor nearest_inside(tensor index, int64_t size) {
     return maximum(minimum(index, like(index, size - 1)), like(index, 0));
 }
 
-struct taps mask_taps_outside(struct taps taps, int64_t size) {
+struct sample_taps mask_taps_outside(struct sample_taps taps, int64_t size) {
     return mask_taps(taps, equal(taps.index, nearest_inside(taps.index, size)));
 }
 
-tensor weighted_pixels(tensor images, tensor plane, const struct taps *taps) {
+tensor weighted_pixels(tensor images, tensor plane, const struct sample_taps *taps) {
     int rank = rank_of(images) - FIRST_SPATIAL;
     tensor index = plane, weight = like(taps->weight, 1);
     for (int i = 0; i < rank; i++) {
@@ -60,7 +60,7 @@ tensor weighted_pixels(tensor images, tensor plane, const struct taps *taps) {
     return multiply(cast(gather(flatten(images), index, 0), weight->type), weight);
 }
 
-tensor interpolate(tensor images, tensor plane, const struct taps *taps) {
+tensor interpolate(tensor images, tensor plane, const struct sample_taps *taps) {
     tensor terms = weighted_pixels(images, plane, taps);
     axis_set axes = AXES(0, rank_of(images) - FIRST_SPATIAL);
     return squeeze(reduce(ADD, terms, axes), axes);

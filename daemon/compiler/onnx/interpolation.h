@@ -16,24 +16,24 @@ struct sampling_filter {
 
 // The pixels that make up each sample along one axis, and their weights. Both tensors have the
 // shape of the samples, behind a first axis that runs through a sample's pixels.
-struct taps {
+struct sample_taps {
     tensor index, weight;
 };
 
 // The taps of samples at `position`, which is of a floating type. Of two equally near pixels,
 // NEAREST takes the even.
-struct taps taps_around(tensor position, struct sampling_filter filter);
+struct sample_taps taps_around(tensor position, struct sampling_filter filter);
 // Zeroes the weight of the taps for which `keep` is false.
-struct taps mask_taps(struct taps taps, tensor keep);
+struct sample_taps mask_taps(struct sample_taps taps, tensor keep);
 // Zeroes the weight of the taps that lie outside an axis of this size.
-struct taps mask_taps_outside(struct taps taps, int64_t size);
+struct sample_taps mask_taps_outside(struct sample_taps taps, int64_t size);
 
 // Reads images [batch, channels, spatial...] with one `taps` per spatial axis. `plane` is
 // batch * channels + channel for each sample; it has the rank of the samples, and broadcasts with
 // them. Taps past an edge read that edge.
-tensor interpolate(tensor images, tensor plane, const struct taps *taps);
+tensor interpolate(tensor images, tensor plane, const struct sample_taps *taps);
 // The terms that `interpolate` sums, with one more axis in front for each spatial axis.
-tensor weighted_pixels(tensor images, tensor plane, const struct taps *taps);
+tensor weighted_pixels(tensor images, tensor plane, const struct sample_taps *taps);
 
 // x in a type that positions and weights can have: f64 stays, and all else becomes f32.
 tensor as_real(tensor x);

@@ -104,7 +104,7 @@ static tensor blend_pixels(struct operator_call *call, tensor x, tensor position
     bool exclude_outside = int_attribute(call, "exclude_outside", 0);
     struct sampling_filter filter = {kind, antialias ? MAX(1, 1.0 / axis->scale) : 1,
                                      float_attribute(call, "cubic_coeff_a", CUBIC_A_DEFAULT)};
-    struct taps taps = taps_around(cast(position, x->type), filter);
+    struct sample_taps taps = taps_around(cast(position, x->type), filter);
     if (exclude_outside) taps = mask_taps_outside(taps, axis->from);
     if (exclude_outside || antialias)
         taps.weight = divide(taps.weight, reduce(ADD, taps.weight, AXIS(0)));
@@ -259,7 +259,7 @@ static tensor lower_grid_sample(struct operator_call *call) {
     bool align_corners = int_attribute(call, "align_corners", 0);
 
     grid = unsqueeze(x->type == CLD_F64 ? cast(grid, CLD_F64) : as_real(grid), AXIS(1));
-    struct taps taps[MAX_RANK];
+    struct sample_taps taps[MAX_RANK];
     for (int i = 0; i < rank; i++) {
         int64_t size = size_of(x, FIRST_SPATIAL + i);
         tensor share = times(plus(pick(grid, -1, rank - 1 - i), 1), 0.5);
