@@ -6,7 +6,7 @@
 #include "daemon/server/config/config_reader.h"
 #include "daemon/server/requests/handshake.h"
 
-static void apply_policies(struct clients *clients, const struct config *config) {
+static void apply_policies(struct client_set *clients, const struct config *config) {
     for (size_t i = 0; i < clients->accounts.all.count; i++) {
         struct account *account = clients->accounts.all.items[i];
         if (account == clients->preload_account) continue;
@@ -18,7 +18,7 @@ static void apply_policies(struct clients *clients, const struct config *config)
             log_warning("the tenant \"%s\" stays as it is until the daemon restarts",
                         account->tenant);
         for (uint32_t device = 0; device < clients->workers->device_count; device++)
-            clients_send_terms(clients, account, device);
+            client_set_send_terms(clients, account, device);
     }
 }
 
@@ -27,7 +27,7 @@ void reloaded_config_free(struct config *config) {
     free(config);
 }
 
-void reload_policies(struct clients *clients, const struct config *initial,
+void reload_policies(struct client_set *clients, const struct config *initial,
                      struct config **reloaded) {
     struct config_flags flags = {.cache_dir = initial->cld.workers.cache_dir,
                                  .file = initial->file};

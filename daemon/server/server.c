@@ -21,7 +21,7 @@
 // A Unix socket on which clients connect: the daemon's own, or a tenant's.
 struct server_socket {
     struct listener *listener;
-    struct clients *clients;
+    struct client_set *clients;
     struct account *tenant; // NULL for the daemon's own socket.
 };
 
@@ -41,7 +41,7 @@ struct server {
     struct event_feed feed;
     struct discovery discovery;
     struct worker_pool workers;
-    struct clients clients;
+    struct client_set clients;
 };
 
 // Stopping
@@ -53,7 +53,7 @@ static void stop_accepting(struct server *server) {
 
 // Closes every libuv handle. The loop runs out once the last child has exited.
 static void stop(struct server *server) {
-    struct clients *clients = &server->clients;
+    struct client_set *clients = &server->clients;
     if (uv_is_closing((uv_handle_t *)&server->drain)) return;
     uv_close((uv_handle_t *)&server->drain, NULL);
     stop_accepting(server);
@@ -61,7 +61,7 @@ static void stop(struct server *server) {
     while (clients->connection_count)
         connection_refuse(clients->connections[clients->connection_count - 1], CLD_DISCONNECTED,
                           "the daemon is stopping");
-    clients_stop(clients);
+    client_set_stop(clients);
     gateway_stop(&server->gateway);
     feed_stop(&server->feed);
     systemd_stop(&server->systemd);
@@ -79,7 +79,7 @@ static void fail(struct server *server, const struct error *error) {
     stop(server);
 }
 
-static bool owes_results(const struct clients *clients) {
+static bool owes_results(const struct client_set *clients) {
     for (size_t i = 0; i < clients->connection_count; i++)
         if (clients->connections[i]->handles.pending_counts[OBJECT_JOB] ||
             endpoint_backlog(clients->connections[i]->endpoint))
@@ -96,7 +96,7 @@ static void on_drain_step(uv_timer_t *timer) {
 // Takes no more work, and stops once the clients have the results of what they had sent.
 static void drain(struct server *server) {
     enum { STEP_MS = 10 };
-    struct clients *clients = &server->clients;
+    struct client_set *clients = &server->clients;
     if (clients->is_draining) return;
     clients->is_draining = true;
     server->drain_until_ms = uv_now(&server->loop) + server->config->cld.drain_us / 1000;
@@ -128,7 +128,7 @@ static void on_remote_client(void *owner, int fd, const Cld__Arrival *arrival) {
 }
 
 static void on_preload_ended(void *owner, const char *name, const char *how) {
-    struct clients *clients = owner;
+    struct client_set *clients = owner;
     if (!names_find_global(&clients->names, name))
         log_error("the model \"%s\" is not loaded: cldctl %s", name, how);
     dispatch_parked(clients);
@@ -136,7 +136,7 @@ static void on_preload_ended(void *owner, const char *name, const char *how) {
 
 static void on_devices(void *owner, Cld__Inventory *inventory, const struct error *error) {
     struct server *server = owner;
-    struct clients *clients = &server->clients;
+    struct client_set *clients = &server->clients;
     if (!inventory) {
         fail(server, error);
         return;
@@ -182,7 +182,7 @@ static bool add_socket(struct server *server, const struct section *section, str
 // Each tenant gets an account and its socket. The models of the configuration share one account.
 static bool add_sockets_and_accounts(struct server *server, struct error *error) {
     const struct config *config = server->config;
-    struct clients *clients = &server->clients;
+    struct client_set *clients = &server->clients;
     server->sockets = allocate(1 + config->named.count, sizeof *server->sockets);
     if (!add_socket(server, &config->cld, NULL, error)) return false;
     for (size_t i = 0; i < config->named.count; i++) {
@@ -214,9 +214,9 @@ static void handle_signals(struct server *server) {
 static bool start(struct server *server, struct error *error) {
     const struct section *settings = &server->config->cld;
     handle_signals(server);
-    server->clients = (struct clients){&server->loop, server->config, &server->workers,
-                                       &server->feed, dispatch_frame};
-    clients_start(&server->clients);
+    server->clients = (struct client_set){&server->loop, server->config, &server->workers,
+                                          &server->feed, dispatch_frame};
+    client_set_start(&server->clients);
     systemd_start(&server->systemd, &server->loop);
     uv_timer_init(&server->loop, &server->drain);
     server->drain.data = server;
@@ -241,7 +241,7 @@ int server_main(const struct config *config) {
     uv_run(&server.loop, UV_RUN_DEFAULT);
 
     uv_loop_close(&server.loop);
-    clients_deinit(&server.clients);
+    client_set_deinit(&server.clients);
     worker_pool_deinit(&server.workers);
     reloaded_config_free(server.reloaded);
     free(server.sockets);

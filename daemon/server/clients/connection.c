@@ -15,24 +15,24 @@ static int compare_id(const void *key, const void *item) {
     return (id > other) - (id < other);
 }
 
-static struct connection **find_place(const struct clients *clients, uint64_t id) {
+static struct connection **find_place(const struct client_set *clients, uint64_t id) {
     if (clients->connection_count == 0) return NULL;
     return bsearch(&id, clients->connections, clients->connection_count, sizeof(void *),
                    compare_id);
 }
 
-struct connection *connection_find(const struct clients *clients, uint64_t id) {
+struct connection *connection_find(const struct client_set *clients, uint64_t id) {
     struct connection **place = find_place(clients, id);
     return place ? *place : NULL;
 }
 
-static void add_to_list(struct clients *clients, struct connection *connection) {
+static void add_to_list(struct client_set *clients, struct connection *connection) {
     clients->connections =
         reallocate(clients->connections, clients->connection_count + 1, sizeof(void *));
     clients->connections[clients->connection_count++] = connection;
 }
 
-static void remove_from_list(struct clients *clients, const struct connection *connection) {
+static void remove_from_list(struct client_set *clients, const struct connection *connection) {
     struct connection **place = find_place(clients, connection->identity.id);
     size_t later = (size_t)(clients->connections + --clients->connection_count - place);
     memmove(place, place + 1, later * sizeof(void *));
@@ -208,12 +208,12 @@ static void on_handshake_timeout(uv_timer_t *timer) {
     connection_refuse(timer->data, CLD_DEADLINE, "no Hello came within %d ms", HANDSHAKE_MS);
 }
 
-static struct account *account_of(struct clients *clients, const struct ucred *peer) {
+static struct account *account_of(struct client_set *clients, const struct ucred *peer) {
     if (preloads_include(&clients->preloads, peer->pid)) return clients->preload_account;
     return accounts_for_user(&clients->accounts, clients->config, peer->uid);
 }
 
-static struct connection *connection_new(struct clients *clients, int fd, struct error *error) {
+static struct connection *connection_new(struct client_set *clients, int fd, struct error *error) {
     static const struct endpoint_handlers handlers = {on_frame, on_drained, on_ended, on_awaiting};
     struct connection *connection = allocate(
         1, sizeof *connection + clients->workers->device_count * sizeof *connection->devices);
@@ -246,7 +246,7 @@ void connection_set_account(struct connection *connection, struct account *accou
     update_overhead(connection);
 }
 
-void connection_open(struct clients *clients, int fd, struct account *tenant) {
+void connection_open(struct client_set *clients, int fd, struct account *tenant) {
     struct error error = {0};
     struct connection *connection = connection_new(clients, fd, &error);
     socklen_t size = sizeof connection->peer;
@@ -257,7 +257,7 @@ void connection_open(struct clients *clients, int fd, struct account *tenant) {
     if (error.status) connection_refuse(connection, error.status, "%s", error.message);
 }
 
-void connection_open_remote(struct clients *clients, int fd, const Cld__Arrival *arrival) {
+void connection_open_remote(struct client_set *clients, int fd, const Cld__Arrival *arrival) {
     struct error error = {0};
     struct connection *connection = connection_new(clients, fd, &error);
     struct remote_peer *remote = connection->remote = allocate(1, sizeof *remote);

@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "daemon/server/clients/clients.h"
+#include "daemon/server/clients/client_set.h"
 #include "daemon/server/clients/downloads.h"
 #include "daemon/server/clients/overhead.h"
 #include "daemon/server/clients/reply.h"
@@ -19,7 +19,7 @@ struct remote_peer {
 };
 
 struct connection {
-    struct clients *clients;
+    struct client_set *clients;
     struct endpoint *endpoint; // NULL once closed.
     uv_timer_t handshake;
     bool welcomed;
@@ -45,11 +45,11 @@ struct connection {
 };
 
 // Takes ownership of `fd`. `tenant` is NULL for the daemon's own socket.
-void connection_open(struct clients *clients, int fd, struct account *tenant);
+void connection_open(struct client_set *clients, int fd, struct account *tenant);
 // Takes ownership of `fd`, a socket from the gateway. The client's Hello decides on its account.
-void connection_open_remote(struct clients *clients, int fd, const Cld__Arrival *arrival);
+void connection_open_remote(struct client_set *clients, int fd, const Cld__Arrival *arrival);
 // NULL if the client has left.
-struct connection *connection_find(const struct clients *clients, uint64_t id);
+struct connection *connection_find(const struct client_set *clients, uint64_t id);
 // Gives the connection its account. Sets the error if the account may have no more connections.
 void connection_set_account(struct connection *connection, struct account *account,
                             struct error *error);

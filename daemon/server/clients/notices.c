@@ -71,7 +71,7 @@ static bool supply_source(struct connection *connection, const struct job_object
                             frame->fds, frame->fd_count);
 }
 
-void notices_deliver_to_peer_copy(struct clients *clients, const struct supervisor *supervisor,
+void notices_deliver_to_peer_copy(struct client_set *clients, const struct supervisor *supervisor,
                                   const Cld__Notice *notice, const struct frame *frame) {
     if (!notice->reply || notice->reply->body_case != CLD__REPLY__BODY_COMPLETION) return;
     const Cld__Completion *completion = notice->reply->completion;
@@ -86,7 +86,7 @@ void notices_deliver_to_peer_copy(struct clients *clients, const struct supervis
     else peer_copy_free(copy);
 }
 
-void notices_lose_peer_copies(struct clients *clients, const struct supervisor *supervisor,
+void notices_lose_peer_copies(struct client_set *clients, const struct supervisor *supervisor,
                               const struct error *error) {
     for (struct peer_copy *copy = LIST_FIRST(&clients->peer_copies), *next; copy; copy = next) {
         next = LIST_NEXT(copy, link);

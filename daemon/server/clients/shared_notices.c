@@ -6,7 +6,7 @@
 #include "daemon/server/clients/notices.h"
 #include "daemon/server/clients/placement.h"
 
-static void record_usage(struct clients *clients, uint32_t device, const Cld__Notice *notice) {
+static void record_usage(struct client_set *clients, uint32_t device, const Cld__Notice *notice) {
     for (size_t i = 0; i < notice->n_clients; i++) {
         struct connection *connection = connection_find(clients, notice->clients[i]->id);
         if (!connection) continue;
@@ -18,13 +18,13 @@ static void record_usage(struct clients *clients, uint32_t device, const Cld__No
         account->device_ns += notice->accounts[i]->device_ns;
         account->device_memory[device] = notice->accounts[i]->memory;
         if (account->private_clients && account_limits_device_memory(account))
-            clients_send_terms(clients, account, device);
+            client_set_send_terms(clients, account, device);
     }
 }
 
 static void on_notice(struct supervisor *supervisor, Cld__Notice *notice,
                       const struct frame *frame) {
-    struct clients *clients = supervisor->owner;
+    struct client_set *clients = supervisor->owner;
     record_usage(clients, supervisor->device, notice);
     struct connection *connection = connection_find(clients, notice->client);
     if (!connection) notices_deliver_to_peer_copy(clients, supervisor, notice, frame);
@@ -34,13 +34,13 @@ static void on_notice(struct supervisor *supervisor, Cld__Notice *notice,
 }
 
 static void on_ready(struct supervisor *supervisor) {
-    struct clients *clients = supervisor->owner;
+    struct client_set *clients = supervisor->owner;
     FEED(clients->feed, "worker.ready", {"device", .number = supervisor->device},
          {"restarts", .number = supervisor->restarts});
 }
 
 static void on_drained(struct supervisor *supervisor) {
-    struct clients *clients = supervisor->owner;
+    struct client_set *clients = supervisor->owner;
     for (size_t i = 0; i < clients->connection_count; i++) {
         struct connection *connection = clients->connections[i];
         if (connection->private_workers) continue;
@@ -50,7 +50,7 @@ static void on_drained(struct supervisor *supervisor) {
 }
 
 static void on_lost(struct supervisor *supervisor) {
-    struct clients *clients = supervisor->owner;
+    struct client_set *clients = supervisor->owner;
     uint32_t device = supervisor->device;
     struct error error = {0};
     error_set(&error, CLD_DEVICE_LOST, "the worker of device %" PRIu32 " (%s) died", device,
@@ -71,7 +71,7 @@ static void on_lost(struct supervisor *supervisor) {
 
 static void on_faulted(struct supervisor *supervisor, const struct digest *program,
                        uint64_t account) {
-    struct clients *clients = supervisor->owner;
+    struct client_set *clients = supervisor->owner;
     quarantine_note_fault(&clients->workers->quarantine, program,
                           accounts_by_id(&clients->accounts, account));
 }

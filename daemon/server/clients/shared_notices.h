@@ -3,5 +3,5 @@
 
 #include "daemon/server/workers/supervisor.h"
 
-// For a supervisor whose owner is the `struct clients`.
+// For a supervisor whose owner is the `struct client_set`.
 extern const struct supervisor_handlers shared_worker_handlers;

@@ -15,7 +15,7 @@
 #define FEED_FLAG "--internal-feed"
 #define GATEWAY_FLAG "--internal-gateway"
 
-enum argument {
+enum child_argument {
     ARGUMENT_ROLE = 1,
     ARGUMENT_PLATFORM,
     ARGUMENT_DEVICE,

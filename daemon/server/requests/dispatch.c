@@ -64,7 +64,7 @@ static bool check_protocol(const struct connection *connection, const Cld__Reque
 
 // Whether the request opens a model of the configuration that is still loading.
 static bool awaits_preload(const struct connection *connection, const Cld__Request *request) {
-    const struct clients *clients = connection->clients;
+    const struct client_set *clients = connection->clients;
     return request->body_case == CLD__REQUEST__BODY_LOAD &&
            preloads_will_publish(&clients->preloads, request->load->name) &&
            !names_find(&clients->names, &connection->identity, request->load->owner,
@@ -114,7 +114,7 @@ void dispatch_frame(struct connection *connection, struct frame *frame) {
 }
 
 // Goes through the list backwards, since a connection that closes leaves the list.
-void dispatch_parked(struct clients *clients) {
+void dispatch_parked(struct client_set *clients) {
     for (size_t i = clients->connection_count; i--;) {
         struct connection *connection = clients->connections[i];
         if (!connection->parked) continue;

@@ -5,7 +5,7 @@
 
 #include "daemon/server/clients/connection.h"
 
-// The `serve` of a `struct clients`.
+// The `serve` of a `struct client_set`.
 frame_handler dispatch_frame;
 // Serves the Loads that waited for a preloaded model, if that model has loaded or failed.
-void dispatch_parked(struct clients *clients);
+void dispatch_parked(struct client_set *clients);

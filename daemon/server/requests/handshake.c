@@ -47,7 +47,7 @@ static bool accept_hello(struct connection *connection, const Cld__Hello *hello,
 }
 
 static void send_welcome(struct connection *connection, uint32_t version) {
-    struct clients *clients = connection->clients;
+    struct client_set *clients = connection->clients;
     Cld__Device *devices[MAX_DEVICES];
     for (uint32_t i = 0; i < clients->workers->device_count; i++)
         devices[i] = worker_pool_device(clients->workers, i);
@@ -77,7 +77,7 @@ void serve_hello(struct connection *connection, Cld__Request *request, struct fr
 }
 
 // Goes through the list backwards, since a connection that closes leaves the list.
-void recheck_handshakes(struct clients *clients) {
+void recheck_handshakes(struct client_set *clients) {
     for (size_t i = clients->connection_count; i--;) {
         struct connection *connection = clients->connections[i];
         struct error error = {0};

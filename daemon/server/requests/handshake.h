@@ -8,4 +8,4 @@ serve_function serve_hello;
 
 // After a reload: closes the connections of remote clients whose credentials no longer lead to
 // their account, and of clients that may no longer bring kernels.
-void recheck_handshakes(struct clients *clients);
+void recheck_handshakes(struct client_set *clients);

@@ -100,7 +100,7 @@ static void add_entries(Cld__Report *report, struct arena *arena, const struct c
 
 void serve_query(struct connection *connection, Cld__Request *request, struct frame *frame) {
     (void)request, (void)frame;
-    const struct clients *clients = connection->clients;
+    const struct client_set *clients = connection->clients;
     const struct worker_pool *workers = clients->workers;
     const struct account *asker = connection->identity.account;
     struct arena arena = {0};

@@ -4,7 +4,7 @@
 
 enum { MAX_FAULTS = 2, MAX_ACCOUNT_FAULTS = 3 * MAX_FAULTS };
 
-static const struct digest *digest_in(const struct stored_program *program) {
+static const struct digest *program_digest(const struct stored_program *program) {
     return program && program->loaded ? (const struct digest *)program->loaded->digest.data : NULL;
 }
 
@@ -17,7 +17,7 @@ static struct suspect *find(struct quarantine *quarantine, const struct digest *
 void quarantine_note_loss(struct quarantine *quarantine, const struct stored_program *program,
                           struct account *account) {
     account->has_lost_jobs = true;
-    const struct digest *digest = digest_in(program);
+    const struct digest *digest = program_digest(program);
     if (!digest || find(quarantine, digest)) return;
     size_t at = quarantine->count < MAX_SUSPECTS ? quarantine->count++
                                                  : quarantine->replaced++ % MAX_SUSPECTS;
@@ -27,7 +27,7 @@ void quarantine_note_loss(struct quarantine *quarantine, const struct stored_pro
 // A fault may depend on the inputs, so a suspect that has been seen to fault stays a suspect.
 void quarantine_note_success(struct quarantine *quarantine, struct stored_program *program) {
     if (program) program->has_succeeded = true;
-    struct suspect *suspect = find(quarantine, digest_in(program));
+    struct suspect *suspect = find(quarantine, program_digest(program));
     if (suspect && !suspect->faults) *suspect = quarantine->suspects[--quarantine->count];
 }
 
@@ -38,7 +38,7 @@ bool quarantine_applies(struct quarantine *quarantine, const struct stored_progr
                   "the programs of this user or tenant have brought workers down %u times, and its "
                   "jobs are refused until the daemon is reloaded",
                   account->faults);
-    const struct suspect *suspect = find(quarantine, digest_in(program));
+    const struct suspect *suspect = find(quarantine, program_digest(program));
     if (suspect && suspect->faults >= MAX_FAULTS)
         error_set(error, CLD_DENIED,
                   "the program has brought its worker down %u times while it ran alone, and is "

@@ -47,7 +47,7 @@ static void answer(struct connection *connection, const struct object *object, C
                                   &(struct frame){0});
 }
 
-static void play_workers(struct clients *clients, enum event event) {
+static void play_workers(struct client_set *clients, enum event event) {
     if (event >= LOSE_FIRST)
         shared_worker_handlers.lost(&clients->workers->supervisors[event - LOSE_FIRST]);
     for (bool more = event && event < LOSE_FIRST; more && clients->connection_count;
@@ -91,7 +91,7 @@ static size_t send_frame(int socket, const uint8_t *bytes, size_t size) {
     return size;
 }
 
-static void converse(struct clients *clients, const uint8_t *script, const uint8_t *bytes,
+static void converse(struct client_set *clients, const uint8_t *script, const uint8_t *bytes,
                      size_t size) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends)) abort();
@@ -103,7 +103,7 @@ static void converse(struct clients *clients, const uint8_t *script, const uint8
     }
     close(ends[1]);
     while (clients->connection_count) uv_run(clients->loop, UV_RUN_NOWAIT);
-    clients_stop(clients);
+    client_set_stop(clients);
 }
 
 static int lowest_free_descriptors(void) {
@@ -125,8 +125,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     struct worker_pool workers = {&loop, &(Cld__Inventory){.n_entries = DEVICES, entries}, DEVICES,
                                   supervisors};
     struct event_feed feed = {0};
-    struct clients clients = {&loop, &config, &workers, &feed, dispatch_frame};
-    clients_start(&clients);
+    struct client_set clients = {&loop, &config, &workers, &feed, dispatch_frame};
+    client_set_start(&clients);
     for (uint32_t i = 0; i < DEVICES; i++)
         supervisors[i] = (struct supervisor){
             i, .owner = &clients, .link = endpoint_new(&loop, &no_handlers, NULL),
@@ -145,6 +145,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     uv_run(&loop, UV_RUN_DEFAULT);
     assert(lowest_free_descriptors() == before);
     uv_loop_close(&loop);
-    clients_deinit(&clients);
+    client_set_deinit(&clients);
     return 0;
 }

@@ -1,8 +1,8 @@
-#include "daemon/server/clients/clients.h"
+#include "daemon/server/clients/client_set.h"
 
 #include <stdlib.h>
 
-void clients_start(struct clients *clients) {
+void client_set_start(struct client_set *clients) {
     clients->anonymous = (struct account){.tenant = "", .policy = unlimited_policy};
     names_init(&clients->names, clients->feed);
     buffer_store_start(&clients->buffers, clients->loop,
@@ -11,17 +11,18 @@ void clients_start(struct clients *clients) {
     clients->started_ms = uv_now(clients->loop);
 }
 
-void clients_stop(struct clients *clients) {
+void client_set_stop(struct client_set *clients) {
     names_clear(&clients->names);
     buffer_store_stop(&clients->buffers);
 }
 
-void clients_deinit(struct clients *clients) {
+void client_set_deinit(struct client_set *clients) {
     arena_deinit(&clients->accounts.arena);
     preloads_deinit(&clients->preloads);
     free(clients->connections);
 }
 
-void clients_send_terms(struct clients *clients, const struct account *account, uint32_t device) {
+void client_set_send_terms(struct client_set *clients, const struct account *account,
+                           uint32_t device) {
     broadcast_account_terms(clients->workers, &clients->private_workers, account, device);
 }

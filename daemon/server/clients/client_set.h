@@ -11,8 +11,8 @@ struct connection;
 // Serves one frame from a client. It takes the descriptors that it keeps out of the frame.
 typedef void frame_handler(struct connection *connection, struct frame *frame);
 
-struct clients {
-    // Set these five, and zero the rest, before clients_start.
+struct client_set {
+    // Set these five, and zero the rest, before client_set_start.
     uv_loop_t *loop;
     const struct config *config; // The latest reading, for policies and credentials.
     struct worker_pool *workers;
@@ -37,11 +37,12 @@ struct clients {
     uint64_t started_ms;
 };
 
-void clients_start(struct clients *clients);
+void client_set_start(struct client_set *clients);
 // After the last connection has closed.
-void clients_stop(struct clients *clients);
+void client_set_stop(struct client_set *clients);
 // After the loop has run out.
-void clients_deinit(struct clients *clients);
+void client_set_deinit(struct client_set *clients);
 
 // Tells the account's workers on a device its weight, and how much memory it may now have there.
-void clients_send_terms(struct clients *clients, const struct account *account, uint32_t device);
+void client_set_send_terms(struct client_set *clients, const struct account *account,
+                           uint32_t device);
