@@ -104,8 +104,10 @@ void handles_deinit(struct handle_table *handles) {
         next = TAILQ_NEXT(object, pending_link);
         object_free(handles, object);
     }
-    for (struct object *object; (object = id_map_first(&handles->by_handle));)
+    for (struct object *object; (object = id_map_first(&handles->by_handle));) {
+        id_map_remove(&handles->by_handle, &object->entry);
         object_free(handles, object);
+    }
     handles_init(handles);
 }
 
