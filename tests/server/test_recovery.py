@@ -116,8 +116,8 @@ def test_a_program_is_refused_for_its_own_faults_only(start_daemon, signal_numbe
 
         ready_worker(observer, restarts=3)
         assert result(client.job(**add_one(2))) == Y
-        verdict = status_of(client.job(deadline_us=1, **run_of(x=ZERO)))
-        assert verdict == ("DENIED" if signal_number == signal.SIGILL else "DEADLINE")
+        status = status_of(client.job(deadline_us=1, **run_of(x=ZERO)))
+        assert status == ("DENIED" if signal_number == signal.SIGILL else "DEADLINE")
 
 
 def test_an_account_is_refused_for_faults_of_ever_new_programs(start_daemon, tmp_path):

@@ -248,8 +248,8 @@ def test_a_huge_result_is_refused_under_an_rlimit(scene):
         daemon, "spread", "g (float[n] x) => (float[] y) <int64[1] k = {262144}> { y = Tile(x, k) }"
     )
     open_name(greedy, 3, "spread")
-    verdicts = [status_of(greedy.job(**run_of(3, x=numbers(mib)))) for mib in [64, 400, 2000]]
-    assert verdicts == ["OK", "NO_MEMORY", "NO_MEMORY"]
+    statuses = [status_of(greedy.job(**run_of(3, x=numbers(mib)))) for mib in [64, 400, 2000]]
+    assert statuses == ["OK", "NO_MEMORY", "NO_MEMORY"]
     check()
 
 

@@ -79,7 +79,7 @@ GRAPHS = {
 }
 
 
-def verdict(daemon, model, *flags):
+def batching_report(daemon, model, *flags):
     return with_file(daemon, "explain", model, "--plan", *flags).stdout.splitlines()[-1]
 
 
@@ -151,7 +151,7 @@ def test_each_job_of_a_batch_draws_its_own_random_numbers(clients):
     ],
 )
 def test_explain_says_whether_a_program_batches(daemon, body, ports, flags, words):
-    assert words in verdict(daemon, program(body, ports), *flags)
+    assert words in batching_report(daemon, program(body, ports), *flags)
 
 
 def test_a_real_text_encoder_needs_no_option(daemon, minilm):

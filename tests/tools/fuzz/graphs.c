@@ -29,7 +29,7 @@ static const struct shape **shapes_for(struct arena *arena, const Cld__Block *pr
     return shapes;
 }
 
-// Returns the size of the stage's question, or 0 if no stage follows.
+// Returns the size of the stage's readback, or 0 if no stage follows.
 static size_t plan_stage(const struct model *model, const Cld__Load *load,
                          const struct plan_key *given) {
     struct compile_options options = {
