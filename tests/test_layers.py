@@ -23,7 +23,11 @@ COMPILER = {
 COMPILER["daemon/compiler"] = SHARED | set(COMPILER)
 COMPILER["daemon/compiler/codegen"] |= {"daemon/compiler/passes"}
 
-WORKER = {"daemon/worker": SHARED | set(COMPILER) | {"daemon/device", "kernels"}}
+BELOW_WORKER = SHARED | set(COMPILER) | {"daemon/device", "kernels"}
+WORKER = stack(
+    "daemon/worker", ["core", "memory", "execution", "programs", "jobs", "scheduling"], BELOW_WORKER
+)
+WORKER["daemon/worker"] = BELOW_WORKER | set(WORKER)
 
 SERVER_FOLDERS = stack(
     "daemon/server", ["config", "io", "objects", "workers", "clients", "requests"], SHARED

@@ -1,9 +1,6 @@
 #include "daemon/worker/usage.h"
 
-#include <stdlib.h>
-
-#include "daemon/worker/lease.h"
-#include "daemon/worker/objects.h"
+#include "daemon/worker/jobs/handles.h"
 
 enum { PERIOD_NS = 100000000 };
 
@@ -20,7 +17,7 @@ static void add_usage(struct arena *arena, usage_list *list, struct usage *usage
     *usage = (struct usage){0};
 }
 
-static size_t memory_held_by(const struct client *client) {
+static size_t memory_held_by(const struct worker_client *client) {
     size_t memory = client->running;
     ID_MAP_FOREACH(const struct handle, handle, &client->handles) {
         const struct receipt *receipt = handle->lease ? handle->lease->receipt : handle->receipt;
@@ -29,38 +26,39 @@ static size_t memory_held_by(const struct client *client) {
     return memory;
 }
 
-void usage_flush(struct worker *worker) {
+void usage_flush(struct worker_process *process) {
     struct arena arena = {0};
     usage_list clients = {0}, accounts = {0};
-    struct client *client;
-    TAILQ_FOREACH (client, &worker->clients, link)
+    struct worker_client *client;
+    TAILQ_FOREACH (client, &process->clients.connected, link)
         if (client->usage.changed)
             add_usage(&arena, &clients, &client->usage, client->id, memory_held_by(client));
-    for (struct account *account = TAILQ_FIRST(&worker->accounts), *next; account; account = next) {
+    for (struct worker_account *account = TAILQ_FIRST(&process->clients.accounts), *next; account;
+         account = next) {
         next = TAILQ_NEXT(account, link);
         if (account->usage.changed)
             add_usage(&arena, &accounts, &account->usage, account->id,
                       account->standing + account->running);
-        if (account->references) continue;
-        TAILQ_REMOVE(&worker->accounts, account, link);
-        free(account);
+        if (!account->references) account_free(account);
     }
     Cld__Notice notice = CLD__NOTICE__INIT;
     notice.clients = clients.items;
     notice.n_clients = clients.count;
     notice.accounts = accounts.items;
     notice.n_accounts = accounts.count;
-    worker_notify(worker, &notice, -1);
-    worker->usage_changed = false;
+    worker_notify(&process->worker, &notice, -1);
+    process->clients.usage_changed = false;
     arena_deinit(&arena);
 }
 
-// The first change waits too, so that a lone job is not held up by it.
-uint64_t usage_report(struct worker *worker, uint64_t now) {
-    if (worker->usage_changed && !worker->usage_due_ns) worker->usage_due_ns = now + PERIOD_NS;
-    if (worker->usage_due_ns && now >= worker->usage_due_ns) {
-        usage_flush(worker);
-        worker->usage_due_ns = 0;
+// The first change waits too, so that a lone job is not held up by a report.
+uint64_t usage_report(struct worker_process *process, uint64_t now) {
+    process->clients.usage_changed |= worker_counters_changed(&process->worker);
+    if (process->clients.usage_changed && !process->usage_due_ns)
+        process->usage_due_ns = now + PERIOD_NS;
+    if (process->usage_due_ns && now >= process->usage_due_ns) {
+        usage_flush(process);
+        process->usage_due_ns = 0;
     }
-    return worker->usage_due_ns;
+    return process->usage_due_ns;
 }

@@ -1,6 +1,6 @@
 // How steps are cut into parts, and how their estimates follow what is measured.
-#include "daemon/worker/cost.h"
-#include "daemon/worker/step.h"
+#include "daemon/worker/execution/cost.h"
+#include "daemon/worker/execution/step.h"
 #include "tests/support/check.h"
 
 #define SLICE 1e-3
@@ -54,7 +54,7 @@ static void run_once(struct estimates *estimates, double quick, double slow, uin
             measured += next == SLOW ? slow : quick;
             forecast.last = next++;
         }
-        estimates_mend(&forecast, measured, ++*now);
+        estimates_correct(&forecast, measured, ++*now);
     }
 }
 

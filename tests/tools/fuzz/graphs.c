@@ -3,7 +3,7 @@
 
 #include "daemon/compiler/compile.h"
 #include "daemon/compiler/onnx/shape_inference.h"
-#include "daemon/worker/batching.h"
+#include "daemon/worker/programs/padding.h"
 #include "proto/unpack.h"
 #include "tests/tools/fuzz/target.h"
 

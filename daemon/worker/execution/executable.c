@@ -1,0 +1,229 @@
+#include "daemon/worker/execution/executable.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/compiler/ir/fold.h"
+
+// Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.
+enum { MAX_BUFFERS = 128 };
+
+static struct place locate(const struct executable *executable, const struct bindings *bindings,
+                           const struct argument *argument) {
+    const struct buffer *buffer = &executable->plan.buffers.items[argument->buffer];
+    struct place place = {0};
+    // Setup launches have neither values nor results.
+    assert(buffer->kind != BUFFER_VALUE || bindings->values);
+    assert(buffer->kind != BUFFER_RESULT || bindings->results);
+    switch (buffer->kind) {
+    case BUFFER_VALUE: place = bindings->values[buffer->index]; break;
+    case BUFFER_RESULT: place = bindings->results[buffer->index]; break;
+    case BUFFER_SCRATCH: place = bindings->scratch; break;
+    case BUFFER_HEADER: place = bindings->header; break;
+    case BUFFER_CONSTANT: place.memory = executable->constants[argument->buffer]->memory; break;
+    }
+    place.offset += buffer->offset + bindings->stream * buffer->stream_stride +
+                    argument->value * argument->size;
+    return place;
+}
+
+static void enqueue(const struct executable *executable, struct launcher *launcher, size_t index,
+                    struct range part, const struct bindings *bindings, struct event **timed,
+                    struct error *error) {
+    if (error->status) return;
+    const struct launch *launch = &launcher->list->items[index];
+    struct place places[MAX_BUFFERS];
+    for (size_t i = 0, count = 0; i < launch->arguments.count; i++) {
+        const struct argument *argument = &launch->arguments.items[i];
+        if (argument->buffer == NOT_A_BUFFER) continue;
+        assert(count < MAX_BUFFERS);
+        places[count++] = locate(executable, bindings, argument);
+    }
+    launcher_enqueue(launcher, device_queue(executable->device, bindings->stream), index, part,
+                     places, timed, error);
+}
+
+void executable_launch(struct executable *executable, size_t index, struct range part,
+                       const struct bindings *bindings, struct event **timed, struct error *error) {
+    enqueue(executable, &executable->launcher, index, part, bindings, timed, error);
+}
+
+static void enqueue_in_slices(const struct executable *executable, struct launcher *launcher,
+                              size_t index, struct side_work *work, const struct bindings *bindings,
+                              struct error *error) {
+    const struct launch *launch = &launcher->list->items[index];
+    const struct target *target = &work->stream->worker->target;
+    struct step step = launch_step(target, launch, first_estimate(target, launch));
+    for (struct range part = {0}; side_next_part(work, &step, &part, error);)
+        enqueue(executable, launcher, index, part, bindings, NULL, error);
+}
+
+void executable_run(struct executable *executable, struct side_work *work,
+                    const struct bindings *bindings, struct error *error) {
+    for (size_t n = 0; n < executable->plan.launches.count; n++)
+        enqueue_in_slices(executable, &executable->launcher, n, work, bindings, error);
+}
+
+void plan_check_header(const struct plan *plan, const struct job_header *header,
+                       struct error *error) {
+    if (header->failed_check && header->failed_check <= plan->checks.count)
+        error_set(error, CLD_INVALID, "%s: " INDEX_OUT_OF_RANGE,
+                  plan->checks.items[header->failed_check - 1], header->index, header->size);
+}
+
+// Makes the constants that the store lacks. A buffer that is needed only to make others, such as a
+// weight before packing, is let go as soon as its last reader is enqueued.
+struct constant_setup {
+    struct executable *executable;
+    struct device *device;
+    struct constants *store;
+    struct error *error;
+    struct side_work work;
+    struct arena arena;
+    unsigned *readers; // By buffer: launches still to come, plus one if jobs read it.
+    bool *missing;
+};
+
+static bool stays_on_host(const struct constant_setup *setup, const struct buffer *buffer) {
+    return buffer->bytes_outlive_plan && (uintptr_t)buffer->bytes % 8 == 0 &&
+           device_info(setup->device)->works_in_host_memory;
+}
+
+// Bytes that are used in place are unmapped with their program, so no other program may find them.
+static struct digest key_of(const struct constant_setup *setup, const struct buffer *buffer) {
+    struct digest key = buffer->key;
+    if (stays_on_host(setup, buffer)) digest_add(&key, &buffer->bytes, sizeof buffer->bytes);
+    return key;
+}
+
+static void count_readers(struct constant_setup *setup, const struct launch *launch) {
+    struct executable *executable = setup->executable;
+    for (size_t i = 0; i < launch->arguments.count; i++) {
+        int32_t index = launch->arguments.items[i].buffer;
+        if (index == NOT_A_BUFFER || index == launch->writes) continue;
+        const struct buffer *buffer = &executable->plan.buffers.items[index];
+        if (buffer->kind != BUFFER_CONSTANT || setup->readers[index]++) continue;
+        struct digest key = key_of(setup, buffer);
+        executable->constants[index] = constant_find(setup->store, &key);
+        setup->missing[index] = !executable->constants[index];
+    }
+}
+
+static void make_buffer(struct constant_setup *setup, int32_t index) {
+    struct executable *executable = setup->executable;
+    const struct buffer *buffer = &executable->plan.buffers.items[index];
+    if (executable->constants[index] || !setup->missing[index]) return;
+    bool in_place = stays_on_host(setup, buffer);
+    struct memory *memory =
+        in_place ? memory_wrap(setup->device, (void *)buffer->bytes, buffer->size, setup->error)
+                 : memory_new(setup->device, buffer->size, setup->error);
+    if (!memory) return;
+    if (buffer->bytes && !in_place)
+        side_write(&setup->work, memory, buffer->bytes, buffer->size, setup->error);
+    struct digest key = key_of(setup, buffer);
+    executable->constants[index] = constant_new(&key, memory, buffer->size);
+}
+
+static void make_buffers_of(struct constant_setup *setup, const struct launch *launch) {
+    for (size_t i = 0; i < launch->arguments.count; i++)
+        if (launch->arguments.items[i].buffer != NOT_A_BUFFER)
+            make_buffer(setup, launch->arguments.items[i].buffer);
+}
+
+// The driver keeps memory alive until the commands that use it are done.
+static void release_inputs_of(struct constant_setup *setup, const struct launch *launch) {
+    for (size_t i = 0; i < launch->arguments.count; i++) {
+        int32_t index = launch->arguments.items[i].buffer;
+        if (index == NOT_A_BUFFER || index == launch->writes || --setup->readers[index]) continue;
+        constant_unref(setup->executable->constants[index]);
+        setup->executable->constants[index] = NULL;
+    }
+}
+
+static void run_setup(struct constant_setup *setup) {
+    struct plan *plan = &setup->executable->plan;
+    struct queue *queue = setup->work.stream->queue;
+    struct error *error = setup->error;
+    struct launcher launcher;
+    launcher_init(&launcher, &setup->arena, &plan->setup, &setup->executable->kernels);
+    struct job_header header = {0};
+    struct bindings bindings = {.stream = SIDE_STREAM};
+    // Freeing device memory stalls the jobs, so a plan that computes nothing here allocates none.
+    bool checks = false;
+    for (size_t n = 0; n < plan->setup.count && plan->checks.count; n++)
+        checks |= setup->missing[plan->setup.items[n].writes];
+    if (checks) {
+        bindings.header.memory = memory_new(setup->device, sizeof header, error);
+        queue_zero(queue, bindings.header, sizeof header, error);
+    }
+    for (size_t n = 0; n < plan->setup.count && !error->status; n++) {
+        const struct launch *launch = &plan->setup.items[n];
+        if (!setup->missing[launch->writes]) continue;
+        make_buffers_of(setup, launch);
+        enqueue_in_slices(setup->executable, &launcher, n, &setup->work, &bindings, error);
+        release_inputs_of(setup, launch);
+    }
+    for (size_t n = 0; n < plan->launches.count; n++)
+        make_buffers_of(setup, &plan->launches.items[n]);
+    side_finish(&setup->work, error);
+    if (checks) {
+        queue_read(queue, &header, bindings.header, sizeof header, error);
+        queue_finish(queue, error);
+    }
+    plan_check_header(plan, &header, error);
+    memory_free(bindings.header.memory);
+    launcher_deinit(&launcher);
+}
+
+static void make_constants(struct executable *executable, struct side_stream *side_stream,
+                           struct constants *store, struct error *error) {
+    struct plan *plan = &executable->plan;
+    struct constant_setup setup = {executable, executable->device, store, error, {side_stream}};
+    setup.readers = ARENA_NEW(&setup.arena, unsigned, plan->buffers.count);
+    setup.missing = ARENA_NEW(&setup.arena, bool, plan->buffers.count);
+    for (size_t n = 0; n < plan->launches.count; n++)
+        count_readers(&setup, &plan->launches.items[n]);
+    for (size_t n = plan->setup.count; n--;)
+        if (setup.missing[plan->setup.items[n].writes])
+            count_readers(&setup, &plan->setup.items[n]);
+    run_setup(&setup);
+    arena_deinit(&setup.arena);
+    for (size_t i = 0; i < plan->buffers.count && !error->status; i++)
+        if (executable->constants[i])
+            executable->constants[i] = constant_offer(store, executable->constants[i]);
+}
+
+struct executable *executable_new(struct side_stream *side_stream, struct plan *taken,
+                                  struct constants *store, pthread_mutex_t *setup,
+                                  struct error *error) {
+    task_end_planning();
+    struct worker *worker = side_stream->worker;
+    struct executable *executable = allocate(1, sizeof *executable);
+    struct plan *plan = &executable->plan;
+    executable->device = worker->device;
+    *plan = *taken;
+    *taken = (struct plan){0};
+    executable->constants = ARENA_NEW(&plan->arena, struct constant *, plan->buffers.count);
+    executable->cost = plan_cost(&worker->target, plan);
+    executable->estimates =
+        estimates_new(&plan->arena, &worker->target, plan->launches.items, plan->launches.count);
+    plan_kernels_init(&executable->kernels, worker->device, plan, error);
+    launcher_init(&executable->launcher, &plan->arena, &plan->launches, &executable->kernels);
+    if (setup) pthread_mutex_lock(setup);
+    if (!error->status) make_constants(executable, side_stream, store, error);
+    if (setup) pthread_mutex_unlock(setup);
+    if (!error->status) return executable;
+    executable_free(executable);
+    return NULL;
+}
+
+void executable_free(struct executable *executable) {
+    if (!executable) return;
+    launcher_deinit(&executable->launcher);
+    plan_kernels_deinit(&executable->kernels);
+    for (size_t i = 0; i < executable->plan.buffers.count; i++)
+        constant_unref(executable->constants[i]);
+    plan_deinit(&executable->plan);
+    free(executable);
+}

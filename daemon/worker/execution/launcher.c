@@ -1,0 +1,131 @@
+#include "daemon/worker/execution/launcher.h"
+
+#include <string.h>
+
+#include "daemon/compiler/codegen/kernel_source.h"
+
+struct bound_launch {
+    const struct launch *launch;
+    struct kernel *shared, *own;
+    bool has_run;
+    struct bound_buffer {
+        const struct argument *argument;
+        uint64_t memory_id, *start; // As last set on `own`. `start` points into `numbers`.
+    } * buffers;
+    unsigned buffer_count;
+    void *numbers;
+    size_t numbers_size;
+};
+
+// Returns the count of sources if this source is not among them.
+static size_t index_of(const struct plan_kernels *kernels, const char *source) {
+    size_t index = 0;
+    while (index < kernels->sources.count && kernels->sources.items[index] != source) index++;
+    return index;
+}
+
+void plan_kernels_init(struct plan_kernels *kernels, struct device *device, struct plan *plan,
+                       struct error *error) {
+    *kernels = (struct plan_kernels){0};
+    const launch_list *lists[] = {&plan->launches, &plan->setup};
+    for (size_t i = 0; i < LENGTH(lists); i++)
+        for (size_t n = 0; n < lists[i]->count; n++) {
+            const struct launch *launch = &lists[i]->items[n];
+            if (launch->library) blas_prepare(device, GEMM, launch->library->type, error);
+            else if (index_of(kernels, launch->source) == kernels->sources.count)
+                LIST_ADD(&plan->arena, kernels->sources, launch->source);
+        }
+    struct kernel_sources sources = {kernels->sources.items, kernels->sources.count, source_expand,
+                                     KERNEL_NAME};
+    kernels->kernels = ARENA_NEW(&plan->arena, struct kernel *, sources.count);
+    kernels_new(device, &sources, kernels->kernels, error);
+}
+
+void plan_kernels_deinit(struct plan_kernels *kernels) {
+    for (size_t i = 0; i < kernels->sources.count; i++) kernel_free(kernels->kernels[i]);
+}
+
+// As OpenCL C lays out a struct: each field at a multiple of its size.
+static void lay_out_numbers(struct arena *arena, const struct launch *launch,
+                            struct bound_launch *bound) {
+    char *numbers = bound->numbers = ARENA_NEW(arena, uint64_t, launch->arguments.count);
+    size_t end = 0;
+    for (size_t i = 0; i < launch->arguments.count; i++) {
+        const struct argument *argument = &launch->arguments.items[i];
+        size_t size = argument->buffer == NOT_A_BUFFER ? argument->size : sizeof(uint64_t),
+               at = ROUND_UP(end, size);
+        memcpy(numbers + at, &argument->value, size);
+        end = at + size;
+        if (argument->buffer == NOT_A_BUFFER) continue;
+        bound->buffers =
+            arena_grow(arena, bound->buffers, bound->buffer_count, sizeof *bound->buffers);
+        bound->buffers[bound->buffer_count++] =
+            (struct bound_buffer){argument, .start = (uint64_t *)(numbers + at)};
+    }
+    bound->numbers_size = ROUND_UP(end, sizeof(uint64_t));
+}
+
+void launcher_init(struct launcher *launcher, struct arena *arena, const launch_list *launches,
+                   const struct plan_kernels *kernels) {
+    *launcher = (struct launcher){launches, ARENA_NEW(arena, struct bound_launch, launches->count)};
+    for (size_t n = 0; n < launches->count; n++) {
+        const struct launch *launch = &launches->items[n];
+        struct bound_launch *bound = &launcher->launches[n];
+        bound->launch = launch;
+        if (!launch->source) continue;
+        bound->shared = kernels->kernels[index_of(kernels, launch->source)];
+        lay_out_numbers(arena, launch, bound);
+    }
+}
+
+void launcher_deinit(struct launcher *launcher) {
+    for (size_t n = 0; n < launcher->list->count; n++) kernel_free(launcher->launches[n].own);
+}
+
+static struct gemm gemm_of(const struct library_product *call, const struct place *places) {
+    return (struct gemm){call->type,
+                         call->rows,
+                         call->columns,
+                         call->depth,
+                         {call->block_rows, call->block_columns, call->block_depth},
+                         {places[0], call->a.transposed, call->a.line_stride, call->a.batch_stride},
+                         {places[1], call->b.transposed, call->b.line_stride, call->b.batch_stride},
+                         places[2]};
+}
+
+static void set_arguments(struct bound_launch *bound, struct kernel *kernel,
+                          const struct place *places, struct error *error) {
+    bool moved = false;
+    for (unsigned i = 0; i < bound->buffer_count; i++) {
+        struct bound_buffer *buffer = &bound->buffers[i];
+        uint64_t start = places[i].offset / buffer->argument->size,
+                 id = memory_id(places[i].memory);
+        if (id != buffer->memory_id) kernel_set_memory(kernel, i, places[i].memory, error);
+        moved |= start != *buffer->start || !buffer->memory_id;
+        *buffer->start = start;
+    }
+    if (moved)
+        kernel_set_value(kernel, bound->buffer_count, bound->numbers, bound->numbers_size, error);
+    for (unsigned i = 0; i < bound->buffer_count; i++)
+        bound->buffers[i].memory_id =
+            bound->own && !error->status ? memory_id(places[i].memory) : 0;
+}
+
+void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t index,
+                      struct range part, const struct place *places, struct event **timed,
+                      struct error *error) {
+    struct bound_launch *bound = &launcher->launches[index];
+    const struct launch *launch = bound->launch;
+    if (launch->library) {
+        struct gemm gemm = gemm_of(launch->library, places);
+        queue_gemm(queue, &gemm, part.first, timed, error);
+        return;
+    }
+    if (bound->has_run && !bound->own) bound->own = kernel_copy(bound->shared, KERNEL_NAME, error);
+    bound->has_run = true;
+    struct kernel *kernel = bound->own ? bound->own : bound->shared;
+    set_arguments(bound, kernel, places, error);
+    struct range groups = {part.first % launch->groups, part.count};
+    queue_launch(queue, kernel, groups, part.first / launch->groups, launch->group_size, timed,
+                 error);
+}

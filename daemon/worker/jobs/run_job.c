@@ -1,0 +1,171 @@
+#include "daemon/worker/jobs/run_job.h"
+
+#include <string.h>
+
+#include "daemon/compiler/codegen/lifetimes.h"
+#include "daemon/worker/jobs/demand.h"
+#include "daemon/worker/jobs/handles.h"
+#include "daemon/worker/jobs/kernel_call.h"
+#include "daemon/worker/jobs/outputs.h"
+#include "daemon/worker/jobs/places.h"
+#include "daemon/worker/jobs/ports.h"
+#include "daemon/worker/jobs/references.h"
+
+// A job that fails makes its whole batch run again, so this many of its client's next run alone.
+enum { UNBATCHED_AFTER_FAILURE = 100 };
+
+struct run_job {
+    struct job job;
+    LIST(struct place) values; // The inputs, and then the results of each stage but the last.
+    const char *readback;      // What the next stage's plan depends on.
+    bool outputs_placed;       // Perhaps for a batch that failed.
+};
+
+static struct run_job *run_of(const struct job *job) { return (struct run_job *)job; }
+
+static bool is_first_stage(const struct job *job) { return !run_of(job)->values.count; }
+
+static void hold(struct job *job) {
+    const Cld__Run *wire = job->submit->run;
+    if (wire->profile) job->commands.profile = ARENA_NEW(&job->arena, struct profile, 1);
+    job_hold_program(job, wire->program);
+    job_expect_operands(job, wire->n_inputs + wire->n_outputs);
+    job_hold_operands(job, wire->inputs, wire->n_inputs, OPERAND_INPUT);
+    job_hold_operands(job, wire->outputs, wire->n_outputs, OPERAND_OUTPUT);
+    job_hold_spill(job);
+}
+
+static void check(struct job *job) {
+    ports_match_inputs(job, job->submit->run->n_inputs, OPERAND_INPUT);
+    if (!job->error.status) ports_match_outputs(job, job->submit->run->n_inputs);
+}
+
+static void plan_acquired(struct job *job) {
+    struct shape_history *history = handle_history(job->client, job->submit->run->program);
+    if (history) prefetch_plans(history, job->program, &job->plan_key, job->client);
+}
+
+static bool can_batch(const struct job *job) {
+    if (job->operands.claims.count || job->commands.profile || !is_first_stage(job) ||
+        !job->plan->stage.is_last || job->program->batching.obstacle)
+        return false;
+    // A job that overwrites its input could not run again if the batch failed.
+    for (size_t i = 0; i < job->operands.output_count; i++)
+        if (output_overwrites_input(job, &job->operands.outputs[i])) return false;
+    return true;
+}
+
+static void demand_memory(const struct job *job, struct demand *demand) {
+    const struct plan *plan = &job->plan->executable->plan;
+    if (is_first_stage(job)) {
+        demand_input_tensors(job, demand);
+        demand_input_copies(job, demand);
+    }
+    demand_output_tensors(job, demand);
+    for (size_t i = 0; i < plan->results.count; i++)
+        demand_result(job, demand, job->plan->stage.is_last ? &job->operands.outputs[i] : NULL,
+                      plan->results.items[i].size);
+    demand->kept = demand->charged;
+    demand_block(job, demand, plan->scratch_size);
+    // The program's receipt covers its constants as they came, and not what a plan adds to them.
+    demand->charged +=
+        plan->constant_bytes - MIN(plan->constant_bytes, job->program->model.weight_bytes);
+}
+
+// Binding
+
+static bool is_inline(const struct operand *input) { return input->host && !input->shared; }
+
+// An inline input gets its place later, from upload_inline_inputs.
+static struct place place_input(struct job *job, const struct operand *input) {
+    struct place home = operand_home(job, input);
+    if (!input->view && !input->shared) return home;
+    return home.memory && (!input->view || home.offset % BUFFER_ALIGNMENT == 0)
+               ? home
+               : operand_fetch(job, input);
+}
+
+// The inputs that came in the order's own frame go up with the header, in one write.
+static void upload_inline_inputs(struct job *job) {
+    const struct operand *inputs = job->operands.inputs;
+    size_t size = BUFFER_ALIGNMENT;
+    for (size_t i = 0; i < job->operands.input_count; i++)
+        if (is_inline(&inputs[i])) size += ROUND_UP(inputs[i].size, BUFFER_ALIGNMENT);
+    if (size == BUFFER_ALIGNMENT) return;
+
+    char *bytes = commands_upload_header(&job->commands, size);
+    struct place start = job->commands.bindings.header;
+    for (size_t i = 0, at = BUFFER_ALIGNMENT; i < job->operands.input_count; i++) {
+        if (!is_inline(&inputs[i])) continue;
+        memcpy(bytes + at, inputs[i].host, inputs[i].size);
+        run_of(job)->values.items[i] = (struct place){start.memory, start.offset + at};
+        at += ROUND_UP(inputs[i].size, BUFFER_ALIGNMENT);
+    }
+}
+
+void run_job_place_outputs(struct job *job) {
+    const struct plan *plan = &job->plan->executable->plan;
+    if (run_of(job)->outputs_placed) return;
+    run_of(job)->outputs_placed = true;
+    for (size_t i = 0; i < job->operands.output_count; i++) {
+        const struct result *result = &plan->results.items[i];
+        output_accept(job, &job->operands.outputs[i], result->type, &result->shape, result->size);
+    }
+    if (!job->error.status) outputs_place_on_host(job);
+}
+
+// The last stage's results are the outputs. Those of an earlier stage become further values.
+static struct place *place_results(struct job *job) {
+    const struct plan *plan = &job->plan->executable->plan;
+    bool is_last = job->plan->stage.is_last;
+    if (is_last) run_job_place_outputs(job);
+    struct place *results = ARENA_NEW(&job->arena, struct place, plan->results.count);
+    for (size_t i = 0; i < plan->results.count && !job->error.status; i++) {
+        results[i] = is_last ? output_place_on_device(job, &job->operands.outputs[i])
+                             : workspace_allocate(&job->workspace, plan->results.items[i].size);
+        if (!is_last) LIST_ADD(&job->arena, run_of(job)->values, results[i]);
+    }
+    return results;
+}
+
+static void bind(struct job *job) {
+    struct run_job *run = run_of(job);
+    const struct stage *stage = &job->plan->stage;
+    bool is_first = is_first_stage(job);
+    for (size_t i = 0; is_first && i < job->operands.input_count; i++)
+        LIST_ADD(&job->arena, run->values, place_input(job, &job->operands.inputs[i]));
+    struct place *results = place_results(job);
+    if (is_first) upload_inline_inputs(job);
+    commands_bind_plan(&job->commands, job->plan->executable, run->values.items, results);
+    if (stage->is_last || job->error.status) return;
+    if (stage->call) {
+        run->readback = workspace_allocate_host(&job->workspace, stage->readback_size);
+        kernel_call_bind_in_graph(job, stage->call, run->values.items);
+    } else {
+        run->readback = commands_read_back(&job->commands, run->values.items[stage->readback],
+                                           stage->readback_size);
+    }
+}
+
+static void end_stage(struct job *job) {
+    const struct stage *stage = &job->plan->stage;
+    commands_check_indices(&job->commands);
+    if (job->error.status) job->client->unbatched_jobs = UNBATCHED_AFTER_FAILURE;
+    if (!stage->is_last)
+        text_add_bytes(&job->plan_key, run_of(job)->readback, stage->readback_size);
+    else if (outputs_await_checks(job)) outputs_commit(job);
+}
+
+static bool prints(const struct job *job) { return job->plan->stage.call && job->program->prints; }
+
+const struct job_kind run_job_kind = {
+    .size = sizeof(struct run_job),
+    .hold = hold,
+    .check = check,
+    .plan_acquired = plan_acquired,
+    .can_batch = can_batch,
+    .demand = demand_memory,
+    .bind = bind,
+    .end_stage = end_stage,
+    .prints = prints,
+};

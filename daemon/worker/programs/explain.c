@@ -1,0 +1,44 @@
+#include "daemon/worker/programs/explain.h"
+
+#include "daemon/worker/programs/planning.h"
+#include "proto/unpack.h"
+
+static void explain_batching(const struct program *program, const struct text *key,
+                             struct text *text) {
+    const Cld__Load *load = program->order->load;
+    struct error reason = {0};
+    struct plan plan = {0};
+    if (program->batching.obstacle)
+        error_set(&reason, CLD_UNSUPPORTED, "%s", program->batching.obstacle);
+    else program_plan(program, key, 2, &(struct stage){0}, &plan, NULL, &reason);
+    plan_deinit(&plan);
+    if (reason.status) {
+        text_add(text, "Jobs do not batch: %s.\n", reason.message);
+        return;
+    }
+    text_add(text, "Jobs batch if their shapes are equal");
+    if (load->batching == CLD__BATCHING__BATCHING_DECLARED)
+        text_add(text, ", with their rows padded");
+    if (*load->padded_dimension) text_add(text, ", with \"%s\" padded", load->padded_dimension);
+    text_add(text, ".\n");
+}
+
+void program_explain(const struct program *program, const struct text *key, uint32_t parts,
+                     struct text *text, struct error *error) {
+    struct stage stage = {0};
+    struct plan plan = {0};
+    if (program_plan(program, key, 0, &stage, &plan,
+                     parts & CLD_EXPLAIN_GRAPH ? &(struct listing){text} : NULL, error)) {
+        if (parts & CLD_EXPLAIN_PLAN) plan_print(text, &plan);
+        if (parts & CLD_EXPLAIN_KERNELS) plan_print_kernels(text, &plan);
+        if (stage.call)
+            text_add(text,
+                     "Then comes the kernel %s. The rest is planned when a job gets this far.\n",
+                     stage.call->kernel);
+        else if (!stage.is_last)
+            text_add(text, "The rest depends on data, and is planned when a job gets this far.\n");
+        if (parts & CLD_EXPLAIN_BATCHING) explain_batching(program, key, text);
+    }
+    message_free(stage.call);
+    plan_deinit(&plan);
+}

@@ -1,0 +1,31 @@
+// One client's hold on a program: first the loading, and then the receipt for its constants.
+#pragma once
+
+#include "daemon/worker/core/wait_queue.h"
+#include "daemon/worker/programs/program.h"
+
+struct lease {
+    struct programs *programs;
+    struct worker_client *client;
+    uint32_t handle;
+    unsigned references;
+    bool answered; // The client had its Loaded reply from another worker.
+
+    bool loading;
+    struct wait_queue waiters; // Woken when loading ends.
+    struct error error;
+    struct program *program; // NULL while loading, and after a failure.
+    struct receipt *receipt;
+    size_t blob_count, blob_bytes; // Of its constants, as its account is charged.
+
+    // While loading, these belong to the task.
+    struct program *candidate;
+    struct error candidate_error;
+    struct task task;
+};
+
+// Takes the order. The client is answered when loading ends.
+struct lease *lease_new(struct programs *programs, struct worker_client *client, Cld__Order *taken,
+                        const struct frame *frame);
+struct lease *lease_ref(struct lease *lease);
+void lease_unref(struct lease *lease);

@@ -1,0 +1,102 @@
+#include "daemon/worker/programs/sample.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "daemon/compiler/compile.h"
+
+struct sample_graph {
+    struct graph graph;
+    struct node *(*formula)(struct graph *graph, const void *context);
+    const void *context;
+    node_list results;
+};
+
+static void build(void *context) {
+    struct sample_graph *draft = context;
+    struct node *result = draft->formula(&draft->graph, draft->context);
+    result->is_result = true;
+    LIST_ADD(&draft->graph.arena, draft->results, result);
+}
+
+// Read as f16, the numbers lie between 1/8 and 1/4, with either sign. They are finite in every
+// other type too. A large input repeats its start, since a copy on the device is far quicker than
+// an upload.
+static struct place synthetic_input(struct side_stream *side_stream, size_t size,
+                                    struct error *error) {
+    enum { DISTINCT_WORDS = 1 << 18 };
+    struct memory *memory = memory_new(side_stream->worker->device, size, error);
+    uint16_t *words = allocate(DISTINCT_WORDS, sizeof *words);
+    uint32_t state = (uint32_t)size;
+    for (size_t i = 0; i < DISTINCT_WORDS; i++) {
+        state = state * 1664525 + 1013904223;
+        words[i] = 0x3000 | (state >> 16 & 0x83FF);
+    }
+    struct side_work work = {side_stream};
+    size_t filled = MIN(size, DISTINCT_WORDS * sizeof *words);
+    side_write(&work, memory, words, filled, error);
+    for (size_t more; (more = MIN(filled, size - filled)); filled += more) {
+        struct step step = bytes_step(more, copy_seconds(&side_stream->worker->target, more));
+        for (struct range part = {0}; side_next_part(&work, &step, &part, error);)
+            queue_copy(side_stream->queue, (struct place){memory, filled + part.first},
+                       (struct place){memory, part.first}, part.count, error);
+    }
+    side_finish(&work, error);
+    free(words);
+    return (struct place){memory};
+}
+
+void sample_init(struct sample *sample, struct side_stream *side_stream,
+                 struct node *(*formula)(struct graph *graph, const void *context),
+                 const void *context, const struct compile_options *options, struct error *error) {
+    *sample = (struct sample){side_stream, .constants = constants_new()};
+    struct sample_graph draft = {.formula = formula, .context = context};
+    struct plan plan = {0};
+    if (graph_attempt(&draft.graph, build, &draft) &&
+        plan_init(&plan, &draft.graph, &draft.results, options, NULL))
+        sample->executable = executable_new(side_stream, &plan, sample->constants, NULL, error);
+    else *error = draft.graph.error;
+    graph_deinit(&draft.graph);
+    plan_deinit(&plan);
+    if (!sample->executable) return;
+
+    const struct plan *made = &sample->executable->plan;
+    for (size_t i = 0; i < made->buffers.count; i++) {
+        const struct buffer *buffer = &made->buffers.items[i];
+        if (buffer->kind != BUFFER_VALUE) continue;
+        assert(buffer->index < MAX_SAMPLE_VALUES);
+        sample->inputs[buffer->index] = synthetic_input(side_stream, buffer->size, error);
+    }
+    sample->result.memory =
+        memory_new(side_stream->worker->device, made->results.items[0].size, error);
+    sample->scratch.memory = memory_new(side_stream->worker->device, made->scratch_size, error);
+}
+
+void sample_deinit(struct sample *sample) {
+    for (size_t i = 0; i < MAX_SAMPLE_VALUES; i++) memory_free(sample->inputs[i].memory);
+    memory_free(sample->result.memory);
+    memory_free(sample->scratch.memory);
+    executable_free(sample->executable);
+    constants_free(sample->constants);
+}
+
+double sample_run(struct sample *sample, struct error *error) {
+    if (error->status) return 0;
+    struct side_work work = {sample->side_stream};
+    struct bindings bindings = {sample->inputs, &sample->result, sample->scratch,
+                                .stream = SIDE_STREAM};
+    executable_run(sample->executable, &work, &bindings, error);
+    side_finish(&work, error);
+    return work.overlapped ? NAN : work.device_seconds;
+}
+
+void *sample_result(struct sample *sample, struct error *error) {
+    if (error->status) return NULL;
+    size_t size = sample->executable->plan.results.items[0].size;
+    void *bytes = allocate(size, 1);
+    struct queue *queue = sample->side_stream->queue;
+    queue_read(queue, bytes, sample->result, size, error);
+    queue_finish(queue, error);
+    return bytes;
+}

@@ -1,0 +1,198 @@
+#include "daemon/worker/programs/tuner.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/log.h"
+#include "daemon/compiler/ir/builder.h"
+#include "daemon/compiler/passes/tiles.h"
+#include "daemon/worker/core/tasks.h"
+#include "daemon/worker/programs/sample.h"
+
+enum { MAX_KINDS = 256, TIMED_RUNS = 5, MOST_RUNS = 20, NAME_SIZE = 200 };
+// Multiplications. Below the first there is nothing to win, and above the second a trial is long.
+#define LEAST_WORK 0x1p24
+#define MOST_WORK 0x1p37
+// A sample lacks the work that follows a product, so a rival must win by a margin. CLBlast's is
+// wider, since it cannot take that work on.
+#define TILE_MARGIN 1.1
+#define CLBLAST_MARGIN 1.25
+// Seconds. A time includes the host's handing over of the launch, which varies by about this much.
+#define LEAST_GAIN 4e-6
+
+struct tuner {
+    struct worker *worker;
+    struct side_stream *side_stream;
+    struct self_test *self_test;
+    pthread_mutex_t lock;
+    struct trial {
+        struct product_kind kind;
+        int choice;
+    } trials[MAX_KINDS];
+    size_t count, decided;
+    uint64_t generation;
+    bool improved; // Since the generation last changed.
+
+    struct task task;
+    bool running, timed;
+    int choice; // Of the running trial.
+};
+
+struct tuner *tuner_new(struct side_stream *side_stream, struct self_test *self_test) {
+    struct tuner *tuner = allocate(1, sizeof *tuner);
+    tuner->worker = side_stream->worker;
+    tuner->side_stream = side_stream;
+    tuner->self_test = self_test;
+    pthread_mutex_init(&tuner->lock, NULL);
+    return tuner;
+}
+
+void tuner_free(struct tuner *tuner) { free(tuner); }
+
+static void name_kind(const struct product_kind *kind, char name[NAME_SIZE]) {
+    const struct product_sizes *sizes = &kind->sizes;
+    snprintf(name, NAME_SIZE,
+             "cld " CLD_RELEASE " %s products of about %ld x [%ld,%ld] x [%ld,%ld] on kernel %d",
+             type_name(kind->type), sizes->batches, sizes->rows, sizes->depth, sizes->depth,
+             sizes->columns, kind->kernel);
+}
+
+// A tile that won is taken up at once. CLBlast has to be compiled by a trial first.
+static void add_kind(struct tuner *tuner, const struct product_kind *kind) {
+    char name[NAME_SIZE];
+    name_kind(kind, name);
+    struct trial *trial = &tuner->trials[tuner->count++];
+    *trial = (struct trial){*kind};
+    tuner->worker->untuned_kinds++;
+    int choice;
+    if (device_cache_get(tuner->worker->device, name, &choice, sizeof choice) &&
+        choice != CHOICE_CLBLAST)
+        trial->choice = choice;
+}
+
+int tuner_choice(void *context, const struct product_kind *kind) {
+    struct tuner *tuner = context;
+    double work = flops_of(kind->sizes) / 2;
+    if (work < LEAST_WORK || work > MOST_WORK) return CHOICE_DEFAULT;
+    pthread_mutex_lock(&tuner->lock);
+    size_t at = 0;
+    while (at < tuner->count && memcmp(&tuner->trials[at].kind, kind, sizeof *kind) != 0) at++;
+    if (at == tuner->count && at < MAX_KINDS) add_kind(tuner, kind);
+    int choice = at < MAX_KINDS ? tuner->trials[at].choice : CHOICE_DEFAULT;
+    pthread_mutex_unlock(&tuner->lock);
+    return choice;
+}
+
+uint64_t tuner_generation(const struct tuner *tuner) { return tuner->generation; }
+
+// On tensor cores b lies as packed weights do.
+static tensor product_of(struct graph *graph, const void *context) {
+    const struct product_kind *kind = context;
+    struct product_sizes sizes = kind->sizes;
+    tensor a = graph_input(graph, 0, kind->type, SHAPE(sizes.batches, sizes.rows, sizes.depth));
+    if (kind->kernel == MATMUL_TILED)
+        return matmul(
+            a, graph_input(graph, 1, kind->type, SHAPE(sizes.batches, sizes.depth, sizes.columns)));
+    return matmul(a, transpose(graph_input(graph, 1, kind->type,
+                                           SHAPE(sizes.batches, sizes.columns, sizes.depth))));
+}
+
+static int given_choice(void *context, const struct product_kind *kind) {
+    (void)kind;
+    return *(int *)context;
+}
+
+// The shortest of a few runs that had the device to themselves, in seconds.
+static double time_choice(struct tuner *tuner, const struct product_kind *kind, int choice,
+                          struct error *error) {
+    struct compile_options options = {tested_target(tuner->self_test), CLD_PRECISION_EXACT,
+                                      CLD_MATMUL_AUTO, given_choice, &choice};
+    struct sample sample;
+    sample_init(&sample, tuner->side_stream, product_of, kind, &options, error);
+    double best = INFINITY;
+    for (int run = 0, timed = 0; run < MOST_RUNS && timed < TIMED_RUNS; run++) {
+        double seconds = sample_run(&sample, error);
+        timed += !isnan(seconds);
+        best = fmin(best, seconds);
+    }
+    sample_deinit(&sample);
+    if (isinf(best)) error_set(error, CLD_BUSY, "jobs ran beside every trial");
+    return best;
+}
+
+static bool is_candidate(const struct product_kind *kind, int choice) {
+    if (choice == CHOICE_CLBLAST) return kind->kernel == MATMUL_TILED && clblast_takes(kind->type);
+    return choice != CHOICE_DEFAULT && tiles[choice - 1].kernel == (enum matmul_kernel)kind->kernel;
+}
+
+static int fastest_choice(struct tuner *tuner, const struct product_kind *kind, const char *name,
+                          struct error *error) {
+    double usual = time_choice(tuner, kind, CHOICE_DEFAULT, error), best = usual;
+    int winner = CHOICE_DEFAULT;
+    struct text times = {0};
+    for (int choice = CHOICE_CLBLAST; choice <= tile_count && !error->status; choice++) {
+        if (!is_candidate(kind, choice)) continue;
+        double seconds = time_choice(tuner, kind, choice, error);
+        if (choice == CHOICE_CLBLAST) text_add(&times, ", CLBlast");
+        else text_add(&times, ", %d x %d", tiles[choice - 1].height, tiles[choice - 1].width);
+        text_add(&times, " %.3f ms", seconds * 1e3);
+        seconds = seconds * (choice == CHOICE_CLBLAST ? CLBLAST_MARGIN : TILE_MARGIN) + LEAST_GAIN;
+        if (seconds < best) winner = choice;
+        best = fmin(best, seconds);
+    }
+    if (!error->status) log_info("%s: default %.3f ms%s", name, usual * 1e3, text_string(&times));
+    text_deinit(&times);
+    return winner;
+}
+
+static void run_trial(struct task *task) {
+    struct tuner *tuner = CONTAINER(task, struct tuner, task);
+    const struct product_kind *kind = &tuner->trials[tuner->decided].kind;
+    struct error error = {0};
+    char name[NAME_SIZE];
+    name_kind(kind, name);
+    bool recalled =
+        device_cache_get(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
+    if (!recalled) tuner->choice = fastest_choice(tuner, kind, name, &error);
+    // Even a remembered CLBlast runs here, so that it is compiled before any plan uses it.
+    else if (tuner->choice == CHOICE_CLBLAST) time_choice(tuner, kind, CHOICE_CLBLAST, &error);
+    tuner->timed = !recalled && !error.status;
+    if (!error.status) return;
+    log_warning("%s could not be timed: %s", name, error.message);
+    tuner->choice = CHOICE_DEFAULT;
+}
+
+static void decide(struct tuner *tuner) {
+    struct trial *trial = &tuner->trials[tuner->decided];
+    if (tuner->timed) {
+        char name[NAME_SIZE];
+        name_kind(&trial->kind, name);
+        device_cache_put(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
+        tuner->worker->counters.measurements++;
+    }
+    pthread_mutex_lock(&tuner->lock);
+    tuner->improved |= trial->choice != tuner->choice;
+    trial->choice = tuner->choice;
+    tuner->decided++;
+    tuner->worker->untuned_kinds--;
+    pthread_mutex_unlock(&tuner->lock);
+}
+
+static void finish_trial(struct task *task) {
+    struct tuner *tuner = CONTAINER(task, struct tuner, task);
+    tuner->running = false;
+    decide(tuner);
+    tuner_work(tuner);
+    if (tuner->running) return;
+    tuner->generation += tuner->improved;
+    tuner->improved = false;
+}
+
+void tuner_work(struct tuner *tuner) {
+    if (tuner->running || !tuner->worker->untuned_kinds) return;
+    tuner->running = true;
+    tuner->task = (struct task){.run = run_trial, .finish = finish_trial};
+    tasks_add(tuner->worker->tasks, &tuner->task, NULL);
+}
