@@ -18,10 +18,14 @@ def stack(folder, subfolders, below):
 
 COMPILER = {
     **stack("daemon/compiler", ["ir", "transforms", "onnx"], SHARED),
-    **stack("daemon/compiler", ["codegen", "passes"], SHARED | {"daemon/compiler/ir", "kernels"}),
+    **stack("daemon/compiler", ["codegen", "templates", "passes"], SHARED | {"daemon/compiler/ir", "kernels"}),
 }
 COMPILER["daemon/compiler"] = SHARED | set(COMPILER)
-COMPILER["daemon/compiler/codegen"] |= {"daemon/compiler/passes"}
+
+KERNELS = {
+    **stack("kernels", ["common", "cpu"], set()),
+    **stack("kernels", ["common", "gpu", "nvidia"], set()),
+}
 
 BELOW_WORKER = SHARED | set(COMPILER) | {"daemon/device", "kernels"}
 WORKER = stack(
@@ -42,6 +46,7 @@ SERVER = {
 MAY_INCLUDE = {
     "proto": {"client/include"},
     "kernels": set(),
+    **KERNELS,
     "client/include": set(),
     "client/common": set(),
     "client/lib": {"client/include", "client/common", "proto"},
@@ -60,7 +65,7 @@ MAY_INCLUDE = {
 
 SOURCES = sorted(
     path for top in ["proto", "client", "daemon"] for path in (ROOT / top).rglob("*.[ch]")
-)
+) + sorted((ROOT / "kernels").rglob("*.cl"))
 
 
 def layer_of(path):
@@ -75,7 +80,7 @@ def included_layers(source):
             yield "OpenCL"
         elif name in ("cld.pb-c.h", "worker.pb-c.h"):
             yield "proto"
-        for folder in [source.parent, ROOT, ROOT / "client/include"]:
+        for folder in [source.parent, ROOT, ROOT / "client/include", ROOT / "kernels"]:
             if (folder / name).is_file():
                 yield layer_of(folder / name)
                 break

@@ -1,11 +1,11 @@
 #include "daemon/compiler/compile.h"
 
-#include "daemon/compiler/codegen/writer.h"
+#include "daemon/compiler/codegen/launches.h"
+#include "daemon/compiler/templates/template.h"
 
 static void write_group(struct planner *planner, const struct group *group) {
-    if (group->product) write_product(planner, group);
+    if (group->product || group->result->primitive == MATMUL) write_product(planner, group);
     else if (group->root) write_fused(planner, group);
-    else if (group->result->primitive == MATMUL) write_library_product(planner, group);
     else if (group->result->primitive == PACK) write_pack(planner, group);
     else write_line_kernel(planner, group);
 }

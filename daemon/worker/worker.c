@@ -125,12 +125,10 @@ static void shut_down(struct worker_process *process) {
 }
 
 static struct target target_of(const struct device_info *info, enum kernel_family family) {
-    const int capabilities[] = {[KERNELS_AUTO] = info->nvidia_capability, [KERNELS_SM80] = 80};
     return (struct target){.name = info->description->name,
                            .vector_bytes = wants_gpu_kernels(family) ? 0 : info->vector_bytes,
                            .compute_units = MAX((int)info->description->compute_units, 1),
                            .max_group_size = info->max_group_size,
-                           .nvidia_capability = capabilities[family],
                            .has_f64 = info->has_f64};
 }
 

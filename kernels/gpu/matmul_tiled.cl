@@ -4,8 +4,9 @@
 // operands pass through local memory STEP deep, and the next step is fetched while this one is
 // multiplied. Work-items fetch four neighbours at a time: at once, if that operand is ALIGNED.
 // With IN_PARTS, each batch sums the next `span` of the depth.
-#include "common/windows.cl"
 #include "gpu/tiles.cl"
+
+#include "common/windows.cl"
 
 #define TALL (HEIGHT / EACH)
 #define BROAD (WIDTH / EACH)

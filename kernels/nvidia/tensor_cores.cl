@@ -1,7 +1,8 @@
 // What the kernels for NVIDIA's tensor cores share. Operands are 16-bit rows, aligned to 16 bytes
 // and padded to them with zeros. OPERAND names their type.
-#include "common/windows.cl"
 #include "gpu/tiles.cl"
+
+#include "common/windows.cl"
 
 // Copies 16 bytes to local memory in the background, or zeros if they are not `real`.
 INLINE void copy16(uint to, global const ushort *base, index at, bool real) {

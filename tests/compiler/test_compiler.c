@@ -8,9 +8,8 @@
 #include "daemon/compiler/onnx/normalization.h"
 #include "daemon/compiler/transforms/gradient.h"
 #include "tests/support/check.h"
+#include "tests/support/targets.h"
 
-static const struct target cpu = {"a CPU", 32, 4, 4096, 0, true};
-static const struct target hopper = {"a GPU", 0, 132, 1024, 90, false};
 static const float weights[1024 * 1024];
 
 static struct fixture {
@@ -205,7 +204,7 @@ TEST(errors_name_their_cause) {
     assert_string_equal(launches(mismatch, &cpu, 0),
                         "MatMul \"fc1\": inner sizes differ, [8,384] x [512,10]");
     assert_contains(launches(stray_view, &cpu, 0), "reach outside");
-    assert_string_equal(launches(doubles, &hopper, 0),
+    assert_string_equal(launches(doubles, &portable_gpu, 0),
                         "f64 needs the extension cl_khr_fp64, which a GPU lacks");
 }
 

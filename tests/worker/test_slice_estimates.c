@@ -2,11 +2,9 @@
 #include "daemon/worker/execution/cost.h"
 #include "daemon/worker/execution/step.h"
 #include "tests/support/check.h"
+#include "tests/support/targets.h"
 
 #define SLICE 1e-3
-
-static const struct target cpu = {"a CPU", 32, 4, 4096, 0, true};
-static const struct target gpu = {"a GPU", 0, 132, 1024, 90, false};
 
 // The seconds of the longest part. The parts must cover the step, and none may cross a round.
 static double longest_part(const struct step *step) {
@@ -23,7 +21,7 @@ static double longest_part(const struct step *step) {
 
 static void a_launch_is_cut_as_finely_as_its_groups_allow(void **state) {
     (void)state;
-    const struct target *targets[] = {&cpu, &gpu};
+    const struct target *targets[] = {&cpu, &hopper};
     for (size_t t = 0; t < LENGTH(targets); t++)
         for (size_t waves = 100; waves < 2000; waves += 37)
             for (size_t rounds = 1; rounds < 4; rounds++) {
@@ -36,8 +34,8 @@ static void a_launch_is_cut_as_finely_as_its_groups_allow(void **state) {
 
 static void groups_that_may_wait_for_each_other_stay_together(void **state) {
     (void)state;
-    struct launch launch = {.groups = (size_t)gpu.compute_units, .rounds = 1};
-    struct step step = launch_step(&gpu, &launch, 1000 * SLICE);
+    struct launch launch = {.groups = (size_t)hopper.compute_units, .rounds = 1};
+    struct step step = launch_step(&hopper, &launch, 1000 * SLICE);
     assert_int_equal(step_part(&step, 0, SLICE).count, launch.groups);
 }
 
@@ -63,7 +61,7 @@ static void a_slow_launch_is_found_among_quick_ones(void **state) {
     const double quick = 10e-6, slow = 30 * SLICE;
     struct arena arena = {0};
     struct launch launches[LAUNCHES] = {0};
-    struct estimates *estimates = estimates_new(&arena, &gpu, launches, LAUNCHES);
+    struct estimates *estimates = estimates_new(&arena, &hopper, launches, LAUNCHES);
     uint64_t now = 0;
     for (int run = 0; run < 12; run++) run_once(estimates, quick, slow, &now);
     assert_true(estimates->launches[SLOW].seconds > slow / 2);

@@ -5,13 +5,14 @@
 
 #include "daemon/compiler/ir/fold.h"
 
-// A term's place in the text.
-struct slot {
+// What a term is called in the kernel's text.
+struct term_variable {
     const char *name;
     int loop;      // The loop in which `name` was computed; 0 is outside all loops.
-    axis_set axes; // Those that its value depends on.
+    axis_set axes; // The axes that its value depends on, once `has_axes`.
     bool has_axes;
-    const char *pointer, *position, *lane_stride; // Of its access, once those are arguments.
+    const char *pointer, *position,
+        *lane_stride; // The text of its access, once that has been passed.
 };
 
 struct emitter {
@@ -20,7 +21,7 @@ struct emitter {
     enum traversal traversal;
     int lane_axis;
     axis_set inner;
-    struct slot *slots;
+    struct term_variable *variables;
     const char *sizes[MAX_RANK];
     const char *inner_count;
     int loop, loop_count, indent;
@@ -56,7 +57,7 @@ static bool is_aligned_access(const struct group *group, const struct access *ac
 
 bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes) {
     if (axis < 0) return false;
-    if (target->vector_bytes) return true;
+    if (is_cpu(target)) return true;
     bool suits = group->domain.dims[axis] % lanes == 0 &&
                  is_aligned_access(group, &group->store, axis, lanes);
     for (size_t i = 0; suits && i < group->terms.count; i++) {
@@ -71,22 +72,31 @@ bool suits_vectors(const struct group *group, const struct target *target, int a
     return suits;
 }
 
-static struct slot *slot_of(struct emitter *emitter, const struct term *term) {
-    return &emitter->slots[resolved(term)->index];
+// A vector of sums may not run across two dimensions of the result.
+int epilogue_lane_axis(const struct writer *writer) {
+    const struct group *group = writer->group;
+    int axis = last_with_role(group, ROLE_COLUMN);
+    if (!suits_vectors(group, writer->planner->target, axis, writer->lanes)) return -1;
+    int64_t size = group->domain.dims[axis];
+    return size == group_count(group, ROLE_COLUMN) || size % writer->lanes == 0 ? axis : -1;
+}
+
+static struct term_variable *variable_of(struct emitter *emitter, const struct term *term) {
+    return &emitter->variables[resolved(term)->index];
 }
 
 static axis_set axes_of(struct emitter *emitter, const struct term *term) {
     term = resolved(term);
-    struct slot *slot = slot_of(emitter, term);
-    if (slot->has_axes) return slot->axes;
+    struct term_variable *variable = variable_of(emitter, term);
+    if (variable->has_axes) return variable->axes;
     for (int i = 0; i < 3; i++)
-        if (term->operands[i]) slot->axes |= axes_of(emitter, term->operands[i]);
+        if (term->operands[i]) variable->axes |= axes_of(emitter, term->operands[i]);
     for (int i = 0; i < emitter->group->domain.rank; i++)
         if (term->kind == TERM_PRODUCT || (has_address(term) && term->access.strides[i]))
-            slot->axes |= AXIS(i);
-    if (term->kind == TERM_REDUCE) slot->axes &= ~emitter->inner;
-    slot->has_axes = true;
-    return slot->axes;
+            variable->axes |= AXIS(i);
+    if (term->kind == TERM_REDUCE) variable->axes &= ~emitter->inner;
+    variable->has_axes = true;
+    return variable->axes;
 }
 
 static int lanes_along(struct emitter *emitter, axis_set axes) {
@@ -104,7 +114,7 @@ static const char *size_text(struct emitter *emitter, int axis) {
     return emitter->sizes[axis];
 }
 
-// Takes a row-major index over `axes` apart.
+// Writes the code that takes `flat`, a row-major index over `axes`, apart into coordinates.
 static void write_coordinates(struct emitter *emitter, const char *flat, axis_set axes) {
     for (int i = MAX_RANK - 1; i >= 0; i--) {
         if (!(axes & AXIS(i))) continue;
@@ -118,48 +128,49 @@ static void write_coordinates(struct emitter *emitter, const char *flat, axis_se
     }
 }
 
-// Strides are arguments, but for 0 and for a 1 that ends its dimensions, which shape the code.
-static void pass_strides(struct emitter *emitter, struct slot *slot, const char *name,
+// Strides are arguments, with two exceptions that are written into the code: a stride of 0, and a
+// stride of 1 on the last dimension of a role.
+static void pass_strides(struct emitter *emitter, struct term_variable *variable, const char *name,
                          const struct access *access) {
     const struct group *group = emitter->group;
-    slot->position = NULL;
-    slot->lane_stride = "0";
+    variable->position = NULL;
+    variable->lane_stride = "0";
     for (int i = 0; i < group->domain.rank; i++) {
         if (access->strides[i] == 0) continue;
         bool unit = access->strides[i] == 1 && i == last_with_role(group, group->roles[i]);
         const char *stride =
             unit ? "1" : pass_index(emitter->writer, TEXT("%s_%d", name, i), access->strides[i]);
         const char *part = unit ? TEXT("i%d", i) : TEXT("i%d * %s", i, stride);
-        slot->position = slot->position ? TEXT("%s + %s", slot->position, part) : part;
-        if (i == emitter->lane_axis) slot->lane_stride = stride;
+        variable->position = variable->position ? TEXT("%s + %s", variable->position, part) : part;
+        if (i == emitter->lane_axis) variable->lane_stride = stride;
     }
-    if (!slot->position) slot->position = "0";
+    if (!variable->position) variable->position = "0";
 }
 
 static const char *load_text(struct emitter *emitter, const struct term *term) {
-    struct slot *slot = slot_of(emitter, term);
-    if (!slot->pointer) {
-        slot->pointer = pass_buffer(emitter->writer, TEXT("in%zu", term->index), term->node,
-                                    term->access.offset);
-        pass_strides(emitter, slot, slot->pointer, &term->access);
+    struct term_variable *variable = variable_of(emitter, term);
+    if (!variable->pointer) {
+        variable->pointer = pass_buffer(emitter->writer, TEXT("in%zu", term->index), term->node,
+                                        term->access.offset);
+        pass_strides(emitter, variable, variable->pointer, &term->access);
     }
     const char *type = type_name(term->node->stored);
     if (lanes_of(emitter, term) == 1)
-        return TEXT("read_%s(%s + (%s))", type, slot->pointer, slot->position);
-    return TEXT("load_%s(%s + (%s), %s, count)", type, slot->pointer, slot->position,
-                slot->lane_stride);
+        return TEXT("read_%s(%s + (%s))", type, variable->pointer, variable->position);
+    return TEXT("load_%s(%s + (%s), %s, count)", type, variable->pointer, variable->position,
+                variable->lane_stride);
 }
 
 // The position of the first lane.
 static const char *position_text(struct emitter *emitter, const struct term *term) {
-    struct slot *slot = slot_of(emitter, term);
-    if (!slot->pointer) {
+    struct term_variable *variable = variable_of(emitter, term);
+    if (!variable->pointer) {
         emitter->writer->wide |= count_of(term->node) >= INT32_MAX / 2;
-        slot->pointer =
+        variable->pointer =
             pass_index(emitter->writer, TEXT("at%zu", term->index), term->access.offset);
-        pass_strides(emitter, slot, slot->pointer, &term->access);
+        pass_strides(emitter, variable, variable->pointer, &term->access);
     }
-    return TEXT("%s + %s", slot->pointer, slot->position);
+    return TEXT("%s + %s", variable->pointer, variable->position);
 }
 
 static const char *value_of(struct emitter *emitter, const struct term *term);
@@ -170,44 +181,47 @@ static const char *value_in_lanes(struct emitter *emitter, const struct term *te
     return TEXT("((%s)(%s))", vector_type(emitter->writer, term->node->type, lanes), name);
 }
 
-// Arguments that a term needs in every loop are passed once, and remembered in its slot.
-static void pass_gather(struct emitter *emitter, const struct term *term, struct slot *slot) {
+// Arguments that a term needs in every loop are passed once, and remembered in its variable.
+static void pass_gather(struct emitter *emitter, const struct term *term,
+                        struct term_variable *variable) {
     struct writer *writer = emitter->writer;
     const struct node *node = term->node;
-    slot->pointer = pass_buffer(writer, TEXT("table%zu", term->index), node->operands[0], 0);
-    slot->position = pass_index(writer, TEXT("last%zu", term->index), node->gather.extent - 1);
-    slot->lane_stride = pass_index(writer, TEXT("step%zu", term->index), node->gather.step);
+    variable->pointer = pass_buffer(writer, TEXT("table%zu", term->index), node->operands[0], 0);
+    variable->position = pass_index(writer, TEXT("last%zu", term->index), node->gather.extent - 1);
+    variable->lane_stride = pass_index(writer, TEXT("step%zu", term->index), node->gather.step);
 }
 
 static const char *gather_text(struct emitter *emitter, const struct term *term) {
-    struct slot *slot = slot_of(emitter, term);
-    if (!slot->pointer) pass_gather(emitter, term, slot);
+    struct term_variable *variable = variable_of(emitter, term);
+    if (!variable->pointer) pass_gather(emitter, term, variable);
     const struct term *index = term->operands[1], *base = resolved(term->operands[2]);
     const char *type = type_name(term->node->operands[0]->stored);
     const char *shift = TEXT("clamp(%s, 0L, (long)%s) * (long)%s", value_of(emitter, index),
-                             slot->position, slot->lane_stride);
+                             variable->position, variable->lane_stride);
     if (lanes_of(emitter, term) == 1)
-        return TEXT("read_%s(%s + (%s + %s))", type, slot->pointer, value_of(emitter, base), shift);
+        return TEXT("read_%s(%s + (%s + %s))", type, variable->pointer, value_of(emitter, base),
+                    shift);
     if (lanes_of(emitter, index) > 1 || base->kind != TERM_POSITION)
-        return TEXT("gather_%s(%s, %s + %s)", type, slot->pointer, value_of(emitter, base), shift);
+        return TEXT("gather_%s(%s, %s + %s)", type, variable->pointer, value_of(emitter, base),
+                    shift);
     const char *first = position_text(emitter, base);
-    return TEXT("load_%s(%s + (%s + %s), %s, count)", type, slot->pointer, first, shift,
-                slot_of(emitter, base)->lane_stride);
+    return TEXT("load_%s(%s + (%s + %s), %s, count)", type, variable->pointer, first, shift,
+                variable_of(emitter, base)->lane_stride);
 }
 
 static const char *check_text(struct emitter *emitter, const struct term *term,
                               const char *const *operands) {
     struct writer *writer = emitter->writer;
     struct plan *plan = writer->planner->plan;
-    struct slot *slot = slot_of(emitter, term);
-    if (!slot->pointer) {
+    struct term_variable *variable = variable_of(emitter, term);
+    if (!variable->pointer) {
         const char *label = term->node->label;
         LIST_ADD(&plan->arena, plan->checks, arena_format(&plan->arena, "%s", label ? label : ""));
-        slot->pointer =
+        variable->pointer =
             pass_index(writer, TEXT("check%zu", term->index), (int64_t)plan->checks.count);
     }
     return TEXT("check_%s(%s, %s, %s, %s)", lanes_of(emitter, term) > 1 ? "indices" : "index",
-                pass_header(writer), slot->pointer, operands[0], operands[1]);
+                pass_header(writer), variable->pointer, operands[0], operands[1]);
 }
 
 static const char *compute_text(struct emitter *emitter, const struct term *term) {
@@ -246,7 +260,7 @@ static void prepare_loop(struct emitter *emitter, const struct term *term) {
 }
 
 static bool group_shares_row(struct emitter *emitter) {
-    return emitter->traversal == BY_ROW && !emitter->writer->planner->target->vector_bytes;
+    return emitter->traversal == BY_ROW && !is_cpu(emitter->writer->planner->target);
 }
 
 static void open_loop(struct emitter *emitter) {
@@ -312,28 +326,30 @@ static const char *reduce_text(struct emitter *emitter, const struct term *term)
 
 static const char *value_of(struct emitter *emitter, const struct term *term) {
     term = resolved(term);
-    struct slot *slot = slot_of(emitter, term);
-    if (slot->name && (slot->loop == 0 || slot->loop == emitter->loop)) return slot->name;
+    struct term_variable *variable = variable_of(emitter, term);
+    if (variable->name && (variable->loop == 0 || variable->loop == emitter->loop))
+        return variable->name;
     int lanes = lanes_of(emitter, term);
     const char *text = NULL;
     switch (term->kind) {
     case TERM_SCALAR:
-        slot->name = pass_scalar(emitter->writer, TEXT("scalar%zu", term->index), term->node->type,
-                                 *term->node->known);
-        return slot->name;
-    case TERM_PRODUCT: return slot->name = "sum";
-    case TERM_REDUCE: return slot->name = reduce_text(emitter, term);
+        variable->name = pass_scalar(emitter->writer, TEXT("scalar%zu", term->index),
+                                     term->node->type, *term->node->known);
+        return variable->name;
+    case TERM_PRODUCT: return variable->name = "sum";
+    case TERM_REDUCE: return variable->name = reduce_text(emitter, term);
     case TERM_LOAD: text = load_text(emitter, term); break;
     case TERM_POSITION:
         text = position_text(emitter, term);
-        if (lanes > 1) text = TEXT("positions(%s, %s, count)", text, slot->lane_stride);
+        if (lanes > 1) text = TEXT("positions(%s, %s, count)", text, variable->lane_stride);
         break;
     default: text = compute_text(emitter, term);
     }
-    slot->name = TEXT("v%zu", term->index);
-    slot->loop = emitter->loop;
-    LINE("%s %s = %s;", vector_type(emitter->writer, term->node->type, lanes), slot->name, text);
-    return slot->name;
+    variable->name = TEXT("v%zu", term->index);
+    variable->loop = emitter->loop;
+    LINE("%s %s = %s;", vector_type(emitter->writer, term->node->type, lanes), variable->name,
+         text);
+    return variable->name;
 }
 
 static void write_store(struct emitter *emitter) {
@@ -349,14 +365,16 @@ static void write_store(struct emitter *emitter) {
     int lanes = lanes_along(emitter, axes);
     const char *value = value_in_lanes(emitter, group->root, lanes);
     const char *type = type_name(group->result->stored);
-    struct slot slot;
-    pass_strides(emitter, &slot, pass_result(emitter->writer, group->store.offset), &group->store);
+    struct term_variable variable;
+    pass_strides(emitter, &variable, pass_result(emitter->writer, group->store.offset),
+                 &group->store);
     if (lanes > 1)
-        LINE("store_%s(out + (%s), %s, count, %s);", type, slot.position, slot.lane_stride, value);
+        LINE("store_%s(out + (%s), %s, count, %s);", type, variable.position, variable.lane_stride,
+             value);
     else
         LINE("%swrite_%s(out + (%s), %s);",
              group_shares_row(emitter) && !loops ? "if (get_local_id(0) == 0) " : "", type,
-             slot.position, value);
+             variable.position, value);
     if (loops) close_loop(emitter);
 }
 
@@ -418,13 +436,13 @@ static void count_slow_flops(struct launch *launch, const struct group *group, i
 
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
     const struct group *group = writer->group;
-    struct emitter emitter = {
-        .writer = writer,
-        .group = group,
-        .traversal = traversal,
-        .lane_axis = writer->lanes > 1 ? lane_axis : -1,
-        .inner = axes_with_role(group, ROLE_INNER),
-        .slots = ARENA_NEW(&writer->planner->graph->arena, struct slot, group->terms.count)};
+    struct emitter emitter = {.writer = writer,
+                              .group = group,
+                              .traversal = traversal,
+                              .lane_axis = writer->lanes > 1 ? lane_axis : -1,
+                              .inner = axes_with_role(group, ROLE_INNER),
+                              .variables = ARENA_NEW(&writer->planner->graph->arena,
+                                                     struct term_variable, group->terms.count)};
     write_opening(&emitter);
     write_store(&emitter);
     text_add(&writer->body, "}\n");

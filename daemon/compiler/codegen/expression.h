@@ -1,8 +1,8 @@
-// Writes a group's expression as the function `compute`, which the templates call.
+// Writes a group's expression as the function `compute`, which the kernel calls.
 //
-// One dimension of the space can run along the lanes of a vector. Terms that vary along it
+// One dimension of the domain can run along the lanes of a vector. Terms that vary along it
 // are vectors, and the others stay scalars. `count` says how many lanes are real; the rest repeat
-// the last real one, so they can neither fault nor read out of bounds.
+// the last real lane, so they can neither fault nor read out of bounds.
 #pragma once
 
 #include "daemon/compiler/codegen/writer.h"
@@ -13,8 +13,11 @@ enum traversal {
     BY_PRODUCT, // compute(batch, row, column, count, sum)
 };
 
-// Whether vectors can run along `axis`, which may be -1. On a GPU all must be whole and aligned.
+// Whether vectors can run along `axis`, which may be -1. On a GPU each must be whole and aligned.
 bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes);
+
+// The axis along which the epilogue of the writer's product can take vectors of sums, or -1.
+int epilogue_lane_axis(const struct writer *writer);
 
 // `lane_axis` is -1 if the expression is to be scalar.
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis);

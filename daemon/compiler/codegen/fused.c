@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/codegen/launches.h"
 
 enum {
     SHORTEST_SHARED_ROW = 8,
@@ -11,7 +12,8 @@ enum {
     CPU_SPAN = 2048,
 };
 
-// Sharing a row pays when memory runs along it. Otherwise neighbours should take different rows.
+// Work-items do well to share a row when memory runs along it. Otherwise neighbours should take
+// different rows.
 static bool memory_runs_along_rows(const struct group *group) {
     int inner = last_with_role(group, ROLE_INNER);
     if (last_with_role(group, ROLE_OUTER) < 0) return true;
@@ -23,12 +25,12 @@ static bool memory_runs_along_rows(const struct group *group) {
     return false;
 }
 
-// A GPU's work-items would take too long over a row each, or a handful of them would do all the
-// work. Such rows are mostly the totals of parts, which lie in its cache.
+// Whether a GPU's work-items would take too long over a row each, or a handful of them would do all
+// the work. Such rows are mostly the totals of parts, which lie in the GPU's cache.
 static bool has_long_rows(const struct group *group, const struct target *target) {
     int64_t length = group_count(group, ROLE_INNER);
     bool are_few = group_count(group, ROLE_OUTER) <= (int64_t)ROWS_PER_UNIT * target->compute_units;
-    return !target->vector_bytes && (length > LONGEST_COLUMN || (are_few && length >= LONG_ROW));
+    return !is_cpu(target) && (length > LONGEST_COLUMN || (are_few && length >= LONG_ROW));
 }
 
 // A CPU's work-item takes several units of work if they are small.
@@ -39,12 +41,12 @@ static void launch_units(struct writer *writer, int64_t units, int64_t elements_
     launch_items(writer, CEIL_DIV(units, each));
 }
 
-// A GPU falls back to scalars. On a CPU the templates step by vectors whatever the expression does.
+// A GPU falls back to scalars. On a CPU the kernels step by vectors whatever the expression does.
 static int choose_lanes(struct writer *writer, enum role role) {
     const struct target *target = writer->planner->target;
     int axis = last_with_role(writer->group, role);
     writer->lanes = lanes_for(target, CLD_F32);
-    if (!target->vector_bytes && !suits_vectors(writer->group, target, axis, writer->lanes))
+    if (!is_cpu(target) && !suits_vectors(writer->group, target, axis, writer->lanes))
         writer->lanes = 1;
     return axis;
 }
@@ -54,11 +56,11 @@ static void write_rows(struct writer *writer) {
     int64_t rows = group_count(writer->group, ROLE_OUTER);
     int64_t length = group_count(writer->group, ROLE_INNER);
     write_expression(writer, BY_ROW, choose_lanes(writer, ROLE_INNER));
-    if (target->vector_bytes) {
+    if (is_cpu(target)) {
         launch_units(writer, rows, length);
     } else {
-        // With rows to spare, each work-item takes more of its row, and fewer must agree on a
-        // total.
+        // With rows to spare, each work-item takes more of its row, and fewer have to combine their
+        // totals.
         int64_t each = rows >= 16 * target->compute_units ? 32 : 4;
         size_t size = 32, limit = MIN(256, target->max_group_size);
         while (size < limit && (int64_t)size * each < length) size *= 2;
@@ -76,7 +78,7 @@ static void write_points(struct writer *writer) {
             columns = last < 0 ? 1 : group->domain.dims[last];
     write_expression(writer, BY_POINT, last);
     pass_index(writer, "columns", columns);
-    if (writer->planner->target->vector_bytes) {
+    if (is_cpu(writer->planner->target)) {
         int64_t depth = group_count(group, ROLE_INNER);
         int64_t span = ROUND_UP(CEIL_DIV(CPU_SPAN, depth), writer->lanes);
         pass_index(writer, "span", span);

@@ -9,7 +9,8 @@ static size_t end_of(const struct lifetime *lifetime) {
     return lifetime->offset + ROUND_UP(lifetime->size, BUFFER_ALIGNMENT);
 }
 
-// Each buffer takes the first gap that fits among the living, which are kept in order of offset.
+// Each buffer takes the first gap that fits among the live buffers, which are kept in order of
+// offset.
 size_t place_lifetimes(struct lifetime *lifetimes, size_t count) {
     size_t *living = allocate(count, sizeof *living), living_count = 0, total = 0;
     for (size_t n = 0; n < count; n++) {

@@ -1,4 +1,4 @@
-// Lays buffers out in one block of memory, so that those alive at the same time do not overlap.
+// Lays buffers out in one block of memory, so that buffers alive at the same time do not overlap.
 #pragma once
 
 #include <stddef.h>
@@ -8,7 +8,7 @@ enum { BUFFER_ALIGNMENT = 256 };
 struct lifetime {
     size_t size;
     size_t first, last; // The launches that first write it and last read it.
-    size_t offset;      // The answer.
+    size_t offset;      // Set by place_lifetimes.
 };
 
 // `lifetimes` are in order of `first`. Returns the size of the block.

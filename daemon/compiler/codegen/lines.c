@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/codegen/launches.h"
 
 static void define_combine(struct writer *writer, const struct node *node) {
     const char *operands[] = {"(a)", "(b)"};
@@ -21,11 +22,11 @@ static void pass_rounds(struct writer *writer, int64_t steps, int64_t span) {
 
 // About a millisecond's steps on a CPU, and less on a GPU, if each must wait for memory.
 static int64_t steps_per_round(const struct target *target) {
-    return target->vector_bytes ? 1 << 15 : 1 << 10;
+    return is_cpu(target) ? 1 << 15 : 1 << 10;
 }
 
-// `each` work-items for every line, which take about `steps` each.
-static void finish_lines(struct writer *writer, int64_t each, int64_t steps, const char *template) {
+// Finishes the launch with `each` work-items for every line. A work-item takes about `steps` steps.
+static void finish_lines(struct writer *writer, int64_t each, int64_t steps, const char *file) {
     const struct target *target = writer->planner->target;
     const struct shape *shape = &writer->group->result->shape;
     pass_result(writer, 0);
@@ -34,10 +35,10 @@ static void finish_lines(struct writer *writer, int64_t each, int64_t steps, con
     int64_t items = shape->dims[0] * each * shape->dims[2];
     pass_index(writer, "items", items);
     launch_items(writer, items);
-    // A few work-items take as long as the number that keeps the device busy.
-    int64_t ample = (int64_t)target->compute_units * (target->vector_bytes ? 1 : 256);
+    // Too few work-items to fill the device take as long as enough of them would.
+    int64_t ample = (int64_t)target->compute_units * (is_cpu(target) ? 1 : 256);
     writer->launch.slow_flops = (double)MAX(items, ample) * (double)steps * SLOW_OPERATION;
-    writer_finish(writer, template);
+    writer_finish(writer, file);
 }
 
 static void finish_replacing(struct writer *writer, int64_t count) {
@@ -97,7 +98,7 @@ void write_line_kernel(struct planner *planner, const struct group *group) {
         pass_operand(&writer, "eligible", node->operands[1]);
         pass_operand(&writer, "overlap", node->operands[2]);
         pass_operand(&writer, "limit", node->operands[3]);
-        int64_t block = planner->target->vector_bytes ? 512 : 32;
+        int64_t block = is_cpu(planner->target) ? 512 : 32;
         pass_rounds(&writer, length, block);
         finish_lines(&writer, CEIL_DIV(length, block), length * MIN(length, block),
                      "common/suppress.cl");

@@ -1,5 +1,6 @@
 // Launches that bring an operand to the layout of its product's kernel.
-#include "daemon/compiler/codegen/product.h"
+#include "daemon/compiler/codegen/launches.h"
+#include "daemon/compiler/codegen/writer.h"
 
 void write_pack(struct planner *planner, const struct group *group) {
     enum { PANEL_DEPTH = 64, TILE = 64 };

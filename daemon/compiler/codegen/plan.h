@@ -20,11 +20,11 @@ enum buffer_kind {
 };
 
 // Written before a job starts, and read back if the plan has checks. kernels/common/prelude.cl has
-// a twin.
+// the same struct.
 struct job_header {
     uint32_t failed_check; // 1 + an index into `checks`.
     uint32_t unused;
-    int64_t index, size; // What it found.
+    int64_t index, size; // The bad index, and the size of its dimension.
     uint64_t nonce;
 };
 
@@ -32,10 +32,10 @@ struct buffer {
     enum buffer_kind kind;
     size_t size;
     size_t index, offset;
-    const void *bytes;
-    bool bytes_outlive_plan; // They are the model's.
-    struct digest key;       // Fixed buffers, of any programs, are equal if their keys are.
-    size_t stream_stride;    // Where launches write a fixed buffer, each lane has a part of it.
+    const void *bytes;       // Of a constant. NULL if the setup launches compute it.
+    bool bytes_outlive_plan; // The bytes are the model's.
+    struct digest key;       // Constants, of any programs, are equal if their keys are.
+    size_t stream_stride;    // If launches write the constant: the size of each stream's part.
 };
 
 enum { NOT_A_BUFFER = -1 };
@@ -44,7 +44,12 @@ enum { NOT_A_BUFFER = -1 };
 struct argument {
     int32_t buffer;
     uint32_t size; // Of the value, or of one element of the buffer.
-    int64_t value; // Its bytes, or the element at which to start.
+    int64_t value; // The value's bytes, or the element of the buffer at which to start.
+};
+
+struct library_operand {
+    bool transposed;
+    size_t line_stride, batch_stride;
 };
 
 // A call to CLBlast, whose launch has the arguments a, b and c.
@@ -52,29 +57,26 @@ struct library_product {
     cld_type type;
     size_t rows, columns, depth;
     size_t block_rows, block_columns, block_depth; // Its launch has a group for each block.
-    struct {
-        bool transposed;
-        size_t line_stride, batch_stride;
-    } a, b;
+    struct library_operand a, b;
 };
 
 struct launch {
     const char *kind, *label;
-    const char *source;                    // See source.h. Equal texts in one plan are one pointer.
+    const char *source; // See kernel_source.h. Equal texts in one plan are one pointer.
     const struct library_product *library; // Instead of `source`.
     size_t groups, group_size;
     size_t rounds; // Sequential work runs all its groups once for each round, in order.
     LIST(struct argument) arguments;
-    int32_t writes;
+    int32_t writes; // The buffer of its result.
     double flops, bytes;
-    double slow_flops; // As many more as its slowest operations could be worth.
+    double slow_flops; // What its slowest operations could cost beyond `flops`.
     bool varies;       // Its time depends widely on its data, so a quick run proves nothing.
     bool on_tensor_cores;
 };
 
 typedef LIST(struct launch) launch_list;
 
-// A launch can be cut between any two of its pieces.
+// A piece is one work-group in one round. A launch can be cut between any two pieces.
 static inline size_t launch_pieces(const struct launch *launch) {
     return launch->rounds * launch->groups;
 }
@@ -88,11 +90,12 @@ struct result {
 struct plan {
     struct arena arena;
     LIST(struct buffer) buffers;
-    launch_list setup, launches;
+    launch_list setup;    // They compute constants, once.
+    launch_list launches; // They run in every job.
     LIST(struct result) results;
     LIST(const char *) checks; // The label of each check of an index.
     size_t scratch_size;
-    size_t constant_bytes; // Of the fixed buffers that jobs use.
+    size_t constant_bytes; // Of the constants that jobs read.
     bool uses_header;
 };
 

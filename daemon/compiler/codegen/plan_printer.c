@@ -2,16 +2,16 @@
 #include "daemon/compiler/codegen/plan.h"
 
 // The distinct sources of a plan, in order of first use.
-struct catalogue {
+struct kernel_numbering {
     struct arena arena;
     LIST(const char *) sources;
 };
 
-static size_t number_of(struct catalogue *catalogue, const char *source) {
-    for (size_t i = 0; i < catalogue->sources.count; i++)
-        if (catalogue->sources.items[i] == source) return i;
-    LIST_ADD(&catalogue->arena, catalogue->sources, source);
-    return catalogue->sources.count - 1;
+static size_t number_of(struct kernel_numbering *numbering, const char *source) {
+    for (size_t i = 0; i < numbering->sources.count; i++)
+        if (numbering->sources.items[i] == source) return i;
+    LIST_ADD(&numbering->arena, numbering->sources, source);
+    return numbering->sources.count - 1;
 }
 
 static void print_buffer(struct text *text, const struct plan *plan, int32_t index) {
@@ -26,12 +26,12 @@ static void print_buffer(struct text *text, const struct plan *plan, int32_t ind
 }
 
 static void print_launches(struct text *text, const struct plan *plan, const launch_list *launches,
-                           struct catalogue *catalogue) {
+                           struct kernel_numbering *numbering) {
     for (size_t n = 0; n < launches->count; n++) {
         const struct launch *launch = &launches->items[n];
         text_add(text, "%4zu  %-14s", n, launch->kind);
         if (launch->source)
-            text_add(text, " kernel %-3zu %7zu x %-3zu ", number_of(catalogue, launch->source),
+            text_add(text, " kernel %-3zu %7zu x %-3zu ", number_of(numbering, launch->source),
                      launch->groups, launch->group_size);
         print_buffer(text, plan, launch->writes);
         text_add(text, " <-");
@@ -44,26 +44,27 @@ static void print_launches(struct text *text, const struct plan *plan, const lau
     }
 }
 
-static void print_plan(struct text *text, const struct plan *plan, struct catalogue *catalogue) {
+static void print_plan(struct text *text, const struct plan *plan,
+                       struct kernel_numbering *numbering) {
     if (plan->setup.count) text_add(text, "Once, on constants: %zu launches\n", plan->setup.count);
-    print_launches(text, plan, &plan->setup, catalogue);
+    print_launches(text, plan, &plan->setup, numbering);
     text_add(text, "Each job: %zu launches, %zu bytes of scratch\n", plan->launches.count,
              plan->scratch_size);
-    print_launches(text, plan, &plan->launches, catalogue);
+    print_launches(text, plan, &plan->launches, numbering);
 }
 
 void plan_print(struct text *text, const struct plan *plan) {
-    struct catalogue catalogue = {0};
-    print_plan(text, plan, &catalogue);
-    arena_deinit(&catalogue.arena);
+    struct kernel_numbering numbering = {0};
+    print_plan(text, plan, &numbering);
+    arena_deinit(&numbering.arena);
 }
 
 void plan_print_kernels(struct text *text, const struct plan *plan) {
-    struct catalogue catalogue = {0};
+    struct kernel_numbering numbering = {0};
     struct text unused = {0};
-    print_plan(&unused, plan, &catalogue);
-    for (size_t i = 0; i < catalogue.sources.count; i++)
-        text_add(text, "// Kernel %zu\n%s\n", i, catalogue.sources.items[i]);
+    print_plan(&unused, plan, &numbering);
+    for (size_t i = 0; i < numbering.sources.count; i++)
+        text_add(text, "// Kernel %zu\n%s\n", i, numbering.sources.items[i]);
     text_deinit(&unused);
-    arena_deinit(&catalogue.arena);
+    arena_deinit(&numbering.arena);
 }

@@ -6,38 +6,40 @@
 
 #include "cld.h"
 
+// Instructions beyond OpenCL C 1.2. The worker gives a target the features that its device has,
+// once their kernels pass the self-test.
+enum feature {
+    FEATURE_SUBGROUP_SHUFFLE = 1 << 0, // shfl.sync, within subgroups of 32 work-items.
+    FEATURE_ASYNC_COPY = 1 << 1,       // cp.async: 16 bytes from global to local memory.
+    FEATURE_MMA = 1 << 2,              // mma.sync m16n8k16 on f16 and bf16, with ldmatrix.
+    FEATURE_WGMMA = 1 << 3,            // wgmma m64nNk16 on f16 and bf16, by four subgroups.
+};
+
+typedef uint32_t feature_set;
+
 struct target {
     const char *name;
-    int vector_bytes; // Of a CPU's registers. 0 selects the GPU kernels.
+    int vector_bytes; // The width of a CPU's vector registers. 0 selects the kernels for GPUs.
     int compute_units;
     int max_group_size;
-    int nvidia_capability; // 90 for sm_90; 0 where inline PTX is not to be used.
+    feature_set features;
     bool has_f64;
 };
 
 static inline bool is_cpu(const struct target *target) { return target->vector_bytes > 0; }
 
-enum { LONGEST_COLUMN = 4096 }; // The most elements that one work-item reduces.
+static inline bool has_features(const struct target *target, feature_set features) {
+    return (target->features & features) == features;
+}
 
-struct product_sizes {
-    int64_t batches, rows, columns, depth;
-};
-
-// Products that are alike enough to share one measurement. Their sizes are rounded.
-struct product_kind {
-    cld_type type;
-    int32_t kernel; // The default one.
-    struct product_sizes sizes;
-};
-
-// Any greater choice is 1 + an index into the table of tiles.
-enum { CHOICE_CLBLAST = -1, CHOICE_DEFAULT };
+struct product_kind;
 
 struct compile_options {
     const struct target *target;
-    int32_t precision;
-    int32_t matmul;
-    // Decides for CLD_MATMUL_AUTO, at once. May be NULL.
+    int32_t precision; // CLD_PRECISION_
+    int32_t matmul;    // CLD_MATMUL_
+    // Under CLD_MATMUL_AUTO, gives the tuner's choice for a product, without waiting. May be NULL.
+    // See templates/tuning.h.
     int (*choose)(void *context, const struct product_kind *kind);
     void *context;
 };

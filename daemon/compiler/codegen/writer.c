@@ -7,9 +7,10 @@
 #include <stdio.h>
 #include <string.h>
 
-// Leaves a 32-bit position room to overshoot by a tile.
+// From this size on, indices take 64 bits. It leaves a 32-bit index room to overshoot by a tile.
 #define NARROW_LIMIT (INT64_C(1) << 30)
 
+// OpenCL C's names for each type in memory and in registers, and the prelude's codec between them.
 static const struct {
     const char *stored, *value, *codec;
 } types[] = {
@@ -26,7 +27,7 @@ const char *value_type(cld_type type) { return types[type].value; }
 
 int lanes_for(const struct target *target, cld_type type) {
     int lanes = target->vector_bytes / (int)type_size(type_widened(type));
-    return target->vector_bytes ? MIN(lanes, 16) : 4;
+    return is_cpu(target) ? MIN(lanes, 16) : 4;
 }
 
 void writer_init(struct writer *writer, struct planner *planner, const struct group *group,
@@ -115,7 +116,7 @@ const char *pass_result(struct writer *writer, int64_t start) {
     return "out";
 }
 
-// Returns 1 + its index.
+// Returns 1 + the buffer's index.
 static int32_t add_buffer(struct plan *plan, struct buffer buffer) {
     LIST_ADD(&plan->arena, plan->buffers, buffer);
     return (int32_t)plan->buffers.count;
@@ -167,10 +168,21 @@ struct layout pass_operand(struct writer *writer, const char *name, struct node 
     return layout;
 }
 
+void pass_batch_sizes(struct writer *writer, const struct node *node) {
+    pass_index(writer, "batches_1", node->shape.dims[1]);
+    pass_index(writer, "batches_2", node->shape.dims[2]);
+}
+
+void launch_tiles(struct writer *writer, struct product_sizes sizes, int height, int width,
+                  size_t group_size) {
+    writer->launch.groups = tiles_in(sizes, height, width);
+    writer->launch.group_size = group_size;
+}
+
 void launch_items(struct writer *writer, int64_t count) {
     const struct target *target = writer->planner->target;
     writer->wide |= count >= NARROW_LIMIT;
-    writer->launch.group_size = target->vector_bytes ? 1 : MIN(256, target->max_group_size);
+    writer->launch.group_size = is_cpu(target) ? 1 : MIN(256, target->max_group_size);
     writer->launch.groups = CEIL_DIV(count, writer->launch.group_size);
 }
 
@@ -186,33 +198,34 @@ static void include(struct text *text, const char *file) {
     TEXT_ADD_ALL(text, "#include \"", file, "\"\n");
 }
 
-static const char *assemble(struct writer *writer, const char *template) {
+static const char *assemble(struct writer *writer, const char *file) {
+    const struct target *target = writer->planner->target;
+    bool shuffles = has_features(target, FEATURE_SUBGROUP_SHUFFLE);
     struct text *text = &writer->macros;
-    define_number(writer, "ON_CPU", writer->planner->target->vector_bytes > 0);
-    define_number(writer, "SHUFFLES", writer->planner->target->nvidia_capability >= 70);
+    define_number(writer, "ON_CPU", is_cpu(target));
+    define_number(writer, "SHUFFLES", shuffles);
     define_number(writer, "LANES", writer->lanes);
     define(writer, "index", writer->wide ? "long" : "int");
     define(writer, "BUFFERS(X)", text_string(&writer->buffers));
     define(writer, "NUMBERS(X)", text_string(&writer->numbers));
     include(text, "common/prelude.cl");
-    include(text,
-            writer->planner->target->vector_bytes ? "cpu/cpu_prelude.cl" : "gpu/gpu_prelude.cl");
-    if (writer->planner->target->nvidia_capability >= 70) include(text, "nvidia/shuffle.cl");
+    include(text, is_cpu(target) ? "cpu/cpu_prelude.cl" : "gpu/gpu_prelude.cl");
+    if (shuffles) include(text, "nvidia/shuffle.cl");
     if (writer->uses_math) include(text, "common/math.cl");
     for (cld_type type = 0; type < (cld_type)LENGTH(types); type++)
         if (writer->accessed & 1U << type)
             TEXT_ADD_ALL(text, "DEFINE_ACCESS(", type_name(type), ", ", types[type].stored, ", ",
                          types[type].value, ", ", types[type].codec, ")\n");
     TEXT_ADD_ALL(text, text_string(&writer->body));
-    include(text, template);
+    include(text, file);
     return shared_source(writer->planner, text_string(text));
 }
 
-void writer_finish(struct writer *writer, const char *template) {
+void writer_finish(struct writer *writer, const char *file) {
     struct plan *plan = writer->planner->plan;
     for (size_t i = 0; i < writer->indices.count; i++)
         writer->launch.arguments.items[writer->indices.items[i]].size = writer->wide ? 8 : 4;
-    if (template) writer->launch.source = assemble(writer, template);
+    if (file) writer->launch.source = assemble(writer, file);
     launch_list *list = writer->group->result->constant ? &plan->setup : &plan->launches;
     LIST_ADD(&plan->arena, *list, writer->launch);
     text_deinit(&writer->macros);

@@ -1,11 +1,12 @@
 // Writes one launch: its text and, in step with it, its arguments.
 //
-// The text is a list of macros, then the prelude, then generated functions, then a template from
-// kernels/ that holds the kernel itself. A template knows its arguments by the names given here.
+// The text is a list of macros, then the prelude, then generated functions, then a file from
+// kernels/ that holds the kernel itself. That file knows its arguments by the names given here.
 #pragma once
 
 #include "daemon/compiler/codegen/planner.h"
 #include "daemon/compiler/ir/group.h"
+#include "daemon/compiler/ir/product.h"
 
 // What an operation can be worth in flops if it misses the cache, or is a long function of scalars.
 enum { SLOW_OPERATION = 512 };
@@ -15,40 +16,49 @@ struct writer {
     const struct group *group;
     struct launch launch;
     struct text macros, buffers, numbers, body;
-    LIST(size_t) indices; // The arguments whose width depends on `wide`.
+    LIST(size_t) indices; // The places of the index arguments, whose size depends on `wide`.
     int lanes;            // Of the vectors in this kernel; 1 for none.
-    uint32_t accessed;    // A bit for each type in memory.
+    uint32_t accessed;    // A bit for each type that the kernel reads or writes.
     bool wide;            // Positions need 64 bits.
     bool uses_math, uses_header;
 };
 
 void writer_init(struct writer *writer, struct planner *planner, const struct group *group,
                  const char *kind);
-// Adds the launch to the plan, and releases the writer. `template` is NULL for a library call.
-void writer_finish(struct writer *writer, const char *template);
+// Adds the launch to the plan, and releases the writer. `file` is NULL for a library call.
+void writer_finish(struct writer *writer, const char *file);
 
+// Text that lasts as long as the graph.
 const char *format(struct writer *writer, const char *pattern, ...)
     __attribute__((format(printf, 2, 3)));
+// Each adds a #define to the kernel's text.
 void define(struct writer *writer, const char *name, const char *value);
 void define_number(struct writer *writer, const char *name, int64_t value);
 
-// Each adds an argument, and returns its name.
+// Each pass_ function adds an argument, and returns its name. pass_result adds the group's result
+// as `out`, and pass_header the job's header.
 const char *pass_index(struct writer *writer, const char *name, int64_t value);
 const char *pass_scalar(struct writer *writer, const char *name, cld_type type, union scalar value);
 const char *pass_buffer(struct writer *writer, const char *name, const struct node *node,
                         int64_t start);
 const char *pass_result(struct writer *writer, int64_t start);
 const char *pass_header(struct writer *writer);
-// Floats that only this launch uses.
+// A buffer of `count` floats that only this launch uses.
 const char *pass_scratch(struct writer *writer, const char *name, size_t count);
 // One counter for each compute unit, as `counters`. A launch finds them zero and must leave them
-// so. All launches in a lane share them.
+// so. All launches in a stream share them.
 const char *pass_counters(struct writer *writer);
 
 // Passes an operand that is in memory as NAME, with its strides as NAME_0, NAME_1..., and defines
 // TYPE_NAME for the prelude's macros.
 struct layout pass_operand(struct writer *writer, const char *name, struct node *operand);
 
+// Passes the sizes of the batch axes, for common/batches.cl.
+void pass_batch_sizes(struct writer *writer, const struct node *node);
+
+// One work-group for each tile of a product's result.
+void launch_tiles(struct writer *writer, struct product_sizes sizes, int height, int width,
+                  size_t group_size);
 // One work-item for each of `count` pieces of work, with a few to spare.
 void launch_items(struct writer *writer, int64_t count);
 
@@ -56,10 +66,3 @@ void launch_items(struct writer *writer, int64_t count);
 const char *value_type(cld_type type);
 // The lanes of the target's vectors of `type`.
 int lanes_for(const struct target *target, cld_type type);
-
-// One for each kind of group.
-void write_fused(struct planner *planner, const struct group *group);
-void write_product(struct planner *planner, const struct group *group);
-void write_library_product(struct planner *planner, const struct group *group);
-void write_pack(struct planner *planner, const struct group *group);
-void write_line_kernel(struct planner *planner, const struct group *group);

@@ -15,16 +15,16 @@ static inline int rank_of(tensor x) { return x->shape.rank; }
 // A negative axis counts from the end. Fails if there is no such axis.
 int resolve_axis(struct graph *graph, int64_t axis, int rank);
 int64_t size_of(tensor x, int64_t axis);
-// Fails past MAX_RANK.
+// Adds a last dimension to `shape`. Fails past MAX_RANK.
 void append_dim(struct graph *graph, struct shape *shape, int64_t size);
 
 // Leaves
 
 tensor graph_input(struct graph *graph, size_t index, cld_type type, struct shape shape);
-// `bytes` and their digest outlive the graph.
+// `bytes` and their digest must outlive the graph.
 tensor graph_weight(struct graph *graph, size_t index, cld_type type, struct shape shape,
                     const void *bytes, const struct digest *digest);
-// Copies dense elements.
+// A constant, from a copy of the dense `elements`.
 tensor literal(struct graph *graph, cld_type type, struct shape shape, const void *elements);
 tensor scalar(struct graph *graph, cld_type type, union scalar element);
 tensor number(struct graph *graph, cld_type type, double element);
@@ -41,14 +41,15 @@ tensor unary(enum primitive primitive, tensor x);
 tensor binary(enum primitive primitive, tensor a, tensor b);
 tensor where(tensor condition, tensor a, tensor b);
 tensor cast(tensor x, cld_type type);
-// Between types of one size, other than bool, f16 and bf16.
+// Reads the bits of x as another type of the same size, other than bool, f16 and bf16.
 tensor bitcast(tensor x, cld_type type);
-// f32 for f16 and bf16. Do long formulas in it, and cast the result back.
+// Casts f16 and bf16 to f32. Compute long formulas in f32, and cast the result back.
 tensor widen(tensor x);
-// As widen, and f64 for integers.
+// As widen, but it also casts integers to f64.
 tensor floating(tensor x);
-// Returns x, an elementwise result that each reader is to compute for itself rather than load. That
-// pays where its one large operand is in memory anyway. It must round alike in every kernel.
+// Returns x, an elementwise result that each reader is to compute for itself rather than load.
+// Recomputing pays where x's one large operand is in memory anyway. x must round alike in every
+// kernel.
 tensor recomputed(tensor x);
 // The remainder with the sign of the divisor.
 tensor modulo(tensor a, tensor b);
@@ -87,7 +88,7 @@ tensor merge_axes(tensor x, int first, int end);
 // Makes one axis two: [size / inner, inner].
 tensor split_axis(tensor x, int axis, int64_t inner);
 tensor flatten(tensor x);
-// `axes` are those of the result.
+// Adds axes of size 1. `axes` are numbered as in the result.
 tensor unsqueeze(tensor x, axis_set axes);
 tensor squeeze(tensor x, axis_set axes);
 tensor broadcast(tensor x, struct shape shape);
@@ -112,12 +113,12 @@ tensor windows(tensor x, int axis, int64_t count, int64_t stride, int64_t size, 
 
 tensor reduce(enum primitive combine, tensor x, axis_set axes);
 tensor mean(tensor x, axis_set axes);
-// Inclusive, along `axis`.
+// An inclusive scan along `axis`, such as running sums.
 tensor scan(enum primitive combine, tensor x, int axis);
-// As NumPy's: batched and broadcast, with vectors too.
+// As NumPy's matmul: batched and broadcast, with vectors too.
 tensor matmul(tensor a, tensor b);
 
-// Indexing. Indices are i64 and are clamped to their range: use check_index on a client's.
+// Indexing. Indices are i64 and are clamped to their range: use check_index on a client's indices.
 
 tensor concat(const tensor *pieces, size_t count, int axis);
 #define CONCAT_OF(axis, ...)                                                                       \
@@ -131,7 +132,7 @@ tensor gather(tensor x, tensor indices, int axis);
 tensor gather_elements(tensor x, tensor indices, int axis);
 // A copy of x [a,n,b] in which [i, indices[i,u,j], j] is combined with updates[i,u,j], in order of
 // u. `indices` broadcasts to the updates, and those out of range are skipped. `combine` may also be
-// COPY, which replaces; then no two indices of a line may be equal.
+// COPY, which replaces; of equal indices in a line the last then wins.
 tensor scatter(enum primitive combine, tensor x, tensor indices, tensor updates);
 // The stable order of x along `axis`, as i64. NaN counts as the largest value.
 tensor argsort(tensor x, int axis, bool descending);

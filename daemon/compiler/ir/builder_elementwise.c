@@ -63,16 +63,17 @@ static void check_same_type(tensor a, tensor b) {
         graph_refute(a->graph, "types differ, %s and %s", type_name(a->type), type_name(b->type));
 }
 
-// The operands have one shape.
+// Adds an elementwise node, beneath the views of operands that lie channels last. The operands have
+// one shape.
 static tensor apply(enum primitive primitive, cld_type type, size_t count, tensor *operands) {
-    bool turned = false;
-    for (size_t i = 0; i < count; i++) turned |= runs_along_channels(operands[i]);
-    turned &= primitive != COPY; // A copy is asked for to get the dense order.
-    for (size_t i = 0; turned && i < count; i++) operands[i] = channels_last(operands[i]);
+    bool is_channels_last = false;
+    for (size_t i = 0; i < count; i++) is_channels_last |= runs_along_channels(operands[i]);
+    is_channels_last &= primitive != COPY; // The purpose of a copy is the dense order.
+    for (size_t i = 0; is_channels_last && i < count; i++) operands[i] = channels_last(operands[i]);
     struct node draft = {
         .primitive = primitive, type, .shape = operands[0]->shape, operands, count};
     tensor result = graph_add(operands[0]->graph, &draft);
-    return turned ? channels_first(result) : result;
+    return is_channels_last ? channels_first(result) : result;
 }
 
 static tensor convert(enum primitive primitive, tensor x, cld_type type) {

@@ -29,20 +29,20 @@ tensor concat(const tensor *pieces, size_t count, int axis) {
         if (count_of(piece)) LIST_ADD(&graph->arena, filled, piece);
     }
     if (filled.count == 1) return filled.items[0];
-    bool turned = runs_along_channels(first);
-    for (size_t p = 0; turned && p < filled.count; p++)
+    bool is_channels_last = runs_along_channels(first);
+    for (size_t p = 0; is_channels_last && p < filled.count; p++)
         filled.items[p] = channels_last(filled.items[p]);
     struct node draft = {
         .primitive = CONCAT, first->type, .shape = shape, filled.items, filled.count, .axis = axis};
-    if (!turned) return graph_add(graph, &draft);
+    if (!is_channels_last) return graph_add(graph, &draft);
     draft.axis = moved_axis(axis, shape.rank);
     for (int i = 0; i < shape.rank; i++)
         draft.shape.dims[moved_axis(i, shape.rank)] = shape.dims[i];
     return channels_first(graph_add(graph, &draft));
 }
 
-// `base` lays the result over the table, all but the indexed axis. It is a view of the table's
-// own positions, so that fusion and its bounds check treat it like any other view.
+// Adds a GATHER. `base` gives each element's position in the table, but for the indexed axis. It
+// becomes a view of an iota, so that fusion and the bounds check treat it like any other view.
 static tensor look_up(tensor table, tensor indices, struct layout base, int64_t step,
                       int64_t extent) {
     struct graph *graph = table->graph;
@@ -53,9 +53,9 @@ static tensor look_up(tensor table, tensor indices, struct layout base, int64_t 
     tensor operands[] = {table, broadcast(indices, base.shape),
                          view(iota(graph, count_of(table)), base)};
     int rank = base.shape.rank;
-    bool turned = !table->constant && rank > 2 && base.shape.dims[CHANNELS] > 1 &&
-                  base.strides[CHANNELS] == 1;
-    for (int i = 1; turned && i < 3; i++) operands[i] = channels_last(operands[i]);
+    bool is_channels_last = !table->constant && rank > 2 && base.shape.dims[CHANNELS] > 1 &&
+                            base.strides[CHANNELS] == 1;
+    for (int i = 1; is_channels_last && i < 3; i++) operands[i] = channels_last(operands[i]);
     struct node draft = {.primitive = GATHER,
                          table->type,
                          .shape = operands[1]->shape,
@@ -63,7 +63,7 @@ static tensor look_up(tensor table, tensor indices, struct layout base, int64_t 
                          3,
                          .gather = {step, extent}};
     tensor result = graph_add(graph, &draft);
-    return turned ? channels_first(result) : result;
+    return is_channels_last ? channels_first(result) : result;
 }
 
 // x as [outer, length, inner], where the length is that of the axes from `first` to `end`.
@@ -71,8 +71,9 @@ static tensor as_lines(tensor x, int first, int end) {
     return merge_axes(merge_axes(merge_axes(x, end, rank_of(x)), first, end), 0, first);
 }
 
-// The gradient of x, from that of the elements that were taken along `axis`. Both are lines.
-static tensor put_back(tensor x, int axis, tensor indices, tensor gradient) {
+// The gradient of x, from the gradient of the elements that `indices` took along `axis`. `indices`
+// and `gradient` are as as_lines gives them.
+static tensor scatter_gradient(tensor x, int axis, tensor indices, tensor gradient) {
     struct graph *graph = x->graph;
     struct shape lines = gradient->shape;
     lines.dims[1] = size_of(x, axis);
@@ -89,8 +90,9 @@ static void derive_gather(const struct custom_gradient *custom, tensor gradient,
                           tensor *gradients) {
     tensor indices = custom->operands[1];
     int axis = __builtin_ctz(custom->axes);
-    gradients[0] = put_back(custom->operands[0], axis, as_lines(indices, 0, rank_of(indices)),
-                            as_lines(gradient, axis, axis + rank_of(indices)));
+    gradients[0] =
+        scatter_gradient(custom->operands[0], axis, as_lines(indices, 0, rank_of(indices)),
+                         as_lines(gradient, axis, axis + rank_of(indices)));
 }
 
 static void derive_gather_elements(const struct custom_gradient *custom, tensor gradient,
@@ -102,7 +104,7 @@ static void derive_gather_elements(const struct custom_gradient *custom, tensor 
         if (i != axis) after[i] = size_of(x, i) - size_of(indices, i);
     indices = as_lines(pad(indices, before, after, like(indices, 0)), axis, axis + 1);
     gradient = as_lines(pad(gradient, before, after, like(x, 0)), axis, axis + 1);
-    gradients[0] = put_back(x, axis, indices, gradient);
+    gradients[0] = scatter_gradient(x, axis, indices, gradient);
 }
 
 tensor gather(tensor x, tensor indices, int axis) {

@@ -1,15 +1,17 @@
 // The builder's reductions, scans and matrix products.
 #include "daemon/compiler/ir/channels.h"
 #include "daemon/compiler/ir/fold.h"
+#include "daemon/compiler/ir/product.h"
 
-enum { BATCH_RANK = 3, LONGEST_CHAIN = 1 << 16 };
+// The most elements of a running sum that are added in one chain.
+enum { LONGEST_CHAIN = 1 << 16 };
 
 static void check_combines(enum primitive combine, tensor x) {
     if (x->type == CLD_BOOL && combine != MAXIMUM && combine != MINIMUM)
         graph_fail(x->graph, CLD_INVALID, "%s is not defined on bool", primitives[combine].name);
 }
 
-static tensor reduce_as_it_lies(enum primitive combine, tensor x, axis_set axes) {
+static tensor add_reduction(enum primitive combine, tensor x, axis_set axes) {
     check_combines(combine, x);
     struct shape shape = x->shape;
     axes &= AXES(0, shape.rank);
@@ -27,11 +29,11 @@ static tensor reduce_as_it_lies(enum primitive combine, tensor x, axis_set axes)
 }
 
 tensor reduce(enum primitive combine, tensor x, axis_set axes) {
-    if (!runs_along_channels(x)) return reduce_as_it_lies(combine, x, axes);
+    if (!runs_along_channels(x)) return add_reduction(combine, x, axes);
     axis_set moved = 0;
     for (int i = 0; i < rank_of(x); i++)
         if (axes & AXIS(i)) moved |= AXIS(moved_axis(i, rank_of(x)));
-    return channels_first(reduce_as_it_lies(combine, channels_last(x), moved));
+    return channels_first(add_reduction(combine, channels_last(x), moved));
 }
 
 tensor mean(tensor x, axis_set axes) {
@@ -68,7 +70,7 @@ static tensor batched(tensor x, struct shape batch) {
     append_dim(x->graph, &batch, size_of(x, -2));
     append_dim(x->graph, &batch, size_of(x, -1));
     x = broadcast(x, batch);
-    int surplus = batch.rank - 2 - BATCH_RANK;
+    int surplus = batch.rank - 2 - BATCH_AXES;
     return surplus > 0 ? merge_axes(x, 0, surplus + 1) : unsqueeze(x, AXES(0, -surplus));
 }
 
@@ -104,7 +106,7 @@ static tensor matrix_product(tensor a, tensor b) {
     b = batched(b, batch);
     struct node draft = {
         .primitive = MATMUL, a->type, .shape = a->shape, OPERANDS(a, b), .matmul = {depth}};
-    draft.shape.dims[BATCH_RANK + 1] = size_of(b, -1);
+    draft.shape.dims[COLUMN_AXIS] = size_of(b, -1);
     return reshape(graph_add(graph, &draft), shape);
 }
 

@@ -2,7 +2,7 @@
 //
 // A convolution's result is a view that shows [batch, spatial..., channels] as ONNX's
 // [batch, channels, spatial...]. The builder moves work on such a view to beneath it, so whatever
-// is stored keeps its channels last, and the next convolution finds it so with nothing transposed.
+// is stored keeps its channels last, and the next convolution needs no transposition.
 #pragma once
 
 #include "daemon/compiler/ir/builder.h"

@@ -85,7 +85,8 @@ tensor split_into_groups(tensor x, int axis, int64_t groups) {
     return reshape(x, shape);
 }
 
-// With one channel per group, the matrices would have a single row and a depth of a few taps.
+// Multiplies and reduces instead of using a product: with one channel per group, the matrices would
+// have a single row and a depth of a few taps.
 static tensor filter_depthwise(tensor patches, tensor filters) {
     int end = end_of_taps(patches);
     filters = unsqueeze(squeeze(filters, AXIS(2)), AXES(end, rank_of(patches)));
@@ -109,9 +110,9 @@ tensor filter_patches(tensor patches, tensor weights, int64_t groups) {
                                      patches->shape.dims + end, rank_of(patches) - end));
 }
 
-// Kernels count pixels in an int.
-static bool suits_a_window(tensor x, tensor weights, const struct geometry *geometry,
-                           int64_t groups) {
+// The kernels take one or two spatial axes, dense or depthwise, and count pixels in an int.
+static bool suits_implicit_gemm(tensor x, tensor weights, const struct geometry *geometry,
+                                int64_t groups) {
     enum { MOST_PIXELS = 1 << 20 };
     bool suits = geometry->rank <= 2 && count_of(x) && count_of(weights) &&
                  x->type == weights->type && x->type != CLD_BOOL &&
@@ -128,8 +129,8 @@ static bool suits_a_window(tensor x, tensor weights, const struct geometry *geom
 }
 
 // One product, whose kernel finds each window in the image for itself.
-static tensor convolve_in_place(tensor x, tensor weights, const struct geometry *geometry,
-                                bool depthwise) {
+static tensor implicit_gemm(tensor x, tensor weights, const struct geometry *geometry,
+                            bool depthwise) {
     struct graph *graph = x->graph;
     struct sliding_window window = {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {1, 1}, depthwise};
     struct shape shape = SHAPE(size_of(x, 0));
@@ -162,7 +163,7 @@ static tensor convolve_in_place(tensor x, tensor weights, const struct geometry 
 }
 
 tensor convolve(tensor x, tensor weights, const struct geometry *geometry, int64_t groups) {
-    if (suits_a_window(x, weights, geometry, groups))
-        return convolve_in_place(x, weights, geometry, groups > 1);
+    if (suits_implicit_gemm(x, weights, geometry, groups))
+        return implicit_gemm(x, weights, geometry, groups > 1);
     return filter_patches(patches_of(x, geometry, like(x, 0)), weights, groups);
 }

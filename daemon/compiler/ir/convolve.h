@@ -10,7 +10,7 @@ struct geometry {
     int rank;
     int64_t kernel[MAX_SPATIAL], strides[MAX_SPATIAL], dilations[MAX_SPATIAL];
     int64_t before[MAX_SPATIAL], after[MAX_SPATIAL];
-    int64_t positions[MAX_SPATIAL]; // The number of windows.
+    int64_t positions[MAX_SPATIAL]; // The number of windows along each axis.
 };
 
 // The pixels from a window's first tap to its last.
@@ -25,7 +25,7 @@ static inline int64_t covered_extent(const struct geometry *geometry, int i) {
 
 // Patches have the shape [batch, channels, kernel..., positions...].
 struct shape patches_shape(const struct geometry *geometry, int64_t batch, int64_t channels);
-// What each tap of each window reads: `filler`, a scalar, where that is outside x.
+// The pixel that each tap of each window reads (im2col). Outside x it is `filler`, a scalar.
 tensor patches_of(tensor x, const struct geometry *geometry, tensor filler);
 // Combines the taps of each window, which leaves [batch, channels, positions...].
 tensor reduce_taps(enum primitive combine, tensor patches);
@@ -33,10 +33,10 @@ tensor reduce_taps(enum primitive combine, tensor patches);
 static inline tensor lowest_like(tensor x) {
     return scalar(x->graph, x->type, scalar_lowest(x->type));
 }
-// The largest tap of each window.
+// Max pooling: the largest tap of each window.
 tensor max_pool(tensor x, const struct geometry *geometry);
-// The adjoint of patches_of: adds each tap to the pixel that it stands on, in an image whose
-// spatial sizes are `image`.
+// The adjoint of patches_of (col2im): adds each tap to the pixel that it stands on, in an image
+// whose spatial sizes are `image`.
 tensor overlap_patches(tensor patches, const struct geometry *geometry, const int64_t *image);
 
 // Makes `axis` two: [groups, size / groups].

@@ -4,6 +4,7 @@
 
 enum { FILTERS = 0 };
 
+// Whether it can be one ordinary convolution: see convolve_by_phases.
 static bool suits_phases(tensor x, tensor weights, const struct geometry *geometry, int64_t groups,
                          const int64_t *image) {
     bool depthwise = groups == size_of(weights, FILTERS) && size_of(weights, CHANNELS) == 1;
@@ -19,9 +20,9 @@ static bool suits_phases(tensor x, tensor weights, const struct geometry *geomet
     return suits;
 }
 
-// Pixel q * stride + r of the padded image meets the taps t * stride + r of the windows q - t. So
-// each phase r is a convolution of stride 1, and the phases can be further filters of a single one.
-// Phases beyond a short kernel meet no tap.
+// A polyphase decomposition. Pixel q * stride + r of the padded image meets the taps t * stride + r
+// of the windows q - t. So each phase r is a convolution of stride 1, and the phases can be further
+// filters of a single convolution. Phases beyond a short kernel meet no tap.
 static tensor convolve_by_phases(tensor x, tensor weights, const struct geometry *geometry,
                                  int64_t groups, const int64_t *image) {
     int rank = geometry->rank;

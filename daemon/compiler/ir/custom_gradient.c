@@ -1,6 +1,6 @@
 #include "daemon/compiler/ir/custom_gradient.h"
 
-// A view may be composed away by the next one, so the rule goes to the node that is under it.
+// A view may be composed away by the next one, so the rule goes to the node under the view.
 tensor with_custom_gradient(tensor y, struct custom_gradient custom) {
     struct arena *arena = &y->graph->arena;
     tensor made = y->primitive == VIEW ? y->operands[0] : y;
@@ -18,7 +18,8 @@ tensor detach(tensor x) {
     return with_custom_gradient(unary(COPY, x), (struct custom_gradient){0});
 }
 
-static void pass_on(const struct custom_gradient *custom, tensor gradient, tensor *gradients) {
+static void identity_rule(const struct custom_gradient *custom, tensor gradient,
+                          tensor *gradients) {
     (void)custom;
     gradients[0] = gradient;
 }
@@ -28,7 +29,7 @@ void remember_origin(tensor x) {
     tensor origin = arena_duplicate(arena, x, sizeof *x);
     origin->id = x->graph->node_count++;
     origin->is_result = false;
-    struct custom_gradient custom = {pass_on, arena_duplicate(arena, &origin, sizeof(tensor)), 1,
-                                     .result = x};
+    struct custom_gradient custom = {identity_rule, arena_duplicate(arena, &origin, sizeof(tensor)),
+                                     1, .result = x};
     x->custom_gradient = arena_duplicate(arena, &custom, sizeof custom);
 }

@@ -1,7 +1,6 @@
-// Arithmetic on the host, for the small tensors that describe shapes.
-//
-// It covers what exporters use for that. Whatever it declines is computed on the device instead,
-// so it never needs to be complete.
+// Constant folding: arithmetic on the host, for the small tensors that describe shapes.
+// It covers the primitives that exporters use on shapes. Whatever it declines is computed on the
+// device instead, so it never needs to be complete.
 #pragma once
 
 #include "daemon/compiler/ir/graph.h"

@@ -5,8 +5,8 @@
 #include "daemon/base/headroom.h"
 #include "daemon/compiler/ir/fold.h"
 
-// The passes, the plan and the driver's kernel objects take about this many times what the nodes
-// do.
+// The passes, the plan and the driver's kernel objects take about this multiple of the nodes'
+// memory.
 enum { PLAN_EXPANSION = 4 };
 
 bool graph_attempt(struct graph *graph, void (*build)(void *context), void *context) {
@@ -43,8 +43,8 @@ void graph_match(struct graph *graph, int64_t a, int64_t b, const char *what,
 }
 
 void graph_deinit(struct graph *graph) {
-    if (graph->booked_bytes) headroom_put_back(PLAN_EXPANSION * graph->booked_bytes);
-    graph->booked_bytes = 0;
+    if (graph->set_aside_bytes) headroom_put_back(PLAN_EXPANSION * graph->set_aside_bytes);
+    graph->set_aside_bytes = 0;
     arena_deinit(&graph->arena);
 }
 
@@ -57,8 +57,9 @@ void graph_check_shape(struct graph *graph, cld_type type, const struct shape *s
                    shape_text(&graph->arena, shape));
 }
 
-// A literal cuts the node off from its operands. Other known nodes stay as they are, so that a
-// kernel's text does not depend on whether its tensors happen to be small enough to fold.
+// Whether to make the node a literal, which cuts it off from its operands. Other known nodes stay
+// as they are, so that a kernel's text does not depend on whether its tensors happen to be small
+// enough to fold.
 static bool suits_literal(const struct node *node) {
     if (count_of(node) == 0) return true;
     if (!node->known) return false;
@@ -67,23 +68,24 @@ static bool suits_literal(const struct node *node) {
     return !fuses && !type_is_float(node->type);
 }
 
-// A few lines with a loop can unroll to gigabytes, which no margin holds.
-static void book_memory(struct graph *graph) {
-    size_t growth = arena_bytes(&graph->arena) - graph->booked_bytes;
+// Asks for host memory as the graph grows. A few lines with a loop can unroll to gigabytes, which
+// is more than any margin of the daemon's.
+static void set_memory_aside(struct graph *graph) {
+    size_t growth = arena_bytes(&graph->arena) - graph->set_aside_bytes;
     if (growth < GUARANTEED_BYTES) return;
     headroom_note_allocated(growth);
     if (!headroom_set_aside(PLAN_EXPANSION * growth))
         graph_fail(graph, CLD_NO_MEMORY,
                    "the daemon has no host memory to plan more than %" PRIu32 " primitives",
                    graph->node_count);
-    graph->booked_bytes += growth;
+    graph->set_aside_bytes += growth;
 }
 
 struct node *graph_add(struct graph *graph, const struct node *draft) {
     graph_check_shape(graph, draft->type, &draft->shape);
     if (graph->node_count >= MAX_NODES)
         graph_fail(graph, CLD_OVER_QUOTA, "the graph needs more than %d primitives", MAX_NODES);
-    book_memory(graph);
+    set_memory_aside(graph);
 
     struct node *node = arena_duplicate(&graph->arena, draft, sizeof *draft);
     node->graph = graph;
@@ -144,6 +146,12 @@ struct node *memory_of(struct node *node, struct layout *layout) {
     while (node->primitive == VIEW && layout_compose(layout, node->layout, layout))
         node = node->operands[0];
     return node;
+}
+
+struct layout layout_in_memory(struct node *node) {
+    struct layout layout;
+    memory_of(node, &layout);
+    return layout;
 }
 
 struct node *under_reshapes(struct node *node) {

@@ -15,32 +15,19 @@
 #include "daemon/compiler/ir/shape.h"
 
 enum {
-    MAX_NODES = 1 << 20, // With loops unrolled.
-    MAX_FOLDED = 64,     // Elements of a result that is computed on the host.
+    MAX_NODES = 1 << 20, // In one graph, with its loops unrolled.
+    MAX_FOLDED = 64,     // The most elements of a node that is computed on the host.
 };
 
-enum matmul_kernel {
-    MATMUL_UNDECIDED,
-    MATMUL_CPU,
-    MATMUL_TILED,
-    MATMUL_VECTOR,
-    MATMUL_DEPTHWISE,
-    MATMUL_CLBLAST,
-    MATMUL_MMA,
-    MATMUL_WGMMA,
-    // The operands of these are the queries, the values, the keys and maybe a bias.
-    MATMUL_ATTENTION_MMA,
-    MATMUL_ATTENTION_VECTOR,
-    MATMUL_ATTENTION_CPU,
-};
-
-// Makes a product a convolution. Its left operand is then an image [1,batch,height,width,channels],
-// whose windows are the rows, and the depth runs through [kernel y, kernel x, channels].
+// Makes a product a convolution, as an implicit GEMM. Its left operand is then an image
+// [1,batch,height,width,channels]. The image's windows are the rows, and the depth runs through the
+// taps of a window: [kernel y, kernel x, channels].
 struct sliding_window {
     int64_t kernel[2], strides[2], dilations[2], before[2], positions[2];
-    bool depthwise; // Each column reads only its own channel, so the depth is just the kernel's.
-    bool filter_gradient; // The windows are the depth and the taps the rows, as in a kernel's
-                          // gradient.
+    // Each column reads only its own channel, so the depth is just [kernel y, kernel x].
+    bool depthwise;
+    // The taps are the rows and the windows are the depth, as in the gradient of the filters.
+    bool filter_gradient;
 };
 
 struct node {
@@ -54,16 +41,16 @@ struct node {
     const char *label;         // The operator that it came from: MatMul "fc1".
     const union scalar *known; // Its elements, if the host has them.
     bool constant;             // It is the same in every job.
-    bool is_result;
-    bool is_recomputed; // See recomputed in builder.h.
-    uint32_t id;
-    struct { // Tells a pass that the node is a softmax along its last axis, and of what.
+    bool is_result;            // It is stored in a buffer of the job's.
+    bool is_recomputed;        // See recomputed in builder.h.
+    uint32_t id;               // Below the graph's node_count, so that tables can be indexed by it.
+    // For fusing attention: set if the node is the softmax of `scores` along their last axis.
+    struct {
         struct node *scores;
         bool zeroes_empty_rows;
     } softmax;
-    const struct custom_gradient
-        *custom_gradient;   // See gradient.h. NULL: its primitive's rule applies.
-    struct node *unrounded; // For lowering only. See ops/excess_precision.h.
+    const struct custom_gradient *custom_gradient; // NULL: its primitive's rule applies.
+    struct node *unrounded; // For lowering only. See onnx/excess_precision.h.
 
     union {
         size_t input; // INPUT
@@ -75,7 +62,7 @@ struct node {
         const struct layout *layout; // VIEW
         struct {
             int64_t step, extent;
-        } gather;
+        } gather; // GATHER
         int axis; // CONCAT
         struct {  // REDUCE, SCAN and SCATTER
             enum primitive by;
@@ -84,16 +71,16 @@ struct node {
         struct {
             int64_t depth;
             const struct sliding_window *window; // NULL for a plain product.
-            int64_t whole_depth; // If not 0, each batch sums the next `depth` of this, or the rest.
-            enum matmul_kernel kernel;
-            const struct tile *tile; // For the kernels that have a choice.
-            double scale;            // These two are for attention.
-            bool zeroes_empty_rows;
+            int64_t whole_depth; // If not 0, each batch sums the next `depth` of this (split-K).
+            const struct kernel_template *kernel; // Its template. NULL until a pass selects one.
+            const struct tile *tile;              // If its template has a tiling.
+            double scale;                         // Of the scores, in fused attention.
+            bool zeroes_empty_rows;               // See struct attention.
         } matmul;
         struct {
             int64_t width;
             bool descending;
-        } merge;
+        } merge;       // MERGE: the length of the runs that are sorted already.
         int64_t panel; // PACK: columns per panel, or 0 for rows padded to 16 bytes.
     };
 };
@@ -102,7 +89,7 @@ typedef LIST(struct node *) node_list;
 
 struct graph {
     struct arena arena;
-    size_t booked_bytes; // The part of the arena for which memory has been booked.
+    size_t set_aside_bytes; // The part of the arena for which headroom has been set aside.
     uint32_t node_count;
     const char *label; // Given to new nodes, and to errors.
     jmp_buf *escape;
@@ -110,7 +97,7 @@ struct graph {
     int64_t conflict[2]; // The two sizes that disagreed, if the error is of that kind.
 };
 
-// Runs `build`. False if it was cut short by graph_fail or graph_escape.
+// Runs `build`. False if it was cut short, by graph_fail or, with no error, by graph_escape.
 bool graph_attempt(struct graph *graph, void (*build)(void *context), void *context);
 _Noreturn void graph_escape(struct graph *graph);
 _Noreturn void graph_fail(struct graph *graph, cld_status status, const char *format, ...)
@@ -134,7 +121,7 @@ struct node *graph_add(struct graph *graph, const struct node *draft);
 
 // The nodes that `results` need, each after its operands.
 node_list graph_order(struct graph *graph, const node_list *results);
-// The same, with another idea of what a node's operands are.
+// As graph_order, but it follows the edges that `sources_of` gives instead of the operands.
 node_list graph_order_by(struct graph *graph, const node_list *results,
                          node_list (*sources_of)(const struct node *node));
 
@@ -142,9 +129,12 @@ static inline int64_t count_of(const struct node *node) { return shape_count(&no
 // "[2,3]", for messages.
 const char *shape_of(const struct node *node);
 
-// What a kernel that needs `node` in memory reads: the node under a view, through its layout.
+// What a kernel reads if it needs `node` in memory: returns the node under its views, and sets the
+// layout that leads there.
 struct node *memory_of(struct node *node, struct layout *layout);
-// The node of which this one is a mere reshaping, or else itself.
+// The layout that memory_of gives.
+struct layout layout_in_memory(struct node *node);
+// The node of which `node` is a mere reshaping, or else `node` itself.
 struct node *under_reshapes(struct node *node);
 // The number, if all of the node's elements are one known number. Otherwise NULL.
 const union scalar *scalar_of(const struct node *node);

@@ -10,13 +10,13 @@ static struct access *access_at(struct group *group, size_t i) {
     return i <= group->terms.count ? &group->terms.items[i - 1]->access : NULL;
 }
 
-static struct layout as_layout(const struct group *group, const struct access *access) {
+struct layout group_layout(const struct group *group, const struct access *access) {
     struct layout layout = {group->domain, .offset = access->offset};
     memcpy(layout.strides, access->strides, sizeof layout.strides);
     return layout;
 }
 
-// Makes dimension i of the space what dimension from[i] was.
+// Makes dimension i of the domain what dimension from[i] was.
 static void rearrange(struct group *group, const int *from, int rank) {
     struct group before = *group;
     group->domain.rank = rank;
@@ -82,7 +82,7 @@ void group_split_dim(struct group *group, int axis, int64_t inner) {
 
 bool group_compose(const struct group *group, const struct access *access,
                    const struct layout *view, struct access *result) {
-    struct layout walk = as_layout(group, access);
+    struct layout walk = group_layout(group, access);
     if (!layout_compose(&walk, view, &walk)) return false;
     result->offset = walk.offset;
     memcpy(result->strides, walk.strides, sizeof walk.strides);
@@ -91,7 +91,7 @@ bool group_compose(const struct group *group, const struct access *access,
 
 bool group_refine(struct group *group, const struct access *access, const struct layout *view) {
     for (struct access composed; !group_compose(group, access, view, &composed);) {
-        struct layout walk = as_layout(group, access);
+        struct layout walk = group_layout(group, access);
         int axis;
         int64_t inner;
         if (group->domain.rank == MAX_RANK || !layout_find_split(&walk, view, &axis, &inner))
@@ -117,16 +117,16 @@ void group_sort_by(struct group *group, const struct access *access) {
     group_sort_dims(group, keys);
 }
 
-static bool runs_on(const struct group *group, const struct access *access, int axis) {
+static bool is_contiguous(const struct group *group, const struct access *access, int axis) {
     return access->strides[axis] == access->strides[axis + 1] * group->domain.dims[axis + 1];
 }
 
 static bool merges_with_next(const struct group *group, int axis) {
-    if (group->roles[axis] != group->roles[axis + 1] || !runs_on(group, &group->store, axis))
+    if (group->roles[axis] != group->roles[axis + 1] || !is_contiguous(group, &group->store, axis))
         return false;
     for (size_t i = 0; i < group->terms.count; i++) {
         const struct term *term = group->terms.items[i];
-        if (has_address(term) && !runs_on(group, &term->access, axis)) return false;
+        if (has_address(term) && !is_contiguous(group, &term->access, axis)) return false;
     }
     return true;
 }

@@ -1,7 +1,7 @@
-// A group is the work of one kernel: an expression, evaluated at every point of a space.
+// A group is the work of one kernel: an expression, evaluated at each point of a loop domain.
 //
 // Each term of the expression is a node together with an access: the strides that take a point of
-// the space to an element of that node. A view only changes the access, which is why it is free.
+// the domain to an element of that node. A view only changes the access, which is why it is free.
 #pragma once
 
 #include "daemon/compiler/ir/graph.h"
@@ -14,10 +14,10 @@ struct access {
 enum term_kind {
     TERM_LOAD,     // Read from memory. Every term starts as this.
     TERM_SCALAR,   // One known number.
-    TERM_POSITION, // An iota: the access itself.
+    TERM_POSITION, // An iota, whose value is the position that its access gives.
     TERM_ALIAS,    // A view: the same as its operand.
     TERM_COMPUTE,  // Elementwise, or a gather.
-    TERM_REDUCE,   // One pass over the group's inner dimensions.
+    TERM_REDUCE,   // One loop over the group's inner dimensions.
     TERM_PRODUCT,  // The sums of the group's matrix product.
 };
 
@@ -27,8 +27,8 @@ struct term {
     enum term_kind kind;
     struct access access;
     struct term *operands[3];
-    struct term *next_use; // Of the same node, in any group.
-    size_t index;          // In the group.
+    struct term *next_use; // The next term of the same node, in any group.
+    size_t index;          // Among the group's terms.
 };
 
 // Whether the kernel uses the term's access. Other terms need theirs only during fusion.
@@ -36,35 +36,42 @@ static inline bool has_address(const struct term *term) {
     return term->kind == TERM_LOAD || term->kind == TERM_POSITION;
 }
 
-// What a dimension of the space is for.
+// What a dimension of the domain is for.
 enum role {
-    ROLE_OUTER, // Independent work, and the batch of a product.
-    ROLE_ROW,   // Of a product.
-    ROLE_COLUMN,
-    ROLE_INNER, // Reduced.
+    ROLE_OUTER,  // Independent work, and the batch of a product.
+    ROLE_ROW,    // The rows of a product.
+    ROLE_COLUMN, // The columns of a product.
+    ROLE_INNER,  // Reduced.
 };
 
 struct group {
-    struct node *result;
-    struct term *root; // NULL if a hand-written kernel does all the work.
-    struct access store;
+    struct node *result; // The node that it stores. Each piece of a CONCAT has a group.
+    struct term *root; // The term that it stores. NULL if a hand-written kernel does all the work.
+    struct access store; // Into the result.
     struct shape domain;
     enum role roles[MAX_RANK];
     LIST(struct term *) terms;
-    struct node *product;
-    bool reduces;
-    int argument_bytes; // An estimate, to keep within what a kernel may take.
+    struct node *product; // The node of its TERM_PRODUCT, or NULL.
+    bool reduces;         // It has a TERM_REDUCE.
+    int argument_bytes;   // An estimate, to keep within what a kernel may take.
 };
 
 typedef LIST(struct group *) group_list;
 
 // The domain starts as the shape of `store`, without its dimensions of size 1.
 void group_init(struct group *group, struct node *result, const struct layout *store);
+// The positions that `access` reaches over the group's domain.
+struct layout group_layout(const struct group *group, const struct access *access);
 // Row-major over the dimensions that have `role`.
 struct access group_dense_access(const struct group *group, enum role role);
+// The number of points in the dimensions that have `role`.
 int64_t group_count(const struct group *group, enum role role);
 // The last dimension with this role, or -1.
 int last_with_role(const struct group *group, enum role role);
+
+// Turns an access to a view into one to its operand. False if strides cannot express that.
+bool group_compose(const struct group *group, const struct access *access,
+                   const struct layout *view, struct access *result);
 
 // The rest change the domain, and with it the store and the access of every term.
 
@@ -73,11 +80,9 @@ void group_split_dim(struct group *group, int axis, int64_t inner);
 // Puts the dimensions in order of rising key. The sort is stable.
 void group_sort_dims(struct group *group, const int64_t *keys);
 void group_drop_unit_dims(struct group *group);
-// Splits dimensions of the space until `access`, which belongs to the group, composes with `view`.
+// Splits dimensions of the domain until `access`, which belongs to the group, composes with `view`.
 // False if it never does; the splits then do no harm.
 bool group_refine(struct group *group, const struct access *access, const struct layout *view);
-bool group_compose(const struct group *group, const struct access *access,
-                   const struct layout *view, struct access *result);
 // Puts the dimensions in order of falling stride of `access`.
 void group_sort_by(struct group *group, const struct access *access);
 // Orders the dimensions by role, and merges neighbours that no access tells apart.

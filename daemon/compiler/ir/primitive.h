@@ -1,5 +1,5 @@
 // The primitives that every operator is lowered to. One table drives the builder's checks, the
-// printer and the code generator.
+// validator, the printer and the code generator.
 #pragma once
 
 #include <stdbool.h>
@@ -75,9 +75,11 @@ enum primitive {
     PRIMITIVE_COUNT
 };
 
+enum { VARIADIC = -1 };
+
 struct primitive_info {
     const char *name;
-    int arity;
+    int arity; // The number of its operands, or VARIADIC.
     bool gives_bool;
     // OpenCL C for floats and for integers and bools, or NULL where the primitive has no meaning.
     // $0, $1 and $2 are the operands. $T is the type of the last of them, $U and $S are the

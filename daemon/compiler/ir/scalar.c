@@ -80,7 +80,7 @@ static double to_real(cld_type type, union scalar scalar) {
     return type == CLD_U64 ? (double)(uint64_t)scalar.whole : (double)scalar.whole;
 }
 
-// Saturates, in 32 bits at least; narrower types then wrap.
+// Converts to an integer that saturates, in 32 bits at least. Narrower types then wrap.
 static union scalar truncate_real(cld_type type, double real) {
     if (type_size(type) < 4) type = CLD_I32;
     if (isnan(real)) return (union scalar){.whole = 0};

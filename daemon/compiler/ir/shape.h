@@ -26,6 +26,7 @@ typedef uint32_t axis_set;
 int64_t shape_count(const struct shape *shape);
 int64_t shape_count_over(const struct shape *shape, axis_set axes);
 bool shape_equal(const struct shape *a, const struct shape *b);
+// The greatest common divisor.
 int64_t common_divisor(int64_t a, int64_t b);
 // "[2,3]"
 const char *shape_text(struct arena *arena, const struct shape *shape);
@@ -38,11 +39,11 @@ struct layout {
 };
 
 bool layout_equal(const struct layout *a, const struct layout *b);
-// Row-major.
+// The row-major layout.
 struct layout layout_dense(const struct shape *shape);
 // The same positions in the same order, with as few dimensions as can be.
 struct layout layout_simplify(const struct layout *layout);
-// Whether it gives 0, 1, 2... in row-major order.
+// Whether the layout gives 0, 1, 2... in row-major order.
 bool layout_is_dense(const struct layout *layout);
 // Whether every position is from 0 to count - 1. Safe against overflow.
 bool layout_fits(const struct layout *layout, int64_t count);

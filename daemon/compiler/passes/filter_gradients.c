@@ -1,8 +1,11 @@
-#include "daemon/compiler/passes/filter_gradients.h"
+// The gradient of a convolution's filters is a product whose depth runs over the image's windows. A
+// template that can read them so gets the image with aligned channels. For any other template the
+// product becomes an ordinary convolution.
+#include "daemon/compiler/passes/product_walk.h"
+#include "daemon/compiler/templates/packing.h"
 
-#include "daemon/compiler/passes/products.h"
-
-void align_turned_windows(tensor product, int64_t run) {
+// Padding the channels adds rows to the product, which are sliced off again.
+static void align_image(tensor product, int64_t run) {
     tensor image = product->operands[0], aligned = with_aligned_channels(image, run);
     if (aligned == image) return;
     int64_t channels = size_of(image, COLUMN_AXIS), padded = size_of(aligned, COLUMN_AXIS);
@@ -12,8 +15,9 @@ void align_turned_windows(tensor product, int64_t run) {
     replace_node(product, slice(split_axis(taps, ROW_AXIS, padded), ROW_AXIS + 1, 0, channels, 1));
 }
 
-// It is a very deep sum with few results, so the batch is taken in parts. They can then run side by
-// side, and each is small enough for a cache. The kernels like at least eight images in a row.
+// The gradient is a very deep sum with few results, so the batch is taken in parts. The parts run
+// side by side, and each is small enough for a cache. The images become channels, of which the
+// kernels like at least eight.
 static int64_t images_per_part(int64_t batch, int64_t windows) {
     enum { FEWEST_IMAGES = 8, DEPTH = 2048 };
     int64_t images = batch;
@@ -22,9 +26,9 @@ static int64_t images_per_part(int64_t batch, int64_t windows) {
     return images;
 }
 
-// The batch and the channels change roles, and so do the windows and their taps. That is a plain
-// convolution whose kernel is the right operand, at the price of a copy of each operand.
-void turn_windows_back(tensor product) {
+// The batch and the channels change roles, and so do the windows and their taps. The result is a
+// convolution whose filters are the right operand, at the price of a copy of each operand.
+static void make_ordinary_convolution(tensor product) {
     struct graph *graph = product->graph;
     const struct sliding_window *window = product->matmul.window;
     struct sliding_window swapped = {0};
@@ -51,4 +55,16 @@ void turn_windows_back(tensor product) {
     tensor sums = sum_of_parts(graph_add(graph, &draft));
     sums = reshape(sums, SHAPE(channels, window->kernel[0], window->kernel[1], filters));
     replace_node(product, move_axis(sums, 0, 2));
+}
+
+static bool rewrite_filter_gradient(tensor product, const struct compile_options *options) {
+    if (!is_filter_gradient(product)) return false;
+    int channels = find_template(product, options)->filter_gradient_channels;
+    if (channels) align_image(product, channels);
+    else make_ordinary_convolution(product);
+    return true;
+}
+
+bool rewrite_filter_gradients(struct compilation *compilation) {
+    return rewrite_products(compilation, rewrite_filter_gradient);
 }

@@ -8,70 +8,76 @@
 #include <string.h>
 
 #include "daemon/compiler/passes/pipeline.h"
-#include "daemon/compiler/passes/products.h"
+#include "daemon/compiler/templates/template.h"
 
-// OpenCL promises room for 1024 bytes of arguments.
+// These keep a kernel within the 1024 bytes of arguments that OpenCL promises.
 enum { MAX_TERMS = 192, MAX_ARGUMENT_BYTES = 720, SCALAR_BYTES = 8, LOAD_BYTES = 36 };
 
-struct facts {
-    struct term *uses;
+// What fusion knows of a node.
+struct node_state {
+    struct term *uses;    // Its terms in the groups so far.
     bool stored;          // Something reads it from memory.
     bool from_weights;    // It is constant, and made of more than scalars and coordinates.
-    bool follows_product; // It could be computed by a product's kernel, as that stores its sums.
-    size_t readers, loose_ends;
-    size_t last_heavy; // 1 + the place of the latest product or reduction that it can fuse with.
+    bool follows_product; // It could be the epilogue of a product.
+    size_t readers;
+    size_t open_paths; // Of an anchor: see follow_product.
+                       // 1 + the place in `order` of its anchor: the latest product or reduction
+                       // that it can fuse with.
+    size_t last_anchor;
 };
 
 struct fuser {
     struct graph *graph;
     const node_list *order;
-    struct facts *facts;
+    struct node_state *states; // By node.
     group_list groups;
 };
 
-static struct facts *facts_of(struct fuser *fuser, const struct node *node) {
-    return &fuser->facts[node->id];
+static struct node_state *state_of(struct fuser *fuser, const struct node *node) {
+    return &fuser->states[node->id];
 }
 
 static int argument_bytes(const struct node *node) {
     return scalar_of(node) ? SCALAR_BYTES : LOAD_BYTES;
 }
 
+// A library's product can take no epilogue.
 static bool is_native_product(const struct node *node) {
-    return node->primitive == MATMUL && node->matmul.kernel != MATMUL_CLBLAST;
+    return node->primitive == MATMUL && node->matmul.kernel->file;
 }
 
-// A node follows a product if every way from that product leads through it. The product counts
-// the ways that are still open: the readers of all that was made from it, until they are reached.
+// A node follows a product if it post-dominates it: every path from the product leads through the
+// node. The product counts the paths that are still open: the readers, not yet reached, of all that
+// was made from it.
 static void follow_product(struct fuser *fuser, struct node *node) {
-    struct facts *facts = facts_of(fuser, node);
-    if (!facts->last_heavy) return;
-    struct node *heavy = fuser->order->items[facts->last_heavy - 1];
-    size_t *loose_ends = &facts_of(fuser, heavy)->loose_ends;
-    for (size_t i = 0; node != heavy && i < node->operand_count; i++)
-        *loose_ends -= facts_of(fuser, node->operands[i])->last_heavy == facts->last_heavy;
-    facts->follows_product =
-        !*loose_ends && is_native_product(heavy) && count_of(heavy) == count_of(node);
-    *loose_ends += facts->readers + node->is_result;
+    struct node_state *state = state_of(fuser, node);
+    if (!state->last_anchor) return;
+    struct node *anchor = fuser->order->items[state->last_anchor - 1];
+    size_t *open_paths = &state_of(fuser, anchor)->open_paths;
+    for (size_t i = 0; node != anchor && i < node->operand_count; i++)
+        *open_paths -= state_of(fuser, node->operands[i])->last_anchor == state->last_anchor;
+    state->follows_product =
+        !*open_paths && is_native_product(anchor) && count_of(anchor) == count_of(node);
+    *open_paths += state->readers + node->is_result;
 }
 
-static void learn_facts(struct fuser *fuser) {
+static void analyze(struct fuser *fuser) {
     for (size_t n = 0; n < fuser->order->count; n++)
         for (size_t i = 0; i < fuser->order->items[n]->operand_count; i++)
-            facts_of(fuser, fuser->order->items[n]->operands[i])->readers++;
+            state_of(fuser, fuser->order->items[n]->operands[i])->readers++;
     for (size_t n = 0; n < fuser->order->count; n++) {
         struct node *node = fuser->order->items[n];
-        struct facts *facts = facts_of(fuser, node);
-        facts->stored = node->is_result;
-        facts->from_weights =
+        struct node_state *state = state_of(fuser, node);
+        state->stored = node->is_result;
+        state->from_weights =
             node->primitive == WEIGHT || (node->primitive == LITERAL && !scalar_of(node));
         for (size_t i = 0; i < node->operand_count; i++) {
-            const struct facts *operand = facts_of(fuser, node->operands[i]);
-            facts->from_weights |= node->constant && operand->from_weights;
+            const struct node_state *operand = state_of(fuser, node->operands[i]);
+            state->from_weights |= node->constant && operand->from_weights;
             if (node->primitive <= VIEW)
-                facts->last_heavy = MAX(facts->last_heavy, operand->last_heavy);
+                state->last_anchor = MAX(state->last_anchor, operand->last_anchor);
         }
-        if (node->primitive == MATMUL || node->primitive == REDUCE) facts->last_heavy = n + 1;
+        if (node->primitive == MATMUL || node->primitive == REDUCE) state->last_anchor = n + 1;
         follow_product(fuser, node);
     }
 }
@@ -85,6 +91,7 @@ static struct term *new_term(struct fuser *fuser, struct group *group, struct no
     return term;
 }
 
+// The group's term for this node and access, which starts as a load if it is new.
 static struct term *use(struct fuser *fuser, struct group *group, struct node *node,
                         const struct access *access) {
     for (size_t i = 0; i < group->terms.count; i++) {
@@ -92,15 +99,15 @@ static struct term *use(struct fuser *fuser, struct group *group, struct node *n
         if (term->node == node && !memcmp(&term->access, access, sizeof *access)) return term;
     }
     struct term *term = new_term(fuser, group, node, access);
-    term->next_use = facts_of(fuser, node)->uses;
-    facts_of(fuser, node)->uses = term;
+    term->next_use = state_of(fuser, node)->uses;
+    state_of(fuser, node)->uses = term;
     return term;
 }
 
 static void store_operands(struct fuser *fuser, struct node *node) {
     struct layout layout;
     for (size_t i = 0; i < node->operand_count; i++)
-        facts_of(fuser, memory_of(node->operands[i], &layout))->stored = true;
+        state_of(fuser, memory_of(node->operands[i], &layout))->stored = true;
 }
 
 // Each take_ function computes a term inside its group, or returns false.
@@ -117,7 +124,7 @@ static bool take_elementwise(struct fuser *fuser, struct term *term) {
     struct node *node = term->node;
     bool has_table = node->primitive == GATHER;
     if (has_table) {
-        facts_of(fuser, node->operands[0])->stored = true;
+        state_of(fuser, node->operands[0])->stored = true;
         term->group->argument_bytes += LOAD_BYTES;
     }
     term->kind = TERM_COMPUTE;
@@ -151,7 +158,7 @@ static bool take_product(struct fuser *fuser, struct term *term) {
 }
 
 // Finds the dimensions that a reduction will run over: those that its result is broadcast along.
-// If there are none, the space gains the reduced ones.
+// If there are none, the domain gains the reduced ones.
 static bool make_inner_dims(struct group *group, const struct access *access,
                             const struct layout *reduced) {
     axis_set repeated = 0, inner = 0;
@@ -256,7 +263,7 @@ static void store(struct fuser *fuser, struct node *node) {
     assert(taken);
 }
 
-// Its operand takes half the memory, so that is the one to store.
+// The operand of a widening takes half the memory, so it is better stored than the result.
 static bool is_widening(const struct node *node) {
     return node->primitive == CAST && type_widened(node->operands[0]->type) == node->type;
 }
@@ -266,10 +273,11 @@ static bool worth_taking(struct fuser *fuser, const struct term *term) {
     const struct node *node = term->node;
     if (group->terms.count > MAX_TERMS || group->argument_bytes > MAX_ARGUMENT_BYTES) return false;
     // Work on weights alone is done once, not in every job.
-    if (facts_of(fuser, node)->from_weights && !group->result->constant) return false;
-    // What cannot bring its product along is better done by the product's kernel.
+    if (state_of(fuser, node)->from_weights && !group->result->constant) return false;
+    // A node that cannot bring its product into this group is better left as the product's
+    // epilogue.
     bool visits_once = !group->reduces && shape_count(&group->domain) == count_of(node);
-    return visits_once || is_widening(node) || !facts_of(fuser, node)->follows_product;
+    return visits_once || is_widening(node) || !state_of(fuser, node)->follows_product;
 }
 
 static bool has_room_for_view(const struct term *term) {
@@ -277,8 +285,9 @@ static bool has_room_for_view(const struct term *term) {
            group_refine(term->group, &term->access, term->node->layout);
 }
 
+// Computes the node inside every group that uses it, or inside none.
 static bool take_all(struct fuser *fuser, struct node *node) {
-    struct term *uses = facts_of(fuser, node)->uses;
+    struct term *uses = state_of(fuser, node)->uses;
     if (node->primitive != VIEW && !node->is_recomputed && !is_widening(node))
         return !uses->next_use && worth_taking(fuser, uses) && take(fuser, uses);
     for (struct term *term = uses; term; term = term->next_use)
@@ -289,14 +298,14 @@ static bool take_all(struct fuser *fuser, struct node *node) {
 }
 
 static void place(struct fuser *fuser, struct node *node) {
-    struct facts *facts = facts_of(fuser, node);
+    struct node_state *state = state_of(fuser, node);
     if (is_leaf(node->primitive)) {
-        for (struct term *term = facts->uses; term; term = term->next_use) {
+        for (struct term *term = state->uses; term; term = term->next_use) {
             if (node->primitive == IOTA) term->kind = TERM_POSITION;
             else if (scalar_of(node)) term->kind = TERM_SCALAR;
         }
-        if (node->primitive == IOTA && facts->stored) store(fuser, node);
-    } else if (facts->stored || (facts->uses && !(can_be_taken(node) && take_all(fuser, node)))) {
+        if (node->primitive == IOTA && state->stored) store(fuser, node);
+    } else if (state->stored || (state->uses && !(can_be_taken(node) && take_all(fuser, node)))) {
         store(fuser, node);
     }
 }
@@ -304,8 +313,9 @@ static void place(struct fuser *fuser, struct node *node) {
 bool fuse(struct compilation *compilation) {
     struct graph *graph = compilation->graph;
     const node_list *order = &compilation->order;
-    struct fuser fuser = {graph, order, ARENA_NEW(&graph->arena, struct facts, graph->node_count)};
-    learn_facts(&fuser);
+    struct fuser fuser = {graph, order,
+                          ARENA_NEW(&graph->arena, struct node_state, graph->node_count)};
+    analyze(&fuser);
     for (size_t n = order->count; n--;)
         if (count_of(order->items[n])) place(&fuser, order->items[n]);
 

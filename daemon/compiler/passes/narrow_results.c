@@ -1,11 +1,11 @@
 // Where a product narrowed its f32 operands to f16, its result is stored as f16 too. Batched
 // products are left out: they are mostly attention scores, whose masks lie beyond the range of f16.
 #include "daemon/compiler/passes/pipeline.h"
-#include "daemon/compiler/passes/products.h"
+#include "daemon/compiler/templates/template.h"
 
 static bool can_narrow(const struct group *group) {
     const struct node *product = group->product;
-    return product && on_tensor_cores(product) && product->type == CLD_F32 &&
+    return product && product->matmul.kernel->on_tensor_cores && product->type == CLD_F32 &&
            batch_count(product) == 1 && group->result->stored == CLD_F32 &&
            !group->result->is_result;
 }

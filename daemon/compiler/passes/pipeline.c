@@ -1,6 +1,7 @@
 #include "daemon/compiler/passes/pipeline.h"
 
 #include "daemon/compiler/ir/printer.h"
+#include "daemon/compiler/ir/validator.h"
 
 #define PASS_ROW(name, function, level, summary) {name, function, level, summary},
 const struct pass passes[] = {PASS_TABLE(PASS_ROW)};
@@ -30,6 +31,16 @@ static void print(struct text *text, const struct compilation *compilation, enum
     else print_groups(text, &compilation->groups);
 }
 
+static void take_up_changes(struct compilation *compilation, const struct pass *pass) {
+    struct graph *graph = compilation->graph;
+    if (pass->level == NODES) {
+        compilation->order = graph_order(graph, compilation->results);
+        validate_nodes(graph, compilation->results, &compilation->order, pass->name);
+    } else {
+        validate_groups(graph, compilation->results, &compilation->groups, pass->name);
+    }
+}
+
 struct pipeline_run {
     struct compilation *compilation;
     const struct listing *listing;
@@ -39,10 +50,7 @@ static void run_each_pass(void *context) {
     const struct pipeline_run *run = context;
     struct compilation *compilation = run->compilation;
     for (const struct pass *pass = passes; pass < passes + pass_count; pass++) {
-        if (pass->run(compilation)) {
-            if (pass->level == NODES)
-                compilation->order = graph_order(compilation->graph, compilation->results);
-        }
+        if (pass->run(compilation)) take_up_changes(compilation, pass);
         if (is_listed(run->listing, pass)) print(run->listing->text, compilation, pass->level);
     }
 }

@@ -1,17 +1,19 @@
 // Makes one wide product of three that apply constant weights and biases to the same operand, as
 // attention does for its queries, keys and values.
-#include "daemon/compiler/ir/builder.h"
+#include "daemon/compiler/ir/product.h"
 #include "daemon/compiler/passes/pipeline.h"
-#include "daemon/compiler/passes/products.h"
 
-// Two are left alone: they are mostly the halves of a gate, which fuse better as they are.
+// Two products of one operand are left alone: they are mostly the halves of a gate, which fuse
+// better as they are.
 enum { SIBLINGS = 3 };
 
+// sum = product + bias
 struct projection {
     tensor sum, product, bias;
 };
 
-struct family {
+// The projections found so far of one input, which they read through `layout`.
+struct siblings {
     struct layout layout;
     struct projection members[SIBLINGS];
     size_t count;
@@ -54,7 +56,7 @@ bool merge_projections(struct compilation *compilation) {
     const node_list *order = &compilation->order;
     bool changed = false;
     uint32_t node_count = graph->node_count;
-    struct family **families = ARENA_NEW(&graph->arena, struct family *, node_count);
+    struct siblings **by_input = ARENA_NEW(&graph->arena, struct siblings *, node_count);
     for (size_t n = 0; n < order->count; n++) {
         tensor sum = order->items[n];
         struct projection found;
@@ -64,14 +66,15 @@ bool merge_projections(struct compilation *compilation) {
         struct layout layout;
         tensor input = memory_of(found.product->operands[0], &layout);
         if (input->id >= node_count) continue;
-        if (!families[input->id]) families[input->id] = ARENA_NEW(&graph->arena, struct family, 1);
-        struct family *family = families[input->id];
-        if (family->count && !layout_equal(&family->layout, &layout)) continue;
-        family->layout = layout;
-        family->members[family->count++] = found;
-        if (family->count < SIBLINGS) continue;
-        merge(family->members);
-        family->count = 0;
+        if (!by_input[input->id])
+            by_input[input->id] = ARENA_NEW(&graph->arena, struct siblings, 1);
+        struct siblings *siblings = by_input[input->id];
+        if (siblings->count && !layout_equal(&siblings->layout, &layout)) continue;
+        siblings->layout = layout;
+        siblings->members[siblings->count++] = found;
+        if (siblings->count < SIBLINGS) continue;
+        merge(siblings->members);
+        siblings->count = 0;
         changed = true;
     }
     return changed;

@@ -3,8 +3,9 @@
 #include "daemon/compiler/ir/convolve.h"
 #include "daemon/compiler/transforms/gradient_rules.h"
 
-// The product of the same image with its windows turned the other way, and another right operand.
-static tensor turned_product(tensor product, tensor right) {
+// The product of the same image and another right operand, with windows and taps in each other's
+// roles. It makes a filter gradient of a convolution, and the reverse.
+static tensor swap_rows_and_depth(tensor product, tensor right) {
     struct graph *graph = product->graph;
     struct sliding_window window = *product->matmul.window;
     window.filter_gradient = !window.filter_gradient;
@@ -17,8 +18,8 @@ static tensor turned_product(tensor product, tensor right) {
     return graph_add(graph, &draft);
 }
 
-// Here x is [batch, channels, height, width], g is [batch, rows, columns, filters], and the result
-// is [kernel y, kernel x, channels, filters].
+// The filters' gradient from written-out patches. x is [batch, channels, height, width], g is
+// [batch, rows, columns, filters], and the result is [kernel y, kernel x, channels, filters].
 static tensor by_patches(tensor x, tensor g, const struct geometry *geometry, bool depthwise) {
     tensor patches = patches_of(x, geometry, like(x, 0));
     if (!depthwise) {
@@ -57,9 +58,9 @@ void differentiate_convolution(tensor product, tensor gradient, tensor *gradient
                             window->depthwise ? filters : 1, x->shape.dims + FIRST_SPATIAL);
     gradients[0] = unsqueeze(channels_last(image), AXIS(0));
 
-    // So few taps are cheap to write out, and would fill little of a tile once padded.
+    // Up to this many taps are cheap to write out, and would fill little of a tile once padded.
     enum { FEW_TAPS = 32 };
     gradients[1] = window->depthwise || (!window->filter_gradient && size_of(right, -2) <= FEW_TAPS)
                        ? reshape(by_patches(x, g, &geometry, window->depthwise), right->shape)
-                       : turned_product(product, gradient);
+                       : swap_rows_and_depth(product, gradient);
 }

@@ -1,4 +1,4 @@
-// The walk from a result back to what it was made of.
+// Backpropagation: the walk from a result back to what it was made of.
 #include "daemon/compiler/transforms/gradient.h"
 
 #include "daemon/compiler/transforms/gradient_rules.h"
@@ -9,29 +9,31 @@ static node_list sources_of(const struct node *node) {
     return (node_list){node->operands, node->operand_count};
 }
 
-struct account {
-    bool varies; // It is a float that is made of one of the xs, by way of floats.
+// The gradient of one node, as its readers add to it.
+struct adjoint {
+    bool varies; // The node is a float that is made of one of the xs, by way of floats.
     tensor sum;
-    LIST(struct view_gradient) views; // From its views, which are cheaper to take together.
+    LIST(struct view_gradient) views; // Cheaper to add up all at once.
 };
 
-static tensor settle(struct account *account, tensor node) {
-    if (account->views.count)
-        account->sum =
-            accumulate(account->sum,
-                       sum_view_gradients(account->views.items, account->views.count, node->shape));
-    return account->sum;
+static tensor total_gradient(struct adjoint *adjoint, tensor node) {
+    if (adjoint->views.count)
+        adjoint->sum =
+            accumulate(adjoint->sum,
+                       sum_view_gradients(adjoint->views.items, adjoint->views.count, node->shape));
+    return adjoint->sum;
 }
 
-static void hand_back(struct account *accounts, tensor node, tensor gradient) {
+// Adds what follows from the node's gradient to the adjoints of its sources.
+static void propagate(struct adjoint *adjoints, tensor node, tensor gradient) {
     struct arena *arena = &node->graph->arena;
     const struct custom_gradient *custom = node->custom_gradient;
     node_list sources = sources_of(node);
     bool is_wanted = false;
-    for (size_t i = 0; i < sources.count; i++) is_wanted |= accounts[sources.items[i]->id].varies;
+    for (size_t i = 0; i < sources.count; i++) is_wanted |= adjoints[sources.items[i]->id].varies;
     if (!is_wanted) return;
     if (!custom && node->primitive == VIEW) {
-        LIST_ADD(arena, accounts[sources.items[0]->id].views, {gradient, *node->layout});
+        LIST_ADD(arena, adjoints[sources.items[0]->id].views, {gradient, *node->layout});
         return;
     }
 
@@ -41,8 +43,8 @@ static void hand_back(struct account *accounts, tensor node, tensor gradient) {
     if (custom) custom->rule(custom, gradient, gradients);
     else apply_gradient_rule(node, gradient, gradients);
     for (size_t i = 0; i < sources.count; i++) {
-        struct account *account = &accounts[sources.items[i]->id];
-        if (account->varies && gradients[i]) account->sum = accumulate(account->sum, gradients[i]);
+        struct adjoint *adjoint = &adjoints[sources.items[i]->id];
+        if (adjoint->varies && gradients[i]) adjoint->sum = accumulate(adjoint->sum, gradients[i]);
     }
 }
 
@@ -50,28 +52,28 @@ tensor *gradients_of(tensor y, const tensor *xs, size_t count) {
     struct graph *graph = y->graph;
     const char *label = graph->label, *source_label = NULL;
     node_list order = graph_order_by(graph, &(node_list){&y, 1}, sources_of);
-    struct account *accounts = ARENA_NEW(&graph->arena, struct account, graph->node_count);
-    for (size_t i = 0; i < count; i++) accounts[xs[i]->id].varies = true;
+    struct adjoint *adjoints = ARENA_NEW(&graph->arena, struct adjoint, graph->node_count);
+    for (size_t i = 0; i < count; i++) adjoints[xs[i]->id].varies = true;
     for (size_t n = 0; n < order.count; n++) {
         node_list sources = sources_of(order.items[n]);
         for (size_t i = 0; i < sources.count && type_is_float(order.items[n]->type); i++)
-            accounts[order.items[n]->id].varies |= accounts[sources.items[i]->id].varies;
+            adjoints[order.items[n]->id].varies |= adjoints[sources.items[i]->id].varies;
     }
 
-    accounts[y->id].sum = broadcast(like(y, 1), y->shape);
+    adjoints[y->id].sum = broadcast(like(y, 1), y->shape);
     for (size_t n = order.count; n--;) {
         tensor node = order.items[n];
-        if (!accounts[node->id].varies) continue;
+        if (!adjoints[node->id].varies) continue;
         if (node->label && node->label != source_label)
             graph->label = arena_format(&graph->arena, "gradient of %.300s", node->label);
         source_label = node->label;
-        tensor gradient = settle(&accounts[node->id], node);
-        if (gradient) hand_back(accounts, node, gradient);
+        tensor gradient = total_gradient(&adjoints[node->id], node);
+        if (gradient) propagate(adjoints, node, gradient);
     }
     graph->label = label;
 
     tensor *gradients = ARENA_NEW(&graph->arena, tensor, count);
-    for (size_t i = 0; i < count; i++) gradients[i] = accounts[xs[i]->id].sum;
+    for (size_t i = 0; i < count; i++) gradients[i] = adjoints[xs[i]->id].sum;
     return gradients;
 }
 

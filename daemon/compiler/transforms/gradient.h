@@ -9,8 +9,8 @@
 #include "daemon/compiler/ir/custom_gradient.h"
 
 // The gradient of the sum of y with respect to each of `xs`. No x may be a view, a known value or
-// another name for some other value, since the builder looks through those. If no gradient reaches
-// one, it is NULL.
+// another name for some other value, since the builder looks through those. An x that no gradient
+// reaches gets NULL.
 tensor *gradients_of(tensor y, const tensor *xs, size_t count);
 // The node that keeps gradients from flowing from y to x, or NULL if y does not depend on x.
 tensor find_obstacle(tensor y, tensor x);

@@ -10,8 +10,8 @@ static tensor negated(tensor x) { return unary(NEGATE, x); }
 static tensor root(tensor x) { return unary(SQRT, x); }
 static tensor one_minus(tensor x) { return subtract(like(x, 1), x); }
 
-// A branch that `where` did not choose gets a gradient of 0, and often has no finite slope: that is
-// why it was not chosen. The product must not be NaN.
+// Makes a NaN product 0 where g is 0. A branch that `where` did not choose gets a gradient of 0,
+// and often has no finite slope: that is why it was not chosen.
 static tensor guarded(tensor g, tensor product) {
     return unless(binary(AND, is_zero(g), is_nan(product)), product);
 }
@@ -139,7 +139,7 @@ static void of_scatter(tensor y, tensor g, tensor *gradients) {
     gradients[2] = only_if(lands, to_updates);
 }
 
-// One work-item adds all of this up, so the builder's own gathers have better rules.
+// One work-item adds the whole gradient up, so the builder gives its own gathers faster rules.
 static tensor of_gather(tensor y, tensor g) {
     struct graph *graph = y->graph;
     tensor table = y->operands[0];

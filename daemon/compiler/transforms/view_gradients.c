@@ -1,16 +1,16 @@
-// The gradient of views: each element goes back to where it was read, and those that meet there are
-// added. This never scatters, so it runs in parallel and always adds in the same order.
+// The gradient of views: each element goes back to where it was read, and elements that meet there
+// are added. This never scatters, so it runs in parallel and always adds in the same order.
 #include <assert.h>
 #include <stdlib.h>
 
 #include "daemon/compiler/transforms/gradient_rules.h"
 
-static tensor total(tensor x, axis_set axes) {
+static tensor sum_over(tensor x, axis_set axes) {
     return axes ? cast(reduce(ADD, widen(x), axes), x->type) : x;
 }
 
 // Leaves as few axes as can be, with strides that are positive and fall.
-static void straighten(struct view_gradient *gradient) {
+static void normalize(struct view_gradient *gradient) {
     struct layout *layout = &gradient->layout;
     axis_set repeated = 0;
     int order[MAX_RANK] = {0};
@@ -26,7 +26,7 @@ static void straighten(struct view_gradient *gradient) {
             order[at] = order[at - 1];
         order[at] = i;
     }
-    tensor values = permute(total(gradient->values, repeated), order);
+    tensor values = permute(sum_over(gradient->values, repeated), order);
     struct layout sorted = {values->shape, .offset = layout->offset};
     for (int i = 0; i < rank_of(values); i++) sorted.strides[i] = layout->strides[order[i]];
     *layout = layout_simplify(&sorted);
@@ -45,7 +45,8 @@ static int find_overlap(const struct layout *layout) {
 }
 
 // Makes one axis of `axis`, which counts windows, and the next, which counts their taps. Each place
-// on it tries the few windows that can reach it, and looks up the tap that would lead there.
+// on the new axis tries the few windows that can reach it, and looks up the tap that would lead
+// there.
 static void fold_overlap(struct view_gradient *gradient, int axis) {
     struct graph *graph = gradient->values->graph;
     struct layout *layout = &gradient->layout;
@@ -64,16 +65,16 @@ static void fold_overlap(struct view_gradient *gradient, int axis) {
     tensor terms = gather(merge_axes(gradient->values, axis, axis + 2), index, axis);
     tensor lands = binary(AND, less_equal(zero, window), equal(multiply(tap, stride), rest));
     lands = unsqueeze(lands, AXES(2, rank_of(terms) - axis));
-    gradient->values = total(where(lands, terms, like(terms, 0)), AXIS(axis + 1));
+    gradient->values = sum_over(where(lands, terms, like(terms, 0)), AXIS(axis + 1));
     sizes[0] = places;
     strides[0] = unit;
     sizes[1] = 1;
     strides[1] = 0;
-    straighten(gradient);
+    normalize(gradient);
 }
 
 // Fills in zeros from the innermost axis outwards, until the gradient is `count` elements in a row.
-static tensor spread(struct view_gradient gradient, int64_t count) {
+static tensor pad_to_dense(struct view_gradient gradient, int64_t count) {
     for (int axis; (axis = find_overlap(&gradient.layout)) >= 0;) fold_overlap(&gradient, axis);
     const struct layout *layout = &gradient.layout;
     tensor x = unsqueeze(gradient.values, AXIS(layout->shape.rank)), zero = like(x, 0);
@@ -97,13 +98,14 @@ static tensor spread(struct view_gradient gradient, int64_t count) {
 enum { ROWS, COLUMNS };
 
 // A rectangle of the tensor, when that is taken as rows of `width` elements.
-struct patch {
+struct rectangle {
     tensor values;
     int64_t width, start[2], size[2];
     size_t index;
 };
 
-static bool as_patch(const struct view_gradient *gradient, int64_t count, struct patch *patch) {
+static bool as_rectangle(const struct view_gradient *gradient, int64_t count,
+                         struct rectangle *rectangle) {
     const struct layout *layout = &gradient->layout;
     int rank = layout->shape.rank;
     bool has_runs = rank && layout->strides[rank - 1] == 1;
@@ -112,15 +114,15 @@ static bool as_patch(const struct view_gradient *gradient, int64_t count, struct
     int64_t run = has_runs ? layout->shape.dims[rank - 1] : 1;
     if (count % width || layout->offset % width + run > width) return false;
     int64_t rows = count_of(gradient->values) / run;
-    *patch = (struct patch){reshape(gradient->values, SHAPE(rows, run)),
-                            width,
-                            {layout->offset / width, layout->offset % width},
-                            {rows, run}};
+    *rectangle = (struct rectangle){reshape(gradient->values, SHAPE(rows, run)),
+                                    width,
+                                    {layout->offset / width, layout->offset % width},
+                                    {rows, run}};
     return true;
 }
 
-static int compare_patches(const void *first, const void *second) {
-    const struct patch *a = first, *b = second;
+static int compare_rectangles(const void *first, const void *second) {
+    const struct rectangle *a = first, *b = second;
     const int64_t differences[] = {a->width - b->width,
                                    a->start[ROWS] - b->start[ROWS],
                                    a->size[ROWS] - b->size[ROWS],
@@ -138,25 +140,27 @@ static void add_gap(node_list *pieces, tensor neighbour, int axis, int64_t size)
     if (size) LIST_ADD(&neighbour->graph->arena, *pieces, broadcast(like(neighbour, 0), shape));
 }
 
-// Joins sorted patches along `axis`. Those that overlap an earlier one wait for a further round.
-static tensor join(struct patch *patches, size_t count, int axis, int64_t length) {
-    tensor first = patches->values, sum = NULL;
+// Joins sorted rectangles along `axis`. A rectangle that overlaps an earlier one waits for a
+// further round.
+static tensor join(struct rectangle *rectangles, size_t count, int axis, int64_t length) {
+    tensor first = rectangles->values, sum = NULL;
     for (size_t waiting = 0; count; count = waiting) {
         node_list pieces = {0};
         int64_t start = 0, end = 0;
         waiting = 0;
         for (size_t i = 0; i < count; i++) {
-            struct patch patch = patches[i];
-            if (patch.start[axis] >= end) {
-                add_gap(&pieces, first, axis, patch.start[axis] - end);
-                LIST_ADD(&first->graph->arena, pieces, patch.values);
-                start = patch.start[axis];
-                end = start + patch.size[axis];
-            } else if (pieces.count && patch.start[axis] == start &&
-                       start + patch.size[axis] == end) {
-                pieces.items[pieces.count - 1] = add(pieces.items[pieces.count - 1], patch.values);
+            struct rectangle rectangle = rectangles[i];
+            if (rectangle.start[axis] >= end) {
+                add_gap(&pieces, first, axis, rectangle.start[axis] - end);
+                LIST_ADD(&first->graph->arena, pieces, rectangle.values);
+                start = rectangle.start[axis];
+                end = start + rectangle.size[axis];
+            } else if (pieces.count && rectangle.start[axis] == start &&
+                       start + rectangle.size[axis] == end) {
+                pieces.items[pieces.count - 1] =
+                    add(pieces.items[pieces.count - 1], rectangle.values);
             } else {
-                patches[waiting++] = patch;
+                rectangles[waiting++] = rectangle;
             }
         }
         add_gap(&pieces, first, axis, length - end);
@@ -165,38 +169,39 @@ static tensor join(struct patch *patches, size_t count, int axis, int64_t length
     return sum;
 }
 
-// The patches are sorted, and have one width.
-static tensor quilt(struct patch *patches, size_t count, int64_t height) {
+// Joins sorted rectangles of one width into bands, and the bands into the whole tensor.
+static tensor join_rows_and_columns(struct rectangle *rectangles, size_t count, int64_t height) {
     size_t bands = 0;
     for (size_t first = 0, end = 0; first < count; first = end) {
-        struct patch band = patches[first];
-        while (end < count && patches[end].start[ROWS] == band.start[ROWS] &&
-               patches[end].size[ROWS] == band.size[ROWS])
+        struct rectangle band = rectangles[first];
+        while (end < count && rectangles[end].start[ROWS] == band.start[ROWS] &&
+               rectangles[end].size[ROWS] == band.size[ROWS])
             end++;
-        band.values = join(patches + first, end - first, COLUMNS, band.width);
-        patches[bands++] = band;
+        band.values = join(rectangles + first, end - first, COLUMNS, band.width);
+        rectangles[bands++] = band;
     }
-    return join(patches, bands, ROWS, height);
+    return join(rectangles, bands, ROWS, height);
 }
 
 tensor sum_view_gradients(struct view_gradient *views, size_t count, struct shape shape) {
-    struct patch *patches = ARENA_NEW(&views->values->graph->arena, struct patch, count);
+    struct rectangle *rectangles = ARENA_NEW(&views->values->graph->arena, struct rectangle, count);
     int64_t elements = shape_count(&shape);
-    size_t patch_count = 0;
+    size_t rectangle_count = 0;
     tensor sum = NULL;
     for (size_t i = 0; i < count; i++) {
-        straighten(&views[i]);
+        normalize(&views[i]);
         if (count_of(views[i].values) < elements &&
-            as_patch(&views[i], elements, &patches[patch_count]))
-            patches[patch_count++].index = i;
-        else sum = accumulate(sum, reshape(spread(views[i], elements), shape));
+            as_rectangle(&views[i], elements, &rectangles[rectangle_count]))
+            rectangles[rectangle_count++].index = i;
+        else sum = accumulate(sum, reshape(pad_to_dense(views[i], elements), shape));
     }
-    qsort(patches, patch_count, sizeof *patches, compare_patches);
-    for (size_t first = 0, end = 0; first < patch_count; first = end) {
-        int64_t width = patches[first].width;
-        while (end < patch_count && patches[end].width == width) end++;
-        sum =
-            accumulate(sum, reshape(quilt(patches + first, end - first, elements / width), shape));
+    qsort(rectangles, rectangle_count, sizeof *rectangles, compare_rectangles);
+    for (size_t first = 0, end = 0; first < rectangle_count; first = end) {
+        int64_t width = rectangles[first].width;
+        while (end < rectangle_count && rectangles[end].width == width) end++;
+        sum = accumulate(
+            sum, reshape(join_rows_and_columns(rectangles + first, end - first, elements / width),
+                         shape));
     }
     return sum;
 }

@@ -5,7 +5,7 @@
 
 struct batcher {
     int64_t slots;
-    tensor *batched; // By node. NULL for a constant, which all slots share.
+    tensor *batched; // By node: its value in all slots. NULL for a constant, which all slots share.
 };
 
 static struct layout with_slots(const struct batcher *batcher, struct graph *graph,

@@ -19,7 +19,7 @@
 struct worker {
     const struct worker_settings *settings;
     struct device *device;
-    struct target target; // As the driver describes it. To compile, use tested_target.
+    struct target target; // Without features. To compile, use tested_target.
     struct tasks *tasks;
     struct channel link;
     int wakeup;     // An eventfd.

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cld_math.h"
-#include "daemon/compiler/passes/tiles.h"
+#include "daemon/compiler/templates/matmul_clblast.h"
 #include "proto/types.h"
 
 enum { ANY_RANK = -1 };

@@ -1,6 +1,5 @@
 #include "daemon/worker/programs/sample.h"
 
-#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -8,16 +7,15 @@
 
 struct sample_graph {
     struct graph graph;
-    struct node *(*formula)(struct graph *graph, const void *context);
+    sample_formula *formula;
     const void *context;
     node_list results;
 };
 
 static void build(void *context) {
     struct sample_graph *draft = context;
-    struct node *result = draft->formula(&draft->graph, draft->context);
-    result->is_result = true;
-    LIST_ADD(&draft->graph.arena, draft->results, result);
+    draft->formula(&draft->graph, draft->context, &draft->results);
+    for (size_t i = 0; i < draft->results.count; i++) draft->results.items[i]->is_result = true;
 }
 
 // Read as f16, the numbers lie between 1/8 and 1/4, with either sign. They are finite in every
@@ -47,10 +45,33 @@ static struct place synthetic_input(struct side_stream *side_stream, size_t size
     return (struct place){memory};
 }
 
-void sample_init(struct sample *sample, struct side_stream *side_stream,
-                 struct node *(*formula)(struct graph *graph, const void *context),
+static void make_inputs(struct sample *sample, const struct plan *plan, struct error *error) {
+    for (size_t i = 0; i < plan->buffers.count; i++)
+        if (plan->buffers.items[i].kind == BUFFER_VALUE)
+            sample->input_count = MAX(sample->input_count, plan->buffers.items[i].index + 1);
+    sample->inputs = allocate(sample->input_count, sizeof *sample->inputs);
+    for (size_t i = 0; i < plan->buffers.count; i++) {
+        const struct buffer *buffer = &plan->buffers.items[i];
+        if (buffer->kind == BUFFER_VALUE)
+            sample->inputs[buffer->index] =
+                synthetic_input(sample->side_stream, buffer->size, error);
+    }
+}
+
+static void make_results_and_scratch(struct sample *sample, const struct plan *plan,
+                                     struct error *error) {
+    struct device *device = sample->side_stream->worker->device;
+    sample->result_count = plan->results.count;
+    sample->results = allocate(sample->result_count, sizeof *sample->results);
+    for (size_t i = 0; i < sample->result_count; i++)
+        sample->results[i].memory = memory_new(device, plan->results.items[i].size, error);
+    sample->scratch.memory = memory_new(device, plan->scratch_size, error);
+}
+
+void sample_init(struct sample *sample, struct side_stream *side_stream, sample_formula *formula,
                  const void *context, const struct compile_options *options, struct error *error) {
     *sample = (struct sample){side_stream, .constants = constants_new()};
+    if (error->status) return;
     struct sample_graph draft = {.formula = formula, .context = context};
     struct plan plan = {0};
     if (graph_attempt(&draft.graph, build, &draft) &&
@@ -60,23 +81,16 @@ void sample_init(struct sample *sample, struct side_stream *side_stream,
     graph_deinit(&draft.graph);
     plan_deinit(&plan);
     if (!sample->executable) return;
-
-    const struct plan *made = &sample->executable->plan;
-    for (size_t i = 0; i < made->buffers.count; i++) {
-        const struct buffer *buffer = &made->buffers.items[i];
-        if (buffer->kind != BUFFER_VALUE) continue;
-        assert(buffer->index < MAX_SAMPLE_VALUES);
-        sample->inputs[buffer->index] = synthetic_input(side_stream, buffer->size, error);
-    }
-    sample->result.memory =
-        memory_new(side_stream->worker->device, made->results.items[0].size, error);
-    sample->scratch.memory = memory_new(side_stream->worker->device, made->scratch_size, error);
+    make_inputs(sample, &sample->executable->plan, error);
+    make_results_and_scratch(sample, &sample->executable->plan, error);
 }
 
 void sample_deinit(struct sample *sample) {
-    for (size_t i = 0; i < MAX_SAMPLE_VALUES; i++) memory_free(sample->inputs[i].memory);
-    memory_free(sample->result.memory);
+    for (size_t i = 0; i < sample->input_count; i++) memory_free(sample->inputs[i].memory);
+    for (size_t i = 0; i < sample->result_count; i++) memory_free(sample->results[i].memory);
     memory_free(sample->scratch.memory);
+    free(sample->inputs);
+    free(sample->results);
     executable_free(sample->executable);
     constants_free(sample->constants);
 }
@@ -84,19 +98,23 @@ void sample_deinit(struct sample *sample) {
 double sample_run(struct sample *sample, struct error *error) {
     if (error->status) return 0;
     struct side_work work = {sample->side_stream};
-    struct bindings bindings = {sample->inputs, &sample->result, sample->scratch,
+    struct bindings bindings = {sample->inputs, sample->results, sample->scratch,
                                 .stream = SIDE_STREAM};
     executable_run(sample->executable, &work, &bindings, error);
     side_finish(&work, error);
     return work.overlapped ? NAN : work.device_seconds;
 }
 
-void *sample_result(struct sample *sample, struct error *error) {
+size_t sample_result_size(const struct sample *sample, size_t index) {
+    return sample->executable->plan.results.items[index].size;
+}
+
+void *sample_result(struct sample *sample, size_t index, struct error *error) {
     if (error->status) return NULL;
-    size_t size = sample->executable->plan.results.items[0].size;
+    size_t size = sample_result_size(sample, index);
     void *bytes = allocate(size, 1);
     struct queue *queue = sample->side_stream->queue;
-    queue_read(queue, bytes, sample->result, size, error);
+    queue_read(queue, bytes, sample->results[index], size, error);
     queue_finish(queue, error);
     return bytes;
 }

@@ -3,23 +3,25 @@
 
 #include "daemon/worker/execution/executable.h"
 
-enum { MAX_SAMPLE_VALUES = 4 };
+// Adds inputs and formulas to the graph, and lists the nodes that are its results.
+typedef void sample_formula(struct graph *graph, const void *context, node_list *results);
 
 struct sample {
     struct side_stream *side_stream;
     struct constants *constants;
     struct executable *executable;
-    struct place inputs[MAX_SAMPLE_VALUES], result, scratch;
+    struct place *inputs, *results, scratch;
+    size_t input_count, result_count;
 };
 
 // Builds the graph that `formula` makes. Its inputs hold the same numbers in every sample. Call
 // sample_deinit even if the error is set.
-void sample_init(struct sample *sample, struct side_stream *side_stream,
-                 struct node *(*formula)(struct graph *graph, const void *context),
+void sample_init(struct sample *sample, struct side_stream *side_stream, sample_formula *formula,
                  const void *context, const struct compile_options *options, struct error *error);
 void sample_deinit(struct sample *sample);
 
 // Runs the sample once, and returns the seconds that its kernels took. NAN if jobs ran beside them.
 double sample_run(struct sample *sample, struct error *error);
-// The result of the latest run, which the caller frees.
-void *sample_result(struct sample *sample, struct error *error);
+size_t sample_result_size(const struct sample *sample, size_t index);
+// The bytes of a result of the latest run, which the caller frees.
+void *sample_result(struct sample *sample, size_t index, struct error *error);

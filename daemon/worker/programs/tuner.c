@@ -3,16 +3,16 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/base/log.h"
-#include "daemon/compiler/ir/builder.h"
-#include "daemon/compiler/passes/tiles.h"
+#include "daemon/compiler/templates/tiling.h"
+#include "daemon/compiler/templates/tuning.h"
 #include "daemon/worker/core/tasks.h"
 #include "daemon/worker/programs/sample.h"
 
 enum { MAX_KINDS = 256, TIMED_RUNS = 5, MOST_RUNS = 20, NAME_SIZE = 200 };
-// Multiplications. Below the first there is nothing to win, and above the second a trial is long.
+// In multiplications. Below LEAST_WORK there is nothing to win, and above MOST_WORK a trial is
+// long.
 #define LEAST_WORK 0x1p24
 #define MOST_WORK 0x1p37
 // A sample lacks the work that follows a product, so a rival must win by a margin. CLBlast's is
@@ -51,12 +51,13 @@ struct tuner *tuner_new(struct side_stream *side_stream, struct self_test *self_
 
 void tuner_free(struct tuner *tuner) { free(tuner); }
 
+// The name of a kind in the log, and the key of its choice in the disk cache.
 static void name_kind(const struct product_kind *kind, char name[NAME_SIZE]) {
     const struct product_sizes *sizes = &kind->sizes;
     snprintf(name, NAME_SIZE,
-             "cld " CLD_RELEASE " %s products of about %ld x [%ld,%ld] x [%ld,%ld] on kernel %d",
+             "cld " CLD_RELEASE " %s products of about %ld x [%ld,%ld] x [%ld,%ld] on %s",
              type_name(kind->type), sizes->batches, sizes->rows, sizes->depth, sizes->depth,
-             sizes->columns, kind->kernel);
+             sizes->columns, kind->kernel->name);
 }
 
 // A tile that won is taken up at once. CLBlast has to be compiled by a trial first.
@@ -78,7 +79,7 @@ int tuner_choice(void *context, const struct product_kind *kind) {
     if (work < LEAST_WORK || work > MOST_WORK) return CHOICE_DEFAULT;
     pthread_mutex_lock(&tuner->lock);
     size_t at = 0;
-    while (at < tuner->count && memcmp(&tuner->trials[at].kind, kind, sizeof *kind) != 0) at++;
+    while (at < tuner->count && !product_kind_equal(&tuner->trials[at].kind, kind)) at++;
     if (at == tuner->count && at < MAX_KINDS) add_kind(tuner, kind);
     int choice = at < MAX_KINDS ? tuner->trials[at].choice : CHOICE_DEFAULT;
     pthread_mutex_unlock(&tuner->lock);
@@ -87,16 +88,8 @@ int tuner_choice(void *context, const struct product_kind *kind) {
 
 uint64_t tuner_generation(const struct tuner *tuner) { return tuner->generation; }
 
-// On tensor cores b lies as packed weights do.
-static tensor product_of(struct graph *graph, const void *context) {
-    const struct product_kind *kind = context;
-    struct product_sizes sizes = kind->sizes;
-    tensor a = graph_input(graph, 0, kind->type, SHAPE(sizes.batches, sizes.rows, sizes.depth));
-    if (kind->kernel == MATMUL_TILED)
-        return matmul(
-            a, graph_input(graph, 1, kind->type, SHAPE(sizes.batches, sizes.depth, sizes.columns)));
-    return matmul(a, transpose(graph_input(graph, 1, kind->type,
-                                           SHAPE(sizes.batches, sizes.columns, sizes.depth))));
+static void add_trial_product(struct graph *graph, const void *kind, node_list *results) {
+    LIST_ADD(&graph->arena, *results, trial_product(graph, kind));
 }
 
 static int given_choice(void *context, const struct product_kind *kind) {
@@ -110,7 +103,7 @@ static double time_choice(struct tuner *tuner, const struct product_kind *kind, 
     struct compile_options options = {tested_target(tuner->self_test), CLD_PRECISION_EXACT,
                                       CLD_MATMUL_AUTO, given_choice, &choice};
     struct sample sample;
-    sample_init(&sample, tuner->side_stream, product_of, kind, &options, error);
+    sample_init(&sample, tuner->side_stream, add_trial_product, kind, &options, error);
     double best = INFINITY;
     for (int run = 0, timed = 0; run < MOST_RUNS && timed < TIMED_RUNS; run++) {
         double seconds = sample_run(&sample, error);
@@ -122,21 +115,17 @@ static double time_choice(struct tuner *tuner, const struct product_kind *kind, 
     return best;
 }
 
-static bool is_candidate(const struct product_kind *kind, int choice) {
-    if (choice == CHOICE_CLBLAST) return kind->kernel == MATMUL_TILED && clblast_takes(kind->type);
-    return choice != CHOICE_DEFAULT && tiles[choice - 1].kernel == (enum matmul_kernel)kind->kernel;
-}
-
 static int fastest_choice(struct tuner *tuner, const struct product_kind *kind, const char *name,
                           struct error *error) {
     double usual = time_choice(tuner, kind, CHOICE_DEFAULT, error), best = usual;
     int winner = CHOICE_DEFAULT;
     struct text times = {0};
-    for (int choice = CHOICE_CLBLAST; choice <= tile_count && !error->status; choice++) {
-        if (!is_candidate(kind, choice)) continue;
+    for (int choice = CHOICE_CLBLAST; choice <= last_choice(kind) && !error->status; choice++) {
+        if (!is_rival(kind, choice)) continue;
         double seconds = time_choice(tuner, kind, choice, error);
-        if (choice == CHOICE_CLBLAST) text_add(&times, ", CLBlast");
-        else text_add(&times, ", %d x %d", tiles[choice - 1].height, tiles[choice - 1].width);
+        const struct tile *tile = chosen_tile(kind->kernel, choice);
+        if (tile) text_add(&times, ", %d x %d", tile->height, tile->width);
+        else text_add(&times, ", CLBlast");
         text_add(&times, " %.3f ms", seconds * 1e3);
         seconds = seconds * (choice == CHOICE_CLBLAST ? CLBLAST_MARGIN : TILE_MARGIN) + LEAST_GAIN;
         if (seconds < best) winner = choice;

@@ -1,19 +1,19 @@
 // An input is a Load message. It goes through the whole compiler, as far as the kernels' text.
+// The validator runs after each pass, and must never find fault.
 #include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "daemon/compiler/compile.h"
 #include "daemon/compiler/onnx/shape_inference.h"
 #include "daemon/worker/programs/padding.h"
 #include "proto/unpack.h"
+#include "tests/support/targets.h"
 #include "tests/tools/fuzz/target.h"
 
 enum { MOST_STAGES = 3, OPEN_SIZE = 3 };
 
-static const struct target targets[] = {
-    {"a CPU", 32, 4, 4096, 0, true},
-    {"a GPU", 0, 20, 256, 0, false},
-    {"a Hopper GPU", 0, 132, 1024, 90, true},
-};
+static const struct target *const targets[] = {&cpu, &portable_gpu, &hopper};
 
 // NULL if a job could not give such inputs.
 static const struct shape **shapes_for(struct arena *arena, const Cld__Block *program) {
@@ -33,15 +33,20 @@ static const struct shape **shapes_for(struct arena *arena, const Cld__Block *pr
 static size_t plan_stage(const struct model *model, const Cld__Load *load,
                          const struct plan_key *given) {
     struct compile_options options = {
-        &targets[load->device % LENGTH(targets)], load->precision == CLD__PRECISION__PRECISION_F16,
+        targets[load->device % LENGTH(targets)], load->precision == CLD__PRECISION__PRECISION_F16,
         load->matmul == CLD__MATMUL__MATMUL_CLBLAST ? CLD_MATMUL_CLBLAST : CLD_MATMUL_NATIVE};
     struct graph graph = {0};
     struct stage stage;
     struct plan plan = {0};
     struct text text = {0};
+    struct listing listing = {&text, &passes[load->handle % pass_count]};
     bool planned = lower_stage(&graph, model, given, &stage) &&
-                   plan_init(&plan, &graph, &stage.results, &options, &(struct listing){&text});
+                   plan_init(&plan, &graph, &stage.results, &options, &listing);
     assert(planned || *graph.error.message);
+    if (graph.error.status == CLD_INTERNAL) {
+        fprintf(stderr, "%s\n", graph.error.message);
+        abort();
+    }
     if (planned) plan_print(&text, &plan);
     text_deinit(&text);
     plan_deinit(&plan);

@@ -1,8 +1,9 @@
-#include "daemon/compiler/passes/attention_pattern.h"
+#include "daemon/compiler/templates/attention_pattern.h"
 
 #include <math.h>
 
-// Adding a number this low to a score gives that number, so it masks as choosing it would.
+// Adding a number this low to a score gives that number, so a mask that selects it can become a
+// bias.
 #define MASKING (-1e30)
 enum { MOST_STEPS = 8 };
 
@@ -52,14 +53,14 @@ static bool leads_to_product(tensor x, int steps) {
     return false;
 }
 
-// Only what differs is computed, and then repeated again.
+// Adds a term to the bias. The sum is computed without the axes that repeat, and broadcast again.
 static void add_bias(struct attention *found, tensor term, struct shape scores) {
     term = without_repeats(reshape(term, scores));
     if (found->scale != 1) term = times(term, found->scale);
     found->bias = broadcast(found->bias ? add(without_repeats(found->bias), term) : term, scores);
 }
 
-// Takes the outermost step off the making of the scores.
+// Takes the outermost scale, bias or mask off the scores x, and notes it in `found`.
 static bool take_step(tensor *x, struct attention *found, struct shape scores) {
     tensor *operands = (*x)->operands;
     if (take_factor(x, &found->scale)) return true;

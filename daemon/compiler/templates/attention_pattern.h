@@ -3,12 +3,12 @@
 
 #include "daemon/compiler/ir/builder.h"
 
-// Its parts, each with the five axes of a product's operands.
+// The tensors of attention, each with the five axes of a product's operands.
 struct attention {
     tensor queries, keys, bias; // Keys are rows, as queries are. The bias may be NULL.
     double scale;
     bool zeroes_empty_rows; // A row whose scores are all -inf gives zeros, not NaN.
 };
 
-// `product` is the one with the values. This may add nodes, but changes none.
+// Whether `product` is the weights times the values. The search may add nodes, but changes none.
 bool find_attention(tensor product, struct attention *found);

@@ -1,0 +1,29 @@
+// Matrix products: MATMUL nodes, [b0,b1,b2,rows,depth] x [b0,b1,b2,depth,columns].
+#pragma once
+
+#include "daemon/compiler/ir/builder.h"
+
+// The axes of a product and of its operands.
+enum { BATCH_AXES = 3, ROW_AXIS = 3, COLUMN_AXIS = 4, PRODUCT_RANK = 5 };
+
+// BLAS calls the last three m, n and k.
+struct product_sizes {
+    int64_t batches, rows, columns, depth;
+};
+
+// The number of matrices in a product or in one of its operands.
+int64_t batch_count(const struct node *x);
+struct product_sizes sizes_of(const struct node *product);
+double flops_of(struct product_sizes sizes);
+// The number of tiles of this size that cover all the matrices of the result.
+int64_t tiles_in(struct product_sizes sizes, int height, int width);
+
+static inline bool is_filter_gradient(const struct node *product) {
+    return product->matmul.window && product->matmul.window->filter_gradient;
+}
+
+// A new product like `product`, with another size along one axis. The caller makes the operands and
+// the depth agree.
+tensor resized_product(tensor product, int axis, int64_t size);
+// Adds up partial products along their first axis, in the widened type.
+tensor sum_of_parts(tensor parts);

@@ -1,0 +1,29 @@
+// What happens to a product once its template is known.
+#include "daemon/compiler/templates/matmul_clblast.h"
+#include "daemon/compiler/templates/tiling.h"
+#include "daemon/compiler/templates/tuning.h"
+
+// Split-K: makes the product a sum of shallower ones, which run as a batch and keep all their
+// digits.
+static void split_depth(tensor product, const struct target *target) {
+    int64_t span = depth_of_parts(product, target);
+    if (span >= product->matmul.depth) return;
+    tensor parts = resized_product(product, 0, CEIL_DIV(product->matmul.depth, span));
+    parts->matmul.whole_depth = product->matmul.depth;
+    parts->matmul.depth = span;
+    parts->stored = type_widened(parts->type);
+    replace_node(product, sum_of_parts(parts));
+}
+
+void assign_template(tensor product, const struct kernel_template *kernel,
+                     const struct compile_options *options) {
+    int choice = kernel->tiling ? tuned_choice(product, kernel, options) : CHOICE_DEFAULT;
+    if (choice == CHOICE_CLBLAST && !product->matmul.window &&
+        product->matmul.depth <= matmul_clblast_template.deepest)
+        kernel = &matmul_clblast_template;
+    product->matmul.kernel = kernel;
+    kernel->arrange(product, options);
+    if (!kernel->tiling) return;
+    product->matmul.tile = choose_tile(product, options->target, chosen_tile(kernel, choice));
+    split_depth(product, options->target);
+}

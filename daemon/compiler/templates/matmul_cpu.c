@@ -1,0 +1,86 @@
+// Products and convolutions on a CPU, by tiles of sums that stay in vector registers. The right
+// operand is packed in panels, as in GotoBLAS.
+#include "daemon/compiler/templates/packing.h"
+#include "daemon/compiler/templates/template.h"
+#include "daemon/compiler/templates/test_problems.h"
+
+enum { ZEROS = 2 }; // The third operand of a convolution: what a tap in the padding reads.
+
+static void arrange_image(tensor product) {
+    enum { FEW_CHANNELS = 4 }; // The channels of a photo are not worth bringing together.
+    struct layout image = layout_in_memory(product->operands[0]);
+    int64_t channels = image.shape.dims[COLUMN_AXIS], stride = image.strides[COLUMN_AXIS];
+    if (channels > FEW_CHANNELS || stride < 0) {
+        align_channels(product, 1);
+        stride = 1;
+    }
+    struct shape pixel = SHAPE((channels - 1) * stride + 1);
+    add_operand(product, unary(COPY, broadcast(like(product->operands[0], 0), pixel)));
+}
+
+static void arrange(tensor product, const struct compile_options *options) {
+    widen_beforehand(product, 0);
+    if (product->matmul.window) arrange_image(product);
+    int64_t lanes = lanes_for(options->target, product->type);
+    int64_t columns = size_of(product, COLUMN_AXIS);
+    // With 16 registers, a tile three vectors wide leaves none spare, and LLVM then spills sums.
+    int64_t vectors = options->target->vector_bytes >= 64 ? 4 : 2;
+    int64_t panel = lanes * (columns <= 2 * lanes ? 2 : vectors);
+    product->operands[1] = packed(product->operands[1], type_widened(product->type), panel,
+                                  CEIL_DIV(columns, panel), product->matmul.depth * panel);
+}
+
+// The height of equal bands of a's rows, each of which stays in the L2 cache while b's panels pass.
+static int64_t cached_rows(const struct node *product, int64_t rows) {
+    enum { BYTES = 128 << 10, FEWEST = 64 }; // Each band fetches all of b.
+    // Windows overlap, so each adds about one pixel.
+    int64_t length = size_of(product->operands[0], COLUMN_AXIS);
+    int64_t most = MAX(BYTES / MAX(length * (int64_t)type_size(product->type), 1), FEWEST);
+    return CEIL_DIV(rows, CEIL_DIV(rows, most));
+}
+
+// Finding a pixel of a window takes as long as multiplying a few of its channels.
+static int64_t window_slowness(const struct node *product) {
+    enum { FINDING_COST = 8 };
+    if (!product->matmul.window) return 1;
+    return 1 + FINDING_COST / size_of(product->operands[0], COLUMN_AXIS);
+}
+
+static void launch(struct writer *writer, const struct node *product) {
+    const struct target *target = writer->planner->target;
+    struct product_sizes sizes = sizes_of(product);
+    struct layout layout;
+    if (product->matmul.window)
+        pass_buffer(writer, "zeros", memory_of(product->operands[ZEROS], &layout), 0);
+    int64_t panel = memory_of(product->operands[1], &layout)->panel;
+    int64_t vectors = panel / writer->lanes, panels = CEIL_DIV(sizes.columns, panel);
+    // Three quarters of the vector registers hold sums, and each row takes a pointer register.
+    int64_t rows = MIN((target->vector_bytes >= 64 ? 24 : 12) / vectors, 8);
+    define_number(writer, "VECTORS", vectors);
+    define_number(writer, "ROWS", rows);
+
+    // A panel stays in cache for a whole band, so bands are as tall as sharing the work allows.
+    int64_t bands = CEIL_DIV((int64_t)8 * target->compute_units, sizes.batches * panels);
+    int64_t band = ROUND_UP(CEIL_DIV(sizes.rows, bands), rows);
+    enum { MOST_MULTIPLICATIONS = 1 << 27 }; // Of a work-item: a few milliseconds.
+    int64_t per_row = panel * sizes.depth * window_slowness(product);
+    band = MIN(band, MIN(64, CEIL_DIV(MOST_MULTIPLICATIONS, rows * per_row)) * rows);
+    writer->launch.slow_flops +=
+        2.0 * (double)(sizes.batches * panels * sizes.rows) * (double)per_row - flops_of(sizes);
+    // With narrow panels it is cheaper to keep the band in cache, and fetch the panels again.
+    bool band_stays = target->vector_bytes < 64;
+    if (band_stays) band = MIN(band, ROUND_UP(cached_rows(product, sizes.rows), rows));
+    define_number(writer, "BAND_STAYS", band_stays);
+    pass_index(writer, "band", band);
+    launch_items(writer, sizes.batches * panels * CEIL_DIV(sizes.rows, band));
+}
+
+const struct kernel_template matmul_cpu_template = {
+    .name = "matmul cpu",
+    .file = "cpu/matmul_cpu.cl",
+    .needs = {CPU_ONLY},
+    .deepest = 1 << 15,
+    .arrange = arrange,
+    .launch = launch,
+    .test = {products_problem, CLD_F32},
+};

@@ -1,0 +1,29 @@
+// Products and convolutions in 16 bits on tensor cores, by mma.sync.
+#include "daemon/compiler/templates/tensor_cores.h"
+#include "daemon/compiler/templates/test_problems.h"
+
+enum { TILE_SIDE = 128, GROUP_SIZE = 128 };
+
+static void arrange(tensor product, const struct compile_options *options) {
+    (void)options;
+    orient_for_tensor_cores(product);
+    for (int i = 0; i < 2; i++)
+        product->operands[i] = in_aligned_rows(product, product->operands[i]);
+}
+
+static void launch(struct writer *writer, const struct node *product) {
+    define_operand_type(writer, product);
+    launch_tiles(writer, sizes_of(product), TILE_SIDE, TILE_SIDE, GROUP_SIZE);
+}
+
+const struct kernel_template matmul_mma_template = {
+    .name = "matmul mma",
+    .file = "nvidia/matmul_mma.cl",
+    .needs = {GPU_ONLY, TENSOR_CORE_FEATURES},
+    .matches = suits_tensor_cores,
+    .deepest = 1 << 15,
+    .on_tensor_cores = true,
+    .arrange = arrange,
+    .launch = launch,
+    .test = {products_problem, CLD_F16},
+};

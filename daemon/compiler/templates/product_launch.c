@@ -1,0 +1,72 @@
+// The part of a product's launch that is the same for all templates. Their kernels can rely on:
+//
+//   compute             the epilogue: see BY_PRODUCT in codegen/expression.h
+//   Sum                 the type of the sums
+//   COMPUTES_VECTORS    whether the epilogue takes LANES sums at once
+//   a, b                the first two operands, as pass_operand passes them
+//   rows, columns, depth, and the batches for common/batches.cl
+//   IN_PARTS, span      whether each batch sums only the next `span` of the depth
+//   WINDOWS             whether it is a convolution, with the numbers for common/windows.cl
+#include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/templates/template.h"
+
+static void pass_depth(struct writer *writer, const struct node *product) {
+    int64_t depth = product->matmul.depth, whole = product->matmul.whole_depth;
+    define_number(writer, "IN_PARTS", whole != 0);
+    if (whole) pass_index(writer, "span", depth);
+    pass_index(writer, "depth", whole ? whole : depth);
+}
+
+static void pass_window(struct writer *writer, const struct node *product) {
+    const struct sliding_window *window = product->matmul.window;
+    const int64_t *image = product->operands[0]->shape.dims;
+    define_number(writer, "WINDOWS", window != NULL);
+    if (!window) return;
+    define_number(writer, "FILTER_GRADIENT", window->filter_gradient);
+    pass_index(writer, "height", image[2]);
+    pass_index(writer, "width", image[3]);
+    pass_index(writer, "channels", image[4]);
+    pass_index(writer, "window_width", window->kernel[1]);
+    pass_index(writer, "top", window->before[0]);
+    pass_index(writer, "left", window->before[1]);
+    pass_index(writer, "stride_y", window->strides[0]);
+    pass_index(writer, "stride_x", window->strides[1]);
+    pass_index(writer, "dilation_y", window->dilations[0]);
+    pass_index(writer, "dilation_x", window->dilations[1]);
+    pass_index(writer, "out_height", window->positions[0]);
+    pass_index(writer, "out_width", window->positions[1]);
+}
+
+static void write_epilogue(struct writer *writer, const struct node *product) {
+    writer->lanes = lanes_for(writer->planner->target, product->type);
+    int lane_axis = product->matmul.kernel->scalar_epilogue ? -1 : epilogue_lane_axis(writer);
+    write_expression(writer, BY_PRODUCT, lane_axis);
+    define(writer, "Sum", value_type(product->type));
+    define_number(writer, "COMPUTES_VECTORS", lane_axis >= 0);
+}
+
+static void write_common_part(struct writer *writer, const struct node *product) {
+    struct product_sizes sizes = sizes_of(product);
+    write_epilogue(writer, product);
+    pass_operand(writer, "a", product->operands[0]);
+    pass_operand(writer, "b", product->operands[1]);
+    pass_batch_sizes(writer, product);
+    pass_index(writer, "rows", sizes.rows);
+    pass_index(writer, "columns", sizes.columns);
+    pass_depth(writer, product);
+    pass_window(writer, product);
+    // Consumer GPUs have few units for f64, and CPUs may have no vectors for long integers.
+    if (type_widened(product->type) != CLD_F32) writer->launch.slow_flops += 32 * flops_of(sizes);
+}
+
+void write_product(struct planner *planner, const struct group *group) {
+    const struct node *product = group->product ? group->product : group->result;
+    const struct kernel_template *kernel = product->matmul.kernel;
+    struct writer writer;
+    writer_init(&writer, planner, group, kernel->name);
+    if (kernel->file) write_common_part(&writer, product);
+    writer.launch.flops = flops_of(sizes_of(product));
+    writer.launch.on_tensor_cores = kernel->on_tensor_cores;
+    kernel->launch(&writer, product);
+    writer_finish(&writer, kernel->file);
+}

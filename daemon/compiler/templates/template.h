@@ -1,0 +1,76 @@
+// A template is a hand-written kernel for matrix products, into which the elementwise work that
+// follows the product is fused as its epilogue. Convolutions and attention are products too.
+//
+// To add a template, write its kernel in kernels/, define its `struct kernel_template` in a file of
+// this folder, and give it a row in template_table.c. The passes, the tuner and the self-test know
+// templates only through that table.
+#pragma once
+
+#include "daemon/compiler/codegen/writer.h"
+#include "daemon/compiler/ir/product.h"
+
+enum device_class { ANY_DEVICE, CPU_ONLY, GPU_ONLY };
+
+// A small graph that is planned with the template. Its result is f32.
+struct test_problem {
+    tensor (*build)(struct graph *graph, cld_type type);
+    cld_type type; // Of its inputs.
+};
+
+struct kernel_template {
+    const char *name; // In plans, in the log, and in the keys of the tuner's choices.
+    const char *file; // Below kernels/. NULL for a library, which can take no epilogue.
+
+    // What it needs of a device. A template that needs features must pass the self-test there.
+    struct {
+        enum device_class device;
+        feature_set features;
+        int group_size;
+    } needs;
+
+    // Which products it takes. NULL: all of them.
+    bool (*matches)(tensor product, const struct compile_options *options);
+    // It takes the softmax and the product of scores too. See fused_attention.h.
+    bool fuses_attention;
+    // Beyond this depth a work-group takes too long, or its sums lose too many digits.
+    int64_t deepest;
+    // If it can compute the gradient of a convolution's filters, the number of channels that it
+    // then reads at once. With 0 it is given an ordinary convolution of copies instead.
+    int filter_gradient_channels;
+
+    // Its sizes of tile, among which the tuner chooses, and their costs. NULL if it has one size.
+    const struct tiling *tiling;
+    // It multiplies 16-bit operands on matrix units, at about ten times the usual rate.
+    bool on_tensor_cores;
+    // It hands its sums to the epilogue one at a time, never as vectors.
+    bool scalar_epilogue;
+
+    // Brings the product's operands to the type and layout that the kernel reads. See packing.h.
+    void (*arrange)(tensor product, const struct compile_options *options);
+    // Defines the kernel's own macros and arguments, sets the number and size of its work-groups,
+    // and adds to its cost whatever it does beyond the product's flops. See product_launch.c for
+    // what is defined already.
+    void (*launch)(struct writer *writer, const struct node *product);
+
+    struct test_problem test;
+};
+
+// In order of preference.
+extern const struct kernel_template *const templates[];
+extern const size_t template_count;
+
+// Whether the device has all that the template needs.
+bool template_is_available(const struct kernel_template *kernel, const struct target *target);
+// Whether any product could get the template on this device: it is available, and no template
+// before it takes all that it matches.
+bool template_is_reachable(const struct kernel_template *kernel, const struct target *target);
+// The first template that is available and matches. There always is one.
+const struct kernel_template *find_template(tensor product, const struct compile_options *options);
+
+// Gives the product this template and a tile, and arranges its operands. The product may become a
+// sum of shallower products, or go to CLBlast if the tuner found that faster.
+void assign_template(tensor product, const struct kernel_template *kernel,
+                     const struct compile_options *options);
+
+// Adds the launch of a group that holds a product, or whose result is one, to the plan.
+void write_product(struct planner *planner, const struct group *group);

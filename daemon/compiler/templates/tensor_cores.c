@@ -1,0 +1,38 @@
+#include "daemon/compiler/templates/tensor_cores.h"
+
+#include "daemon/compiler/templates/packing.h"
+
+bool suits_tensor_cores(tensor product, const struct compile_options *options) {
+    bool narrowed = product->type == CLD_F32 && options->precision == CLD_PRECISION_F16;
+    return has_features(options->target, TENSOR_CORE_FEATURES) &&
+           (narrowed || type_widened(product->type) != product->type);
+}
+
+static cld_type operand_type(const struct node *product) {
+    return product->type == CLD_BF16 ? CLD_BF16 : CLD_F16;
+}
+
+bool narrow_in_place(tensor product, tensor x, int along) {
+    cld_type type = operand_type(product);
+    tensor memory = memory_of(x, &(struct layout){0});
+    bool computed = memory->primitive >= COPY && memory->primitive <= MATMUL && !memory->is_result;
+    if (!is_aligned(x, along, ELEMENTS_PER_COPY) || (memory->stored != type && !computed))
+        return false;
+    memory->stored = type;
+    return true;
+}
+
+tensor in_aligned_rows(tensor product, tensor x) {
+    if (narrow_in_place(product, x, COLUMN_AXIS)) return x;
+    return packed(x, operand_type(product), 0, size_of(x, ROW_AXIS),
+                  ROUND_UP(size_of(x, COLUMN_AXIS), ELEMENTS_PER_COPY));
+}
+
+void orient_for_tensor_cores(tensor product) {
+    if (product->matmul.window) align_channels(product, ELEMENTS_PER_COPY);
+    product->operands[1] = transpose(product->operands[1]);
+}
+
+void define_operand_type(struct writer *writer, const struct node *product) {
+    define(writer, "OPERAND", format(writer, "\"%s\"", type_name(operand_type(product))));
+}

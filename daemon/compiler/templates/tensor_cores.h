@@ -1,0 +1,24 @@
+// What the templates that include kernels/nvidia/tensor_cores.cl share. Their operands are f16 or
+// bf16, and are copied 16 bytes at a time.
+#pragma once
+
+#include "daemon/compiler/templates/template.h"
+
+enum {
+    TENSOR_CORE_FEATURES = FEATURE_ASYNC_COPY | FEATURE_MMA,
+    ELEMENTS_PER_COPY = 8,
+};
+
+// Whether the device has tensor cores, and the product is in 16 bits or may be narrowed to them.
+bool suits_tensor_cores(tensor product, const struct compile_options *options);
+
+// Has the operand x of `product` stored in 16 bits, for all its readers, if its memory is aligned
+// `along` this axis. False if x needs packing instead.
+bool narrow_in_place(tensor product, tensor x, int along);
+// The operand x of `product` in 16 bits and in aligned rows, packed if need be.
+tensor in_aligned_rows(tensor product, tensor x);
+// Aligns a convolution's channels, and transposes the right operand to [columns, depth].
+void orient_for_tensor_cores(tensor product);
+
+// Defines OPERAND, the operands' type as PTX spells it.
+void define_operand_type(struct writer *writer, const struct node *product);

@@ -1,0 +1,17 @@
+// Small graphs on which templates are tested. Their sizes leave parts of tiles empty. Each takes
+// the type of its inputs, adds inputs of its own to the graph, and gives its result in the widened
+// type.
+#pragma once
+
+#include "daemon/compiler/ir/builder.h"
+
+// Three products, which between them read each operand both along its rows and across them.
+tensor products_problem(struct graph *graph, cld_type type);
+// Two products of one row, which read their right operands in either direction.
+tensor one_row_problem(struct graph *graph, cld_type type);
+tensor depthwise_problem(struct graph *graph, cld_type type);
+tensor attention_problem(struct graph *graph, cld_type type);
+tensor one_query_problem(struct graph *graph, cld_type type);
+// The sums of rows. It needs no template, and tests how generated kernels combine across
+// work-items.
+tensor reduction_problem(struct graph *graph, cld_type type);

@@ -1,0 +1,52 @@
+// For templates that come in several sizes of tile: which tile a product gets if the tuner has not
+// chosen one, and into how many parts its depth is cut (split-K).
+#pragma once
+
+#include "daemon/compiler/templates/template.h"
+
+// The least depth of a part that pays for adding the parts up.
+enum { LEAST_PART = 384 };
+
+// The part of a result that one work-group computes.
+struct tile {
+    int height, width;
+    int parameters[2]; // The template's own.
+    // It is the default only if the product has this many tiles for each compute unit, and this
+    // depth.
+    double least_waves;
+    int least_depth;
+};
+
+// A template with a tiling also takes a product's depth in parts: see IN_PARTS in product_launch.c.
+struct tiling {
+    // Largest first. Large tiles move the fewest bytes, and small ones keep the whole device busy.
+    const struct tile *tiles;
+    int tile_count;
+    // Whether the tile can serve the product, whose operands are arranged. At least one must.
+    bool (*fits)(const struct tile *tile, const struct node *product, const struct target *target);
+
+    // Whether a further launch, to add parts up, can pay for itself by keeping the device busy.
+    // NULL: always.
+    bool (*gains_from_parts)(const struct node *product);
+    // Storing a tile's sums takes as long as multiplying this much depth, and so does loading them.
+    double store_cost;
+
+    // How the tuner times it.
+    cld_type trial_type;         // Of the operands. 0: the product's own.
+    bool trial_transposes_right; // The right operand lies as [columns, depth].
+    bool rivals_clblast;         // CLBlast is timed too.
+};
+
+// The tile for a product that has its template: `wanted` if that is not NULL and fits, or else the
+// default.
+const struct tile *choose_tile(const struct node *product, const struct target *target,
+                               const struct tile *wanted);
+
+// Whether a template with a tiling can take this product's depth in parts.
+bool can_run_in_parts(const struct node *product);
+// The depth of each part of a product that has its tile, or its whole depth if it is not to be cut.
+// It is cut if it is too deep for its template, or if its tiles are too few to keep the device
+// busy.
+int64_t depth_of_parts(const struct node *product, const struct target *target);
+// The depth of parts, up to `deepest`, that keeps the most digits at a modest cost in memory.
+int64_t shallow_depth(struct product_sizes sizes, int64_t deepest);

@@ -1,0 +1,17 @@
+// Turns what a driver says of its vendor's instructions into the compiler's features. No other code
+// decides by a vendor or a capability number which kernels a device gets.
+#pragma once
+
+#include "daemon/compiler/codegen/target.h"
+#include "daemon/device/device.h"
+
+struct instruction_set {
+    const char *name;
+    feature_set features;
+    // What to try if its kernels fail the self-test. NULL stands for plain OpenCL C.
+    const struct instruction_set *fallback;
+};
+
+// The richest instruction set that the device has and the family of kernels allows, or NULL.
+const struct instruction_set *instruction_set_of(const struct device_info *info,
+                                                 enum kernel_family family);
