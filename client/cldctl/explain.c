@@ -10,7 +10,8 @@ bool command_explain(cld_client *client, const struct options *options) {
     struct model model;
     bool explained = model_init(&model, client, options);
     if (explained) {
-        cld_job *job = cld_prepare(model.program, model.inputs, sections, &options->job);
+        cld_job *job = cld_explain_after(model.program, model.inputs, options->after_pass, sections,
+                                         &options->job);
         explained = model_await(job);
         print_lines("%s", cld_job_text(job));
         cld_job_free(job);

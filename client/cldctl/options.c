@@ -23,6 +23,7 @@ enum option_id {
     OPTION_CACHE_DIR,
     OPTION_RESIDENT,
     OPTION_GRAPH,
+    OPTION_AFTER,
     OPTION_PLAN,
     OPTION_KERNELS,
     OPTION_GLOBAL,
@@ -73,6 +74,9 @@ static const struct {
     [OPTION_CACHE_DIR] = {"cache-dir", "DIR", "the one that the daemon is given", TAKES_CACHE_DIR},
     [OPTION_RESIDENT] = {"resident", NULL, "keep inputs and outputs on the device", TAKES_LOAD},
     [OPTION_GRAPH] = {"graph", NULL, "show the graph of primitives", TAKES_SECTIONS},
+    [OPTION_AFTER] = {"after", "PASS",
+                      "show the graph after a compiler pass; a wrong name lists them",
+                      TAKES_SECTIONS},
     [OPTION_PLAN] = {"plan", NULL, "show the launches, their memory, and batching", TAKES_SECTIONS},
     [OPTION_KERNELS] = {"kernels", NULL, "show the OpenCL source", TAKES_SECTIONS},
     [OPTION_GLOBAL] = {"global", "N[,N[,N]]", "the range of work-items", TAKES_KERNEL},
@@ -191,6 +195,10 @@ static bool apply(struct options *options, enum option_id id, const char *word) 
     case OPTION_SECONDS: return parse_seconds(id, word, &options->seconds);
     case OPTION_RESIDENT: options->resident = true; break;
     case OPTION_GRAPH: options->sections |= CLD_EXPLAIN_GRAPH; break;
+    case OPTION_AFTER:
+        options->sections |= CLD_EXPLAIN_GRAPH;
+        options->after_pass = word;
+        return *word || complain("--after takes the name of a compiler pass");
     case OPTION_PLAN: options->sections |= CLD_EXPLAIN_PLAN | CLD_EXPLAIN_BATCHING; break;
     case OPTION_KERNELS: options->sections |= CLD_EXPLAIN_KERNELS; break;
     case OPTION_GLOBAL: options->kernel.global = word; break;

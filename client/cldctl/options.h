@@ -41,7 +41,7 @@ struct words {
 
 struct options {
     const struct command *command;
-    const char *model, *name, *owner, *listen, *cache_dir;
+    const char *model, *name, *owner, *listen, *cache_dir, *after_pass;
     struct words inputs, outputs, shapes;
     struct {
         const char *file, *name, *build_options, *global, *local, *offset;

@@ -489,6 +489,11 @@ enum {
  * A run that comes unprepared waits for the same work. `explain` selects cld_job_text. */
 CLD_API cld_job *cld_prepare(cld_program *program, cld_bindings inputs, uint32_t explain,
                              const cld_job_options *options);
+/* As cld_prepare, and cld_job_text has the graph as the compiler's pass of that name leaves it, in
+ * place of the final graph. An unknown name fails the job with a list of the passes, which differ
+ * from release to release. A NULL `pass` is the same as cld_prepare. */
+CLD_API cld_job *cld_explain_after(cld_program *program, cld_bindings inputs, const char *pass,
+                                   uint32_t explain, const cld_job_options *options);
 /* Starts a copy into a tensor, from the host or from a tensor on any device. */
 CLD_API cld_job *cld_write(cld_tensor *tensor, cld_data source, const cld_job_options *options);
 /* Starts a copy out of a tensor: into shared memory or, with a NULL target, to the job's output. */

@@ -171,6 +171,11 @@ static const char *find_later_field(const Cld__Request *request) {
     case CLD__REQUEST__BODY_LOAD: return request->load->owner ? owner : NULL;
     case CLD__REQUEST__BODY_OPEN_TENSOR: return request->open_tensor->owner ? owner : NULL;
     case CLD__REQUEST__BODY_UNPUBLISH: return request->unpublish->owner ? owner : NULL;
+    case CLD__REQUEST__BODY_SUBMIT:
+        return request->submit->work_case == CLD__SUBMIT__WORK_PREPARE &&
+                       *request->submit->prepare->after_pass
+                   ? "a compiler pass"
+                   : NULL;
     default: return NULL;
     }
 }

@@ -134,10 +134,16 @@ cld_job *cld_run(cld_program *program, cld_bindings inputs) {
 
 cld_job *cld_prepare(cld_program *program, cld_bindings inputs, uint32_t explain,
                      const cld_job_options *options) {
+    return cld_explain_after(program, inputs, NULL, explain, options);
+}
+
+cld_job *cld_explain_after(cld_program *program, cld_bindings inputs, const char *pass,
+                           uint32_t explain, const cld_job_options *options) {
     struct submission submission;
     if (!program || !submission_begin(&submission, program->client, options)) return NULL;
     Cld__Prepare prepare = CLD__PREPARE__INIT;
     prepare.explain = explain;
+    if (pass) prepare.after_pass = arena_text(&submission.operands.arena, pass);
     submission.message.work_case = CLD__SUBMIT__WORK_PREPARE;
     submission.message.prepare = &prepare;
     if (submission_use_program(&submission, program, &prepare.program))

@@ -113,4 +113,5 @@ def test_completion(root):
 
     assert complete("cldctl", "d") == ["devices", "doctor"]
     assert complete("cldctl", "bench", "--cl") == ["--clients"]
+    assert complete("cldctl", "explain", "--af") == ["--after"]
     assert complete("cld", "--ch") == ["--check-config"]

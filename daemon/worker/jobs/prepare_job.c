@@ -10,14 +10,15 @@ struct explanation {
     struct program *program;
     struct text key;
     uint32_t parts;
+    const struct pass *after;
     struct text text;
 };
 
 static void explain(struct task *task) {
     struct explanation *explanation = CONTAINER(task, struct explanation, task.task);
     struct error *error = &explanation->task.error;
-    program_explain(explanation->program, &explanation->key, explanation->parts, &explanation->text,
-                    error);
+    program_explain(explanation->program, &explanation->key, explanation->parts, explanation->after,
+                    &explanation->text, error);
     if (explanation->text.length > FRAME_MAX_SIZE / 2)
         error_set(error, CLD_OVER_QUOTA, "the explanation is too long to send");
 }
@@ -31,12 +32,13 @@ static void deliver_explanation(struct job_task *task) {
     free(explanation);
 }
 
-static void start_explaining(struct job *job) {
+static void start_explaining(struct job *job, uint32_t parts, const struct pass *after) {
     struct explanation *explanation = allocate(1, sizeof *explanation);
     explanation->task = (struct job_task){.task.run = explain, .deliver = deliver_explanation};
     explanation->program = program_ref(job->program);
     text_add_bytes(&explanation->key, job->plan_key.characters, job->plan_key.length);
-    explanation->parts = job->submit->prepare->explain;
+    explanation->parts = parts;
+    explanation->after = after;
     job_start_task(job, &explanation->task);
 }
 
@@ -48,8 +50,12 @@ static void hold(struct job *job) {
 }
 
 static void check(struct job *job) {
-    ports_match_inputs(job, job->operands.given_count, OPERAND_SHAPE_ONLY);
-    if (!job->error.status && job->submit->prepare->explain) start_explaining(job);
+    const Cld__Prepare *wire = job->submit->prepare;
+    const struct pass *after =
+        *wire->after_pass ? explain_find_pass(wire->after_pass, &job->error) : NULL;
+    uint32_t parts = wire->explain | (after ? CLD_EXPLAIN_GRAPH : 0);
+    if (!job->error.status) ports_match_inputs(job, job->operands.given_count, OPERAND_SHAPE_ONLY);
+    if (!job->error.status && parts) start_explaining(job, parts, after);
 }
 
 const struct job_kind prepare_job_kind = {.size = sizeof(struct job), .hold = hold, .check = check};

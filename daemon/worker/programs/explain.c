@@ -23,12 +23,23 @@ static void explain_batching(const struct program *program, const struct text *k
     text_add(text, ".\n");
 }
 
+const struct pass *explain_find_pass(const char *name, struct error *error) {
+    const struct pass *pass = find_pass(name);
+    if (pass) return pass;
+    struct text names = {0};
+    for (size_t i = 0; i < pass_count; i++) text_add(&names, "%s%s", i ? ", " : "", passes[i].name);
+    error_set(error, CLD_INVALID, "the compiler has no pass \"%.80s\"; the passes are %s", name,
+              text_string(&names));
+    text_deinit(&names);
+    return NULL;
+}
+
 void program_explain(const struct program *program, const struct text *key, uint32_t parts,
-                     struct text *text, struct error *error) {
+                     const struct pass *after, struct text *text, struct error *error) {
     struct stage stage = {0};
     struct plan plan = {0};
     if (program_plan(program, key, 0, &stage, &plan,
-                     parts & CLD_EXPLAIN_GRAPH ? &(struct listing){text} : NULL, error)) {
+                     parts & CLD_EXPLAIN_GRAPH ? &(struct listing){text, after} : NULL, error)) {
         if (parts & CLD_EXPLAIN_PLAN) plan_print(text, &plan);
         if (parts & CLD_EXPLAIN_KERNELS) plan_print_kernels(text, &plan);
         if (stage.call)

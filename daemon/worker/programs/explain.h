@@ -1,8 +1,13 @@
 // Describes how a program would run, for `cldctl explain`.
 #pragma once
 
+#include "daemon/compiler/passes/pipeline.h"
 #include "daemon/worker/programs/program.h"
 
-// Describes the first stage for these inputs. `parts` has CLD_EXPLAIN_ bits. For any thread.
+// Finds the compiler pass that a client has named. Otherwise NULL, with an error that lists the
+// passes.
+const struct pass *explain_find_pass(const char *name, struct error *error);
+// Describes the first stage for these inputs. `parts` has CLD_EXPLAIN_ bits. The graph is shown as
+// the pass `after` leaves it or, for NULL, in its final form. For any thread.
 void program_explain(const struct program *program, const struct text *key, uint32_t parts,
-                     struct text *text, struct error *error);
+                     const struct pass *after, struct text *text, struct error *error);

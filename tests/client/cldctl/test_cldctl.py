@@ -207,6 +207,32 @@ def test_explain(daemon, adder):
     assert "Kernel 0" not in plain
 
 
+def test_explain_after_each_pass(daemon):
+    nodes = [helper.make_node("Exp", ["x"], [name]) for name in "ab"]
+    nodes.append(helper.make_node("Add", ["a", "b"], ["y"]))
+    model = save_model("twice.onnx", nodes, [port("x")], [port("y")])
+
+    refused = daemon.cldctl("explain", model, "--after", "levitate", check=False)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    complaint, passes = refused.stderr.strip().split("; the passes are ")
+    assert 'no pass "levitate"' in complaint
+    after = {
+        name: daemon.cldctl("explain", model, "--after", name).stdout for name in passes.split(", ")
+    }
+    assert all(after.values())
+    assert after["lower"].count("exp") == 2
+    assert after["common-subexpressions"].count("exp") == 1
+    final = daemon.cldctl("explain", model, "--graph").stdout
+    assert final in after.values()
+    assert after["fuse"] != final
+
+    plan = daemon.cldctl("explain", model, "--plan").stdout
+    assert (
+        daemon.cldctl("explain", model, "--after=lower", "--plan").stdout == after["lower"] + plan
+    )
+    assert daemon.cldctl("explain", model, "--after=", check=False).returncode == 2
+
+
 def test_inspect(daemon, adder):
     assert "input    a: f32[n]\n" in daemon.cldctl("inspect", adder).stdout
     described = json.loads(daemon.cldctl("inspect", adder, "--json").stdout)

@@ -441,6 +441,14 @@ static cld_program *load_on(const char *device, uint32_t index) {
     return finish(loading);
 }
 
+TEST(a_daemon_that_would_ignore_a_pass_is_not_sent_one) {
+    cld_program *program = load_on(NULL, 0);
+    cld_job *job = cld_explain_after(program, CLD_NOTHING, "fuse", 0, NULL);
+    assert_contains(cld_job_error(job), "too old to be given a compiler pass");
+    cld_job_free(job);
+    cld_program_free(program);
+}
+
 static pthread_t submit_after_restart(cld_program *program) {
     channel_deinit(&peer);
     return start(call_submit, program);

@@ -135,6 +135,19 @@ def test_a_program_describes_itself_and_takes_options(client, daemon):
         program.prepare({"z": [1]})
 
 
+def test_explain(client):
+    graph = client.graph()
+    x = graph.input("x")
+    graph.output("y", graph.op("Exp", x) + graph.op("Exp", x))
+    program, shapes = graph.load(), {"x": [5]}
+    final, plan = program.explain(shapes, graph=True), program.explain(shapes, plan=True)
+    assert program.explain(shapes) == final + plan
+    assert (program.explain(shapes, after="lower").count("exp"), final.count("exp")) == (2, 1)
+    assert "Kernel 0" in program.explain(shapes, kernels=True)
+    with pytest.raises(cld.InvalidError, match='no pass "levitate"; the passes are lower, '):
+        program.explain(shapes, after="levitate")
+
+
 def test_tensors_stay_on_the_device(client):
     program, state = doubler(client), client.tensor(X)
     assert (state.dtype, state.shape, state.device) == (X.dtype, X.shape, program.device)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ._client import Client
 
 Inputs: TypeAlias = Mapping[str, ArrayLike | Tensor]
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 _BINDINGS = ffi.typeof("cld_binding[]")
 _NOTHING = lib.cld_bind(0, ffi.NULL)
@@ -198,8 +199,7 @@ class Program:
         """Starts what `run` does. The caller may change its arrays as soon as this returns."""
         return Job(self._client._watcher, self._start(inputs, outputs, options), self._collect)
 
-    def prepare(self, shapes: Mapping[str, Sequence[int]]) -> None:
-        """Compiles for inputs of these shapes, which the first run would otherwise wait for."""
+    def _prepare(self, shapes: Shapes, sections: int, after: str | None) -> str:
         types = {port.name: type_of(port.dtype) for port in self.inputs if port.dtype}
         if unknown := shapes.keys() - types.keys():
             raise InvalidError(f'the program has no input "{min(unknown)}"')
@@ -208,8 +208,38 @@ class Program:
             for name, shape in shapes.items()
         ]
         array = ffi.new(_BINDINGS, items)
-        job = lib.cld_prepare(self._handle, (len(items), array), 0, ffi.NULL)
-        finish(ffi.gc(job, lib.cld_job_free))
+        c_pass = ffi.NULL if after is None else c_text(after)
+        job = lib.cld_explain_after(self._handle, (len(items), array), c_pass, sections, ffi.NULL)
+        finish(job := ffi.gc(job, lib.cld_job_free))
+        return text(lib.cld_job_text(job))
+
+    def prepare(self, shapes: Shapes) -> None:
+        """Compiles for inputs of these shapes, which the first run would otherwise wait for."""
+        self._prepare(shapes, 0, None)
+
+    def explain(
+        self,
+        shapes: Shapes,
+        *,
+        graph: bool = False,
+        after: str | None = None,
+        plan: bool = False,
+        kernels: bool = False,
+    ) -> str:
+        """What the program is compiled to for these shapes, as `cldctl explain` prints it.
+
+        The keywords choose the sections, which are by default the graph and the plan. `after` gives
+        the graph as the compiler pass of that name leaves it. A wrong name raises InvalidError,
+        which lists the passes.
+        """
+        if after == "":
+            raise InvalidError("`after` is the name of a compiler pass, or None")
+        if not (graph or after or plan or kernels):
+            graph = plan = True
+        sections = lib.CLD_EXPLAIN_GRAPH if graph else 0
+        sections |= lib.CLD_EXPLAIN_PLAN | lib.CLD_EXPLAIN_BATCHING if plan else 0
+        sections |= lib.CLD_EXPLAIN_KERNELS if kernels else 0
+        return self._prepare(shapes, sections, after)
 
     def publish(self, name: str, access: Access = "private") -> None:
         """Lets other processes open the program, until it is unpublished or the daemon stops."""
