@@ -18,7 +18,7 @@ static void apply_policies(struct client_set *clients, const struct config *conf
             log_warning("the tenant \"%s\" stays as it is until the daemon restarts",
                         account->tenant);
         for (uint32_t device = 0; device < clients->workers->device_count; device++)
-            client_set_send_terms(clients, account, device);
+            client_set_send_limits(clients, account, device);
     }
 }
 

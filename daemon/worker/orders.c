@@ -6,8 +6,9 @@
 #include "proto/unpack.h"
 
 // Returns a new reference.
-static struct worker_account *apply_terms(struct worker_process *process, const Cld__Join *terms) {
-    struct worker_account *account = account_get(&process->clients, terms);
+static struct worker_account *apply_limits(struct worker_process *process,
+                                           const Cld__Join *limits) {
+    struct worker_account *account = account_get(&process->clients, limits);
     run_queues_update_account(account);
     return account;
 }
@@ -59,11 +60,11 @@ static bool obey_client(struct worker_process *process, struct worker_client *cl
 static bool obey(struct worker_process *process, Cld__Order *order, const struct frame *frame) {
     switch (order->body_case) {
     case CLD__ORDER__BODY_JOIN:
-        run_queues_add_client(client_connect(apply_terms(process, order->join), order->client),
+        run_queues_add_client(client_connect(apply_limits(process, order->join), order->client),
                               order->join->weight);
         return false;
-    case CLD__ORDER__BODY_TERMS:
-        account_unref(apply_terms(process, order->terms));
+    case CLD__ORDER__BODY_LIMITS:
+        account_unref(apply_limits(process, order->limits));
         admission_wake(&process->scheduler.admission);
         return false;
     default:

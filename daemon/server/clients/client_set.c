@@ -22,7 +22,7 @@ void client_set_deinit(struct client_set *clients) {
     free(clients->connections);
 }
 
-void client_set_send_terms(struct client_set *clients, const struct account *account,
-                           uint32_t device) {
-    broadcast_account_terms(clients->workers, &clients->private_workers, account, device);
+void client_set_send_limits(struct client_set *clients, const struct account *account,
+                            uint32_t device) {
+    broadcast_account_limits(clients->workers, &clients->private_workers, account, device);
 }

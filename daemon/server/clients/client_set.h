@@ -44,5 +44,5 @@ void client_set_stop(struct client_set *clients);
 void client_set_deinit(struct client_set *clients);
 
 // Tells the account's workers on a device its weight, and how much memory it may now have there.
-void client_set_send_terms(struct client_set *clients, const struct account *account,
-                           uint32_t device);
+void client_set_send_limits(struct client_set *clients, const struct account *account,
+                            uint32_t device);

@@ -52,7 +52,7 @@ static void on_lost(struct supervisor *supervisor) {
               supervisor->cause.message);
     FEED_CLIENT(connection, "private_worker.lost", {"device", .number = device},
                 {"message", supervisor->cause.message});
-    // The client forgets the worker first, so that no new terms are queued for it.
+    // The client forgets the worker first, so that no new limits are queued for it.
     placement_forget_worker(connection, device);
     private_workers_set_memory(connection->private_workers, device, 0);
     notices_lose_peer_copies(connection->clients, supervisor, &error);

@@ -18,7 +18,7 @@ static void record_usage(struct client_set *clients, uint32_t device, const Cld_
         account->device_ns += notice->accounts[i]->device_ns;
         account->device_memory[device] = notice->accounts[i]->memory;
         if (account->private_clients && account_limits_device_memory(account))
-            client_set_send_terms(clients, account, device);
+            client_set_send_limits(clients, account, device);
     }
 }
 

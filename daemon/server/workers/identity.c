@@ -5,25 +5,25 @@ struct identity identity_new(struct worker_pool *pool, struct account *account, 
 }
 
 // Each of an account's workers on a device may use what its other workers leave of the quota.
-static Cld__Join terms_of(const struct supervisor *supervisor, const struct account *account) {
+static Cld__Join limits_of(const struct supervisor *supervisor, const struct account *account) {
     uint64_t limit = account->policy.limits[RESOURCE_DEVICE_MEMORY];
     uint64_t shared = account->device_memory[supervisor->device];
     uint64_t here = supervisor_is_private(supervisor) ? supervisor->private_memory : shared;
     uint64_t elsewhere = shared + account->private_memory[supervisor->device] - here;
-    Cld__Join terms = CLD__JOIN__INIT;
-    terms.account = account->id;
-    terms.account_weight = account->policy.weight;
-    terms.account_memory = limit >= LIMIT_AUTO ? limit : limit - MIN(limit, elsewhere);
-    return terms;
+    Cld__Join limits = CLD__JOIN__INIT;
+    limits.account = account->id;
+    limits.account_weight = account->policy.weight;
+    limits.account_memory = limit >= LIMIT_AUTO ? limit : limit - MIN(limit, elsewhere);
+    return limits;
 }
 
-void send_account_terms(const struct supervisor *supervisor, const struct account *account) {
-    Cld__Join terms = terms_of(supervisor, account);
-    endpoint_send(supervisor->link, &ORDER(TERMS, .terms = &terms)->base, NULL, 0);
+void send_account_limits(const struct supervisor *supervisor, const struct account *account) {
+    Cld__Join limits = limits_of(supervisor, account);
+    endpoint_send(supervisor->link, &ORDER(LIMITS, .limits = &limits)->base, NULL, 0);
 }
 
 static void send_join(struct identity *identity, uint32_t device) {
-    Cld__Join join = terms_of(&identity->supervisors[device], identity->account);
+    Cld__Join join = limits_of(&identity->supervisors[device], identity->account);
     join.weight = identity->weight;
     identity->joined |= DEVICE_BIT(device);
     identity_send(identity, device, ORDER(JOIN, .join = &join), NULL, 0);

@@ -31,7 +31,7 @@ bool identity_send(struct identity *identity, uint32_t device, Cld__Order *order
 void identity_leave(struct identity *identity);
 
 // Tells one worker the account's weight, and how much device memory the account may now have there.
-void send_account_terms(const struct supervisor *supervisor, const struct account *account);
+void send_account_limits(const struct supervisor *supervisor, const struct account *account);
 
 // The order that loads a program. A worker answers it only if the program has not been accepted
 // before, or if loading fails.

@@ -5,16 +5,17 @@
 
 // Device memory
 
-void broadcast_account_terms(const struct worker_pool *pool, const struct private_worker_list *list,
-                             const struct account *account, uint32_t device) {
-    send_account_terms(&pool->supervisors[device], account);
+void broadcast_account_limits(const struct worker_pool *pool,
+                              const struct private_worker_list *list, const struct account *account,
+                              uint32_t device) {
+    send_account_limits(&pool->supervisors[device], account);
     const struct private_workers *workers;
     LIST_FOREACH (workers, list, link) {
         const struct supervisor *supervisor = &workers->supervisors[device];
         // A worker that reads nothing must not make the server queue without end.
         if (workers->client->account == account && workers->client->joined & DEVICE_BIT(device) &&
             endpoint_backlog(supervisor->link) < MAX_BACKLOG_BYTES)
-            send_account_terms(supervisor, account);
+            send_account_limits(supervisor, account);
     }
 }
 
@@ -27,7 +28,7 @@ void private_workers_set_memory(struct private_workers *workers, uint32_t device
     account->private_memory[device] += bytes - *held;
     *held = bytes;
     if (account_limits_device_memory(account))
-        broadcast_account_terms(pool, workers->list, account, device);
+        broadcast_account_limits(pool, workers->list, account, device);
 }
 
 // Starting and stopping

@@ -30,6 +30,7 @@ void private_workers_stop(struct private_workers *workers);
 
 // Records the device memory that one of the workers says it holds.
 void private_workers_set_memory(struct private_workers *workers, uint32_t device, uint64_t bytes);
-// Sends an account's terms to all its workers on a device, the shared worker and the private ones.
-void broadcast_account_terms(const struct worker_pool *pool, const struct private_worker_list *list,
-                             const struct account *account, uint32_t device);
+// Sends an account's limits to all its workers on a device, the shared worker and the private ones.
+void broadcast_account_limits(const struct worker_pool *pool,
+                              const struct private_worker_list *list, const struct account *account,
+                              uint32_t device);

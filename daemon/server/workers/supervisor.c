@@ -105,9 +105,9 @@ static void on_frame(void *owner, struct frame *frame) {
     Cld__Notice *notice = supervisor_is_private(supervisor)
                               ? message_unpack(&cld__notice__descriptor, frame->bytes, frame->size)
                               : cld__notice__unpack(NULL, frame->size, frame->bytes);
-    if (!notice || *notice->last_words) {
+    if (!notice || *notice->fatal_error) {
         error_set(&supervisor->cause, CLD_DEVICE_LOST, "%s",
-                  notice ? notice->last_words : "it sent a malformed notice");
+                  notice ? notice->fatal_error : "it sent a malformed notice");
         sanitize_line(supervisor->cause.message);
         on_ended(supervisor, notice ? NULL : "a malformed notice");
         child_set_deadline(supervisor->worker, 0);

@@ -8,17 +8,17 @@ void client_list_init(struct client_list *list) {
     TAILQ_INIT(&list->unused);
 }
 
-struct worker_account *account_get(struct client_list *list, const Cld__Join *terms) {
+struct worker_account *account_get(struct client_list *list, const Cld__Join *limits) {
     struct worker_account *account;
     TAILQ_FOREACH (account, &list->accounts, link)
-        if (account->id == terms->account) break;
+        if (account->id == limits->account) break;
     if (!account) {
         account = allocate(1, sizeof *account);
-        *account = (struct worker_account){list, terms->account};
+        *account = (struct worker_account){list, limits->account};
         TAILQ_INSERT_TAIL(&list->accounts, account, link);
     }
-    account->limit = terms->account_memory;
-    account->weight = terms->account_weight;
+    account->limit = limits->account_memory;
+    account->weight = limits->account_weight;
     account->references++;
     return account;
 }

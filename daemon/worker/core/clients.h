@@ -47,8 +47,8 @@ struct client_list {
 
 void client_list_init(struct client_list *list);
 
-// Finds or makes the account, and gives it these terms. Returns a new reference.
-struct worker_account *account_get(struct client_list *list, const Cld__Join *terms);
+// Finds or makes the account, and gives it these limits. Returns a new reference.
+struct worker_account *account_get(struct client_list *list, const Cld__Join *limits);
 // An account without references is freed only once the server has its last usage.
 void account_unref(struct worker_account *account);
 void account_free(struct worker_account *account);

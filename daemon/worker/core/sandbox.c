@@ -81,7 +81,7 @@ void sandbox_collect_output(struct text *text) {
 // If the worker left at once, the server could see it exit before it had read the reason.
 void sandbox_report_exit(struct channel *link, const char *reason) {
     Cld__Notice notice = CLD__NOTICE__INIT;
-    notice.last_words = (char *)reason;
+    notice.fatal_error = (char *)reason;
     channel_queue(link, &notice.base, NULL, 0);
     while (channel_flush(link) == CHANNEL_AGAIN &&
            poll(&(struct pollfd){link->fd, POLLOUT}, 1, TIMEOUT_MS) > 0)
