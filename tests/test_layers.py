@@ -18,7 +18,11 @@ def stack(folder, subfolders, below):
 
 COMPILER = {
     **stack("daemon/compiler", ["ir", "transforms", "onnx"], SHARED),
-    **stack("daemon/compiler", ["codegen", "templates", "passes"], SHARED | {"daemon/compiler/ir", "kernels"}),
+    **stack(
+        "daemon/compiler",
+        ["codegen", "templates", "passes"],
+        SHARED | {"daemon/compiler/ir", "kernels"},
+    ),
 }
 COMPILER["daemon/compiler"] = SHARED | set(COMPILER)
 

@@ -59,8 +59,7 @@ static void write_rows(struct writer *writer) {
     if (is_cpu(target)) {
         launch_units(writer, rows, length);
     } else {
-        // With rows to spare, each work-item takes more of its row, and fewer have to combine their
-        // totals.
+        // With rows to spare, each work-item takes more of its row, so fewer totals are combined.
         int64_t each = rows >= 16 * target->compute_units ? 32 : 4;
         size_t size = 32, limit = MIN(256, target->max_group_size);
         while (size < limit && (int64_t)size * each < length) size *= 2;

@@ -9,8 +9,7 @@ static size_t end_of(const struct lifetime *lifetime) {
     return lifetime->offset + ROUND_UP(lifetime->size, BUFFER_ALIGNMENT);
 }
 
-// Each buffer takes the first gap that fits among the live buffers, which are kept in order of
-// offset.
+// First fit: each buffer takes the first gap among the live buffers, which are sorted by offset.
 size_t place_lifetimes(struct lifetime *lifetimes, size_t count) {
     size_t *living = allocate(count, sizeof *living), living_count = 0, total = 0;
     for (size_t n = 0; n < count; n++) {

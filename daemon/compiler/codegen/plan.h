@@ -15,8 +15,7 @@ enum buffer_kind {
     BUFFER_RESULT,   // One of the plan's results, by index.
     BUFFER_SCRATCH,  // At an offset in the job's scratch block.
     BUFFER_HEADER,   // At an offset in the job's header.
-    BUFFER_CONSTANT, // The same in every job: given as bytes, or computed once by the setup
-                     // launches.
+    BUFFER_CONSTANT, // The same in every job: given as bytes, or computed by the setup launches.
 };
 
 // Written before a job starts, and read back if the plan has checks. kernels/common/prelude.cl has

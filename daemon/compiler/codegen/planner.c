@@ -55,8 +55,8 @@ int32_t planner_buffer(struct planner *planner, const struct node *node) {
 
 // A computed constant is known by the launches that compute it, whichever plan they are part of.
 static void derive_keys(struct plan *plan) {
-    // Given bytes are hashed from another start, or a client could pass a recipe's bytes off as its
-    // result.
+    // Given bytes are hashed without this prefix. Otherwise a client could send a recipe as a
+    // weight, and so take the key of that recipe's result.
     static const char computed[] = "computed";
     for (size_t n = 0; n < plan->setup.count; n++) {
         const struct launch *launch = &plan->setup.items[n];

@@ -48,8 +48,7 @@ tensor widen(tensor x);
 // As widen, but it also casts integers to f64.
 tensor floating(tensor x);
 // Returns x, an elementwise result that each reader is to compute for itself rather than load.
-// Recomputing pays where x's one large operand is in memory anyway. x must round alike in every
-// kernel.
+// That pays if x's one large operand is in memory anyway. x must round alike in every kernel.
 tensor recomputed(tensor x);
 // The remainder with the sign of the divisor.
 tensor modulo(tensor a, tensor b);
@@ -82,8 +81,7 @@ tensor view(tensor x, struct layout layout);
 tensor reshape(tensor x, struct shape shape);
 // For passes. Makes x, for all its readers, a copy of `value`, which has its elements in any shape.
 void replace_node(tensor x, tensor value);
-// Merges the axes from `first` up to but not including `end`. If there are none, adds one of
-// size 1.
+// Merges the axes from `first` to just before `end`. If there are none, adds one of size 1.
 tensor merge_axes(tensor x, int first, int end);
 // Makes one axis two: [size / inner, inner].
 tensor split_axis(tensor x, int axis, int64_t inner);

@@ -63,8 +63,8 @@ static void check_same_type(tensor a, tensor b) {
         graph_refute(a->graph, "types differ, %s and %s", type_name(a->type), type_name(b->type));
 }
 
-// Adds an elementwise node, beneath the views of operands that lie channels last. The operands have
-// one shape.
+// Adds an elementwise node on operands of one shape, beneath the views of any that lie channels
+// last (see channels.h).
 static tensor apply(enum primitive primitive, cld_type type, size_t count, tensor *operands) {
     bool is_channels_last = false;
     for (size_t i = 0; i < count; i++) is_channels_last |= runs_along_channels(operands[i]);

@@ -5,8 +5,7 @@
 #include "daemon/base/headroom.h"
 #include "daemon/compiler/ir/fold.h"
 
-// The passes, the plan and the driver's kernel objects take about this multiple of the nodes'
-// memory.
+// Passes, plan and the driver's kernel objects take about this multiple of the nodes' memory.
 enum { PLAN_EXPANSION = 4 };
 
 bool graph_attempt(struct graph *graph, void (*build)(void *context), void *context) {

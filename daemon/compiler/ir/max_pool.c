@@ -36,8 +36,8 @@ static tensor where_tapped(tensor x, int axis, const struct geometry *geometry, 
     return all ? x : where(unsqueeze(mask, AXES(0, rank_of(x)) & ~AXIS(axis)), x, like(x, 0));
 }
 
-// Sums, for each pixel, the shares of the windows whose maximum it is. The pixels are [..., q, r,
-// ...] from the axis `start` on. The maxima and their shares of the gradient begin at the first
+// Sums, for each pixel, the shares of the windows whose maximum it is. From the axis `start` on,
+// the pixels are [q, r, q, r...]. The maxima and their shares of the gradient begin at the first
 // window of each reach, and have an r for the spatial axes before i.
 static tensor sum_over_windows(tensor pixels, int start, const struct geometry *geometry, int i,
                                tensor maxima, tensor shares) {

@@ -29,8 +29,7 @@ static uint64_t hash_of(const struct node *node) {
     return hash * 0x9E3779B97F4A7C15U >> 32;
 }
 
-// The hash table keeps a few nodes of each hash and forgets the rest, which costs only a missed
-// chance.
+// The hash table keeps a few nodes of each hash. Forgetting the rest costs only a missed chance.
 bool eliminate_common_subexpressions(struct compilation *compilation) {
     enum { PROBES = 8 };
     struct graph *graph = compilation->graph;

@@ -3,8 +3,7 @@
 #include "daemon/compiler/templates/tiling.h"
 #include "daemon/compiler/templates/tuning.h"
 
-// Split-K: makes the product a sum of shallower ones, which run as a batch and keep all their
-// digits.
+// Split-K: makes the product a sum of shallower ones, which run as a batch in the widened type.
 static void split_depth(tensor product, const struct target *target) {
     int64_t span = depth_of_parts(product, target);
     if (span >= product->matmul.depth) return;

@@ -2,8 +2,7 @@
 
 #include <math.h>
 
-// Adding a number this low to a score gives that number, so a mask that selects it can become a
-// bias.
+// Adding a number this low to a score gives that number, so such a mask can become a bias.
 #define MASKING (-1e30)
 enum { MOST_STEPS = 8 };
 

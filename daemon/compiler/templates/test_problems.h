@@ -1,6 +1,5 @@
-// Small graphs on which templates are tested. Their sizes leave parts of tiles empty. Each takes
-// the type of its inputs, adds inputs of its own to the graph, and gives its result in the widened
-// type.
+// Small graphs on which templates are tested. Their sizes leave parts of tiles empty. Each adds
+// inputs of `type` to the graph, and gives its result in the widened type.
 #pragma once
 
 #include "daemon/compiler/ir/builder.h"
@@ -12,6 +11,5 @@ tensor one_row_problem(struct graph *graph, cld_type type);
 tensor depthwise_problem(struct graph *graph, cld_type type);
 tensor attention_problem(struct graph *graph, cld_type type);
 tensor one_query_problem(struct graph *graph, cld_type type);
-// The sums of rows. It needs no template, and tests how generated kernels combine across
-// work-items.
+// The sums of rows. It needs no template, and tests how work-items combine their totals.
 tensor reduction_problem(struct graph *graph, cld_type type);

@@ -41,8 +41,7 @@ int64_t shallow_depth(struct product_sizes sizes, int64_t deepest) {
     return MIN(ample, deepest);
 }
 
-// A very deep product gets shallow parts, for accuracy. With 16-bit operands that would gain
-// nothing.
+// A very deep product gets shallow parts, for accuracy. 16-bit operands would gain nothing.
 static int64_t deepest_part(const struct node *product) {
     enum { VERY_DEEP = 1 << 20 };
     const struct kernel_template *kernel = product->matmul.kernel;

@@ -10,9 +10,8 @@ enum { LEAST_PART = 384 };
 // The part of a result that one work-group computes.
 struct tile {
     int height, width;
-    int parameters[2]; // The template's own.
-    // It is the default only if the product has this many tiles for each compute unit, and this
-    // depth.
+    int parameters[4]; // The template's own.
+    // To be the default, it needs this many tiles for each compute unit, and this depth.
     double least_waves;
     int least_depth;
 };
@@ -37,16 +36,14 @@ struct tiling {
     bool rivals_clblast;         // CLBlast is timed too.
 };
 
-// The tile for a product that has its template: `wanted` if that is not NULL and fits, or else the
-// default.
+// The tile for a product that has its template: `wanted` if it is given and fits, else the default.
 const struct tile *choose_tile(const struct node *product, const struct target *target,
                                const struct tile *wanted);
 
 // Whether a template with a tiling can take this product's depth in parts.
 bool can_run_in_parts(const struct node *product);
 // The depth of each part of a product that has its tile, or its whole depth if it is not to be cut.
-// It is cut if it is too deep for its template, or if its tiles are too few to keep the device
-// busy.
+// It is cut if it is too deep for its template, or has too few tiles to keep the device busy.
 int64_t depth_of_parts(const struct node *product, const struct target *target);
 // The depth of parts, up to `deepest`, that keeps the most digits at a modest cost in memory.
 int64_t shallow_depth(struct product_sizes sizes, int64_t deepest);

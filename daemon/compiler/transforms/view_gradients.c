@@ -45,8 +45,7 @@ static int find_overlap(const struct layout *layout) {
 }
 
 // Makes one axis of `axis`, which counts windows, and the next, which counts their taps. Each place
-// on the new axis tries the few windows that can reach it, and looks up the tap that would lead
-// there.
+// on the new axis tries the few windows that can reach it, and looks up the tap that leads there.
 static void fold_overlap(struct view_gradient *gradient, int axis) {
     struct graph *graph = gradient->values->graph;
     struct layout *layout = &gradient->layout;
