@@ -5,6 +5,7 @@
 
 #include <clblast_c.h>
 #include <limits.h>
+#include <pthread.h>
 
 #include "cld_math.h"
 #include "proto/types.h"
@@ -253,6 +254,18 @@ void queue_blas(struct queue *queue, const struct blas *call, size_t number, str
     for (size_t i = 0; i < LENGTH(call->operands); i++)
         check_addressable(&caller, call->operands[i]);
     if (!error->status) run_block(&caller, call, number);
+}
+
+// The query reads the database, and builds no program.
+void blas_load_database(struct queue *queue, struct error *error) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    size_t size;
+    pthread_mutex_lock(&lock);
+    CLBlastStatusCode status =
+        CLBlastSGemmTempBufferSize(CLBlastLayoutRowMajor, CLBlastTransposeNo, CLBlastTransposeNo, 1,
+                                   1, 1, 0, 1, 0, 1, 0, 1, &queue->handle, &size);
+    pthread_mutex_unlock(&lock);
+    opencl_check(status, "CLBlast", error);
 }
 
 void blas_release(void) { CLBlastClearCache(); }

@@ -3,5 +3,11 @@
 // device.h declares the functions that enqueue blocks.
 #pragma once
 
+#include "daemon/device/device.h"
+
+// CLBlast fills its database of tuning parameters at first use, without a lock. This fills the
+// database under one. A thread must call it before it uses a routine that is not prepared yet.
+void blas_load_database(struct queue *queue, struct error *error);
+
 // Releases the programs that CLBlast keeps. Call it before the context is released.
 void blas_release(void);

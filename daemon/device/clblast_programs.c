@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "daemon/device/build.h"
+#include "daemon/device/clblast_calls.h"
 #include "daemon/device/device_internal.h"
 #include "daemon/device/program_loader.h"
 #include "proto/types.h"
@@ -77,6 +78,7 @@ void blas_prepare(struct device *device, enum blas_routine routine, cld_type typ
     if (error->status || blas_is_prepared(device, routine, type) || !device_can_load(device, error))
         return;
     struct queue *queue = device_side_queue(device);
+    blas_load_database(queue, error);
     struct blas call = {routine, type, .alpha = 1, .rows = WARMUP_SIZE, WARMUP_SIZE, WARMUP_SIZE};
     size_t size = type_size(type) * WARMUP_SIZE * WARMUP_SIZE;
     for (size_t i = 0; i < LENGTH(call.operands); i++) {
