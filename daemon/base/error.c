@@ -3,11 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-// A message travels as a protobuf string, so a cut must not leave half a UTF-8 character.
+#include "daemon/base/text.h"
+
 static void mark_cut(char *message, size_t size) {
-    size_t end = size - sizeof "...";
-    while (end && (message[end] & 0xC0) == 0x80) end--;
-    memcpy(message + end, "...", sizeof "...");
+    memcpy(message + clipped_length(message, size - sizeof "..."), "...", sizeof "...");
 }
 
 bool error_set_list(struct error *error, cld_status status, const char *format, va_list arguments) {

@@ -44,3 +44,9 @@ void text_deinit(struct text *text) {
     free(text->characters);
     *text = (struct text){0};
 }
+
+int clipped_length(const char *string, size_t most) {
+    size_t length = strnlen(string, most);
+    while (length && (string[length] & 0xC0) == 0x80) length--;
+    return (int)length;
+}

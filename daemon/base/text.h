@@ -21,6 +21,12 @@ void text_add_bytes(struct text *text, const void *bytes, size_t size);
 const char *text_string(const struct text *text);
 void text_deinit(struct text *text);
 
+// The length of the longest start of `string` that has at most `most` bytes, and ends between two
+// UTF-8 characters. A protobuf library may refuse a whole reply that has half a character.
+int clipped_length(const char *string, size_t most);
+// The two arguments with which "%.*s" prints that start.
+#define CLIPPED(string, most) clipped_length(string, most), (string)
+
 static inline bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }

@@ -42,7 +42,8 @@ bool preamble_add_defines(struct text *text, const Cld__Source *source, const ch
         size_t length = strcspn(define, "=");
         if (!strspn(define, NAME_CHARACTERS) || strpbrk(define, "\r\n"))
             return error_set(error, CLD_INVALID,
-                             "the define \"%.200s\" is not one line of NAME=VALUE", define);
+                             "the define \"%.*s\" is not one line of NAME=VALUE",
+                             CLIPPED(define, 200));
         text_add(text, "#define %.*s %s\n", (int)length, define,
                  define[length] ? define + length + 1 : "1");
     }
@@ -135,7 +136,7 @@ static const char *remap_location(struct text *text, const Cld__Source *source, 
     }
     size_t line = name && *rest == ':' ? strtoul(rest + 1, &rest, 10) : 0;
     if (line <= added_lines) return log;
-    text_add(text, "%.200s:%zu", name, line - added_lines);
+    text_add(text, "%.*s:%zu", CLIPPED(name, 200), line - added_lines);
     return rest;
 }
 

@@ -241,3 +241,20 @@ def test_a_client_holds_only_so_many_descriptors(client):
     client.send(release=[1000, 2024])
     client.share(2024, memfd(X), 16)
     assert result(client.job(**add_one(region={"shared": 2024, "size": 16}))) == Y
+
+
+@pytest.mark.parametrize("name", ["é" * 900, "a" + "é" * 900], ids=["even", "odd"])
+def test_a_message_cuts_a_long_name_between_characters(client, name):
+    """Python's protobuf cannot read a reply that has half a character."""
+    unknown, misfit = adder(), adder(dims=[3], data=floats(1) * 3)
+    unknown["blocks"][0]["nodes"][0]["op"] = misfit["blocks"][0]["nodes"][0]["name"] = name
+    client.send(load={"handle": 2, "name": name})
+    for reply in [
+        client.receive("loaded"),
+        client.load(3, graph=unknown),
+        client.load(4, graph=misfit),
+        client.load(5, padded_dimension=name),
+        client.job(blas={"routine": name}),
+        client.job(prepare={"program": 1, "after_pass": name}),
+    ]:
+        assert name[:20] in reply.message

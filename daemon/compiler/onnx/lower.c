@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "daemon/base/text.h"
 #include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/ir/fold.h"
 #include "daemon/compiler/onnx/excess_precision.h"
@@ -190,7 +191,7 @@ static void lower_program(void *context) {
     for (size_t i = 0; i < program->n_inputs; i++) {
         const Cld__Port *port = program->inputs[i];
         const struct shape *shape = lowering->key->inputs[i];
-        graph->label = arena_format(&graph->arena, "input \"%.200s\"", port->name);
+        graph->label = arena_format(&graph->arena, "input \"%.*s\"", CLIPPED(port->name, 200));
         inputs[i] = shape ? graph_input(graph, i, port->type, *shape)
                           : lowering_value(lowering, port->default_value);
     }
@@ -201,7 +202,8 @@ static void lower_program(void *context) {
     if (slots) outputs = batch_values(graph, &(node_list){outputs, program->n_outputs}, slots);
     *lowering->stage = (struct stage){.is_last = true};
     for (size_t i = 0; i < program->n_outputs; i++) {
-        graph->label = arena_format(&graph->arena, "output \"%.200s\"", program->outputs[i]->name);
+        graph->label =
+            arena_format(&graph->arena, "output \"%.*s\"", CLIPPED(program->outputs[i]->name, 200));
         if (rank_of(outputs[i]) - (slots > 0) > MAX_WIRE_RANK)
             graph_fail(graph, CLD_UNSUPPORTED, "it has over %d dimensions", MAX_WIRE_RANK);
         add_result(lowering, outputs[i]);

@@ -31,8 +31,10 @@ int word_index(const char *words, const char *word) {
 }
 
 const char *node_label(struct arena *arena, const Cld__Node *node, size_t position) {
-    if (*node->name) return arena_format(arena, "%.80s \"%.200s\"", node->op, node->name);
-    return arena_format(arena, "%.80s #%zu", node->op, position);
+    if (*node->name)
+        return arena_format(arena, "%.*s \"%.*s\"", CLIPPED(node->op, 80),
+                            CLIPPED(node->name, 200));
+    return arena_format(arena, "%.*s #%zu", CLIPPED(node->op, 80), position);
 }
 
 static bool define(struct model_checker *checker, uint32_t id, uint32_t block, const char *by) {
@@ -111,7 +113,8 @@ static bool check_names(struct model_checker *checker, Cld__Port **ports, size_t
 }
 
 static bool check_input(struct model_checker *checker, const Cld__Port *port) {
-    const char *what = arena_format(&checker->model->arena, "input \"%.200s\"", port->name);
+    const char *what =
+        arena_format(&checker->model->arena, "input \"%.*s\"", CLIPPED(port->name, 200));
     if (!check_type(checker, port->type, port->n_dims, what)) return false;
     if (port->n_dim_names && port->n_dim_names != port->n_dims)
         return invalid(checker, "%s names only some of its dimensions", what);
@@ -163,8 +166,8 @@ static bool check_signature(struct model_checker *checker, const Cld__Node *node
 
 static void note_missing(struct model_checker *checker, const Cld__Node *node, const char *label) {
     if (checker->missing.length > sizeof checker->error->message) return;
-    const char *name = arena_format(&checker->model->arena, "%.80s%s%.80s", node->domain,
-                                    *node->domain ? "." : "", node->op);
+    const char *name = arena_format(&checker->model->arena, "%.*s%s%.*s", CLIPPED(node->domain, 80),
+                                    *node->domain ? "." : "", CLIPPED(node->op, 80));
     if (word_index(text_string(&checker->missing), name) >= 0) return;
     text_add(&checker->missing, "%s%s", checker->first_missing ? " " : "", name);
     if (!checker->first_missing) checker->first_missing = label;
@@ -205,7 +208,7 @@ static bool check_block(struct model_checker *checker, uint32_t index, int depth
     for (size_t i = 0; i < block->n_outputs; i++) {
         const Cld__Port *port = block->outputs[i];
         if (!use(checker, port->value,
-                 arena_format(&model->arena, "output \"%.200s\"", port->name)))
+                 arena_format(&model->arena, "output \"%.*s\"", CLIPPED(port->name, 200))))
             return false;
     }
     state->open = false;

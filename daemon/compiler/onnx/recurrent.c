@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <strings.h>
 
+#include "daemon/base/text.h"
 #include "daemon/compiler/onnx/activations.h"
 #include "daemon/compiler/onnx/operator.h"
 
@@ -153,7 +154,7 @@ static const struct {
 static struct activation activation_named(struct operator_call *call, const char *name) {
     for (size_t i = 0; i < LENGTH(default_activations); i++)
         if (!strcasecmp(name, default_activations[i].name)) return default_activations[i];
-    refuse(call, "\"%.50s\" is not an activation function", name);
+    refuse(call, "\"%.*s\" is not an activation function", CLIPPED(name, 50));
 }
 
 // Reads the activations: the first direction's, and then the second's. Each function that has

@@ -1,6 +1,7 @@
 // Backpropagation: the walk from a result back to what it was made of.
 #include "daemon/compiler/transforms/gradient.h"
 
+#include "daemon/base/text.h"
 #include "daemon/compiler/transforms/gradient_rules.h"
 
 static node_list sources_of(const struct node *node) {
@@ -65,7 +66,8 @@ tensor *gradients_of(tensor y, const tensor *xs, size_t count) {
         tensor node = order.items[n];
         if (!adjoints[node->id].varies) continue;
         if (node->label && node->label != source_label)
-            graph->label = arena_format(&graph->arena, "gradient of %.300s", node->label);
+            graph->label =
+                arena_format(&graph->arena, "gradient of %.*s", CLIPPED(node->label, 300));
         source_label = node->label;
         tensor gradient = total_gradient(&adjoints[node->id], node);
         if (gradient) propagate(adjoints, node, gradient);

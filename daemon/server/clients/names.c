@@ -86,7 +86,8 @@ Cld__Entry *name_entry_describe(const struct name_entry *entry, struct arena *ar
 
 // An owner as a client would write it: a uid, or tenant:NAME.
 static const char *format_owner(struct arena *arena, const char *tenant, uint32_t uid) {
-    return *tenant ? arena_format(arena, "tenant:%.200s", tenant) : arena_format(arena, "%u", uid);
+    return *tenant ? arena_format(arena, "tenant:%.*s", CLIPPED(tenant, 200))
+                   : arena_format(arena, "%u", uid);
 }
 
 // Explains why a name was not found. It mentions another account's entry of that name only if the
@@ -100,8 +101,8 @@ static void explain_absence(const struct names *names, const struct identity *cl
     if (owner)
         error_set(
             error, CLD_INVALID,
-            "nothing has the name \"%.200s\" and the owner %s: `cldctl list` shows what has one",
-            name, format_owner(&arena, owner->tenant, owner->uid));
+            "nothing has the name \"%.*s\" and the owner %s: `cldctl list` shows what has one",
+            CLIPPED(name, 200), format_owner(&arena, owner->tenant, owner->uid));
     else if (other)
         error_set(error, CLD_INVALID,
                   "\"%s\" is neither yours nor an administrator's, but the owner %s has published "
@@ -111,7 +112,8 @@ static void explain_absence(const struct names *names, const struct identity *cl
                   format_owner(&arena, other->holder.account->tenant, other->holder.account->uid));
     else
         error_set(error, CLD_INVALID,
-                  "nothing has the name \"%.200s\": `cldctl list` shows what has one", name);
+                  "nothing has the name \"%.*s\": `cldctl list` shows what has one",
+                  CLIPPED(name, 200));
     arena_deinit(&arena);
 }
 

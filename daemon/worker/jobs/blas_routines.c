@@ -104,8 +104,8 @@ bool blas_check(struct job *job, struct blas *call) {
     const struct routine_form *form = forms;
     while (form < forms + ROUTINE_COUNT && strcmp(form->name, wire->routine) != 0) form++;
     if (form == forms + ROUTINE_COUNT)
-        return error_set(&job->error, CLD_UNSUPPORTED, "there is no routine \"%.200s\"",
-                         wire->routine);
+        return error_set(&job->error, CLD_UNSUPPORTED, "there is no routine \"%.*s\"",
+                         CLIPPED(wire->routine, 200));
     if (!check_request(job, form, wire) || !arguments_check(job, wire->arguments)) return false;
     job->operands.outputs->name = "result";
     *call = (struct blas){(enum blas_routine)(form - forms), job->operands.given->type, wire->flags,

@@ -19,8 +19,8 @@ int signature_find(const Cld__Build *build, const Cld__Call *call, struct error 
     struct text names = {0};
     for (size_t i = 0; i < build->n_kernels; i++)
         text_add(&names, "%s%s", i ? ", " : "", build->kernels[i]->name);
-    error_set(error, CLD_INVALID, "the source has no kernel \"%.200s\"; it has %s", call->kernel,
-              text_string(&names));
+    error_set(error, CLD_INVALID, "the source has no kernel \"%.*s\"; it has %s",
+              CLIPPED(call->kernel, 200), text_string(&names));
     text_deinit(&names);
     return -1;
 }

@@ -28,8 +28,8 @@ const struct pass *explain_find_pass(const char *name, struct error *error) {
     if (pass) return pass;
     struct text names = {0};
     for (size_t i = 0; i < pass_count; i++) text_add(&names, "%s%s", i ? ", " : "", passes[i].name);
-    error_set(error, CLD_INVALID, "the compiler has no pass \"%.80s\"; the passes are %s", name,
-              text_string(&names));
+    error_set(error, CLD_INVALID, "the compiler has no pass \"%.*s\"; the passes are %s",
+              CLIPPED(name, 80), text_string(&names));
     text_deinit(&names);
     return NULL;
 }

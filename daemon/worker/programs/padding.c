@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "daemon/base/text.h"
+
 static const char *find_obstacle(const Cld__Load *load) {
     if (load->batching == CLD__BATCHING__BATCHING_OFF) return "its options turn batching off";
     return load->deterministic ? "it is deterministic" : NULL;
@@ -19,9 +21,9 @@ static bool find_padded_axes(struct batching *batching, const Cld__Block *block,
         }
     }
     return found || error_set(error, CLD_INVALID,
-                              "nothing can be padded: no input has an open dimension \"%.200s\" "
+                              "nothing can be padded: no input has an open dimension \"%.*s\" "
                               "after its first",
-                              name);
+                              CLIPPED(name, 200));
 }
 
 static bool take_filler(struct batching *batching, const Cld__Block *block,
@@ -34,11 +36,11 @@ static bool take_filler(struct batching *batching, const Cld__Block *block,
         padding->filler = scalar_convert(CLD_F64, type, (union scalar){filler->value});
         return type_is_float(type) ||
                scalar_convert(type, CLD_F64, padding->filler).real == filler->value ||
-               error_set(error, CLD_INVALID, "input \"%.200s\" is %s, and cannot be padded with %g",
-                         filler->input, type_name(type), filler->value);
+               error_set(error, CLD_INVALID, "input \"%.*s\" is %s, and cannot be padded with %g",
+                         CLIPPED(filler->input, 200), type_name(type), filler->value);
     }
-    return error_set(error, CLD_INVALID,
-                     "there is a filler for \"%.200s\", which is no padded input", filler->input);
+    return error_set(error, CLD_INVALID, "there is a filler for \"%.*s\", which is no padded input",
+                     CLIPPED(filler->input, 200));
 }
 
 bool batching_init(struct batching *batching, struct model *model, const Cld__Load *load,
