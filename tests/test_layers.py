@@ -1,6 +1,8 @@
-"""Includes point one way only."""
+"""The shape of the sources: includes point one way only, and a name means one thing."""
 
+import graphlib
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -104,3 +106,44 @@ def test_a_layer_includes_only_what_lies_below_it(layer):
         if other not in MAY_INCLUDE[layer] | {layer}
     ]
     assert not strays
+
+
+DAEMON_SOURCES = [source for source in SOURCES if source.is_relative_to(ROOT / "daemon")]
+
+
+def module_of(path):
+    """A module is a C file and the header of the same name."""
+    return str(path.relative_to(ROOT).with_suffix(""))
+
+
+def test_the_modules_of_the_daemon_include_each_other_in_no_circle():
+    includes = defaultdict(set)
+    for source in DAEMON_SOURCES:
+        for name in re.findall(r'^#include "(daemon/.+)\.h"', source.read_text(), re.MULTILINE):
+            includes[module_of(source)] |= {name} - {module_of(source)}
+    try:
+        circle = graphlib.TopologicalSorter(includes).prepare()
+    except graphlib.CycleError as error:
+        circle = error.args[1]
+    assert includes
+    assert not circle
+
+
+def repeated(names_and_places):
+    places = defaultdict(set)
+    for name, place in names_and_places:
+        places[name].add(place)
+    assert places
+    return {name: sorted(found) for name, found in places.items() if len(found) > 1}
+
+
+def test_no_two_modules_of_the_daemon_share_a_name():
+    assert not repeated((source.stem, module_of(source)) for source in DAEMON_SOURCES)
+
+
+def test_no_two_types_of_the_daemon_share_a_name():
+    assert not repeated(
+        (name, module_of(source))
+        for source in DAEMON_SOURCES
+        for name in re.findall(r"\b(?:struct|union|enum) (\w+) \{", source.read_text())
+    )

@@ -1,4 +1,4 @@
-"""Compiling happens in helper processes, and holds up no job whose kernels are built."""
+"""Compiling happens in compiler processes, and holds up no job whose kernels are built."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ class Compiler:
         self._log.touch()
         self.env = {
             "LD_PRELOAD": str(build_folder() / "lib/libwatched_compiler.so"),
-            # A helper that is large from its first build on would be replaced at once.
+            # A compiler process that is large from its first build on would be replaced at once.
             "ASAN_OPTIONS": "verify_asan_link_order=0:quarantine_size_mb=16",
             "CLD_COMPILER": str(folder),
             **({"CLD_AS_NVIDIA": "1"} if as_nvidia else {}),
@@ -94,7 +94,7 @@ def warm_up(client):
     assert result(client.job(**add_one())) == Y
 
 
-def helpers(client):
+def compiler_processes(client):
     return [pid for pid in descendants(ready_worker(client).pid) if is_running(pid)]
 
 
@@ -112,7 +112,7 @@ def test_a_warm_job_runs_while_a_kernel_is_compiled(start, compiler):
     assert compiler.names() == {"cld-compiler"}
 
 
-def test_clblast_is_compiled_in_a_helper_and_kept_on_disk(start, compiler):
+def test_clblast_is_compiled_in_a_compiler_process_and_kept_on_disk(start, compiler):
     vector = {"kind": "KIND_READ", "operand": operand(data=X)}
     scalar = {"kind": "KIND_RETURN", "operand": {"type": "TYPE_F32"}}
     for expected in [{"cld-compiler"}, set()]:
@@ -126,13 +126,15 @@ def test_clblast_is_compiled_in_a_helper_and_kept_on_disk(start, compiler):
 
 
 @only("nvidia")
-def test_a_helper_loads_a_cached_binary_only_if_the_driver_has_lost_it(start, compiler, tmp_path):
+def test_a_compiler_process_loads_a_cached_binary_only_if_the_driver_has_lost_it(
+    start, compiler, tmp_path
+):
     def run_once(config=""):
         compiler.forget()
         daemon = start(config)
         with Connection(daemon.socket) as client:
             warm_up(client)
-            seen = ready_worker(client).counters.compilations, len(helpers(client))
+            seen = ready_worker(client).counters.compilations, len(compiler_processes(client))
         daemon.stop()
         return *seen, [name for name, _ in compiler.calls()]
 
@@ -149,7 +151,7 @@ def test_a_helper_loads_a_cached_binary_only_if_the_driver_has_lost_it(start, co
     assert run_once() == (0, 1, ["cld-compiler"])
 
 
-def test_the_worker_compiles_if_no_helper_gets_a_context(start, compiler):
+def test_the_worker_compiles_if_no_compiler_process_gets_a_context(start, compiler):
     compiler.no_context.touch()
     daemon = start()
     with Connection(daemon.socket) as client:
@@ -161,14 +163,14 @@ def test_the_worker_compiles_if_no_helper_gets_a_context(start, compiler):
 
 
 @only("nvidia")
-def test_builds_share_one_helper_and_are_tried_again_if_it_dies(start, compiler):
+def test_builds_share_one_compiler_process_and_are_tried_again_if_it_dies(start, compiler):
     daemon = start()
     compiler.gate.touch()
     with Connection(daemon.socket) as first, Connection(daemon.socket) as second:
         submit_new(first, "Mul")
         submit_new(second, "Sub")
-        (helper,) = set(compiler.await_calls(2))
-        os.kill(helper, signal.SIGKILL)
+        (process,) = set(compiler.await_calls(2))
+        os.kill(process, signal.SIGKILL)
         compiler.gate.unlink()
         assert result(first.receive("completion")) == SQUARES
         assert result(second.receive("completion")) == floats(0, 0, 0, 0)
@@ -176,15 +178,15 @@ def test_builds_share_one_helper_and_are_tried_again_if_it_dies(start, compiler)
 
 
 @only("pocl")
-def test_a_helper_that_dies_fails_its_own_build_alone(start, compiler):
+def test_a_compiler_process_that_dies_fails_its_own_build_alone(start, compiler):
     daemon = start()
     compiler.gate.touch()
     with Connection(daemon.socket) as first, Connection(daemon.socket) as second:
         submit_new(first, "Sub")
-        (helper,) = compiler.await_calls(1)
+        (process,) = compiler.await_calls(1)
         submit_new(second, "Mul")
         compiler.await_calls(2)
-        os.kill(helper, signal.SIGKILL)
+        os.kill(process, signal.SIGKILL)
         assert_fails(first.receive("completion"), "INTERNAL", "the compiler died of signal 9")
         compiler.gate.unlink()
         assert result(second.receive("completion")) == SQUARES
@@ -205,15 +207,15 @@ def test_a_build_that_takes_too_much_memory_fails_alone(start, compiler):
 
 
 @only("pocl")
-def test_a_helper_that_hangs_is_ended(start, compiler):
+def test_a_compiler_process_that_hangs_is_ended(start, compiler):
     daemon = start("hang = 5s")
     compiler.gate.touch()
     with Connection(daemon.socket) as client:
         submit_new(client, "Mul")
-        (helper,) = compiler.await_calls(1)
-        with frozen(helper):
+        (process,) = compiler.await_calls(1)
+        with frozen(process):
             assert_fails(client.receive("completion"), "INTERNAL", "the compiler hung")
-            assert not is_running(helper)
+            assert not is_running(process)
 
 
 @only("nvidia")
@@ -235,11 +237,11 @@ def test_an_account_with_endless_builds_leaves_a_compiler_to_another(
 
 
 @only("nvidia")
-def test_an_idle_helper_ends_and_the_next_build_starts_another(start, compiler):
+def test_an_idle_compiler_process_ends_and_the_next_build_starts_another(start, compiler):
     daemon = start()
     with Connection(daemon.socket) as client:
         warm_up(client)
-        wait_until(lambda: not helpers(client), "the helper to end")
+        wait_until(lambda: not compiler_processes(client), "the compiler process to end")
         submit_new(client, "Mul")
         assert result(client.receive("completion")) == SQUARES
     assert compiler.names() == {"cld-compiler"}
@@ -260,24 +262,24 @@ def test_doctor_sees_that_a_gpu_works_on_without_its_cache(start, compiler):
 
 
 @only("pocl")
-def test_a_helper_keeps_no_file_or_library_of_a_finished_build(start, compiler):
+def test_a_compiler_process_keeps_no_file_or_library_of_a_finished_build(start, compiler):
     daemon = start()
     with Connection(daemon.socket) as client:
         warm_up(client)
-        (helper,) = compiler.await_calls(1)
-        folder = Path(f"/proc/{helper}/fd/3").resolve(strict=True)
+        (process,) = compiler.await_calls(1)
+        folder = Path(f"/proc/{process}/fd/3").resolve(strict=True)
         assert list(folder.iterdir()) == []
-        assert str(folder) not in Path(f"/proc/{helper}/maps").read_text()
+        assert str(folder) not in Path(f"/proc/{process}/maps").read_text()
 
 
 @only("pocl")
-def test_helpers_end_with_their_worker(start, compiler):
+def test_compiler_processes_end_with_their_worker(start, compiler):
     daemon = start()
     compiler.gate.touch()
     with Connection(daemon.socket) as client:
         submit_new(client, "Mul")
-        (helper,) = compiler.await_calls(1)
-        scratch = Path(f"/proc/{helper}/fd/3").resolve().parent
+        (process,) = compiler.await_calls(1)
+        scratch = Path(f"/proc/{process}/fd/3").resolve().parent
     daemon.stop()
-    wait_until(lambda: not is_running(helper), "the helper to end")
+    wait_until(lambda: not is_running(process), "the compiler process to end")
     assert not scratch.exists()
