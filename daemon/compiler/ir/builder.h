@@ -18,6 +18,12 @@ int64_t size_of(tensor x, int64_t axis);
 // Adds a last dimension to `shape`. Fails past MAX_RANK.
 void append_dim(struct graph *graph, struct shape *shape, int64_t size);
 
+// Adds a copy of `draft`, folded on the host if it can be. Lowerings use the functions below.
+struct node *graph_add(struct graph *graph, const struct node *draft);
+#define OPERANDS(...)                                                                              \
+    .operands = (struct node *[]){__VA_ARGS__},                                                    \
+    .operand_count = LENGTH(((struct node *[]){__VA_ARGS__}))
+
 // Leaves
 
 tensor graph_input(struct graph *graph, size_t index, cld_type type, struct shape shape);

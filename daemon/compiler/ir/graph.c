@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "daemon/base/headroom.h"
-#include "daemon/compiler/ir/fold.h"
 
 // Passes, plan and the driver's kernel objects take about this multiple of the nodes' memory.
 enum { PLAN_EXPANSION = 4 };
@@ -56,17 +55,6 @@ void graph_check_shape(struct graph *graph, cld_type type, const struct shape *s
                    shape_text(&graph->arena, shape));
 }
 
-// Whether to make the node a literal, which cuts it off from its operands. Other known nodes stay
-// as they are, so that a kernel's text does not depend on whether its tensors happen to be small
-// enough to fold.
-static bool suits_literal(const struct node *node) {
-    if (count_of(node) == 0) return true;
-    if (!node->known) return false;
-    if (count_of(node) == 1) return true;
-    bool fuses = node->primitive <= VIEW;
-    return !fuses && !type_is_float(node->type);
-}
-
 // Asks for host memory as the graph grows. A few lines with a loop can unroll to gigabytes, which
 // is more than any margin of the daemon's.
 static void set_memory_aside(struct graph *graph) {
@@ -80,7 +68,7 @@ static void set_memory_aside(struct graph *graph) {
     graph->set_aside_bytes += growth;
 }
 
-struct node *graph_add(struct graph *graph, const struct node *draft) {
+struct node *graph_new_node(struct graph *graph, const struct node *draft) {
     graph_check_shape(graph, draft->type, &draft->shape);
     if (graph->node_count >= MAX_NODES)
         graph_fail(graph, CLD_OVER_QUOTA, "the graph needs more than %d primitives", MAX_NODES);
@@ -93,14 +81,6 @@ struct node *graph_add(struct graph *graph, const struct node *draft) {
     node->stored = node->type;
     node->operands = arena_duplicate(&graph->arena, draft->operands,
                                      draft->operand_count * sizeof(struct node *));
-    if (!node->known) node->known = fold(node);
-    if (suits_literal(node)) {
-        node->primitive = LITERAL;
-        node->operand_count = 0;
-        node->data.bytes = NULL;
-    }
-    node->constant = node->primitive != INPUT && node->primitive != NONCE;
-    for (size_t i = 0; i < node->operand_count; i++) node->constant &= node->operands[i]->constant;
     return node;
 }
 

@@ -113,11 +113,8 @@ void graph_deinit(struct graph *graph);
 
 // Fails unless a tensor can have this shape.
 void graph_check_shape(struct graph *graph, cld_type type, const struct shape *shape);
-// Adds a copy of `draft`, folded on the host if it can be. Lowerings use builder.h instead.
-struct node *graph_add(struct graph *graph, const struct node *draft);
-#define OPERANDS(...)                                                                              \
-    .operands = (struct node *[]){__VA_ARGS__},                                                    \
-    .operand_count = LENGTH(((struct node *[]){__VA_ARGS__}))
+// Copies `draft` into the graph as it is. graph_add, in builder.h, also folds it.
+struct node *graph_new_node(struct graph *graph, const struct node *draft);
 
 // The nodes that `results` need, each after its operands.
 node_list graph_order(struct graph *graph, const node_list *results);

@@ -1,0 +1,27 @@
+#include "daemon/compiler/ir/builder.h"
+
+#include "daemon/compiler/ir/fold.h"
+
+// Whether to make the node a literal, which cuts it off from its operands. Other known nodes stay
+// as they are, so that a kernel's text does not depend on whether its tensors happen to be small
+// enough to fold.
+static bool suits_literal(const struct node *node) {
+    if (count_of(node) == 0) return true;
+    if (!node->known) return false;
+    if (count_of(node) == 1) return true;
+    bool fuses = node->primitive <= VIEW;
+    return !fuses && !type_is_float(node->type);
+}
+
+struct node *graph_add(struct graph *graph, const struct node *draft) {
+    struct node *node = graph_new_node(graph, draft);
+    if (!node->known) node->known = fold(node);
+    if (suits_literal(node)) {
+        node->primitive = LITERAL;
+        node->operand_count = 0;
+        node->data.bytes = NULL;
+    }
+    node->constant = node->primitive != INPUT && node->primitive != NONCE;
+    for (size_t i = 0; i < node->operand_count; i++) node->constant &= node->operands[i]->constant;
+    return node;
+}
