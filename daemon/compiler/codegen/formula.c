@@ -40,10 +40,13 @@ const char *formula_text(struct writer *writer, enum primitive primitive, cld_ty
     const struct primitive_info *info = &primitives[primitive];
     const char *rest = type_is_float(type) ? info->on_floats : info->on_integers;
     struct text text = {0};
-    for (const char *mark; (mark = strchr(rest, '$')); rest = mark + 2)
-        text_add(&text, "%.*s%s", (int)(mark - rest), rest,
-                 placeholder(writer, mark[1], type, lanes, operands));
-    const char *formula = format(writer, "%s%s", text_string(&text), rest);
+    for (const char *mark; (mark = strchr(rest, '$')); rest = mark + 2) {
+        text_add_bytes(&text, rest, (size_t)(mark - rest));
+        TEXT_ADD_ALL(&text, placeholder(writer, mark[1], type, lanes, operands));
+    }
+    TEXT_ADD_ALL(&text, rest);
+    const char *formula =
+        arena_duplicate(&writer->planner->graph->arena, text.characters, text.length + 1);
     text_deinit(&text);
     return formula;
 }

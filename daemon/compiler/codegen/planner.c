@@ -58,12 +58,18 @@ static void derive_keys(struct plan *plan) {
     // Given bytes are hashed without this prefix. Otherwise a client could send a recipe as a
     // weight, and so take the key of that recipe's result.
     static const char computed[] = "computed";
+    const struct digest prefix = digest_of(computed, sizeof computed);
+    struct digest kernel = {0};
     for (size_t n = 0; n < plan->setup.count; n++) {
         const struct launch *launch = &plan->setup.items[n];
+        // Most setup launches pack a weight, with the same kernel as the launch before.
+        if (!launch->source) kernel = digest_of(launch->library, sizeof *launch->library);
+        else if (!n || launch->source != launch[-1].source)
+            kernel = digest_of(launch->source, strlen(launch->source));
+        const size_t sizes[] = {launch->groups, plan->buffers.items[launch->writes].size};
         struct text recipe = {0};
-        if (launch->source) text_add(&recipe, "%s", launch->source);
-        else text_add_bytes(&recipe, launch->library, sizeof *launch->library);
-        text_add(&recipe, "%zu %zu", launch->groups, plan->buffers.items[launch->writes].size);
+        text_add_bytes(&recipe, &kernel, sizeof kernel);
+        text_add_bytes(&recipe, sizes, sizeof sizes);
         for (size_t i = 0; i < launch->arguments.count; i++) {
             const struct argument *argument = &launch->arguments.items[i];
             text_add_bytes(&recipe, &argument->value, sizeof argument->value);
@@ -72,7 +78,7 @@ static void derive_keys(struct plan *plan) {
                                sizeof(struct digest));
         }
         struct digest *key = &plan->buffers.items[launch->writes].key;
-        *key = digest_of(computed, sizeof computed);
+        *key = prefix;
         digest_add(key, recipe.characters, recipe.length);
         text_deinit(&recipe);
     }

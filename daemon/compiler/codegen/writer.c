@@ -202,8 +202,8 @@ static const char *assemble(struct writer *writer, const char *file) {
     const struct target *target = writer->planner->target;
     bool shuffles = has_features(target, FEATURE_SUBGROUP_SHUFFLE);
     struct text *text = &writer->macros;
-    define_number(writer, "ON_CPU", is_cpu(target));
-    define_number(writer, "SHUFFLES", shuffles);
+    define(writer, "ON_CPU", is_cpu(target) ? "1" : "0");
+    define(writer, "SHUFFLES", shuffles ? "1" : "0");
     define_number(writer, "LANES", writer->lanes);
     define(writer, "index", writer->wide ? "long" : "int");
     define(writer, "BUFFERS(X)", text_string(&writer->buffers));
