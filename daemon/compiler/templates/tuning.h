@@ -14,8 +14,7 @@ bool product_kind_equal(const struct product_kind *a, const struct product_kind 
 // A product of this kind for the tuner to time, from the graph's inputs 0 and 1.
 tensor trial_product(struct graph *graph, const struct product_kind *kind);
 
-// Any greater choice is 1 + an index into the tiles of the kind's template. The tuner keeps choices
-// in the disk cache, so its key for them must change if their meaning does.
+// Any greater choice is 1 + an index into the tiles of the kind's template.
 enum { CHOICE_CLBLAST = -1, CHOICE_DEFAULT };
 
 // The rivals of the default are among the choices from CHOICE_CLBLAST to last_choice.

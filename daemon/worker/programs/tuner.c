@@ -51,26 +51,50 @@ struct tuner *tuner_new(struct side_stream *side_stream, struct self_test *self_
 
 void tuner_free(struct tuner *tuner) { free(tuner); }
 
-// The name of a kind in the log, and the key of its choice in the disk cache.
+// The name of a kind in the log.
 static void name_kind(const struct product_kind *kind, char name[NAME_SIZE]) {
     const struct product_sizes *sizes = &kind->sizes;
-    snprintf(name, NAME_SIZE,
-             "cld " CLD_RELEASE " %s products of about %ld x [%ld,%ld] x [%ld,%ld] on %s",
+    snprintf(name, NAME_SIZE, "%s products of about %ld x [%ld,%ld] x [%ld,%ld] on %s",
              type_name(kind->type), sizes->batches, sizes->rows, sizes->depth, sizes->depth,
              sizes->columns, kind->kernel->name);
 }
 
-// A tile that won is taken up at once. CLBlast has to be compiled by a trial first.
-static void add_kind(struct tuner *tuner, const struct product_kind *kind) {
+// The key of a kind's choice in the disk cache. A choice numbers a tile, so the key lists the
+// tiles.
+static struct text cache_key(const struct product_kind *kind) {
     char name[NAME_SIZE];
     name_kind(kind, name);
+    struct text key = {0};
+    text_add(&key, "cld " CLD_RELEASE " %s", name);
+    const struct tile *tile;
+    for (int choice = CHOICE_DEFAULT + 1; (tile = chosen_tile(kind->kernel, choice)); choice++) {
+        text_add(&key, ", %d x %d", tile->height, tile->width);
+        for (size_t i = 0; i < LENGTH(tile->parameters); i++)
+            text_add(&key, " %d", tile->parameters[i]);
+    }
+    return key;
+}
+
+static bool recall_choice(struct tuner *tuner, const struct product_kind *kind, int *choice) {
+    struct text key = cache_key(kind);
+    bool found = device_cache_get(tuner->worker->device, text_string(&key), choice, sizeof *choice);
+    text_deinit(&key);
+    return found;
+}
+
+static void remember_choice(struct tuner *tuner, const struct product_kind *kind, int choice) {
+    struct text key = cache_key(kind);
+    device_cache_put(tuner->worker->device, text_string(&key), &choice, sizeof choice);
+    text_deinit(&key);
+}
+
+// A tile that won is taken up at once. CLBlast has to be compiled by a trial first.
+static void add_kind(struct tuner *tuner, const struct product_kind *kind) {
     struct trial *trial = &tuner->trials[tuner->count++];
     *trial = (struct trial){*kind};
     tuner->worker->untuned_kinds++;
     int choice;
-    if (device_cache_get(tuner->worker->device, name, &choice, sizeof choice) &&
-        choice != CHOICE_CLBLAST)
-        trial->choice = choice;
+    if (recall_choice(tuner, kind, &choice) && choice != CHOICE_CLBLAST) trial->choice = choice;
 }
 
 int tuner_choice(void *context, const struct product_kind *kind) {
@@ -142,8 +166,7 @@ static void run_trial(struct task *task) {
     struct error error = {0};
     char name[NAME_SIZE];
     name_kind(kind, name);
-    bool recalled =
-        device_cache_get(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
+    bool recalled = recall_choice(tuner, kind, &tuner->choice);
     if (!recalled) tuner->choice = fastest_choice(tuner, kind, name, &error);
     // Even a remembered CLBlast runs here, so that it is compiled before any plan uses it.
     else if (tuner->choice == CHOICE_CLBLAST) time_choice(tuner, kind, CHOICE_CLBLAST, &error);
@@ -156,9 +179,7 @@ static void run_trial(struct task *task) {
 static void decide(struct tuner *tuner) {
     struct trial *trial = &tuner->trials[tuner->decided];
     if (tuner->timed) {
-        char name[NAME_SIZE];
-        name_kind(&trial->kind, name);
-        device_cache_put(tuner->worker->device, name, &tuner->choice, sizeof tuner->choice);
+        remember_choice(tuner, &trial->kind, tuner->choice);
         tuner->worker->counters.measurements++;
     }
     pthread_mutex_lock(&tuner->lock);
