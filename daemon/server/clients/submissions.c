@@ -1,5 +1,7 @@
 #include "daemon/server/clients/submissions.h"
 
+#include <string.h>
+
 #include "daemon/server/clients/job_resolver.h"
 #include "daemon/server/io/descriptors.h"
 #include "proto/unpack.h"
@@ -31,12 +33,10 @@ static void resume_unless_blocked(struct connection *connection, struct job_obje
 }
 
 // `message` is the predecessor's. However long a chain of jobs, it names the first failure, once.
-static bool inherit_failure(struct job_object *job, const struct job_object *predecessor,
-                            const char *message, struct error *error) {
-    job->inherits_failure = true;
-    const char *preface =
-        predecessor->inherits_failure ? "" : "a job that it waited for did not succeed: ";
-    return error_set(error, CLD_CANCELLED, "%s%s", preface, message);
+static bool inherit_failure(const char *message, struct error *error) {
+    static const char preface[] = "a job that it waited for did not succeed: ";
+    bool has_preface = !strncmp(message, preface, strlen(preface));
+    return error_set(error, CLD_CANCELLED, "%s%s", has_preface ? "" : preface, message);
 }
 
 static bool wait_for_predecessors(struct connection *connection, struct job_object *job,
@@ -51,7 +51,7 @@ static bool wait_for_predecessors(struct connection *connection, struct job_obje
         if (!predecessor) return false;
         if (predecessor == job) return error_set(error, CLD_INVALID, "a job waits for itself");
         if (predecessor->head.status != CLD_OK)
-            return inherit_failure(job, predecessor, predecessor->head.message, error);
+            return inherit_failure(predecessor->head.message, error);
         if (predecessor->head.state == OBJECT_PENDING) job_object_depend_on(job, predecessor);
     }
     return true;
@@ -64,7 +64,7 @@ static void wake_dependents(struct connection *connection, struct job_object *jo
             resume_unless_blocked(connection, dependent);
         } else {
             struct error error = {0};
-            inherit_failure(dependent, job, completion->message, &error);
+            inherit_failure(completion->message, &error);
             submission_abort(connection, dependent, error.status, error.message);
         }
     }

@@ -34,8 +34,7 @@ struct job_object {
     size_t dependency_count;
     size_t unmet_dependencies;
     LIST_HEAD(, dependency) dependents;
-    bool awaits_signal;    // It is a gate that has had no Signal.
-    bool inherits_failure; // Its message is that of a predecessor.
+    bool awaits_signal; // It is a gate that has had no Signal.
 };
 
 extern const struct object_class job_class;
