@@ -55,9 +55,13 @@ def tests_in(file: Path) -> list[str]:
 
 
 def by_path(what: str) -> list[Choice]:
-    """A path of tests, with or without `tests/`, or a folder of sources that tests/ mirrors."""
+    """A path or a file's name below tests/, or a folder of sources that tests/ mirrors."""
     name, _, test = what.partition("::")
-    for path in Path(name).resolve(), ROOT / name, TESTS / name.removeprefix("daemon/"):
+    paths = [Path(name).resolve(), ROOT / name, TESTS / name.removeprefix("daemon/")]
+    paths += [file for file in files_in(TESTS) if file.name == name]
+    if name.startswith("daemon/") and (ROOT / name).exists():  # Its tests may be a level up.
+        paths += [TESTS / folder for folder in Path(name).relative_to("daemon").parents[:-1]]
+    for path in paths:
         files = [file for file in files_in(TESTS) if file.is_relative_to(path)]
         if test:
             files = [file for file in files if test.partition("[")[0] in tests_in(file)]

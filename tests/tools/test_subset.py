@@ -13,7 +13,9 @@ def _in_the_root(monkeypatch):
     monkeypatch.chdir(TESTS.parent)
 
 
-@pytest.mark.parametrize("what", ["server", "server/", "tests/server", "daemon/server"])
+@pytest.mark.parametrize(
+    "what", ["server", "server/", "tests/server", "daemon/server", "daemon/server/requests"]
+)
 def test_a_folder_gives_its_files_in_both_languages(what):
     files = [choice.file for choice in choose(what)]
     assert files == files_in(TESTS / "server")
@@ -29,6 +31,7 @@ def test_part_of_a_name_gives_that_test_alone():
     name = "test_part_of_a_name_gives_that_test_alone"
     assert choose("gives_that_test_alone") == [Choice(THIS_FILE, name)]
     assert choose(f"tools/test_subset.py::{name}") == [Choice(THIS_FILE, name)]
+    assert choose(f"test_subset.py::{name}") == [Choice(THIS_FILE, name)]
 
 
 def test_a_client_in_c_runs_through_pytest():
