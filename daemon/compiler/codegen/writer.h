@@ -8,7 +8,8 @@
 #include "daemon/compiler/ir/group.h"
 #include "daemon/compiler/ir/product.h"
 
-// What an operation can be worth in flops if it misses the cache, or is a long function of scalars.
+// The cost in flops that is assumed for a load that misses the cache, or for a function such as
+// sin.
 enum { SLOW_OPERATION = 512 };
 
 struct writer {

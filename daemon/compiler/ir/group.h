@@ -80,8 +80,8 @@ void group_split_dim(struct group *group, int axis, int64_t inner);
 // Puts the dimensions in order of rising key. The sort is stable.
 void group_sort_dims(struct group *group, const int64_t *keys);
 void group_drop_unit_dims(struct group *group);
-// Splits dimensions of the domain until `access`, which belongs to the group, composes with `view`.
-// False if it never does; the splits then do no harm.
+// Splits dimensions of the domain until one of the group's accesses can be read through `view` with
+// plain strides. Returns false if no splits achieve that; the group computes the same either way.
 bool group_refine(struct group *group, const struct access *access, const struct layout *view);
 // Puts the dimensions in order of falling stride of `access`.
 void group_sort_by(struct group *group, const struct access *access);

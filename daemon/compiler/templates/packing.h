@@ -8,7 +8,8 @@
 // and aligned to its size.
 bool is_aligned(tensor operand, int along, int64_t count);
 
-// A PACK of x, whose matrices are [lines, length]. For `panel`, see struct node.
+// A PACK node that copies x as `type`, into matrices of [lines, length]. struct node explains
+// `panel`.
 tensor packed(tensor x, cld_type type, int64_t panel, int64_t lines, int64_t length);
 
 // An image whose channels are dense and aligned, and padded with zeros to a multiple of `run`. It

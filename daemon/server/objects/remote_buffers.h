@@ -19,14 +19,14 @@ struct remote_buffer {
     unsigned references;
     int fd; // -1 if the buffer only reserves memory.
     uint64_t size;
-    struct charge *charge; // A blob has none: the handles and programs that use it pay.
+    struct charge *charge; // The account's quota for the memory. NULL for a blob.
 
     // For shared memory only.
     uint32_t handle;
     uint64_t latest_job; // The serial number of the last job that took a reference.
 
     // For a blob only.
-    struct charges charges;
+    struct charges charges; // The handles and programs that use the blob pay for it.
     uint64_t filled, idle_since_ms;
     bool has_digest, is_cached;
     struct digest digest;

@@ -58,7 +58,7 @@ struct commands {
     copy_list after;
     transfer_list downloads;
 
-    struct bindings bindings; // For the executable, but its stream is that of all the commands.
+    struct bindings bindings; // The executable's buffers, and the stream of all the commands.
     struct block *scratch;
     struct job_header *header; // As read back, if the plan checks indices.
     struct profile *profile;   // NULL unless the launches are to be timed.
@@ -68,7 +68,7 @@ struct commands {
     unsigned slices;   // On the device now.
 };
 
-// Empties the list for the job's next stage, which keeps the header's place and the profile.
+// Empties the list for the job's next stage. The job header's place and the profile are kept.
 void commands_reset(struct commands *commands);
 void commands_deinit(struct commands *commands);
 
@@ -81,8 +81,8 @@ void commands_download(struct commands *commands, char *to, struct place from, s
 void *commands_read_back(struct commands *commands, struct place from, size_t size);
 void commands_copy_before(struct commands *commands, struct device_copy copy);
 
-// Makes the job's header, in `size` bytes of host memory that go up in one write, and returns those
-// bytes. The caller may use all but the first BUFFER_ALIGNMENT.
+// Returns `size` bytes of host memory that are uploaded in one write. The first BUFFER_ALIGNMENT
+// bytes hold the job's header (struct job_header), and the caller may put small inputs in the rest.
 char *commands_upload_header(struct commands *commands, size_t size);
 // Adds the launches of a plan, with its scratch memory and its header. Borrows both arrays.
 void commands_bind_plan(struct commands *commands, struct executable *executable,

@@ -24,7 +24,7 @@ struct estimates {
     double total;
     struct estimate {
         double seconds;
-        double least;          // Other data may well take this long, however fast the last was.
+        double least;          // A floor for `seconds`, if the launch's time depends on its data.
         uint64_t corrected_ns; // 0 until it has been measured.
     } * launches;
 };

@@ -10,8 +10,8 @@ struct step {
     double whole_slices; // The step is cut only if it takes longer than this many slices.
     size_t pieces;       // Bytes, work-groups or blocks.
     size_t round;        // No part crosses a multiple of this many pieces.
-    size_t grain;        // A part is a multiple of this many,
-    size_t ample_grain;  // and of this many, if such a part is still short enough.
+    size_t grain;        // A part has a multiple of this many pieces.
+    size_t ample_grain;  // A larger grain, which is used if such a part still fits a slice.
 };
 
 struct step launch_step(const struct target *target, const struct launch *launch, double seconds);

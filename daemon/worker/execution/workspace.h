@@ -10,9 +10,9 @@ struct workspace {
     struct arena *arena; // The owner's.
     struct error *error; // The owner's. Each call sets it on failure.
     LIST(struct block *) blocks;
-    LIST(struct memory *) wraps;       // Of parts of the slab.
+    LIST(struct memory *) wraps;       // Buffers that workspace_wrap has made.
     LIST(struct resource *) resources; // Images and samplers.
-    struct slab slab;
+    struct slab slab; // Host memory that is quick to transfer: see memory/staging.h.
 };
 
 // No command that uses the memory may be on the device.

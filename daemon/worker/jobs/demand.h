@@ -7,8 +7,8 @@
 struct demand {
     size_t charged; // To the account.
     size_t kept;    // The part of `charged` that later stages hold on to.
-    size_t blocks;  // From the pool: for `charged`, and for tensors that have had no block so far.
-    bool lasts;     // Some of those blocks stay with tensors that had none, or a smaller one.
+    size_t blocks;  // Taken from the pool: for `charged`, and for resident tensors' new blocks.
+    bool lasts;     // A resident tensor gets a new block, which it keeps after the job has ended.
 };
 
 struct demand job_demand(const struct job *job);

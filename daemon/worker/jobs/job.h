@@ -36,10 +36,12 @@ struct job_operands {
 // The job's memory, in bytes, as its client and account are charged.
 struct job_charges {
     size_t device;
-    size_t kept;              // The part of `device` that outlasts the present stage.
-    size_t order;             // Host memory for the order. See host_memory.h for these three.
+    size_t kept; // The part of `device` that outlasts the present stage.
+
+    // Host memory, which host_memory.h admits.
+    size_t order;             // The server's message that brought the job.
     size_t untouched_shared;  // Pages of shared memory that the job will fault in.
-    size_t untouched_buffers; // Likewise of its blocks, where the device's memory is the host's.
+    size_t untouched_buffers; // Pages of device blocks that it will fault in, on a CPU.
 };
 
 // The job's places in the queues of scheduling/, which alone changes them.
@@ -48,8 +50,9 @@ struct job_scheduling {
     TAILQ_ENTRY(job) run_queue_link;
 
     enum { LOCKS_WANTED, LOCKS_HELD, LOCKS_RELEASED } locks;
-    bool stalled;                  // It cannot start, for a reason that lies with its own client.
-    uint64_t blocked_ns, retry_ns; // While it waits for another account's lock: since and until.
+    bool stalled; // The job is held or its program is loading, or it waits behind such a job.
+    // While the job waits for another account's lock: when the wait began, and when to try again.
+    uint64_t blocked_ns, retry_ns;
     TAILQ_ENTRY(job) blocked_link;
 
     bool in_memory_queue; // It awaits memory, or did and keeps its place while it tries again.

@@ -13,7 +13,7 @@ struct job_kind {
     size_t size;       // Of the kind's own struct, whose first member is a struct job.
     bool first_stream; // Its jobs never run in another stream.
 
-    // At submission: takes references to all that the order names (references.h).
+    // At submission: takes references to the job's program, tensors and memory (references.h).
     void (*hold)(struct job *job);
     // Once the program is loaded and the tensors are locked: checks the operands. It may ask for a
     // plan by setting the job's `program` and `plan_key`, and may call job_start_task. NULL for a

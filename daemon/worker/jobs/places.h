@@ -4,8 +4,8 @@
 
 #include "daemon/worker/jobs/job.h"
 
-// Where the operand's own elements lie on the device. It has no memory unless they are there, and
-// dense.
+// The place where the operand's own elements lie on the device. The place's `memory` is NULL if the
+// elements are on the host, or are not dense.
 struct place operand_home(struct job *job, const struct operand *operand);
 // Notes that the job writes to the operand's home.
 void operand_will_change(struct job *job, const struct operand *operand);
