@@ -21,6 +21,7 @@ enum attribute_kind {
     KIND_INTEGERS = 7,
     KIND_TEXTS = 8,
     KIND_SPARSE_TENSOR = 11,
+    KIND_TYPE = 13,
 };
 
 // The oldest files do not state the kind.
@@ -101,6 +102,8 @@ static bool set_attribute(struct reader *reader, const Onnx__Node *node, const c
         if (!argument.subgraph) return false;
         cld_set_block(graph, name, emit_block(reader, argument));
         return true;
+    // The type of an empty optional has no effect on any result.
+    case KIND_TYPE: return strcmp(node->op, "Optional") == 0;
     default: return false;
     }
 }

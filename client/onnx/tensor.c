@@ -216,10 +216,14 @@ static bool describe_port(struct reader *reader, const Onnx__ValueInfo *info, co
                           struct port *port) {
     port->port = (cld_port){.size = sizeof(cld_port), .name = info->name, .shape.rank = CLD_ANY};
     const char *container = info->type ? container_name(info->type) : NULL;
+    if (container && reader->subgraph_depth &&
+        (info->type->has_sequence || info->type->has_optional))
+        return true;
     if (container)
-        return reader_fail(reader, CLD_UNSUPPORTED,
-                           "%s \"%s\" is %s, and cld supports dense tensors only", role, info->name,
-                           container);
+        return reader_fail(
+            reader, CLD_UNSUPPORTED,
+            "%s \"%s\" is %s, and a model's inputs and outputs must be dense tensors", role,
+            info->name, container);
     const Onnx__TensorType *type = info->type ? info->type->tensor : NULL;
     if (!type) return true;
     if (type->element_type && !check_type(reader, type->element_type, role, info->name))

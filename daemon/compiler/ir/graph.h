@@ -50,7 +50,8 @@ struct node {
         bool zeroes_empty_rows;
     } softmax;
     const struct custom_gradient *custom_gradient; // NULL: its primitive's rule applies.
-    struct node *unrounded; // For lowering only. See onnx/excess_precision.h.
+    struct node *unrounded;            // For lowering only. See onnx/excess_precision.h.
+    const struct container *container; // For lowering only. See onnx/container.h.
 
     union {
         size_t input; // INPUT

@@ -3,10 +3,6 @@
 
 static tensor lower_identity(struct operator_call *call) { return input(call, 0); }
 
-static tensor lower_has_element(struct operator_call *call) {
-    return number(call->graph, CLD_BOOL, optional_input(call, 0) != NULL);
-}
-
 static tensor lower_cast(struct operator_call *call) {
     return cast(input(call, 0), type_attribute(call, "to", 0));
 }
@@ -79,8 +75,6 @@ OPERATOR_FAMILY(casts) = {
      .limits = "A NaN in f16 or bf16 may become another NaN."},
     {"Cast", lower_cast, 1, 1, 1, "to saturate round_mode", .limits = "From opset 6."},
     {"CastLike", lower_cast_like, 2, 2, 1, "saturate round_mode"},
-    {"Identity", lower_identity, 1, 1, 1, "", .limits = "Tensors only."},
-    {"OptionalGetElement", lower_identity, 1, 1, 1, "", .limits = "Tensors only."},
-    {"OptionalHasElement", lower_has_element, 0, 1, 1, "", .limits = "Tensors only."},
+    {"Identity", lower_identity, 1, 1, 1, "", .takes_containers = true},
     {0},
 };

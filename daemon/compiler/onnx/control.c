@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/compiler/onnx/container.h"
 #include "daemon/compiler/onnx/dry_run.h"
 #include "daemon/compiler/onnx/operator.h"
 
@@ -43,8 +44,9 @@ static void unroll_trip(struct operator_call *call, struct unrolled_loop *loop, 
     tensor *results = lower_block(call, loop->body, loop->arguments, argument_count);
     memcpy(loop->arguments + skipped, results, loop->state_count * sizeof(tensor));
     for (size_t i = 0; i < loop->scan_output_count; i++)
-        LIST_ADD(&call->graph->arena, loop->scan_outputs[i],
-                 unsqueeze(results[loop->state_count + i], AXIS(0)));
+        LIST_ADD(
+            &call->graph->arena, loop->scan_outputs[i],
+            unsqueeze(expect_tensor(results[loop->state_count + i], "a scan output"), AXIS(0)));
 }
 
 // Stacks a scan output over all trips. With no trip, the body's declaration gives type and shape.
@@ -194,7 +196,7 @@ static tensor lower_scan(struct operator_call *call) {
 
 OPERATOR_FAMILY(control) = {
     {"If", lower_if, 1, 1, MANY, "then_branch else_branch"},
-    {"Loop", lower_loop, 0, MANY, MANY, "body", .limits = "Tensors only."},
+    {"Loop", lower_loop, 0, MANY, MANY, "body", .takes_containers = true},
     {"Scan", lower_scan, 0, MANY, MANY,
      "body num_scan_inputs directions scan_input_axes scan_input_directions scan_output_axes "
      "scan_output_directions",

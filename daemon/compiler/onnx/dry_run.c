@@ -1,5 +1,6 @@
 #include "daemon/compiler/onnx/dry_run.h"
 
+#include "daemon/compiler/onnx/container.h"
 #include "daemon/compiler/onnx/lower.h"
 
 // A block being lowered into a scratch graph, which is thrown away.
@@ -16,6 +17,14 @@ struct dry_run {
 // A placeholder for x in the scratch graph: an input of the same type and shape, with the elements
 // of x if they are known.
 static tensor placeholder(struct dry_run *run, tensor x) {
+    if (x->container && !x->container->is_sequence) return empty_optional(&run->graph);
+    if (x->container) {
+        node_list items = items_of(x), *copies = ARENA_NEW(&run->graph.arena, node_list, 1);
+        lowering_count_work(&run->lowering, items.count);
+        for (size_t i = 0; i < items.count; i++)
+            LIST_ADD(&run->graph.arena, *copies, placeholder(run, items.items[i]));
+        return sequence_of(&run->graph, copies);
+    }
     struct shape shape = x->shape;
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = MAX(shape.dims[i], run->least_size);
     tensor input = graph_input(&run->graph, 0, x->type, shape);

@@ -6,23 +6,22 @@
 #include "daemon/base/text.h"
 #include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/ir/fold.h"
+#include "daemon/compiler/onnx/container.h"
 #include "daemon/compiler/onnx/excess_precision.h"
 #include "daemon/compiler/transforms/vmap.h"
 
 // The builder folds, composes and passes values through, so one node may stand for several values.
 // A value whose gradient is wanted therefore gets a node of its own.
 static void define(struct lowering *lowering, uint32_t id, tensor x) {
-    lowering->values[id] = lowering->model->values[id].needs_gradient ? unary(COPY, x) : x;
+    bool needs_node = lowering->model->values[id].needs_gradient && !x->container;
+    lowering->values[id] = needs_node ? unary(COPY, x) : x;
 }
 
 tensor lowering_value(struct lowering *lowering, uint32_t id) {
     const struct model_value *value = &lowering->model->values[id];
     if (value->constant && !lowering->values[id]) {
-        struct shape shape = {(int)value->constant->n_dims};
-        for (int i = 0; i < shape.rank; i++) shape.dims[i] = value->constant->dims[i];
         const char *label = lowering->graph->label;
-        tensor weight = graph_weight(lowering->graph, id, value->constant->type, shape,
-                                     value->bytes, &value->digest);
+        tensor weight = constant_tensor(lowering->graph, value);
         if (value->needs_gradient)
             lowering->graph->label = arena_format(&lowering->graph->arena, "constant %" PRIu32, id);
         define(lowering, id, weight);
@@ -45,6 +44,7 @@ static void lower_node(struct lowering *lowering, const Cld__Node *node,
                                  .outputs = ARENA_NEW(&graph->arena, tensor, node->n_outputs)};
     for (size_t i = 0; i < node->n_inputs; i++)
         call.inputs[i] = lowering_value(lowering, node->inputs[i]);
+    check_input_kinds(&call, info);
     set_output(&call, 0, lower_with_excess_precision(&call, info));
     for (size_t i = 0; i < node->n_outputs; i++) {
         if (!wants_output(&call, i)) continue;
@@ -95,6 +95,9 @@ static void add_result(struct lowering *lowering, tensor x) {
 }
 
 static void keep(struct lowering *lowering, tensor x) {
+    node_list items = x->container ? items_of(x) : (node_list){0};
+    lowering_count_work(lowering, items.count / 16); // Keeping is far quicker than lowering.
+    for (size_t i = 0; i < items.count; i++) keep(lowering, items.items[i]);
     while (x->primitive == VIEW) x = x->operands[0];
     if (!is_leaf(x->primitive) && !x->constant && !x->is_result) add_result(lowering, x);
 }
@@ -183,6 +186,11 @@ void lowering_end_kernel(struct lowering *lowering, Cld__Call *call) {
     turn_results_into_inputs(lowering);
 }
 
+static const char *output_label(struct graph *graph, const Cld__Block *program, size_t index) {
+    return arena_format(&graph->arena, "output \"%.*s\"",
+                        CLIPPED(program->outputs[index]->name, 200));
+}
+
 static void lower_program(void *context) {
     struct lowering *lowering = context;
     struct graph *graph = lowering->graph;
@@ -198,12 +206,15 @@ static void lower_program(void *context) {
     lowering->job_values = program->n_inputs;
 
     tensor *outputs = lowering_block(lowering, program, inputs);
+    for (size_t i = 0; i < program->n_outputs; i++) {
+        graph->label = output_label(graph, program, i);
+        expect_tensor(outputs[i], "it");
+    }
     int64_t slots = lowering->key->slots;
     if (slots) outputs = batch_values(graph, &(node_list){outputs, program->n_outputs}, slots);
     *lowering->stage = (struct stage){.is_last = true};
     for (size_t i = 0; i < program->n_outputs; i++) {
-        graph->label =
-            arena_format(&graph->arena, "output \"%.*s\"", CLIPPED(program->outputs[i]->name, 200));
+        graph->label = output_label(graph, program, i);
         if (rank_of(outputs[i]) - (slots > 0) > MAX_WIRE_RANK)
             graph_fail(graph, CLD_UNSUPPORTED, "it has over %d dimensions", MAX_WIRE_RANK);
         add_result(lowering, outputs[i]);

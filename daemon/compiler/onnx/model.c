@@ -259,3 +259,11 @@ void model_hash(struct model *model, struct digest *digest) {
 }
 
 void model_deinit(struct model *model) { arena_deinit(&model->arena); }
+
+tensor constant_tensor(struct graph *graph, const struct model_value *value) {
+    const Cld__Constant *constant = value->constant;
+    struct shape shape = {(int)constant->n_dims};
+    for (int i = 0; i < shape.rank; i++) shape.dims[i] = constant->dims[i];
+    return graph_weight(graph, constant->value, constant->type, shape, value->bytes,
+                        &value->digest);
+}

@@ -39,6 +39,9 @@ bool model_init(struct model *model, const Cld__Graph *graph, const struct blob 
 void model_hash(struct model *model, struct digest *digest);
 void model_deinit(struct model *model);
 
+// Adds a constant of the model to a graph.
+tensor constant_tensor(struct graph *graph, const struct model_value *value);
+
 // What messages call a node: MatMul "fc1", or MatMul #7 for the unnamed node 7 of its block.
 const char *node_label(struct arena *arena, const Cld__Node *node, size_t position);
 // The index of `word` among `words`, which are separated by spaces, or -1.

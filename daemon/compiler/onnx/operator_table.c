@@ -26,6 +26,7 @@
     X(reduction)                                                                                   \
     X(resampling)                                                                                  \
     X(selection)                                                                                   \
+    X(sequences)                                                                                   \
     X(shapes)                                                                                      \
     X(signal)                                                                                      \
     X(training)

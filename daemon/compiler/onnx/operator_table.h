@@ -15,10 +15,11 @@ struct operator_info {
     int required_inputs, max_inputs, max_outputs;
     // Every attribute of every opset, separated by spaces. Any other is refused at load.
     const char *attributes;
-    int variant;         // Handed to `lower` in the call.
-    const char *limits;  // For the manual: what the specification has and cld does not.
-    const char *domain;  // NULL for ONNX's default domain.
-    bool differentiates; // It takes gradients with respect to every input but its first.
+    int variant;           // Handed to `lower` in the call.
+    const char *limits;    // For the manual: what the specification has and cld does not.
+    const char *domain;    // NULL for ONNX's default domain.
+    bool differentiates;   // It takes gradients with respect to every input but its first.
+    bool takes_containers; // Its inputs may be sequences and empty optionals. See container.h.
 };
 
 // Starts a family's rows, which a row of zeros ends. operator_table.c lists the families.
