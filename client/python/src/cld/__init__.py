@@ -28,16 +28,25 @@ from ._job import Job
 from ._kernels import Kernel, Kernels, Parameter
 from ._library import lib as _lib
 from ._library import text as _text
+from ._model_metadata import ModelMetadata
 from ._program import Port, Program
 from ._session import (
-    ExecutionMode,
-    GraphOptimizationLevel,
     InferenceSession,
-    ModelMetadata,
     NodeArg,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+)
+from ._session_options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
-    get_available_providers,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
 )
 from ._tensor import Tensor
 from ._value import Value
@@ -56,6 +65,7 @@ __all__ = [
     "DisconnectedError",
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "Graph",
     "GraphOptimizationLevel",
     "Image",
@@ -80,6 +90,12 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "Value",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
+    "get_device",
     "math",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
 ]

@@ -92,6 +92,11 @@ class Client:
         """All of the daemon's devices, best first."""
         return [describe_device(device) for device in listed(lib.cld_device_at, self._handle)]
 
+    @property
+    def device(self) -> Device:
+        """The device of programs and tensors that name no other."""
+        return describe_device(lib.cld_device_find(self._handle, ffi.NULL))
+
     def graph(self) -> Graph:
         return Graph(self, own("graph", lib.cld_graph_new(self._handle)))
 

@@ -13,6 +13,8 @@ import numpy as np
 from ._arrays import BUFFER_TYPES, Array, c_shape
 from ._library import Pointer, c_text, ffi, lib
 
+NO_BINDINGS = lib.cld_bind(0, ffi.NULL)
+
 
 class _Slot:
     """The binding of one input, and what it describes."""
@@ -45,7 +47,7 @@ class FastPath:
         self._bindings = lib.cld_bind(len(inputs), self._items)
         self._slots = [_Slot(*pair) for pair in zip(inputs, self._items, strict=True)]
 
-    def submit(self, feed: Mapping[str, Any]) -> Pointer:
+    def submit(self, feed: Mapping[str, Any], options: Pointer) -> Pointer:
         """Gives a job, or None unless `feed` is a dense array for each of the inputs."""
         if len(feed) != len(self._slots):
             return None
@@ -59,4 +61,8 @@ class FastPath:
                 return None
             slot.data.elements = elements = ffi.from_buffer(array)
             kept.append(elements)
-        return ffi.gc(lib.cld_submit(self._program, self._bindings), lib.cld_job_free)
+        if options is None:
+            job = lib.cld_submit(self._program, self._bindings)
+        else:
+            job = lib.cld_submit_with(self._program, self._bindings, NO_BINDINGS, options)
+        return ffi.gc(job, lib.cld_job_free)

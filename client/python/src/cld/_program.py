@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 from ._arrays import TYPE_NAMES, Array, ArrayLike, c_shape, copy_result, shape_of, type_of
 from ._device import Device, describe_device, selector
 from ._errors import InvalidError
-from ._fast_path import FastPath
+from ._fast_path import NO_BINDINGS, FastPath
 from ._job import Access, Job, JobOptions, access_level, finish, job_options
 from ._library import (
     Pointer,
@@ -36,7 +36,6 @@ Inputs: TypeAlias = Mapping[str, ArrayLike | Tensor]
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 _BINDINGS = ffi.typeof("cld_binding[]")
-_NOTHING = lib.cld_bind(0, ffi.NULL)
 _c_name = lru_cache(maxsize=4096)(c_text)
 
 
@@ -140,28 +139,34 @@ class Program:
         """Equal for equal programs."""
         return text(lib.cld_program_digest(self._handle))
 
-    def _start_fast(self, inputs: Inputs) -> Pointer:
+    def _start_fast(self, inputs: Inputs, options: Pointer) -> Pointer:
         """Submits a job by the fast path, or gives None if these inputs cannot take it."""
         try:
             fast_path = self._fast_paths.pop()
         except IndexError:
             required = [port.name for port in self.inputs if not port.optional]
             fast_path = FastPath(self._handle, required)
-        job = fast_path.submit(inputs)
+        job = fast_path.submit(inputs, options)
         self._fast_paths.append(fast_path)
         return job
 
     def _start(
-        self, inputs: Inputs, outputs: Mapping[str, Tensor] | None, options: JobOptions | None
+        self, inputs: Inputs, outputs: Mapping[str, Tensor] | None, options: JobOptions
     ) -> Pointer:
-        if not outputs and not options and (job := self._start_fast(inputs)) is not None:
+        c_options = job_options(**options) if options else None
+        if not outputs and (job := self._start_fast(inputs, c_options)) is not None:
             return job
+        return self._submit(inputs, outputs, c_options)
+
+    def _submit(
+        self, inputs: Inputs, outputs: Mapping[str, Tensor] | None, options: Pointer
+    ) -> Pointer:
         kept: list[object] = []
         job = lib.cld_submit_with(
             self._handle,
             bind(inputs, kept),
-            bind(outputs, kept) if outputs else _NOTHING,
-            job_options(**options) if options else ffi.NULL,
+            bind(outputs, kept) if outputs else NO_BINDINGS,
+            options or ffi.NULL,
         )
         return ffi.gc(job, lib.cld_job_free)
 

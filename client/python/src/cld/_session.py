@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import enum
+import os
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -17,49 +17,22 @@ import numpy as np
 from ._arrays import Array, dtype_of, type_of
 from ._client import Client
 from ._errors import InvalidError
-from ._job import Job, finish
+from ._job import Job, finish, job_options
 from ._library import FilePath, Pointer
+from ._model_metadata import ModelMetadata, read_header
 from ._program import Inputs, Port, Program
-
-PROVIDER = "CldExecutionProvider"
+from ._session_options import (
+    PROVIDER,
+    ProviderOptions,
+    Providers,
+    SessionOptions,
+    checked_settings,
+    default_setting,
+    options_by_provider,
+)
 
 _ONNX_NAMES = {"float32": "float", "float64": "double", None: "undefined"}
 _NOT_GPUS = {PROVIDER, "CPUExecutionProvider", "AzureExecutionProvider"}
-
-
-class GraphOptimizationLevel(enum.Enum):
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(enum.Enum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-class RunOptions:
-    """ONNX Runtime's options for a run. Any attribute can be set, and none has an effect."""
-
-    def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)  # Lets type checkers accept any attribute.
-
-    def add_run_config_entry(self, key: str, value: str) -> None:
-        """Has no effect."""
-
-
-class SessionOptions:
-    """Any attribute can be set. Only `use_deterministic_compute` has an effect."""
-
-    use_deterministic_compute = False
-
-    def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)  # Lets type checkers accept any attribute.
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """Has no effect."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +43,17 @@ class NodeArg:
     shape: list[int | str | None]
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
-    custom_metadata_map: dict[str, str]
-
-
 def get_available_providers() -> list[str]:
     return [PROVIDER]
+
+
+def get_all_providers() -> list[str]:
+    return [PROVIDER]
+
+
+def get_device() -> str:
+    """Asks the daemon where a new session would run: on a "CPU", or else on a "GPU"."""
+    return "CPU" if Client().device.kind == "cpu" else "GPU"
 
 
 def _describe(port: Port) -> NodeArg:
@@ -84,45 +61,100 @@ def _describe(port: Port) -> NodeArg:
     return NodeArg(port.name, f"tensor({element})", list(port.shape or ()))
 
 
-def _load(model: FilePath | bytes, deterministic: bool) -> Program:
+def _load(client: Client, model: FilePath | bytes, **options: Any) -> Program:
     if not isinstance(model, bytes):
-        return Client().load(model, deterministic=deterministic)
+        return client.load(model, **options)
     # The reader takes external data from beside the model, so the folder must be our own.
     with tempfile.TemporaryDirectory(prefix="cld-") as folder:
         path = Path(folder) / "model.onnx"
         path.write_bytes(model)
-        return _load(path, deterministic)
+        return client.load(path, **options)
 
 
 class InferenceSession:
     """A model, from a file, from its bytes, or as a program that is loaded already.
 
     It runs on the daemon's device whatever `providers` says, and warns if they ask for an
-    accelerator and that device is a CPU.
+    accelerator and that device is a CPU. `priority`, `precision`, `device` and `socket` are
+    keywords, or options of CldExecutionProvider, or else $CLD_PRIORITY and so on. Other keywords,
+    such as ONNX Runtime's `disabled_optimizers`, have no effect.
     """
 
     def __init__(
         self,
         path_or_bytes: FilePath | bytes | Program,
         sess_options: object = None,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
-        provider_options: object = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
+        *,
+        priority: str | None = None,
+        precision: str | None = None,
+        device: str | int | None = None,
+        socket: FilePath | None = None,
+        **kwargs: object,
     ) -> None:
-        deterministic = getattr(sess_options, "use_deterministic_compute", False)
-        self.program: Program = (
-            path_or_bytes
-            if isinstance(path_or_bytes, Program)
-            else _load(path_or_bytes, deterministic)
-        )
+        self._options = sess_options or SessionOptions()
+        self._settings: dict[str, str] = {}  # Those that the program was loaded with.
+        self._header: dict[str, Any] = {}
+        self._model_path: str | None = None  # Private in ONNX Runtime too, but programs read it.
+
+        table = options_by_provider(providers, provider_options)
+        keywords = {
+            "priority": priority,
+            "precision": precision,
+            "device": device,
+            "socket": socket,
+        }
+        settings = checked_settings(table.get(PROVIDER, {})) | checked_settings(keywords)
+        self._set_priority(settings.pop("priority", "") or default_setting("priority"))
+        if isinstance(path_or_bytes, Program):
+            self._refuse_changes(settings)
+            self.program: Program = path_or_bytes
+        else:
+            self.program = self._open(path_or_bytes, settings)
         self._outputs = [port.name for port in self.program.outputs]
         self._input_types = {port.name: port.dtype for port in self.program.inputs}
+        self._warn_of_cpu(next(iter(table), PROVIDER))
 
-        entries = [providers] if isinstance(providers, str) else providers or ()
-        names = [entry if isinstance(entry, str) else entry[0] for entry in entries]
+    def _open(self, model: FilePath | bytes, settings: dict[str, str]) -> Program:
+        precision = settings.get("precision") or default_setting("precision")
+        device = settings.get("device")
+        client = Client(settings.get("socket"), device=device, require_device=bool(device))
+        deterministic = getattr(self._options, "use_deterministic_compute", False)
+        program = _load(client, model, precision=precision, deterministic=deterministic)
+        self._settings = {"device": str(program.device.index), "precision": precision} | settings
+        self._header = read_header(model)
+        self._model_path = None if isinstance(model, bytes) else os.fspath(model)
+        return program
+
+    def _set_priority(self, priority: str) -> None:
+        self._priority = priority
+        self._job_options = None if priority == "normal" else job_options(priority=priority)
+
+    def _refuse_changes(self, settings: dict[str, str]) -> None:
+        for name, value in settings.items():
+            if value != self._settings.get(name):
+                raise InvalidError(f"the model is loaded already, so its {name} cannot be set")
+
+    def _warn_of_cpu(self, first_provider: str) -> None:
         device = self.program.device
-        if names and names[0] not in _NOT_GPUS and device.kind == "cpu":
-            message = f"{names[0]} was asked for, but the model runs on a CPU: {device.name}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        if first_provider not in _NOT_GPUS and device.kind == "cpu":
+            message = f"{first_provider} was asked for, but the model runs on a CPU: {device.name}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    def set_providers(
+        self, providers: Providers = None, provider_options: ProviderOptions = None
+    ) -> None:
+        """Can change the priority. The model stays as it was loaded."""
+        table = options_by_provider(providers, provider_options)
+        settings = checked_settings(table.get(PROVIDER, {}))
+        priority = settings.pop("priority", self._priority)
+        self._refuse_changes(settings)
+        self._set_priority(priority)
+        self._warn_of_cpu(next(iter(table), PROVIDER))
+
+    def disable_fallback(self) -> None:
+        """Has no effect: a session never falls back."""
 
     def get_inputs(self) -> list[NodeArg]:
         return [_describe(port) for port in self.program.inputs if not port.optional]
@@ -134,20 +166,26 @@ class InferenceSession:
         return [_describe(port) for port in self.program.outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(dict(self.program.metadata))
+        return ModelMetadata(dict(self.program.metadata), **self._header)
 
     def get_providers(self) -> list[str]:
         return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {"priority": self._priority, **self._settings}}
+
+    def get_session_options(self) -> Any:
+        return self._options
 
     def _start(self, output_names: Sequence[str] | None, feed: Inputs) -> Pointer:
         for name in output_names or ():
             if name not in self.program._output_names:
                 raise InvalidError(f'the model has no output "{name}"')
         # Looking for lists first would add a fifth to what Python costs a small job.
-        if (job := self.program._start_fast(feed)) is not None:
+        if (job := self.program._start_fast(feed, self._job_options)) is not None:
             return job
         typed = {name: self._typed(name, item) for name, item in feed.items()}
-        return self.program._start(typed, None, None)
+        return self.program._submit(typed, None, self._job_options)
 
     def _typed(self, name: str, value: Any) -> Any:
         """A list takes the type of its input."""
