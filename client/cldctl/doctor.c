@@ -140,6 +140,9 @@ static bool check_drivers(void) {
                                             "libigdrcl.so", "libRusticlOpenCL.so.1",
                                             "libpocl.so.2"};
     const char *folder = variable("OCL_ICD_VENDORS") ? variable("OCL_ICD_VENDORS") : SYSTEM_VENDORS;
+    // The daemon has CLBlast, and with it the system's C++ library, before it loads any driver. A
+    // driver that brings a newer C++ library then does not load.
+    (void)!dlopen("libclblast.so.1", RTLD_LAZY);
     glob_t files = find_files(folder, "*.icd");
     char *names;
     size_t size;

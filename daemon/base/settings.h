@@ -22,9 +22,9 @@ enum privacy {
 };
 
 struct worker_settings {
-    uint32_t platform_index, device_index; // In the order of the ICD loader.
-    const char *icd_file;                  // The only driver to load, or "".
-    const char *cache_dir;                 // Writable. A private worker makes its own.
+    const char *device_identity; // See struct listed_device.
+    const char *icd_file;        // The only driver to load, or "".
+    const char *cache_dir;       // Writable. A private worker makes its own.
     uint64_t cache_bytes;
     uint64_t device_memory; // The most of the device's memory to use.
     uint32_t host_sharers;  // How many devices use the host's memory as theirs.

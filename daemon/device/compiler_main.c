@@ -23,7 +23,7 @@
 enum { NICENESS = 5 };
 
 bool is_compiler_command(int argc, char **argv) {
-    return argc == 5 && strcmp(argv[1], COMPILER_FLAG) == 0;
+    return argc == 4 && strcmp(argv[1], COMPILER_FLAG) == 0;
 }
 
 // Gives way to jobs, both for processors and before the OOM killer.
@@ -102,14 +102,14 @@ static void start_thread(void *(*run)(void *), void *argument) {
 
 // Opens just enough of the device to build. The drivers' other variables are inherited from the
 // worker.
-static void open_device(struct device *device, uint32_t platform_index, uint32_t device_index) {
+static void open_device(struct device *device, const char *identity) {
     snprintf(device->scratch.path, sizeof device->scratch.path, "/proc/self/fd/%d",
              COMPILER_FOLDER_FD);
     setenv("POCL_CACHE_DIR", device->scratch.path, true);
     setenv("POCL_MAX_PTHREAD_COUNT", "1", true); // A compiler runs no kernel.
     start_thread(exit_with_worker, NULL);
-    if (opencl_find_device(platform_index, device_index, &device->id))
-        device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, NULL);
+    device->id = opencl_find_device(identity);
+    if (device->id) device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, NULL);
     if (!device->context) give_up("cannot open the device");
     device->info.description = opencl_describe(&device->arena, device->id);
     device->is_pocl = pocl_detect(device->info.description);
@@ -121,14 +121,14 @@ void compiler_main(char **argv) {
     lower_priority();
     struct device device = {.building = PTHREAD_MUTEX_INITIALIZER};
     struct build_thread threads[MOST_COMPILER_THREADS];
-    size_t count = MIN(MAX(strtoul(argv[4], NULL, 10), 1), MOST_COMPILER_THREADS);
+    size_t count = MIN(MAX(strtoul(argv[3], NULL, 10), 1), MOST_COMPILER_THREADS);
     for (size_t i = 0; i < count; i++) {
         threads[i].device = &device;
         channel_init(&threads[i].link, COMPILER_FIRST_LINK_FD + (int)i);
         threads[i].link.max_size = UINT32_MAX;
         fcntl(threads[i].link.fd, F_SETFD, FD_CLOEXEC); // Drivers run linkers.
     }
-    open_device(&device, strtoul(argv[2], NULL, 10), strtoul(argv[3], NULL, 10));
+    open_device(&device, argv[2]);
     for (size_t i = 1; i < count; i++) start_thread(serve, &threads[i]);
     serve(threads);
 }

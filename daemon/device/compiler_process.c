@@ -53,12 +53,8 @@ static int add_link(struct compiler_process *process) {
 static int spawn(struct compiler_process *process, const struct worker_settings *settings,
                  const int *fds) {
     struct arena arena = {0};
-    char *argv[] = {program_invocation_name,
-                    COMPILER_FLAG,
-                    arena_format(&arena, "%" PRIu32, settings->platform_index),
-                    arena_format(&arena, "%" PRIu32, settings->device_index),
-                    arena_format(&arena, "%zu", process->link_count),
-                    NULL};
+    char *argv[] = {program_invocation_name, COMPILER_FLAG, (char *)settings->device_identity,
+                    arena_format(&arena, "%zu", process->link_count), NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     for (size_t i = 0; i <= process->link_count; i++)

@@ -6,8 +6,7 @@
 
 #include "daemon/device/device.h"
 
-// A compiler's arguments are this flag, the indexes of its platform and device, and its thread
-// count.
+// A compiler's arguments are this flag, the identity of its device, and its thread count.
 #define COMPILER_FLAG "--internal-compiler"
 // The descriptors that a compiler inherits: a folder of its own, and then the sockets.
 enum { COMPILER_FOLDER_FD = 3, COMPILER_FIRST_LINK_FD };

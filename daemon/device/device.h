@@ -20,7 +20,7 @@ struct kernel;
 struct queue;
 struct event;
 
-// Lists every device of every platform that works. The inventory's contents live in `arena`.
+// Lists every device that can run cld's kernels. The inventory's contents live in `arena`.
 void device_enumerate(struct arena *arena, Cld__Inventory *inventory);
 
 // A worker starts this executable again as its compiler processes. See compiler_pool.h.
@@ -30,7 +30,8 @@ _Noreturn void compiler_main(char **argv);
 // What the compiler and the worker need to know of a device.
 struct device_info {
     const Cld__Device *description;
-    int vector_bytes; // The width of a CPU's vectors, and 0 for other devices.
+    int vector_bytes;    // The width of a CPU's vectors, and 0 for other devices.
+    int multiprocessors; // The parts of the device that run work-groups by themselves.
     int max_group_size;
     size_t local_memory;
     size_t sub_buffer_alignment; // See kernel_set_sub_buffer.

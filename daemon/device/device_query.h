@@ -5,14 +5,19 @@
 #include "daemon/base/allocate.h"
 #include "daemon/device/opencl.h"
 
-enum { MAX_PLATFORMS = 32, MAX_PLATFORM_DEVICES = 64 };
+// A device, with a text that means the same device in every process. Its place in OpenCL's lists
+// would not do, because a platform can be missing in one process, such as a confined one.
+struct listed_device {
+    cl_device_id id;
+    char *identity;
+};
 
-// Each returns how many it has listed. A platform that is broken has no devices, and hides no
-// other.
-cl_uint opencl_list_platforms(cl_platform_id platforms[MAX_PLATFORMS]);
-cl_uint opencl_list_devices(cl_platform_id platform, cl_device_id devices[MAX_PLATFORM_DEVICES]);
-// The indexes are those of the two lists. False if there is no such device.
-bool opencl_find_device(uint32_t platform_index, uint32_t device_index, cl_device_id *device);
+typedef LIST(struct listed_device) device_list;
+
+// The devices of all platforms. A platform that is broken has no devices, and hides no other.
+device_list opencl_list_devices(struct arena *arena);
+// NULL if there is no such device.
+cl_device_id opencl_find_device(const char *identity);
 
 // Any numeric property of up to 64 bits, or 0.
 uint64_t opencl_number(cl_device_id device, cl_device_info property);
@@ -23,6 +28,11 @@ cl_platform_id opencl_platform(cl_device_id device);
 // A string property of the device's platform, or "".
 char *opencl_platform_text(struct arena *arena, cl_device_id device, cl_platform_info property);
 
+// Such as "0000:01:00.0", or "" if the driver does not tell.
+char *opencl_pci_address(struct arena *arena, cl_device_id device);
+// How many parts of the device run work-groups by themselves. Unlike OpenCL's count of compute
+// units, this number can be compared between vendors.
+uint32_t opencl_multiprocessors(cl_device_id device);
 // Whether the device's memory is the host's: a CPU, or a GPU that is integrated.
 bool opencl_shares_host_memory(cl_device_id device);
 // The description that clients get, but for its list of facts.

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/base/log.h"
 #include "daemon/device/device.h"
 #include "daemon/device/device_query.h"
 
@@ -55,15 +56,6 @@ static void add_numbers(struct fact_list *list) {
                  arena_format(list->arena, "%zu %zu %zu", sizes[0], sizes[1], sizes[2]));
 }
 
-static void add_pci_address(struct fact_list *list, const char *extensions) {
-    cl_device_pci_bus_info_khr at;
-    if (strstr(extensions, "cl_khr_pci_bus_info") &&
-        !clGetDeviceInfo(list->device, CL_DEVICE_PCI_BUS_INFO_KHR, sizeof at, &at, NULL))
-        add_fact(list, "pci_address",
-                 arena_format(list->arena, "%04x:%02x:%02x.%x", at.pci_domain, at.pci_bus,
-                              at.pci_device, at.pci_function));
-}
-
 // Adds the name of an image format. Only the formats that a client can ask for have a name.
 static void spell_format(struct text *text, cl_image_format format) {
     static const char *const orders[] = {
@@ -108,29 +100,42 @@ static void add_facts(struct arena *arena, cl_device_id device, Cld__Device *des
     add_fact(&list, "platform_version", opencl_platform_text(arena, device, CL_PLATFORM_VERSION));
     add_fact(&list, "language", opencl_text(arena, device, CL_DEVICE_OPENCL_C_VERSION));
     add_fact(&list, "profile", opencl_text(arena, device, CL_DEVICE_PROFILE));
-    add_pci_address(&list, description->extensions);
+    add_fact(&list, "pci_address", opencl_pci_address(arena, device));
     add_numbers(&list);
     add_image_formats(&list);
     description->facts = list.facts.items;
     description->n_facts = list.facts.count;
 }
 
+static bool is_usable(struct arena *arena, const struct listed_device *device) {
+    const char *language = opencl_text(arena, device->id, CL_DEVICE_OPENCL_C_VERSION);
+    if (strverscmp(language, "OpenCL C 1.2") >= 0)
+        return opencl_number(device->id, CL_DEVICE_AVAILABLE);
+    log_warning("%s of %s is left out: it has \"%s\", and cld needs OpenCL C 1.2",
+                opencl_text(arena, device->id, CL_DEVICE_NAME),
+                opencl_platform_text(arena, device->id, CL_PLATFORM_NAME), language);
+    return false;
+}
+
+static Cld__Inventory__Entry *new_entry(struct arena *arena, const struct listed_device *device) {
+    Cld__Inventory__Entry *entry = ARENA_NEW(arena, Cld__Inventory__Entry, 1);
+    cld__inventory__entry__init(entry);
+    entry->device = opencl_describe(arena, device->id);
+    add_facts(arena, device->id, entry->device);
+    entry->identity = device->identity;
+    entry->pci_address = opencl_pci_address(arena, device->id);
+    entry->shares_host_memory = opencl_shares_host_memory(device->id);
+    entry->speed = opencl_multiprocessors(device->id) *
+                   MAX(opencl_number(device->id, CL_DEVICE_MAX_CLOCK_FREQUENCY), 1);
+    return entry;
+}
+
 void device_enumerate(struct arena *arena, Cld__Inventory *inventory) {
     LIST(Cld__Inventory__Entry *) entries = {0};
-    cl_platform_id platforms[MAX_PLATFORMS];
-    cl_device_id devices[MAX_PLATFORM_DEVICES];
-    for (cl_uint p = 0, platform_count = opencl_list_platforms(platforms); p < platform_count; p++)
-        for (cl_uint d = 0, count = opencl_list_devices(platforms[p], devices); d < count; d++) {
-            if (!opencl_number(devices[d], CL_DEVICE_AVAILABLE)) continue;
-            Cld__Inventory__Entry *entry = ARENA_NEW(arena, Cld__Inventory__Entry, 1);
-            cld__inventory__entry__init(entry);
-            entry->device = opencl_describe(arena, devices[d]);
-            add_facts(arena, devices[d], entry->device);
-            entry->platform_index = p;
-            entry->device_index = d;
-            entry->shares_host_memory = opencl_shares_host_memory(devices[d]);
-            LIST_ADD(arena, entries, entry);
-        }
+    device_list devices = opencl_list_devices(arena);
+    for (size_t i = 0; i < devices.count; i++)
+        if (is_usable(arena, &devices.items[i]))
+            LIST_ADD(arena, entries, new_entry(arena, &devices.items[i]));
     cld__inventory__init(inventory);
     inventory->entries = entries.items;
     inventory->n_entries = entries.count;

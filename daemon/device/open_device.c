@@ -46,6 +46,7 @@ static void read_info(struct device *device) {
     int width = (int)opencl_number(device->id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
     info->description = description;
     info->vector_bytes = cpu ? 4 * MIN(MAX(width, 4), 16) : 0;
+    info->multiprocessors = (int)opencl_multiprocessors(device->id);
     info->max_group_size = (int)opencl_number(device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
     info->local_memory = opencl_number(device->id, CL_DEVICE_LOCAL_MEM_SIZE);
     info->sub_buffer_alignment =
@@ -86,8 +87,10 @@ static bool open_context(struct device *device, const struct worker_settings *se
     if (!scratch_init(&device->scratch, getenv(SCRATCH_VARIABLE), settings->cache_dir, error))
         return false;
     configure_drivers(device, settings);
-    if (!opencl_find_device(settings->platform_index, settings->device_index, &device->id))
-        return error_set(error, CLD_DEVICE_LOST, "the device is no longer there");
+    device->id = opencl_find_device(settings->device_identity);
+    if (!device->id)
+        return error_set(error, CLD_DEVICE_LOST, "the device (%s) is no longer there",
+                         settings->device_identity);
     read_info(device);
     device->info.capacity = MIN(device->info.description->memory, settings->device_memory);
     if (device->info.shares_host_memory)

@@ -127,7 +127,7 @@ static void shut_down(struct worker_process *process) {
 static struct target target_of(const struct device_info *info, enum kernel_family family) {
     return (struct target){.name = info->description->name,
                            .vector_bytes = wants_gpu_kernels(family) ? 0 : info->vector_bytes,
-                           .compute_units = MAX((int)info->description->compute_units, 1),
+                           .compute_units = info->multiprocessors,
                            .max_group_size = info->max_group_size,
                            .has_f64 = info->has_f64};
 }

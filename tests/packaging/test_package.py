@@ -104,6 +104,20 @@ def test_the_service_is_hardened(root):
     )
 
 
+def test_the_service_makes_the_device_file_of_each_nvidia_gpu(root, tmp_path):
+    unit = (root / "usr/lib/systemd/system/cld.service").read_text().replace("\\\n", " ")
+    (line,) = (line for line in unit.splitlines() if line.startswith("ExecStartPre="))
+    for minor in [0, 3]:
+        (tmp_path / f"gpus/{minor}").mkdir(parents=True)
+        (tmp_path / f"gpus/{minor}/information").write_text(f"IRQ: 9\nDevice Minor: \t {minor}\n")
+    (tmp_path / "nvidia-modprobe").write_text('#!/bin/sh\necho "$@"\n')
+    (tmp_path / "nvidia-modprobe").chmod(0o755)
+    command = line.removeprefix("ExecStartPre=-+").replace("$$", "$")
+    command = command.replace("/proc/driver/nvidia", str(tmp_path))
+    calls = run("sh", "-c", command, PATH=f"{tmp_path}:{os.defpath}").splitlines()
+    assert calls[1:] == ["-c 0 -u", "-c 255 -c 0 -c 3"]
+
+
 def test_completion(root):
     def complete(*words):
         script = f""". {root}/usr/share/bash-completion/completions/cldctl

@@ -17,7 +17,6 @@
 
 enum child_argument {
     ARGUMENT_ROLE = 1,
-    ARGUMENT_PLATFORM,
     ARGUMENT_DEVICE,
     ARGUMENT_ICD_FILE,
     ARGUMENT_CACHE_DIR,
@@ -65,8 +64,7 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
     if (argc != ARGUMENT_COUNT || strcmp(argv[ARGUMENT_ROLE], WORKER_FLAG) != 0) return ROLE_SERVER;
     become_child(number(argv[ARGUMENT_PRIVACY]) ? "cld-private" : "cld-worker");
     *settings = (struct worker_settings){
-        .platform_index = (uint32_t)number(argv[ARGUMENT_PLATFORM]),
-        .device_index = (uint32_t)number(argv[ARGUMENT_DEVICE]),
+        .device_identity = argv[ARGUMENT_DEVICE],
         .icd_file = argv[ARGUMENT_ICD_FILE],
         .cache_dir = argv[ARGUMENT_CACHE_DIR],
         .cache_bytes = number(argv[ARGUMENT_CACHE_BYTES]),
@@ -112,8 +110,7 @@ struct command_line feed_command(struct arena *arena, const char *address) {
 struct command_line worker_command(struct arena *arena, const struct worker_settings *settings) {
     struct command_line command = self_command(arena, WORKER_FLAG);
     char **argv = command.argv;
-    argv[ARGUMENT_PLATFORM] = arena_format(arena, "%" PRIu32, settings->platform_index);
-    argv[ARGUMENT_DEVICE] = arena_format(arena, "%" PRIu32, settings->device_index);
+    argv[ARGUMENT_DEVICE] = arena_format(arena, "%s", settings->device_identity);
     argv[ARGUMENT_ICD_FILE] = arena_format(arena, "%s", settings->icd_file);
     argv[ARGUMENT_CACHE_DIR] = arena_format(arena, "%s", settings->cache_dir);
     argv[ARGUMENT_CACHE_BYTES] = arena_format(arena, "%" PRIu64, settings->cache_bytes);

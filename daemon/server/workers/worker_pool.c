@@ -22,8 +22,7 @@ static struct worker_settings settings_for(const struct worker_pool *pool, uint3
                                            struct worker_settings settings) {
     const Cld__Inventory__Entry *entry = pool->inventory->entries[device];
     settings.icd_file = entry->icd_file;
-    settings.platform_index = entry->platform_index;
-    settings.device_index = entry->device_index;
+    settings.device_identity = entry->identity;
     for (uint32_t other = 0; other < pool->device_count; other++)
         settings.host_sharers += pool->inventory->entries[other]->shares_host_memory;
     if (settings.busy_wait_us == BUSY_WAIT_AUTO)

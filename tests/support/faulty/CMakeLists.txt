@@ -12,4 +12,8 @@ add_library(watched_compiler MODULE compiler.c)
 set_target_properties(watched_compiler PROPERTIES C_VISIBILITY_PRESET default)
 target_link_libraries(watched_compiler PRIVATE ${CMAKE_DL_LIBS})
 
-add_dependencies(test_helpers faulty_driver other_system crashing_driver watched_compiler)
+add_library(disguise MODULE disguise.c)
+set_target_properties(disguise PROPERTIES C_VISIBILITY_PRESET default)
+target_link_libraries(disguise PRIVATE ${CMAKE_DL_LIBS})
+
+add_dependencies(test_helpers faulty_driver other_system crashing_driver watched_compiler disguise)
