@@ -7,6 +7,7 @@ static void write_group(struct planner *planner, const struct group *group) {
     if (group->product || group->result->primitive == MATMUL) write_product(planner, group);
     else if (group->root) write_fused(planner, group);
     else if (group->result->primitive == PACK) write_pack(planner, group);
+    else if (group->result->primitive == RECURRENCE) write_recurrence(planner, group);
     else write_line_kernel(planner, group);
 }
 

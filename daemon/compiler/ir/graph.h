@@ -81,7 +81,12 @@ struct node {
         struct {
             int64_t width;
             bool descending;
-        } merge;       // MERGE: the length of the runs that are sorted already.
+        } merge; // MERGE: the length of the runs that are sorted already.
+        struct {
+            int cell; // An enum recurrent_cell.
+            bool reversed;
+            int64_t panel; // If not 0, its weights are packed in panels this wide.
+        } recurrence;
         int64_t panel; // PACK: columns per panel, or 0 for rows padded to 16 bytes.
     };
 };

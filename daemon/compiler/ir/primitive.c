@@ -75,5 +75,6 @@ const struct primitive_info primitives[PRIMITIVE_COUNT] = {
     [SCATTER] = {"scatter", 3},
     [MERGE] = {"merge", 2},
     [SUPPRESS] = {"suppress", 4},
+    [RECURRENCE] = {"recurrence", 6},
     [PACK] = {"pack", 1},
 };

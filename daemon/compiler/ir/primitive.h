@@ -70,6 +70,8 @@ enum primitive {
     MERGE,    // One round of a merge sort.
     SUPPRESS, // The sequential part of non-maximum suppression. A kept box gives an odd number.
 
+    RECURRENCE, // All steps of a recurrent layer. See recurrence.h.
+
     PACK, // An operand of MATMUL in the layout of its kernel. Made by a pass, never by a lowering.
 
     PRIMITIVE_COUNT

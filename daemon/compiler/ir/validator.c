@@ -183,6 +183,7 @@ static const char *check_primitive(const struct node *node) {
     case CONCAT: return check_concat(node);
     case REDUCE: return check_reduce(node);
     case MATMUL: return check_product(node);
+    case RECURRENCE: return check_recurrence(node);
     case PACK: return check_pack(node);
     case SCAN:
     case SCATTER:

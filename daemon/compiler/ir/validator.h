@@ -22,5 +22,6 @@ void validate_groups(struct graph *graph, const node_list *results, const group_
     } while (0)
 
 const char *check_product(const struct node *product);
+const char *check_recurrence(const struct node *node);
 _Noreturn void fail_validation(struct graph *graph, const struct node *node, const char *pass,
                                const char *rule);

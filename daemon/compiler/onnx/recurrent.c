@@ -1,13 +1,16 @@
-// RNN, GRU and LSTM, unrolled. The inputs of all steps are projected by their weights at once, so a
-// step is left with the product of the state and some elementwise work.
+// RNN, GRU and LSTM. The inputs of all steps are projected by their weights at once, so a step is
+// left with the product of the state and some elementwise work. The usual layers take all their
+// steps in one kernel (ir/recurrence.h), and the others go step by step.
 #include <inttypes.h>
 #include <strings.h>
 
 #include "daemon/base/text.h"
+#include "daemon/compiler/ir/recurrence.h"
 #include "daemon/compiler/onnx/activations.h"
+#include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
 
-enum { SEQUENCE, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
+enum { SEQUENCE, WEIGHTS, RECURRENT_WEIGHTS, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
 enum rnn_kind { RNN, GRU, LSTM };
 enum rnn_direction { FORWARD, REVERSE, BIDIRECTIONAL };
 enum { MAX_ACTIVATIONS = 3 };
@@ -142,13 +145,13 @@ static struct rnn_state lstm_step(const struct rnn_layer *layer, tensor wx,
 
 static const struct {
     struct rnn_state (*step)(const struct rnn_layer *layer, tensor wx, struct rnn_state state);
-    int gates;
+    enum recurrent_cell cell;
     size_t activation_count;
     enum activation_function functions[MAX_ACTIVATIONS];
 } kinds[] = {
-    [RNN] = {rnn_step, 1, 1, {HYPERBOLIC_TANGENT}},
-    [GRU] = {gru_step, 3, 2, {SIGMOID, HYPERBOLIC_TANGENT}},
-    [LSTM] = {lstm_step, 4, 3, {SIGMOID, HYPERBOLIC_TANGENT, HYPERBOLIC_TANGENT}},
+    [RNN] = {rnn_step, CELL_RNN, 1, {HYPERBOLIC_TANGENT}},
+    [GRU] = {gru_step, CELL_GRU, 2, {SIGMOID, HYPERBOLIC_TANGENT}},
+    [LSTM] = {lstm_step, CELL_LSTM, 3, {SIGMOID, HYPERBOLIC_TANGENT, HYPERBOLIC_TANGENT}},
 };
 
 static struct activation activation_named(struct operator_call *call, const char *name) {
@@ -191,8 +194,9 @@ static tensor shaped_input(struct operator_call *call, size_t index, struct shap
 
 // What both directions of a layer share.
 struct rnn_setup {
-    bool batch_first;
+    bool batch_first, reversed;
     int64_t directions, steps, batch, size;
+    int gates;
     tensor sequence; // [steps, batch, features]
     tensor lengths;  // [batch, 1], or NULL.
     const struct activation *activations;
@@ -205,41 +209,86 @@ static tensor row_input(struct operator_call *call, const struct rnn_setup *rnn,
     return rows ? pick(rows, 0, direction) : NULL;
 }
 
-// One direction's matrix of an input [directions, gates * size, columns], transposed.
-static tensor matrix_input(struct operator_call *call, const struct rnn_setup *rnn, size_t index,
-                           int direction, int64_t columns) {
-    int64_t rows = kinds[call->variant].gates * rnn->size;
-    tensor matrices = shaped_input(call, index, SHAPE(rnn->directions, rows, columns));
-    return transpose(pick(matrices, 0, direction));
+// An input [directions, gates * size, columns].
+static tensor matrices_input(struct operator_call *call, const struct rnn_setup *rnn, size_t index,
+                             int64_t columns) {
+    return shaped_input(call, index, SHAPE(rnn->directions, rnn->gates * rnn->size, columns));
 }
 
-static tensor first_state(struct operator_call *call, const struct rnn_setup *rnn, size_t index,
-                          int direction) {
+// [directions, batch, size]
+static tensor first_states(struct operator_call *call, const struct rnn_setup *rnn, size_t index) {
     struct shape shape = SHAPE(rnn->batch, rnn->batch, rnn->size);
     shape.dims[rnn->batch_first] = rnn->directions;
     tensor given = shaped_input(call, index, shape);
-    return given ? pick(given, rnn->batch_first, direction)
-                 : broadcast(like(rnn->sequence, 0), SHAPE(rnn->batch, rnn->size));
+    return move_axis(given ? given : broadcast(like(rnn->sequence, 0), shape), rnn->batch_first, 0);
+}
+
+static bool runs_backwards(const struct rnn_setup *rnn, int direction) {
+    return rnn->reversed || direction == 1;
+}
+
+// Both ways of running a layer return all hidden states, as [steps, directions, batch, size], and
+// set the last state of each direction.
+
+static bool suits_one_kernel(struct operator_call *call, const struct rnn_setup *rnn) {
+    size_t each = kinds[call->variant].activation_count;
+    for (size_t i = 0; i < each * rnn->directions; i++)
+        if (rnn->activations[i].function != kinds[call->variant].functions[i % each]) return false;
+    bool is_usual = !has_attribute(call, "clip") && !optional_input(call, PEEPHOLES) &&
+                    !int_attribute(call, "input_forget", 0) &&
+                    (call->variant != GRU || int_attribute(call, "linear_before_reset", 0));
+    return is_usual && rnn->steps && rnn->sequence->type == CLD_F32 &&
+           !call->lowering->model->has_gradients &&
+           recurrence_suits(kinds[call->variant].cell, rnn->size, rnn->directions * rnn->batch);
+}
+
+static tensor run_in_one_kernel(struct operator_call *call, const struct rnn_setup *rnn,
+                                struct rnn_state *last) {
+    int64_t width = rnn->gates * rnn->size;
+    struct shape biases = SHAPE(rnn->directions, 2 * width);
+    tensor x = rnn->sequence, bias = shaped_input(call, BIAS, biases);
+    if (!bias) bias = broadcast(like(x, 0), biases);
+    tensor weights = merge_axes(matrices_input(call, rnn, WEIGHTS, size_of(x, 2)), 0, 2);
+    tensor wx =
+        add(split_axis(matmul(x, transpose(weights)), 2, width), slice(bias, 1, 0, width, 1));
+    tensor matrices =
+        split_axis(matrices_input(call, rnn, RECURRENT_WEIGHTS, rnn->size), 1, rnn->size);
+    tensor lengths = rnn->lengths ? flatten(rnn->lengths) : integer(call->graph, INT64_MAX);
+    tensor operands[] = {[RECURRENCE_INPUTS] = move_axis(wx, 2, 1),
+                         [RECURRENCE_WEIGHTS] = transpose(matrices),
+                         [RECURRENCE_BIAS] = slice(bias, 1, width, width, 1),
+                         [RECURRENCE_HIDDEN] = first_states(call, rnn, FIRST_HIDDEN),
+                         [RECURRENCE_CELL] = first_states(call, rnn, FIRST_CELL),
+                         [RECURRENCE_LENGTHS] = broadcast(lengths, SHAPE(rnn->batch))};
+    tensor states = recurrence(kinds[call->variant].cell, rnn->reversed, operands);
+    for (int i = 0; i < rnn->directions; i++) {
+        tensor own = pick(states, 1, i);
+        last[i].hidden = pick(own, 0, runs_backwards(rnn, i) ? 0 : rnn->steps - 1);
+        if (call->variant == LSTM) last[i].cell = pick(own, 0, rnn->steps);
+    }
+    return slice(states, 0, 0, rnn->steps, 1);
 }
 
 // Takes `state` through the sequence. Returns all hidden states, as [steps, 1, batch, size].
 static tensor run_direction(struct operator_call *call, const struct rnn_setup *rnn, int direction,
-                            bool backwards, struct rnn_state *state) {
-    int gate_count = kinds[call->variant].gates;
-    tensor x = rnn->sequence, bias = row_input(call, rnn, BIAS, direction, 2 * gate_count);
+                            struct rnn_state *state) {
+    tensor x = rnn->sequence, bias = row_input(call, rnn, BIAS, direction, 2 * (int64_t)rnn->gates);
+    tensor weights = pick(matrices_input(call, rnn, WEIGHTS, size_of(x, 2)), 0, direction);
     struct rnn_layer layer = {
-        call, rnn->size, matrix_input(call, rnn, RECURRENCE, direction, rnn->size),
+        call, rnn->size,
+        transpose(pick(matrices_input(call, rnn, RECURRENT_WEIGHTS, rnn->size), 0, direction)),
         .peepholes = row_input(call, rnn, PEEPHOLES, direction, 3),
         .activations = rnn->activations + direction * kinds[call->variant].activation_count};
-    tensor wx = matmul(x, matrix_input(call, rnn, WEIGHTS, direction, size_of(x, 2)));
+    tensor wx = matmul(x, transpose(weights));
     if (bias) {
-        wx = add(wx, gates(&layer, bias, 0, gate_count));
-        layer.recurrence_bias = gates(&layer, bias, gate_count, gate_count);
+        wx = add(wx, gates(&layer, bias, 0, rnn->gates));
+        layer.recurrence_bias = gates(&layer, bias, rnn->gates, rnn->gates);
     }
 
+    check_repeats(call, rnn->steps, "steps");
     tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, rnn->steps);
     for (int64_t i = 0; i < rnn->steps; i++) {
-        int64_t t = backwards ? rnn->steps - 1 - i : i;
+        int64_t t = runs_backwards(rnn, direction) ? rnn->steps - 1 - i : i;
         struct rnn_state next = kinds[call->variant].step(&layer, pick(wx, 0, t), *state);
         if (rnn->lengths) {
             tensor is_running = less(integer(call->graph, t), rnn->lengths);
@@ -251,6 +300,17 @@ static tensor run_direction(struct operator_call *call, const struct rnn_setup *
     }
     if (rnn->steps) return concat(outputs, rnn->steps, 0);
     return literal(call->graph, x->type, SHAPE(0, 1, rnn->batch, rnn->size), NULL);
+}
+
+static tensor run_step_by_step(struct operator_call *call, const struct rnn_setup *rnn,
+                               struct rnn_state *last) {
+    tensor outputs[2];
+    for (int i = 0; i < rnn->directions; i++) {
+        last[i].hidden = pick(first_states(call, rnn, FIRST_HIDDEN), 0, i);
+        if (call->variant == LSTM) last[i].cell = pick(first_states(call, rnn, FIRST_CELL), 0, i);
+        outputs[i] = run_direction(call, rnn, i, &last[i]);
+    }
+    return concat(outputs, rnn->directions, 1);
 }
 
 // A length is an index into 0 to `steps`, except that it may not count from the end.
@@ -266,15 +326,16 @@ static struct rnn_setup read_setup(struct operator_call *call, enum rnn_directio
     bool batch_first = int_attribute(call, "layout", 0);
     tensor x = move_axis(widen(ranked_input(call, SEQUENCE, 3)), batch_first, 0);
     int64_t directions = direction == BIDIRECTIONAL ? 2 : 1, steps = size_of(x, 0);
-    int64_t size = size_of(ranked_input(call, RECURRENCE, 3), 2);
+    int64_t size = size_of(ranked_input(call, RECURRENT_WEIGHTS, 3), 2);
     if (int_attribute(call, "hidden_size", size) != size)
         refuse(call, "hidden_size is not the %" PRId64 " that the weights have", size);
-    check_repeats(call, steps, "steps");
     return (struct rnn_setup){.batch_first = batch_first,
+                              .reversed = direction == REVERSE,
                               .directions = directions,
                               .steps = steps,
                               .batch = size_of(x, 1),
                               .size = size,
+                              .gates = gates_of(kinds[call->variant].cell),
                               .sequence = x,
                               .lengths = lengths_input(call, size_of(x, 1), steps),
                               .activations = read_activations(call, directions)};
@@ -292,20 +353,19 @@ static tensor lower_recurrent(struct operator_call *call) {
         choice_attribute(call, "direction", "forward reverse bidirectional");
     struct rnn_setup rnn = read_setup(call, direction);
     int direction_axis = rnn.batch_first;
-    tensor outputs[2], hidden[2], cell[2];
+    struct rnn_state last[2] = {0};
+    tensor y =
+        (suits_one_kernel(call, &rnn) ? run_in_one_kernel : run_step_by_step)(call, &rnn, last);
+    tensor hidden[2], cell[2];
     for (int i = 0; i < rnn.directions; i++) {
-        struct rnn_state state = {first_state(call, &rnn, FIRST_HIDDEN, i),
-                                  first_state(call, &rnn, FIRST_CELL, i)};
-        outputs[i] = run_direction(call, &rnn, i, direction == REVERSE || i == 1, &state);
-        hidden[i] = last_state(&rnn, state.hidden);
-        if (call->variant == LSTM) cell[i] = last_state(&rnn, state.cell);
+        hidden[i] = last_state(&rnn, last[i].hidden);
+        if (last[i].cell) cell[i] = last_state(&rnn, last[i].cell);
     }
     cld_type type = input(call, SEQUENCE)->type;
     set_output(call, 1, cast(concat(hidden, rnn.directions, direction_axis), type));
     if (call->variant == LSTM)
         set_output(call, 2, cast(concat(cell, rnn.directions, direction_axis), type));
 
-    tensor y = concat(outputs, rnn.directions, 1);
     if (rnn.lengths)
         y = where(less(coordinate(call->graph, y->shape, 0), rnn.lengths), y, like(y, 0));
     return cast(rnn.batch_first ? move_axis(y, 2, 0) : y, type);

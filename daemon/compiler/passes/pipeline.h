@@ -39,6 +39,8 @@ enum ir_level { NODES, GROUPS };
         "Makes a sum of shallower products of each that is too deep for its template")             \
     ROW("select-templates", select_templates, NODES,                                               \
         "Gives each product a template and a tile, and packs its operands")                        \
+    ROW("pack-recurrences", pack_recurrences, NODES,                                               \
+        "Brings the weights of recurrent layers to the layout of their kernel")                    \
     ROW("split-reductions", split_long_reductions, NODES,                                          \
         "Takes long reductions in parts")                                                          \
     ROW("fuse", fuse, GROUPS,                                                                      \

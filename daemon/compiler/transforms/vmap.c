@@ -125,7 +125,8 @@ static tensor apply_batching_rule(const struct batcher *batcher, tensor y) {
     case SCAN:
     case SCATTER:
     case MERGE:
-    case SUPPRESS: return of_lines(batcher, y);
+    case SUPPRESS:
+    case RECURRENCE: return of_lines(batcher, y);
     default: break;
     }
     struct node draft = draft_of(batcher, y);

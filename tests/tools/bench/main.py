@@ -13,7 +13,7 @@ os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 from support import Daemon
-from tools.bench import neighbours, on_cpu, on_gpu, python_workers, sharing, steps
+from tools.bench import lengths, neighbours, on_cpu, on_gpu, python_workers, sharing, steps
 from tools.bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
 from tools.bench.timing import Bench, Figures, Row
 
@@ -29,6 +29,7 @@ CPU_WORK: Work = {
     "ResNet-50 f32 batch 1": on_cpu.resnet_rows,
     "training CNN f32 batch 64": partial(steps.step_rows, subject=steps.CNN, kind="f32"),
     "planning 30,000 nodes": partial(planning_rows, layers=10000),
+    "new length: 9 GRUs": partial(lengths.length_rows, make_model=lengths.recurrent_layers),
     "Python: eight workers": python_workers.worker_figures,
 }
 
