@@ -48,13 +48,17 @@ const char *model_split(const cld_program *program, port_getter *port_at, const 
 // Inputs that are given
 
 static bool read_file(const char *path, const cld_port *port, struct array *array) {
-    (void)port;
     FILE *file = fopen(path, "rbe");
     if (!file) return complain("%s: %m", path);
     char problem[NPY_PROBLEM_SIZE];
     bool read = npy_read(file, array, problem);
     fclose(file);
-    return read || complain("%s: %s", path, problem);
+    if (!read) return complain("%s: %s", path, problem);
+    if (!array->holds_codes) return true;
+    array->type = port->type;
+    return is_storage_type(port->type) ||
+           complain("%s holds a storage type, and input \"%s\" is %s", path, port->name,
+                    cld_type_name(port->type));
 }
 
 // An empty text is the shape of a scalar.
@@ -116,8 +120,9 @@ static bool assume_shape(const struct model *model, const cld_port *port, struct
 }
 
 // Reals lie in [0.25, 1), where roots and logarithms are defined. Integers are 1, which suits both
-// indices and masks.
+// indices and masks. The code 1 is a positive number in every storage type.
 static uint64_t make_up_bits(cld_type type, unsigned short seed[3]) {
+    if (is_storage_type(type)) return 1;
     static const struct {
         uint64_t quarter, one;
     } reals[] = {[CLD_F16] = {0x3400, 0x3C00},

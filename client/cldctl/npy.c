@@ -98,6 +98,8 @@ static bool parse_header(const char *text, struct header *header, struct array *
     if (!valid || !header->has_order || !header->has_shape)
         return refuse(problem, "the .npy header is damaged");
     const char *code = header->description + strspn(header->description, "<>|=");
+    array->holds_codes = strcmp(code, "V1") == 0 || strcmp(code, "f1") == 0; // f1 is f8e5m2.
+    if (array->holds_codes) array->type = CLD_U8;
     for (size_t i = 0; i < CODE_COUNT; i++)
         if (strcmp(code, codes[i].code) == 0) array->type = codes[i].type;
     return array->type ||
@@ -190,7 +192,7 @@ bool npy_read(FILE *file, struct array *array, char problem[NPY_PROBLEM_SIZE]) {
 }
 
 bool npy_write(FILE *file, cld_type type, cld_shape shape, const void *elements) {
-    const char *code = NULL;
+    const char *code = is_storage_type(type) ? "V1" : NULL;
     for (size_t i = 0; i < CODE_COUNT; i++)
         if (codes[i].type == type) code = codes[i].code;
     int64_t size = array_bytes(type, shape);

@@ -1,4 +1,5 @@
-// NumPy's .npy files. bf16, which NumPy lacks, is a two-byte void, as ml_dtypes saves it.
+// NumPy's .npy files. bf16, which NumPy lacks, is a two-byte void, as ml_dtypes saves it. Every
+// storage type is a one-byte void, so a file does not say which of them it holds.
 #pragma once
 
 #include <stdbool.h>
@@ -13,8 +14,11 @@ struct array {
     cld_type type;
     int32_t rank;
     int64_t dims[ARRAY_MAX_RANK];
-    void *elements; // The caller frees them.
+    void *elements;   // The caller frees them.
+    bool holds_codes; // The elements are of some storage type, and `type` is u8.
 };
+
+static inline bool is_storage_type(cld_type type) { return type >= CLD_F8E4M3FN; }
 
 static inline cld_shape array_shape(const struct array *array) {
     return cld_shape_of(array->rank, array->dims);

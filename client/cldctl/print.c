@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cldctl/npy.h"
+
 enum { SHOWN_ELEMENTS = 8 };
 
 void *or_die(void *memory) {
@@ -150,10 +152,13 @@ void print_summary(const cld_result *result) {
     size_t count = result->bytes / cld_type_size(result->type);
     print_text("%s: ", result->name);
     print_type(result->type, result->shape, NULL);
-    if (count > 1) print_range(result, count);
+    bool has_codes = is_storage_type(result->type);
+    if (has_codes) printf("  as codes");
+    else if (count > 1) print_range(result, count);
     if (count) printf("\n ");
     for (size_t i = 0; i < count && i < SHOWN_ELEMENTS; i++)
-        printf(" %.*Lg", digits_for(result->type), element_at(result, i));
+        if (has_codes) printf(" 0x%02x", ((const uint8_t *)result->data)[i]);
+        else printf(" %.*Lg", digits_for(result->type), element_at(result, i));
     puts(count > SHOWN_ELEMENTS ? " ..." : "");
 }
 

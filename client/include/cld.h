@@ -111,7 +111,21 @@ enum {
     CLD_F64 = 11,
     CLD_U32 = 12,
     CLD_U64 = 13,
-    CLD_BF16 = 16
+    CLD_BF16 = 16,
+    /* Storage types, which can be moved, cast and dequantised. An element takes one byte, and one
+     * of under 8 bits lies in that byte's low bits. */
+    CLD_F8E4M3FN = 17,
+    CLD_F8E4M3FNUZ = 18,
+    CLD_F8E5M2 = 19,
+    CLD_F8E5M2FNUZ = 20,
+    CLD_U4 = 21,
+    CLD_I4 = 22,
+    CLD_F4E2M1 = 23,
+    CLD_F8E8M0 = 24,
+    CLD_U2 = 25,
+    CLD_I2 = 26,
+    CLD_F6E2M3 = 27,
+    CLD_F6E3M2 = 28
 };
 
 CLD_API const char *cld_type_name(cld_type type);
@@ -235,6 +249,10 @@ CLD_API void cld_output_port(cld_graph *graph, const cld_port *port, cld_value v
 
 /* Copies the elements, which are dense and row-major. */
 CLD_API cld_value cld_constant(cld_graph *graph, cld_type type, cld_shape shape, const void *data);
+/* As cld_constant, but elements of under 8 bits are packed as in an ONNX file: with no gaps, and
+ * from the low bits of each byte upwards. */
+CLD_API cld_value cld_packed_constant(cld_graph *graph, cld_type type, cld_shape shape,
+                                      const void *data);
 CLD_API cld_value cld_f32(cld_graph *graph, float scalar);
 CLD_API cld_value cld_i64s(cld_graph *graph, size_t count, const int64_t *list);
 #define CLD_I64S(graph, ...)                                                                       \

@@ -170,7 +170,8 @@ static void store_elements(cld_graph *graph, Cld__Constant *constant, const uint
     }
 }
 
-cld_value cld_constant(cld_graph *graph, cld_type type, cld_shape shape, const void *data) {
+static cld_value add_constant(cld_graph *graph, cld_type type, cld_shape shape, const void *data,
+                              bool packed) {
     size_t bytes;
     if (!graph_is_ok(graph) ||
         !measure_tensor("a constant", NULL, type, shape, &bytes, &graph->error))
@@ -181,8 +182,17 @@ cld_value cld_constant(cld_graph *graph, cld_type type, cld_shape shape, const v
     constant->type = (Cld__Type)type;
     constant->n_dims = (size_t)shape.rank;
     constant->dims = ARENA_COPY(&graph->arena, shape.dims, constant->n_dims);
-    store_elements(graph, constant, data, bytes);
+    constant->packed = packed;
+    store_elements(graph, constant, data, packed ? packed_bytes(type, bytes) : bytes);
     return graph_is_ok(graph) ? constant->value : CLD_NONE;
+}
+
+cld_value cld_constant(cld_graph *graph, cld_type type, cld_shape shape, const void *data) {
+    return add_constant(graph, type, shape, data, false);
+}
+
+cld_value cld_packed_constant(cld_graph *graph, cld_type type, cld_shape shape, const void *data) {
+    return add_constant(graph, type, shape, data, type_bits(type) < 8);
 }
 
 cld_value cld_f32(cld_graph *graph, float scalar) {

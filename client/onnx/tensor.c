@@ -15,11 +15,7 @@ enum { MAX_SPARSE_BYTES = INT32_MAX };
 
 static bool check_type(struct reader *reader, int32_t type, const char *role, const char *name) {
     static const char *const unsupported[] = {
-        [8] = "string",          [14] = "complex64",      [15] = "complex128",
-        [17] = "float8e4m3fn",   [18] = "float8e4m3fnuz", [19] = "float8e5m2",
-        [20] = "float8e5m2fnuz", [21] = "uint4",          [22] = "int4",
-        [23] = "float4e2m1",     [24] = "float8e8m0",     [25] = "uint2",
-        [26] = "int2",           [27] = "float6e2m3",     [28] = "float6e3m2"};
+        [8] = "string", [14] = "complex64", [15] = "complex128"};
     if (type_size(type)) return true;
     if (type <= 0)
         return reader_fail(reader, CLD_INVALID, "%s \"%s\" has no element type", role, name);
@@ -38,6 +34,7 @@ static bool check_type(struct reader *reader, int32_t type, const char *role, co
 struct elements {
     const uint8_t *bytes;
     size_t size, count;
+    bool packed; // Elements of under 8 bits have no gaps between them.
     struct window window;
     uint8_t *converted;
 };
@@ -79,11 +76,11 @@ static struct field typed_field(const Onnx__Tensor *tensor) {
 static bool read_typed(struct reader *reader, const Onnx__Tensor *tensor, const char *name,
                        struct elements *elements) {
     struct field field = typed_field(tensor);
-    if (field.count != elements->count)
-        return reader_fail(reader, CLD_INVALID,
-                           "tensor \"%s\" has %zu elements, and its shape needs %zu", name,
-                           field.count, elements->count);
     size_t size = type_size(tensor->data_type);
+    if (field.count != elements->size / size)
+        return reader_fail(reader, CLD_INVALID, "tensor \"%s\" has %zu %s, and its shape needs %zu",
+                           name, field.count, elements->packed ? "bytes" : "elements",
+                           elements->size / size);
     const uint8_t *items = field.items;
     elements->bytes = items;
     if (size == field.item_size) return true;
@@ -103,6 +100,10 @@ static bool read_elements(struct reader *reader, const Onnx__Tensor *tensor, con
     if (tensor->has_segment)
         return reader_fail(reader, CLD_UNSUPPORTED, "tensor \"%s\" is stored in segments", name);
     elements->count = elements->size / type_size(tensor->data_type);
+    // A typed field has an item for each packed byte, except that 6-bit floats have an item each.
+    int bits = type_bits(tensor->data_type);
+    elements->packed = bits < 8 && (bits != 6 || tensor->external || tensor->raw_data.len);
+    if (elements->packed) elements->size = packed_bytes(tensor->data_type, elements->size);
     if (tensor->external) {
         if (elements->size && !file_map_external(reader, tensor, elements->size, &elements->window))
             return false;
@@ -120,8 +121,9 @@ cld_value tensor_add(struct reader *reader, const Onnx__Tensor *tensor, const ch
     struct elements elements = {0};
     cld_value value = CLD_NONE;
     if (read_elements(reader, tensor, name, &elements) && reader_charge(reader, elements.size))
-        value = cld_constant(reader->graph, tensor->data_type,
-                             cld_shape_of((int32_t)tensor->n_dims, tensor->dims), elements.bytes);
+        value = (elements.packed ? cld_packed_constant : cld_constant)(
+            reader->graph, tensor->data_type, cld_shape_of((int32_t)tensor->n_dims, tensor->dims),
+            elements.bytes);
     elements_deinit(&elements);
     return value;
 }
@@ -156,6 +158,12 @@ static int64_t sparse_position(cld_shape shape, bool flat, const struct elements
     return position;
 }
 
+static uint8_t packed_element(const struct elements *elements, int bits, size_t index) {
+    size_t first = index * bits, last = first + bits - 1;
+    unsigned pair = elements->bytes[first / 8] | elements->bytes[last / 8] << 8;
+    return (uint8_t)(pair >> first % 8 & ((1U << bits) - 1));
+}
+
 static bool scatter(struct reader *reader, const Onnx__SparseTensor *sparse, const char *name,
                     uint8_t *dense) {
     struct elements values = {0}, indices = {0};
@@ -169,7 +177,9 @@ static bool scatter(struct reader *reader, const Onnx__SparseTensor *sparse, con
         int64_t position =
             sparse_position(cld_shape_of((int32_t)sparse->n_dims, sparse->dims), flat, &indices, i);
         valid = position >= 0;
-        if (valid) memcpy(dense + position * size, values.bytes + i * size, size);
+        if (valid && values.packed)
+            dense[position] = packed_element(&values, type_bits(sparse->values->data_type), i);
+        else if (valid) memcpy(dense + position * size, values.bytes + i * size, size);
     }
     elements_deinit(&values);
     elements_deinit(&indices);

@@ -44,6 +44,7 @@ static const char *problem_of(const char *name, cld_type type,
     if (!strncmp(name, OWN_PREFIX, strlen(OWN_PREFIX)) || !strcmp(name, "__metadata__"))
         return "has a name that is taken";
     if (type == CLD_F32) return NULL;
+    if (type >= CLD_F8E4M3FN && cld_type_size(type)) return "cannot have a storage type";
     if (is_float(type) && !options->frozen) return "must be f32, or frozen";
     return !options->elements && options->scale != 0 ? "must be f32 to have a fill" : NULL;
 }

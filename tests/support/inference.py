@@ -16,6 +16,7 @@ Array = npt.NDArray[Any]
 
 BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 _BFLOAT16_IN_FILES = np.dtype("V2")  # The .npy format has no name for it.
+_CODES_IN_FILES = np.dtype("V1")  # Any storage type.
 
 
 class RefusedError(Exception):
@@ -49,7 +50,14 @@ def run_model(
         if result.returncode != 0:
             raise DaemonError(f"cldctl exited with status {result.returncode}: {reason}")
         outputs = [np.load(path) for path in paths]
-    return [y.view(BFLOAT16) if y.dtype == _BFLOAT16_IN_FILES else y for y in outputs]
+    return [_typed(y, port) for y, port in zip(outputs, model.graph.output, strict=True)]
+
+
+def _typed(array: Array, port: onnx.ValueInfoProto) -> Array:
+    """An output as read from its file. Only its declaration tells one storage type from another."""
+    if array.dtype == _CODES_IN_FILES:
+        return array.view(onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type))
+    return array.view(BFLOAT16) if array.dtype == _BFLOAT16_IN_FILES else array
 
 
 def assert_agrees(actual: Array, expected: Array) -> None:
@@ -62,6 +70,8 @@ def assert_agrees(actual: Array, expected: Array) -> None:
         np.testing.assert_allclose(
             actual.astype(np.float32), expected.astype(np.float32), rtol=2**-6, atol=1e-7
         )
+    elif expected.dtype.isbuiltin != 1 and expected.itemsize == 1:
+        np.testing.assert_array_equal(actual.astype(np.float32), expected.astype(np.float32))
     else:
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-7)
 

@@ -14,13 +14,20 @@
 static const struct {
     const char *stored, *value, *codec;
 } types[] = {
-    [CLD_BOOL] = {"uchar", "uchar", "truth"},  [CLD_U8] = {"uchar", "uchar", "plain"},
-    [CLD_I8] = {"char", "char", "plain"},      [CLD_U16] = {"ushort", "ushort", "plain"},
-    [CLD_I16] = {"short", "short", "plain"},   [CLD_U32] = {"uint", "uint", "plain"},
-    [CLD_I32] = {"int", "int", "plain"},       [CLD_U64] = {"ulong", "ulong", "plain"},
-    [CLD_I64] = {"long", "long", "plain"},     [CLD_BF16] = {"ushort", "float", "bf16"},
-    [CLD_F16] = {"ushort", "float", "f16"},    [CLD_F32] = {"float", "float", "plain"},
+    [CLD_BOOL] = {"uchar", "uchar", "truth"},
+    [CLD_U8] = {"uchar", "uchar", "plain"},
+    [CLD_I8] = {"char", "char", "plain"},
+    [CLD_U16] = {"ushort", "ushort", "plain"},
+    [CLD_I16] = {"short", "short", "plain"},
+    [CLD_U32] = {"uint", "uint", "plain"},
+    [CLD_I32] = {"int", "int", "plain"},
+    [CLD_U64] = {"ulong", "ulong", "plain"},
+    [CLD_I64] = {"long", "long", "plain"},
+    [CLD_BF16] = {"ushort", "float", "bf16"},
+    [CLD_F16] = {"ushort", "float", "f16"},
+    [CLD_F32] = {"float", "float", "plain"},
     [CLD_F64] = {"double", "double", "plain"},
+    [CLD_F8E4M3FN... CLD_F6E3M2] = {"uchar", "uchar", "plain"},
 };
 
 const char *value_type(cld_type type) { return types[type].value; }

@@ -13,7 +13,26 @@ static bool suits_literal(const struct node *node) {
     return !fuses && !type_is_float(node->type);
 }
 
+// False for a node that only moves its operands' elements.
+static bool computes(const struct node *node) {
+    switch (node->primitive) {
+    case COPY:
+    case BITCAST:
+    case WHERE: return false;
+    case SCATTER: return node->combine.by != COPY;
+    case REDUCE:
+    case MATMUL:
+    case SCAN:
+    case MERGE: return true;
+    default: return is_elementwise(node->primitive);
+    }
+}
+
 struct node *graph_add(struct graph *graph, const struct node *draft) {
+    for (size_t i = 0; i < draft->operand_count; i++)
+        if (type_is_storage(draft->operands[i]->type) && computes(draft))
+            graph_refute(graph, "%s has no arithmetic: cast or dequantise it first",
+                         type_name(draft->operands[i]->type));
     struct node *node = graph_new_node(graph, draft);
     if (!node->known) node->known = fold(node);
     if (suits_literal(node)) {

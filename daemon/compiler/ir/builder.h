@@ -80,6 +80,22 @@ static inline tensor clamp(tensor x, tensor low, tensor high) {
     return minimum(maximum(x, low), high);
 }
 
+// Storage types: floats of 8 bits or fewer, and integers of 2 or 4. A node holds one code in each
+// byte. It can be moved and cast like any other, and arithmetic on it fails the graph.
+
+// The numbers that x stands for: i8 or u8 for the integers, and f32 for the floats. A tensor of any
+// other type is returned as it is.
+tensor decode(tensor x);
+// The choices of ONNX's Cast. `cast` takes the defaults, which are zeros.
+struct encoding {
+    bool overflows; // A number too large for an 8-bit float becomes infinity or NaN.
+    enum { POWER_ABOVE, POWER_BELOW, NEAREST_POWER } rounding; // For f8e8m0.
+};
+// Converts x, which is of no storage type, to the storage type `type`.
+tensor encode(tensor x, cld_type type, struct encoding how);
+// A tensor of `type` and `shape` from `bytes`, a u8 vector that holds its codes packed.
+tensor unpack_codes(tensor bytes, cld_type type, struct shape shape);
+
 // Views
 
 // Any strides over the row-major order of x, as long as they stay inside it.

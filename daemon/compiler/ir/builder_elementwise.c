@@ -27,6 +27,8 @@ tensor scalar(struct graph *graph, cld_type type, union scalar element) {
 
 tensor number(struct graph *graph, cld_type type, double element) {
     graph_check_shape(graph, type, &SCALAR);
+    // Only 0 has the same code in every storage type.
+    if (type_is_storage(type) && element != 0) return cast(number(graph, CLD_F32, element), type);
     return scalar(graph, type, scalar_convert(CLD_F64, type, (union scalar){element}));
 }
 
@@ -105,7 +107,11 @@ tensor where(tensor condition, tensor a, tensor b) {
     return apply(WHERE, a->type, 3, operands);
 }
 
-tensor cast(tensor x, cld_type type) { return x->type == type ? x : convert(CAST, x, type); }
+tensor cast(tensor x, cld_type type) {
+    if (x->type != type) x = decode(x);
+    if (x->type == type) return x;
+    return type_is_storage(type) ? encode(x, type, (struct encoding){0}) : convert(CAST, x, type);
+}
 
 tensor bitcast(tensor x, cld_type type) {
     if (x->type == type) return x;

@@ -43,6 +43,7 @@ static bool on_integers(enum primitive primitive, int64_t a, int64_t b, int64_t 
     case AND: *result = a & b; return true;
     case OR: *result = a | b; return true;
     case XOR: *result = a ^ b; return true;
+    case SHIFT_RIGHT: *result = a >> MIN((uint64_t)b, 63); return true;
     default: return false;
     }
 }
@@ -59,6 +60,7 @@ static bool fold_element(const struct node *node, int64_t i, union scalar *resul
     union scalar b = node->operands[node->operand_count - 1]->known[i];
     switch (node->primitive) {
     case CAST: *result = scalar_convert(type, node->type, a); return true;
+    case BITCAST: *result = a; return !type_is_float(type) && !type_is_float(node->type);
     case WHERE: *result = a.whole ? node->operands[1]->known[i] : b; return true;
     case CHECK_INDEX:
         if (a.whole < -b.whole || a.whole >= b.whole)

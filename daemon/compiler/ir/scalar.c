@@ -11,6 +11,11 @@ union raw {
 
 bool type_is_float(cld_type type) { return type_widened(type) == CLD_F32 || type == CLD_F64; }
 
+bool type_is_storage_float(cld_type type) {
+    return type_is_storage(type) && type != CLD_I4 && type != CLD_U4 && type != CLD_I2 &&
+           type != CLD_U2;
+}
+
 bool type_is_signed(cld_type type) {
     return type == CLD_I8 || type == CLD_I16 || type == CLD_I32 || type == CLD_I64;
 }

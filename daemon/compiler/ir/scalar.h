@@ -7,14 +7,17 @@
 #include "cld.h"
 #include "proto/types.h"
 
-// `real` for the floating types, and `whole` for the others. A u64 keeps its bits.
+// `real` for the floating types, and `whole` for the others. A u64 keeps its bits, and a storage
+// type its code.
 union scalar {
     double real;
     int64_t whole;
 };
 
 bool type_is_float(cld_type type);
-// True for the signed integers only.
+// True for the storage types that hold floats, for which type_is_float is false.
+bool type_is_storage_float(cld_type type);
+// True for the signed integers of 8 bits or more.
 bool type_is_signed(cld_type type);
 // The type that arithmetic is done in: f32 for the 16-bit floats.
 cld_type type_widened(cld_type type);

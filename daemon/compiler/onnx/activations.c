@@ -113,9 +113,19 @@ static tensor lower_softsign(struct operator_call *call) {
 
 // Self-gated activations: x times a function of x
 
-static tensor lower_swish(struct operator_call *call) {
+static tensor swish(struct operator_call *call) {
     tensor x = float_input(call, 0);
-    return as_output(call, multiply(x, sigmoid(times(x, alpha_or(call, 1)))));
+    return multiply(x, sigmoid(times(x, alpha_or(call, 1))));
+}
+
+static tensor lower_swish(struct operator_call *call) { return as_output(call, swish(call)); }
+
+static tensor lower_swiglu(struct operator_call *call) {
+    tensor gate = swish(call), value = float_input(call, 1);
+    graph_match(call->graph, rank_of(gate), rank_of(value), "ranks differ", gate, value);
+    for (int i = 0; i < rank_of(gate); i++)
+        graph_match(call->graph, size_of(gate, i), size_of(value, i), "shapes differ", gate, value);
+    return as_output(call, multiply(gate, value));
 }
 
 static tensor lower_hard_swish(struct operator_call *call) {
@@ -152,6 +162,7 @@ OPERATOR_FAMILY(activations) = {
     {"Sigmoid", lower_sigmoid, 1, 1, 1, "consumed_inputs"},
     {"Softplus", lower_softplus, 1, 1, 1, ""},
     {"Softsign", lower_softsign, 1, 1, 1, ""},
+    {"SwiGLU", lower_swiglu, 2, 2, 1, "alpha"},
     {"Swish", lower_swish, 1, 1, 1, "alpha"},
     {"ThresholdedRelu", lower_thresholded_relu, 1, 1, 1, "alpha"},
     {0},

@@ -58,7 +58,12 @@ static tensor lower_sign(struct operator_call *call) {
 
 static tensor lower_mod(struct operator_call *call) {
     tensor a = input(call, 0), b = input(call, 1);
-    return int_attribute(call, "fmod", 0) ? binary(REMAINDER, a, b) : modulo(a, b);
+    if (int_attribute(call, "fmod", 0)) return binary(REMAINDER, a, b);
+    tensor rest = modulo(a, b);
+    if (!type_is_float(a->type)) return rest;
+    // A remainder of zero has the sign of the divisor too.
+    tensor size = unary(ABS, rest);
+    return where(less(b, like(b, 0)), unary(NEGATE, size), size);
 }
 
 static double largest_finite(cld_type type) {
@@ -156,7 +161,7 @@ static tensor lower_pow(struct operator_call *call) {
 
 // Tests and logic
 
-static tensor lower_is_nan(struct operator_call *call) { return is_nan(input(call, 0)); }
+static tensor lower_is_nan(struct operator_call *call) { return is_nan(decode(input(call, 0))); }
 
 static tensor lower_is_inf(struct operator_call *call) {
     tensor x = float_input(call, 0);

@@ -3,12 +3,21 @@
 
 static tensor lower_identity(struct operator_call *call) { return input(call, 0); }
 
+static tensor convert_to(struct operator_call *call, cld_type type) {
+    tensor x = input(call, 0);
+    if (x->type == type || !type_is_storage(type)) return cast(x, type);
+    return encode(
+        decode(x), type,
+        (struct encoding){.overflows = !int_attribute(call, "saturate", 1),
+                          .rounding = choice_attribute(call, "round_mode", "up down nearest")});
+}
+
 static tensor lower_cast(struct operator_call *call) {
-    return cast(input(call, 0), type_attribute(call, "to", 0));
+    return convert_to(call, type_attribute(call, "to", 0));
 }
 
 static tensor lower_cast_like(struct operator_call *call) {
-    return cast(input(call, 0), input(call, 1)->type);
+    return convert_to(call, input(call, 1)->type);
 }
 
 // Kernels hold 16-bit floats as f32, so their bits have to be worked out. All bits here are u32.
@@ -58,18 +67,17 @@ static tensor plain_bits(tensor x) {
 static tensor lower_bit_cast(struct operator_call *call) {
     tensor x = input(call, 0);
     cld_type type = type_attribute(call, "to", 0);
-    if (type_size(type) != type_size(x->type))
+    if (type_bits(type) != type_bits(x->type))
         refuse(call, "%s and %s differ in size", type_name(x->type), type_name(type));
     x = plain_bits(x);
     switch (type) {
     case CLD_F16: return cast(f16_from_bits(cast(x, CLD_U32)), type);
     case CLD_BF16: return cast(bitcast(shifted(cast(x, CLD_U32), 16), CLD_F32), type);
-    case CLD_BOOL: return cast(x, type);
+    case CLD_BOOL: return cast(bitcast(x, CLD_U8), type);
     default: return bitcast(x, type);
     }
 }
 
-// `saturate` and `round_mode` concern the 8-bit floats only.
 OPERATOR_FAMILY(casts) = {
     {"BitCast", lower_bit_cast, 1, 1, 1, "to",
      .limits = "A NaN in f16 or bf16 may become another NaN."},

@@ -72,6 +72,10 @@ static bool check_type(struct model_checker *checker, cld_type type, size_t rank
     return true;
 }
 
+static bool is_packed(const Cld__Constant *constant) {
+    return constant->packed && type_bits(constant->type) < 8;
+}
+
 static bool check_constant(struct model_checker *checker, const Cld__Constant *constant,
                            const struct blob *blobs, size_t blob_count) {
     const char *what = arena_format(&checker->model->arena, "constant %" PRIu32, constant->value);
@@ -83,7 +87,9 @@ static bool check_constant(struct model_checker *checker, const Cld__Constant *c
         return invalid(checker, "%s has a negative or too large shape", what);
 
     struct model_value *value = &checker->model->values[constant->value];
+    if (is_packed(constant)) size = packed_bytes(constant->type, size);
     checker->model->weight_bytes += size;
+    value->size = size;
     value->constant = constant;
     value->bytes = constant->data.data;
     if (!constant->blob)
@@ -251,9 +257,7 @@ void model_hash(struct model *model, struct digest *digest) {
     for (size_t i = 0; i < model->graph->n_constants; i++) {
         const Cld__Constant *constant = model->graph->constants[i];
         struct model_value *value = &model->values[constant->value];
-        size_t size = 0;
-        tensor_bytes(constant->type, constant->n_dims, constant->dims, &size);
-        digest_add(&value->digest, value->bytes, size);
+        digest_add(&value->digest, value->bytes, value->size);
         digest_add(digest, &value->digest, sizeof value->digest);
     }
 }
@@ -264,6 +268,10 @@ tensor constant_tensor(struct graph *graph, const struct model_value *value) {
     const Cld__Constant *constant = value->constant;
     struct shape shape = {(int)constant->n_dims};
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = constant->dims[i];
-    return graph_weight(graph, constant->value, constant->type, shape, value->bytes,
-                        &value->digest);
+    if (!is_packed(constant))
+        return graph_weight(graph, constant->value, constant->type, shape, value->bytes,
+                            &value->digest);
+    tensor bytes = graph_weight(graph, constant->value, CLD_U8, SHAPE((int64_t)value->size),
+                                value->bytes, &value->digest);
+    return unpack_codes(bytes, constant->type, shape);
 }

@@ -15,6 +15,7 @@ struct blob {
 struct model_value {
     const Cld__Constant *constant; // NULL unless the value is a constant.
     const void *bytes;             // A constant's elements.
+    size_t size;                   // Of `bytes`.
     struct digest digest;          // Of a constant's elements. Zero until model_hash.
     uint32_t block;                // The block that defines the value.
     uint32_t last_use; // The last node of that block to read it; the node count for an output.

@@ -24,6 +24,7 @@ tensor ranked_input(struct operator_call *call, size_t index, int rank) {
 
 tensor float_input(struct operator_call *call, size_t index) {
     tensor x = input(call, index);
+    if (type_is_storage_float(x->type)) return decode(x);
     if (!type_is_float(x->type))
         graph_refute(call->graph, "input %zu is %s, not a floating type", index,
                      type_name(x->type));
@@ -141,6 +142,8 @@ int axis_attribute(struct operator_call *call, const char *name, int64_t otherwi
 }
 
 const union scalar *host_elements(struct operator_call *call, tensor x) {
+    if (type_is_storage(x->type))
+        graph_refute(call->graph, "%s cannot give a size or a position", type_name(x->type));
     return lowering_elements(call->lowering, x);
 }
 

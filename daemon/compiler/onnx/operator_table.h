@@ -3,7 +3,7 @@
 
 #include "daemon/compiler/onnx/operator_call.h"
 
-enum { OLDEST_OPSET = 1, NEWEST_OPSET = 27 };
+enum { OLDEST_OPSET = 1, NEWEST_OPSET = 28 };
 enum { MANY = 1 << 16 }; // The most inputs or outputs of a variadic operator.
 
 // The domain of the operators that cld adds to ONNX's.

@@ -6,7 +6,12 @@
 #include "daemon/compiler/onnx/geometry.h"
 
 tensor saturate(tensor x, cld_type type) {
-    if (type_is_float(type)) return cast(x, type);
+    if (type_is_float(type) || type_is_storage_float(type)) return cast(x, type);
+    if (type_is_storage(type)) {
+        int count = 1 << type_bits(type), least = type == CLD_I4 || type == CLD_I2 ? -count / 2 : 0;
+        x = clamp(unary(ROUND, x), like(x, least), like(x, least + count - 1));
+        return cast(cast(x, CLD_I8), type);
+    }
     tensor low = cast(scalar(x->graph, type, scalar_lowest(type)), x->type);
     tensor high = cast(scalar(x->graph, type, scalar_highest(type)), x->type);
     return cast(clamp(unary(ROUND, x), low, high), type);
@@ -22,15 +27,20 @@ static void check_quantized(struct operator_call *call, cld_type type, tensor ze
 // The zero point is added after the rounding, since an odd one would change where halves go.
 static tensor quantize(struct operator_call *call, tensor steps, tensor zero_point) {
     check_quantized(call, zero_point->type, NULL);
+    if (type_is_storage_float(zero_point->type)) {
+        steps = widen(steps);
+        return encode(add(steps, cast(zero_point, steps->type)), zero_point->type,
+                      (struct encoding){.overflows = !int_attribute(call, "saturate", 1)});
+    }
     tensor whole = unary(ROUND, widen(steps));
     return saturate(add(whole, cast(zero_point, whole->type)), zero_point->type);
 }
 
-// q - zero point, as i32. The zero point may be NULL.
+// q - zero point, as i32, or as f32 if q holds floats. The zero point may be NULL.
 static tensor centered(struct operator_call *call, tensor q, tensor zero_point) {
     check_quantized(call, q->type, zero_point);
-    q = cast(q, CLD_I32);
-    return zero_point ? subtract(q, broadcast(cast(zero_point, CLD_I32), q->shape)) : q;
+    q = cast(q, type_is_storage_float(q->type) ? CLD_F32 : CLD_I32);
+    return zero_point ? subtract(q, broadcast(cast(zero_point, q->type), q->shape)) : q;
 }
 
 static tensor along_blocks(struct operator_call *call, tensor values, tensor x, int axis,
@@ -113,17 +123,15 @@ static tensor requantize(struct operator_call *call, tensor sums, tensor first_s
                     per_tensor(input(call, 7)));
 }
 
-static tensor integer_product(struct operator_call *call, tensor b, tensor a_zero, tensor b_zero) {
-    return matmul(centered(call, input(call, 0), per_row(a_zero)),
-                  centered(call, b, per_column(b_zero)));
-}
-
 static tensor lower_matmul_integer(struct operator_call *call) {
-    return integer_product(call, input(call, 1), optional_input(call, 2), optional_input(call, 3));
+    return matmul(centered(call, input(call, 0), per_row(optional_input(call, 2))),
+                  centered(call, input(call, 1), per_column(optional_input(call, 3))));
 }
 
 static tensor lower_qlinear_matmul(struct operator_call *call) {
-    tensor sums = integer_product(call, input(call, 3), input(call, 2), input(call, 5));
+    tensor a = centered(call, input(call, 0), per_row(input(call, 2)));
+    tensor b = centered(call, input(call, 3), per_column(input(call, 5)));
+    tensor sums = a->type == b->type ? matmul(a, b) : matmul(cast(a, CLD_F32), cast(b, CLD_F32));
     return requantize(call, sums, per_row(input(call, 1)), per_column(input(call, 4)));
 }
 
@@ -148,16 +156,13 @@ static tensor lower_qlinear_conv(struct operator_call *call) {
 }
 
 #define CONVOLUTION "auto_pad dilations group kernel_shape pads strides"
-#define WHOLE_BYTES "No types of 2, 4 or 6 bits, and no 8-bit floats."
 
 OPERATOR_FAMILY(quantization) = {
-    {"QuantizeLinear", lower_quantize, 2, 3, 1, "axis block_size output_dtype precision saturate",
-     .limits = WHOLE_BYTES},
-    {"DequantizeLinear", lower_dequantize, 2, 3, 1, "axis block_size output_dtype",
-     .limits = WHOLE_BYTES},
+    {"QuantizeLinear", lower_quantize, 2, 3, 1, "axis block_size output_dtype precision saturate"},
+    {"DequantizeLinear", lower_dequantize, 2, 3, 1, "axis block_size output_dtype"},
     {"DynamicQuantizeLinear", lower_dynamic_quantize, 1, 1, 3, ""},
     {"MatMulInteger", lower_matmul_integer, 2, 4, 1, ""},
-    {"QLinearMatMul", lower_qlinear_matmul, 8, 8, 1, "", .limits = "No 8-bit floats."},
+    {"QLinearMatMul", lower_qlinear_matmul, 8, 8, 1, ""},
     {"ConvInteger", lower_conv_integer, 2, 4, 1, CONVOLUTION},
     {"QLinearConv", lower_qlinear_conv, 8, 9, 1, CONVOLUTION},
     {0},

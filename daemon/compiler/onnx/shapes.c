@@ -100,7 +100,8 @@ static tensor lower_space_to_depth(struct operator_call *call) {
     tensor x = ranked_input(call, 0, 4);
     int64_t block = required_int(call, "blocksize");
     x = split_axis(split_axis(x, 3, block), 2, block); // [n, c, h, block, w, block]
-    return merge_axes(permute(x, (int[]){0, 3, 5, 1, 2, 4}), 1, 4);
+    static const int orders[][6] = {{0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
+    return merge_axes(permute(x, orders[choice_attribute(call, "mode", "DCR CRD")]), 1, 4);
 }
 
 static tensor lower_reverse_sequence(struct operator_call *call) {
@@ -282,7 +283,7 @@ OPERATOR_FAMILY(shapes) = {
     {"Reshape", lower_reshape, 1, 2, 1, "allowzero shape consumed_inputs"},
     {"ReverseSequence", lower_reverse_sequence, 2, 2, 1, "batch_axis time_axis"},
     {"Slice", lower_slice, 1, 5, 1, "starts ends axes"},
-    {"SpaceToDepth", lower_space_to_depth, 1, 1, 1, "blocksize"},
+    {"SpaceToDepth", lower_space_to_depth, 1, 1, 1, "blocksize mode"},
     {"Split", lower_split, 1, 2, MANY, "axis split num_outputs"},
     {"Squeeze", lower_squeeze, 1, 2, 1, "axes"},
     {"Tile", lower_tile, 2, 3, 1, ""},

@@ -25,10 +25,12 @@ int signature_find(const Cld__Build *build, const Cld__Call *call, struct error 
     return -1;
 }
 
-// OpenCL C has no bool in memory and no bf16, and needs an extension to compute with half.
+// OpenCL C has no bool in memory, no bf16 and no storage type, and needs an extension to compute
+// with half.
 static bool has_type(const Cld__Parameter *parameter, cld_type type) {
     cld_type wanted = (cld_type)parameter->type;
     return !wanted || wanted == type || (type == CLD_BOOL && type_size(wanted) == 1) ||
+           (type_is_storage(type) && wanted == CLD_U8) ||
            ((type == CLD_F16 || type == CLD_BF16) && wanted == CLD_U16);
 }
 

@@ -34,8 +34,9 @@ static bool take_filler(struct batching *batching, const Cld__Block *block,
         if (!is_padded || strcmp(block->inputs[i]->name, filler->input) != 0) continue;
         cld_type type = block->inputs[i]->type;
         padding->filler = scalar_convert(CLD_F64, type, (union scalar){filler->value});
-        return type_is_float(type) ||
-               scalar_convert(type, CLD_F64, padding->filler).real == filler->value ||
+        double held =
+            type_is_storage(type) ? 0 : scalar_convert(type, CLD_F64, padding->filler).real;
+        return type_is_float(type) || held == filler->value ||
                error_set(error, CLD_INVALID, "input \"%.*s\" is %s, and cannot be padded with %g",
                          CLIPPED(filler->input, 200), type_name(type), filler->value);
     }

@@ -395,8 +395,7 @@ REFUSALS = {
     'unsupported: model.onnx: input "x" has elements of type string': with_input(
         port("x", TensorProto.STRING)
     ),
-    'tensor "w" has elements of type int4': with_weights(data_type=TensorProto.INT4),
-    'tensor "w" has elements of type float8e5m2': with_weights(data_type=TensorProto.FLOAT8E5M2),
+    'tensor "w" has elements of type complex64': with_weights(data_type=TensorProto.COMPLEX64),
     "ONNX type 99": with_weights(data_type=99),
     'input "x" is a sequence': with_input(SEQUENCE),
     'input "x" is an optional': with_input(OPTIONAL),

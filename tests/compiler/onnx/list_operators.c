@@ -8,9 +8,10 @@
 static const char introduction[] =
     "# Operators\n\n"
     "cld runs these %zu operators of ONNX's default domain, in opsets %d to %d, as ONNX specifies\n"
-    "them. Elements can be bool, 8 to 64-bit integers, f16, bf16, f32 or f64. Strings,\n"
-    "complex numbers, 8-bit floats and types of under 8 bits are refused at load, and so is any\n"
-    "operator or attribute that is not listed.\n\n"
+    "them. Elements can be bool, 8 to 64-bit integers, f16, bf16, f32 or f64, or of a\n"
+    "[storage type](onnx.md#storage-types). Strings and complex numbers are refused at load, and "
+    "so\n"
+    "is any operator or attribute that is not listed.\n\n"
     "Other pages give [cld's answers where ONNX leaves a choice](onnx.md), and the operators of\n"
     "the domain `cld`, for [gradients](training.md#gradients) and for\n"
     "[a client's own kernels](protocol.md#a-clients-own-kernels).\n\n"

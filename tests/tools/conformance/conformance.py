@@ -23,7 +23,7 @@ from onnx.reference import ReferenceEvaluator
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from support import Daemon, DaemonError
-from support.inference import BFLOAT16, Array, RefusedError, assert_agrees, run_model
+from support.inference import Array, RefusedError, assert_agrees, run_model
 
 Runner = Callable[[onnx.ModelProto, dict[str, Array]], list[Array]]
 
@@ -58,7 +58,7 @@ def read_arrays(data_set: Path, role: str, ports: list[onnx.ValueInfoProto]) -> 
         path = data_set / f"{role}_{i}.pb"
         if port.type.HasField("tensor_type") and path.exists():
             array = onnx.numpy_helper.to_array(onnx.load_tensor(path))
-            if array.dtype.kind != "O" and (array.dtype.isbuiltin == 1 or array.dtype == BFLOAT16):
+            if array.dtype.kind != "O":
                 arrays[port.name] = array
     return arrays
 

@@ -20,7 +20,7 @@ class SupportsDLPack(Protocol):
 
 ArrayLike: TypeAlias = npt.ArrayLike | SupportsDLPack
 
-TYPE_NAMES: dict[int, str] = {
+_NUMPY_NAMES: dict[int, str] = {
     lib.CLD_BOOL: "bool",
     lib.CLD_I8: "int8",
     lib.CLD_I16: "int16",
@@ -31,20 +31,36 @@ TYPE_NAMES: dict[int, str] = {
     lib.CLD_U32: "uint32",
     lib.CLD_U64: "uint64",
     lib.CLD_F16: "float16",
-    lib.CLD_BF16: "bfloat16",
     lib.CLD_F32: "float32",
     lib.CLD_F64: "float64",
 }
+TYPE_NAMES: dict[int, str] = {
+    **_NUMPY_NAMES,
+    # The types of the package ml_dtypes.
+    lib.CLD_BF16: "bfloat16",
+    lib.CLD_F8E4M3FN: "float8_e4m3fn",
+    lib.CLD_F8E4M3FNUZ: "float8_e4m3fnuz",
+    lib.CLD_F8E5M2: "float8_e5m2",
+    lib.CLD_F8E5M2FNUZ: "float8_e5m2fnuz",
+    lib.CLD_U4: "uint4",
+    lib.CLD_I4: "int4",
+    lib.CLD_F4E2M1: "float4_e2m1fn",
+    lib.CLD_F8E8M0: "float8_e8m0fnu",
+    lib.CLD_U2: "uint2",
+    lib.CLD_I2: "int2",
+    lib.CLD_F6E2M3: "float6_e2m3fn",
+    lib.CLD_F6E3M2: "float6_e3m2fn",
+}
 _TYPES = {name: number for number, name in TYPE_NAMES.items()}
 _DTYPES: dict[int, np.dtype[Any]] = {
-    number: np.dtype(name) for name, number in _TYPES.items() if name != "bfloat16"
+    number: np.dtype(name) for number, name in _NUMPY_NAMES.items()
 }
 BUFFER_TYPES = {dtype: number for number, dtype in _DTYPES.items()}
 _HOST = lib.CLD_PLACE_HOST
 
 
 def type_of(dtype: npt.DTypeLike) -> int:
-    # NumPy knows bfloat16 by name only once ml_dtypes is imported.
+    # NumPy knows the types of ml_dtypes by name only once that package is imported.
     name = dtype if isinstance(dtype, str) and dtype in _TYPES else np.dtype(dtype).name
     if name not in _TYPES:
         raise UnsupportedError(f"cld has no element type for {name}")
@@ -52,12 +68,12 @@ def type_of(dtype: npt.DTypeLike) -> int:
 
 
 def dtype_of(number: int) -> np.dtype[Any]:
-    if number != lib.CLD_BF16:
+    if number in _DTYPES:
         return _DTYPES[number]
     import ml_dtypes
 
-    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return bfloat16
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, TYPE_NAMES[number]))
+    return dtype
 
 
 @lru_cache(maxsize=1024)
