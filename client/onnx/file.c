@@ -68,6 +68,11 @@ void window_deinit(struct window *window) {
 
 // The model
 
+// A .ort file is a FlatBuffer, whose identifier follows the offset of its root.
+static bool is_ort_format(const uint8_t *bytes, size_t size) {
+    return size >= 8 && memcmp(bytes + 4, "ORTM", 4) == 0;
+}
+
 static bool unpack_model(struct reader *reader, struct file file) {
     if (file.size == 0) return reader_fail(reader, CLD_INVALID, "the file is empty");
     if (file.size > INT_MAX)
@@ -78,8 +83,12 @@ static bool unpack_model(struct reader *reader, struct file file) {
     reader->file_size = file.size;
     reader->model = message_unpack(&onnx__model__descriptor, window.bytes, file.size);
     bool begins_as_model = window.bytes[0] == IR_VERSION_TAG;
+    bool is_ort = is_ort_format(window.bytes, file.size);
     window_deinit(&window);
     if (reader->model && reader->model->graph) return true;
+    if (is_ort)
+        return reader_fail(reader, CLD_UNSUPPORTED,
+                           "it is in ONNX Runtime's own .ort format; use the original .onnx file");
     if (!begins_as_model) return reader_fail(reader, CLD_INVALID, "not an ONNX model");
     if (!reader->model) return reader_fail(reader, CLD_INVALID, "the file is cut off or damaged");
     return reader_fail(reader, CLD_INVALID,

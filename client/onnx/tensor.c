@@ -13,6 +13,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 // too.
 enum { MAX_SPARSE_BYTES = INT32_MAX };
 
+#define REMEDY "; cld-exec runs such a model, and leaves that part to ONNX Runtime on the CPU"
+
 static bool check_type(struct reader *reader, int32_t type, const char *role, const char *name) {
     static const char *const unsupported[] = {
         [8] = "string", [14] = "complex64", [15] = "complex128"};
@@ -21,8 +23,8 @@ static bool check_type(struct reader *reader, int32_t type, const char *role, co
         return reader_fail(reader, CLD_INVALID, "%s \"%s\" has no element type", role, name);
     if ((size_t)type < sizeof unsupported / sizeof *unsupported)
         return reader_fail(reader, CLD_UNSUPPORTED,
-                           "%s \"%s\" has elements of type %s, which cld does not support", role,
-                           name, unsupported[type]);
+                           "%s \"%s\" has elements of type %s, which cld does not support" REMEDY,
+                           role, name, unsupported[type]);
     return reader_fail(reader, CLD_UNSUPPORTED,
                        "%s \"%s\" has elements of ONNX type %d, which cld does not know", role,
                        name, type);
@@ -232,7 +234,7 @@ static bool describe_port(struct reader *reader, const Onnx__ValueInfo *info, co
     if (container)
         return reader_fail(
             reader, CLD_UNSUPPORTED,
-            "%s \"%s\" is %s, and a model's inputs and outputs must be dense tensors", role,
+            "%s \"%s\" is %s, and a model's inputs and outputs must be dense tensors" REMEDY, role,
             info->name, container);
     const Onnx__TensorType *type = info->type ? info->type->tensor : NULL;
     if (!type) return true;

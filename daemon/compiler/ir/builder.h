@@ -56,6 +56,9 @@ tensor floating(tensor x);
 // Returns x, an elementwise result that each reader is to compute for itself rather than load.
 // That pays if x's one large operand is in memory anyway. x must round alike in every kernel.
 tensor recomputed(tensor x);
+// A copy of the constant x, whose readers run in every job instead of once. What they make of x
+// then takes no lasting memory.
+tensor not_precomputed(tensor x);
 // The remainder with the sign of the divisor.
 tensor modulo(tensor a, tensor b);
 // Integers from -size to size - 1 become i64 from 0 to size - 1. Any other fails the job.

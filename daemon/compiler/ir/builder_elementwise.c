@@ -134,6 +134,13 @@ tensor recomputed(tensor x) {
     return x;
 }
 
+tensor not_precomputed(tensor x) {
+    if (!x->constant || x->known || count_of(x) == 0) return x;
+    x = unary(COPY, x);
+    x->constant = false;
+    return x;
+}
+
 tensor modulo(tensor a, tensor b) {
     tensor rest = binary(REMAINDER, a, b), zero = like(a, 0);
     tensor opposed = where(less(b, zero), less(zero, rest), less(rest, zero));

@@ -138,13 +138,18 @@ static tensor lower_mish(struct operator_call *call) {
     return as_output(call, multiply(x, unary(TANH, softplus(x))));
 }
 
+tensor gelu(tensor x) { return multiply(times(x, 0.5), plus(unary(ERF, times(x, M_SQRT1_2)), 1)); }
+
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+tensor tanh_gelu(tensor x) {
+    tensor cubic = multiply(x, plus(times(square(x), 0.044715), 1));
+    return multiply(x, sigmoid(times(cubic, 2 * sqrt(M_2_PI))));
+}
+
 static tensor lower_gelu(struct operator_call *call) {
     tensor x = float_input(call, 0);
-    if (choice_attribute(call, "approximate", "none tanh") == 0)
-        return as_output(call, multiply(times(x, 0.5), plus(unary(ERF, times(x, M_SQRT1_2)), 1)));
-    // (1 + tanh(u)) / 2 is sigmoid(2u).
-    tensor cubic = multiply(x, plus(times(square(x), 0.044715), 1));
-    return as_output(call, multiply(x, sigmoid(times(cubic, 2 * sqrt(M_2_PI)))));
+    bool by_tanh = choice_attribute(call, "approximate", "none tanh");
+    return as_output(call, by_tanh ? tanh_gelu(x) : gelu(x));
 }
 
 OPERATOR_FAMILY(activations) = {

@@ -11,3 +11,6 @@ tensor sigmoid(tensor x);
 tensor hard_sigmoid(tensor x, double alpha, double beta);
 tensor softplus(tensor x);
 tensor softsign(tensor x);
+tensor gelu(tensor x);
+// GELU's approximation by tanh.
+tensor tanh_gelu(tensor x);

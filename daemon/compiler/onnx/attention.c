@@ -1,23 +1,22 @@
 // Attention in its softmax and its linear form, and rotary position embedding.
+#include "daemon/compiler/onnx/attention.h"
+
 #include <inttypes.h>
 #include <math.h>
 
 #include "daemon/compiler/onnx/normalization.h"
-#include "daemon/compiler/onnx/operator.h"
 
-enum { BATCH, HEAD, TOKEN, FEATURE, HEADS_RANK };
 enum scores_stage { RAW_SCORES, CAPPED_SCORES, MASKED_SCORES, PROBABILITIES };
 enum update_rule { GATED = 1, DELTA = 2 }; // Bits, which may be combined.
 
-// [batch, tokens, heads * features] to [batch, heads, tokens, features].
-static tensor split_heads(struct operator_call *call, tensor x, int64_t heads) {
+tensor split_heads(struct operator_call *call, tensor x, int64_t heads) {
     if (heads < 1 || size_of(x, 2) % heads)
         refuse(call, "%s cannot be cut into %" PRId64 " heads", shape_of(x), heads);
     x = reshape(x, SHAPE(size_of(x, 0), size_of(x, 1), heads, size_of(x, 2) / heads));
     return move_axis(x, 2, HEAD);
 }
 
-static tensor join_heads(tensor x) { return merge_axes(move_axis(x, HEAD, 2), 2, HEADS_RANK); }
+tensor join_heads(tensor x) { return merge_axes(move_axis(x, HEAD, 2), 2, HEADS_RANK); }
 
 // An input as [batch, heads, tokens, features]. An input of rank 3 packs as many heads as
 // `attribute` says.
@@ -27,18 +26,16 @@ static tensor heads_input(struct operator_call *call, size_t index, const char *
     return ranked_input(call, index, HEADS_RANK);
 }
 
-// Gives y the type of x, and packs its heads if x has them packed.
-static tensor packed_like(tensor y, tensor x) {
+tensor packed_like(tensor y, tensor x) {
     return cast(rank_of(x) == 3 ? join_heads(y) : y, x->type);
 }
 
-static void match_axis(int axis, const char *what, tensor a, tensor b) {
+void match_axis(int axis, const char *what, tensor a, tensor b) {
     graph_match(a->graph, size_of(a, axis), size_of(b, axis), what, a, b);
 }
 
-// a b, for grouped-query attention. The heads of a that share a head of b become more rows of one
-// matrix, so b is never repeated.
-static tensor grouped_matmul(struct operator_call *call, tensor a, tensor b) {
+// The heads of a that share a head of b become more rows of one matrix, so b is never repeated.
+tensor grouped_matmul(struct operator_call *call, tensor a, tensor b) {
     int64_t heads = size_of(a, HEAD), groups = size_of(b, HEAD);
     if (groups == 0 || heads % groups)
         refuse(call, "%" PRId64 " heads of queries cannot share %" PRId64 " of keys", heads,
@@ -51,7 +48,7 @@ static tensor grouped_matmul(struct operator_call *call, tensor a, tensor b) {
     return reshape(matmul(a, b), shape);
 }
 
-static tensor mask_unless(tensor allowed, tensor scores) {
+tensor mask_unless(tensor allowed, tensor scores) {
     return where(broadcast(allowed, scores->shape), scores, like(scores, -INFINITY));
 }
 
@@ -145,38 +142,39 @@ static tensor lower_attention(struct operator_call *call) {
 }
 
 // The cosines or sines for each token, as [batch, 1, tokens, pairs].
-static tensor rotations_input(struct operator_call *call, size_t index, tensor x, int64_t pairs) {
-    tensor positions = optional_input(call, 3);
-    tensor table = ranked_input(call, index, positions ? 2 : 3);
-    graph_match(call->graph, size_of(table, -1), pairs, "there is not one angle per pair", table,
-                x);
+static tensor rotations_of(tensor table, tensor positions, tensor x, int64_t pairs) {
+    if (rank_of(table) != (positions ? 2 : 3))
+        graph_refute(x->graph, "a table of angles cannot have %d dimensions", rank_of(table));
+    graph_match(x->graph, size_of(table, -1), pairs, "there is not one angle per pair", table, x);
     if (positions) table = gather(table, check_index(positions, size_of(table, 0)), 0);
     table = broadcast(table, SHAPE(size_of(x, BATCH), size_of(x, TOKEN), pairs));
     return unsqueeze(widen(table), AXIS(HEAD));
 }
 
-static tensor lower_rotary_embedding(struct operator_call *call) {
-    tensor x = widen(heads_input(call, 0, "num_heads"));
-    int64_t features = size_of(x, FEATURE),
-            rotary_dim = int_attribute(call, "rotary_embedding_dim", 0);
-    if (rotary_dim == 0) rotary_dim = features;
-    if (rotary_dim < 2 || rotary_dim > features || rotary_dim % 2)
-        refuse(call, "%" PRId64 " of %" PRId64 " features cannot be rotated in pairs", rotary_dim,
+tensor rotate(struct operator_call *call, tensor x, struct rotation by) {
+    int64_t features = size_of(x, FEATURE), rotated = by.features ? by.features : features;
+    if (rotated < 2 || rotated > features || rotated % 2)
+        refuse(call, "%" PRId64 " of %" PRId64 " features cannot be rotated in pairs", rotated,
                features);
 
     // The two members of a pair get an axis, along which one formula serves both.
-    bool interleaved = int_attribute(call, "interleaved", 0);
-    int member = interleaved ? FEATURE + 1 : FEATURE;
+    int member = by.interleaved ? FEATURE + 1 : FEATURE;
     tensor pairs =
-        split_axis(slice(x, FEATURE, 0, rotary_dim, 1), FEATURE, interleaved ? 2 : rotary_dim / 2);
-    tensor cosine = unsqueeze(rotations_input(call, 1, x, rotary_dim / 2), AXIS(member));
-    tensor sine = unsqueeze(rotations_input(call, 2, x, rotary_dim / 2), AXIS(member));
+        split_axis(slice(x, FEATURE, 0, rotated, 1), FEATURE, by.interleaved ? 2 : rotated / 2);
+    tensor cosine = unsqueeze(rotations_of(by.cosines, by.positions, x, rotated / 2), AXIS(member));
+    tensor sine = unsqueeze(rotations_of(by.sines, by.positions, x, rotated / 2), AXIS(member));
     tensor sign = plus(times(cast(coordinate(call->graph, pairs->shape, member), x->type), 2), -1);
     tensor partners = slice(pairs, member, 1, 2, -1);
-    tensor rotated = add(multiply(pairs, cosine), multiply(partners, multiply(sign, sine)));
-    tensor y = CONCAT_OF(FEATURE, merge_axes(rotated, FEATURE, HEADS_RANK + 1),
-                         slice(x, FEATURE, rotary_dim, features - rotary_dim, 1));
-    return packed_like(y, input(call, 0));
+    pairs = add(multiply(pairs, cosine), multiply(partners, multiply(sign, sine)));
+    return CONCAT_OF(FEATURE, merge_axes(pairs, FEATURE, HEADS_RANK + 1),
+                     slice(x, FEATURE, rotated, features - rotated, 1));
+}
+
+static tensor lower_rotary_embedding(struct operator_call *call) {
+    struct rotation by = {input(call, 1), input(call, 2), optional_input(call, 3),
+                          int_attribute(call, "rotary_embedding_dim", 0),
+                          int_attribute(call, "interleaved", 0)};
+    return packed_like(rotate(call, widen(heads_input(call, 0, "num_heads")), by), input(call, 0));
 }
 
 // An input of LinearAttention in f32, with as many sequences and tokens as the queries have.

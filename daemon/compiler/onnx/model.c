@@ -149,29 +149,62 @@ static bool check_attribute(struct model_checker *checker, const Cld__Attribute 
     return check_block(checker, attribute->block, depth + 1);
 }
 
+#define ON_THE_CPU "; cld-exec runs such a model, and leaves those nodes to ONNX Runtime on the CPU"
+#define lacks(checker, format, ...)                                                                \
+    error_set((checker)->error, CLD_UNSUPPORTED, format ON_THE_CPU, __VA_ARGS__)
+
+static bool is_turned_off(const Cld__Attribute *attribute) {
+    if (attribute->kind == CLD__ATTRIBUTE__KIND__KIND_STRINGS)
+        return attribute->n_strings == 1 && !strcmp(attribute->strings[0], "NONE");
+    return attribute->kind == CLD__ATTRIBUTE__KIND__KIND_INTS && attribute->n_ints == 1 &&
+           attribute->ints[0] == 0;
+}
+
+static bool check_attribute_names(struct model_checker *checker, const Cld__Node *node,
+                                  const struct operator_info *info, const char *label) {
+    for (size_t i = 0; i < node->n_attributes; i++) {
+        const char *name = node->attributes[i]->name;
+        if (word_index(info->attributes, name) >= 0) continue;
+        if (word_index(info->lacking_attributes, name) < 0)
+            return lacks(checker, "%s: attribute \"%.*s\" is not known", label, CLIPPED(name, 80));
+        if (!is_turned_off(node->attributes[i]))
+            return lacks(checker, "%s: attribute \"%s\" is not supported", label, name);
+    }
+    return true;
+}
+
+static bool check_further_inputs(struct model_checker *checker, const Cld__Node *node,
+                                 const struct operator_info *info, const char *label) {
+    const char *names = info->lacking_inputs ? info->lacking_inputs : "";
+    for (size_t i = (size_t)info->max_inputs; i < node->n_inputs; i++) {
+        int length = (int)strcspn(names, " ");
+        if (!length)
+            return invalid(checker, "%s: it takes at most %zu inputs, not %zu", label, i,
+                           node->n_inputs);
+        if (node->inputs[i])
+            return lacks(checker, "%s: input \"%.*s\" is not supported", label, length, names);
+        names += length + (names[length] == ' ');
+    }
+    return true;
+}
+
 static bool check_signature(struct model_checker *checker, const Cld__Node *node,
                             const struct operator_info *info, const char *label) {
     if (node->opset < OLDEST_OPSET || node->opset > NEWEST_OPSET)
-        return error_set(checker->error, CLD_UNSUPPORTED,
-                         "%s: opset %" PRIu32 " is not supported; cld knows %d to %d", label,
-                         node->opset, OLDEST_OPSET, NEWEST_OPSET);
-    if (node->n_inputs > (size_t)info->max_inputs)
-        return invalid(checker, "%s: it takes at most %d inputs, not %zu", label, info->max_inputs,
-                       node->n_inputs);
+        return lacks(checker, "%s: opset %" PRIu32 " is not supported; cld knows %d to %d", label,
+                     node->opset, OLDEST_OPSET, NEWEST_OPSET);
+    if (!check_further_inputs(checker, node, info, label)) return false;
     for (size_t i = 0; i < (size_t)info->required_inputs; i++)
         if (i >= node->n_inputs || !node->inputs[i])
             return invalid(checker, "%s: input %zu is missing", label, i);
     if (node->n_outputs == 0 || node->n_outputs > (size_t)info->max_outputs)
         return invalid(checker, "%s: it cannot have %zu outputs", label, node->n_outputs);
-    for (size_t i = 0; i < node->n_attributes; i++)
-        if (word_index(info->attributes, node->attributes[i]->name) < 0)
-            return error_set(checker->error, CLD_UNSUPPORTED, "%s: attribute \"%s\" is not known",
-                             label, node->attributes[i]->name);
-    return true;
+    return check_attribute_names(checker, node, info, label);
 }
 
 static void note_missing(struct model_checker *checker, const Cld__Node *node, const char *label) {
-    if (checker->missing.length > sizeof checker->error->message) return;
+    // The list of names leaves room in the message for the label and the remedy.
+    if (checker->missing.length > sizeof checker->error->message / 3) return;
     const char *name = arena_format(&checker->model->arena, "%.*s%s%.*s", CLIPPED(node->domain, 80),
                                     *node->domain ? "." : "", CLIPPED(node->op, 80));
     if (word_index(text_string(&checker->missing), name) >= 0) return;
@@ -185,6 +218,11 @@ static bool check_node(struct model_checker *checker, uint32_t block, uint32_t p
     const Cld__Node *node = model->graph->blocks[block]->nodes[position];
     const char *label = node_label(&model->arena, node, position);
     const struct operator_info *info = operator_find(node->domain, node->op);
+    if (!strcmp(node->domain, CONTRIB_DOMAIN ".nchwc"))
+        return error_set(checker->error, CLD_UNSUPPORTED,
+                         "%s: ONNX Runtime saved this model with nchwc operators, which suit one "
+                         "kind of processor; use the original .onnx file",
+                         label);
     model->operators[block][position] = info;
     if (!info) note_missing(checker, node, label);
     else if (!checker->first_missing && !check_signature(checker, node, info, label)) return false;
@@ -230,9 +268,8 @@ static bool check_program(struct model_checker *checker) {
         !check_names(checker, program->outputs, program->n_outputs, "output") ||
         !check_block(checker, 0, 0))
         return false;
-    return !checker->first_missing ||
-           error_set(checker->error, CLD_UNSUPPORTED, "unsupported operators: %s (first at %s)",
-                     text_string(&checker->missing), checker->first_missing);
+    return !checker->first_missing || lacks(checker, "unsupported operators: %s (first at %s)",
+                                            text_string(&checker->missing), checker->first_missing);
 }
 
 bool model_init(struct model *model, const Cld__Graph *graph, const struct blob *blobs,

@@ -73,11 +73,7 @@ static tensor lower_hardmax(struct operator_call *call) {
 // What the layers share
 
 // The variance is taken around the mean, since E[x²] - E[x]² cancels badly.
-struct moments {
-    tensor mean, centered, variance;
-};
-
-static struct moments moments_of(tensor x, axis_set axes) {
+struct moments moments_of(tensor x, axis_set axes) {
     tensor center = mean(x, axes), centered = recomputed(subtract(x, center));
     return (struct moments){center, centered, mean(square(centered), axes)};
 }

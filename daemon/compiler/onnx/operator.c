@@ -31,6 +31,11 @@ tensor float_input(struct operator_call *call, size_t index) {
     return widen(x);
 }
 
+tensor add_bias_input(struct operator_call *call, tensor y, size_t index) {
+    tensor bias = optional_input(call, index);
+    return bias ? add(y, broadcast(cast(bias, y->type), y->shape)) : y;
+}
+
 tensor as_output(struct operator_call *call, tensor x) { return cast(x, input(call, 0)->type); }
 
 static const Cld__Attribute *find_attribute(struct operator_call *call, const char *name) {
@@ -202,6 +207,17 @@ struct shape shape_from(struct operator_call *call, struct ints dims) {
     struct shape shape = {0};
     for (size_t i = 0; i < dims.count; i++) append_dim(call->graph, &shape, dims.items[i]);
     return shape;
+}
+
+tensor lower_as(struct operator_call *call, const char *name, int opset, tensor *inputs,
+                size_t count) {
+    const struct operator_info *info = operator_find("", name);
+    struct operator_call inner = *call;
+    inner.opset = opset;
+    inner.variant = info->variant;
+    inner.inputs = inputs;
+    inner.input_count = count;
+    return info->lower(&inner);
 }
 
 void check_repeats(struct operator_call *call, int64_t count, const char *unit) {

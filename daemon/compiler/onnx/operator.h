@@ -23,6 +23,8 @@ tensor ranked_input(struct operator_call *call, size_t index, int rank);
 tensor optional_input(struct operator_call *call, size_t index);
 // The input, widened. Fails unless it holds floats. Hand the result of the formula to as_output.
 tensor float_input(struct operator_call *call, size_t index);
+// Adds the input, if it is given, to each row of y.
+tensor add_bias_input(struct operator_call *call, tensor y, size_t index);
 // Casts to the type of the first input.
 tensor as_output(struct operator_call *call, tensor x);
 
@@ -84,6 +86,15 @@ axis_set axes_from(struct operator_call *call, struct ints axes, int rank);
 axis_set axes_with_repeats(struct operator_call *call, struct ints axes, int rank);
 // Fails past MAX_RANK. The dimensions are not checked.
 struct shape shape_from(struct operator_call *call, struct ints dims);
+
+// Operators that are made of others
+
+// The first output of one of ONNX's own operators, on these inputs and with the call's attributes.
+// Its further outputs become the call's.
+tensor lower_as(struct operator_call *call, const char *name, int opset, tensor *inputs,
+                size_t count);
+#define LOWER_AS(call, name, opset, ...)                                                           \
+    lower_as(call, name, opset, (tensor[]){__VA_ARGS__}, LENGTH(((tensor[]){__VA_ARGS__})))
 
 // Unrolling and subgraphs
 

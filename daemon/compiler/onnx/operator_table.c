@@ -8,6 +8,12 @@
     X(arithmetic)                                                                                  \
     X(attention)                                                                                   \
     X(casts)                                                                                       \
+    X(contrib_attention)                                                                           \
+    X(contrib_blocks)                                                                              \
+    X(contrib_fused)                                                                               \
+    X(contrib_normalization)                                                                       \
+    X(contrib_qlinear)                                                                             \
+    X(contrib_quantized)                                                                           \
     X(control)                                                                                     \
     X(convolution)                                                                                 \
     X(creation)                                                                                    \

@@ -91,14 +91,19 @@ static tensor extreme(enum primitive combine, tensor x) {
     return binary(combine, reshape(reduce(combine, flatten(x), AXIS(0)), SCALAR), like(x, 0));
 }
 
-static tensor lower_dynamic_quantize(struct operator_call *call) {
-    tensor x = cast(input(call, 0), CLD_F32), low = extreme(MINIMUM, x), high = extreme(MAXIMUM, x);
+struct quantization dynamic_quantization(tensor x) {
+    tensor low = extreme(MINIMUM, x), high = extreme(MAXIMUM, x);
     tensor scale =
         where(equal(low, high), like(x, 1), divide(subtract(high, low), like(x, UINT8_MAX)));
-    tensor zero_point = saturate(divide(unary(NEGATE, low), scale), CLD_U8);
-    set_output(call, 1, scale);
-    set_output(call, 2, zero_point);
-    return quantize(call, divide(x, scale), zero_point);
+    return (struct quantization){scale, saturate(divide(unary(NEGATE, low), scale), CLD_U8)};
+}
+
+static tensor lower_dynamic_quantize(struct operator_call *call) {
+    tensor x = cast(input(call, 0), CLD_F32);
+    struct quantization range = dynamic_quantization(x);
+    set_output(call, 1, range.scale);
+    set_output(call, 2, range.zero_point);
+    return quantize(call, divide(x, range.scale), range.zero_point);
 }
 
 // Shapes a scale or zero point of a product's left operand, where a vector has one value per row.

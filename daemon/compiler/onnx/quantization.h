@@ -6,3 +6,10 @@
 // The value of `type` that is nearest to x, which is of a floating type. Halves go to the even
 // neighbour, and integers stop at the ends of their range.
 tensor saturate(tensor x, cld_type type);
+
+struct quantization {
+    tensor scale, zero_point;
+};
+
+// The f32 scale and the u8 zero point that span 0 and all elements of x, which is f32.
+struct quantization dynamic_quantization(tensor x);

@@ -24,6 +24,14 @@ static struct shape batched_shape(const struct batcher *batcher, tensor x) {
 
 static bool varies(const struct batcher *batcher, tensor x) { return batcher->batched[x->id]; }
 
+// A constant, or pointwise work on constants that is not precomputed.
+static bool is_shared(const struct batcher *batcher, tensor y) {
+    bool shared = is_elementwise(y->primitive) || y->primitive == VIEW || y->primitive == GATHER;
+    for (size_t i = 0; shared && i < y->operand_count; i++)
+        shared = !varies(batcher, y->operands[i]);
+    return shared || y->constant;
+}
+
 // A constant keeps its shape, and is left for the builder to broadcast.
 static tensor batched_or_shared(const struct batcher *batcher, tensor x) {
     return varies(batcher, x) ? batcher->batched[x->id] : x;
@@ -143,7 +151,7 @@ tensor *batch_values(struct graph *graph, const node_list *values, int64_t slots
     struct batcher batcher = {slots, ARENA_NEW(&graph->arena, tensor, graph->node_count)};
     for (size_t n = 0; n < order.count; n++) {
         tensor y = order.items[n];
-        if (y->constant) continue;
+        if (is_shared(&batcher, y)) continue;
         graph->label = y->label;
         batcher.batched[y->id] =
             reshape(apply_batching_rule(&batcher, y), batched_shape(&batcher, y));

@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from nodes import Node, f32, floats, ints, name_of
+from nodes import Node, f32, floats, ints, name_of, quantized
 
 from support.inference import RefusedError, assert_agrees, parse_model, range_error, run_model
 
@@ -14,11 +14,6 @@ FILTERS = floats(6, 4, 3, 3)
 REGIONS = f32([0, 0, 8, 6], [2.5, 1, 3, 1.5], [-3, -2, 12, 9], [5, 5, 2, 2])
 REGION_IMAGES = ints(1, 0, 1, 0)
 QUERIES, KEYS = floats(2, 4, 3, 8), floats(2, 2, 6, 8)
-
-
-def quantized(dtype, *shape):
-    limits = np.iinfo(dtype)
-    return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, True)
 
 
 def recurrent(op, opset, gates, *more, lengths=(5, 2, 3), **attributes):
