@@ -37,6 +37,8 @@ def daemon(kernel_cache):
     with Daemon(cache_dir=kernel_cache) as shared:
         yield shared
     assert "another starts" not in shared.log, shared.log
+    # kernels/cpu/declarations.cl must declare every built-in function that a CPU's kernels call.
+    assert "needs the driver's header" not in shared.log, shared.log
 
 
 @pytest.fixture(scope="session")

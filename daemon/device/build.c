@@ -3,12 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/log.h"
 #include "daemon/device/device_internal.h"
 #include "daemon/device/filesystem.h"
 #include "daemon/device/pocl.h"
 
 // Marks a line of inline PTX that only sm_90a accepts: see kernels/nvidia/matmul_wgmma.cl.
 #define HOPPER_MARK "//@"
+// A source that tests this macro can do without the driver's header: see
+// kernels/cpu/declarations.cl.
+#define DECLARING_MACRO "DECLARE_BUILTINS"
+// The include guard of the header in which PoCL declares the built-in functions.
+#define HEADER_GUARD "_OPENCL_H_"
 
 bool device_can_load(struct device *device, struct error *error) {
     if (device->info.nvidia_capability) folder_make(device->nvidia_folder);
@@ -123,11 +129,24 @@ static void retarget_to_hopper(struct text *ptx) {
     *ptx = changed;
 }
 
+// NULL if the source is to be built with the driver's header.
+static cl_program program_without_header(struct device *device, struct arena *arena,
+                                         const char *source, const char *options) {
+    if (!device->is_pocl || !strstr(source, "#ifdef " DECLARING_MACRO)) return NULL;
+    options = arena_format(arena, "%s -D" HEADER_GUARD " -D" DECLARING_MACRO, options);
+    struct error error = {0};
+    cl_program program = program_from_source(device, source, options, &error);
+    if (!program)
+        log_info("a kernel needs the driver's header, and so builds slowly: %s", error.message);
+    return program;
+}
+
 struct text compile_to_binary(struct device *device, const char *source, const char *options,
                               struct error *error) {
     struct arena arena = {0};
     options = source_build_begin(device, &arena, options);
-    cl_program program = program_from_source(device, source, options, error);
+    cl_program program = program_without_header(device, &arena, source, options);
+    if (!program) program = program_from_source(device, source, options, error);
     struct text binary = program ? program_binary(program) : (struct text){0};
     if (program) clReleaseProgram(program);
     source_build_end(device, &binary);

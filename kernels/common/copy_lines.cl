@@ -1,7 +1,7 @@
 // Copies x to the result, which scatter.cl or replace.cl then updates.
 #include "common/lines.cl"
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     FIND_LINE(length);
     WRITE(out, OUT(member), ALONG(x, member));
 }

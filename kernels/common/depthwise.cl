@@ -26,11 +26,11 @@ INLINE void filter(PARAMETERS, index row, struct cursor line, index column) {
     compute(ARGUMENTS, 0, row, column, count, sum);
 }
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     UNPACK_PARAMETERS
 #if ON_CPU
     // A work-item takes `runs_each` runs of channels, pixel after pixel.
-    index first = get_global_id(0) * runs_each, left_over = min(runs_each, runs - first);
+    index first = GLOBAL_ID * runs_each, left_over = min(runs_each, runs - first);
     index across = CEIL_DIV(columns, RUN), column = first % across * RUN;
     for (index row = first / across; left_over; row++, column = 0) {
         struct cursor line = LINE_AT(row);
@@ -38,7 +38,7 @@ kernel void run(KERNEL_PARAMETERS) {
             filter(ARGUMENTS, row, line, column);
     }
 #else
-    index point = get_global_id(0) * RUN, row = point / columns;
+    index point = GLOBAL_ID * RUN, row = point / columns;
     if (row < rows) filter(ARGUMENTS, row, LINE_AT(row), point % columns);
 #endif
 }

@@ -4,7 +4,7 @@
 // Finds the work-item's line, and its number `member` among the `members` that share the line.
 #define FIND_LINE(members)                                                                         \
     UNPACK_PARAMETERS                                                                              \
-    index item = get_global_id(0);                                                                 \
+    index item = GLOBAL_ID;                                                                        \
     if (item >= items) return;                                                                     \
     index across = item % inner, member = item / inner % (members), line = item / inner / (members)
 

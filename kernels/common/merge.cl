@@ -7,7 +7,7 @@ INLINE bool is_less(Value a, Value b) { return a < b || (a == a && b != b); }
 
 #define PRECEDES(a, b) (descending ? is_less(b, a) : is_less(a, b))
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     FIND_LINE(length);
     long mine = ALONG(order, member);
     Value key = ALONG(x, mine);

@@ -21,8 +21,6 @@
 
 // A long launch is enqueued in parts, so kernels use GROUP_ID instead of get_group_id(0).
 #define GROUP_ID (get_group_id(0) + get_global_offset(1))
-// Sequential work comes in rounds. Each round sees all that the rounds before it wrote.
-#define ROUND ((index)get_global_offset(2))
 
 // All numbers come as one struct, because drivers spend time on each argument of every launch. The
 // struct also says where each buffer's tensor starts. A kernel begins with UNPACK_PARAMETERS, and
@@ -42,6 +40,28 @@
 struct numbers {
     NUMBERS(AS_FIELD)
 };
+
+// KERNEL is the head of a kernel's function, in whose body GLOBAL_ID numbers the work-item.
+// Sequential work comes in rounds, and each ROUND sees all that the rounds before it wrote.
+#if ON_CPU
+// A CPU's driver makes three copies of a kernel, each within loops over the work-items, and
+// optimises them all. A function that the kernel calls is compiled once.
+#define WORK_ITEM                                                                                  \
+    static __attribute__((noinline)) void work_item(KERNEL_PARAMETERS, size_t global_id,           \
+                                                    index round_number)
+#define KERNEL                                                                                     \
+    WORK_ITEM;                                                                                     \
+    kernel void run(KERNEL_PARAMETERS) {                                                           \
+        work_item(BUFFERS(AS_NAME) numbers, get_global_id(0), get_global_offset(2));               \
+    }                                                                                              \
+    WORK_ITEM
+#define GLOBAL_ID global_id
+#define ROUND round_number
+#else
+#define KERNEL kernel void run(KERNEL_PARAMETERS)
+#define GLOBAL_ID get_global_id(0)
+#define ROUND ((index)get_global_offset(2))
+#endif
 
 // Access to the operand x, whatever its type: READ and WRITE for scalars, LOAD and STORE for
 // vectors.

@@ -28,7 +28,7 @@
     first_cell += slot * first_cell_0 + direction * first_cell_1 + first_row * first_cell_2;       \
     lengths += slot * lengths_0 + first_row * lengths_1;                                           \
     out += slot * (steps + IS_LSTM) * out_1 + (direction * rows + first_row) * size;               \
-    index first_step = (index)get_global_offset(2) * span, end_step = min(first_step + span, steps)
+    index first_step = ROUND * span, end_step = min(first_step + span, steps)
 
 #define TIME_OF(step) (direction || reversed ? steps - 1 - (step) : (step))
 

@@ -4,7 +4,7 @@
 // updates' numbers there, and in the third each winner writes.
 #include "common/lines.cl"
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     FIND_LINE(count);
     long at = ALONG(indices, member);
     if (at < 0 || at >= length) return;

@@ -1,14 +1,14 @@
 // Calls the generated function `compute` for every row of a reduction.
 #if !ON_CPU
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     UNPACK_PARAMETERS
     local ulong scratch[256];
     compute(ARGUMENTS, GROUP_ID, scratch);
 }
 #else
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     UNPACK_PARAMETERS
-    index first = get_global_id(0) * units_each;
+    index first = GLOBAL_ID * units_each;
     for (index row = first; row < min(first + units_each, units); row++) compute(ARGUMENTS, row, 0);
 }
 #endif

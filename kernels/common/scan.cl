@@ -2,7 +2,7 @@
 // round.
 #include "common/lines.cl"
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     FIND_LINE(1);
     index first = ROUND * span;
     Value total = first ? READ(out, OUT(first - 1)) : ALONG(x, 0);

@@ -2,7 +2,7 @@
 // order, `span` of them in each round.
 #include "common/lines.cl"
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     FIND_LINE(1);
     for (index i = ROUND * span; i < min((ROUND + 1) * span, count); i++) {
         long at = ALONG(indices, i);

@@ -22,7 +22,7 @@ INLINE float intersection_over_union(float4 a, float4 b) {
         if (out[OUT(j)] && intersection_over_union(BOX(i), BOX(j)) > ALONG(overlap, 0))            \
     out[OUT(j)] = 0
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     FIND_LINE(CEIL_DIV(length, span));
     index first = member * span, end = min(first + span, length), settled = ROUND * span;
     if (first < settled) return;

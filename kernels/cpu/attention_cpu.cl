@@ -20,10 +20,10 @@
         }                                                                                          \
     }
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     UNPACK_PARAMETERS
-    index bands = CEIL_DIV(rows, 2 * LANES), batch = get_global_id(0) / bands;
-    index top = get_global_id(0) % bands * 2 * LANES;
+    index bands = CEIL_DIV(rows, 2 * LANES), batch = GLOBAL_ID / bands;
+    index top = GLOBAL_ID % bands * 2 * LANES;
     int count = min(rows - top, (index)(2 * LANES));
     a += MATRIX(a, batch);
     keys += MATRIX(keys, batch);

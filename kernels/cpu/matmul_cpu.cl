@@ -13,9 +13,9 @@
 #define zeros a
 #endif
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     UNPACK_PARAMETERS
-    index bands = CEIL_DIV(rows, band), panels = CEIL_DIV(columns, WIDTH), item = get_global_id(0);
+    index bands = CEIL_DIV(rows, band), panels = CEIL_DIV(columns, WIDTH), item = GLOBAL_ID;
     index start_row = (BAND_STAYS ? item / panels % bands : item % bands) * band;
     index panel = BAND_STAYS ? item % panels : item / bands % panels, batch = item / bands / panels;
     a += MATRIX(a, batch);

@@ -2,10 +2,9 @@
 // filled up with copies of the last column. A work-item takes BLOCK rows of one panel.
 #include "common/batches.cl"
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     UNPACK_PARAMETERS
-    index panels = CEIL_DIV(columns, panel), blocks = CEIL_DIV(rows, BLOCK),
-          item = get_global_id(0);
+    index panels = CEIL_DIV(columns, panel), blocks = CEIL_DIV(rows, BLOCK), item = GLOBAL_ID;
     index at = item % panels, first = item / panels % blocks * BLOCK,
           batch = item / panels / blocks;
     x += MATRIX(x, batch);

@@ -20,9 +20,9 @@ INLINE void multiply(Units products[VECTORS][GATES], const float *hidden, index 
         FOR_UNROLLED (int gate = 0; gate < GATES; gate++) products[j][gate] = sums[j][gate];
 }
 
-kernel void run(KERNEL_PARAMETERS) {
+KERNEL {
     UNPACK_PARAMETERS
-    FIND_SEQUENCES(get_global_id(0));
+    FIND_SEQUENCES(GLOBAL_ID);
     int high = min(rows - first_row, band);
     // The hidden state has a half that a step reads, and a half that it writes.
     Units hidden[2][MOST_ROWS][MAX_SIZE / LANES], cell[MOST_ROWS][MAX_SIZE / LANES];

@@ -70,7 +70,8 @@ class Daemon:
         self.env = {**_SANITIZERS, **os.environ, **(env or {}), "CLD_SOCKET": str(self.socket)}
         """The environment of the daemon, and one in which clients find it."""
 
-        command: list[str | Path] = [*launcher, find_program("cld"), "--cache-dir", self.cache_dir]
+        program = self.env.get("CLD_TEST_DAEMON") or find_program("cld")
+        command: list[str | Path] = [*launcher, program, "--cache-dir", self.cache_dir]
         if config is not None:
             (self._folder / "cld.ini").write_text(config)
             command += ["--config", self._folder / "cld.ini"]

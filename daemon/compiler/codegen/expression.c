@@ -8,6 +8,7 @@
 // What a term is called in the kernel's text.
 struct term_variable {
     const char *name;
+    int number;    // Ends each of its names. 0 until it has one.
     int loop;      // The loop in which `name` was computed; 0 is outside all loops.
     axis_set axes; // The axes that its value depends on, once `has_axes`.
     bool has_axes;
@@ -24,7 +25,7 @@ struct emitter {
     struct term_variable *variables;
     const char *sizes[MAX_RANK];
     const char *inner_count;
-    int loop, loop_count, indent;
+    int loop, loop_count, indent, numbered;
 };
 
 static void line(struct emitter *emitter, const char *text) {
@@ -83,6 +84,14 @@ int epilogue_lane_axis(const struct writer *writer) {
 
 static struct term_variable *variable_of(struct emitter *emitter, const struct term *term) {
     return &emitter->variables[resolved(term)->index];
+}
+
+// Terms are numbered as they are written, so that groups that compute alike get the same text, and
+// share a kernel.
+static const char *name_for(struct emitter *emitter, const char *prefix, const struct term *term) {
+    struct term_variable *variable = variable_of(emitter, term);
+    if (!variable->number) variable->number = ++emitter->numbered;
+    return TEXT("%s%d", prefix, variable->number);
 }
 
 static axis_set axes_of(struct emitter *emitter, const struct term *term) {
@@ -150,7 +159,7 @@ static void pass_strides(struct emitter *emitter, struct term_variable *variable
 static const char *load_text(struct emitter *emitter, const struct term *term) {
     struct term_variable *variable = variable_of(emitter, term);
     if (!variable->pointer) {
-        variable->pointer = pass_buffer(emitter->writer, TEXT("in%zu", term->index), term->node,
+        variable->pointer = pass_buffer(emitter->writer, name_for(emitter, "in", term), term->node,
                                         term->access.offset);
         pass_strides(emitter, variable, variable->pointer, &term->access);
     }
@@ -167,7 +176,7 @@ static const char *position_text(struct emitter *emitter, const struct term *ter
     if (!variable->pointer) {
         emitter->writer->wide |= count_of(term->node) >= INT32_MAX / 2;
         variable->pointer =
-            pass_index(emitter->writer, TEXT("at%zu", term->index), term->access.offset);
+            pass_index(emitter->writer, name_for(emitter, "at", term), term->access.offset);
         pass_strides(emitter, variable, variable->pointer, &term->access);
     }
     return TEXT("%s + %s", variable->pointer, variable->position);
@@ -186,9 +195,10 @@ static void pass_gather(struct emitter *emitter, const struct term *term,
                         struct term_variable *variable) {
     struct writer *writer = emitter->writer;
     const struct node *node = term->node;
-    variable->pointer = pass_buffer(writer, TEXT("table%zu", term->index), node->operands[0], 0);
-    variable->position = pass_index(writer, TEXT("last%zu", term->index), node->gather.extent - 1);
-    variable->lane_stride = pass_index(writer, TEXT("step%zu", term->index), node->gather.step);
+    variable->pointer = pass_buffer(writer, name_for(emitter, "table", term), node->operands[0], 0);
+    variable->position =
+        pass_index(writer, name_for(emitter, "last", term), node->gather.extent - 1);
+    variable->lane_stride = pass_index(writer, name_for(emitter, "step", term), node->gather.step);
 }
 
 static const char *gather_text(struct emitter *emitter, const struct term *term) {
@@ -218,7 +228,7 @@ static const char *check_text(struct emitter *emitter, const struct term *term,
         const char *label = term->node->label;
         LIST_ADD(&plan->arena, plan->checks, arena_format(&plan->arena, "%s", label ? label : ""));
         variable->pointer =
-            pass_index(writer, TEXT("check%zu", term->index), (int64_t)plan->checks.count);
+            pass_index(writer, name_for(emitter, "check", term), (int64_t)plan->checks.count);
     }
     return TEXT("check_%s(%s, %s, %s, %s)", lanes_of(emitter, term) > 1 ? "indices" : "index",
                 pass_header(writer), variable->pointer, operands[0], operands[1]);
@@ -301,9 +311,10 @@ static const char *reduce_text(struct emitter *emitter, const struct term *term)
     enum primitive combine = term->node->combine.by;
     bool across_lanes = lanes_along(emitter, emitter->inner) > 1;
     int lanes = across_lanes ? writer->lanes : lanes_of(emitter, term);
-    const char *vector = vector_type(writer, type, lanes), *total = TEXT("total%zu", term->index);
+    const char *vector = vector_type(writer, type, lanes),
+               *total = name_for(emitter, "total", term);
     const char *identity =
-        pass_scalar(writer, TEXT("none%zu", term->index), type, identity_of(combine, type));
+        pass_scalar(writer, name_for(emitter, "none", term), type, identity_of(combine, type));
 
     prepare_loop(emitter, term->operands[0]);
     LINE("%s %s = %s;", vector, total, identity);
@@ -318,7 +329,7 @@ static const char *reduce_text(struct emitter *emitter, const struct term *term)
     close_loop(emitter);
     if (emitter->traversal != BY_ROW) return total;
 
-    const char *result = TEXT("row%zu", term->index);
+    const char *result = name_for(emitter, "row", term);
     LINE("COMBINE_ACROSS(%s, %s, %s, %s);", value_type(type), result, total,
          formula_text(writer, combine, type, 1, (const char *[]){"a", "b"}));
     return result;
@@ -333,7 +344,7 @@ static const char *value_of(struct emitter *emitter, const struct term *term) {
     const char *text = NULL;
     switch (term->kind) {
     case TERM_SCALAR:
-        variable->name = pass_scalar(emitter->writer, TEXT("scalar%zu", term->index),
+        variable->name = pass_scalar(emitter->writer, name_for(emitter, "scalar", term),
                                      term->node->type, *term->node->known);
         return variable->name;
     case TERM_PRODUCT: return variable->name = "sum";
@@ -345,7 +356,7 @@ static const char *value_of(struct emitter *emitter, const struct term *term) {
         break;
     default: text = compute_text(emitter, term);
     }
-    variable->name = TEXT("v%zu", term->index);
+    variable->name = name_for(emitter, "v", term);
     variable->loop = emitter->loop;
     LINE("%s %s = %s;", vector_type(emitter->writer, term->node->type, lanes), variable->name,
          text);

@@ -215,6 +215,7 @@ static const char *assemble(struct writer *writer, const char *file) {
     define(writer, "index", writer->wide ? "long" : "int");
     define(writer, "BUFFERS(X)", text_string(&writer->buffers));
     define(writer, "NUMBERS(X)", text_string(&writer->numbers));
+    if (is_cpu(target)) include(text, "cpu/declarations.cl");
     include(text, "common/prelude.cl");
     include(text, is_cpu(target) ? "cpu/cpu_prelude.cl" : "gpu/gpu_prelude.cl");
     if (shuffles) include(text, "nvidia/shuffle.cl");

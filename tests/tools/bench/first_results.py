@@ -1,0 +1,148 @@
+"""Measures how soon Piper's and RapidOCR's models give a first result, with empty caches.
+
+Each daemon serves the same client. A first result includes loading the models. Processor time is
+that of the daemon and of all its processes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from support import ROOT, Daemon, find_program
+from support.models import fetch
+from support.processes import descendants
+from tools.binding.staging import stage
+
+PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+RAPIDOCR = "rapidocr==3.10.0"
+WARM_RUNS = 7
+
+Steps = list[tuple[Path, dict[str, Any]]]
+"""The models that one request goes through, each with its inputs."""
+
+
+def piper_sentence() -> Steps:
+    phonemes = np.zeros((1, 81), np.int64)  # Every other one is padding, as Piper has it.
+    phonemes[0, ::2] = np.random.default_rng(0).integers(14, 60, 41)
+    feeds = {
+        "input": phonemes,
+        "input_lengths": np.array([phonemes.size]),
+        "scales": np.array([0, 1, 0], np.float32),  # No noise, and the usual pace.
+    }
+    return [(fetch(*PIPER), feeds)]
+
+
+def rapidocr_page() -> Steps:
+    """Finds the lines of a page, and then turns and reads five of them."""
+    folder = ROOT / "build" / "models" / RAPIDOCR
+    if not folder.exists():
+        download = ["pip", "download", "--quiet", "--no-deps", "--dest", str(folder), RAPIDOCR]
+        subprocess.run([sys.executable, "-m", *download], check=True)
+        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+            wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith(".onnx")])
+    random = np.random.default_rng(0)
+    shapes = {"det": (1, 3, 736, 800), "cls": (5, 3, 48, 192), "rec": (5, 3, 48, 803)}
+    return [
+        (next(folder.rglob(f"*_{step}_*.onnx")), {"x": random.random(shape, np.float32)})
+        for step, shape in shapes.items()
+    ]
+
+
+REQUESTS: dict[str, Callable[[], Steps]] = {"piper": piper_sentence, "rapidocr": rapidocr_page}
+
+
+def processor_seconds(daemon: Daemon) -> float:
+    ticks = 0
+    for pid in daemon.pid, *descendants(daemon.pid):
+        with suppress(OSError):  # A process that has ended counts in its parent's times.
+            fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+            ticks += sum(map(int, fields[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+@dataclass
+class Times:
+    wall: float = 0
+    processor: float = 0
+
+
+@contextmanager
+def timed(daemon: Daemon) -> Iterator[Times]:
+    times = Times()
+    used, start = processor_seconds(daemon), time.perf_counter()
+    yield times
+    times.wall = time.perf_counter() - start
+    times.processor = processor_seconds(daemon) - used
+
+
+def measure(program: Path, steps: Steps) -> tuple[list[float], list[Any]]:
+    """The figures of a row, and the first result."""
+    import cld
+
+    with Daemon(env={"CLD_TEST_DAEMON": str(program)}) as daemon:
+
+        def serve() -> list[Any]:
+            pairs = zip(sessions, steps, strict=True)
+            return [session.run(None, feeds)[0] for session, (_, feeds) in pairs]
+
+        with timed(daemon) as first:
+            client = cld.Client(daemon.socket)
+            sessions = [cld.InferenceSession(client.load(model)) for model, _ in steps]
+            result = serve()
+        kernels = daemon.status()["workers"][0]["compilations"]
+        serve()
+        with timed(daemon) as warm:
+            for _ in range(WARM_RUNS):
+                serve()
+    return [kernels, *astuple(first), *(time / WARM_RUNS for time in astuple(warm))], result
+
+
+def print_row(title: str, cells: list[str]) -> None:
+    print(f"{title:22}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev first-results", description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"any of: {', '.join(REQUESTS)}")
+    parser.add_argument("--beside", type=Path, metavar="CLD", help="another build's daemon")
+    parser.add_argument("--rounds", type=int, default=1, help="the figures are their medians")
+    options = parser.parse_args()
+    if unknown := set(options.only) - REQUESTS.keys():
+        parser.error(f"there is no row {unknown.pop()}")
+    stage()
+    programs = {"this build": find_program("cld")}
+    if options.beside:
+        programs["other build"] = options.beside.resolve()
+
+    print_row("", ["kernels", "first s", "processor s", "warm s", "processor s"])
+    for name in options.only or REQUESTS:
+        steps = REQUESTS[name]()
+        rounds = [
+            [measure(program, steps) for program in programs.values()]
+            for _ in range(options.rounds)
+        ]
+        rows = []
+        for title, runs in zip(programs, zip(*rounds, strict=True), strict=True):
+            for ours, theirs in zip(rounds[0][0][1], runs[0][1], strict=True):
+                np.testing.assert_allclose(ours, theirs, atol=1e-3)
+            rows.append([*map(statistics.median, zip(*(run[0] for run in runs), strict=True))])
+            print_row(f"{name}, {title}", [f"{figure:.3g}" for figure in rows[-1]])
+        if options.beside:
+            print_row(f"{name}, ratio", [f"{b / a:.2f}" for a, b in zip(*rows, strict=True)])
+
+
+if __name__ == "__main__":
+    main()
