@@ -4,6 +4,7 @@
 #include "daemon/compiler/onnx/container.h"
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
+#include "daemon/compiler/onnx/shapes.h"
 
 static bool is_sequence(tensor x) { return x->container && x->container->is_sequence; }
 
@@ -98,7 +99,10 @@ static struct ints part_lengths(struct operator_call *call, tensor split, int64_
 static tensor lower_split(struct operator_call *call) {
     tensor x = input(call, 0), split = optional_input(call, 1);
     int axis = axis_attribute(call, "axis", 0, rank_of(x));
-    bool keeps_axis = split || int_attribute(call, "keepdims", 1);
+    // ONNX says that `split` overrides `keepdims`. But PyTorch exports `unbind` with a split of 1,
+    // and counts on ONNX Runtime to drop the axis.
+    bool takes_one_each = !split || (!rank_of(split) && host_int(call, split) == 1);
+    bool keeps_axis = !takes_one_each || int_attribute(call, "keepdims", 1);
     struct ints lengths = part_lengths(call, split, size_of(x, axis));
     node_list *list = new_list(call);
     int64_t start = 0;
@@ -114,11 +118,11 @@ static tensor lower_split(struct operator_call *call) {
 static tensor lower_concat(struct operator_call *call) {
     node_list items = sequence_input(call, 0), *pieces = new_list(call);
     if (!items.count) refuse(call, "the sequence is empty");
-    bool stacks = int_attribute(call, "new_axis", 0);
-    int axis =
-        resolve_axis(call->graph, required_int(call, "axis"), rank_of(items.items[0]) + stacks);
+    int64_t named = required_int(call, "axis");
+    if (!int_attribute(call, "new_axis", 0)) return concat_as_onnx(items, named);
+    int axis = resolve_axis(call->graph, named, rank_of(items.items[0]) + 1);
     for (size_t i = 0; i < items.count; i++)
-        append(call, pieces, stacks ? unsqueeze(items.items[i], AXIS(axis)) : items.items[i]);
+        append(call, pieces, unsqueeze(items.items[i], AXIS(axis)));
     return concat(pieces->items, pieces->count, axis);
 }
 

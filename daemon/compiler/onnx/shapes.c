@@ -1,4 +1,6 @@
 // Operators that rearrange, cut, join and pad tensors. Most are views, and copy nothing.
+#include "daemon/compiler/onnx/shapes.h"
+
 #include <inttypes.h>
 
 #include "daemon/compiler/onnx/operator.h"
@@ -198,19 +200,24 @@ static tensor lower_split(struct operator_call *call) {
 
 // A piece that is empty along the axis may have any other sizes: a key-value cache often starts as
 // [0,0].
-static tensor lower_concat(struct operator_call *call) {
-    tensor reference = input(call, 0);
-    for (size_t i = 1; i < call->input_count && !count_of(reference); i++)
-        if (count_of(input(call, i))) reference = input(call, i);
-    int64_t named = call->opset < 4 ? int_attribute(call, "axis", 1) : required_int(call, "axis");
-    int axis = resolve_axis(call->graph, named, rank_of(reference));
+tensor concat_as_onnx(node_list tensors, int64_t named_axis) {
+    tensor reference = tensors.items[0];
+    for (size_t i = 1; i < tensors.count && !count_of(reference); i++)
+        if (count_of(tensors.items[i])) reference = tensors.items[i];
+    int axis = resolve_axis(reference->graph, named_axis, rank_of(reference));
     node_list pieces = {0};
-    for (size_t i = 0; i < call->input_count; i++) {
-        tensor piece = input(call, i);
+    for (size_t i = 0; i < tensors.count; i++) {
+        tensor piece = tensors.items[i];
         if (piece->type != reference->type || axis >= rank_of(piece) || size_of(piece, axis))
-            LIST_ADD(&call->graph->arena, pieces, piece);
+            LIST_ADD(&reference->graph->arena, pieces, piece);
     }
     return pieces.count ? concat(pieces.items, pieces.count, axis) : reference;
+}
+
+static tensor lower_concat(struct operator_call *call) {
+    for (size_t i = 0; i < call->input_count; i++) input(call, i);
+    int64_t axis = call->opset < 4 ? int_attribute(call, "axis", 1) : required_int(call, "axis");
+    return concat_as_onnx((node_list){call->inputs, call->input_count}, axis);
 }
 
 // Padding

@@ -106,6 +106,15 @@ def test_bfloat16():
     assert_agrees(session.run(None, {"x": x})[0], x)
 
 
+@pytest.mark.parametrize("name", ["int4", "float8e5m2", "float8e8m0"])
+def test_storage_types(name):
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, name.upper()))
+    x = np.resize([1, 2, 4], X.shape).astype(dtype)
+    session = cld.InferenceSession(identity(x.dtype))
+    assert session.get_inputs()[0].type == f"tensor({name})"
+    assert_agrees(session.run(None, {"x": x})[0], x)
+
+
 class Foreign:
     """A tensor of another library: it speaks DLPack and nothing else."""
 

@@ -78,6 +78,7 @@ def test_agrees_with_onnx_runtime(daemon, node):
 BITS = np.arange(1 << 16, dtype=np.uint16)
 HALVES = BITS.view(np.float16)
 SLOPES = f32(0.1, 0.2, 0.3)
+SIGNED, SHIFTS = np.int8([[-128], [-3], [65]]), np.int8([-1, 0, 1, 7, 8, 100])
 
 # Cases that ONNX Runtime lacks, or for which it follows no rule.
 LIKE_NUMPY = [
@@ -90,12 +91,33 @@ LIKE_NUMPY = [
     (Node("Unique", 11, f32(NAN, 1, NAN, -0.0, 0)), f32(0, 1, NAN)),
     (Node("Swish", 24, X, alpha=1.5), X / (1 + np.exp(-1.5 * X))),
     (Node("BitCast", 26, BITS, to=TensorProto.FLOAT16), HALVES),
+    # Opset 28
+    (Node("SwiGLU", 28, X, X + 1, alpha=1.5), X / (1 + np.exp(-1.5 * X)) * (X + 1)),
+    (
+        Node("SpaceToDepth", 28, X.reshape(1, 3, 2, 4), blocksize=2, mode="CRD"),
+        X.reshape(3, 2, 2, 2).transpose(0, 1, 3, 2).reshape(1, 12, 1, 2),
+    ),
+    (Node("BitShift", 28, SIGNED, SHIFTS, direction="LEFT"), SIGNED << SHIFTS),
+    (Node("BitShift", 28, SIGNED, SHIFTS, direction="RIGHT"), SIGNED >> SHIFTS),
+    (Node("BitShift", 28, [-9, -9, 9, 9], [1, 64, -1, 2], direction="RIGHT"), ints(-5, -1, 0, 2)),
+    (Node("Celu", 28, SLOPES.astype(np.float16) - 1), np.expm1(SLOPES - 1).astype(np.float16)),
 ]
 
 
 @pytest.mark.parametrize(("node", "expected"), LIKE_NUMPY, ids=name_of)
 def test_agrees_with_numpy(daemon, node, expected):
     assert_agrees(node.run(daemon)[0], expected)
+
+
+def test_mod_of_floats_has_the_sign_of_the_divisor(daemon):
+    values = f32(-INF, -6, -2.5, -0.0, 0, 2.5, 3, INF, NAN)
+    [actual] = Node("Mod", 28, values[:, None], values).run(daemon)
+    with np.errstate(invalid="ignore"):
+        expected = np.mod(values[:, None], values)
+    np.testing.assert_array_equal(actual, expected)
+    np.testing.assert_array_equal(
+        np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0])
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16], ids=["f16", "bf16"])

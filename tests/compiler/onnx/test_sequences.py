@@ -28,6 +28,13 @@ GRAPHS = {
         q = ConcatFromSequence<axis=1>(with_b)
         r = ConcatFromSequence<axis=1>(s)
         y = Concat<axis=1>(p, q, r)""",
+    "PyTorch's unbind": """
+        s = SplitToSequence<axis=1, keepdims=0>(x, one)
+        y = SequenceAt(s, two)""",
+    "an empty item of other sizes": """
+        none = Constant<value=float[0,0] {}>()
+        s = SequenceConstruct(none, x)
+        y = ConcatFromSequence<axis=0>(s)""",
     "a short last part": """
         s = SplitToSequence(x, two)
         length = SequenceLength(s)

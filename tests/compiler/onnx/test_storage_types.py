@@ -8,6 +8,7 @@ import onnx
 import pytest
 from nodes import assert_like_onnx_runtime, floats, run_onnx_runtime
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime import quantization
 
 from support.inference import RefusedError, parse_model, run_model
 
@@ -182,6 +183,27 @@ def test_quantisation_is_like_onnx_runtime(daemon, name, scales, attributes):
         zero=zero,
     )
     assert_like_onnx_runtime(daemon, model, {"x": floats(5, 37) * 2})
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, *feeds):
+        self.feeds = iter(feeds)
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+def test_4_bit_weights_from_the_quantiser_of_onnx_runtime(daemon, tmp_path):
+    inputs, path = {"x": floats(4, 33)}, tmp_path / "model.onnx"
+    model = model_of(
+        "g (float[4,33] x) => (float[4,7] y) { y = MatMul(x, w) }", 21, w=floats(33, 7)
+    )
+    quantization.quantize_static(
+        model, path, Samples(inputs), weight_type=quantization.QuantType.QInt4, per_channel=True
+    )
+    model = onnx.load(path)
+    assert TensorProto.INT4 in {tensor.data_type for tensor in model.graph.initializer}
+    assert_like_onnx_runtime(daemon, model, inputs)
 
 
 def test_microscaling_weights(daemon):
