@@ -590,6 +590,20 @@ typedef struct cld_launch {
 /* The kernels of a profiled run that succeeded, in order. NULL past the last. */
 CLD_API const cld_launch *cld_job_launch(cld_job *job, size_t index);
 
+typedef struct cld_verdict {
+    uint32_t size;
+    cld_status status;   /* CLD_OK if the graph could be loaded. */
+    const char *message; /* Otherwise, why not. */
+} cld_verdict;
+
+/* Starts asking whether the client's device could load each of up to 1,024 graphs, and loads none.
+ * A graph of one node asks about that node. The constants travel in the request, and may total
+ * 32 MiB, so make inputs of large weights. You may free the graphs as soon as the call returns. */
+CLD_API cld_job *cld_check(cld_client *client, size_t count, cld_graph *const *graphs,
+                           const cld_job_options *options);
+/* The verdict on each graph of a check that succeeded, in order. NULL past the last. */
+CLD_API const cld_verdict *cld_job_verdict(cld_job *job, size_t index);
+
 /* Names. Each user and tenant has its own namespace. A name is up to 128 bytes with no control
  * characters. Without an owner, it means your name or, if you have no such name, an
  * administrator's. These calls wait for the daemon. */

@@ -42,6 +42,8 @@ struct cld_job {
     cld_result *results;
     size_t result_count;
     cld_launch *launches;
+    cld_verdict *verdicts; // Until the job ends, each holds the error that its graph came with.
+    size_t verdict_count;
 };
 
 struct job_queue {

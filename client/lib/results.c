@@ -74,11 +74,25 @@ static void collect_launches(cld_job *job) {
     }
 }
 
+static void collect_verdicts(cld_job *job) {
+    if (job->completion->n_verdicts != job->verdict_count) {
+        error_set(&job->error, CLD_INTERNAL, "the daemon garbled its verdicts");
+        return;
+    }
+    for (size_t i = 0; i < job->verdict_count; i++) {
+        const Cld__Verdict *verdict = job->completion->verdicts[i];
+        if (job->verdicts[i].status != CLD_OK) continue;
+        job->verdicts[i].status = (cld_status)verdict->status;
+        job->verdicts[i].message = verdict->message;
+    }
+}
+
 void results_collect(cld_job *job, int fd) {
     const Cld__Completion *completion = job->completion;
     if (fd >= 0) job->overflow = mapping_new(fd, PROT_READ, &job->error);
     job->results = ARENA_NEW(&job->arena, cld_result, completion->n_outputs);
     collect_launches(job);
+    collect_verdicts(job);
     if (job->error.status != CLD_OK) return;
 
     size_t spill_size = 0;

@@ -178,6 +178,7 @@ static bool resolve_work(struct resolver *resolver, const Cld__Submit *submit) {
     case CLD__SUBMIT__WORK_CALL: return resolve_call(resolver, submit->call);
     case CLD__SUBMIT__WORK_BLAS: return resolve_blas(resolver, submit->blas);
     case CLD__SUBMIT__WORK_GATE: return use_device(resolver, submit->gate->device);
+    case CLD__SUBMIT__WORK_CHECK: return use_device(resolver, submit->check->device);
     default:
         return error_set(resolver->error, CLD_UNSUPPORTED,
                          "the job has no work of a kind that this daemon knows");

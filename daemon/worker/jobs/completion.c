@@ -28,6 +28,8 @@ static void describe_results(struct job *job, Cld__Completion *completion) {
         completion->launches = profile->launches.items;
         completion->n_launches = profile->launches.count;
     }
+    completion->verdicts = job->verdicts.items;
+    completion->n_verdicts = job->verdicts.count;
     completion->n_outputs = job->operands.output_count;
     completion->outputs = ARENA_NEW(&job->arena, Cld__Operand *, completion->n_outputs);
     for (size_t i = 0; i < completion->n_outputs; i++)

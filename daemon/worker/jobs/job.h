@@ -100,6 +100,7 @@ struct job {
     uint64_t queued_ns, started_ns, deadline_ns, device_ns;
     uint32_t batch_size;
     struct text text; // An explanation, or what its kernels printed.
+    LIST(Cld__Verdict *) verdicts;
 
     struct waiter waiter;
     bool woken;

@@ -3,7 +3,7 @@
 #include "daemon/worker/jobs/job.h"
 
 extern const struct job_kind run_job_kind, prepare_job_kind, copy_job_kind, call_job_kind,
-    blas_job_kind, gate_job_kind;
+    blas_job_kind, gate_job_kind, check_job_kind;
 
 static const struct job_kind *const kinds[] = {
     [CLD__SUBMIT__WORK_RUN] = &run_job_kind,         // Runs a graph.
@@ -12,6 +12,7 @@ static const struct job_kind *const kinds[] = {
     [CLD__SUBMIT__WORK_CALL] = &call_job_kind,       // Launches a client's own kernel.
     [CLD__SUBMIT__WORK_BLAS] = &blas_job_kind,       // Calls a routine of BLAS.
     [CLD__SUBMIT__WORK_GATE] = &gate_job_kind,       // Waits, so that other jobs can follow it.
+    [CLD__SUBMIT__WORK_CHECK] = &check_job_kind,     // Says whether graphs could be loaded.
 };
 
 static void hold_nothing(struct job *job) {
