@@ -57,6 +57,7 @@ MAY_INCLUDE = {
     "client/common": set(),
     "client/lib": {"client/include", "client/common", "proto"},
     "client/onnx": {"client/include", "client/common", "proto"},
+    "client/onnxruntime": {"client/include"},
     "client/tls": {"client/include", "proto"},
     "client/train": {"client/include", "client/common"},
     "client/cldctl": {"client/include"},
