@@ -21,6 +21,7 @@ enum {
 };
 
 #define OWN_KERNELS "own_kernels" // The capability of a client that brings OpenCL C.
+#define PROGRESS "progress"       // The capability of a client that takes Progress replies.
 
 struct frame {
     const uint8_t *bytes; // Valid until the next channel_fill.

@@ -77,6 +77,8 @@ static cld_client *client_new(const cld_connect_options *options) {
         .key = keep_setting(client, options->key, "CLD_KEY"),
         .authority = keep_setting(client, options->authority, "CLD_AUTHORITY")};
     client->connection.runtime_folder = keep_setting(client, NULL, "XDG_RUNTIME_DIR");
+    const char *progress = secure_getenv("CLD_PROGRESS");
+    client->connection.progress.is_wanted = !progress || strcmp(progress, "0") != 0;
     client->devices.selector = keep_setting(client, options->device, "CLD_DEVICE");
 
     pthread_mutex_lock(&clients_lock);

@@ -31,6 +31,7 @@ void connection_drop(cld_client *client, cld_status status, const char *reason) 
     connection->reason = kept ? kept : cld_status_name(status);
     connection->attempt_failed = connection->state != CONNECTION_READY;
     connection->state = CONNECTION_DOWN;
+    progress_erase(&connection->progress);
     waiters_forget_socket(&client->waiters, connection->channel.fd);
     channel_deinit(&connection->channel);
     client->download = (struct download){0};
@@ -94,7 +95,11 @@ static void take_welcome(cld_client *client, const Cld__Welcome *welcome) {
 // request's id. A receiver that keeps the reply's body sets that member of `reply` to NULL. False
 // if nothing awaits the reply.
 static bool dispatch(cld_client *client, Cld__Reply *reply, const struct frame *frame) {
+    if (reply->body_case != CLD__REPLY__BODY_PROGRESS) progress_erase(&client->connection.progress);
     switch (reply->body_case) {
+    case CLD__REPLY__BODY_PROGRESS:
+        progress_show(&client->connection.progress, reply->progress);
+        return true;
     case CLD__REPLY__BODY_WELCOME:
         if (client->connection.state != CONNECTION_HANDSHAKE) return false;
         client->connection.daemon_refuses_unknown = reply->request_id != 0;
@@ -331,9 +336,10 @@ static void send_hello(cld_client *client) {
     hello.version = PROTOCOL_VERSION;
     hello.label = client->connection.label;
     hello.weight = client->connection.weight;
-    char *own_kernels = OWN_KERNELS;
-    hello.capabilities = &own_kernels;
-    hello.n_capabilities = client->connection.own_kernels;
+    char *capabilities[2];
+    hello.capabilities = capabilities;
+    if (client->connection.own_kernels) capabilities[hello.n_capabilities++] = OWN_KERNELS;
+    if (client->connection.progress.is_wanted) capabilities[hello.n_capabilities++] = PROGRESS;
     const char *token = client->connection.token;
     bool remote = names_tls(client->connection.socket);
     if (remote) hello.credentials = (ProtobufCBinaryData){strlen(token), (uint8_t *)token};

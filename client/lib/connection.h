@@ -6,6 +6,7 @@
 
 #include "cld.pb-c.h"
 #include "client/lib/handles.h"
+#include "client/lib/progress.h"
 #include "proto/tls.h"
 
 enum connection_state { CONNECTION_DOWN, CONNECTION_HANDSHAKE, CONNECTION_READY };
@@ -25,6 +26,7 @@ struct connection {
     const char *path;              // The path or address of the socket in use.
     uint64_t latest_request_id;    // Each request with a body gets the next id.
     uint64_t queued_bytes;         // All bytes ever queued, on earlier connections too.
+    struct progress progress;
 
     // Why the latest connection ended, and whether that was before it became ready.
     cld_status status;

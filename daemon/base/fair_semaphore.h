@@ -13,12 +13,18 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
+// The kernels that some work has lacked, and how many of them it has by now.
+struct build_counts {
+    _Atomic uint32_t wanted, done;
+};
+
 // The account and client that some work is for. Another thread may change the fields meanwhile.
 struct requester {
     _Atomic uint64_t account, client;
-    _Atomic uint32_t weight; // The account's.
-    _Atomic bool background; // Nobody waits for the work.
-    _Atomic bool cancelled;  // Nobody will use its result.
+    _Atomic uint32_t weight;     // The account's.
+    _Atomic bool background;     // Nobody waits for the work.
+    _Atomic bool cancelled;      // Nobody will use its result.
+    struct build_counts *builds; // May be NULL.
 };
 
 // The requester of this thread's work. Until one is set, it is the daemon itself.

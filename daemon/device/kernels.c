@@ -40,6 +40,7 @@ static void *build_missing(void *argument) {
                                             build->device->build_options, &error);
         build->kernels[i] = kernel_of(program, sources->name, &error);
         text_deinit(&whole);
+        if (build->requester->builds) build->requester->builds->done++;
         if (error.status && !atomic_exchange(&build->failed, true)) build->error = error;
     }
     return NULL;
@@ -64,6 +65,7 @@ void kernels_new(struct device *device, const struct kernel_sources *sources,
     if (error->status || !missing) return;
 
     struct shared_build build = {device, sources, kernels, requester_current()};
+    if (build.requester->builds) build.requester->builds->wanted += missing;
     pthread_t others[MOST_BUILDS];
     size_t count = 0;
     while (count + 1 < MIN(missing, device->build_permits.usual) &&

@@ -12,4 +12,5 @@ struct worker_process {
     struct jobs jobs;
     struct scheduler scheduler;
     uint64_t usage_due_ns; // See usage.h.
+    uint64_t sampled_ns;   // When progress.h last looked at the waits, or 0 while it does not.
 };

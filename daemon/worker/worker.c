@@ -17,6 +17,7 @@
 #include "daemon/worker/lifecycle.h"
 #include "daemon/worker/orders.h"
 #include "daemon/worker/programs/program_cache.h"
+#include "daemon/worker/progress.h"
 #include "daemon/worker/usage.h"
 
 static void free_unused_clients(struct worker_process *process) {
@@ -69,6 +70,7 @@ static uint64_t advance(struct worker_process *process) {
     next = min_deadline(next, send_heartbeat(process, now));
     next = min_deadline(next, scheduler_watch(scheduler, now));
     next = min_deadline(next, tensor_locks_expire(&scheduler->locks, now));
+    next = min_deadline(next, progress_report(process, now));
     return min_deadline(next, usage_report(process, now));
 }
 
@@ -91,9 +93,6 @@ static void serve(struct worker_process *process) {
     worker_heartbeat(worker);
     uint64_t next = 0;
     while (channel_flush(&worker->link) != CHANNEL_CLOSED) {
-        // A long compilation moves the counters, and wakes nobody until it is over.
-        if (!tasks_idle(worker->tasks)) next = min_deadline(next, monotonic_ns() + SECOND_NS / 2);
-
         struct pollfd sources[] = {{worker->link.fd, POLLIN | (worker->link.backlog ? POLLOUT : 0)},
                                    {worker->wakeup, POLLIN}};
         await(process, sources, LENGTH(sources), next);

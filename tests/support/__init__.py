@@ -9,3 +9,5 @@ __all__ = ["ROOT", "Daemon", "DaemonError", "build_folder", "find_program", "wai
 
 # As ./dev does, for pytest by itself: ONNX Runtime would report to its makers.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# What a client prints must not depend on how long the compiler takes.
+os.environ["CLD_PROGRESS"] = "0"

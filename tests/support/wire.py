@@ -88,12 +88,15 @@ def adder(**constant: Any) -> Fields:
 class Connection:
     """A blocking connection to a daemon. It sends Hello unless told not to."""
 
-    def __init__(self, path: Path, hello: bool = True, own_kernels: bool = False) -> None:
+    def __init__(
+        self, path: Path, hello: bool = True, own_kernels: bool = False, progress: bool = False
+    ) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.connect(str(path))
         self.socket.settimeout(PATIENCE / 2)
         if hello:
-            self.send(hello={"version": 1, "capabilities": ["own_kernels"] * own_kernels})
+            capabilities = ["own_kernels"] * own_kernels + ["progress"] * progress
+            self.send(hello={"version": 1, "capabilities": capabilities})
             self.welcome = self.receive("welcome")
 
     def send(self, fds: Sequence[int] = (), **request: Any) -> None:

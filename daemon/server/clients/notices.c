@@ -19,8 +19,17 @@ static struct program_object *find_loading(struct connection *connection, uint32
     return as_program(object);
 }
 
+// Progress does not pile up for a client that is not reading.
+static bool deliver_progress(struct connection *connection, Cld__Progress *progress) {
+    if (connection->takes_progress && !endpoint_backlog(connection->endpoint))
+        connection_reply(connection, REPLY(0, PROGRESS, .progress = progress), NULL, 0);
+    return true;
+}
+
 static bool deliver_reply(struct connection *connection, uint32_t device, Cld__Reply *reply,
                           const struct frame *frame) {
+    if (reply->body_case == CLD__REPLY__BODY_PROGRESS)
+        return deliver_progress(connection, reply->progress);
     if (reply->body_case == CLD__REPLY__BODY_LOADED) {
         struct program_object *program = find_loading(connection, device, reply->loaded->handle);
         if (program) placement_finish_load(connection, program, reply->loaded);

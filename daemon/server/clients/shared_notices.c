@@ -22,11 +22,19 @@ static void record_usage(struct client_set *clients, uint32_t device, const Cld_
     }
 }
 
+static void log_long_wait(const struct connection *connection, uint32_t device,
+                          const Cld__Reply *reply) {
+    if (reply && reply->body_case == CLD__REPLY__BODY_PROGRESS && reply->progress->first)
+        log_info("client %" PRIu64 " (%s) waits for device %" PRIu32 " to plan and compile",
+                 connection->identity.id, connection->label, device);
+}
+
 static void on_notice(struct supervisor *supervisor, Cld__Notice *notice,
                       const struct frame *frame) {
     struct client_set *clients = supervisor->owner;
     record_usage(clients, supervisor->device, notice);
     struct connection *connection = connection_find(clients, notice->client);
+    if (connection) log_long_wait(connection, supervisor->device, notice->reply);
     if (!connection) notices_deliver_to_peer_copy(clients, supervisor, notice, frame);
     else if (!notices_deliver(connection, supervisor->device, notice, frame))
         log_error("the worker of device %" PRIu32 " answered what nobody asked",

@@ -54,9 +54,10 @@ static void send_welcome(struct connection *connection, uint32_t version) {
 
     Cld__Welcome welcome = CLD__WELCOME__INIT;
     welcome.version = version;
-    char *own_kernels = OWN_KERNELS;
-    welcome.capabilities = &own_kernels;
-    welcome.n_capabilities = connection->private_workers != NULL;
+    char *capabilities[2];
+    welcome.capabilities = capabilities;
+    if (connection->private_workers) capabilities[welcome.n_capabilities++] = OWN_KERNELS;
+    if (connection->takes_progress) capabilities[welcome.n_capabilities++] = PROGRESS;
     welcome.instance = (ProtobufCBinaryData){sizeof clients->instance, clients->instance};
     welcome.release = CLD_RELEASE;
     welcome.n_devices = clients->workers->device_count;
@@ -72,6 +73,7 @@ void serve_hello(struct connection *connection, Cld__Request *request, struct fr
         connection_refuse(connection, error.status, "%s", error.message);
         return;
     }
+    connection->takes_progress = asks_for(request->hello, PROGRESS);
     connection_welcome(connection, request->hello);
     send_welcome(connection, MIN(request->hello->version, PROTOCOL_VERSION));
 }

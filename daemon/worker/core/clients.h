@@ -10,6 +10,17 @@ struct usage {
     uint64_t device_ns;
 };
 
+// A client's long wait for tasks. See daemon/worker/progress.h.
+struct client_wait {
+    bool is_announced; // The client has been told of the wait.
+    bool is_shown;     // The latest Progress was not empty.
+
+    // These hold while the waits are sampled.
+    bool lasts;              // Some job or task that has waited long has not ended.
+    const struct task *task; // What the longest wait is for now, or NULL.
+    uint64_t longest_ns;
+};
+
 struct worker_account {
     struct client_list *list;
     uint64_t id;
@@ -33,6 +44,7 @@ struct worker_client {
     size_t running; // Bytes for its jobs on the device.
     size_t held;    // Roughly, bytes of the device and the host for its handles and orders.
     struct usage usage;
+    struct client_wait wait;
     unsigned unbatched_jobs;  // This many of its next jobs stay out of batches.
     struct run_queue *queues; // The scheduler's, by class, and freed with the client.
     TAILQ_ENTRY(worker_client) link;

@@ -45,6 +45,7 @@ static void assign(struct task *task, struct worker_client *client, bool backgro
     if (client) client_ref(client);
     if (task->client) client_unref(task->client);
     task->client = client;
+    task->assigned_ns = monotonic_ns();
     task->requester.account = client ? client->account->id : WORKER_ITSELF;
     task->requester.client = client ? client->id : WORKER_ITSELF;
     task->requester.weight = client ? client->account->weight : 1;
@@ -56,6 +57,8 @@ void tasks_add(struct tasks *tasks, struct task *task, struct worker_client *cli
     if (client && client->gone) client = NULL;
     task->tasks = tasks;
     task->done = task->requester.cancelled = false;
+    task->builds.wanted = task->builds.done = 0;
+    task->requester.builds = &task->builds;
     assign(task, client, task->background || !client);
     TAILQ_INSERT_TAIL(&tasks->waiting, task, link);
 }
@@ -134,6 +137,18 @@ static bool may_start(const struct tasks *tasks, const struct task *task, bool h
 }
 
 static bool is_wanted(struct task *task) { return !task->is_wanted || task->is_wanted(task); }
+
+void tasks_visit_awaited(const struct tasks *tasks,
+                         void (*visit)(struct worker_client *client, uint64_t waited_ns,
+                                       const struct task *task)) {
+    const struct task_list *lists[] = {&tasks->waiting, &tasks->running};
+    uint64_t now = monotonic_ns();
+    struct task *task;
+    for (size_t i = 0; i < LENGTH(lists); i++)
+        TAILQ_FOREACH (task, lists[i], link)
+            if (!task->requester.background && is_wanted(task))
+                visit(task->client, now - task->assigned_ns, task);
+}
 
 static void start(struct tasks *tasks, struct task *task) {
     TAILQ_INSERT_TAIL(&tasks->running, task, link);

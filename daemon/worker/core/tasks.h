@@ -17,11 +17,13 @@ struct task {
     void (*run)(struct task *task);    // On another thread.
     void (*finish)(struct task *task); // On the main thread, whether the task ran or not.
     bool background;                   // Nobody waits for the task.
+    struct build_counts builds;
 
     // The rest is private.
     struct tasks *tasks;
     struct worker_client *client;
     struct requester requester;
+    uint64_t assigned_ns; // When it became the task of `client`.
     struct ticket planning;
     pthread_t thread;
     TAILQ_ENTRY(task) link;
@@ -36,6 +38,11 @@ void tasks_add(struct tasks *tasks, struct task *task, struct worker_client *cli
 // Finishes the tasks that are done, and starts the tasks that can start.
 void tasks_advance(struct tasks *tasks);
 bool tasks_idle(const struct tasks *tasks);
+
+// Calls `visit` for each task that its client still waits for.
+void tasks_visit_awaited(const struct tasks *tasks,
+                         void (*visit)(struct worker_client *client, uint64_t waited_ns,
+                                       const struct task *task));
 
 // Notes that a client waits for an unfinished task. The task becomes that client's if it would
 // then run sooner.

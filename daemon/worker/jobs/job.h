@@ -89,6 +89,7 @@ struct job {
     struct text plan_key;     // Of its present stage.
     struct cached_plan *plan; // Likewise. It holds none while it awaits memory.
     struct job_task *task;
+    uint64_t waited_ns; // For tasks, as sampled for the reports of progress.
 
     struct job_operands operands;
     struct workspace workspace;
