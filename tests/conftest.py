@@ -11,6 +11,8 @@ from support.models import fetch_minilm
 from support.wire import Connection
 
 POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
+# Which kernel a test of the shared daemons exercises must not depend on what is compiled so far.
+INTERPRETER = f"interpreter = {os.environ.get('CLD_TEST_INTERPRETER', 'never')}"
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +36,7 @@ def _pocl_only(tmp_path_factory):
 @pytest.fixture(scope="session")
 def daemon(kernel_cache):
     """The daemon that tests share. Leave its workers alone: a death among them fails the run."""
-    with Daemon(cache_dir=kernel_cache) as shared:
+    with Daemon(cache_dir=kernel_cache, config=INTERPRETER) as shared:
         yield shared
     assert "another starts" not in shared.log, shared.log
     # kernels/cpu/declarations.cl must declare every built-in function that a CPU's kernels call.
@@ -68,7 +70,7 @@ def minilm():
 def gpu_kernels(kernel_cache):
     """A daemon that runs the portable GPU kernels, or the family in $CLD_TEST_KERNELS."""
     config = f"kernels = {os.environ.get('CLD_TEST_KERNELS', 'gpu')}\nmatmul = native"
-    with Daemon(cache_dir=kernel_cache, config=config) as shared:
+    with Daemon(cache_dir=kernel_cache, config=f"{config}\n{INTERPRETER}") as shared:
         yield shared
 
 

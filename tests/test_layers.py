@@ -22,7 +22,7 @@ COMPILER = {
     **stack("daemon/compiler", ["ir", "transforms", "onnx"], SHARED),
     **stack(
         "daemon/compiler",
-        ["codegen", "templates", "passes"],
+        ["codegen", "templates", "interpreter", "passes"],
         SHARED | {"daemon/compiler/ir", "kernels"},
     ),
 }

@@ -14,6 +14,13 @@ enum kernel_family {
 
 static inline bool wants_gpu_kernels(enum kernel_family family) { return family >= KERNELS_GPU; }
 
+// When the interpreter stands in for a job's kernels.
+enum interpreter_use {
+    INTERPRETER_AUTO, // While the kernels of a program's new size are compiled.
+    INTERPRETER_NEVER,
+    INTERPRETER_ALWAYS, // For testing it.
+};
+
 // Whom a worker serves, and so how far it is confined. See confinement.h.
 enum privacy {
     PRIVACY_SHARED,      // Every client, with cld's kernels alone.
@@ -34,6 +41,7 @@ struct worker_settings {
     uint64_t slice_us;      // The length of a slice, or 0 for what suits the device.
     int32_t matmul;         // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
     int32_t kernels;        // An enum kernel_family.
+    int32_t interpreter;    // An enum interpreter_use.
     int32_t busy_wait_us;   // Or BUSY_WAIT_AUTO, which the server settles before a worker starts.
     int32_t privacy;        // An enum privacy.
     bool trusted;           // Its one client is served even if it cannot be confined.

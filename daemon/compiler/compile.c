@@ -1,6 +1,7 @@
 #include "daemon/compiler/compile.h"
 
 #include "daemon/compiler/codegen/launches.h"
+#include "daemon/compiler/interpreter/interpreter.h"
 #include "daemon/compiler/templates/template.h"
 
 static void write_group(struct planner *planner, const struct group *group) {
@@ -19,8 +20,15 @@ bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
 
     struct planner planner;
     planner_init(&planner, plan, graph, results, options->target);
-    for (size_t i = 0; i < compilation.groups.count; i++)
-        write_group(&planner, compilation.groups.items[i]);
+    size_t count = compilation.groups.count;
+    struct group_launch *launches = ARENA_NEW(&graph->arena, struct group_launch, count);
+    for (size_t i = 0; i < count; i++) {
+        const struct group *group = compilation.groups.items[i];
+        launch_list *list = group->result->constant ? &plan->setup : &plan->launches;
+        write_group(&planner, group);
+        launches[i] = (struct group_launch){group, list, list->count - 1};
+    }
+    if (options->is_compiled) interpret_missing_kernels(&planner, launches, count, options);
     planner_finish(&planner);
     return true;
 }

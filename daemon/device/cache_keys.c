@@ -32,6 +32,31 @@ struct digest program_key(const struct device *device, const char *source, const
     return key_of(device, "program", options, source);
 }
 
+// A whole source is ten times as long as its abridged text. Expanding and hashing it for each new
+// plan would be a large part of that plan's cost.
+struct digest source_key(struct device *device, const struct kernel_sources *sources,
+                         size_t index) {
+    struct source_keys *keys = &device->source_keys;
+    const char *text = sources->texts[index];
+    struct digest abridged = digest_of(text, strlen(text));
+    size_t place = (abridged.bytes[0] << 8 | abridged.bytes[1]) % LENGTH(keys->entries);
+    pthread_mutex_lock(&keys->lock);
+    bool is_known = digest_equal(&keys->entries[place].abridged, &abridged);
+    struct digest key = keys->entries[place].key;
+    pthread_mutex_unlock(&keys->lock);
+    if (is_known) return key;
+
+    struct text whole = {0};
+    sources->expand(&whole, text);
+    key = program_key(device, text_string(&whole), device->build_options);
+    text_deinit(&whole);
+    pthread_mutex_lock(&keys->lock);
+    keys->entries[place].abridged = abridged;
+    keys->entries[place].key = key;
+    pthread_mutex_unlock(&keys->lock);
+    return key;
+}
+
 bool device_cache_get(struct device *device, const char *key, void *value, size_t size) {
     struct digest digest = cache_key(device, "fact", key);
     size_t found;

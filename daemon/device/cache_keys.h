@@ -8,3 +8,5 @@
 struct digest cache_key(const struct device *device, const char *kind, const char *text);
 // The key of the binary that a source gives with these build options.
 struct digest program_key(const struct device *device, const char *source, const char *options);
+// The program_key of one of cld's own kernels. All of a device's sources must expand in one way.
+struct digest source_key(struct device *device, const struct kernel_sources *sources, size_t index);

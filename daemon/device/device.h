@@ -106,6 +106,8 @@ struct kernel_sources {
 // kernels even if the error is set.
 void kernels_new(struct device *device, const struct kernel_sources *sources,
                  struct kernel **kernels, struct error *error);
+// Whether kernels_new could make the kernel of this source with no compiler.
+bool kernel_is_compiled(struct device *device, const struct kernel_sources *sources, size_t index);
 // A new kernel of the same program, with arguments of its own.
 struct kernel *kernel_copy(const struct kernel *kernel, const char *name, struct error *error);
 void kernel_free(struct kernel *kernel);

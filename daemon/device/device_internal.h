@@ -42,6 +42,14 @@ static inline size_t bytes_in_piece(const void *start, size_t size) {
     return MIN(size, PINNED_PIECE - (uintptr_t)start % PINNED_PIECE);
 }
 
+// A direct-mapped cache of the results of source_key, by the digests of the abridged texts.
+struct source_keys {
+    pthread_mutex_t lock;
+    struct {
+        struct digest abridged, key;
+    } entries[4096];
+};
+
 struct device {
     cl_device_id id;
     cl_context context;
@@ -60,6 +68,7 @@ struct device {
     const char *nvidia_folder;
     struct scratch scratch;
     struct loaded_programs *programs;
+    struct source_keys source_keys;
     struct fair_semaphore build_permits;
     struct compiler_pool *compilers; // NULL if this process compiles by itself.
     struct housekeeping *housekeeping;

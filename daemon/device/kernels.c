@@ -5,6 +5,7 @@
 #include "daemon/device/build.h"
 #include "daemon/device/cache_keys.h"
 #include "daemon/device/device_internal.h"
+#include "daemon/device/driver_cache.h"
 #include "daemon/device/loaded_programs.h"
 #include "daemon/device/program_loader.h"
 
@@ -46,13 +47,21 @@ static void *build_missing(void *argument) {
     return NULL;
 }
 
+bool kernel_is_compiled(struct device *device, const struct kernel_sources *sources, size_t index) {
+    struct digest key = source_key(device, sources, index);
+    cl_program program = loaded_programs_find(device->programs, &key);
+    if (program) clReleaseProgram(program);
+    if (program || driver_cache_lacks(device, &key)) return program != NULL;
+    size_t size;
+    void *binary = disk_cache_get(device->cache, &key, &size);
+    free(binary);
+    return binary != NULL;
+}
+
 static struct kernel *kernel_from_memory(struct device *device,
                                          const struct kernel_sources *sources, size_t index,
                                          struct error *error) {
-    struct text whole = {0};
-    sources->expand(&whole, sources->texts[index]);
-    struct digest key = program_key(device, text_string(&whole), device->build_options);
-    text_deinit(&whole);
+    struct digest key = source_key(device, sources, index);
     return kernel_of(loaded_programs_find(device->programs, &key), sources->name, error);
 }
 

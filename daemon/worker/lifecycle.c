@@ -43,7 +43,7 @@ static bool await_program(struct job *job) {
 static bool acquire_plan(struct scheduler *scheduler, struct job *job) {
     if (!job->plan) {
         program_cache_touch(job->program);
-        job->plan = plan_cache_acquire(job->program, &job->plan_key, job->client);
+        job->plan = plan_cache_acquire(job->program, &job->plan_key, job->client, job->kind->bind);
         if (!job->started_ns && job->kind->plan_acquired) job->kind->plan_acquired(job);
     }
     switch (job->plan->state) {
@@ -55,7 +55,7 @@ static bool acquire_plan(struct scheduler *scheduler, struct job *job) {
         if (admission_retry(&scheduler->admission, job)) return false;
         job->error = job->plan->error;
         return true;
-    default: return true;
+    default: plan_cache_refine(job->plan, job->client); return true;
     }
 }
 

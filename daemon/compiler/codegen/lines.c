@@ -44,11 +44,9 @@ static void finish_lines(struct writer *writer, int64_t each, int64_t steps, con
 static void finish_replacing(struct writer *writer, int64_t count) {
     enum { FEW = 32, VOTING_ROUNDS = 3 };
     bool votes = count > FEW;
-    define_number(writer, "VOTES", votes);
-    if (votes) {
-        pass_scratch(writer, "winners", (size_t)shape_count(&writer->group->result->shape));
-        writer->launch.rounds = VOTING_ROUNDS;
-    }
+    pass_index(writer, "votes", votes);
+    pass_scratch(writer, "winners", votes ? (size_t)count_of(writer->group->result) : 1);
+    if (votes) writer->launch.rounds = VOTING_ROUNDS;
     finish_lines(writer, count, votes ? VOTING_ROUNDS : 1, "common/replace.cl");
 }
 

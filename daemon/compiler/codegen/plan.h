@@ -96,6 +96,7 @@ struct plan {
     size_t scratch_size;
     size_t constant_bytes; // Of the constants that jobs read.
     bool uses_header;
+    bool is_provisional; // The interpreter stands in for some of its kernels.
 };
 
 // plan_init is in compile.h.

@@ -112,7 +112,17 @@ static void place_buffers(struct plan *plan, struct arena *temporary) {
         if (by_buffer[i]) plan->buffers.items[i].offset = by_buffer[i]->offset;
 }
 
+static void finish_table(struct planner *planner) {
+    struct text *bytes = &planner->table_bytes;
+    struct buffer *buffer = &planner->plan->buffers.items[planner->table - 1];
+    buffer->size = bytes->length;
+    buffer->bytes = arena_duplicate(&planner->plan->arena, bytes->characters, bytes->length);
+    digest_add(&buffer->key, buffer->bytes, buffer->size);
+    text_deinit(bytes);
+}
+
 void planner_finish(struct planner *planner) {
+    if (planner->table) finish_table(planner);
     derive_keys(planner->plan);
     place_buffers(planner->plan, &planner->graph->arena);
 }

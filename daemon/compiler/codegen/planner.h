@@ -8,8 +8,10 @@ struct planner {
     struct plan *plan;
     struct graph *graph;
     const struct target *target;
-    int32_t *buffers;           // By node: 1 + the index of its buffer in the plan, or 0.
-    int32_t header, counters;   // 1 + the index of the job's header and of the counters, or 0.
+    int32_t *buffers;         // By node: 1 + the index of its buffer in the plan, or 0.
+    int32_t header, counters; // 1 + the index of the job's header and of the counters, or 0.
+    int32_t table;            // Likewise, of the constant that holds every launch's table.
+    struct text table_bytes;
     LIST(const char *) sources; // The distinct kernel sources so far.
 };
 

@@ -42,4 +42,7 @@ struct compile_options {
     // See templates/tuning.h.
     int (*choose)(void *context, const struct product_kind *kind);
     void *context;
+    // If set, the interpreter stands in for the kernels that this says would need the compiler.
+    bool (*is_compiled)(void *device, const char *source);
+    void *device;
 };

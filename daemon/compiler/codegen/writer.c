@@ -165,6 +165,31 @@ const char *pass_counters(struct writer *writer) {
     return name;
 }
 
+void pass_table(struct writer *writer, const char *name, const void *bytes, size_t size) {
+    struct planner *planner = writer->planner;
+    if (!planner->table)
+        planner->table = add_buffer(planner->plan, (struct buffer){BUFFER_CONSTANT});
+    pass_memory(writer, "const ", "uchar", name,
+                (struct argument){planner->table - 1, 1, (int64_t)planner->table_bytes.length});
+    text_add_bytes(&planner->table_bytes, bytes, size);
+}
+
+void pass_filler(struct writer *writer, const char *type, const char *name) {
+    pass_memory(writer, "", type, name, (struct argument){writer->planner->table - 1, 1});
+}
+
+int32_t pass_bytes(struct writer *writer, const char *type, const char *name,
+                   const struct node *node, int64_t start) {
+    if (!node) {
+        pass_filler(writer, type, name);
+        return writer->planner->table - 1;
+    }
+    int32_t buffer = planner_buffer(writer->planner, node);
+    pass_memory(writer, "", type, name,
+                (struct argument){buffer, 1, start * (int64_t)type_size(node->stored)});
+    return buffer;
+}
+
 struct layout pass_operand(struct writer *writer, const char *name, struct node *operand) {
     struct layout layout;
     const struct node *memory = memory_of(operand, &layout);

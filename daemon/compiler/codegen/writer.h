@@ -50,6 +50,16 @@ const char *pass_scratch(struct writer *writer, const char *name, size_t count);
 // so. All launches in a stream share them.
 const char *pass_counters(struct writer *writer);
 
+// These three are for a kernel that learns its buffers' types at run time.
+//
+// Passes a copy of `size` bytes, a multiple of 8.
+void pass_table(struct writer *writer, const char *name, const void *bytes, size_t size);
+// After pass_table: passes a pointer to `type` that the kernel will not use.
+void pass_filler(struct writer *writer, const char *type, const char *name);
+// Passes the node's memory as bytes, or a filler for NULL. Returns the index of the buffer.
+int32_t pass_bytes(struct writer *writer, const char *type, const char *name,
+                   const struct node *node, int64_t start);
+
 // Passes an operand that is in memory as NAME, with its strides as NAME_0, NAME_1..., and defines
 // TYPE_NAME for the prelude's macros.
 struct layout pass_operand(struct writer *writer, const char *name, struct node *operand);

@@ -29,7 +29,7 @@ static void lower_at_size(struct sample_lowering *sample, const struct model *mo
         lower_stage(&sample->graph, model, &key, &sample->stage) && sample->stage.is_last;
 }
 
-static bool has_open_dims(const Cld__Block *program) {
+bool has_open_dims(const Cld__Block *program) {
     for (size_t i = 0; i < program->n_inputs; i++)
         for (size_t d = 0; d < program->inputs[i]->n_dims; d++)
             if (program->inputs[i]->dims[d] == CLD_ANY) return true;

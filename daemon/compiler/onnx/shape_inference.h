@@ -8,3 +8,5 @@
 
 // Fills in `model->outputs`. Fails if no job could run the model.
 bool model_infer_shapes(struct model *model, struct error *error);
+// Whether some input of the block has a dimension of any size.
+bool has_open_dims(const Cld__Block *program);

@@ -32,6 +32,7 @@ const struct kernel_template attention_cpu_template = {
     .fuses_attention = true,
     .deepest = 1 << 16,
     .arrange = arrange,
+    .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
     .test = {attention_problem, CLD_F32},
 };

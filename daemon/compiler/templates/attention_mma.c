@@ -32,6 +32,7 @@ const struct kernel_template attention_mma_template = {
     .deepest = 1 << 17,
     .on_tensor_cores = true,
     .arrange = arrange,
+    .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
     .test = {attention_problem, CLD_F16},
 };

@@ -33,6 +33,7 @@ const struct kernel_template attention_vector_template = {
     .deepest = 1 << 17,
     .scalar_epilogue = true,
     .arrange = arrange,
+    .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
     .test = {one_query_problem, CLD_F32},
 };

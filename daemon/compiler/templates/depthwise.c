@@ -39,6 +39,7 @@ const struct kernel_template depthwise_template = {
     .matches = matches,
     .deepest = 1 << 11,
     .arrange = arrange,
+    .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
     .test = {depthwise_problem, CLD_F32},
 };

@@ -81,6 +81,7 @@ const struct kernel_template matmul_cpu_template = {
     .needs = {CPU_ONLY},
     .deepest = 1 << 15,
     .arrange = arrange,
+    .right_operand = RIGHT_IN_PANELS,
     .launch = launch,
     .test = {products_problem, CLD_F32},
 };

@@ -24,6 +24,7 @@ const struct kernel_template matmul_mma_template = {
     .deepest = 1 << 15,
     .on_tensor_cores = true,
     .arrange = arrange,
+    .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,
     .test = {products_problem, CLD_F16},
 };

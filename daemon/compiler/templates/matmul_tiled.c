@@ -65,6 +65,7 @@ const struct kernel_template matmul_tiled_template = {
     .filter_gradient_channels = RUN,
     .tiling = &tiling,
     .arrange = arrange,
+    .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
     .test = {products_problem, CLD_F32},
 };

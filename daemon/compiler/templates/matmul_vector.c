@@ -33,6 +33,7 @@ const struct kernel_template matmul_vector_template = {
     .deepest = 1 << 17,
     .scalar_epilogue = true,
     .arrange = arrange,
+    .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
     .test = {one_row_problem, CLD_F32},
 };

@@ -102,6 +102,7 @@ const struct kernel_template matmul_wgmma_template = {
     .tiling = &tiling,
     .on_tensor_cores = true,
     .arrange = arrange,
+    .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,
     .test = {products_problem, CLD_F16},
 };

@@ -11,6 +11,15 @@
 
 enum device_class { ANY_DEVICE, CPU_ONLY, GPU_ONLY };
 
+// How a template arranges its right operand, for the interpreter to read it in the template's
+// place.
+enum right_operand {
+    RIGHT_UNKNOWN,    // The interpreter cannot stand in for this template.
+    RIGHT_AS_GIVEN,   // [depth, columns]
+    RIGHT_TRANSPOSED, // [columns, depth]
+    RIGHT_IN_PANELS,  // As a PACK with a panel leaves it.
+};
+
 // A small graph that is planned with the template. Its result is f32.
 struct test_problem {
     tensor (*build)(struct graph *graph, cld_type type);
@@ -47,6 +56,7 @@ struct kernel_template {
 
     // Brings the product's operands to the type and layout that the kernel reads. See packing.h.
     void (*arrange)(tensor product, const struct compile_options *options);
+    enum right_operand right_operand; // As `arrange` leaves it.
     // Defines the kernel's own macros and arguments, sets the number and size of its work-groups,
     // and adds to its cost whatever it does beyond the product's flops. See product_launch.c for
     // what is defined already.

@@ -46,6 +46,8 @@ static const struct setting {
      CHOICE("auto, native or clblast", NULL, "auto", "native", "clblast")},
     {"kernels", IN(CLD), FIELD(workers.kernels),
      CHOICE("auto, portable, sm80 or gpu", "auto", "portable", "gpu", "sm80")},
+    {"interpreter", IN(CLD), FIELD(workers.interpreter),
+     CHOICE("auto, never or always", "auto", "never", "always")},
     {"busy_wait", IN(CLD), FIELD(workers.busy_wait_us), &busy_wait_value},
     {"keep_warm", IN(CLD), FIELD(workers.keep_warm_us), &time_value},
     {"slice", IN(CLD), FIELD(workers.slice_us), &slice_value},

@@ -29,6 +29,7 @@ enum child_argument {
     ARGUMENT_JOB_TIME,
     ARGUMENT_MATMUL,
     ARGUMENT_KERNELS,
+    ARGUMENT_INTERPRETER,
     ARGUMENT_BUSY_WAIT,
     ARGUMENT_PRIVACY,
     ARGUMENT_TRUSTED,
@@ -76,6 +77,7 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         .job_time_us = number(argv[ARGUMENT_JOB_TIME]),
         .matmul = (int32_t)number(argv[ARGUMENT_MATMUL]),
         .kernels = (int32_t)number(argv[ARGUMENT_KERNELS]),
+        .interpreter = (int32_t)number(argv[ARGUMENT_INTERPRETER]),
         .busy_wait_us = (int32_t)number(argv[ARGUMENT_BUSY_WAIT]),
         .privacy = (int32_t)number(argv[ARGUMENT_PRIVACY]),
         .trusted = number(argv[ARGUMENT_TRUSTED]),
@@ -122,6 +124,7 @@ struct command_line worker_command(struct arena *arena, const struct worker_sett
     argv[ARGUMENT_JOB_TIME] = arena_format(arena, "%" PRIu64, settings->job_time_us);
     argv[ARGUMENT_MATMUL] = arena_format(arena, "%" PRId32, settings->matmul);
     argv[ARGUMENT_KERNELS] = arena_format(arena, "%" PRId32, settings->kernels);
+    argv[ARGUMENT_INTERPRETER] = arena_format(arena, "%" PRId32, settings->interpreter);
     argv[ARGUMENT_BUSY_WAIT] = arena_format(arena, "%" PRId32, settings->busy_wait_us);
     argv[ARGUMENT_PRIVACY] = arena_format(arena, "%" PRId32, settings->privacy);
     argv[ARGUMENT_TRUSTED] = arena_format(arena, "%d", settings->trusted);

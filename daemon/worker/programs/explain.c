@@ -10,7 +10,7 @@ static void explain_batching(const struct program *program, const struct text *k
     struct plan plan = {0};
     if (program->batching.obstacle)
         error_set(&reason, CLD_UNSUPPORTED, "%s", program->batching.obstacle);
-    else program_plan(program, key, 2, &(struct stage){0}, &plan, NULL, &reason);
+    else program_plan(program, &program->options, key, 2, &(struct stage){0}, &plan, NULL, &reason);
     plan_deinit(&plan);
     if (reason.status) {
         text_add(text, "Jobs do not batch: %s.\n", reason.message);
@@ -38,7 +38,7 @@ void program_explain(const struct program *program, const struct text *key, uint
                      const struct pass *after, struct text *text, struct error *error) {
     struct stage stage = {0};
     struct plan plan = {0};
-    if (program_plan(program, key, 0, &stage, &plan,
+    if (program_plan(program, &program->options, key, 0, &stage, &plan,
                      parts & CLD_EXPLAIN_GRAPH ? &(struct listing){text, after} : NULL, error)) {
         if (parts & CLD_EXPLAIN_PLAN) plan_print(text, &plan);
         if (parts & CLD_EXPLAIN_KERNELS) plan_print_kernels(text, &plan);

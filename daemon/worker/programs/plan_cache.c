@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/compiler/onnx/shape_inference.h"
 #include "proto/unpack.h"
 
 enum { MAX_CACHED_PLANS = 512, MAX_PREFETCHED_PLANS = 48, MAX_SPECULATIVE_BUILDS = 16 };
@@ -11,9 +12,12 @@ enum { MAX_CACHED_PLANS = 512, MAX_PREFETCHED_PLANS = 48, MAX_SPECULATIVE_BUILDS
 enum { CACHED_BYTES = 64 << 20, WEIGHT_LAYOUTS = 3, MIN_CACHED_PLANS = 4 };
 // About what a driver keeps for a launch's own kernel object.
 enum { LAUNCH_BYTES = 1 << 10 };
+// If a final plan fails this often, jobs wait for it and so learn why.
+enum { MAX_REFINEMENTS = 3 };
 
 // What a task builds. It is kept apart from the cached plan, which the main thread reads meanwhile.
 struct plan_build {
+    struct compile_options options;
     struct stage stage;
     struct executable *executable;
     struct error error;
@@ -59,7 +63,7 @@ static void trim(struct program *program) {
     for (struct cached_plan *cached = TAILQ_FIRST(&program->plans), *older; cached;
          cached = older) {
         older = TAILQ_NEXT(cached, link);
-        bool is_prefetched = cached->speculative && !cached->slots;
+        bool is_prefetched = cached->is_prefetched;
         bool fits =
             count < MAX_CACHED_PLANS && (!is_prefetched || prefetched < MAX_PREFETCHED_PLANS);
         if (fits) bytes += bytes_of(cached);
@@ -73,19 +77,42 @@ static void trim(struct program *program) {
     }
 }
 
+static bool has_key(const struct cached_plan *cached, const struct text *key, int64_t slots) {
+    return cached->key.length == key->length && cached->slots == slots &&
+           !memcmp(text_string(&cached->key), text_string(key), key->length);
+}
+
+// Only general_kernel_offer gives the options a device.
+static bool may_be_provisional(const struct cached_plan *cached) {
+    return cached->state == PLAN_BUILDING ? cached->build->options.device != NULL
+                                          : cached->is_provisional;
+}
+
 // A newer plan with the same key hides an older one, which running jobs go on using. A batch's plan
 // that failed is found too, so that it is not tried again for every job.
-static struct cached_plan *find(struct program *program, const struct text *key, int64_t slots) {
-    struct cached_plan *cached, *unfinished = NULL;
+static struct cached_plan *find(struct program *program, const struct text *key, int64_t slots,
+                                bool must_be_final) {
+    struct cached_plan *cached, *unfinished = NULL, *provisional = NULL;
     TAILQ_FOREACH (cached, &program->plans, link) {
-        if (cached->key.length != key->length || cached->slots != slots ||
-            memcmp(text_string(&cached->key), text_string(key), key->length) != 0)
-            continue;
-        if (cached->state == PLAN_BUILT) return cached;
-        if (cached->task.requester.cancelled) continue;
-        if (!cached->error.status || slots) unfinished = cached;
+        if (!has_key(cached, key, slots) || (must_be_final && may_be_provisional(cached))) continue;
+        if (cached->state == PLAN_BUILT && !cached->is_provisional) return cached;
+        if (cached->state == PLAN_BUILT) provisional = cached;
+        else if (!cached->task.requester.cancelled && (!cached->error.status || slots))
+            unfinished = cached;
     }
+    if (provisional && (unfinished || provisional->refinements < MAX_REFINEMENTS))
+        return provisional;
     return unfinished;
+}
+
+// Drops the provisional plans that `final` replaces. Those in use are left for `trim`.
+static void discard_provisional(const struct cached_plan *final) {
+    for (struct cached_plan *cached = TAILQ_FIRST(&final->program->plans), *next; cached;
+         cached = next) {
+        next = TAILQ_NEXT(cached, link);
+        if (cached->is_provisional && is_unused(cached) && has_key(cached, &final->key, 0))
+            discard(cached);
+    }
 }
 
 static void promote(struct cached_plan *cached) {
@@ -100,7 +127,8 @@ static void run_build(struct task *task) {
     struct program *program = cached->program;
     struct plan_build *build = cached->build;
     struct plan plan = {0};
-    program_plan(program, &cached->key, cached->slots, &build->stage, &plan, NULL, &build->error);
+    program_plan(program, &build->options, &cached->key, cached->slots, &build->stage, &plan, NULL,
+                 &build->error);
     build->constant_bytes = plan.constant_bytes;
     if (plan.constant_bytes > cached->limit)
         error_set(&build->error, CLD_OVER_QUOTA,
@@ -123,12 +151,15 @@ static void finish_build(struct task *task) {
     cached->error = build->error;
     cached->stage = build->stage;
     cached->constant_bytes = build->constant_bytes;
-    free(build);
     if (cached->state == PLAN_BUILT) {
         const struct plan *plan = &cached->executable->plan;
+        cached->is_provisional = plan->is_provisional && build->options.device;
+        if (!cached->is_provisional && !cached->slots) discard_provisional(cached);
+        program->has_last_stage |= cached->stage.is_last;
         cached->host_bytes = arena_bytes(&plan->arena) + LAUNCH_BYTES * plan->launches.count;
         program->programs->worker->counters.plans++;
     }
+    free(build);
     program->speculative_builds -= cached->speculative;
     promote(cached);
 
@@ -149,6 +180,7 @@ static struct cached_plan *start_build(struct program *program, const struct tex
     TAILQ_INIT(&cached->waiters);
     cached->tuner_generation = tuner_generation(program->programs->tuner);
     cached->build = allocate(1, sizeof *cached->build);
+    cached->build->options = program->options;
     cached->task.run = run_build;
     cached->task.finish = finish_build;
     TAILQ_INSERT_HEAD(&program->plans, cached, link);
@@ -162,15 +194,44 @@ static bool is_still_loaded(struct task *task) {
     return program->references > program->speculative_builds;
 }
 
-static void start_speculative_build(struct program *program, const struct text *key,
-                                    struct worker_client *client, int64_t slots) {
-    if (program->speculative_builds == MAX_SPECULATIVE_BUILDS) return;
+// NULL if the program has too many such builds already.
+static struct cached_plan *start_speculative_build(struct program *program, const struct text *key,
+                                                   struct worker_client *client, int64_t slots) {
+    if (program->speculative_builds == MAX_SPECULATIVE_BUILDS) return NULL;
     program->speculative_builds++;
-    start_build(program, key, client,
-                (struct cached_plan){.slots = slots,
-                                     .limit = client->account->limit,
-                                     .speculative = true,
-                                     .task = {is_still_loaded, .background = true}});
+    return start_build(program, key, client,
+                       (struct cached_plan){.slots = slots,
+                                            .limit = client->account->limit,
+                                            .speculative = true,
+                                            .task = {is_still_loaded, .background = true}});
+}
+
+// The interpreter takes as long to compile as several other kernels. It is begun beside the first
+// plan of a model whose sizes can change, and so is ready when that plan is. A graph of a few
+// operators would be done first, and may never meet a second size, so it waits until it does.
+static bool expects_new_sizes(const struct cached_plan *cached) {
+    enum { FEW_OPERATORS = 8 };
+    const struct program *program = cached->program;
+    if (program->has_last_stage) return true;
+    if (program_block(program)->n_nodes < FEW_OPERATORS) return false;
+    struct arena arena = {0};
+    bool has_stages =
+        plan_key_unpack(&arena, &cached->key, program_block(program)->n_inputs).readbacks_size;
+    arena_deinit(&arena);
+    return has_stages || has_open_dims(program_block(program));
+}
+
+// For a plan whose task has not started. The interpreter sums in another order than the kernels do,
+// so deterministic programs go without it.
+static void allow_provisional(struct cached_plan *cached) {
+    struct program *program = cached->program;
+    struct programs *programs = program->programs;
+    if (programs->worker->settings->interpreter != INTERPRETER_AUTO ||
+        programs->worker->settings->privacy || program->order->load->deterministic)
+        return;
+    if (expects_new_sizes(cached))
+        general_kernel_prepare(&programs->general, program->options.target);
+    if (program->has_last_stage) general_kernel_offer(&programs->general, &cached->build->options);
 }
 
 // Using
@@ -180,7 +241,8 @@ static struct cached_plan *use(struct cached_plan *cached) {
     promote(cached);
     cached->users++;
     uint64_t generation = tuner_generation(cached->program->programs->tuner);
-    if (cached->state == PLAN_BUILT && cached->tuner_generation != generation) {
+    if (cached->state == PLAN_BUILT && !cached->is_provisional &&
+        cached->tuner_generation != generation) {
         cached->tuner_generation = generation;
         start_build(cached->program, &cached->key, NULL,
                     (struct cached_plan){.slots = cached->slots, .limit = cached->limit});
@@ -192,28 +254,48 @@ static bool has_users(struct task *task) {
     return CONTAINER(task, struct cached_plan, task)->users;
 }
 
+static bool has_provisional(const struct program *program, const struct text *key) {
+    const struct cached_plan *cached;
+    TAILQ_FOREACH (cached, &program->plans, link)
+        if (cached->is_provisional && has_key(cached, key, 0)) return true;
+    return false;
+}
+
 struct cached_plan *plan_cache_acquire(struct program *program, const struct text *key,
-                                       struct worker_client *client) {
-    struct cached_plan *cached = find(program, key, 0);
-    if (!cached)
+                                       struct worker_client *client, bool will_run) {
+    struct cached_plan *cached = find(program, key, 0, !will_run);
+    if (!cached) {
+        bool has_failed = has_provisional(program, key);
         cached =
             start_build(program, key, client,
                         (struct cached_plan){.limit = client->account->limit, .task = {has_users}});
-    else if (cached->state == PLAN_BUILDING) task_await(&cached->task, client);
+        if (will_run && !has_failed) allow_provisional(cached);
+    } else if (cached->state == PLAN_BUILDING) {
+        task_await(&cached->task, client);
+    }
     return use(cached);
+}
+
+void plan_cache_refine(struct cached_plan *cached, struct worker_client *client) {
+    if (cached->is_provisional && !find(cached->program, &cached->key, 0, true))
+        cached->refinements += !!start_speculative_build(cached->program, &cached->key, client, 0);
 }
 
 struct cached_plan *plan_cache_acquire_batch(struct program *program, const struct text *key,
                                              int64_t slots, struct worker_client *client,
                                              bool wanted) {
-    struct cached_plan *cached = find(program, key, slots);
+    struct cached_plan *cached = find(program, key, slots, true);
     if (!cached && wanted) start_speculative_build(program, key, client, slots);
     return cached && cached->state == PLAN_BUILT ? use(cached) : NULL;
 }
 
 void plan_cache_prefetch(struct program *program, const struct text *key,
                          struct worker_client *client) {
-    if (!find(program, key, 0)) start_speculative_build(program, key, client, 0);
+    if (find(program, key, 0, false)) return;
+    struct cached_plan *cached = start_speculative_build(program, key, client, 0);
+    if (!cached) return;
+    cached->is_prefetched = true;
+    allow_provisional(cached);
 }
 
 void plan_cache_release(struct cached_plan *cached) {

@@ -1,4 +1,8 @@
 // A program's cache of plans: one for each plan key (planning.h) that its jobs have met.
+//
+// Once a program has given a result, its jobs do not wait for the compiler. A new key then gets a
+// provisional plan, in which the interpreter stands in for the missing kernels. The final plan is
+// built in the background, and replaces it.
 #pragma once
 
 #include "daemon/worker/core/wait_queue.h"
@@ -22,17 +26,24 @@ struct cached_plan {
     struct stage stage; // How the stage ends. Its `results` are gone.
     size_t host_bytes;  // What the executable takes, apart from its constants.
 
+    bool is_provisional;
+    unsigned refinements; // Of a provisional plan: how often its final plan has been begun.
+
     unsigned failed_batches;   // In a row.
     bool speculative;          // It was begun before any job asked for it.
+    bool is_prefetched;        // It was begun for a size that no job had met.
     uint64_t tuner_generation; // When it was built.
     struct plan_build *build;
     struct task task;
     TAILQ_ENTRY(cached_plan) link;
 };
 
-// Finds the plan or starts building it, for a job alone. The program must outlive the use.
+// Finds the plan or starts building it, for a job alone. The program must outlive the use. The plan
+// may be provisional only if the job `will_run` it.
 struct cached_plan *plan_cache_acquire(struct program *program, const struct text *key,
-                                       struct worker_client *client);
+                                       struct worker_client *client, bool will_run);
+// If the plan is provisional, starts building the final one, unless that is under way.
+void plan_cache_refine(struct cached_plan *cached, struct worker_client *client);
 // The plan for a batch if it is built, and else NULL. A missing plan is begun if it is `wanted`.
 struct cached_plan *plan_cache_acquire_batch(struct program *program, const struct text *key,
                                              int64_t slots, struct worker_client *client,

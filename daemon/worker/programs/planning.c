@@ -25,14 +25,14 @@ struct plan_key plan_key_unpack(struct arena *arena, const struct text *key, siz
     return (struct plan_key){shapes, text_string(key) + used, key->length - used};
 }
 
-bool program_plan(const struct program *program, const struct text *key, int64_t slots,
-                  struct stage *stage, struct plan *plan, const struct listing *listing,
-                  struct error *error) {
+bool program_plan(const struct program *program, const struct compile_options *options,
+                  const struct text *key, int64_t slots, struct stage *stage, struct plan *plan,
+                  const struct listing *listing, struct error *error) {
     struct graph graph = {0};
     struct plan_key given = plan_key_unpack(&graph.arena, key, program_block(program)->n_inputs);
     given.slots = slots;
     bool planned = lower_stage(&graph, &program->model, &given, stage) &&
-                   plan_init(plan, &graph, &stage->results, &program->options, listing);
+                   plan_init(plan, &graph, &stage->results, options, listing);
     if (!planned) *error = graph.error;
     else if (slots && !stage->is_last)
         planned = error_set(error, CLD_UNSUPPORTED,

@@ -13,6 +13,6 @@ struct plan_key plan_key_unpack(struct arena *arena, const struct text *key, siz
 
 // `slots` is the size of a batch, or 0 for a job alone. `listing` may be NULL.
 // Call plan_deinit and free the stage's `call` even on failure.
-bool program_plan(const struct program *program, const struct text *key, int64_t slots,
-                  struct stage *stage, struct plan *plan, const struct listing *listing,
-                  struct error *error);
+bool program_plan(const struct program *program, const struct compile_options *options,
+                  const struct text *key, int64_t slots, struct stage *stage, struct plan *plan,
+                  const struct listing *listing, struct error *error);

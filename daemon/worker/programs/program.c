@@ -71,6 +71,8 @@ bool program_check(struct program *program, size_t limit, struct error *error) {
         .matmul = load->matmul ? (int32_t)load->matmul : worker->settings->matmul,
         .choose = load->deterministic ? NULL : tuner_choice,
         .context = program->programs->tuner};
+    if (worker->settings->interpreter == INTERPRETER_ALWAYS)
+        general_kernel_impose(&program->options);
     if (!model_init(&program->model, load->graph, program->blobs, program->blob_count, error))
         return false;
     if (program->model.weight_bytes > limit)

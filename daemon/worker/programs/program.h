@@ -5,6 +5,7 @@
 #include "daemon/compiler/onnx/model.h"
 #include "daemon/device/module.h"
 #include "daemon/worker/memory/manager.h"
+#include "daemon/worker/programs/general_kernel.h"
 #include "daemon/worker/programs/padding.h"
 #include "daemon/worker/programs/tuner.h"
 
@@ -15,6 +16,7 @@ struct programs {
     struct side_stream *side_stream;
     struct self_test *self_test;
     struct tuner *tuner;
+    struct general_kernel general;
 
     // Each has a digest of its own. The most recently used come first.
     TAILQ_HEAD(program_list, program) cached;
@@ -43,6 +45,7 @@ struct program {
 
     TAILQ_HEAD(, cached_plan) plans; // The most recently used come first.
     size_t speculative_builds;       // Of plans that were begun before any job asked for them.
+    bool has_last_stage;             // Some plan has been built that reaches the outputs.
     pthread_mutex_t setup;           // See executable_new.
 
     struct batch_window *batch_window; // The scheduler's, and freed with the program.

@@ -19,15 +19,20 @@ static void shrink(struct shrinker *shrinker) {
 void programs_init(struct programs *programs, struct memory_manager *memory,
                    struct side_stream *side_stream) {
     struct self_test *self_test = self_test_new(side_stream);
-    *programs = (struct programs){
-        memory->worker,      memory, side_stream, self_test, tuner_new(side_stream, self_test),
-        .shrinker = {shrink}};
+    *programs = (struct programs){memory->worker,
+                                  memory,
+                                  side_stream,
+                                  self_test,
+                                  tuner_new(side_stream, self_test),
+                                  .general = {memory->worker},
+                                  .shrinker = {shrink}};
     TAILQ_INIT(&programs->cached);
     memory->host_shrinker = &programs->shrinker;
 }
 
 void programs_deinit(struct programs *programs) {
     free_idle_programs(programs);
+    general_kernel_deinit(&programs->general);
     tuner_free(programs->tuner);
     self_test_free(programs->self_test);
 }

@@ -116,7 +116,7 @@ def test_the_text_ends_with_the_document(daemon, decoder):
 @pytest.mark.parametrize("prompt", [PROMPT, "One"])
 def test_later_tokens_need_no_new_kernel(start_daemon, decoder, prompt):
     """A new worker also counts kernels that it loads from disk, so a warm cache hides nothing."""
-    daemon = start_daemon()
+    daemon = start_daemon(config="interpreter = never")
 
     def kernels_after(tokens):
         daemon.run("generate", decoder, prompt, tokens)

@@ -1,0 +1,61 @@
+#include "daemon/worker/programs/general_kernel.h"
+
+#include "daemon/base/log.h"
+#include "daemon/compiler/codegen/kernel_source.h"
+#include "daemon/compiler/interpreter/interpreter.h"
+
+static struct kernel_sources one_source(const char *const *source) {
+    return (struct kernel_sources){source, 1, source_expand, KERNEL_NAME};
+}
+
+static void build(struct task *task) {
+    struct general_kernel *general = CONTAINER(task, struct general_kernel, task);
+    struct text text = {0};
+    interpreter_source(&text, &general->target);
+    task_end_planning();
+    const char *source = text_string(&text);
+    struct kernel_sources sources = one_source(&source);
+    struct error error = {0};
+    kernels_new(general->worker->device, &sources, &general->built, &error);
+    if (error.status)
+        log_warning("jobs of new sizes will wait for their kernels, since the interpreter could "
+                    "not be built: %s",
+                    error.message);
+    text_deinit(&text);
+}
+
+static void finish(struct task *task) {
+    struct general_kernel *general = CONTAINER(task, struct general_kernel, task);
+    general->kernel = general->built;
+    if (general->kernel) log_info("the interpreter is ready");
+}
+
+void general_kernel_prepare(struct general_kernel *general, const struct target *target) {
+    if (general->is_begun) return;
+    general->is_begun = true;
+    general->target = *target;
+    general->task = (struct task){.run = build, .finish = finish};
+    tasks_add(general->worker->tasks, &general->task, NULL);
+}
+
+void general_kernel_deinit(struct general_kernel *general) { kernel_free(general->kernel); }
+
+static bool is_compiled(void *device, const char *source) {
+    struct kernel_sources sources = one_source(&source);
+    return kernel_is_compiled(device, &sources, 0);
+}
+
+void general_kernel_offer(const struct general_kernel *general, struct compile_options *options) {
+    if (!general->kernel) return;
+    options->is_compiled = is_compiled;
+    options->device = general->worker->device;
+}
+
+static bool is_never_compiled(void *device, const char *source) {
+    (void)device, (void)source;
+    return false;
+}
+
+void general_kernel_impose(struct compile_options *options) {
+    options->is_compiled = is_never_compiled;
+}

@@ -1,0 +1,25 @@
+// The worker's copy of the interpreter's kernel. It is built once, in the background, and then
+// kept loaded, so that a job can count on it.
+#pragma once
+
+#include "daemon/compiler/codegen/target.h"
+#include "daemon/worker/core/tasks.h"
+
+struct general_kernel {
+    struct worker *worker;
+    struct target target;
+    struct task task;
+    bool is_begun;
+    struct kernel *built;  // The task's.
+    struct kernel *kernel; // NULL until the task has finished, and if it has failed.
+};
+
+// Starts building the kernel, unless that has been done.
+void general_kernel_prepare(struct general_kernel *general, const struct target *target);
+// Its task must have finished.
+void general_kernel_deinit(struct general_kernel *general);
+
+// Lets the interpreter stand in for kernels that are not compiled, if it is ready itself.
+void general_kernel_offer(const struct general_kernel *general, struct compile_options *options);
+// Lets the interpreter stand in for every kernel.
+void general_kernel_impose(struct compile_options *options);
