@@ -1,0 +1,73 @@
+"""Copies of ONNX Runtime's SessionOptions.
+
+A plugin's provider joins a session by way of the session's options, and can never leave them. A
+program may share its options among sessions, so each session gets a copy. ONNX Runtime has no call
+that copies options or lists their contents, so the calls that fill them are recorded, and made
+again on the copy.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+Options = Any
+
+
+class Call(NamedTuple):
+    method: Callable[..., object]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    @property
+    def chooses_providers(self) -> bool:
+        return self.method.__name__.startswith(("add_provider", "set_provider"))
+
+    def repeat(self, options: Options) -> None:
+        self.method(options, *self.arguments, **self.keywords)
+
+
+_calls: WeakKeyDictionary[Options, list[Call]] = WeakKeyDictionary()
+
+
+def _recording(method: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(method)
+    def record(options: Options, *arguments: Any, **keywords: Any) -> object:
+        result = method(options, *arguments, **keywords)
+        _calls.setdefault(options, []).append(Call(method, arguments, keywords))
+        return result
+
+    return record
+
+
+def record_calls(options_class: type) -> None:
+    for name in dir(options_class):
+        if name.startswith(("add_", "clear_", "register_", "set_")):
+            setattr(options_class, name, _recording(getattr(options_class, name)))
+
+
+def provider_calls(options: Options) -> list[Call]:
+    return [call for call in _calls.get(options, ()) if call.chooses_providers]
+
+
+def replaces_weights(options: Options) -> bool:
+    """ONNX Runtime puts these weights in place only after a plugin has read the model's own."""
+    return any(call.method.__name__ == "add_initializer" for call in _calls.get(options, ()))
+
+
+def share_record(options: Options, twin: Options) -> None:
+    """Lets `twin`, which ONNX Runtime has made from a copy of `options`, be copied too."""
+    _calls[twin] = [call for call in _calls.get(options, ()) if not call.chooses_providers]
+
+
+def copy_without_providers(options: Options, options_class: type) -> Options:
+    copy = options_class()
+    for name, member in vars(options_class).items():
+        if isinstance(member, property) and member.fset:
+            setattr(copy, name, getattr(options, name))
+    for call in _calls.get(options, ()):
+        if not call.chooses_providers:
+            call.repeat(copy)
+    return copy
