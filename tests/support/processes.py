@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .daemon import wait_until
@@ -31,6 +32,22 @@ def descendants(pid: int) -> list[int]:
             if f"\nPPid:\t{pid}\n" in status.read_text(errors="replace"):
                 children.append(int(status.parent.name))
     return children + [later for child in children for later in descendants(child)]
+
+
+def memory_of(pids: Iterable[int]) -> int:
+    """The processes' PSS, but with memfds in full: PSS misses pages that no process has mapped."""
+    mapped: list[tuple[int, int]] = []
+    memfds: dict[int, int] = {}
+    for pid in pids:
+        maps = Path(f"/proc/{pid}/smaps").read_text()
+        pattern = r"^[0-9a-f]+-\S+ \S+ \S+ \S+ (\d+) *(.*)\n(?:.*\n)*?Pss: +(\d+) kB"
+        for inode, name, size in re.findall(pattern, maps, re.MULTILINE):
+            mapped.append((int(inode) if name.startswith("/memfd:") else -1, int(size) * 1024))
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if str(descriptor.readlink()).startswith("/memfd:"):
+                    memfds[descriptor.stat().st_ino] = descriptor.stat().st_blocks * 512
+    return sum(memfds.values()) + sum(size for inode, size in mapped if inode not in memfds)
 
 
 @contextlib.contextmanager

@@ -1,20 +1,18 @@
 """What Python clients cost. docs/results.md gives the method."""
 
 import contextlib
-import re
 import statistics
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import onnx
 
 from support import Daemon
 from support.inference import parse_model
-from support.processes import descendants
+from support.processes import descendants, memory_of
 from tools.bench.timing import (
     ROUNDS,
     Bench,
@@ -57,22 +55,6 @@ def overhead_figures(bench: Bench) -> list[Figures]:
     c, python = (1e6 * statistics.median(side) for side in zip(*turns, strict=True))
     added = 1e6 * statistics.median(ours - theirs for theirs, ours in turns)
     return [Figures("InferenceSession.run", c_us=c, python_us=python, added_us=added)]
-
-
-def memory_of(pids: Iterable[int]) -> int:
-    """The processes' PSS, but with memfds in full: PSS misses pages that no process has mapped."""
-    mapped: list[tuple[int, int]] = []
-    memfds: dict[int, int] = {}
-    for pid in pids:
-        maps = Path(f"/proc/{pid}/smaps").read_text()
-        pattern = r"^[0-9a-f]+-\S+ \S+ \S+ \S+ (\d+) *(.*)\n(?:.*\n)*?Pss: +(\d+) kB"
-        for inode, name, size in re.findall(pattern, maps, re.MULTILINE):
-            mapped.append((int(inode) if name.startswith("/memfd:") else -1, int(size) * 1024))
-        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                if str(descriptor.readlink()).startswith("/memfd:"):
-                    memfds[descriptor.stat().st_ino] = descriptor.stat().st_blocks * 512
-    return sum(memfds.values()) + sum(size for inode, size in mapped if inode not in memfds)
 
 
 def _round(bench: Bench, runtime: str, *flags: str) -> dict[str, float]:
