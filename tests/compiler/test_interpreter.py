@@ -3,6 +3,7 @@
 import itertools
 import re
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -164,6 +165,16 @@ def test_floats_convert_to_each_type(interpreting, tmp_path):
     outputs = interpret(interpreting, model, {"a": a}, tmp_path)
     for actual, kind in zip(outputs, kinds, strict=True):
         np.testing.assert_array_equal(actual, a.astype(kind), kind)
+
+
+def test_storage_types_are_loaded_converted_and_stored(interpreting, tmp_path):
+    feeds = {"a": (floats(5, 21) * 3).astype(ml_dtypes.int4), "b": floats(5, 21)}
+    body = "t = Cast<to=1>(a) s = Add(t, b) y = Cast<to=17>(s) z = Cast<to=1>(y)"
+    model = model_of(body, feeds, ["y", "z"])
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT8E4M3FN
+    expected = (feeds["a"].astype(np.float32) + feeds["b"]).astype(ml_dtypes.float8_e4m3fn)
+    for actual in interpret(interpreting, model, feeds, tmp_path):
+        np.testing.assert_array_equal(actual.astype(np.float32), expected.astype(np.float32))
 
 
 def test_an_index_out_of_range_names_its_node(interpreting, tmp_path):

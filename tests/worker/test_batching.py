@@ -46,6 +46,7 @@ GRAPHS = {
     "own product": "t = Transpose<perm = [0, 2, 1]>(x)  y = MatMul(x, t)",
     "pad and slice": "a = Pad(x, rim)  y = Slice(a, last, far, two, last)",
     "sorted": "y, at = TopK(x, two)",
+    "8-bit floats": "a = Cast<to = 17>(x)  y = Cast<to = 1>(a)",
     "filled": "s = Shape(x)  c = ConstantOfShape(s)  y = Concat<axis = 2>(x, c)",
     "listed rows": f"{COUNT}  r = Range(first, n, step)  y = Gather(x, r)",
     "softmax over rows": "y = Softmax<axis = 0>(x)",

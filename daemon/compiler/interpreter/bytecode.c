@@ -120,7 +120,7 @@ static void set_input(struct translator *translator, struct instruction *instruc
     if (input == bytecode->inputs.count) LIST_ADD(translator->arena, bytecode->inputs, node);
     translator->failed |= input >= INTERPRETED_INPUTS || !is_interpreted_type(node->stored);
     instruction->input = (int32_t)input;
-    instruction->type = node->stored;
+    instruction->type = memory_type(node->stored);
 }
 
 static void emit_product(struct translator *translator, int32_t result) {
@@ -259,7 +259,7 @@ static void translate_store(struct translator *translator) {
     size_t start = translator->bytecode->instructions.count;
     count_uses(translator, group->root);
     struct instruction store = {OPERATION_STORE, .x = evaluate(translator, group->root),
-                                .type = group->result->stored};
+                                .type = memory_type(group->result->stored)};
     emit_access(translator, store, &group->store);
     bool loops = false;
     for (int i = 0; i < group->domain.rank; i++)

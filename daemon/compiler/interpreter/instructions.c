@@ -16,8 +16,10 @@ static const struct {
 bool is_interpreted_type(cld_type type) {
     for (size_t i = 0; i < LENGTH(stored_types); i++)
         if (stored_types[i] == type) return true;
-    return false;
+    return type_is_storage(type);
 }
+
+cld_type memory_type(cld_type type) { return type_is_storage(type) ? CLD_U8 : type; }
 
 cld_type register_type(cld_type type) {
     if (type_is_float(type)) return CLD_F32;

@@ -46,6 +46,8 @@ struct instruction {
 
 // Whether the interpreter can load, store and compute elements of this type.
 bool is_interpreted_type(cld_type type);
+// The type as which elements of this type are loaded and stored.
+cld_type memory_type(cld_type type);
 // f32, i64 or u64: the type in which elements of this type are computed.
 cld_type register_type(cld_type type);
 // The operation that applies an elementwise primitive to operands of the register type `from`, or

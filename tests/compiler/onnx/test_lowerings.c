@@ -44,9 +44,10 @@ static Cld__Constant *some_constant(uint32_t value, cld_type usual_type, size_t 
         constant.dims[i] = is_list ? (int64_t)below(MAX_LIST) : ONE_OF(int, 2, 2, 2, 2, 2, 1, 4, 0);
         count *= constant.dims[i];
     }
-    constant.data.len = count * type_size(type);
+    constant.packed = true;
+    constant.data.len = packed_bytes(type, count * type_size(type));
     constant.data.data =
-        is_list ? (void *)some_integers(count) : arena_allocate(&arena, count, type_size(type));
+        is_list ? (void *)some_integers(count) : arena_allocate(&arena, constant.data.len, 1);
     return KEEP(constant);
 }
 
@@ -109,6 +110,7 @@ static Cld__Graph *some_graph(const struct operator_info *info) {
     graph.n_constants = node->n_inputs;
     graph.constants = ARENA_NEW(&arena, Cld__Constant *, node->n_inputs);
     cld_type type = ONE_OF(cld_type, CLD_F32, CLD_F32, CLD_F16, CLD_I64, CLD_U8, CLD_BOOL);
+    if (below(8) == 0) type = ONE_OF(cld_type, CLD_I4, CLD_U2, CLD_F6E2M3, CLD_F8E5M2, CLD_F8E8M0);
     size_t rank = below(6);
     for (size_t i = 0; i < node->n_inputs; i++)
         graph.constants[i] = some_constant(i + 1, type, rank);

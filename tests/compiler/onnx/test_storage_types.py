@@ -246,6 +246,21 @@ def test_codes_are_moved_unchanged(daemon):
     np.testing.assert_array_equal(run_model(daemon, model, {"x": x})[0].view(np.uint8), expected)
 
 
+def test_a_loop_carries_codes(daemon):
+    x = some_values("int4", 3, 3)
+    model = model_of("""g (int4[3,3] x, int64 trips) => (int4[] last, int4[] all) <bool yes = {1}> {
+        last, all = Loop(trips, yes, x) <body = f (int64 i, bool go, int4[3,3] before)
+                                                => (bool on, int4[3,3] after, int4[3,3] item) {
+            on = Identity(go)
+            after = Transpose(before)
+            item = Identity(before)
+        }>
+    }""")
+    last, every = run_model(daemon, model, {"x": x, "trips": np.array(101)})
+    assert_same(last, x.T)
+    assert_same(every, np.stack([x, x.T] * 51)[:101])
+
+
 def test_nan_and_infinity_are_found(daemon):
     x = all_values("float8e5m2")
     model = model_of("g (float8e5m2[N] x) => (nan, inf) { nan = IsNaN(x) inf = IsInf(x) }")
