@@ -51,7 +51,7 @@ static tensor unpadded_keys(struct operator_call *call, tensor mask, tensor scor
 }
 
 // The scores of Attention and MultiHeadAttention. Padding lowers a score by a finite amount, so a
-// sequence of nothing but padding still has a result. A single query sees all keys.
+// sequence of nothing but padding still has a result. The last query sees all keys, however many.
 static tensor masked_scores(struct operator_call *call, struct heads heads, tensor bias,
                             tensor mask, int64_t past_tokens) {
     tensor scores = add_to_scores(scaled_scores(call, heads), bias);
@@ -60,9 +60,12 @@ static tensor masked_scores(struct operator_call *call, struct heads heads, tens
         scores = add_to_scores(scores,
                                where(unpadded_keys(call, mask, scores), like(scores, 0), filler));
     }
-    if (!int_attribute(call, "unidirectional", 0) || size_of(scores, TOKEN) == 1) return scores;
-    tensor query = plus(coordinate(call->graph, scores->shape, TOKEN), (double)past_tokens);
-    return mask_unless(less_equal(coordinate(call->graph, scores->shape, KEY), query), scores);
+    if (!int_attribute(call, "unidirectional", 0)) return scores;
+    tensor query = coordinate(call->graph, scores->shape, TOKEN);
+    tensor key = coordinate(call->graph, scores->shape, KEY);
+    tensor is_last = equal(query, integer(call->graph, size_of(scores, TOKEN) - 1));
+    return mask_unless(binary(OR, is_last, less_equal(key, plus(query, (double)past_tokens))),
+                       scores);
 }
 
 // Cuts [batch, tokens, the three `widths`] into queries, keys and values.
@@ -277,6 +280,8 @@ static tensor lower_group_query_attention(struct operator_call *call) {
     if (int_attribute(call, "do_rotary", 0)) {
         tensor positions = optional_input(call, POSITIONS), x = heads.queries;
         if (!positions) positions = positions_from(cached ? cached : integer(call->graph, 0), x);
+        else if (!cached) // ONNX Runtime reads only the first position of a prompt.
+            positions = positions_from(slice(flatten(positions), 0, 0, 1, 1), x);
         struct rotation by = {input(call, COSINES), input(call, SINES), positions,
                               2 * size_of(input(call, COSINES), -1),
                               int_attribute(call, "rotary_interleaved", 0)};
@@ -335,6 +340,7 @@ OPERATOR_FAMILY(contrib_attention) = {
          "k_quant_type kv_cache_bit_width qk_output sliding_window_cache v_quant_type"},
     {"RotaryEmbedding", lower_rotary_embedding, 4, 4, 1,
      "interleaved num_heads rotary_embedding_dim scale", .domain = CONTRIB_DOMAIN,
-     .limits = "`scale` must be 1.", .lacking_attributes = "is_packed_batching"},
+     .limits = "`scale` must be 1, and the tables have a column for each rotated pair.",
+     .lacking_attributes = "is_packed_batching"},
     {0},
 };

@@ -16,9 +16,8 @@ static int64_t checked_size(struct operator_call *call, const char *name, int64_
     return size;
 }
 
-static int64_t block_attribute_or(struct operator_call *call, int64_t otherwise) {
-    int64_t block = checked_size(call, "block_size", int_attribute(call, "block_size", otherwise));
-    if (block < 16 || block & (block - 1))
+static int64_t checked_block(struct operator_call *call, int64_t block) {
+    if (checked_size(call, "block_size", block) < 16 || block & (block - 1))
         refuse(call, "block_size is %" PRId64 ", not a power of 2 from 16 on", block);
     return block;
 }
@@ -63,7 +62,8 @@ static tensor by_columns(struct operator_call *call, size_t index, int64_t colum
 // The weights as [depth, columns], widened. The depth is filled up to whole blocks.
 static tensor block_weights(struct operator_call *call, int64_t depth, int64_t columns) {
     int bits = bits_attribute(call);
-    int64_t block = block_attribute_or(call, 0), blocks = CEIL_DIV(depth, block);
+    int64_t block = checked_block(call, required_int(call, "block_size")),
+            blocks = CEIL_DIV(depth, block);
     tensor codes =
         unpack(call, by_columns(call, CODES, columns, blocks * block * bits / 8), bits, 0);
     tensor parameters[] = {by_columns(call, SCALES, columns, blocks), NULL};
@@ -93,9 +93,10 @@ static tensor block_weights(struct operator_call *call, int64_t depth, int64_t c
 static tensor lower_matmul_n_bits(struct operator_call *call) {
     // With so few rows it is cheaper to decode the weights for each, in registers, than to store
     // them for a product.
-    enum { FEW_ROWS = 4 };
+    enum { FEW_ROWS = 3 };
     int64_t depth = checked_size(call, "K", required_int(call, "K"));
     int64_t columns = checked_size(call, "N", required_int(call, "N"));
+    if (count_of(input(call, CODES)) == 0) unsupported(call, "input \"B\" is empty");
     tensor a = float_input(call, ROWS), weights = block_weights(call, depth, columns);
     graph_match(call->graph, size_of(a, -1), depth, "inner sizes differ", a, weights);
     struct shape shape = a->shape;
@@ -108,8 +109,100 @@ static tensor lower_matmul_n_bits(struct operator_call *call) {
     return as_output(call, add_bias_input(call, reshape(y, shape), BIAS));
 }
 
+// GatherBlockQuantized
+
+struct lookup {
+    tensor indices; // From 0 on. Those out of range are clamped.
+    int gather_axis, quantize_axis;
+    int64_t block;
+    struct shape codes, blocks; // Of the table of codes once unpacked, and of the table of scales.
+    int bits;                   // Of a code, where several share a u8. Otherwise 8.
+};
+
+// A node holds a code of 4 bits in a whole byte. A constant table is packed again, once, so that it
+// takes half the memory.
+static tensor gather_nibbles(struct operator_call *call, tensor table, tensor indices, int axis) {
+    tensor pairs = split_axis(bitcast(table, CLD_U8), -1, 2), mask = like(pairs, 0x0f);
+    tensor bytes = add(binary(AND, pick(pairs, -1, 0), mask), times(pick(pairs, -1, 1), 0x10));
+    return bitcast(cast(unpack(call, gather(bytes, indices, axis), 4, -1), CLD_U8), table->type);
+}
+
+// The slices of `table` at `indices`, with its last axis unpacked if it is packed.
+static tensor gather_codes(struct operator_call *call, const struct lookup *lookup, tensor table,
+                           tensor indices, struct shape shape) {
+    int64_t length = shape.dims[shape.rank - 1];
+    if (table->constant && type_bits(table->type) == 4 && length % 2 == 0 &&
+        lookup->gather_axis < shape.rank - 1)
+        return gather_nibbles(call, broadcast(table, shape), indices, lookup->gather_axis);
+    if (table->type != CLD_U8 || lookup->bits == 8)
+        return gather(broadcast(table, shape), indices, lookup->gather_axis);
+    shape.dims[shape.rank - 1] = CEIL_DIV(length * lookup->bits, 8);
+    tensor bytes = gather(reshape(table, shape), indices, lookup->gather_axis);
+    return slice(unpack(call, bytes, lookup->bits, -1), -1, 0, length, 1);
+}
+
+// The scale or the zero point of each gathered code.
+static tensor gather_parameters(struct operator_call *call, const struct lookup *lookup,
+                                tensor table) {
+    tensor indices = lookup->indices;
+    int axis = lookup->quantize_axis;
+    if (axis == lookup->gather_axis)
+        return gather_codes(call, lookup, table,
+                            divide(indices, integer(call->graph, lookup->block)), lookup->blocks);
+    int64_t length = lookup->codes.dims[axis];
+    if (axis > lookup->gather_axis) axis += rank_of(indices) - 1;
+    tensor values = gather_codes(call, lookup, table, indices, lookup->blocks);
+    return slice(repeat_in_blocks(values, axis, MIN(lookup->block, length)), axis, 0, length, 1);
+}
+
+static struct lookup read_lookup(struct operator_call *call, tensor data) {
+    struct lookup lookup = {.gather_axis = axis_attribute(call, "gather_axis", 0, rank_of(data)),
+                            .quantize_axis =
+                                axis_attribute(call, "quantize_axis", 1, rank_of(data)),
+                            .block = int_attribute(call, "block_size", 128),
+                            .codes = data->shape,
+                            .bits = data->type == CLD_U8 ? bits_attribute(call) : 8};
+    if (data->type != CLD_U8 && !type_is_storage(data->type))
+        refuse(call, "%s is not a type for blocks", type_name(data->type));
+    if (lookup.bits < 8 && lookup.gather_axis == rank_of(data) - 1)
+        refuse(call, "gather_axis is the axis along which the codes are packed");
+    lookup.codes.dims[rank_of(data) - 1] *= 8 / lookup.bits;
+    int64_t length = lookup.codes.dims[lookup.quantize_axis];
+    lookup.block = lookup.block ? checked_block(call, lookup.block) : MAX(length, 1);
+    lookup.blocks = lookup.codes;
+    lookup.blocks.dims[lookup.quantize_axis] = CEIL_DIV(length, lookup.block);
+    return lookup;
+}
+
+// Unlike Gather, it gives zeros for an index that is out of range.
+static tensor lower_gather_block_quantized(struct operator_call *call) {
+    tensor data = input(call, 0), indices = input(call, 1), scales = input(call, 2);
+    tensor zero_points = optional_input(call, 3);
+    if (type_is_float(indices->type) || !type_is_float(scales->type))
+        refuse(call, "the indices are %s and the scales %s", type_name(indices->type),
+               type_name(scales->type));
+    if (zero_points && zero_points->type != data->type)
+        refuse(call, "the zero points are %s, not %s", type_name(zero_points->type),
+               type_name(data->type));
+    struct lookup lookup = read_lookup(call, data);
+    tensor size = integer(call->graph, lookup.codes.dims[lookup.gather_axis]), zero = like(size, 0);
+    indices = cast(indices, CLD_I64);
+    lookup.indices = where(less(indices, zero), add(indices, size), indices);
+
+    tensor codes = gather_codes(call, &lookup, data, lookup.indices, lookup.codes);
+    tensor y = decode_codes(
+        codes, gather_parameters(call, &lookup, scales),
+        zero_points ? gather_parameters(call, &lookup, zero_points)
+                    : integer(call->graph, data->type == CLD_U8 ? 1 << (lookup.bits - 1) : 0));
+    tensor inside = binary(AND, less_equal(zero, lookup.indices), less(lookup.indices, size));
+    inside = unsqueeze(inside, AXES(rank_of(indices), rank_of(y) - lookup.gather_axis));
+    return cast(where(inside, y, like(y, 0)), scales->type);
+}
+
 OPERATOR_FAMILY(contrib_blocks) = {
     {"MatMulNBits", lower_matmul_n_bits, 3, 6, 1, "K N accuracy_level bits block_size",
-     .domain = CONTRIB_DOMAIN, .lacking_attributes = "weight_prepacked"},
+     .domain = CONTRIB_DOMAIN, .lacking_attributes = "weight_prepacked", .limits = "No empty `B`."},
+    {"GatherBlockQuantized", lower_gather_block_quantized, 3, 4, 1,
+     "bits block_size gather_axis quantize_axis", .domain = CONTRIB_DOMAIN},
     {0},
 };

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/compiler/onnx/contrib_quantized.h"
+#include "daemon/compiler/onnx/geometry.h"
 
 // The opset of the operators that these stand for.
 enum { OPSET = 13 };
@@ -31,6 +32,20 @@ static tensor lower_unary(struct operator_call *call) {
     tensor x = from_layout(dequantized_input(call, 0), channels_last);
     int64_t opset = int_attribute(call, "opset", OPSET); // Softmax's axis depends on it.
     tensor y = LOWER_AS(call, plain_name(call), opset < OPSET ? OPSET - 1 : OPSET, x);
+    return to_layout(quantized_output(call, y, 3, 0), channels_last);
+}
+
+// Unlike AveragePool's, its padding includes what ceil_mode adds.
+static tensor lower_average_pool(struct operator_call *call) {
+    if (!int_attribute(call, "count_include_pad", 0)) return lower_unary(call);
+    bool channels_last = int_attribute(call, "channels_last", 0);
+    image_input(call, 0);
+    tensor x = from_layout(dequantized_input(call, 0), channels_last);
+    struct geometry geometry =
+        read_geometry(call, spatial_sizes(x).count, ints_attribute(call, "kernel_shape"));
+    place_windows(call, &geometry, x, true);
+    axis_set taps = AXES(FIRST_SPATIAL, rank_of(x));
+    tensor y = squeeze(mean(patches_of(x, &geometry, like(x, 0)), taps), taps);
     return to_layout(quantized_output(call, y, 3, 0), channels_last);
 }
 
@@ -86,7 +101,7 @@ OPERATOR_FAMILY(contrib_qlinear) = {
     {"QLinearSigmoid", lower_unary, 2, 5, 1, "", CONTRIB},
     {"QLinearSoftmax", lower_softmax, 2, 5, 1, "axis opset", CONTRIB},
     {"QLinearReduceMean", lower_unary, 2, 5, 1, "axes keepdims", CONTRIB},
-    {"QLinearAveragePool", lower_unary, 2, 5, 1,
+    {"QLinearAveragePool", lower_average_pool, 2, 5, 1,
      WINDOWS " ceil_mode channels_last count_include_pad", CONTRIB},
     {"QLinearGlobalAveragePool", lower_unary, 2, 5, 1, "channels_last", CONTRIB},
     {"QLinearWhere", lower_where, 9, 9, 1, "", CONTRIB},

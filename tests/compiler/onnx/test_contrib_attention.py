@@ -76,6 +76,8 @@ FUSED = [
 ]
 
 OTHERS = [
+    multi_head(QUERIES[:, :3], KEYS, VALUES, unidirectional=1),
+    grouped(5, 0, [5, 5], COSINES, SINES, ints([3, 4, 5, 6, 7], [1, 1, 0, 9, 2]), do_rotary=1),
     grouped(5, 8, [3, 5], causal=0),
     grouped(
         1,
@@ -113,6 +115,11 @@ def test_agrees(daemon, node):
 def test_attention_is_fused(daemon, tmp_path, node):
     onnx.save(node.model, tmp_path / "model.onnx")
     assert "attention cpu" in daemon.cldctl("explain", tmp_path / "model.onnx").stdout
+
+
+@pytest.mark.parametrize("node", [FUSED[0], FUSED[-2]], ids=name_of)
+def test_agrees_on_a_gpu(gpu_kernels, node):
+    assert_rounds_alike(gpu_kernels, node)
 
 
 def test_scores_as_an_output(daemon):

@@ -1,6 +1,7 @@
 """ONNX Runtime's own quantised operators, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from nodes import (
     assert_rounds_alike,
@@ -8,12 +9,15 @@ from nodes import (
     contrib,
     f32,
     floats,
+    ints,
     name_of,
     quantized,
     run_onnx_runtime,
 )
 
 from support.inference import range_error
+from support.named import array_of, as_one_batch, open_name, publish, run_of
+from support.wire import Connection
 
 U8, I8, F32 = np.uint8, np.int8, np.float32
 
@@ -90,6 +94,16 @@ def lstm(steps, *parameter_shape):
             strides=[2, 1],
             channels_last=1,
         ),
+        contrib(
+            "QLinearAveragePool",
+            *IMAGE,
+            *RESULT,
+            kernel_shape=[3, 3],
+            pads=[1] * 4,
+            strides=[2, 2],
+            ceil_mode=1,
+            count_include_pad=1,
+        ),
         contrib("QLinearGlobalAveragePool", *IMAGE, F32(0.00317), U8(99)),
         contrib(
             "QLinearWhere", floats(5, 24) > 0, A, A_SCALE, A_ZERO, A[0], F32(0.05), U8(3), *RESULT
@@ -160,4 +174,64 @@ def n_bits(rows, depth, columns, bits=4, zeros=None, more=(), dtype=F32, **attri
     ids=name_of,
 )
 def test_matmul_n_bits(daemon, node):
+    assert_rounds_alike(daemon, node)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_matmul_n_bits_on_a_gpu(gpu_kernels, rows):
+    assert_rounds_alike(gpu_kernels, n_bits(rows, 96, 20, zeros=U8))
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_matmul_n_bits_batches(daemon, rows):
+    node = n_bits(rows, 96, 20, zeros=U8)
+    publish(daemon, "n-bits", node.model)
+    feeds = [{"x0": node.inputs["x0"] + shift} for shift in range(2)]
+    with Connection(daemon.socket) as client:
+        open_name(client, 1, "n-bits")
+        done = as_one_batch([(client, run_of(**feed)) for feed in feeds])
+    daemon.cldctl("unload", "n-bits")
+    for job, feed in zip(done, feeds, strict=True):
+        assert range_error(array_of(job), run_onnx_runtime(node.model, feed)[0]) < 1e-5
+
+
+def test_weights_of_4_bits_stay_packed(start_daemon):
+    daemon = start_daemon()
+    publish(daemon, "product", n_bits(1, 1024, 1024, zeros=U8).model)
+    publish(
+        daemon, "table", gather_blocks(nibbles("INT4", 1024, 1024), (1024, 32), block_size=32).model
+    )
+    assert 0.5 < daemon.status()["workers"][0]["memory"] / (2 * 1024 * 1024) < 0.75
+
+
+def nibbles(name, *shape):
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name))
+    return (quantized(I8, *shape) // 16 + 8 * (name == "UINT4")).astype(dtype)
+
+
+def gather_blocks(data, scale_shape, zero_points=None, **attributes):
+    zero_points = zero_points if zero_points is None else constant(zero_points)
+    operands = (
+        constant(data),
+        ints([3, -1, 0], [2, 99, -99]),
+        constant(scales(*scale_shape)),
+        zero_points,
+    )
+    return contrib("GatherBlockQuantized", *operands, **{"block_size": 16, **attributes})
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        gather_blocks(quantized(U8, 5, 24), (5, 3), quantized(U8, 5, 2)),
+        gather_blocks(quantized(U8, 5, 12), (5, 3), bits=2),
+        gather_blocks(nibbles("INT4", 5, 38), (5, 3)),
+        gather_blocks(
+            nibbles("UINT4", 3, 37, 5), (3, 3, 5), nibbles("UINT4", 3, 3, 5), gather_axis=1
+        ),
+        gather_blocks(nibbles("FLOAT8E4M3FN", 5, 24), (1, 1), block_size=0),
+    ],
+    ids=name_of,
+)
+def test_gather_block_quantized(daemon, node):
     assert_rounds_alike(daemon, node)
