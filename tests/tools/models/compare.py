@@ -16,6 +16,7 @@ from support import ROOT, Daemon, DaemonError, build_folder
 from support.inference import Array, RefusedError
 from support.models import exported
 from tools.bench.timing import median_seconds, model_seconds, take_turns
+from tools.models.converted import CNN_IMAGES, CONVERSIONS, UNQUANTISED
 from tools.models.detector import detector
 from tools.models.judge import (
     TOLERANCE,
@@ -25,6 +26,7 @@ from tools.models.judge import (
     open_session,
     worst_error,
 )
+from tools.models.rounding import layer_error, noises
 
 Feeds = dict[str, Array]
 
@@ -33,6 +35,7 @@ SENTENCES = [PROMPT, "A short one."]
 GREEDY_TOKENS = 64
 DETECTOR_SIZE, DETECTOR_WIDTH = 640, 16  # Those of YOLOv8n.
 TIMING_SECONDS = 0.3
+MOST_NOISE = 1.2  # Of quantisation, as a multiple of ONNX Runtime's.
 
 
 def noise(name: str, *shape: int) -> Callable[[Path], Feeds]:
@@ -44,6 +47,11 @@ def padded_sentences(folder: Path) -> Feeds:
     longest = max(map(len, rows))
     ids = np.array([row + [0] * (longest - len(row)) for row in rows])
     return {"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64)}
+
+
+def segmented_sentences(folder: Path) -> Feeds:
+    feeds = padded_sentences(folder)
+    return {**feeds, "token_type_ids": np.zeros_like(feeds["input_ids"])}
 
 
 def prompt_half_cached(folder: Path) -> Feeds:
@@ -59,15 +67,22 @@ FEEDS: dict[str, Callable[[Path], Feeds]] = {
     "gpt2": prompt_half_cached,
     "whisper-tiny": noise("input_features", 1, 80, 3000),
     "detector": noise("image", 1, 3, DETECTOR_SIZE, DETECTOR_SIZE),
+    "minilm-fused": segmented_sentences,
+    "minilm-8-bit": segmented_sentences,
+    "minilm-4-bit": segmented_sentences,
+    "cnn-8-bit": noise("image", *CNN_IMAGES),
 }
 
 
 def folder_of(name: str) -> Path:
-    if name != "detector":
+    if name != "detector" and name not in CONVERSIONS:
         return exported(name)
     folder = ROOT / "build" / "models" / name
     folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(detector(DETECTOR_SIZE, DETECTOR_WIDTH), folder / "model.onnx")
+    if name in CONVERSIONS:
+        CONVERSIONS[name](folder / "model.onnx")
+    else:
+        onnx.save(detector(DETECTOR_SIZE, DETECTOR_WIDTH), folder / "model.onnx")
     return folder
 
 
@@ -75,12 +90,17 @@ def compare(daemon: Daemon, name: str) -> tuple[bool, str]:
     """Whether cld and ONNX Runtime agree, and the figures."""
     folder = folder_of(name)
     model, feeds = folder / "model.onnx", FEEDS[name](folder)
-    error = worst_error(daemon, model, feeds)
+    rounds = (folder / UNQUANTISED).exists()
+    error = (layer_error if rounds else worst_error)(daemon, model, feeds)
     ours, theirs = take_turns(
         partial(model_seconds, daemon, model, feeds, TIMING_SECONDS),
         partial(median_seconds, partial(open_session(model).run, None, feeds), TIMING_SECONDS),
     )
     figures = f"error {error:7.1e}  cld {ours:8.1f} ms  ONNX Runtime {theirs:8.1f} ms"
+    if rounds:
+        ours, theirs = noises(daemon, model, folder / UNQUANTISED, feeds)
+        figures += f"  noise {ours:.3f}, ONNX Runtime's {theirs:.3f}"
+        return error <= TOLERANCE and ours <= MOST_NOISE * theirs, figures
     if name != "gpt2":
         return error <= TOLERANCE, figures
     text = daemon.run("generate", folder, PROMPT, GREEDY_TOKENS).stdout
