@@ -139,6 +139,8 @@ static void set_attribute(struct emitter *emitter, const struct node *node,
         set_block(emitter, &node->subgraphs[i]);
         return;
     }
+    // The type of an empty optional has no effect on any result.
+    if (strcmp(node->op, "Optional") == 0 && strcmp(attribute.name, "type") == 0) return;
     OrtOpAttrType type = ORT_OP_ATTR_UNDEFINED;
     ort->ReleaseStatus(ort->OpAttr_GetType(attribute.source, &type)); // It fails for other kinds.
     if (type == ORT_OP_ATTR_TENSOR) set_tensor(emitter, attribute.name, attribute.source);

@@ -99,6 +99,13 @@ def test_a_sequence_inside_a_piece_is_taken(place):
     assert place(graph, {"x": X}) == {"cld": 1}
 
 
+def test_an_empty_optional_inside_a_piece_is_taken(place):
+    graph = """g (float[2, 3] x) => (float[2, 3] y) {
+        o = Optional<type: type_proto = float[2]>()  has = OptionalHasElement(o)
+        a = Neg(x)  y = Where(has, x, a) }"""
+    assert place(graph, {"x": X}) == {"cld": 1}
+
+
 def test_a_sequence_that_would_leave_a_piece_is_not(place, capfd):
     output = "g (float[2, 3] x) => (seq(float[2, 3]) s) { a = Neg(x)  s = SequenceConstruct(a) }"
     assert place(output, {"x": X}) == {"cld": 1, "SequenceConstruct": 1}
