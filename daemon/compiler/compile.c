@@ -1,15 +1,18 @@
 #include "daemon/compiler/compile.h"
 
 #include "daemon/compiler/codegen/launches.h"
+#include "daemon/compiler/codegen/loop_layout.h"
 #include "daemon/compiler/interpreter/interpreter.h"
 #include "daemon/compiler/templates/template.h"
 
 static void write_group(struct planner *planner, const struct group *group) {
+    size_t first = planner->plan->launches.count;
     if (group->product || group->result->primitive == MATMUL) write_product(planner, group);
     else if (group->root) write_fused(planner, group);
     else if (group->result->primitive == PACK) write_pack(planner, group);
     else if (group->result->primitive == RECURRENCE) write_recurrence(planner, group);
     else write_line_kernel(planner, group);
+    add_launches_to_loop(planner, group->result->loop, first);
 }
 
 bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
@@ -20,6 +23,7 @@ bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
 
     struct planner planner;
     planner_init(&planner, plan, graph, results, options->target);
+    lay_out_loops(&planner, &compilation.groups);
     size_t count = compilation.groups.count;
     struct group_launch *launches = ARENA_NEW(&graph->arena, struct group_launch, count);
     for (size_t i = 0; i < count; i++) {

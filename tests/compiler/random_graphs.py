@@ -213,3 +213,31 @@ class SizeDependentGraph(RandomGraph):
         groups, spatial = self.pick([1, shape[1]]), len(shape) - 2
         filters = self.leaf([shape[1], shape[1] // groups, *[3] * spatial])
         return self.op("Conv", x, filters, group=groups, pads=[1] * 2 * spatial), shape
+
+
+def as_loop(model, trips):
+    """Makes the graph a loop's body. Its outputs are stacked, and also change its first input."""
+    graph, untyped = model.graph, helper.make_empty_tensor_value_info
+    first, rows = graph.input[0].name, [output.name for output in graph.output]
+    for node in graph.node:
+        node.input[:] = ["state" if name == first else name for name in node.input]
+    feedback = [
+        helper.make_node("ReduceMax", rows[-1:], ["largest"], keepdims=0),
+        helper.make_node("Tanh", ["largest"], ["bounded"]),
+        helper.make_node("Sub", ["bounded", "state"], ["shifted"]),
+        helper.make_node("Tanh", ["shifted"], ["next"]),
+        helper.make_node("Identity", ["goes"], ["goes_on"]),
+    ]
+    ports = [
+        helper.make_tensor_value_info("trip", TensorProto.INT64, []),
+        helper.make_tensor_value_info("goes", TensorProto.BOOL, []),
+        helper.make_tensor_value_info("state", TensorProto.FLOAT, None),
+    ]
+    results = [untyped(name) for name in ["goes_on", "next", *rows]]
+    body = helper.make_graph([*graph.node, *feedback], "body", ports, results)
+    outputs = ["last", *(f"all_{name}" for name in rows)]
+    del graph.node[:], graph.output[:]
+    graph.node.append(helper.make_node("Loop", ["trips", "", first], outputs, body=body))
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(trips), "trips"))
+    graph.output.extend(map(untyped, outputs))
+    return model

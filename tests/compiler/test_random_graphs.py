@@ -9,7 +9,7 @@ import os
 import numpy as np
 import onnxruntime
 import pytest
-from random_graphs import RandomGraph, SizeDependentGraph
+from random_graphs import RandomGraph, SizeDependentGraph, as_loop
 
 from support.inference import range_error, run_model
 from support.named import array_of, as_one_batch, open_name, publish, run_of, share_array
@@ -23,17 +23,26 @@ def assert_close(actual, expected):
     assert range_error(actual, expected) <= 1e-4 or np.abs(actual - expected).max() <= 1e-5
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_agrees_with_onnx_runtime(any_kernels, seed):
-    graph = RandomGraph(seed)
-    model = graph.model()
+def assert_like_onnx_runtime(daemon, model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     judge = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    outputs = run_model(any_kernels, model, graph.feeds)
-    for actual, expected in zip(outputs, judge.run(None, graph.feeds), strict=True):
+    outputs = run_model(daemon, model, feeds)
+    for actual, expected in zip(outputs, judge.run(None, feeds), strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_agrees_with_onnx_runtime(any_kernels, seed):
+    graph = RandomGraph(seed)
+    assert_like_onnx_runtime(any_kernels, graph.model(), graph.feeds)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_the_body_of_a_loop_agrees_with_onnx_runtime(any_kernels, seed):
+    graph = RandomGraph(seed)
+    assert_like_onnx_runtime(any_kernels, as_loop(graph.model(), 5 + seed % 3), graph.feeds)
 
 
 def job_of(client, feeds, handles):

@@ -197,12 +197,15 @@ def test_a_burst_of_planning_fits_in_what_a_leak_leaves(scene, tmp_path):
 
 
 def test_a_plan_that_would_not_fit_is_refused_until_it_does(scene):
-    """The loop unrolls to 120,000 additions."""
+    """The loop has a shape that depends on its trip, and so unrolls to 120,000 additions."""
     daemon, greedy, check = scene(**under("as"))
     body = " ".join(f"a{step + 1} = Add(a{step}, x)" for step in range(60))
-    text = f"""g (float[n] x) => (float[] y) <int64 trips = {{2000}}, bool go = {{1}}> {{
+    text = f"""g (float[n] x) => (float[] y)
+        <int64 trips = {{2000}}, bool go = {{1}}, int64[1] axis = {{0}}> {{
         y = Loop(trips, go, x) <body = b (int64 i, bool on, float[n] a0) =>
-            (bool still, float[n] a60) {{ still = Identity(on) {body} }}> }}"""
+            (bool still, float[n] a60) {{
+                size = Unsqueeze(i, axis)  unread = ConstantOfShape(size)
+                still = Identity(on) {body} }}> }}"""
     publish(daemon, "long", text)
     with Connection(daemon.socket) as client:
         open_name(client, 1, "long")

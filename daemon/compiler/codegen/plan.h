@@ -1,5 +1,5 @@
-// A plan is one stage of a program for one set of shapes: buffers, and a flat list of launches.
-// It is plain data, made with no device at hand.
+// A plan is one stage of a program for one set of shapes: buffers, and a flat list of launches,
+// ranges of which may repeat. It is plain data, made with no device at hand.
 //
 // Sizes, strides and scalars are all kernel arguments, so a kernel's text depends only on the form
 // of its work, and a new shape seldom needs a new kernel.
@@ -27,6 +27,13 @@ struct job_header {
     uint64_t nonce;
 };
 
+// How a buffer's offset changes with the trips of a loop. See loop_layout.h.
+struct motion {
+    int64_t step;    // Bytes, for each trip.
+    int depth;       // Of the loop.
+    bool alternates; // Every second trip steps back.
+};
+
 struct buffer {
     enum buffer_kind kind;
     size_t size;
@@ -35,6 +42,8 @@ struct buffer {
     bool bytes_outlive_plan; // The bytes are the model's.
     struct digest key;       // Constants, of any programs, are equal if their keys are.
     size_t stream_stride;    // If launches write the constant: the size of each stream's part.
+    int32_t whole;           // If not 0, 1 + the index of the scratch buffer that it is a part of.
+    struct motion motion;
 };
 
 enum { NOT_A_BUFFER = -1 };
@@ -59,6 +68,15 @@ struct library_product {
     struct library_operand a, b;
 };
 
+// The launches from `first` up to `end` run `trips` times over.
+struct plan_loop {
+    struct plan_loop *outer;
+    int depth;
+    int64_t trips;
+    size_t first, end;
+    LIST(int32_t) stacks; // The buffers to which each trip adds a row.
+};
+
 struct launch {
     const char *kind, *label;
     const char *source; // See kernel_source.h. Equal texts in one plan are one pointer.
@@ -66,7 +84,8 @@ struct launch {
     size_t groups, group_size;
     size_t rounds; // Sequential work runs all its groups once for each round, in order.
     LIST(struct argument) arguments;
-    int32_t writes; // The buffer of its result.
+    int32_t writes;               // The buffer of its result.
+    const struct plan_loop *loop; // The innermost loop that repeats it, or NULL.
     double flops, bytes;
     double slow_flops; // What its slowest operations could cost beyond `flops`.
     bool varies;       // Its time depends widely on its data, so a quick run proves nothing.
@@ -80,6 +99,14 @@ static inline size_t launch_pieces(const struct launch *launch) {
     return launch->rounds * launch->groups;
 }
 
+// How many times the launch runs in a job.
+static inline double launch_repeats(const struct launch *launch) {
+    double repeats = 1;
+    for (const struct plan_loop *loop = launch->loop; loop; loop = loop->outer)
+        repeats *= (double)loop->trips;
+    return repeats;
+}
+
 struct result {
     cld_type type;
     struct shape shape;
@@ -89,8 +116,9 @@ struct result {
 struct plan {
     struct arena arena;
     LIST(struct buffer) buffers;
-    launch_list setup;    // They compute constants, once.
-    launch_list launches; // They run in every job.
+    launch_list setup;              // They compute constants, once.
+    launch_list launches;           // They run in every job.
+    LIST(struct plan_loop *) loops; // Each comes before the loops inside it.
     LIST(struct result) results;
     LIST(const char *) checks; // The label of each check of an index.
     size_t scratch_size;

@@ -1,4 +1,6 @@
 // Plans as text, for `cldctl explain`.
+#include <inttypes.h>
+
 #include "daemon/compiler/codegen/plan.h"
 
 // The distinct sources of a plan, in order of first use.
@@ -51,6 +53,11 @@ static void print_plan(struct text *text, const struct plan *plan,
     text_add(text, "Each job: %zu launches, %zu bytes of scratch\n", plan->launches.count,
              plan->scratch_size);
     print_launches(text, plan, &plan->launches, numbering);
+    for (size_t i = 0; i < plan->loops.count; i++) {
+        const struct plan_loop *loop = plan->loops.items[i];
+        text_add(text, "Launches %zu to %zu repeat for %" PRId64 " trips\n", loop->first,
+                 loop->end - 1, loop->trips);
+    }
 }
 
 void plan_print(struct text *text, const struct plan *plan) {

@@ -84,13 +84,43 @@ static void derive_keys(struct plan *plan) {
     }
 }
 
+static void mark_repeated_launches(struct plan *plan) {
+    for (size_t i = 0; i < plan->loops.count; i++)
+        for (size_t n = plan->loops.items[i]->first; n < plan->loops.items[i]->end; n++)
+            plan->launches.items[n].loop = plan->loops.items[i];
+}
+
+// The lifetimes of the scratch buffers, in the order of their first use.
+struct scratch_uses {
+    struct lifetime *lifetimes, **by_buffer;
+    size_t count;
+};
+
+// A buffer from before a loop lives through all its trips.
+static void use_scratch(struct scratch_uses *uses, const struct plan *plan, int32_t index,
+                        size_t launch) {
+    if (plan->buffers.items[index].whole) index = plan->buffers.items[index].whole - 1;
+    if (!uses->by_buffer[index]) {
+        uses->by_buffer[index] = &uses->lifetimes[uses->count++];
+        *uses->by_buffer[index] = (struct lifetime){plan->buffers.items[index].size, launch};
+    }
+    struct lifetime *lifetime = uses->by_buffer[index];
+    lifetime->last = MAX(lifetime->last, launch);
+    for (const struct plan_loop *loop = plan->launches.items[launch].loop;
+         loop && lifetime->first <= loop->first; loop = loop->outer)
+        lifetime->last = MAX(lifetime->last, loop->end - 1);
+}
+
 static void place_buffers(struct plan *plan, struct arena *temporary) {
-    struct lifetime *lifetimes = ARENA_NEW(temporary, struct lifetime, plan->buffers.count);
-    struct lifetime **by_buffer = ARENA_NEW(temporary, struct lifetime *, plan->buffers.count);
+    struct scratch_uses uses = {ARENA_NEW(temporary, struct lifetime, plan->buffers.count),
+                                ARENA_NEW(temporary, struct lifetime *, plan->buffers.count)};
     bool *counted = ARENA_NEW(temporary, bool, plan->buffers.count);
-    size_t count = 0;
     for (size_t n = 0; n < plan->launches.count; n++) {
         const struct launch *launch = &plan->launches.items[n];
+        for (const struct plan_loop *loop = launch->loop; loop && loop->first == n;
+             loop = loop->outer)
+            for (size_t i = 0; i < loop->stacks.count; i++)
+                use_scratch(&uses, plan, loop->stacks.items[i], n);
         for (size_t i = 0; i < launch->arguments.count; i++) {
             int32_t index = launch->arguments.items[i].buffer;
             if (index == NOT_A_BUFFER) continue;
@@ -99,17 +129,16 @@ static void place_buffers(struct plan *plan, struct arena *temporary) {
             if (buffer->kind == BUFFER_CONSTANT && !counted[index])
                 plan->constant_bytes += buffer->size;
             counted[index] = true;
-            if (buffer->kind != BUFFER_SCRATCH) continue;
-            if (!by_buffer[index]) {
-                by_buffer[index] = &lifetimes[count++];
-                *by_buffer[index] = (struct lifetime){buffer->size, n};
-            }
-            by_buffer[index]->last = n;
+            if (buffer->kind == BUFFER_SCRATCH) use_scratch(&uses, plan, index, n);
         }
     }
-    plan->scratch_size = place_lifetimes(lifetimes, count);
-    for (size_t i = 0; i < plan->buffers.count; i++)
-        if (by_buffer[i]) plan->buffers.items[i].offset = by_buffer[i]->offset;
+    plan->scratch_size = place_lifetimes(uses.lifetimes, uses.count);
+    for (size_t i = 0; i < plan->buffers.count; i++) {
+        struct buffer *buffer = &plan->buffers.items[i];
+        const struct lifetime *lifetime =
+            uses.by_buffer[buffer->whole ? buffer->whole - 1 : (int32_t)i];
+        if (lifetime) buffer->offset += lifetime->offset;
+    }
 }
 
 static void finish_table(struct planner *planner) {
@@ -124,5 +153,6 @@ static void finish_table(struct planner *planner) {
 void planner_finish(struct planner *planner) {
     if (planner->table) finish_table(planner);
     derive_keys(planner->plan);
+    mark_repeated_launches(planner->plan);
     place_buffers(planner->plan, &planner->graph->arena);
 }

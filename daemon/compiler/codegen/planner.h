@@ -13,6 +13,7 @@ struct planner {
     int32_t table;            // Likewise, of the constant that holds every launch's table.
     struct text table_bytes;
     LIST(const char *) sources; // The distinct kernel sources so far.
+    struct plan_loop **loops;   // By the node of a loop's trip. NULL if there is no loop.
 };
 
 void planner_init(struct planner *planner, struct plan *plan, struct graph *graph,

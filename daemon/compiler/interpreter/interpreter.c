@@ -1,5 +1,6 @@
 #include "daemon/compiler/interpreter/interpreter.h"
 
+#include "daemon/compiler/codegen/loop_layout.h"
 #include "daemon/compiler/interpreter/bytecode.h"
 #include "daemon/compiler/templates/fused_attention.h"
 
@@ -206,7 +207,8 @@ void interpret_missing_kernels(struct planner *planner, const struct group_launc
         by_launch[i] = verdict;
         verdict->stays =
             verdict->stays || !interpretation_init(&works[i], planner, launches[i].group);
-        verdict->interpreted_ns += (double)works[i].vectors * works[i].each_ns;
+        verdict->interpreted_ns +=
+            group_repeats(planner, launches[i].group) * (double)works[i].vectors * works[i].each_ns;
         verdict->stays |=
             verdict->interpreted_ns > speeds_of(target)->compiler * target->compute_units;
     }

@@ -28,6 +28,16 @@ static bool computes(const struct node *node) {
     }
 }
 
+// The innermost loop that any of the operands is in, or NULL.
+static const struct loop *innermost_loop(const struct node *node) {
+    const struct loop *innermost = NULL;
+    for (size_t i = 0; i < node->operand_count; i++) {
+        const struct loop *loop = node->operands[i]->loop;
+        if (loop && (!innermost || loop->depth > innermost->depth)) innermost = loop;
+    }
+    return innermost;
+}
+
 struct node *graph_add(struct graph *graph, const struct node *draft) {
     for (size_t i = 0; i < draft->operand_count; i++)
         if (type_is_storage(draft->operands[i]->type) && computes(draft))
@@ -42,5 +52,6 @@ struct node *graph_add(struct graph *graph, const struct node *draft) {
     }
     node->constant = node->primitive != INPUT && node->primitive != NONCE;
     for (size_t i = 0; i < node->operand_count; i++) node->constant &= node->operands[i]->constant;
+    node->loop = innermost_loop(node);
     return node;
 }

@@ -126,18 +126,26 @@ static bool fold_into(const struct node *node, union scalar *result) {
     return true;
 }
 
+static bool has_known_operands(const struct node *node) {
+    for (size_t i = 0; i < node->operand_count; i++)
+        if (!node->operands[i]->known) return false;
+    return true;
+}
+
+bool fold_to(const struct node *node, union scalar *result) {
+    if (!has_known_operands(node) || !fold_into(node, result)) return false;
+    for (int64_t i = 0; i < count_of(node); i++) result[i] = scalar_narrow(node->type, result[i]);
+    return true;
+}
+
 const union scalar *fold(const struct node *node) {
     int64_t count = count_of(node);
     if (count == 0 || count > MAX_FOLDED) return NULL;
     if (node->primitive == WEIGHT || node->primitive == LITERAL)
         return fold_bytes(node->graph, node->type, node->data.bytes, count);
-    for (size_t i = 0; i < node->operand_count; i++)
-        if (!node->operands[i]->known) return NULL;
-
+    if (!has_known_operands(node)) return NULL;
     union scalar *result = ARENA_NEW(&node->graph->arena, union scalar, count);
-    if (!fold_into(node, result)) return NULL;
-    for (int64_t i = 0; i < count; i++) result[i] = scalar_narrow(node->type, result[i]);
-    return result;
+    return fold_to(node, result) ? result : NULL;
 }
 
 const union scalar *fold_bytes(struct graph *graph, cld_type type, const void *bytes,

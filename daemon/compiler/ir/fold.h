@@ -7,6 +7,8 @@
 
 // The elements of a node whose operands are known, or NULL.
 const union scalar *fold(const struct node *node);
+// As fold, for a node with operands and 1 to MAX_FOLDED elements. False if it declines.
+bool fold_to(const struct node *node, union scalar *result);
 
 // The `count` elements of dense data, in the graph's arena.
 const union scalar *fold_bytes(struct graph *graph, cld_type type, const void *bytes,

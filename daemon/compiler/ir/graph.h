@@ -15,8 +15,9 @@
 #include "daemon/compiler/ir/shape.h"
 
 enum {
-    MAX_NODES = 1 << 20, // In one graph, with its loops unrolled.
+    MAX_NODES = 1 << 20, // In one graph.
     MAX_FOLDED = 64,     // The most elements of a node that is computed on the host.
+    MAX_LOOP_DEPTH = 4,  // Of loops within loops. Deeper ones are unrolled.
 };
 
 // Makes a product a convolution, as an implicit GEMM. Its left operand is then an image
@@ -30,6 +31,13 @@ struct sliding_window {
     bool filter_gradient;
 };
 
+// See loop.h.
+struct loop {
+    const struct loop *outer; // NULL for an outermost loop, whose depth is 0.
+    int depth;
+    struct node *trip; // The number of the present trip, from 0, as an i64 scalar.
+};
+
 struct node {
     struct graph *graph;
     enum primitive primitive;
@@ -41,9 +49,10 @@ struct node {
     const char *label;         // The operator that it came from: MatMul "fc1".
     const union scalar *known; // Its elements, if the host has them.
     bool constant;             // It is the same in every job.
-    bool is_result;            // It is stored in a buffer of the job's.
+    bool is_result;            // It is stored in a buffer of the job's, or of a loop's.
     bool is_recomputed;        // See recomputed in builder.h.
     uint32_t id;               // Below the graph's node_count, so that tables can be indexed by it.
+    const struct loop *loop;   // The innermost loop that repeats it, or NULL.
     // For fusing attention: set if the node is the softmax of `scores` along their last axis.
     struct {
         struct node *scores;
@@ -87,7 +96,12 @@ struct node {
             bool reversed;
             int64_t panel; // If not 0, its weights are packed in panels this wide.
         } recurrence;
-        int64_t panel; // PACK: columns per panel, or 0 for rows padded to 16 bytes.
+        struct {
+            int64_t trips;
+            size_t carried; // The number of its carried values.
+        } repeat;           // LOOP_END
+        size_t loop_value;  // LOOP_RESULT: an index into its loop's values.
+        int64_t panel;      // PACK: columns per panel, or 0 for rows padded to 16 bytes.
     };
 };
 

@@ -18,6 +18,7 @@ const struct primitive_info primitives[PRIMITIVE_COUNT] = {
     [LITERAL] = {"literal"},
     [IOTA] = {"iota"},
     [NONCE] = {"nonce"},
+    [TRIP] = {"trip"},
 
     [COPY] = {"copy", 1, false, EITHER("$0")},
     [CAST] = {"cast", 1},
@@ -76,5 +77,8 @@ const struct primitive_info primitives[PRIMITIVE_COUNT] = {
     [MERGE] = {"merge", 2},
     [SUPPRESS] = {"suppress", 4},
     [RECURRENCE] = {"recurrence", 6},
+    [CARRIED] = {"carried", 1},
+    [LOOP_END] = {"loop_end", VARIADIC},
+    [LOOP_RESULT] = {"loop_result", 1},
     [PACK] = {"pack", 1},
 };

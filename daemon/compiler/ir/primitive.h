@@ -11,6 +11,7 @@ enum primitive {
     LITERAL, // A constant that the compiler made.
     IOTA,    // 0, 1, 2... as i64.
     NONCE,   // A u64 that differs from job to job.
+    TRIP,    // The number of a loop's present trip. See loop.h.
 
     // Elementwise. All operands have the shape of the result.
     COPY,
@@ -72,6 +73,11 @@ enum primitive {
 
     RECURRENCE, // All steps of a recurrent layer. See recurrence.h.
 
+    // The parts of a loop, which have no kernel. See loop.h.
+    CARRIED,
+    LOOP_END,
+    LOOP_RESULT,
+
     PACK, // An operand of MATMUL in the layout of its kernel. Made by a pass, never by a lowering.
 
     PRIMITIVE_COUNT
@@ -96,4 +102,8 @@ static inline bool is_leaf(enum primitive primitive) { return primitive < COPY; 
 
 static inline bool is_elementwise(enum primitive primitive) {
     return primitive >= COPY && primitive <= CHECK_INDEX;
+}
+
+static inline bool is_loop_primitive(enum primitive primitive) {
+    return primitive >= CARRIED && primitive <= LOOP_RESULT;
 }

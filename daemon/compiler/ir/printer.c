@@ -21,6 +21,8 @@ static void print_details(struct text *text, const struct node *node) {
     case WEIGHT: text_add(text, " %zu", node->data.index); break;
     case LITERAL: print_elements(text, node); break;
     case CONCAT: text_add(text, " along %d", node->axis); break;
+    case LOOP_END: text_add(text, " for %" PRId64 " trips", node->repeat.trips); break;
+    case LOOP_RESULT: text_add(text, " %zu", node->loop_value); break;
     case VIEW:
         print_strides(text, node->layout->offset, node->layout->strides, node->shape.rank);
         break;

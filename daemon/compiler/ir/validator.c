@@ -177,6 +177,7 @@ static const char *check_pack(const struct node *node) {
 static const char *check_primitive(const struct node *node) {
     if (is_leaf(node->primitive)) return check_leaf(node);
     if (is_elementwise(node->primitive)) return check_elementwise(node);
+    if (is_loop_primitive(node->primitive)) return check_loop_primitive(node);
     switch (node->primitive) {
     case VIEW: return check_view(node);
     case GATHER: return check_gather(node);
@@ -215,7 +216,8 @@ static const char *check_node(const struct graph *graph, const struct node *node
         REQUIRE(operand->constant || !node->constant,
                 "it is marked constant, yet an operand varies");
     }
-    return check_primitive(node);
+    const char *rule = check_scope(node);
+    return rule ? rule : check_primitive(node);
 }
 
 void fail_validation(struct graph *graph, const struct node *node, const char *pass,

@@ -23,5 +23,8 @@ void validate_groups(struct graph *graph, const node_list *results, const group_
 
 const char *check_product(const struct node *product);
 const char *check_recurrence(const struct node *node);
+const char *check_loop_primitive(const struct node *node);
+// Checks that the node is inside the loops of all its operands.
+const char *check_scope(const struct node *node);
 _Noreturn void fail_validation(struct graph *graph, const struct node *node, const char *pass,
                                const char *rule);

@@ -6,6 +6,8 @@
 
 #include "daemon/compiler/onnx/normalization.h"
 
+#include "daemon/compiler/onnx/iteration.h"
+
 enum scores_stage { RAW_SCORES, CAPPED_SCORES, MASKED_SCORES, PROBABILITIES };
 enum update_rule { GATED = 1, DELTA = 2 }; // Bits, which may be combined.
 
@@ -197,7 +199,27 @@ static tensor gate_input(struct operator_call *call, size_t index, bool used, in
     return gate;
 }
 
-static tensor token_row(tensor x, int64_t token) { return slice(x, TOKEN, token, 1, 1); }
+// The operands of linear attention. The two gates may be NULL.
+struct linear_attention {
+    struct operator_call *call;
+    tensor queries, keys, values, decay, rate;
+};
+
+static tensor token_row(tensor x, tensor token) {
+    return unsqueeze(row_at(move_axis(x, TOKEN, 0), token), AXIS(TOKEN));
+}
+
+static void attend_to_token(const void *context, struct trip *trip) {
+    const struct linear_attention *all = context;
+    tensor token = trip->number, state = trip->state[0];
+    tensor key = token_row(all->keys, token), update = token_row(all->values, token);
+    if (all->decay) state = multiply(state, transpose(token_row(all->decay, token)));
+    if (all->rate)
+        update = multiply(token_row(all->rate, token), subtract(update, matmul(key, state)));
+    trip->state[0] = state = add(state, multiply(transpose(key), update));
+    trip->rows[0] =
+        pick(grouped_matmul(all->call, token_row(all->queries, token), state), TOKEN, 0);
+}
 
 // Each head of the state is a matrix [key features, value features] that every token updates.
 static tensor lower_linear_attention(struct operator_call *call) {
@@ -205,7 +227,6 @@ static tensor lower_linear_attention(struct operator_call *call) {
     tensor queries = sequence_input(call, 0, required_int(call, "q_num_heads"));
     tensor keys = sequence_input(call, 1, heads), values = sequence_input(call, 2, heads);
     int64_t tokens = size_of(keys, TOKEN), features = size_of(keys, FEATURE);
-    check_repeats(call, tokens, "steps");
     int rule = has_attribute(call, "update_rule")
                    ? choice_attribute(call, "update_rule", "linear gated delta gated_delta")
                    : GATED | DELTA;
@@ -217,20 +238,13 @@ static tensor lower_linear_attention(struct operator_call *call) {
     tensor state =
         broadcast(past ? cast(past, CLD_F32) : like(keys, 0),
                   SHAPE(size_of(keys, BATCH), heads, features, size_of(values, FEATURE)));
-    // The first piece has no tokens: it gives the result its shape when there are none at all.
-    tensor *pieces = ARENA_NEW(&call->graph->arena, tensor, tokens + 1);
-    pieces[0] = grouped_matmul(call, slice(queries, TOKEN, 0, 0, 1), state);
-    for (int64_t t = 0; t < tokens; t++) {
-        tensor key = token_row(keys, t), update = token_row(values, t);
-        if (decay) state = multiply(state, transpose(token_row(decay, t)));
-        if (rate) update = multiply(token_row(rate, t), subtract(update, matmul(key, state)));
-        state = add(state, multiply(transpose(key), update));
-        pieces[t + 1] = grouped_matmul(call, token_row(queries, t), state);
-    }
+    struct linear_attention operands = {call, queries, keys, values, decay, rate};
+    tensor *stacks = iterate(
+        &(struct iteration){call, attend_to_token, &operands, tokens, {&state, 1}, .row_count = 1});
+    tensor y = stacks ? move_axis(stacks[0], 0, TOKEN) : grouped_matmul(call, queries, state);
     set_output(call, 1, cast(state, (past ? past : input(call, 0))->type));
     double scale = float_attribute(call, "scale", 0);
-    tensor y = times(concat(pieces, tokens + 1, TOKEN), scale ? scale : 1 / sqrt(features));
-    return packed_like(y, input(call, 0));
+    return packed_like(times(y, scale ? scale : 1 / sqrt(features)), input(call, 0));
 }
 
 OPERATOR_FAMILY(attention) = {

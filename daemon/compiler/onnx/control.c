@@ -1,9 +1,10 @@
-// If, Loop and Scan. Their bodies are inlined, once per trip.
+// If, Loop and Scan. If inlines the branch that is taken, and iteration.h repeats a body.
 #include <inttypes.h>
 #include <string.h>
 
 #include "daemon/compiler/onnx/container.h"
 #include "daemon/compiler/onnx/dry_run.h"
+#include "daemon/compiler/onnx/iteration.h"
 #include "daemon/compiler/onnx/operator.h"
 
 static tensor set_outputs(struct operator_call *call, const tensor *outputs, size_t count) {
@@ -19,62 +20,52 @@ static tensor lower_if(struct operator_call *call) {
     return set_outputs(call, lower_block(call, branch, NULL, 0), branch->n_outputs);
 }
 
-// A Loop or Scan being unrolled. Its body's outputs are the loop-carried state, followed by the
-// scan outputs, which are stacked over all trips.
-struct unrolled_loop {
-    const Cld__Block *body;
+// The body of a Loop or Scan. Its last outputs are the scan outputs, which are stacked over all
+// trips.
+struct body {
+    struct operator_call *call;
+    const Cld__Block *block;
     size_t state_count, scan_output_count;
-    tensor *arguments;       // The body's inputs for the next trip.
-    node_list *scan_outputs; // For each scan output, its value in each trip.
+    bool heeds_condition; // Of a Loop.
+    node_list sequences;  // Of a Scan: its inputs, with the axis that it scans first.
 };
 
-static struct unrolled_loop unrolled_loop_new(struct operator_call *call, size_t state_count) {
-    const Cld__Block *body = block_attribute(call, "body");
-    if (body->n_outputs < state_count || body->n_inputs < state_count)
+// `others` is the number of outputs that come before the state.
+static struct body body_of(struct operator_call *call, size_t others, size_t state_count) {
+    const Cld__Block *block = block_attribute(call, "body");
+    if (block->n_outputs < others + state_count || block->n_inputs < others + state_count)
         refuse(call, "its body has too few inputs or outputs");
-    struct arena *arena = &call->graph->arena;
-    return (struct unrolled_loop){body, state_count, body->n_outputs - state_count,
-                                  ARENA_NEW(arena, tensor, call->input_count + 2),
-                                  ARENA_NEW(arena, node_list, body->n_outputs)};
+    return (struct body){call, block, state_count, block->n_outputs - others - state_count};
 }
 
-// Inlines the body once. The state starts at index `skipped` of the arguments.
-static void unroll_trip(struct operator_call *call, struct unrolled_loop *loop, size_t skipped,
-                        size_t argument_count) {
-    tensor *results = lower_block(call, loop->body, loop->arguments, argument_count);
-    memcpy(loop->arguments + skipped, results, loop->state_count * sizeof(tensor));
-    for (size_t i = 0; i < loop->scan_output_count; i++)
-        LIST_ADD(
-            &call->graph->arena, loop->scan_outputs[i],
-            unsqueeze(expect_tensor(results[loop->state_count + i], "a scan output"), AXIS(0)));
+static const Cld__Port *scan_output_port(const struct body *body, size_t index) {
+    return body->block->outputs[body->block->n_outputs - body->scan_output_count + index];
 }
 
-// Stacks a scan output over all trips. With no trip, the body's declaration gives type and shape.
-static tensor stack_scan_output(struct operator_call *call, const struct unrolled_loop *loop,
-                                size_t index) {
-    const node_list *trips = &loop->scan_outputs[index];
-    if (trips->count) return concat(trips->items, trips->count, 0);
-    const Cld__Port *port = loop->body->outputs[loop->state_count + index];
+// `results` are the body's outputs, from its state on.
+static void take_results(const struct body *body, struct trip *trip, const tensor *results) {
+    memcpy(trip->state, results, body->state_count * sizeof(tensor));
+    memcpy(trip->rows, results + body->state_count, body->scan_output_count * sizeof(tensor));
+}
+
+// With no trip, the body's declaration gives a scan output its type and shape.
+static tensor empty_stack(const struct body *body, size_t index) {
+    struct graph *graph = body->call->graph;
+    const Cld__Port *port = scan_output_port(body, index);
     struct shape shape = SHAPE(0);
-    for (size_t i = 0; i < port->n_dims; i++)
-        append_dim(call->graph, &shape, MAX(port->dims[i], 0));
-    return literal(call->graph, port->type ? (cld_type)port->type : CLD_F32, shape, NULL);
+    for (size_t i = 0; i < port->n_dims; i++) append_dim(graph, &shape, MAX(port->dims[i], 0));
+    return literal(graph, port->type ? (cld_type)port->type : CLD_F32, shape, NULL);
 }
 
-// After no trip, scan outputs still need a type and a rank. A dry run finds them where the body
-// does not declare them.
-static void describe_empty_scan_outputs(struct operator_call *call, struct unrolled_loop *loop,
-                                        size_t argument_count) {
-    Cld__Port *const *ports = loop->body->outputs + loop->state_count;
-    bool needed = false;
-    for (size_t i = 0; i < loop->scan_output_count; i++) needed |= ports[i]->unranked;
-    if (!needed || loop->body->n_inputs != argument_count) return;
-    tensor *results = dry_run(call, loop->body, loop->arguments);
-    for (size_t i = 0; results && i < loop->scan_output_count; i++) {
-        tensor trip = unsqueeze(results[loop->state_count + i], AXIS(0));
-        if (ports[i]->unranked)
-            LIST_ADD(&call->graph->arena, loop->scan_outputs[i], slice(trip, 0, 0, 0, 1));
-    }
+// `outputs` starts with the state before the first trip, and gets the last state and then the
+// stacks. False if no trip is made.
+static bool repeat_body(const struct body *body, void (*lower)(const void *body, struct trip *trip),
+                        int64_t trips, tensor *outputs) {
+    tensor *stacks = iterate(&(struct iteration){
+        body->call, lower, body, trips, {outputs, body->state_count}, body->scan_output_count});
+    for (size_t i = 0; i < body->scan_output_count; i++)
+        outputs[body->state_count + i] = stacks ? stacks[i] : empty_stack(body, i);
+    return stacks;
 }
 
 // Some bodies declare their iteration number or their condition as [1] and not as a scalar. Gives x
@@ -84,31 +75,46 @@ static tensor as_loop_argument(const Cld__Block *body, size_t index, tensor x) {
     return reshape(x, body->inputs[index]->n_dims ? SHAPE(1) : SCALAR);
 }
 
+static tensor *loop_arguments(const struct body *body, tensor trip, const tensor *state) {
+    tensor *arguments = ARENA_NEW(&trip->graph->arena, tensor, 2 + body->state_count);
+    arguments[0] = as_loop_argument(body->block, 0, trip);
+    arguments[1] = as_loop_argument(body->block, 1, number(trip->graph, CLD_BOOL, 1));
+    memcpy(arguments + 2, state, body->state_count * sizeof(tensor));
+    return arguments;
+}
+
+static void lower_loop_trip(const void *context, struct trip *trip) {
+    const struct body *body = context;
+    tensor *arguments = loop_arguments(body, trip->number, trip->state);
+    tensor *results = lower_block(body->call, body->block, arguments, 2 + body->state_count);
+    if (body->heeds_condition) trip->goes_on = results[0];
+    take_results(body, trip, results + 1);
+}
+
+// After no trip, scan outputs still need a type and a rank. A dry run finds them where the body
+// does not declare them.
+static void describe_empty_stacks(const struct body *body, tensor *outputs) {
+    bool needed = false;
+    for (size_t i = 0; i < body->scan_output_count; i++)
+        needed |= scan_output_port(body, i)->unranked;
+    if (!needed || body->block->n_inputs != 2 + body->state_count) return;
+    tensor *results = dry_run(body->call, body->block,
+                              loop_arguments(body, integer(body->call->graph, 0), outputs));
+    for (size_t i = 0, at = body->state_count; results && i < body->scan_output_count; i++, at++)
+        if (scan_output_port(body, i)->unranked)
+            outputs[at] = slice(unsqueeze(results[1 + at], AXIS(0)), 0, 0, 0, 1);
+}
+
 static tensor lower_loop(struct operator_call *call) {
     tensor limit = optional_input(call, 0), condition = optional_input(call, 1);
-    size_t carried = MAX(call->input_count, 2) - 2;
-    struct unrolled_loop loop = unrolled_loop_new(call, 1 + carried);
+    struct body body = body_of(call, 1, MAX(call->input_count, 2) - 2);
+    body.heeds_condition = condition || !limit;
     int64_t trips = limit ? host_int(call, limit) : INT64_MAX;
-    tensor always = as_loop_argument(loop.body, 1, number(call->graph, CLD_BOOL, 1));
-    loop.arguments[1] = condition ? as_loop_argument(loop.body, 1, condition) : always;
-    for (size_t i = 0; i < carried; i++) loop.arguments[2 + i] = input(call, 2 + i);
-
-    int64_t trip = 0;
-    for (; trip < trips && host_int(call, loop.arguments[1]); trip++) {
-        check_repeats(call, trip + 1, "trips");
-        loop.arguments[0] = as_loop_argument(loop.body, 0, integer(call->graph, trip));
-        unroll_trip(call, &loop, 1, 2 + carried);
-        if (!condition && limit) loop.arguments[1] = always;
-    }
-    if (trip == 0) {
-        loop.arguments[0] = as_loop_argument(loop.body, 0, integer(call->graph, 0));
-        describe_empty_scan_outputs(call, &loop, 2 + carried);
-    }
-    tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, carried + loop.scan_output_count);
-    memcpy(outputs, loop.arguments + 2, carried * sizeof(tensor));
-    for (size_t i = 0; i < loop.scan_output_count; i++)
-        outputs[carried + i] = stack_scan_output(call, &loop, i);
-    return set_outputs(call, outputs, carried + loop.scan_output_count);
+    if (trips > 0 && condition && !host_int(call, condition)) trips = 0;
+    tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, body.block->n_outputs);
+    for (size_t i = 0; i < body.state_count; i++) outputs[i] = input(call, 2 + i);
+    if (!repeat_body(&body, lower_loop_trip, trips, outputs)) describe_empty_stacks(&body, outputs);
+    return set_outputs(call, outputs, body.state_count + body.scan_output_count);
 }
 
 static int64_t list_item(struct operator_call *call, const char *name, size_t index) {
@@ -132,13 +138,23 @@ static tensor as_scan_output(const Cld__Port *port, tensor trips) {
     return shape.dims[0] ? reshape(trips, shape) : trips;
 }
 
+static void lower_scan_trip(const void *context, struct trip *trip) {
+    const struct body *body = context;
+    size_t count = body->state_count + body->sequences.count;
+    tensor *arguments = ARENA_NEW(&body->call->graph->arena, tensor, count);
+    memcpy(arguments, trip->state, body->state_count * sizeof(tensor));
+    for (size_t i = 0; i < body->sequences.count; i++)
+        arguments[body->state_count + i] = row_at(body->sequences.items[i], trip->number);
+    take_results(body, trip, lower_block(body->call, body->block, arguments, count));
+}
+
 static tensor *scan_once(struct operator_call *call, const tensor *inputs, size_t count) {
     int64_t scanned = required_int(call, "num_scan_inputs");
     if (scanned < 1 || scanned > (int64_t)count) refuse(call, "num_scan_inputs is out of range");
     size_t state_count = count - scanned;
-    struct unrolled_loop scan = unrolled_loop_new(call, state_count);
-    memcpy(scan.arguments, inputs, state_count * sizeof(tensor));
+    struct body body = body_of(call, 0, state_count);
     tensor *sequences = ARENA_NEW(&call->graph->arena, tensor, scanned);
+    body.sequences = (node_list){sequences, scanned};
     for (int64_t i = 0; i < scanned; i++) {
         tensor x = inputs[state_count + i];
         int axis = resolve_axis(call->graph, list_item(call, "scan_input_axes", i), rank_of(x));
@@ -147,19 +163,12 @@ static tensor *scan_once(struct operator_call *call, const tensor *inputs, size_
         graph_match(call->graph, size_of(sequences[0], 0), size_of(sequences[i], 0),
                     "lengths differ", inputs[state_count], x);
     }
-    int64_t steps = size_of(sequences[0], 0);
-    check_repeats(call, steps, "trips");
-    for (int64_t step = 0; step < steps; step++) {
-        for (int64_t i = 0; i < scanned; i++)
-            scan.arguments[state_count + i] = pick(sequences[i], 0, step);
-        unroll_trip(call, &scan, 0, count);
-    }
 
-    tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, scan.body->n_outputs);
-    memcpy(outputs, scan.arguments, state_count * sizeof(tensor));
-    for (size_t i = 0; i < scan.scan_output_count; i++) {
-        tensor x =
-            as_scan_output(scan.body->outputs[state_count + i], stack_scan_output(call, &scan, i));
+    tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, body.block->n_outputs);
+    memcpy(outputs, inputs, state_count * sizeof(tensor));
+    repeat_body(&body, lower_scan_trip, size_of(sequences[0], 0), outputs);
+    for (size_t i = 0; i < body.scan_output_count; i++) {
+        tensor x = as_scan_output(scan_output_port(&body, i), outputs[state_count + i]);
         x = reversed_if(x, list_item(call, "scan_output_directions", i));
         int axis = resolve_axis(call->graph, list_item(call, "scan_output_axes", i), rank_of(x));
         outputs[state_count + i] = move_axis(x, 0, axis);

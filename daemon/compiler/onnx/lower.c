@@ -99,7 +99,8 @@ static void keep(struct lowering *lowering, tensor x) {
     lowering_count_work(lowering, items.count / 16); // Keeping is far quicker than lowering.
     for (size_t i = 0; i < items.count; i++) keep(lowering, items.items[i]);
     while (x->primitive == VIEW) x = x->operands[0];
-    if (!is_leaf(x->primitive) && !x->constant && !x->is_result) add_result(lowering, x);
+    if (!is_leaf(x->primitive) && !x->constant && !x->is_result && !x->loop)
+        add_result(lowering, x);
 }
 
 // Makes results of the values that later operators will use. A value missed here is merely computed
@@ -116,12 +117,19 @@ static void keep_live_values(struct lowering *lowering) {
 }
 
 static void count_stage(struct lowering *lowering) {
-    if (++lowering->stages == MAX_STAGES)
+    if (++lowering->stages >= MAX_STAGES)
         graph_fail(lowering->graph, CLD_OVER_QUOTA,
                    "the graph has to wait for its own results over %d times", MAX_STAGES);
 }
 
+// Makes lowering_try_loop give up.
+static void refuse_if_repeated(struct lowering *lowering, const struct loop *loop) {
+    if (loop)
+        graph_fail(lowering->graph, CLD_UNSUPPORTED, "a plan's loop cannot wait for the host");
+}
+
 static void end_in_readback(struct lowering *lowering, tensor x) {
+    refuse_if_repeated(lowering, x->loop);
     count_stage(lowering);
     *lowering->stage =
         (struct stage){.readback = x->primitive == INPUT ? x->input : lowering->job_values,
@@ -143,6 +151,15 @@ static void turn_results_into_inputs(struct lowering *lowering) {
     }
 }
 
+// The key's next bytes. If it has no more, the present stage is the one to plan.
+static const char *take_from_key(struct lowering *lowering, size_t size) {
+    const struct plan_key *key = lowering->key;
+    if (lowering->readbacks_used == key->readbacks_size) graph_escape(lowering->graph);
+    lowering->readbacks_used += size;
+    assert(lowering->readbacks_used <= key->readbacks_size);
+    return key->readbacks + lowering->readbacks_used - size;
+}
+
 const union scalar *lowering_elements(struct lowering *lowering, tensor x) {
     struct graph *graph = lowering->graph;
     if (x->known || count_of(x) == 0) return x->known;
@@ -152,11 +169,7 @@ const union scalar *lowering_elements(struct lowering *lowering, tensor x) {
         return fold_bytes(graph, x->type, x->data.bytes, count_of(x));
 
     end_in_readback(lowering, x);
-    const struct plan_key *key = lowering->key;
-    if (lowering->readbacks_used == key->readbacks_size) graph_escape(graph);
-    const char *bytes = key->readbacks + lowering->readbacks_used;
-    lowering->readbacks_used += lowering->stage->readback_size;
-    assert(lowering->readbacks_used <= key->readbacks_size);
+    const char *bytes = take_from_key(lowering, lowering->stage->readback_size);
     turn_results_into_inputs(lowering);
     const union scalar *elements = fold_bytes(graph, x->type, bytes, count_of(x));
     // Work on a known value is folded, which would cut x off from its gradient.
@@ -164,7 +177,102 @@ const union scalar *lowering_elements(struct lowering *lowering, tensor x) {
     return elements;
 }
 
+struct loop_attempt {
+    void (*build)(void *context, const struct loop *loop);
+    void *context;
+    const struct loop *loop;
+};
+
+static void attempt_loop(void *context) {
+    const struct loop_attempt *attempt = context;
+    attempt->build(attempt->context, attempt->loop);
+}
+
+void lowering_try_loop(struct lowering *lowering,
+                       void (*build)(void *context, const struct loop *loop), void *context) {
+    struct graph *graph = lowering->graph;
+    const struct lowering before = *lowering;
+    if (before.loop && before.loop->depth + 1 == MAX_LOOP_DEPTH) return;
+    jmp_buf *escape = graph->escape;
+    const char *label = graph->label;
+    lowering->loop = loop_new(graph, before.loop);
+    bool finished =
+        graph_attempt(graph, attempt_loop, &(struct loop_attempt){build, context, lowering->loop});
+    graph->escape = escape;
+    // A stage may end at a readback of what no trip changes. A lack of memory may not come again,
+    // and all lowerings of a key must choose alike.
+    if (!finished && (!graph->error.status || graph->error.status == CLD_NO_MEMORY))
+        graph_escape(graph);
+    graph->error = (struct error){0};
+    graph->conflict[0] = graph->conflict[1] = 0;
+    graph->label = label;
+    lowering->loop = before.loop;
+    lowering->kept = before.kept;
+    lowering->trip_key = before.trip_key;
+}
+
+// Each value of a loop is a copy, since later trips take its place.
+static void add_loop_results(struct lowering *lowering, const struct staged_loop *loop,
+                             const tensor *pieces, const node_list *state) {
+    struct stage *stage = lowering->stage;
+    for (size_t i = 0; i < loop->stacks.count; i++) add_result(lowering, unary(COPY, pieces[i]));
+    stage->readback = lowering->job_values + stage->results.count;
+    stage->readback_size = sizeof(int64_t);
+    int64_t *words = ARENA_NEW(&lowering->graph->arena, int64_t, state->count * (1 + MAX_RANK));
+    int64_t *word = words;
+    for (size_t i = 0; i < state->count; i++) {
+        tensor x = state->items[i];
+        add_result(lowering, unary(COPY, x));
+        *word++ = rank_of(x);
+        for (int axis = 0; axis < rank_of(x); axis++) *word++ = size_of(x, axis);
+    }
+    stage->loop = (struct stage_loop){loop->first_value, loop->stacks.count, state->count,
+                                      .shapes = (const char *)words, (word - words) * sizeof *word};
+}
+
+static int64_t take_word(struct lowering *lowering) {
+    return scalar_read(CLD_I64, take_from_key(lowering, sizeof(int64_t)), 0).whole;
+}
+
+int64_t lowering_enter_loop(struct lowering *lowering, struct staged_loop *loop) {
+    refuse_if_repeated(lowering, lowering->loop);
+    count_stage(lowering);
+    *lowering->stage = (struct stage){0};
+    keep_live_values(lowering);
+    loop->first_value = lowering->job_values + lowering->stage->results.count;
+    loop->key_bytes = lowering->readbacks_used;
+    add_loop_results(lowering, loop, loop->stacks.items, &loop->state);
+
+    int64_t readback = take_word(lowering);
+    turn_results_into_inputs(lowering);
+    for (size_t i = 0; i < loop->state.count; i++) {
+        struct shape shape = {(int)take_word(lowering)};
+        for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = take_word(lowering);
+        loop->state.items[i] =
+            graph_input(lowering->graph, loop->first_value + loop->stacks.count + i,
+                        loop->state.items[i]->type, shape);
+    }
+    return readback;
+}
+
+void lowering_end_trip(struct lowering *lowering, const struct staged_loop *loop,
+                       const tensor *rows, const node_list *state) {
+    assert(lowering->readbacks_used == lowering->key->readbacks_size);
+    *lowering->stage = (struct stage){0};
+    add_loop_results(lowering, loop, rows, state);
+    lowering->stage->loop.ends_trip = true;
+    lowering->stage->loop.stale_key_bytes = lowering->readbacks_used - loop->key_bytes;
+    graph_escape(lowering->graph);
+}
+
+void plan_key_advance(struct text *key, const struct stage *stage, const void *readback) {
+    key->length -= stage->loop.stale_key_bytes;
+    text_add_bytes(key, readback, stage->readback_size);
+    if (stage->loop.shapes) text_add_bytes(key, stage->loop.shapes, stage->loop.shapes_size);
+}
+
 void lowering_begin_kernel(struct lowering *lowering) {
+    refuse_if_repeated(lowering, lowering->loop);
     count_stage(lowering);
     *lowering->stage = (struct stage){.readback_size = 1};
 }
@@ -178,11 +286,7 @@ size_t lowering_add_kernel_operand(struct lowering *lowering, tensor x, bool cha
 void lowering_end_kernel(struct lowering *lowering, Cld__Call *call) {
     keep_live_values(lowering);
     lowering->stage->call = call;
-    if (!lowering->key->skips_kernels) {
-        if (lowering->readbacks_used == lowering->key->readbacks_size)
-            graph_escape(lowering->graph);
-        lowering->readbacks_used += lowering->stage->readback_size;
-    }
+    if (!lowering->key->skips_kernels) take_from_key(lowering, lowering->stage->readback_size);
     turn_results_into_inputs(lowering);
 }
 

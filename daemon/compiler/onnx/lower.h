@@ -1,12 +1,17 @@
 // Lowers a model to primitives, for given input shapes.
 //
-// Control flow is unrolled, and shapes are plain numbers. When a lowering needs a number that only
-// the device can know, the graph so far becomes a stage that ends in a readback: the job runs the
-// stage and reads the number back to the host. The model is then lowered again from the start.
+// Shapes are plain numbers, and a branch is chosen on the host. When a lowering needs a number that
+// only the device can know, the graph so far becomes a stage that ends in a readback: the job runs
+// the stage and reads the number back to the host. The model is then lowered again from the start.
 // Earlier readbacks are filled in as they come up, and the results that earlier stages left on the
 // device become further inputs.
+//
+// A loop can repeat stages. The end of each trip takes the job's values and its plan key back to
+// where the loop began, and only then adds the new state. So the next trip finds the same plans.
 #pragma once
 
+#include "daemon/base/text.h"
+#include "daemon/compiler/ir/loop.h"
 #include "daemon/compiler/onnx/model.h"
 
 enum { MAX_STAGES = 4096, MAX_READBACK = 1 << 16 /* elements */ };
@@ -14,10 +19,24 @@ enum { MAX_STAGES = 4096, MAX_READBACK = 1 << 16 /* elements */ };
 // Everything but the model that a stage depends on. Equal keys give equal stages.
 struct plan_key {
     const struct shape *const *inputs; // One per input of the model; NULL where it is left out.
-    const char *readbacks; // The elements of each earlier readback, one after the other.
+    const char *readbacks;             // What plan_key_advance has added for each earlier stage.
     size_t readbacks_size;
     bool skips_kernels; // For inferring shapes: a client's kernel does not end the lowering.
     int64_t slots;      // If not 0, the last stage is for a batch of this many jobs.
+};
+
+// How a stage begins a loop or ends one of its trips. Its last results are then a piece of each of
+// the loop's stacks, followed by the loop's state.
+struct stage_loop {
+    size_t first_value; // The number of the job's value that holds the first stack.
+    size_t stack_count, state_count;
+    // The pieces are appended to the stacks, and the state replaces all values behind the stacks.
+    bool ends_trip;
+    size_t stale_key_bytes; // What the trip has added to the plan key.
+    // The shapes of the state, as the plan key gets them. They lie in the graph's arena, until
+    // the worker moves them to the plan's.
+    const char *shapes;
+    size_t shapes_size;
 };
 
 // A part of the model that runs without a readback. A job's values are numbered in this order: the
@@ -29,7 +48,12 @@ struct stage {
     // Set if the stage ends in a client's kernel instead; its readback is then one zero byte. The
     // call's `program` is the index of the source, and an operand's `tensor` numbers a job's value.
     Cld__Call *call;
+    struct stage_loop loop; // All 0 for any other stage.
 };
+
+// Makes a key, which ends in its `readbacks`, that of the stage after `stage`. `readback` has the
+// bytes that the stage has read back.
+void plan_key_advance(struct text *key, const struct stage *stage, const void *readback);
 
 // Lowers the first stage whose readback the key lacks, or else the last stage. On failure the error
 // is in the graph.
@@ -48,6 +72,8 @@ struct lowering {
     tensor kept;         // One more value to keep on the device across a readback, or NULL.
     uint32_t *positions; // The node being lowered, by block.
     size_t readbacks_used, stages, job_values, operators_lowered;
+    const struct loop *loop; // The loop of lowering_try_loop whose body is being lowered, or NULL.
+    tensor trip_key;         // An i64 that tells apart the trips that share nodes, or NULL.
 };
 
 // Counts `amount` operators as lowered, and fails once unrolling has made too many.
@@ -59,6 +85,24 @@ tensor *lowering_block(struct lowering *lowering, const Cld__Block *block, const
 // The elements of x on the host. If they need a readback that the key lacks, the stage ends here
 // and the function does not return.
 const union scalar *lowering_elements(struct lowering *lowering, tensor x);
+
+// Calls `build` with a new loop inside the present one. Gives up at any error, and at any end of a
+// stage that would have to be part of the loop. The nodes made until then are left unread.
+void lowering_try_loop(struct lowering *lowering,
+                       void (*build)(void *context, const struct loop *loop), void *context);
+
+// A loop that repeats stages. The first tensor of its state is an i64 scalar, which is read back.
+struct staged_loop {
+    node_list stacks, state;
+    size_t first_value, key_bytes; // Where the loop begins among the job's values, and in the key.
+};
+
+// Ends the stage at the loop's beginning. If the key goes on, replaces the state by that of the
+// key's trip, and returns the number that was read back.
+int64_t lowering_enter_loop(struct lowering *lowering, struct staged_loop *loop);
+// Ends the stage with a row for each stack, and the next trip's state.
+_Noreturn void lowering_end_trip(struct lowering *lowering, const struct staged_loop *loop,
+                                 const tensor *rows, const node_list *state);
 
 // A client's kernel ends the stage, in three steps: begin, add each operand, and end.
 void lowering_begin_kernel(struct lowering *lowering);

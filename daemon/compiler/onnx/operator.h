@@ -11,7 +11,7 @@
 #include "daemon/compiler/onnx/operator_call.h"
 #include "daemon/compiler/onnx/operator_table.h"
 
-enum { MAX_REPEATS = 1 << 16 }; // The most trips of a loop, and steps of a recurrent layer.
+enum { MAX_REPEATS = 1 << 16 }; // The most copies that unrolling makes of anything.
 
 // Inputs and outputs
 

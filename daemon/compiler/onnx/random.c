@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
 #include "daemon/compiler/onnx/reduction.h"
 
@@ -26,14 +27,16 @@ static tensor seeded_key(struct graph *graph, uint64_t seed) {
     return nth_number(word(graph, seed), word(graph, 0));
 }
 
-// The job's nonce tells jobs apart, and the size of the graph so far tells nodes and trips apart.
-static tensor fresh_key(struct graph *graph) {
-    tensor job = nth_number(nonce(graph), word(graph, 0));
-    return nth_number(job, word(graph, graph->node_count));
+// The job's nonce tells jobs apart, and the size of the graph so far tells nodes apart.
+static tensor fresh_key(struct operator_call *call) {
+    struct graph *graph = call->graph;
+    tensor key = nth_number(nonce(graph), word(graph, 0)), trip = call->lowering->trip_key;
+    key = nth_number(key, word(graph, graph->node_count));
+    return trip ? nth_number(key, bitcast(trip, CLD_U64)) : key;
 }
 
 static tensor key_for(struct operator_call *call) {
-    if (!has_attribute(call, "seed")) return fresh_key(call->graph);
+    if (!has_attribute(call, "seed")) return fresh_key(call);
     double seed = float_attribute(call, "seed", 0);
     uint64_t bits;
     memcpy(&bits, &seed, sizeof bits);
@@ -109,7 +112,7 @@ static tensor lower_dropout(struct operator_call *call) {
     tensor ratio = optional_input(call, 1) ? cast(reshape(input(call, 1), SCALAR), x->type)
                                            : like(x, float_attribute(call, "ratio", 0.5));
     tensor key = has_attribute(call, "seed") ? seeded_key(call->graph, required_int(call, "seed"))
-                                             : fresh_key(call->graph);
+                                             : fresh_key(call);
     tensor kept = less_equal(ratio, uniform(key, x->shape, x->type));
     tensor dropped = where(kept, divide(x, subtract(like(x, 1), ratio)), like(x, 0));
     // Before opset 12, ONNX leaves the mask unspecified outside training, and ONNX Runtime gives

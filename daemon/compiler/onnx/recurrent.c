@@ -7,6 +7,7 @@
 #include "daemon/base/text.h"
 #include "daemon/compiler/ir/recurrence.h"
 #include "daemon/compiler/onnx/activations.h"
+#include "daemon/compiler/onnx/iteration.h"
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
 
@@ -269,6 +270,31 @@ static tensor run_in_one_kernel(struct operator_call *call, const struct rnn_set
     return slice(states, 0, 0, rnn->steps, 1);
 }
 
+// One direction of a layer, with what it reads in each step, in the order of the steps.
+struct rnn_pass {
+    const struct rnn_layer *layer;
+    tensor wx;
+    tensor is_running; // [steps, batch, 1], or NULL if all sequences are of full length.
+};
+
+static void lower_step(const void *context, struct trip *trip) {
+    const struct rnn_pass *pass = context;
+    enum rnn_kind kind = pass->layer->call->variant;
+    struct rnn_state state = {trip->state[0], kind == LSTM ? trip->state[1] : NULL};
+    struct rnn_state next = kinds[kind].step(pass->layer, row_at(pass->wx, trip->number), state);
+    if (pass->is_running) {
+        tensor is_running = row_at(pass->is_running, trip->number);
+        next.hidden = where(is_running, next.hidden, state.hidden);
+        if (kind == LSTM) next.cell = where(is_running, next.cell, state.cell);
+    }
+    trip->rows[0] = trip->state[0] = next.hidden;
+    if (kind == LSTM) trip->state[1] = next.cell;
+}
+
+static tensor in_order_of_steps(const struct rnn_setup *rnn, int direction, tensor x) {
+    return runs_backwards(rnn, direction) ? flip(x, 0) : x;
+}
+
 // Takes `state` through the sequence. Returns all hidden states, as [steps, 1, batch, size].
 static tensor run_direction(struct operator_call *call, const struct rnn_setup *rnn, int direction,
                             struct rnn_state *state) {
@@ -285,20 +311,15 @@ static tensor run_direction(struct operator_call *call, const struct rnn_setup *
         layer.recurrence_bias = gates(&layer, bias, rnn->gates, rnn->gates);
     }
 
-    check_repeats(call, rnn->steps, "steps");
-    tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, rnn->steps);
-    for (int64_t i = 0; i < rnn->steps; i++) {
-        int64_t t = runs_backwards(rnn, direction) ? rnn->steps - 1 - i : i;
-        struct rnn_state next = kinds[call->variant].step(&layer, pick(wx, 0, t), *state);
-        if (rnn->lengths) {
-            tensor is_running = less(integer(call->graph, t), rnn->lengths);
-            next.hidden = where(is_running, next.hidden, state->hidden);
-            if (next.cell) next.cell = where(is_running, next.cell, state->cell);
-        }
-        outputs[t] = unsqueeze(next.hidden, AXES(0, 2));
-        *state = next;
-    }
-    if (rnn->steps) return concat(outputs, rnn->steps, 0);
+    struct rnn_pass pass = {&layer, in_order_of_steps(rnn, direction, wx)};
+    if (rnn->lengths)
+        pass.is_running = in_order_of_steps(
+            rnn, direction, less(coordinate(call->graph, wx->shape, 0), rnn->lengths));
+    tensor states[] = {state->hidden, state->cell};
+    tensor *stacks = iterate(&(struct iteration){
+        call, lower_step, &pass, rnn->steps, {states, state->cell ? 2 : 1}, .row_count = 1});
+    *state = (struct rnn_state){states[0], states[1]};
+    if (stacks) return unsqueeze(in_order_of_steps(rnn, direction, stacks[0]), AXIS(1));
     return literal(call->graph, x->type, SHAPE(0, 1, rnn->batch, rnn->size), NULL);
 }
 

@@ -274,6 +274,8 @@ static bool worth_taking(struct fuser *fuser, const struct term *term) {
     if (group->terms.count > MAX_TERMS || group->argument_bytes > MAX_ARGUMENT_BYTES) return false;
     // Work on weights alone is done once, not in every job.
     if (state_of(fuser, node)->from_weights && !group->result->constant) return false;
+    // Work that no trip changes is done once, before the loop.
+    if (node->loop != group->result->loop && !node->constant) return false;
     // A node that cannot bring its product along is better left as that product's epilogue.
     bool visits_once = !group->reduces && shape_count(&group->domain) == count_of(node);
     return visits_once || is_widening(node) || !state_of(fuser, node)->follows_product;

@@ -48,7 +48,9 @@ enum ir_level { NODES, GROUPS };
     ROW("narrow-results", narrow_results, GROUPS,                                                  \
         "Stores a product's result as f16 where its operands were narrowed")                       \
     ROW("block-transpositions", block_transpositions, GROUPS,                                      \
-        "Orders a GPU's work-items so that a transposition reads and writes whole sectors")
+        "Orders a GPU's work-items so that a transposition reads and writes whole sectors")      \
+    ROW("gather-loops", gather_loop_bodies, GROUPS,                                                \
+        "Makes the groups of each loop's body consecutive")
 // clang-format on
 
 #define DECLARE_PASS(name, function, level, summary) bool function(struct compilation *compilation);

@@ -3,9 +3,12 @@
 
 #include <assert.h>
 
+#include "daemon/compiler/ir/loop.h"
+
 struct batcher {
     int64_t slots;
-    tensor *batched; // By node: its value in all slots. NULL for a constant, which all slots share.
+    tensor *batched;       // By node: its value in all slots. NULL if all slots share it.
+    tensor **loop_results; // By LOOP_END node: the results of the loop over all slots.
 };
 
 static struct layout with_slots(const struct batcher *batcher, struct graph *graph,
@@ -24,9 +27,9 @@ static struct shape batched_shape(const struct batcher *batcher, tensor x) {
 
 static bool varies(const struct batcher *batcher, tensor x) { return batcher->batched[x->id]; }
 
-// A constant, or pointwise work on constants that is not precomputed.
+// A constant, the number of a loop's trip, or work on those alone that is not precomputed.
 static bool is_shared(const struct batcher *batcher, tensor y) {
-    bool shared = is_elementwise(y->primitive) || y->primitive == VIEW || y->primitive == GATHER;
+    bool shared = is_leaf(y->primitive) ? y->primitive == TRIP : !is_loop_primitive(y->primitive);
     for (size_t i = 0; shared && i < y->operand_count; i++)
         shared = !varies(batcher, y->operands[i]);
     return shared || y->constant;
@@ -46,6 +49,7 @@ static struct node draft_of(const struct batcher *batcher, tensor y) {
     struct node draft = *y;
     draft.shape = batched_shape(batcher, y);
     draft.custom_gradient = NULL;
+    draft.is_result = false;
     if (y->softmax.scores) draft.softmax.scores = batcher->batched[y->softmax.scores->id];
     draft.operands = ARENA_NEW(&y->graph->arena, tensor, y->operand_count);
     for (size_t i = 0; i < y->operand_count; i++)
@@ -123,10 +127,27 @@ static tensor of_product(const struct batcher *batcher, tensor y) {
                                                          : of_convolution(batcher, y);
 }
 
+// One loop takes all slots through the same trips.
+static void batch_loop(const struct batcher *batcher, tensor end) {
+    node_list carried = {0}, values = {0};
+    for (size_t i = 0; i < end->operand_count; i++) {
+        node_list *list = i < end->repeat.carried ? &carried : &values;
+        LIST_ADD(&end->graph->arena, *list, in_every_slot(batcher, end->operands[i]));
+    }
+    batcher->loop_results[end->id] = loop_end(loop_of(end), end->repeat.trips, &carried, &values);
+}
+
+static tensor of_loop_result(const struct batcher *batcher, tensor y) {
+    tensor end = y->operands[0], result = batcher->loop_results[end->id][y->loop_value];
+    return y->loop_value < end->repeat.carried ? result : move_axis(result, 1, 0);
+}
+
 // The elements of y for all slots, in any shape.
 static tensor apply_batching_rule(const struct batcher *batcher, tensor y) {
     switch (y->primitive) {
     case NONCE: return of_nonce(batcher, y);
+    case CARRIED: return loop_carry(y->loop, in_every_slot(batcher, y->operands[0]->operands[0]));
+    case LOOP_RESULT: return of_loop_result(batcher, y);
     case VIEW: return of_view(batcher, y);
     case GATHER: return of_gather(batcher, y);
     case MATMUL: return of_product(batcher, y);
@@ -148,13 +169,16 @@ static tensor apply_batching_rule(const struct batcher *batcher, tensor y) {
 
 tensor *batch_values(struct graph *graph, const node_list *values, int64_t slots) {
     node_list order = graph_order(graph, values);
-    struct batcher batcher = {slots, ARENA_NEW(&graph->arena, tensor, graph->node_count)};
+    struct batcher batcher = {slots, ARENA_NEW(&graph->arena, tensor, graph->node_count),
+                              ARENA_NEW(&graph->arena, tensor *, graph->node_count)};
     for (size_t n = 0; n < order.count; n++) {
         tensor y = order.items[n];
         if (is_shared(&batcher, y)) continue;
         graph->label = y->label;
-        batcher.batched[y->id] =
-            reshape(apply_batching_rule(&batcher, y), batched_shape(&batcher, y));
+        if (y->primitive == LOOP_END) batch_loop(&batcher, y);
+        else
+            batcher.batched[y->id] =
+                reshape(apply_batching_rule(&batcher, y), batched_shape(&batcher, y));
     }
     tensor *batched = ARENA_NEW(&graph->arena, tensor, values->count);
     for (size_t i = 0; i < values->count; i++)

@@ -12,9 +12,12 @@ static double work_of(const struct target *target, const struct launch *launch, 
 
 struct cost plan_cost(const struct target *target, const struct plan *plan) {
     // With an upload and a download.
-    struct cost total = {COMMAND_SECONDS * (double)(plan->launches.count + 2)};
-    for (size_t i = 0; i < plan->launches.count; i++)
-        total.work += work_of(target, &plan->launches.items[i], plan->launches.items[i].flops);
+    struct cost total = {2 * COMMAND_SECONDS};
+    for (size_t i = 0; i < plan->launches.count; i++) {
+        const struct launch *launch = &plan->launches.items[i];
+        total.overhead += launch_repeats(launch) * COMMAND_SECONDS;
+        total.work += launch_repeats(launch) * work_of(target, launch, launch->flops);
+    }
     return total;
 }
 
@@ -45,8 +48,9 @@ struct estimates *estimates_new(struct arena *arena, const struct target *target
         const struct launch *launch = &launches[i];
         double flops = launch->flops + (launch->varies ? 4 * launch->slow_flops : 0);
         estimates->launches[i] = (struct estimate){
-            first_estimate(target, launch), (COMMAND_SECONDS + work_of(target, launch, flops)) / 4};
-        estimates->total += estimates->launches[i].seconds;
+            first_estimate(target, launch), (COMMAND_SECONDS + work_of(target, launch, flops)) / 4,
+            launch_repeats(launch)};
+        estimates->total += launch_repeats(launch) * estimates->launches[i].seconds;
     }
     return estimates;
 }
@@ -64,7 +68,7 @@ void estimates_correct(const struct forecast *forecast, double measured, uint64_
         if (estimate->corrected_ns > forecast->made_ns) continue;
         double seconds =
             fmax(estimate->seconds * (estimate->corrected_ns ? damped : ratio), estimate->least);
-        forecast->estimates->total += seconds - estimate->seconds;
+        forecast->estimates->total += estimate->repeats * (seconds - estimate->seconds);
         estimate->seconds = seconds;
         estimate->corrected_ns = now;
     }

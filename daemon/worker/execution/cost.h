@@ -25,6 +25,7 @@ struct estimates {
     struct estimate {
         double seconds;
         double least;          // A floor for `seconds`, if the launch's time depends on its data.
+        double repeats;        // The times that it runs, each of which counts in `total`.
         uint64_t corrected_ns; // 0 until it has been measured.
     } * launches;
 };

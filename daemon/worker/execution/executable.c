@@ -23,6 +23,8 @@ static struct place locate(const struct executable *executable, const struct bin
     case BUFFER_HEADER: place = bindings->header; break;
     case BUFFER_CONSTANT: place.memory = executable->constants[argument->buffer]->memory; break;
     }
+    int64_t trip = bindings->trips[buffer->motion.depth];
+    place.offset += buffer->motion.step * (buffer->motion.alternates ? trip % 2 : trip);
     place.offset += buffer->offset + bindings->stream * buffer->stream_stride +
                     argument->value * argument->size;
     return place;

@@ -11,6 +11,7 @@ struct bindings {
     struct place *values, *results;
     struct place scratch, header;
     int stream;
+    int64_t trips[MAX_LOOP_DEPTH]; // The present trip of the loop at each depth.
 };
 
 struct executable {

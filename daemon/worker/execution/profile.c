@@ -12,8 +12,9 @@ static Cld__Launch *describe(struct arena *arena, const struct launch *launch) {
     return entry;
 }
 
-struct event **profile_add(struct profile *profile, struct arena *arena,
-                           const struct launch *launch, struct range part) {
+struct event **profile_add(struct profile *profile, const struct launch *launch,
+                           struct range part) {
+    struct arena *arena = profile->arena;
     profile->is_full |= !part.first && profile->launches.count == MAX_PROFILED;
     if (profile->is_full) return NULL;
     if (!part.first) LIST_ADD(arena, profile->launches, describe(arena, launch));

@@ -4,8 +4,9 @@
 #include "daemon/compiler/codegen/plan.h"
 #include "daemon/device/device.h"
 
-// A profile starts as {0}, and allocates in the arena that profile_add is given.
+// All but the first member start as 0.
 struct profile {
+    struct arena *arena;
     LIST(Cld__Launch *) launches;
     LIST(struct profiled_part {
         Cld__Launch *launch;
@@ -17,8 +18,7 @@ struct profile {
 
 // Where a part of the launch is to leave its event, valid until the next call. NULL once
 // the profile is full.
-struct event **profile_add(struct profile *profile, struct arena *arena,
-                           const struct launch *launch, struct range part);
+struct event **profile_add(struct profile *profile, const struct launch *launch, struct range part);
 // Once the launches are done: fills in their times, and frees their events. A launch in several
 // parts lasts as long as they do together.
 void profile_finish(struct profile *profile);

@@ -64,9 +64,9 @@ static bool take_part(struct open_slice *slice, const struct step *step, struct 
 // Notes that the slice's measured time is to correct this estimate.
 static void note_estimate(struct forecast *forecast, struct estimates *estimates, size_t index,
                           double seconds) {
-    if (!forecast->estimates) forecast->first = index;
+    forecast->first = forecast->estimates ? MIN(forecast->first, index) : index;
+    forecast->last = MAX(forecast->last, index);
     forecast->estimates = estimates;
-    forecast->last = index;
     forecast->launches += seconds;
 }
 
@@ -102,6 +102,19 @@ static void enqueue_fill(struct open_slice *slice, const struct block_fill *fill
         claim_replace_block(fill->claim, fill->old, fill->block);
 }
 
+// After the last launch of a loop's body, goes back to its first if a trip is left.
+static void repeat_loops(struct commands *commands, const struct launch *launch, size_t index) {
+    for (const struct plan_loop *loop = launch->loop; loop && loop->end == index + 1;
+         loop = loop->outer) {
+        int64_t *trip = &commands->bindings.trips[loop->depth];
+        if (++*trip < loop->trips) {
+            commands->step -= loop->end - loop->first;
+            return;
+        }
+        *trip = 0;
+    }
+}
+
 static void enqueue_launch(struct open_slice *slice, size_t index) {
     struct commands *commands = slice->commands;
     struct executable *executable = commands->executable;
@@ -111,10 +124,9 @@ static void enqueue_launch(struct open_slice *slice, size_t index) {
     struct range part;
     if (!take_part(slice, &step, &part)) return;
     note_estimate(slice->forecast, executable->estimates, index, step_part_seconds(&step, part));
-    struct event **timed =
-        commands->profile ? profile_add(commands->profile, commands->workspace->arena, launch, part)
-                          : NULL;
+    struct event **timed = commands->profile ? profile_add(commands->profile, launch, part) : NULL;
     executable_launch(executable, index, part, &commands->bindings, timed, slice->error);
+    if (!commands->part) repeat_loops(commands, launch, index);
 }
 
 static void enqueue_operation(struct open_slice *slice, struct operation *operation) {

@@ -53,7 +53,7 @@ void demand_output_tensors(const struct job *job, struct demand *demand) {
 
 void demand_result(const struct job *job, struct demand *demand, const struct operand *output,
                    size_t size) {
-    const struct resident *resident = output ? output->resident : NULL;
+    const struct resident *resident = output->resident;
     bool fits = resident && resident->size == size && !output_overwrites_input(job, output);
     demand->lasts |= resident && (!resident->block || size > resident->size);
     if (!fits || claim_needs_block(output->claim)) add_block(job, demand, size, !fits);

@@ -25,6 +25,6 @@ void demand_input_tensors(const struct job *job, struct demand *demand);
 void demand_input_copies(const struct job *job, struct demand *demand);
 // The blocks of the tensors that the outputs are views of.
 void demand_output_tensors(const struct job *job, struct demand *demand);
-// Where a result of `size` bytes is computed. `output` is NULL if the result stays with the job.
+// Where a result of `size` bytes is computed.
 void demand_result(const struct job *job, struct demand *demand, const struct operand *output,
                    size_t size);

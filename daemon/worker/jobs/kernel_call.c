@@ -15,7 +15,8 @@ static void set_value(const struct kernel_call *call, unsigned index) {
     const struct operand *value = &call->operands[index];
     size_t size =
         call->signature->parameters[index]->width == 3 ? 4 * type_size(value->type) : value->size;
-    void *bytes = memcpy(arena_allocate(&call->job->arena, size, 1), value->host, value->size);
+    void *bytes = memcpy(arena_allocate(call->job->commands.workspace->arena, size, 1), value->host,
+                         value->size);
     kernel_set_value(call->kernel, index, bytes, size, &call->job->error);
 }
 
@@ -53,7 +54,7 @@ static struct resource *set_argument(const struct kernel_call *call, struct queu
 static void enqueue(struct operation *operation, struct queue *queue, size_t piece) {
     (void)piece;
     const struct kernel_call *call = CONTAINER(operation, struct kernel_call, operation);
-    struct workspace *workspace = &call->job->workspace;
+    struct workspace *workspace = call->job->commands.workspace;
     size_t first = workspace->resources.count, count = call->wire->n_arguments;
     for (size_t i = 0; i < call->grid.rank; i++)
         if (!call->grid.global[i]) return;
@@ -88,16 +89,17 @@ bool kernel_call_check(struct kernel_call *call) {
 // in a graph only reads those, so a copy serves.
 static struct place at_start_of_buffer(struct job *job, struct place place, size_t size) {
     if (place.memory && !place.offset) return place;
-    struct device_copy copy = {workspace_allocate(&job->workspace, size), place, size};
+    struct device_copy copy = {workspace_allocate(job->commands.workspace, size), place, size};
     commands_copy_before(&job->commands, copy);
     return copy.to;
 }
 
 void kernel_call_bind_in_graph(struct job *job, const Cld__Call *wire, const struct place *values) {
-    struct kernel_call *call = ARENA_NEW(&job->arena, struct kernel_call, 1);
+    struct arena *arena = job->commands.workspace->arena;
+    struct kernel_call *call = ARENA_NEW(arena, struct kernel_call, 1);
     if (!kernel_call_init(call, job, wire, wire->program)) return;
-    call->operands = ARENA_NEW(&job->arena, struct operand, wire->n_arguments);
-    call->arguments.places = ARENA_NEW(&job->arena, struct place, wire->n_arguments);
+    call->operands = ARENA_NEW(arena, struct operand, wire->n_arguments);
+    call->arguments.places = ARENA_NEW(arena, struct place, wire->n_arguments);
     for (size_t i = 0; i < wire->n_arguments; i++) {
         const Cld__Operand *given = wire->arguments[i]->operand;
         struct operand *operand = &call->operands[i];

@@ -30,7 +30,7 @@ struct job_kind {
     void (*demand)(const struct job *job, struct demand *demand);
     // Once that memory is granted: finds a place for each operand, and lists the job's commands.
     void (*bind)(struct job *job);
-    // Optional: the commands have run. If the plan was not the last, this extends `plan_key`.
+    // Optional: the commands have run. If the plan was not the last, this advances `plan_key`.
     void (*end_stage)(struct job *job);
 
     // Optional: whether the job is so quick that the main thread should wait for it. Without this,

@@ -5,6 +5,7 @@
 #include "daemon/compiler/codegen/lifetimes.h"
 #include "daemon/worker/jobs/demand.h"
 #include "daemon/worker/jobs/handles.h"
+#include "daemon/worker/jobs/job_values.h"
 #include "daemon/worker/jobs/kernel_call.h"
 #include "daemon/worker/jobs/outputs.h"
 #include "daemon/worker/jobs/places.h"
@@ -16,9 +17,12 @@ enum { UNBATCHED_AFTER_FAILURE = 100 };
 
 struct run_job {
     struct job job;
-    LIST(struct place) values; // The inputs, and then the results of each stage but the last.
-    const char *readback;      // What the next stage's plan depends on.
-    bool outputs_placed;       // Perhaps for a batch that failed.
+    struct job_values values;
+    // What a stage between the first and the last borrows. A loop can have any number of them.
+    struct workspace stage_workspace;
+    struct arena stage_arena;
+    const char *readback; // What the next stage's plan depends on.
+    bool outputs_placed;  // Perhaps for a batch that failed.
 };
 
 static struct run_job *run_of(const struct job *job) { return (struct run_job *)job; }
@@ -27,7 +31,9 @@ static bool is_first_stage(const struct job *job) { return !run_of(job)->values.
 
 static void hold(struct job *job) {
     const Cld__Run *wire = job->submit->run;
-    if (wire->profile) job->commands.profile = ARENA_NEW(&job->arena, struct profile, 1);
+    if (wire->profile)
+        job->commands.profile =
+            arena_duplicate(&job->arena, &(struct profile){&job->arena}, sizeof(struct profile));
     job_hold_program(job, wire->program);
     job_expect_operands(job, wire->n_inputs + wire->n_outputs);
     job_hold_operands(job, wire->inputs, wire->n_inputs, OPERAND_INPUT);
@@ -62,9 +68,10 @@ static void demand_memory(const struct job *job, struct demand *demand) {
         demand_input_copies(job, demand);
     }
     demand_output_tensors(job, demand);
-    for (size_t i = 0; i < plan->results.count; i++)
-        demand_result(job, demand, job->plan->stage.is_last ? &job->operands.outputs[i] : NULL,
-                      plan->results.items[i].size);
+    bool is_last = job->plan->stage.is_last;
+    for (size_t i = 0; is_last && i < plan->results.count; i++)
+        demand_result(job, demand, &job->operands.outputs[i], plan->results.items[i].size);
+    if (!is_last) job_values_demand(&run_of(job)->values, job, demand);
     demand->kept = demand->charged;
     demand_block(job, demand, plan->scratch_size);
     // The program's receipt covers its constants as they came, and not what a plan adds to them.
@@ -98,7 +105,7 @@ static void upload_inline_inputs(struct job *job) {
     for (size_t i = 0, at = BUFFER_ALIGNMENT; i < job->operands.input_count; i++) {
         if (!is_inline(&inputs[i])) continue;
         memcpy(bytes + at, inputs[i].host, inputs[i].size);
-        run_of(job)->values.items[i] = (struct place){start.memory, start.offset + at};
+        run_of(job)->values.places[i] = (struct place){start.memory, start.offset + at};
         at += ROUND_UP(inputs[i].size, BUFFER_ALIGNMENT);
     }
 }
@@ -117,43 +124,72 @@ void run_job_place_outputs(struct job *job) {
 // The last stage's results are the outputs. Those of an earlier stage become further values.
 static struct place *place_results(struct job *job) {
     const struct plan *plan = &job->plan->executable->plan;
-    bool is_last = job->plan->stage.is_last;
-    if (is_last) run_job_place_outputs(job);
-    struct place *results = ARENA_NEW(&job->arena, struct place, plan->results.count);
-    for (size_t i = 0; i < plan->results.count && !job->error.status; i++) {
-        results[i] = is_last ? output_place_on_device(job, &job->operands.outputs[i])
-                             : workspace_allocate(&job->workspace, plan->results.items[i].size);
-        if (!is_last) LIST_ADD(&job->arena, run_of(job)->values, results[i]);
+    struct job_values *values = &run_of(job)->values;
+    if (!job->plan->stage.is_last) {
+        job_values_add_results(values, job);
+        return values->places + values->count - plan->results.count;
     }
+    run_job_place_outputs(job);
+    struct place *results = ARENA_NEW(&job->arena, struct place, plan->results.count);
+    for (size_t i = 0; i < plan->results.count && !job->error.status; i++)
+        results[i] = output_place_on_device(job, &job->operands.outputs[i]);
     return results;
+}
+
+static void begin_stage_workspace(struct job *job) {
+    struct run_job *run = run_of(job);
+    run->stage_workspace = (struct workspace){job->jobs->memory, &run->stage_arena, &job->error};
+    job->commands.workspace = &run->stage_workspace;
+}
+
+static void end_stage_workspace(struct job *job) {
+    if (job->commands.workspace == &job->workspace) return;
+    workspace_deinit(job->commands.workspace);
+    arena_deinit(&run_of(job)->stage_arena);
+    job->commands.workspace = &job->workspace;
 }
 
 static void bind(struct job *job) {
     struct run_job *run = run_of(job);
+    struct commands *commands = &job->commands;
     const struct stage *stage = &job->plan->stage;
     bool is_first = is_first_stage(job);
+    if (!is_first && !stage->is_last) begin_stage_workspace(job);
     for (size_t i = 0; is_first && i < job->operands.input_count; i++)
-        LIST_ADD(&job->arena, run->values, place_input(job, &job->operands.inputs[i]));
+        job_values_add_input(&run->values, place_input(job, &job->operands.inputs[i]));
     struct place *results = place_results(job);
     if (is_first) upload_inline_inputs(job);
-    commands_bind_plan(&job->commands, job->plan->executable, run->values.items, results);
+    // All stages share the header, so it may not come from a later stage's workspace.
+    if (!stage->is_last && !commands->bindings.header.memory)
+        commands_upload_header(commands, BUFFER_ALIGNMENT);
+    commands_bind_plan(commands, job->plan->executable, run->values.places, results);
     if (stage->is_last || job->error.status) return;
     if (stage->call) {
-        run->readback = workspace_allocate_host(&job->workspace, stage->readback_size);
-        kernel_call_bind_in_graph(job, stage->call, run->values.items);
+        run->readback = workspace_allocate_host(commands->workspace, stage->readback_size);
+        kernel_call_bind_in_graph(job, stage->call, run->values.places);
     } else {
-        run->readback = commands_read_back(&job->commands, run->values.items[stage->readback],
-                                           stage->readback_size);
+        run->readback =
+            commands_read_back(commands, run->values.places[stage->readback], stage->readback_size);
     }
 }
 
 static void end_stage(struct job *job) {
+    struct run_job *run = run_of(job);
     const struct stage *stage = &job->plan->stage;
     commands_check_indices(&job->commands);
     if (job->error.status) job->client->unbatched_jobs = UNBATCHED_AFTER_FAILURE;
-    if (!stage->is_last)
-        text_add_bytes(&job->plan_key, run_of(job)->readback, stage->readback_size);
-    else if (outputs_await_checks(job)) outputs_commit(job);
+    if (!stage->is_last) {
+        plan_key_advance(&job->plan_key, stage, run->readback);
+        job->charges.kept -= job_values_end_stage(&run->values, stage);
+        end_stage_workspace(job);
+    } else if (outputs_await_checks(job)) {
+        outputs_commit(job);
+    }
+}
+
+static void deinit(struct job *job) {
+    end_stage_workspace(job);
+    job_values_deinit(&run_of(job)->values);
 }
 
 static bool prints(const struct job *job) { return job->plan->stage.call && job->program->prints; }
@@ -168,4 +204,5 @@ const struct job_kind run_job_kind = {
     .bind = bind,
     .end_stage = end_stage,
     .prints = prints,
+    .deinit = deinit,
 };

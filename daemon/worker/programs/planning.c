@@ -38,6 +38,9 @@ bool program_plan(const struct program *program, const struct compile_options *o
         planned = error_set(error, CLD_UNSUPPORTED,
                             "%s has a shape or a course that depends on data", graph.label);
     stage->call = planned && stage->call ? message_copy(&stage->call->base) : NULL;
+    if (stage->loop.shapes)
+        stage->loop.shapes =
+            arena_duplicate(&plan->arena, stage->loop.shapes, stage->loop.shapes_size);
     stage->results = (node_list){0};
     graph_deinit(&graph);
     return planned;

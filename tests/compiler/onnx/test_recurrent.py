@@ -72,9 +72,20 @@ def test_a_layer_in_one_direction_with_nothing_optional(any_kernels, direction, 
     assert_right(any_kernels, layer("LSTM", steps, 1, 24, direction, full=False))
 
 
+@pytest.mark.parametrize(
+    "node",
+    [layer("GRU", 12, 3, 8, linear_before_reset=0), layer("LSTM", 11, 1, 520, "reverse", False)],
+    ids=["unusual", "large"],
+)
+def test_any_other_layer_is_a_loop(daemon, node):
+    assert " repeat for " in plan_of(daemon, node)
+    assert_right(daemon, node)
+
+
 @pytest.mark.parametrize("op", GATES)
-def test_a_plan_does_not_grow_with_the_length(daemon, op):
-    short, long = (plan_of(daemon, layer(op, steps, 2, 8)) for steps in (10, 100_000))
+@pytest.mark.parametrize("attributes", [{}, {"clip": 0.5}])
+def test_a_plan_does_not_grow_with_the_length(daemon, op, attributes):
+    short, long = (plan_of(daemon, layer(op, steps, 2, 8, **attributes)) for steps in (10, 60_000))
     assert launches(short) == launches(long)
 
 
@@ -84,7 +95,7 @@ def test_weights_of_another_type_are_refused(daemon):
         Node("LSTM", 14, floats(3, 1, 5), w, r.astype(np.float64), hidden_size=4).run(daemon)
 
 
-@pytest.mark.parametrize("attributes", [""])
+@pytest.mark.parametrize("attributes", ["", ", clip = 0.5"])
 def test_each_job_of_a_batch_gets_its_own_result(daemon, attributes):
     model = with_weights(
         f"""g (float[20, 2, 5] x, int64[2] n) => (float[] y) {{

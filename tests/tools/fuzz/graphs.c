@@ -29,9 +29,18 @@ static const struct shape **shapes_for(struct arena *arena, const Cld__Block *pr
     return shapes;
 }
 
-// Returns the size of the stage's readback, or 0 if no stage follows.
-static size_t plan_stage(const struct model *model, const Cld__Load *load,
-                         const struct plan_key *given) {
+// The answers are whatever bytes the message has in a field that nothing else here reads.
+static void answer(struct text *answers, const struct stage *stage, const Cld__Load *load) {
+    uint8_t *bytes = allocate(stage->readback_size, 1);
+    for (size_t i = 0; load->digest.len && i < stage->readback_size; i++)
+        bytes[i] = load->digest.data[i % load->digest.len];
+    plan_key_advance(answers, stage, bytes);
+    free(bytes);
+}
+
+// Returns whether a stage follows, and then advances `answers`.
+static bool plan_stage(const struct model *model, const Cld__Load *load,
+                       const struct plan_key *given, struct text *answers) {
     struct compile_options options = {
         targets[load->device % LENGTH(targets)], load->precision == CLD__PRECISION__PRECISION_F16,
         load->matmul == CLD__MATMUL__MATMUL_CLBLAST ? CLD_MATMUL_CLBLAST : CLD_MATMUL_NATIVE};
@@ -48,24 +57,20 @@ static size_t plan_stage(const struct model *model, const Cld__Load *load,
         abort();
     }
     if (planned) plan_print(&text, &plan);
+    bool goes_on = planned && !stage.is_last && answers;
+    if (goes_on) answer(answers, &stage, load);
     text_deinit(&text);
     plan_deinit(&plan);
     graph_deinit(&graph);
-    return planned && !stage.is_last ? stage.readback_size : 0;
+    return goes_on;
 }
 
-// The answers are whatever bytes the message has in a field that nothing else here reads.
 static void plan_stages(const struct model *model, const Cld__Load *load,
                         const struct shape **shapes) {
     struct text answers = {0};
     for (int stage = 0; stage < MOST_STAGES; stage++) {
         struct plan_key given = {shapes, text_string(&answers), answers.length};
-        size_t size = plan_stage(model, load, &given);
-        if (!size) break;
-        for (size_t i = 0; i < size; i++)
-            text_add_bytes(&answers,
-                           load->digest.len ? (char *)&load->digest.data[i % load->digest.len] : "",
-                           1);
+        if (!plan_stage(model, load, &given, &answers)) break;
     }
     text_deinit(&answers);
 }
@@ -83,7 +88,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         if (batching_init(&batching, &model, load, &error) && model_infer_shapes(&model, &error) &&
             shapes) {
             plan_stages(&model, load, shapes);
-            plan_stage(&model, load, &(struct plan_key){shapes, .slots = OPEN_SIZE});
+            plan_stage(&model, load, &(struct plan_key){shapes, .slots = OPEN_SIZE}, NULL);
         }
     }
     assert(!error.status || *error.message);
