@@ -92,6 +92,12 @@ static void write_question(struct emitter emitter, struct nodes nodes) {
 
 static void free_job(void *job) { cld_job_free(job); }
 
+// The daemon advises cld-exec for what it lacks, and whoever runs this provider has done that.
+static const char *without_remedy(struct scratch *scratch, const char *message) {
+    const char *remedy = strstr(message, "; cld-exec ");
+    return remedy ? scratch_format(scratch, "%.*s", (int)(remedy - message), message) : message;
+}
+
 // Sets each of `refusals` to the daemon's reason, or to NULL if it can run those nodes.
 static void ask(struct scratch *scratch, const struct daemon *daemon, struct graph *graph,
                 size_t count, const struct nodes *questions, const char **refusals) {
@@ -106,7 +112,7 @@ static void ask(struct scratch *scratch, const struct daemon *daemon, struct gra
         scratch_fail(scratch, runtime_error(ORT_FAIL, "%s", cld_job_error(job)));
     for (size_t i = 0; i < count; i++) {
         const cld_verdict *verdict = cld_job_verdict(job, i);
-        refusals[i] = verdict->status == CLD_OK ? NULL : verdict->message;
+        refusals[i] = verdict->status == CLD_OK ? NULL : without_remedy(scratch, verdict->message);
     }
 }
 

@@ -46,6 +46,7 @@ def test_what_stays_on_the_cpu_is_said_once_with_why(place, capfd):
     assert first == "cld: a model in memory: 3 of 5 nodes stay on the CPU:"
     assert strings.startswith('cld:   1 x StringConcat: "s" is a tensor of strings')
     assert scaler.startswith("cld:   2 x ai.onnx.ml.Scaler: unsupported operators")
+    assert "cld-exec" not in scaler
 
 
 def test_a_model_of_which_cld_takes_nothing_is_said_too(place, capfd):
