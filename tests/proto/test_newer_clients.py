@@ -245,7 +245,7 @@ def call_with(**argument):
     ("work", "words"),
     [
         ({**add_one(), "priority": 3}, "value 3 of Submit.priority"),
-        ({"run": {"program": 1, "inputs": [{"type": 21}]}}, "value 21 of Operand.type"),
+        ({"run": {"program": 1, "inputs": [{"type": 99}]}}, "value 99 of Operand.type"),
         (call_with(kind=7), "value 7 of Argument.kind"),
         (call_with(kind="KIND_READ", flags=5), "flag 4 of Argument.flags"),
         (call_with(kind="KIND_SAMPLER", flags=33), "flag 32 of Argument.flags"),
@@ -261,8 +261,8 @@ def test_a_job_with_an_unknown_value_fails(local, work, words):
 def test_other_requests_with_unknown_values_fail(local):
     assert_fails(local.load(2, batching=3), "UNSUPPORTED", "value 3 of Load.batching")
     graph = adder()
-    graph["blocks"][0]["outputs"][0]["type"] = 21
-    assert_fails(local.load(3, graph=graph), "UNSUPPORTED", "value 21 of Port.type")
+    graph["blocks"][0]["outputs"][0]["type"] = 99
+    assert_fails(local.load(3, graph=graph), "UNSUPPORTED", "value 99 of Port.type")
     graph = adder()
     graph["blocks"][0]["nodes"][0]["attributes"] = [{"kind": 6}]
     assert_fails(local.load(4, graph=graph), "UNSUPPORTED", "value 6 of Attribute.kind")

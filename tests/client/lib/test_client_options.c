@@ -252,7 +252,7 @@ TEST(an_older_structure_ends_where_its_size_says) {
 }
 
 TEST(an_unknown_enum_value_is_refused) {
-    assert_int_equal(use_in_input(CLD_SIZED(cld_port, .type = 21, .name = "x")), CLD_INVALID);
+    assert_int_equal(use_in_input(CLD_SIZED(cld_port, .type = 99, .name = "x")), CLD_INVALID);
     assert_int_equal(use_in_load(CLD_LOAD_OPTIONS(.precision = 2)), CLD_INVALID);
     assert_int_equal(use_in_load(CLD_LOAD_OPTIONS(.matmul = 4)), CLD_INVALID);
     assert_int_equal(use_in_load(CLD_LOAD_OPTIONS(.batching = 3)), CLD_INVALID);
