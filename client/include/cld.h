@@ -420,7 +420,8 @@ enum {
     CLD_PLACE_TENSOR = 3,
     CLD_PLACE_VIEW = 4,
     CLD_PLACE_RECTANGLE = 5,
-    CLD_PLACE_GRAPH = 6
+    CLD_PLACE_GRAPH = 6,
+    CLD_PLACE_TARGET = 7
 };
 
 /* Made by the functions below. The size of this structure never changes. */
@@ -440,6 +441,9 @@ CLD_API cld_data cld_host(cld_type type, cld_shape shape, const void *elements);
 /* Strides count bytes, and may be zero or negative. */
 CLD_API cld_data cld_host_strided(cld_type type, cld_shape shape, const void *elements,
                                   const int64_t *strides);
+/* Ordinary memory for an output of a run, or for the target of a copy, with the result's type and
+ * shape. The library fills it as it sees the job succeed, and never once the job has been freed. */
+CLD_API cld_data cld_host_target(cld_type type, cld_shape shape, void *elements);
 /* Dense elements in shared memory, at an offset that is a multiple of the element size. The memory
  * is the job's until the job completes. For an output, the type and shape must be the result's. */
 CLD_API cld_data cld_in_shared(cld_type type, cld_shape shape, cld_shared *shared, size_t offset);
@@ -490,7 +494,7 @@ typedef struct cld_job_options {
 
 /* Starts a run whose outputs go to the host. It blocks only while the socket is full. */
 CLD_API cld_job *cld_submit(cld_program *program, cld_bindings inputs);
-/* `outputs` sends some of the outputs to tensors or shared memory, even ones that are inputs. */
+/* `outputs` sends some of the outputs to tensors or memory of yours, even ones that are inputs. */
 CLD_API cld_job *cld_submit_with(cld_program *program, cld_bindings inputs, cld_bindings outputs,
                                  const cld_job_options *options);
 /* Submits, and waits for the end whatever signals come. */

@@ -15,6 +15,10 @@ extern "C" {
 CLD_API cld_program *cld_onnx_load(cld_client *client, const char *path,
                                    const cld_load_options *options);
 
+/* The same for a model in memory, which can have no external data. */
+CLD_API cld_program *cld_onnx_load_bytes(cld_client *client, const void *bytes, size_t size,
+                                         const cld_load_options *options);
+
 /* A model's name for a value of the graph. */
 typedef struct cld_onnx_link {
     const char *name;
@@ -38,6 +42,10 @@ typedef struct cld_onnx_options {
     cld_value (*replace)(void *context, const char *name, cld_type type, cld_shape shape,
                          const void *elements);
     void *context;
+    /* A model in memory, to read instead of the file. The path then only says where its external
+     * data is, as if the model were that file, and may be NULL if there is none. */
+    const void *bytes;
+    size_t byte_count;
 } cld_onnx_options;
 #define CLD_ONNX_OPTIONS(...) CLD_SIZED(cld_onnx_options, __VA_ARGS__)
 

@@ -1,6 +1,7 @@
 // Jobs that copy and fill.
 #include "client/lib/arguments.h"
 #include "client/lib/submit.h"
+#include "client/lib/targets.h"
 #include "client/lib/tensor.h"
 
 enum copy_mode { COPY, FILL, COPY_AND_WAIT };
@@ -24,6 +25,10 @@ static cld_job *start_copy(const cld_data *target, const cld_data *source, enum 
     submission.blocking = mode == COPY_AND_WAIT;
     copy.fill = mode == FILL;
     copy.source = operands_add(&submission.operands, OPERAND_INPUT, NULL, source);
+    if (target && target->place == CLD_PLACE_TARGET && mode != FILL) {
+        targets_add(submission.job, NULL, target);
+        target = NULL;
+    }
     if (target) copy.target = operands_add(&submission.operands, OPERAND_OUTPUT, NULL, target);
     else if (source->place == CLD_PLACE_TENSOR)
         submission.origin = &((cld_tensor *)source->object)->remote;

@@ -37,6 +37,7 @@ struct cld_job {
     struct mapping *staging, *spill; // Pooled buffers, for large inputs and outputs.
     struct mapping *overflow;        // The daemon's memfd, for outputs that `spill` could not hold.
     struct shared_output *shared_outputs;
+    struct target *targets;
     Cld__Completion *completion;
     const cld_device *device;
     cld_result *results;

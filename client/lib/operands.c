@@ -4,6 +4,7 @@
 
 #include "client/lib/arguments.h"
 #include "client/lib/client.h"
+#include "client/lib/targets.h"
 #include "client/lib/tensor.h"
 #include "client/lib/upload.h"
 #include "proto/types.h"
@@ -69,7 +70,7 @@ static bool place_inline(struct operands *operands, struct operand *operand) {
 static bool describe_host(struct operands *operands, struct operand *operand) {
     if (operand->role == OPERAND_OUTPUT)
         return refuse(operands, operand, CLD_INVALID,
-                      "ordinary memory cannot be written to; use a tensor or shared memory");
+                      "ordinary memory cannot be written to, except by way of cld_host_target");
     if (operand->region.size && !operand->data->elements)
         return refuse(operands, operand, CLD_INVALID, "its elements are NULL");
     if (operand->region.size <= INLINE_DATA_LIMIT) return place_inline(operands, operand);
@@ -146,6 +147,9 @@ static bool describe_tensor(struct operands *operands, struct operand *operand) 
 static bool describe(struct operands *operands, struct operand *operand) {
     const cld_data *data = operand->data;
     if (is_in_tensor(data)) return describe_tensor(operands, operand);
+    if (data->place == CLD_PLACE_TARGET)
+        return refuse(operands, operand, CLD_INVALID,
+                      "cld_host_target is for an output of a run, or the target of a copy");
     if (data->place != CLD_PLACE_HOST && data->place != CLD_PLACE_SHARED)
         return refuse(operands, operand, CLD_INVALID, "it has no data");
     if (!describe_layout(operands, operand, data->type)) return false;
@@ -174,12 +178,17 @@ bool operands_add_all(struct operands *operands, enum operand_role role, cld_bin
                       Cld__Operand ***field, size_t *count) {
     *field = ARENA_NEW(&operands->arena, Cld__Operand *, bindings.count);
     if (!*field) return false;
-    for (*count = 0; *count < bindings.count; ++*count) {
-        const cld_binding *binding = bindings.items ? &bindings.items[*count] : NULL;
+    *count = 0;
+    for (size_t i = 0; i < bindings.count; i++) {
+        const cld_binding *binding = bindings.items ? &bindings.items[i] : NULL;
         if (!binding || !binding->name)
             return error_set(&operands->job->error, CLD_INVALID, "a binding has no name");
+        if (role == OPERAND_OUTPUT && binding->data.place == CLD_PLACE_TARGET) {
+            if (!targets_add(operands->job, binding->name, &binding->data)) return false;
+            continue;
+        }
         (*field)[*count] = operands_add(operands, role, binding->name, &binding->data);
-        if (!(*field)[*count]) return false;
+        if (!(*field)[(*count)++]) return false;
     }
     return true;
 }

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "client/lib/client.h"
+#include "client/lib/targets.h"
 #include "proto/types.h"
 
 // The most that the daemon may leave between two outputs.
@@ -110,6 +111,7 @@ void results_collect(cld_job *job, int fd) {
         spill_used |= output->region->shared != 0;
     }
     job->result_count = completion->n_outputs;
+    targets_fill(job);
     remember_spill_size(job, spill_size);
     if (!spill_used) pool_return(job->client, &job->spill);
 }

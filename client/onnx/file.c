@@ -73,31 +73,34 @@ static bool is_ort_format(const uint8_t *bytes, size_t size) {
     return size >= 8 && memcmp(bytes + 4, "ORTM", 4) == 0;
 }
 
-static bool unpack_model(struct reader *reader, struct file file) {
-    if (file.size == 0) return reader_fail(reader, CLD_INVALID, "the file is empty");
-    if (file.size > INT_MAX)
-        return reader_fail(reader, CLD_INVALID,
-                           "not an ONNX model: one over 2 GiB keeps its weights as external data");
-    struct window window;
-    if (!map_window(reader, file.fd, 0, file.size, &window)) return false;
-    reader->file_size = file.size;
-    reader->model = message_unpack(&onnx__model__descriptor, window.bytes, file.size);
-    bool begins_as_model = window.bytes[0] == IR_VERSION_TAG;
-    bool is_ort = is_ort_format(window.bytes, file.size);
-    window_deinit(&window);
+static bool check_size(struct reader *reader) {
+    if (reader->file_size == 0) return reader_fail(reader, CLD_INVALID, "the file is empty");
+    return reader->file_size <= INT_MAX ||
+           reader_fail(reader, CLD_INVALID,
+                       "not an ONNX model: one over 2 GiB keeps its weights as external data");
+}
+
+static bool unpack_model(struct reader *reader, const uint8_t *bytes) {
+    reader->model = message_unpack(&onnx__model__descriptor, bytes, reader->file_size);
     if (reader->model && reader->model->graph) return true;
-    if (is_ort)
+    if (is_ort_format(bytes, reader->file_size))
         return reader_fail(reader, CLD_UNSUPPORTED,
                            "it is in ONNX Runtime's own .ort format; use the original .onnx file");
-    if (!begins_as_model) return reader_fail(reader, CLD_INVALID, "not an ONNX model");
+    if (bytes[0] != IR_VERSION_TAG) return reader_fail(reader, CLD_INVALID, "not an ONNX model");
     if (!reader->model) return reader_fail(reader, CLD_INVALID, "the file is cut off or damaged");
     return reader_fail(reader, CLD_INVALID,
                        "the file holds no graph: it is cut off, or not an ONNX model");
 }
 
 bool file_read_model(struct reader *reader) {
+    if (reader->bytes) return check_size(reader) && unpack_model(reader, reader->bytes);
     struct file file = {0};
-    bool read = open_file(reader, reader->path, "the file", &file) && unpack_model(reader, file);
+    struct window window = {0};
+    bool read = open_file(reader, reader->path, "the file", &file);
+    reader->file_size = file.size;
+    read = read && check_size(reader) && map_window(reader, file.fd, 0, file.size, &window) &&
+           unpack_model(reader, window.bytes);
+    window_deinit(&window);
     if (file.fd >= 0) close(file.fd);
     return read;
 }
@@ -131,6 +134,9 @@ static bool is_confined(const char *data, const char *folder, const char *model)
 
 static bool locate(struct reader *reader, const char *location, const char *subject,
                    char real[PATH_MAX]) {
+    if (!reader->path)
+        return reader_fail(reader, CLD_INVALID, "%s has no folder: load the model by its path",
+                           subject);
     if (*location == '/' || has_parent_step(location))
         return reader_fail(reader, CLD_DENIED, "%s is outside the model's folder", subject);
     char model[PATH_MAX], path[PATH_MAX];

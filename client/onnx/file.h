@@ -10,7 +10,7 @@ struct window {
     size_t mapping_size;
 };
 
-// Reads and unpacks the file, as reader->model.
+// Reads and unpacks the file, or the bytes in its place, as reader->model.
 bool file_read_model(struct reader *reader);
 // Maps the `size` bytes that a tensor keeps outside the model.
 bool file_map_external(struct reader *reader, const Onnx__Tensor *tensor, size_t size,

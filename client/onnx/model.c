@@ -57,15 +57,16 @@ void cld_onnx_add(cld_graph *graph, const char *path, size_t input_count,
 void cld_onnx_add_with(cld_graph *graph, const char *path, size_t input_count,
                        const cld_onnx_link *inputs, size_t output_count, cld_onnx_link *outputs,
                        const cld_onnx_options *options) {
-    if (!path || (input_count && !inputs) || (output_count && !outputs)) {
+    cld_onnx_options known;
+    bool understood = options_read(&known, sizeof known, options) && !known.reserved;
+    if ((!path && !known.bytes) || (input_count && !inputs) || (output_count && !outputs)) {
         cld_graph_fail(graph, CLD_INVALID, "cld_onnx_add was given NULL");
         return;
     }
     for (size_t i = 0; i < output_count; i++) outputs[i].value = CLD_NONE;
-    cld_onnx_options known;
-    if (!options_read(&known, sizeof known, options) || known.reserved)
-        cld_graph_fail(graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_onnx_options));
-    struct reader reader = {.graph = graph, .path = path};
+    if (!understood) cld_graph_fail(graph, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_onnx_options));
+    struct reader reader = {
+        .graph = graph, .path = path, .bytes = known.bytes, .file_size = known.byte_count};
     if (reader_is_ok(&reader) && file_read_model(&reader) && functions_init(&reader))
         add_model(&reader, input_count, inputs, output_count, outputs, &known);
     functions_deinit(&reader);
@@ -75,6 +76,16 @@ void cld_onnx_add_with(cld_graph *graph, const char *path, size_t input_count,
 cld_program *cld_onnx_load(cld_client *client, const char *path, const cld_load_options *options) {
     cld_graph *graph = cld_graph_new(client);
     cld_onnx_add(graph, path, 0, NULL, 0, NULL);
+    cld_program *program = cld_load(graph, options);
+    cld_graph_free(graph);
+    return program;
+}
+
+cld_program *cld_onnx_load_bytes(cld_client *client, const void *bytes, size_t size,
+                                 const cld_load_options *options) {
+    cld_graph *graph = cld_graph_new(client);
+    cld_onnx_add_with(graph, NULL, 0, NULL, 0, NULL,
+                      CLD_ONNX_OPTIONS(.bytes = bytes, .byte_count = size));
     cld_program *program = cld_load(graph, options);
     cld_graph_free(graph);
     return program;

@@ -10,12 +10,13 @@
 enum { INLINING_ALLOWANCE = 256 << 20 };
 
 bool reader_fail(struct reader *reader, cld_status status, const char *format, ...) {
+    const char *subject = reader->path ? reader->path : "a model in memory";
     char *cause, *message;
     va_list arguments;
     va_start(arguments, format);
     if (vasprintf(&cause, format, arguments) < 0) cause = NULL;
     va_end(arguments);
-    if (!cause || asprintf(&message, "%s: %s", reader->path, cause) < 0) message = NULL;
+    if (!cause || asprintf(&message, "%s: %s", subject, cause) < 0) message = NULL;
     cld_graph_fail(reader->graph, status, message);
     free(message);
     free(cause);

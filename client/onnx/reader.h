@@ -17,7 +17,8 @@ enum { MAX_NESTING = 64 };
 
 struct reader {
     cld_graph *graph;
-    const char *path;
+    const char *path;  // NULL for a model in memory that has no folder.
+    const void *bytes; // The model, if it is in memory.
     size_t file_size;
     Onnx__Model *model;
 

@@ -55,6 +55,62 @@ TEST(a_resizable_tensor_grows_like_a_cache) {
     cld_program_free(program);
 }
 
+TEST(an_output_goes_to_ordinary_memory) {
+    cld_program *adder = load_adder();
+    float *zeros = calloc(LARGE, sizeof *zeros), *values = ramp(LARGE, 1);
+    for (int64_t count = SMALL; count <= LARGE; count += LARGE - SMALL) {
+        float *sum = calloc((size_t)count, sizeof *sum);
+        cld_shape shape = CLD_SHAPE(count);
+        cld_job *job =
+            cld_submit_with(adder,
+                            CLD_BIND({"a", CLD_HOST(CLD_F32, shape, values)},
+                                     {"b", CLD_HOST(CLD_F32, shape, zeros)}),
+                            CLD_BIND({"sum", cld_host_target(CLD_F32, shape, sum)}), NULL);
+        assert_int_equal(cld_wait(job, CLD_FOREVER), CLD_OK);
+        assert_ptr_equal(cld_job_output(job, "sum")->data, sum);
+        cld_job_free(job);
+        assert_memory_equal(sum, values, (size_t)count * sizeof *sum);
+        free(sum);
+    }
+    cld_tensor *tensor = new_vector(SMALL);
+    cld_job_free(cld_write(tensor, VECTOR(1, 2, 3, 4), NULL));
+    cld_data target = cld_host_target(CLD_F32, CLD_SHAPE(SMALL), zeros);
+    expect_success(cld_read(tensor, &target, NULL));
+    assert_memory_equal(zeros, values, SMALL * sizeof *zeros);
+    cld_tensor_free(tensor);
+    free(zeros);
+    free(values);
+    cld_program_free(adder);
+}
+
+TEST(ordinary_memory_is_untouched_by_a_job_that_fails_or_is_freed) {
+    cld_program *adder = load_adder();
+    cld_bindings inputs = CLD_BIND({"a", VECTOR(1, 2, 3, 4)}, {"b", VECTOR(1, 2, 3, 4)});
+    float sum[SMALL] = {0};
+    cld_data good = cld_host_target(CLD_F32, CLD_SHAPE(SMALL), sum);
+    struct {
+        cld_binding binding;
+        const char *cause;
+    } cases[] = {
+        {{"sum", cld_host_target(CLD_F32, CLD_SHAPE(2), sum)}, "not the result's"},
+        {{"sum", cld_host_target(CLD_I32, good.shape, sum)}, "not the result's"},
+        {{"sum", cld_host_target(CLD_F32, good.shape, NULL)}, "NULL"},
+        {{"product", good}, "no such output"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        expect_end(cld_submit_with(adder, inputs, CLD_BIND(cases[i].binding), NULL), CLD_INVALID,
+                   cases[i].cause);
+    expect_end(cld_run(adder, CLD_BIND({"a", good}, {"b", good})), CLD_INVALID, "for an output");
+
+    cld_job *event = cld_event_new(client, NULL);
+    cld_job_free(cld_submit_with(adder, inputs, CLD_BIND({"sum", good}), AFTER(event)));
+    cld_event_complete(event);
+    expect_success(event);
+    while (own_info().jobs) usleep(1000);
+    assert_memory_equal(sum, FLOATS(0, 0, 0, 0), sizeof sum);
+    cld_program_free(adder);
+}
+
 TEST(shared_memory_is_read_and_written_in_place) {
     cld_program *adder = load_adder();
     cld_shared *shared = cld_shared_new(client, 9 * sizeof(float));

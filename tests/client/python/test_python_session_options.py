@@ -17,6 +17,18 @@ def _socket(daemon, monkeypatch):
     monkeypatch.setenv("CLD_SOCKET", str(daemon.socket))
 
 
+def test_a_model_in_memory_is_checked_and_has_no_external_data(tmp_path, monkeypatch):
+    for data, cause in (b"", "empty"), (b"text", "not an ONNX model"), (MODEL[:20], "cut off"):
+        with pytest.raises(cld.InvalidError, match=f"a model in memory: .*{cause}"):
+            cld.InferenceSession(data)
+    model = parse_model("g (float[2, 3] x) => (float[2, 3] y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(X, "w"))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(cld.InvalidError, match="load the model by its path"):
+        cld.InferenceSession((tmp_path / "model.onnx").read_bytes())
+
+
 def fields(value):
     """The public attributes that are not methods. Members of enums give their name and number."""
     found = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
@@ -39,7 +51,8 @@ def test_the_calls_around_a_run(runtime, tmp_path):
     runtime.disable_telemetry_events()
     runtime.set_default_logger_severity(2)
     runtime.set_default_logger_verbosity(0)
-    assert set(runtime.get_available_providers()) <= set(runtime.get_all_providers())
+    plugins = {PROVIDER} if runtime is onnxruntime else set()  # Other tests register the provider.
+    assert set(runtime.get_available_providers()) - plugins <= set(runtime.get_all_providers())
 
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -183,6 +183,7 @@ def conversations() -> Iterator[bytes]:
             }
         },
         {"submit": {"handle": 9, "priority": 2, "prepare": {**run, "explain": 1}}},
+        {"submit": {"handle": 16, "check": {"graphs": [{}]}}},
         {"submit": {"handle": 12, "gate": {"device": 1}}},
         {"submit": {"handle": 13, "after": [12], "blas": {"routine": "axpy", "arguments": both}}},
         {"submit": {"handle": 14, "call": {"program": 1, "global": [4], "arguments": both}}},

@@ -100,10 +100,12 @@ class Client:
     def graph(self) -> Graph:
         return Graph(self, own("graph", lib.cld_graph_new(self._handle)))
 
-    def load(self, path: FilePath, **options: Unpack[LoadOptions]) -> Program:
-        """Loads an ONNX file."""
-        load = library("cld-onnx").cld_onnx_load
-        arguments = self._handle, c_text(path), load_options(**options)
+    def load(self, path: FilePath | bytes, **options: Unpack[LoadOptions]) -> Program:
+        """Loads an ONNX file, or the bytes of a model that has no external data."""
+        reader = library("cld-onnx")
+        load = reader.cld_onnx_load_bytes if isinstance(path, bytes) else reader.cld_onnx_load
+        source = (path, len(path)) if isinstance(path, bytes) else (c_text(path),)
+        arguments = self._handle, *source, load_options(**options)
         return Program(self, interruptibly(lambda: own("program", load(*arguments))))
 
     def build(

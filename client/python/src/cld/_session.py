@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -73,16 +71,6 @@ def _describe(port: Port) -> NodeArg:
     return NodeArg(port.name, f"tensor({element})", list(port.shape or ()))
 
 
-def _load(client: Client, model: FilePath | bytes, **options: Any) -> Program:
-    if not isinstance(model, bytes):
-        return client.load(model, **options)
-    # The reader takes external data from beside the model, so the folder must be our own.
-    with tempfile.TemporaryDirectory(prefix="cld-") as folder:
-        path = Path(folder) / "model.onnx"
-        path.write_bytes(model)
-        return client.load(path, **options)
-
-
 class InferenceSession:
     """A model, from a file, from its bytes, or as a program that is loaded already.
 
@@ -133,7 +121,8 @@ class InferenceSession:
         device = settings.get("device")
         client = Client(settings.get("socket"), device=device, require_device=bool(device))
         deterministic = getattr(self._options, "use_deterministic_compute", False)
-        program = _load(client, model, precision=precision, deterministic=deterministic)
+        options: Any = {"precision": precision, "deterministic": deterministic}
+        program = client.load(model, **options)
         self._settings = {"device": str(program.device.index), "precision": precision} | settings
         self._header = read_header(model)
         self._model_path = None if isinstance(model, bytes) else os.fspath(model)
