@@ -23,6 +23,10 @@ add_dependencies(onnxruntime_ep_cld cld_client)
 target_link_options(onnxruntime_ep_cld PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
+# The example is only compiled, since there may be no libonnxruntime to link it with.
+add_library(onnxruntime_example OBJECT example/main.c)
+target_include_directories(onnxruntime_example SYSTEM PRIVATE ${ONNXRUNTIME_HEADERS})
+
 if(CLD_WHEEL)
   # A wheel is often installed in a container that has no protobuf-c.
   find_library(PROTOBUF_C_FILE NAMES libprotobuf-c.a protobuf-c REQUIRED)

@@ -1,6 +1,7 @@
 #include "client/onnxruntime/piece.h"
 
 #include <argz.h>
+#include <malloc.h>
 
 #include "client/onnxruntime/emit.h"
 
@@ -103,6 +104,7 @@ static OrtStatus *create_state(OrtNodeComputeInfo *calls, OrtNodeComputeContext 
                                void **state) {
     (void)context;
     *state = calls;
+    malloc_trim(0); // Otherwise the weights' pages stay in the heap.
     notice_print(&((struct piece *)calls)->session->notice);
     return NULL;
 }

@@ -98,14 +98,20 @@ static void divide_graph(struct scratch *scratch, void *context) {
     note_inputs(scratch, session, graph);
 }
 
+static void claim_first_node(struct scratch *scratch, void *context) {
+    const struct offer *offer = context;
+    const struct graph *graph = graph_read(scratch, offer->graph);
+    if (graph->nodes.count) must(scratch, claim(offer, &graph->nodes.items[0]->source, 1));
+}
+
 // ONNX Runtime would answer an error here by running the model on the CPU. So the provider keeps
-// the error, and fails the session with it.
+// the error and claims a node, in order to fail the session when it is asked to compile that node.
 static OrtStatus *get_capability(OrtEp *calls, const OrtGraph *graph,
                                  OrtEpGraphSupportInfo *claims) {
     struct provider *provider = (struct provider *)calls;
-    if (!provider->failure)
-        provider->failure = scratch_attempt(divide_graph, &(struct offer){provider, graph, claims});
-    return NULL;
+    struct offer offer = {provider, graph, claims};
+    if (!provider->failure) provider->failure = scratch_attempt(divide_graph, &offer);
+    return provider->failure ? scratch_attempt(claim_first_node, &offer) : NULL;
 }
 
 static OrtStatus *copy_failure(const struct provider *provider) {

@@ -10,8 +10,9 @@ from manual import PAGES, examples, name_of
 from support.daemon import PATIENCE
 from tools.binding.staging import stage
 
-# `./dev ray-check` runs those of ray.md.
-WITH_PYTHON = [page for page in PAGES if examples(page, "python") and page.name != "ray.md"]
+# `./dev ray-check` runs those of ray.md, and test_cld_exec.py that of onnxruntime.md.
+ELSEWHERE = ("ray.md", "onnxruntime.md")
+WITH_PYTHON = [page for page in PAGES if examples(page, "python") and page.name not in ELSEWHERE]
 
 
 @pytest.mark.parametrize("page", WITH_PYTHON, ids=name_of)

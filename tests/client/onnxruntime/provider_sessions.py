@@ -1,6 +1,7 @@
 """Sessions of ONNX Runtime with the provider of the build, and their judge on the CPU."""
 
 import json
+import os
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -24,8 +25,8 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
 
 @cache
 def devices():
-    library = build_folder() / "lib" / "libonnxruntime_ep_cld.so"
-    onnxruntime.register_execution_provider_library(NAME, str(library))
+    built = str(build_folder() / "lib" / "libonnxruntime_ep_cld.so")
+    onnxruntime.register_execution_provider_library(NAME, os.getenv("CLD_TEST_PROVIDER", built))
     return [device for device in onnxruntime.get_ep_devices() if device.ep_name == NAME]
 
 

@@ -328,3 +328,12 @@ def test_a_python_that_would_skip_the_hook_is_refused(cld_exec, tmp_path):
 )
 def test_a_mistake_is_named(cld_exec, arguments, variables, status, message):
     assert message in cld_exec(*arguments, status=status, **variables).stderr
+
+
+def test_the_manual_registers_the_provider_without_cld_exec(python, daemon, tmp_path):
+    onnx.save(parse(MODEL), tmp_path / "model.onnx")
+    page = (ROOT / "docs" / "reference" / "onnxruntime.md").read_text()
+    example = page.split("```python\n")[1].split("```")[0]
+    command = [python, "-c", f"{COMMON}\n{example}\ncheck(session)"]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=daemon.env, timeout=PATIENCE)
+    assert printed == b"checked\n"

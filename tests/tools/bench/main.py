@@ -13,7 +13,16 @@ os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 from support import Daemon
-from tools.bench import lengths, neighbours, on_cpu, on_gpu, python_workers, sharing, steps
+from tools.bench import (
+    lengths,
+    neighbours,
+    on_cpu,
+    on_gpu,
+    provider,
+    python_workers,
+    sharing,
+    steps,
+)
 from tools.bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
 from tools.bench.timing import Bench, Figures, Row
 
@@ -88,6 +97,7 @@ def main() -> None:
         work = {**work, "1 KiB round trip": partial(round_trip_rows, device=device["name"])}
         work["1 KiB own kernel"] = launch_rows
         work |= {"Python: a small job": python_workers.overhead_figures, **SHARING_WORK}
+        work["ONNX Runtime: overhead"] = provider.overhead_figures
         names = [name for name in work if any(part in name for part in options.only or [""])]
         if not names:
             parser.error(f"no row matches; there are: {'; '.join(work)}")
