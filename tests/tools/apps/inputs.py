@@ -123,8 +123,35 @@ def made_up_style() -> Any:
     return np.concatenate([0.1 * half / half.std() for half in halves.values()])
 
 
+def write_with_exact_stft(source: Path, target: Path) -> None:
+    """Kokoro reads the phase of bins whose imaginary part is 0. ONNX Runtime leaves rounding errors
+    there, whose signs turn the phase by 2 pi and change the sound. This copy has true zeros."""
+    import onnx
+
+    model = onnx.load(source)
+    nodes = model.graph.node
+    ((place, stft),) = [entry for entry in enumerate(nodes) if entry[1].op_type == "STFT"]
+    mask = np.ones((11, 2))
+    mask[[0, -1], 1] = 0
+    model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "mask"))
+    signal, step, window, length = stft.input
+    node = onnx.helper.make_node
+    in_doubles = [
+        node("Cast", [signal], ["signal64"], to=onnx.TensorProto.DOUBLE),
+        node("Cast", [window], ["window64"], to=onnx.TensorProto.DOUBLE),
+        node("STFT", ["signal64", step, "window64", length], ["bins64"]),
+        node("Mul", ["bins64", "mask"], ["masked64"]),
+        node("Cast", ["masked64"], list(stft.output), to=onnx.TensorProto.FLOAT),
+    ]
+    del nodes[place]
+    for added in reversed(in_doubles):
+        nodes.insert(place, added)
+    onnx.save(model, target)
+
+
 def link_kokoro(folder: Path, name: str, published: str) -> None:
-    link(folder / name, KOKORO, published)
+    link(folder / f"{name}.onnx", KOKORO, published)
+    write_with_exact_stft(folder / f"{name}.onnx", folder / f"{name}-exact.onnx")
     voices: dict[str, Any] = {"made-up": np.tile(made_up_style(), (510, 1, 1))}  # For each length.
     np.savez(folder / "voices.npz", **voices)
 
@@ -132,9 +159,9 @@ def link_kokoro(folder: Path, name: str, published: str) -> None:
 FILES: dict[str, Callable[[Path], None]] = {
     "fastembed": link_minilm,
     "piper": link_piper,
-    "kokoro": partial(link_kokoro, name="kokoro.onnx", published="onnx/model.onnx"),
+    "kokoro": partial(link_kokoro, name="kokoro", published="onnx/model.onnx"),
     "kokoro-quantised": partial(
-        link_kokoro, name="kokoro-quantised.onnx", published="onnx/model_quantized.onnx"
+        link_kokoro, name="kokoro-quantised", published="onnx/model_quantized.onnx"
     ),
     "skl2onnx": write_pipeline,
 }

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import math
 import os
 import statistics
 import sys
@@ -18,7 +19,7 @@ from support import Daemon, DaemonError, build_folder
 from support.processes import descendants, memory_of
 from tools.apps.agreement import Result, worst_error
 from tools.apps.app import App, AppError, write_files
-from tools.apps.programs import PROGRAMS
+from tools.apps.programs import JUDGES, PROGRAMS
 from tools.bench.timing import await_tuner, take_turns
 
 PROVIDER = "CldExecutionProvider"
@@ -60,15 +61,30 @@ def share_of_work(ours: list[tuple[str, float]], theirs: list[tuple[str, float]]
     return f"{share:.1%}: {len(ours) - len(left)} jobs, and {len(left)} nodes on the CPU"
 
 
+def once(setting: Setting, name: str, method: str, daemon: Daemon | None = None) -> Any:
+    with App(name, setting.folder, daemon) as app:
+        return app.call(method)
+
+
+def judge(
+    setting: Setting, name: str, runs: list[list[Result]], plain: list[Result]
+) -> tuple[bool, dict[str, str]]:
+    """Whether all of cld's runs agree with ONNX Runtime, and the rows that say how closely."""
+    rows, label, expected = {}, "error", plain
+    if name in JUDGES:
+        rows[label] = f"{max(worst_error(run, plain) for run in runs):.1e}"
+        name, label = JUDGES[name], "error, with exact STFT"
+        expected = results(once(setting, name, "all_requests"))
+    error = max(worst_error(run, expected) for run in runs)
+    spread = worst_error(results(once(setting, name, "all_requests_disturbed")), expected)
+    rows[label] = f"{error:.1e}, where ONNX Runtime's own spread is {spread:.1e}"
+    return error <= max(TOLERANCE, SPREADS * spread) < math.inf, rows
+
+
 def alone(setting: Setting, name: str) -> bool:
     """Prints the figures of one program, and returns whether its results agree."""
     start = partial(App, name, setting.folder)
-
-    def once(method: str, daemon: Daemon | None = None) -> Any:
-        with start(daemon) as app:
-            return app.call(method)
-
-    disturbed = results(once("all_requests_disturbed"))  # This also warms the page cache.
+    plain_profile = once(setting, name, "profile")  # This also fills the page cache.
     with Daemon(cache_dir=None if setting.cold else setting.cache) as daemon:
         with start() as plain, start(daemon) as on_cld:
             theirs, ours = plain.call("all_requests"), on_cld.call("all_requests")
@@ -76,22 +92,18 @@ def alone(setting: Setting, name: str) -> bool:
             timers = [partial(warm_seconds, app, setting.seconds) for app in (on_cld, plain)]
             warm_ms = take_turns(*timers)
             tuned = on_cld.call("all_requests")  # Other kernels may have taken over by now.
-        share = share_of_work(once("profile", daemon), once("profile"))
+        share = share_of_work(once(setting, name, "profile", daemon), plain_profile)
         with Daemon(cache_dir=daemon.cache_dir) as restarted, start(restarted) as app:
             cached = app.call("request", 0)
 
-    error = max(worst_error(results(answers), results(theirs)) for answers in (ours, tuned))
-    spread = worst_error(disturbed, results(theirs))
-    agrees = error <= max(TOLERANCE, SPREADS * spread) and error < float("inf")
+    agrees, rows = judge(setting, name, [results(ours), results(tuned)], results(theirs))
+    rows["work on cld"] = share
+    if setting.cold:
+        rows["first result, cold"] = pair(ours[0]["seconds"], theirs[0]["seconds"], "s")
+    rows["first, kernels cached"] = pair(cached["seconds"], theirs[0]["seconds"], "s")
     new_ms = [1e3 * statistics.mean(a["seconds"] for a in side[1:]) for side in (ours, theirs)]
-    rows = {
-        "error": f"{error:.1e}, where ONNX Runtime's own spread is {spread:.1e}",
-        "work on cld": share,
-        "first result, cold": setting.cold and pair(ours[0]["seconds"], theirs[0]["seconds"], "s"),
-        "first, kernels cached": pair(cached["seconds"], theirs[0]["seconds"], "s"),
-        "a new size": pair(new_ms[0], new_ms[1], "ms"),
-        "warm": pair(warm_ms[0], warm_ms[1], "ms"),
-    }
+    rows["a new size"] = pair(new_ms[0], new_ms[1], "ms")
+    rows["warm"] = pair(warm_ms[0], warm_ms[1], "ms")
     show(f"{name}: {'agrees' if agrees else 'DISAGREES'}", rows)
     return agrees
 
@@ -118,17 +130,15 @@ def together(setting: Setting) -> bool:
         with Daemon(cache_dir=setting.cache) as daemon:
             ours, our_memory = crowd(setting, daemon)
     theirs, their_memory = crowd(setting, None)
-    rows: dict[str, Any] = {
-        "memory, with daemon": pair(our_memory / 2**20, their_memory / 2**20, "MiB")
-    }
+    rows = {"memory, with daemon": pair(our_memory / 2**20, their_memory / 2**20, "MiB")}
     for name, our_seconds, their_seconds in zip(TOGETHER, ours, theirs, strict=True):
         rows[name] = pair(1e3 * our_seconds, 1e3 * their_seconds, "ms")
     show("together: four at once", rows)
     return True
 
 
-def show(title: str, rows: dict[str, Any]) -> None:
-    lines = [f"  {label:24}{text}" for label, text in rows.items() if text]
+def show(title: str, rows: dict[str, str]) -> None:
+    lines = [f"  {label:24}{text}" for label, text in rows.items()]
     print(title, *lines, sep="\n", flush=True)
 
 

@@ -62,11 +62,11 @@ def piper(folder: Path) -> Program:
     return Program(partial(PiperVoice.load, folder / "piper.onnx"), run, inputs.SENTENCES)
 
 
-def kokoro(folder: Path, model: str = "kokoro.onnx") -> Program:
+def kokoro(folder: Path, model: str) -> Program:
     from kokoro_onnx import Kokoro
 
     return Program(
-        partial(Kokoro, str(folder / model), str(folder / "voices.npz")),
+        partial(Kokoro, str(folder / f"{model}.onnx"), str(folder / "voices.npz")),
         lambda speaker, text: {"waveform": speaker.create(text, "made-up", trim=False)[0]},
         inputs.SENTENCES,
     )
@@ -101,8 +101,12 @@ PROGRAMS: dict[str, Callable[[Path], Program]] = {
     "rapidocr": rapidocr,
     "fastembed": fastembed,
     "piper": piper,
-    "kokoro": kokoro,
-    "kokoro-quantised": partial(kokoro, model="kokoro-quantised.onnx"),
+    "kokoro": partial(kokoro, model="kokoro"),
+    "kokoro-quantised": partial(kokoro, model="kokoro-quantised"),
     "faster-whisper": faster_whisper,
     "skl2onnx": skl2onnx,
 }
+
+# What a program's results are held against, where ONNX Runtime's rounding spoils its own.
+JUDGES = {name: f"{name}-exact" for name in ("kokoro", "kokoro-quantised")}
+PROGRAMS_AND_JUDGES = PROGRAMS | {judge: partial(kokoro, model=judge) for judge in JUDGES.values()}

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from tools.apps.programs import PROGRAMS, Program
+from tools.apps.programs import PROGRAMS_AND_JUDGES, Program
 
 CONTROL_FLOW = "If", "Loop", "Scan"  # Their times include those of the nodes inside them.
 
@@ -94,7 +94,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a program prints must not pass for an answer.
     folder = Path(sys.argv[1])
-    server = Server(folder, PROGRAMS[sys.argv[2]](folder))
+    server = Server(folder, PROGRAMS_AND_JUDGES[sys.argv[2]](folder))
     for line in sys.stdin:
         method, *arguments = json.loads(line)
         answer = getattr(server, method)(*arguments)
