@@ -29,7 +29,7 @@ class App:
 
     def __init__(self, name: str, folder: Path, daemon: Daemon | None = None) -> None:
         launcher: list[str | Path] = [BIN / "cld-exec", "--"] if daemon else []
-        self.name = name
+        self.name, self._daemon = name, daemon
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
             [*launcher, BIN / "python", HERE / "serve.py", folder, name],
@@ -54,7 +54,8 @@ class App:
             return json.loads(line)
         status = self._process.wait()
         self._log.seek(0)
-        raise AppError(f"{self.name} exited with status {status}:\n{self._log.read()}")
+        printed = self._log.read() + (self._daemon.log if self._daemon else "")
+        raise AppError(f"{self.name} exited with status {status}:\n{printed}")
 
     def call(self, method: str, *arguments: object) -> Any:
         self.send(method, *arguments)
