@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from onnx.numpy_helper import from_array
 
 from support.inference import assert_agrees, parse_model, range_error, run_model
 
@@ -126,6 +127,19 @@ def test_the_last_of_the_updates_to_one_place_wins(any_kernels, count):
     y = run(any_kernels, body, result="int64", x=x, at=at, updates=updates)
     np.maximum.at(x, (np.arange(2)[:, None], at), updates)
     np.testing.assert_array_equal(y, x)
+
+
+@pytest.mark.parametrize("count", [30, 5003])
+def test_updates_are_scattered_into_constants_too(any_kernels, count):
+    at = np.random.default_rng(0).integers(0, 1 + count // 10, (2, count))
+    x, updates = np.full((2, 5000), -1), np.arange(2 * count).reshape(2, count)
+    body = "c = ScatterElements<axis = 1>(x, at, updates)  y = Add(c, one)"
+    model = parse_model(f"g (int64[1] one) => (int64[] y) {{ {body} }}")
+    for name, array in {"x": x, "at": at, "updates": updates}.items():
+        model.graph.initializer.append(from_array(array, name))
+    (y,) = run_model(any_kernels, model, {"one": np.array([1])})
+    np.maximum.at(x, (np.arange(2)[:, None], at), updates)
+    np.testing.assert_array_equal(y, x + 1)
 
 
 @pytest.mark.parametrize("most", [300, 5000])

@@ -53,6 +53,19 @@ int32_t planner_buffer(struct planner *planner, const struct node *node) {
     return add_buffer(planner, node, buffer);
 }
 
+// Setup runs outside any job, and so has no scratch block. What a setup launch needs for itself is
+// a constant that no job reads, which is freed after the launch.
+static void allocate_setup_scratch(struct plan *plan) {
+    for (size_t n = 0; n < plan->setup.count; n++) {
+        const struct launch *launch = &plan->setup.items[n];
+        for (size_t i = 0; i < launch->arguments.count; i++) {
+            int32_t index = launch->arguments.items[i].buffer;
+            if (index != NOT_A_BUFFER && plan->buffers.items[index].kind == BUFFER_SCRATCH)
+                plan->buffers.items[index].kind = BUFFER_CONSTANT;
+        }
+    }
+}
+
 // A computed constant is known by the launches that compute it, whichever plan they are part of.
 static void derive_keys(struct plan *plan) {
     // Given bytes are hashed without this prefix. Otherwise a client could send a recipe as a
@@ -152,6 +165,7 @@ static void finish_table(struct planner *planner) {
 
 void planner_finish(struct planner *planner) {
     if (planner->table) finish_table(planner);
+    allocate_setup_scratch(planner->plan);
     derive_keys(planner->plan);
     mark_repeated_launches(planner->plan);
     place_buffers(planner->plan, &planner->graph->arena);
