@@ -52,9 +52,10 @@ bool tensor_bytes(int32_t type, size_t rank, const int64_t *dims, size_t *bytes)
     bool empty = false;
     if (size == 0) return false;
     for (size_t i = 0; i < rank; i++) {
-        if (dims[i] < 0 || dims[i] > MAX_TENSOR_BYTES / size) return false;
-        if (dims[i] == 0) empty = true;
-        else size *= dims[i];
+        empty |= dims[i] == 0;
+        if (dims[i] < 0 || __builtin_mul_overflow(size, dims[i] ? dims[i] : 1, &size) ||
+            size > MAX_TENSOR_BYTES)
+            return false;
     }
     *bytes = empty ? 0 : (size_t)size;
     return true;

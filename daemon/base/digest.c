@@ -1,11 +1,16 @@
 #include "daemon/base/digest.h"
 
+// OpenSSL 3's other calls look the algorithm up each time, which costs more than a short hash does.
+#define OPENSSL_API_COMPAT 10101
 #include <openssl/sha.h>
 #include <string.h>
 
 struct digest digest_of(const void *bytes, size_t size) {
     struct digest digest;
-    SHA256(size ? bytes : (const void *)"", size, digest.bytes);
+    SHA256_CTX state;
+    SHA256_Init(&state);
+    SHA256_Update(&state, bytes, size);
+    SHA256_Final(digest.bytes, &state);
     return digest;
 }
 

@@ -7,7 +7,7 @@
 
 #include "daemon/base/allocate.h"
 
-static void reserve(struct text *text, size_t more) {
+void text_reserve(struct text *text, size_t more) {
     if (text->length + more < text->capacity) return;
     text->capacity = 2 * (text->length + more) + 256;
     text->characters = reallocate(text->characters, text->capacity, 1);
@@ -15,7 +15,7 @@ static void reserve(struct text *text, size_t more) {
 
 void text_add(struct text *text, const char *format, ...) {
     for (size_t length = 0;;) {
-        reserve(text, length);
+        text_reserve(text, length);
         size_t room = text->capacity - text->length;
         va_list arguments;
         va_start(arguments, format);
@@ -27,16 +27,7 @@ void text_add(struct text *text, const char *format, ...) {
     }
 }
 
-void text_add_bytes(struct text *text, const void *bytes, size_t size) {
-    reserve(text, size);
-    if (size) memcpy(text->characters + text->length, bytes, size);
-    text->length += size;
-    text->characters[text->length] = 0;
-}
 
-void text_add_all(struct text *text, const char *const *strings) {
-    for (; *strings; strings++) text_add_bytes(text, *strings, strlen(*strings));
-}
 
 const char *text_string(const struct text *text) { return text->length ? text->characters : ""; }
 

@@ -13,10 +13,29 @@ struct text {
 };
 
 void text_add(struct text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
-// Adds strings up to a NULL, several times as fast as text_add does.
-void text_add_all(struct text *text, const char *const *strings);
-#define TEXT_ADD_ALL(text, ...) text_add_all(text, (const char *const[]){__VA_ARGS__, NULL})
-void text_add_bytes(struct text *text, const void *bytes, size_t size);
+// Makes room for `more` bytes and a NUL.
+void text_reserve(struct text *text, size_t more);
+
+static inline void text_add_bytes(struct text *text, const void *bytes, size_t size) {
+    if (text->length + size >= text->capacity) text_reserve(text, size);
+    char *end = text->characters + text->length;
+    text->length += size;
+    if (size) memcpy(end, bytes, size);
+    end[size] = 0;
+}
+
+// It is unrolled at each call, so that the compiler knows the lengths of the literals.
+static inline __attribute__((always_inline)) void
+text_add_all(struct text *text, const char *const *strings, size_t count) {
+#pragma GCC unroll 16
+    for (size_t i = 0; i < count; i++) text_add_bytes(text, strings[i], strlen(strings[i]));
+}
+
+// Adds strings, many times as fast as text_add does.
+#define TEXT_ADD_ALL(text, ...)                                                                    \
+    text_add_all(text, (const char *const[]){__VA_ARGS__},                                         \
+                 sizeof((const char *const[]){__VA_ARGS__}) / sizeof(char *))
+
 // Never NULL. Valid until the text changes.
 const char *text_string(const struct text *text);
 void text_deinit(struct text *text);

@@ -456,7 +456,7 @@ void write_expression(struct writer *writer, enum traversal traversal, int lane_
                                                      struct term_variable, group->terms.count)};
     write_opening(&emitter);
     write_store(&emitter);
-    text_add(&writer->body, "}\n");
+    TEXT_ADD_ALL(&writer->body, "}\n");
     writer->launch.flops += (double)shape_count(&group->domain) * (double)group->terms.count / 2;
     count_slow_flops(&writer->launch, group, lane_axis);
 }

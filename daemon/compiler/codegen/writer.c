@@ -3,12 +3,14 @@
 #include "daemon/base/settings.h"
 
 #include <assert.h>
-#include <inttypes.h>
-#include <stdio.h>
+#include <stdarg.h>
 #include <string.h>
 
 // From this size on, indices take 64 bits. It leaves a 32-bit index room to overshoot by a tile.
 #define NARROW_LIMIT (INT64_C(1) << 30)
+
+// Room for most kernels' texts, which then need not be moved as they grow.
+enum { USUAL_TEXT = 2048 };
 
 // OpenCL C's names for each type in memory and in registers, and the prelude's codec between them.
 static const struct {
@@ -40,28 +42,62 @@ int lanes_for(const struct target *target, cld_type type) {
 void writer_init(struct writer *writer, struct planner *planner, const struct group *group,
                  const char *kind) {
     const char *label = (group->product ? group->product : group->result)->label;
+    if (!label) label = "";
     *writer = (struct writer){planner, group, .lanes = 1};
     writer->launch.kind = kind;
     writer->launch.rounds = 1;
-    writer->launch.label = arena_format(&planner->plan->arena, "%s", label ? label : "");
+    writer->launch.label = arena_duplicate(&planner->plan->arena, label, strlen(label) + 1);
+    struct text *texts[] = {&writer->macros, &writer->buffers, &writer->numbers, &writer->body};
+    for (size_t i = 0; i < LENGTH(texts); i++) text_reserve(texts[i], USUAL_TEXT);
 }
 
+static char *write_number(char *end, int64_t number) {
+    char digits[20], *first = digits + sizeof digits;
+    uint64_t rest = number < 0 ? -(uint64_t)number : (uint64_t)number;
+    do *--first = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (number < 0) *end++ = '-';
+    while (first < digits + sizeof digits) *end++ = *first++;
+    return end;
+}
+
+// A plan formats tens of thousands of short texts, on which vsnprintf would spend most of its time.
 const char *format(struct writer *writer, const char *pattern, ...) {
-    char text[1024];
+    enum { LONGEST = 1024, NUMBER = 21 };
+    char text[LONGEST + NUMBER], *end = text;
     va_list arguments;
     va_start(arguments, pattern);
-    int length = vsnprintf(text, sizeof text, pattern, arguments);
+    for (; *pattern && end < text + LONGEST; pattern++) {
+        if (*pattern != '%' || *++pattern == '%') {
+            *end++ = *pattern;
+        } else if (*pattern == 's') {
+            const char *string = va_arg(arguments, const char *);
+            while (*string && end < text + LONGEST) *end++ = *string++;
+        } else if (*pattern == 'c') {
+            *end++ = (char)va_arg(arguments, int);
+        } else if (*pattern == 'd') {
+            end = write_number(end, va_arg(arguments, int));
+        } else {
+            pattern++;
+            assert(pattern[-1] == 'z' && *pattern == 'u');
+            end = write_number(end, (int64_t)va_arg(arguments, size_t));
+        }
+    }
     va_end(arguments);
-    assert(length < (int)sizeof text);
-    return arena_duplicate(&writer->planner->graph->arena, text, (size_t)length + 1);
+    assert(end < text + LONGEST);
+    *end++ = 0;
+    return arena_duplicate(&writer->planner->graph->arena, text, end - text);
 }
+
 
 void define(struct writer *writer, const char *name, const char *value) {
     TEXT_ADD_ALL(&writer->macros, "#define ", name, " ", value, "\n");
 }
 
 void define_number(struct writer *writer, const char *name, int64_t value) {
-    text_add(&writer->macros, "#define %s %" PRId64 "\n", name, value);
+    char text[22];
+    *write_number(text, value) = 0;
+    define(writer, name, text);
 }
 
 static void declare(struct writer *writer, const char *type, const char *name) {

@@ -44,7 +44,13 @@ tensor view(tensor x, struct layout layout) {
                               .layout = arena_duplicate(&graph->arena, &layout, sizeof layout)});
 }
 
+// Whether a view of all of x in this shape would be x itself. An empty view is always a new literal.
+static bool has_shape(tensor x, const struct shape *shape) {
+    return shape_equal(&x->shape, shape) && count_of(x);
+}
+
 tensor reshape(tensor x, struct shape shape) {
+    if (has_shape(x, &shape)) return x;
     graph_check_shape(x->graph, x->type, &shape);
     if (shape_count(&shape) != count_of(x))
         graph_fail(x->graph, CLD_INVALID, "%s cannot be reshaped to %s", shape_of(x),
@@ -97,6 +103,7 @@ tensor squeeze(tensor x, axis_set axes) {
 }
 
 tensor broadcast(tensor x, struct shape shape) {
+    if (has_shape(x, &shape)) return x;
     struct layout from = layout_dense(&x->shape), to = {shape};
     int added = shape.rank - rank_of(x);
     bool fits = added >= 0;

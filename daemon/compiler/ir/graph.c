@@ -121,7 +121,12 @@ const char *shape_of(const struct node *node) {
 }
 
 struct node *memory_of(struct node *node, struct layout *layout) {
-    *layout = layout_dense(&node->shape);
+    if (node->primitive != VIEW) {
+        *layout = layout_dense(&node->shape);
+        return node;
+    }
+    *layout = *node->layout;
+    node = node->operands[0];
     while (node->primitive == VIEW && layout_compose(layout, node->layout, layout))
         node = node->operands[0];
     return node;

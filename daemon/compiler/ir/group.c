@@ -11,24 +11,31 @@ static struct access *access_at(struct group *group, size_t i) {
 }
 
 struct layout group_layout(const struct group *group, const struct access *access) {
-    struct layout layout = {group->domain, .offset = access->offset};
+    struct layout layout;
+    layout.shape = group->domain;
     memcpy(layout.strides, access->strides, sizeof layout.strides);
+    layout.offset = access->offset;
     return layout;
 }
 
 // Makes dimension i of the domain what dimension from[i] was.
 static void rearrange(struct group *group, const int *from, int rank) {
-    struct group before = *group;
+    bool moves = rank != group->domain.rank;
+    for (int i = 0; i < rank; i++) moves |= from[i] != i;
+    if (!moves) return;
+    struct shape domain = group->domain;
+    enum role roles[MAX_RANK];
+    memcpy(roles, group->roles, sizeof roles);
     group->domain.rank = rank;
     for (int i = 0; i < rank; i++) {
-        group->domain.dims[i] = before.domain.dims[from[i]];
-        group->roles[i] = before.roles[from[i]];
+        group->domain.dims[i] = domain.dims[from[i]];
+        group->roles[i] = roles[from[i]];
     }
     struct access *access;
     for (size_t a = 0; (access = access_at(group, a)); a++) {
-        struct access moved = {.offset = access->offset};
-        for (int i = 0; i < rank; i++) moved.strides[i] = access->strides[from[i]];
-        *access = moved;
+        int64_t moved[MAX_RANK];
+        for (int i = 0; i < rank; i++) moved[i] = access->strides[from[i]];
+        for (int i = 0; i < MAX(rank, domain.rank); i++) access->strides[i] = i < rank ? moved[i] : 0;
     }
 }
 

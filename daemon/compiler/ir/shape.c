@@ -12,11 +12,7 @@ int64_t shape_count_over(const struct shape *shape, axis_set axes) {
     return count;
 }
 
-int64_t shape_count(const struct shape *shape) { return shape_count_over(shape, ~(axis_set)0); }
 
-bool shape_equal(const struct shape *a, const struct shape *b) {
-    return a->rank == b->rank && !memcmp(a->dims, b->dims, a->rank * sizeof *a->dims);
-}
 
 int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
@@ -34,8 +30,14 @@ bool layout_equal(const struct layout *a, const struct layout *b) {
            !memcmp(a->strides, b->strides, a->shape.rank * sizeof *a->strides);
 }
 
+// Planning spends much of its time on layouts, most of which have a few dimensions of the sixteen.
+// So these functions avoid initialisers and temporary structs, which clear and copy all of them.
 struct layout layout_dense(const struct shape *shape) {
-    struct layout layout = {*shape};
+    static const struct layout empty;
+    struct layout layout;
+    layout.shape = *shape;
+    memcpy(layout.strides, empty.strides, sizeof layout.strides);
+    layout.offset = 0;
     int64_t stride = 1;
     for (int i = shape->rank - 1; i >= 0; i--) {
         layout.strides[i] = stride;
@@ -59,9 +61,12 @@ struct layout layout_simplify(const struct layout *layout) {
 }
 
 bool layout_is_dense(const struct layout *layout) {
-    struct layout simple = layout_simplify(layout);
-    return simple.offset == 0 &&
-           (simple.shape.rank == 0 || (simple.shape.rank == 1 && simple.strides[0] == 1));
+    int64_t stride = 1;
+    for (int i = layout->shape.rank - 1; i >= 0; i--) {
+        if (layout->shape.dims[i] != 1 && layout->strides[i] != stride) return false;
+        stride *= layout->shape.dims[i];
+    }
+    return layout->offset == 0;
 }
 
 bool layout_fits(const struct layout *layout, int64_t count) {
@@ -75,24 +80,43 @@ bool layout_fits(const struct layout *layout, int64_t count) {
     return low >= 0 && high < count;
 }
 
+// Removes the lowest digit of a number. Most numbers here have only one, and need no division.
+static int64_t take_digit(int64_t *number, int64_t base) {
+    int64_t digit = *number;
+    *number = digit > -base && digit < base ? 0 : digit / base;
+    return digit - *number * base;
+}
+
 // Writes the offset and each stride of `walk` as digits, one per dimension of `view`. The result is
 // linear exactly when no digit can carry into its neighbour.
 bool layout_compose(const struct layout *walk, const struct layout *view, struct layout *result) {
-    struct layout simple = layout_simplify(view), weights = layout_dense(&simple.shape);
-    struct layout composed = {walk->shape, .offset = simple.offset};
-    for (int j = 0; j < simple.shape.rank; j++) {
-        int64_t weight = weights.strides[j], size = simple.shape.dims[j];
-        int64_t low = walk->offset / weight % size, high = low;
-        composed.offset += low * simple.strides[j];
-        for (int i = 0; i < walk->shape.rank; i++) {
-            if (walk->shape.dims[i] == 1) continue;
-            int64_t digit = walk->strides[i] / weight % size;
+    int64_t strides[MAX_RANK], rests[MAX_RANK], rest = walk->offset, offset = view->offset;
+    int rank = walk->shape.rank;
+    for (int i = 0; i < rank; i++) {
+        strides[i] = 0;
+        rests[i] = walk->shape.dims[i] == 1 ? 0 : walk->strides[i];
+    }
+    for (int j = view->shape.rank - 1; j >= 0;) {
+        // The view's next dimensions that are contiguous count as one.
+        int64_t size = 1, stride = 0;
+        for (; j >= 0; j--) {
+            if (size == 1) stride = view->strides[j];
+            else if (view->shape.dims[j] != 1 && view->strides[j] != size * stride) break;
+            size *= view->shape.dims[j];
+        }
+        if (size == 1) break;
+        int64_t low = take_digit(&rest, size), high = low;
+        offset += low * stride;
+        for (int i = 0; i < rank; i++) {
+            int64_t digit = take_digit(&rests[i], size);
             *(digit < 0 ? &low : &high) += digit * (walk->shape.dims[i] - 1);
-            composed.strides[i] += digit * simple.strides[j];
+            strides[i] += digit * stride;
         }
         if (low < 0 || high >= size) return false;
     }
-    *result = composed;
+    if (result != walk) result->shape = walk->shape;
+    for (int i = 0; i < MAX_RANK; i++) result->strides[i] = i < rank ? strides[i] : 0;
+    result->offset = offset;
     return true;
 }
 

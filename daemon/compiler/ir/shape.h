@@ -23,9 +23,19 @@ typedef uint32_t axis_set;
 // The axes from `first` up to but not including `end`.
 #define AXES(first, end) (AXIS(end) - AXIS(first))
 
-int64_t shape_count(const struct shape *shape);
+static inline int64_t shape_count(const struct shape *shape) {
+    int64_t count = 1;
+    for (int i = 0; i < shape->rank; i++) count *= shape->dims[i];
+    return count;
+}
+
+static inline bool shape_equal(const struct shape *a, const struct shape *b) {
+    bool equal = a->rank == b->rank;
+    for (int i = 0; equal && i < a->rank; i++) equal = a->dims[i] == b->dims[i];
+    return equal;
+}
+
 int64_t shape_count_over(const struct shape *shape, axis_set axes);
-bool shape_equal(const struct shape *a, const struct shape *b);
 // The greatest common divisor.
 int64_t common_divisor(int64_t a, int64_t b);
 // "[2,3]"
