@@ -27,8 +27,6 @@ void text_add(struct text *text, const char *format, ...) {
     }
 }
 
-
-
 const char *text_string(const struct text *text) { return text->length ? text->characters : ""; }
 
 void text_deinit(struct text *text) {

@@ -89,7 +89,6 @@ const char *format(struct writer *writer, const char *pattern, ...) {
     return arena_duplicate(&writer->planner->graph->arena, text, end - text);
 }
 
-
 void define(struct writer *writer, const char *name, const char *value) {
     TEXT_ADD_ALL(&writer->macros, "#define ", name, " ", value, "\n");
 }

@@ -44,7 +44,8 @@ tensor view(tensor x, struct layout layout) {
                               .layout = arena_duplicate(&graph->arena, &layout, sizeof layout)});
 }
 
-// Whether a view of all of x in this shape would be x itself. An empty view is always a new literal.
+// Whether a view of all of x in this shape would be x itself. An empty view is always a new
+// literal.
 static bool has_shape(tensor x, const struct shape *shape) {
     return shape_equal(&x->shape, shape) && count_of(x);
 }

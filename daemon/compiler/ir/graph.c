@@ -1,6 +1,7 @@
 #include "daemon/compiler/ir/graph.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "daemon/base/headroom.h"
 
@@ -91,10 +92,10 @@ node_list graph_order_by(struct graph *graph, const node_list *results,
         struct node *node;
         node_list sources;
         size_t next;
-    } *stack = ARENA_NEW(&graph->arena, struct visit, graph->node_count + 1);
+    } *stack = reallocate(NULL, graph->node_count + 1, sizeof *stack);
     bool *seen = ARENA_NEW(&graph->arena, bool, graph->node_count);
     node_list order = {0};
-    stack[0].sources = *results;
+    stack[0] = (struct visit){.sources = *results};
     for (size_t depth = 1; depth;) {
         struct visit *visit = &stack[depth - 1];
         if (visit->next == visit->sources.count) {
@@ -105,6 +106,7 @@ node_list graph_order_by(struct graph *graph, const node_list *results,
         if (!seen[operand->id]) stack[depth++] = (struct visit){operand, sources_of(operand)};
         seen[operand->id] = true;
     }
+    free(stack);
     return order;
 }
 

@@ -38,6 +38,7 @@ struct loop {
     struct node *trip; // The number of the present trip, from 0, as an i64 scalar.
 };
 
+// onnx/checkpoints.c copies nodes between graphs, and must know of each pointer here.
 struct node {
     struct graph *graph;
     enum primitive primitive;

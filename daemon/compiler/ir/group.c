@@ -35,7 +35,8 @@ static void rearrange(struct group *group, const int *from, int rank) {
     for (size_t a = 0; (access = access_at(group, a)); a++) {
         int64_t moved[MAX_RANK];
         for (int i = 0; i < rank; i++) moved[i] = access->strides[from[i]];
-        for (int i = 0; i < MAX(rank, domain.rank); i++) access->strides[i] = i < rank ? moved[i] : 0;
+        for (int i = 0; i < MAX(rank, domain.rank); i++)
+            access->strides[i] = i < rank ? moved[i] : 0;
     }
 }
 

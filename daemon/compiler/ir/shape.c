@@ -12,8 +12,6 @@ int64_t shape_count_over(const struct shape *shape, axis_set axes) {
     return count;
 }
 
-
-
 int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
 const char *shape_text(struct arena *arena, const struct shape *shape) {

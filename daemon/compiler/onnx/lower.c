@@ -6,6 +6,7 @@
 #include "daemon/base/text.h"
 #include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/ir/fold.h"
+#include "daemon/compiler/onnx/checkpoints.h"
 #include "daemon/compiler/onnx/container.h"
 #include "daemon/compiler/onnx/excess_precision.h"
 #include "daemon/compiler/transforms/vmap.h"
@@ -73,9 +74,19 @@ tensor *lowering_block(struct lowering *lowering, const Cld__Block *block, const
         else define(lowering, id, inputs[i]);
     }
     uint32_t *position = &lowering->positions[index];
-    for (*position = 0; *position < block->n_nodes; ++*position) {
+    *position = 0;
+    // A gradient needs all the nodes that led to a value.
+    const struct plan_key *key = lowering->key;
+    bool uses_checkpoint =
+        index == 0 && key->checkpoints && key->readbacks_size && !lowering->model->has_gradients;
+    if (uses_checkpoint) checkpoints_resume(key->checkpoints, lowering);
+    for (; *position < block->n_nodes; ++*position) {
+        if (uses_checkpoint && lowering->readbacks_used == key->readbacks_size) {
+            checkpoints_save(key->checkpoints, lowering);
+            uses_checkpoint = false;
+        }
         const Cld__Node *node = block->nodes[*position];
-        graph->label = node_label(&graph->arena, node, *position);
+        graph->label = lowering->model->labels[index][*position];
         lowering_count_work(lowering, 1 + node->n_inputs + node->n_outputs);
         lower_node(lowering, node, lowering->model->operators[index][*position]);
     }
@@ -107,12 +118,8 @@ static void keep(struct lowering *lowering, tensor x) {
 // again in the next stage.
 static void keep_live_values(struct lowering *lowering) {
     const struct model *model = lowering->model;
-    for (uint32_t id = 1; id <= model->graph->value_count; id++) {
-        tensor x = lowering->values[id];
-        if (!x || model->values[id].last_use < lowering->positions[model->values[id].block])
-            continue;
-        keep(lowering, x);
-    }
+    for (uint32_t id = 1; id <= model->graph->value_count; id++)
+        if (lowering_is_live(lowering, id)) keep(lowering, lowering->values[id]);
     if (lowering->kept) keep(lowering, lowering->kept);
 }
 

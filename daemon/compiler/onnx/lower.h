@@ -2,9 +2,9 @@
 //
 // Shapes are plain numbers, and a branch is chosen on the host. When a lowering needs a number that
 // only the device can know, the graph so far becomes a stage that ends in a readback: the job runs
-// the stage and reads the number back to the host. The model is then lowered again from the start.
-// Earlier readbacks are filled in as they come up, and the results that earlier stages left on the
-// device become further inputs.
+// the stage and reads the number back to the host. The model is then lowered again, from the
+// start or from a checkpoint (checkpoints.h). Earlier readbacks are filled in as they come up, and
+// the results that earlier stages left on the device become further inputs.
 //
 // A loop can repeat stages. The end of each trip takes the job's values and its plan key back to
 // where the loop began, and only then adds the new state. So the next trip finds the same plans.
@@ -12,18 +12,9 @@
 
 #include "daemon/base/text.h"
 #include "daemon/compiler/ir/loop.h"
-#include "daemon/compiler/onnx/model.h"
+#include "daemon/compiler/onnx/lowering_state.h"
 
 enum { MAX_STAGES = 4096, MAX_READBACK = 1 << 16 /* elements */ };
-
-// Everything but the model that a stage depends on. Equal keys give equal stages.
-struct plan_key {
-    const struct shape *const *inputs; // One per input of the model; NULL where it is left out.
-    const char *readbacks;             // What plan_key_advance has added for each earlier stage.
-    size_t readbacks_size;
-    bool skips_kernels; // For inferring shapes: a client's kernel does not end the lowering.
-    int64_t slots;      // If not 0, the last stage is for a batch of this many jobs.
-};
 
 // How a stage begins a loop or ends one of its trips. Its last results are then a piece of each of
 // the loop's stacks, followed by the loop's state.
@@ -61,20 +52,6 @@ bool lower_stage(struct graph *graph, const struct model *model, const struct pl
                  struct stage *stage);
 
 // The rest is for the files of this folder.
-
-// One walk over a model's operators.
-struct lowering {
-    struct graph *graph;
-    const struct model *model;
-    const struct plan_key *key;
-    struct stage *stage;
-    tensor *values;      // By the model's value id.
-    tensor kept;         // One more value to keep on the device across a readback, or NULL.
-    uint32_t *positions; // The node being lowered, by block.
-    size_t readbacks_used, stages, job_values, operators_lowered;
-    const struct loop *loop; // The loop of lowering_try_loop whose body is being lowered, or NULL.
-    tensor trip_key;         // An i64 that tells apart the trips that share nodes, or NULL.
-};
 
 // Counts `amount` operators as lowered, and fails once unrolling has made too many.
 void lowering_count_work(struct lowering *lowering, size_t amount);

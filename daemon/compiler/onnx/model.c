@@ -30,7 +30,7 @@ int word_index(const char *words, const char *word) {
     return -1;
 }
 
-const char *node_label(struct arena *arena, const Cld__Node *node, size_t position) {
+static const char *node_label(struct arena *arena, const Cld__Node *node, size_t position) {
     if (*node->name)
         return arena_format(arena, "%.*s \"%.*s\"", CLIPPED(node->op, 80),
                             CLIPPED(node->name, 200));
@@ -224,6 +224,7 @@ static bool check_node(struct model_checker *checker, uint32_t block, uint32_t p
                          "kind of processor; use the original .onnx file",
                          label);
     model->operators[block][position] = info;
+    model->labels[block][position] = label;
     if (!info) note_missing(checker, node, label);
     else if (!checker->first_missing && !check_signature(checker, node, info, label)) return false;
 
@@ -243,6 +244,7 @@ static bool check_block(struct model_checker *checker, uint32_t index, int depth
     const Cld__Block *block = model->graph->blocks[index];
     struct block_state *state = &checker->blocks[index];
     state->claimed = state->open = true;
+    model->labels[index] = ARENA_NEW(&model->arena, const char *, block->n_nodes);
     model->operators[index] =
         ARENA_NEW(&model->arena, const struct operator_info *, block->n_nodes);
     for (size_t i = 0; i < block->n_inputs; i++)
@@ -280,6 +282,7 @@ bool model_init(struct model *model, const Cld__Graph *graph, const struct blob 
     if (graph->value_count > MAX_VALUES)
         return error_set(error, CLD_OVER_QUOTA, "the graph has over %d values", MAX_VALUES);
     model->values = ARENA_NEW(&model->arena, struct model_value, graph->value_count + 1);
+    model->labels = ARENA_NEW(&model->arena, const char **, graph->n_blocks);
     model->operators = ARENA_NEW(&model->arena, const struct operator_info **, graph->n_blocks);
     checker.blocks = ARENA_NEW(&model->arena, struct block_state, graph->n_blocks);
 

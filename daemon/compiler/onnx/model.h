@@ -27,8 +27,9 @@ struct model {
     const Cld__Graph *graph;
     struct model_value *values;
     const struct operator_info ***operators; // By block and node.
-    Cld__Port **outputs; // With the types and shapes that model_infer_shapes found.
-    size_t weight_bytes; // Of all constants.
+    const char ***labels; // Likewise, what messages call each: MatMul "fc1", or MatMul #7.
+    Cld__Port **outputs;  // With the types and shapes that model_infer_shapes found.
+    size_t weight_bytes;  // Of all constants.
     bool has_gradients;
     struct arena arena;
 };
@@ -43,7 +44,5 @@ void model_deinit(struct model *model);
 // Adds a constant of the model to a graph.
 tensor constant_tensor(struct graph *graph, const struct model_value *value);
 
-// What messages call a node: MatMul "fc1", or MatMul #7 for the unnamed node 7 of its block.
-const char *node_label(struct arena *arena, const Cld__Node *node, size_t position);
 // The index of `word` among `words`, which are separated by spaces, or -1.
 int word_index(const char *words, const char *word);

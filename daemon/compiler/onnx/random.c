@@ -27,11 +27,11 @@ static tensor seeded_key(struct graph *graph, uint64_t seed) {
     return nth_number(word(graph, seed), word(graph, 0));
 }
 
-// The job's nonce tells jobs apart, and the size of the graph so far tells nodes apart.
+// The job's nonce tells jobs apart, and a count tells operators apart.
 static tensor fresh_key(struct operator_call *call) {
     struct graph *graph = call->graph;
     tensor key = nth_number(nonce(graph), word(graph, 0)), trip = call->lowering->trip_key;
-    key = nth_number(key, word(graph, graph->node_count));
+    key = nth_number(key, word(graph, call->lowering->random_keys++));
     return trip ? nth_number(key, bitcast(trip, CLD_U64)) : key;
 }
 

@@ -14,7 +14,10 @@ static void arrange_image(tensor product) {
         align_channels(product, 1);
         stride = 1;
     }
-    struct shape pixel = SHAPE((channels - 1) * stride + 1);
+    // A pixel of a planar image spans megabytes. Sizes that round up alike share their zeros.
+    int64_t span = 1;
+    while (span <= (channels - 1) * stride) span *= 2;
+    struct shape pixel = SHAPE(span);
     add_operand(product, unary(COPY, broadcast(like(product->operands[0], 0), pixel)));
 }
 

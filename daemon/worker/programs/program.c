@@ -19,6 +19,7 @@ struct program *program_new(struct programs *programs, Cld__Order *taken, const 
     *program = (struct program){programs, .order = taken, .blob_count = frame->fd_count,
                                 .setup = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&program->plans);
+    program->checkpoints = allocate(1, sizeof *program->checkpoints);
     for (size_t i = 0; i < frame->fd_count; i++) {
         struct stat status;
         if (!memory_count_mapping(programs->memory, error) || fstat(frame->fds[i], &status) ||
@@ -89,6 +90,8 @@ void program_free(struct program *program) {
     if (!program) return;
     assert(TAILQ_EMPTY(&program->plans));
     free(program->batch_window);
+    checkpoints_deinit(program->checkpoints);
+    free(program->checkpoints);
     model_deinit(&program->model);
     for (size_t i = 0; i < program->module_count; i++) module_free(program->modules[i]);
     free(program->modules);

@@ -2,7 +2,7 @@
 // (program_cache.h), with one cache of plans (plan_cache.h).
 #pragma once
 
-#include "daemon/compiler/onnx/model.h"
+#include "daemon/compiler/onnx/checkpoints.h"
 #include "daemon/device/module.h"
 #include "daemon/worker/memory/manager.h"
 #include "daemon/worker/programs/general_kernel.h"
@@ -35,6 +35,7 @@ struct program {
     size_t blob_count;
     struct digest digest;
     struct model model;
+    struct checkpoints *checkpoints;
     struct compile_options options;
     struct batching batching;
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/compiler/compile.h"
+#include "daemon/compiler/onnx/checkpoints.h"
 #include "daemon/compiler/onnx/shape_inference.h"
 #include "daemon/worker/programs/padding.h"
 #include "proto/unpack.h"
@@ -68,10 +69,13 @@ static bool plan_stage(const struct model *model, const Cld__Load *load,
 static void plan_stages(const struct model *model, const Cld__Load *load,
                         const struct shape **shapes) {
     struct text answers = {0};
+    struct checkpoints checkpoints = {0};
     for (int stage = 0; stage < MOST_STAGES; stage++) {
-        struct plan_key given = {shapes, text_string(&answers), answers.length};
+        struct plan_key given = {shapes, text_string(&answers), answers.length,
+                                 .checkpoints = &checkpoints};
         if (!plan_stage(model, load, &given, &answers)) break;
     }
+    checkpoints_deinit(&checkpoints);
     text_deinit(&answers);
 }
 
