@@ -66,6 +66,12 @@ void emit_input(struct emitter *emitter, struct value *value, bool with_shape) {
     set_id(emitter, value, cld_input_port(emitter->target, &port));
 }
 
+void emit_optional_input(struct emitter *emitter, struct value *value, const OrtValue *fallback) {
+    cld_port port = port_of(value);
+    port.default_value = emit_tensor(emitter, fallback, value->name);
+    set_id(emitter, value, cld_input_port(emitter->target, &port));
+}
+
 void emit_output(struct emitter *emitter, struct value *value) {
     cld_port port = port_of(value);
     cld_output_port(emitter->target, &port, id_of(emitter, value));

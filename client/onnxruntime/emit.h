@@ -14,6 +14,8 @@ struct emitter emitter_new(struct scratch *scratch, struct graph *graph, cld_gra
 
 // Without `with_shape`, the input takes any shape.
 void emit_input(struct emitter *emitter, struct value *value, bool with_shape);
+// An input that a job may leave out.
+void emit_optional_input(struct emitter *emitter, struct value *value, const OrtValue *fallback);
 // A constant is added at its first use. Any other value that the node needs must be emitted first.
 void emit_node(struct emitter *emitter, const struct node *node);
 void emit_output(struct emitter *emitter, struct value *value);

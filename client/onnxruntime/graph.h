@@ -70,9 +70,13 @@ void graph_read_ports(struct scratch *scratch, struct graph *graph, const OrtNod
 // The subgraphs of a node, each read as an outermost graph.
 struct graph *graph_read_subgraphs(struct scratch *scratch, const OrtNode *node, size_t *count);
 
-// Smaller constants may be lists of axes or sizes, which decide shapes.
+// Smaller tensors may be lists of axes or sizes, which decide shapes.
+static inline bool is_large(const struct value *value) {
+    return cld_shape_count(value->shape) > 128;
+}
+
 static inline bool is_weight(const struct value *value) {
-    return value->is_constant && value->type && cld_shape_count(value->shape) > 128;
+    return value->is_constant && is_large(value);
 }
 
 #define EACH(item, list)                                                                           \

@@ -13,6 +13,14 @@
 
 enum { MAX_RANK = 8 }; // Of a program's inputs.
 
+// Some models list their weights as inputs, which a run may override. ONNX Runtime then passes them
+// in every run. The program has them as defaults, and a run leaves out each input that lies at its
+// initializer's address.
+struct default_input {
+    const void *elements; // NULL if the input has no default.
+    OrtValue *holder; // A sequence that shares the initializer, so nothing else gets that address.
+};
+
 // Running
 
 static OrtStatus *read_layout(const OrtTensorTypeAndShapeInfo *info, const char *name,
@@ -90,9 +98,13 @@ static OrtStatus *compute(OrtNodeComputeInfo *calls, void *state, OrtKernelConte
     if (!inputs) return runtime_error(ORT_FAIL, "out of memory");
     int64_t *dims = (int64_t *)(inputs + count);
     OrtStatus *status = NULL;
-    for (size_t i = 0; i < count && !status; i++)
-        status = bind_input(piece, context, i, dims + i * MAX_RANK, &inputs[i]);
-    if (!status) status = run(piece, cld_bind(count, inputs), context);
+    size_t bound = 0;
+    for (size_t i = 0; i < count && !status; i++) {
+        const void *initializer = piece->defaults[i].elements;
+        status = bind_input(piece, context, i, dims + i * MAX_RANK, &inputs[bound]);
+        if (!status && (!initializer || inputs[bound].data.elements != initializer)) bound++;
+    }
+    if (!status) status = run(piece, cld_bind(bound, inputs), context);
     free(inputs);
     return status;
 }
@@ -121,14 +133,29 @@ static bool is_model_input(const struct session *session, const struct value *va
     return false;
 }
 
+// ONNX Runtime holds a model's inputs to their declared shapes. What a file says of any other
+// value's shape may be stale, and must not fail a run.
+static void add_input(struct emitter *emitter, struct piece *piece, struct value *input) {
+    struct scratch *scratch = emitter->scratch;
+    struct default_input *fallback = &piece->defaults[piece->input_count++];
+    const OrtValue *initializer = NULL;
+    if (is_large(input))
+        must(scratch, ort->ValueInfo_GetInitializerValue(input->info, &initializer));
+    if (!initializer) {
+        emit_input(emitter, input, is_model_input(piece->session, input));
+        return;
+    }
+    must(scratch, ort->CreateValue(&initializer, 1, ONNX_TYPE_SEQUENCE, &fallback->holder));
+    must(scratch, ort->GetTensorData(initializer, &fallback->elements));
+    emit_optional_input(emitter, input, initializer);
+}
+
 struct loading {
     struct piece *piece;
     const OrtGraph *graph;
     const OrtNode *fused;
 };
 
-// ONNX Runtime holds a model's inputs to their declared shapes. What a file says of any other
-// value's shape may be stale, and must not fail a run.
 static void load(struct scratch *scratch, void *context) {
     const struct loading *loading = context;
     struct piece *piece = loading->piece;
@@ -140,10 +167,10 @@ static void load(struct scratch *scratch, void *context) {
     cld_graph *target =
         scratch_own(scratch, cld_graph_new(piece->session->daemon.client), free_target);
     struct emitter emitter = emitter_new(scratch, graph, target);
-    EACH (input, inputs) emit_input(&emitter, input, is_model_input(piece->session, input));
+    piece->defaults = must_have(scratch, calloc(inputs.count + 1, sizeof *piece->defaults));
+    EACH (input, inputs) add_input(&emitter, piece, input);
     EACH (node, graph->nodes) emit_node(&emitter, node);
     EACH (output, outputs) emit_output(&emitter, output);
-    piece->input_count = inputs.count;
     piece->program = cld_load(target, &piece->session->daemon.load_options);
     if (cld_program_status(piece->program) != CLD_OK)
         scratch_fail(scratch, runtime_error(ORT_FAIL, "%s", cld_program_error(piece->program)));
@@ -164,5 +191,7 @@ OrtStatus *piece_new(struct session *session, const OrtGraph *graph, const OrtNo
 void piece_free(struct piece *piece) {
     if (!piece) return;
     cld_program_free(piece->program);
+    for (size_t i = 0; i < piece->input_count; i++) ort->ReleaseValue(piece->defaults[i].holder);
+    free(piece->defaults);
     free(piece);
 }

@@ -17,6 +17,7 @@ struct piece {
     struct session *session;
     cld_program *program; // NULL if the piece has no outputs.
     size_t input_count;
+    struct default_input *defaults; // One for each input.
 };
 
 // Loads the nodes of `graph`, whose inputs and outputs are those of `fused`.

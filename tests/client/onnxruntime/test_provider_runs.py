@@ -137,9 +137,9 @@ def test_a_session_gives_all_back(daemon):
     wait_until(lambda: own_clients() <= before, "the session's connection to close")
 
 
-def anonymous_bytes():
+def resident_bytes(kind):
     status = Path("/proc/self/status").read_text()
-    return 1024 * int(status.split("RssAnon:")[1].split()[0])
+    return 1024 * int(status.split(f"Rss{kind}:")[1].split()[0])
 
 
 def test_the_client_keeps_no_copy_of_the_weights(daemon, tmp_path):
@@ -148,10 +148,24 @@ def test_the_client_keeps_no_copy_of_the_weights(daemon, tmp_path):
     graph = f"g (float[1, 512] x0) => (float[1, 512] x64) {{ {layers} }}"
     onnx.save(parse(graph, **weights), tmp_path / "model.onnx")
     on_cld(daemon, NEGATE)
-    before = anonymous_bytes()
+    before = resident_bytes("Anon")
     session = on_cld(daemon, tmp_path / "model.onnx")
-    assert anonymous_bytes() - before < (64 << 20) / 8
+    assert resident_bytes("Anon") - before < (64 << 20) / 8
     assert session.get_providers()[0] == NAME
+
+
+def test_weights_that_are_inputs_travel_only_when_they_are_overridden(daemon, tmp_path):
+    graph = "g (int64[1] i, float[4096, 4096] w) => (float[1, 4096] y) { y = Gather(w, i) }"
+    w = np.arange(1 << 24, dtype=np.float32).reshape(4096, 4096)
+    onnx.save(parse(graph, w=w), tmp_path / "model.onnx")
+    on_cld(daemon, NEGATE)
+    anonymous, shared = resident_bytes("Anon"), resident_bytes("Shmem")
+    session, feed = on_cld(daemon, tmp_path / "model.onnx"), {"i": np.array([7])}
+    np.testing.assert_array_equal(session.run(None, feed)[0], w[7:8])
+    assert resident_bytes("Anon") - anonymous < 1.5 * w.nbytes
+    assert resident_bytes("Shmem") - shared < w.nbytes / 2
+    np.testing.assert_array_equal(session.run(None, {**feed, "w": -w})[0], -w[7:8])
+    np.testing.assert_array_equal(session.run(None, feed)[0], w[7:8])
 
 
 def test_the_priority_comes_from_an_option_or_the_environment(start_daemon, monkeypatch):
