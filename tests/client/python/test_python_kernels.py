@@ -122,6 +122,17 @@ def test_in_a_graph_and_after_a_fork(kernels, client):
     assert_agrees(outputs["y"], X + 100)
 
 
+def test_in_the_body_of_a_loop(kernels, client):
+    graph = client.graph()
+    x = graph.input("x", shape=X.shape)
+    with graph.block() as body:
+        _, going, total = graph.input("", "int64"), graph.input("", bool), graph.input("")
+        graph.output("", going)
+        graph.output("", graph.call(kernels["saxpy"], 6, x, cld.InOut(total), 2)[0])
+    graph.output("y", graph.op("Loop", 300, True, x, body=body))
+    assert_agrees(graph.load().run({"x": X})["y"], X + 300 * (2 * X + 100))
+
+
 def test_mistakes_say_why_and_harm_nothing(kernels, client, daemon):
     saxpy, unpack, out = kernels["saxpy"], kernels["unpack"], cld.Out([6])
     for words, mistake in [

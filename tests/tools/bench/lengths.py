@@ -35,6 +35,16 @@ def recurrent_layers() -> onnx.ModelProto:
     return with_weights(f"g {ports} <int64[3] s = {{0, 0, -1}}> {{ {nodes} }}", **weights)
 
 
+def scanned_layer() -> onnx.ModelProto:
+    """A plain recurrent layer, spelled out as a Scan."""
+    row, rows = f"float[1, {FEATURES}]", f"float[n, 1, {FEATURES}]"
+    text = f"""g ({rows} x0) => ({rows} y) {{
+        last, y = Scan(first, x0) <num_scan_inputs = 1, body = step ({row} h, {row} x)
+            => ({row} next, {row} copy) {{
+            p = MatMul(h, r)  s = Add(p, x)  next = Tanh(s)  copy = Identity(next) }}> }}"""
+    return with_weights(text, first=numbers(1, FEATURES), r=numbers(FEATURES, FEATURES) / 16)
+
+
 def new_length_timer(run: Run) -> Callable[[], float]:
     """Each call takes lengths that the calls before it did not, in an order that hides the next."""
     lengths = iter(np.random.default_rng(0).permutation(range(WARM_LENGTH + 1, 2 * WARM_LENGTH)))

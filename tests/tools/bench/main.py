@@ -39,6 +39,7 @@ CPU_WORK: Work = {
     "training CNN f32 batch 64": partial(steps.step_rows, subject=steps.CNN, kind="f32"),
     "planning 30,000 nodes": partial(planning_rows, layers=10000),
     "new length: 9 GRUs": partial(lengths.length_rows, make_model=lengths.recurrent_layers),
+    "new length: a Scan": partial(lengths.length_rows, make_model=lengths.scanned_layer),
     "Python: eight workers": python_workers.worker_figures,
 }
 
