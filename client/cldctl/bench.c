@@ -210,6 +210,14 @@ static void print_figures(const struct bench *bench, struct samples *samples) {
     print_json(json);
 }
 
+// Waits for the model's own kernels, or the interpreter would be timed in their place.
+static bool prepare(const struct bench *bench) {
+    cld_job *job = cld_prepare(bench->model->program, bench->inputs, 0, &bench->options->job);
+    bool succeeded = model_await(job);
+    cld_job_free(job);
+    return succeeded;
+}
+
 bool command_bench(cld_client *client, const struct options *options) {
     struct model model;
     struct samples samples = {0};
@@ -218,7 +226,8 @@ bool command_bench(cld_client *client, const struct options *options) {
     bool succeeded = model_init(&model, client, options);
     bench.inputs = model.inputs;
     // One run before forking compiles the model, and makes a bad input one message instead of many.
-    succeeded = succeeded && run_for(&bench, 0, NULL) && measure(&bench, &samples);
+    succeeded =
+        succeeded && prepare(&bench) && run_for(&bench, 0, NULL) && measure(&bench, &samples);
     if (succeeded) print_figures(&bench, &samples);
     free(samples.items);
     free(bench.children);

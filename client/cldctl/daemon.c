@@ -26,6 +26,7 @@ static void add_worker(cJSON *object, const cld_worker_info *worker, bool has_co
     ADD_NUMBER(object, worker, cache_loads);
     ADD_NUMBER(object, worker, measurements);
     ADD_NUMBER(object, worker, unmeasured);
+    ADD_NUMBER(object, worker, provisional);
     ADD_NUMBER(object, worker, memory);
     ADD_NUMBER(object, worker, programs);
     ADD_NUMBER(object, worker, tensors);

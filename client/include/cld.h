@@ -663,6 +663,7 @@ typedef struct cld_worker_info {
     uint64_t device_ns, batches, batched_jobs, evictions;          /* Since the worker started. */
     uint64_t idle_programs; /* Programs that are cached now, though no client holds them. */
     uint64_t cache_error;   /* The errno of the latest write to the disk cache, or 0. */
+    uint64_t provisional;   /* Plans that are interpreted now, while their kernels are compiled. */
 } cld_worker_info;
 
 typedef struct cld_client_info {

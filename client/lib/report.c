@@ -42,6 +42,7 @@ static cld_worker_info describe_worker(const Cld__WorkerReport *worker) {
                              .cache_loads = counters->cache_loads,
                              .measurements = counters->measurements,
                              .unmeasured = counters->unmeasured,
+                             .provisional = counters->provisional,
                              .memory = counters->memory,
                              .programs = counters->programs,
                              .tensors = counters->tensors,

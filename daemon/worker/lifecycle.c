@@ -43,6 +43,7 @@ static bool await_program(struct job *job) {
 static bool acquire_plan(struct scheduler *scheduler, struct job *job) {
     if (!job->plan) {
         program_cache_touch(job->program);
+        job->program->awaits_kernels |= !job->kind->bind || job->commands.profile;
         job->plan = plan_cache_acquire(job->program, &job->plan_key, job->client, job->kind->bind);
         if (!job->started_ns && job->kind->plan_acquired) job->kind->plan_acquired(job);
     }

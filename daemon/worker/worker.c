@@ -33,7 +33,7 @@ static void free_unused_clients(struct worker_process *process) {
 static void settle(struct worker_process *process) {
     scheduler_collect(&process->scheduler);
     for (;;) {
-        tasks_advance(process->worker.tasks);
+        tasks_advance(process->worker.tasks, !TAILQ_EMPTY(&process->jobs.all));
         if (process->memory.may_have_freed) admission_wake(&process->scheduler.admission);
         process->memory.may_have_freed = false;
         if (TAILQ_EMPTY(&process->jobs.woken)) break;

@@ -1,8 +1,7 @@
 // The general kernel: it runs a list of instructions once for each vector of points of a domain.
 // daemon/compiler/interpreter/instructions.h describes the instructions, and the generator has
-// defined apply_formula. On a GPU a vector has one lane. Spare lanes repeat the last real one.
-#include "common/elements.cl"
-
+// included elements.cl and defined apply_formula. On a GPU a vector has one lane. Spare lanes
+// repeat the last real one.
 #include "common/interpreted_products.cl"
 
 struct instruction {

@@ -9,7 +9,7 @@ class Compiler:
 
     def __init__(self, folder, as_nvidia):
         folder.mkdir()
-        self.gate, self.hog = folder / "gate", folder / "hog"
+        self.gate, self.hog, self.fatal = folder / "gate", folder / "hog", folder / "fatal"
         self.no_context, self._log = folder / "no_context", folder / "log"
         self._log.touch()
         self.env = {

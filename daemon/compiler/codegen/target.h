@@ -45,4 +45,6 @@ struct compile_options {
     // If set, the interpreter stands in for the kernels that this says would need the compiler.
     bool (*is_compiled)(void *device, const char *source);
     void *device;
+    size_t fewest_interpreted; // The interpreter stands in for at least this many kernels, or none.
+    bool is_first_plan;        // No earlier plan of the program has made its constants.
 };

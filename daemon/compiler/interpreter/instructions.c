@@ -48,9 +48,29 @@ static void write_case(struct writer *writer, int32_t operation, cld_type type, 
                  vector_type(writer, CLD_I64, writer->lanes), text);
 }
 
+// The driver's functions on vectors would take a third of the interpreter's compilation.
+static bool is_rare(enum primitive primitive) {
+    static const enum primitive rare[] = {EXPM1, LOG1P, TAN,   ASIN,  ACOS,  ATAN,
+                                          SINH,  COSH,  ASINH, ACOSH, ATANH, REMAINDER};
+    for (size_t i = 0; i < LENGTH(rare); i++)
+        if (rare[i] == primitive) return true;
+    return false;
+}
+
+static void write_case_by_lanes(struct writer *writer, int32_t operation,
+                                enum primitive primitive) {
+    const char *operands[] = {"REAL(reals[x])", "REAL(reals[y])"};
+    text_add(&writer->body, "    case %d: FOR_LANES(LANES) REAL(reals[result]) = %s; break;\n",
+             operation, formula_text(writer, primitive, CLD_F32, 1, operands));
+}
+
 static void write_formula(struct writer *writer, enum primitive primitive, cld_type type) {
     int32_t operation = formula_operation(primitive, type, 0);
     if (operation < 0) return;
+    if (type == CLD_F32 && writer->lanes > 1 && is_rare(primitive)) {
+        write_case_by_lanes(writer, operation, primitive);
+        return;
+    }
     const char *operands[] = {register_text(writer, primitive == WHERE ? CLD_I64 : type, 'x'),
                               register_text(writer, type, 'y'), register_text(writer, type, 'z')};
     write_case(writer, operation, primitives[primitive].gives_bool ? CLD_BOOL : type,
@@ -68,7 +88,8 @@ void define_instruction_set(struct writer *writer) {
     define(writer, "Reals", vector_type(writer, CLD_F32, writer->lanes));
     define(writer, "Wholes", vector_type(writer, CLD_I64, writer->lanes));
 
-    text_add(&writer->body, "INLINE void apply_formula(int operation, Reals *reals, "
+    text_add(&writer->body, "#include \"common/elements.cl\"\n"
+                            "OUTLINED void apply_formula(int operation, Reals *reals, "
                             "Wholes *wholes, int result, int x, int y, int z) {\n"
                             "    switch (operation) {\n");
     for (size_t i = 0; i < LENGTH(casts); i++)

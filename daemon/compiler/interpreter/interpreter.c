@@ -190,13 +190,39 @@ static struct launch *launch_of(const struct group_launch *launch) {
     return &launch->list->items[launch->index];
 }
 
+static size_t count_replaced(const struct verdict *verdicts) {
+    size_t count = 0;
+    for (; verdicts->source; verdicts++) count += !verdicts->stays;
+    return count;
+}
+
+// Leaves to the compiler the kernels that it would build sooner than the interpreter would run
+// them. The interpreter has all compute units, but a first plan's many kernels build side by side.
+static void keep_slow_kernels(struct verdict *verdicts, const struct compile_options *options) {
+    enum { MOST_BUILDS = 8 };
+    int units = options->target->compute_units;
+    int builds = options->is_first_plan ? MIN(units, MOST_BUILDS) : 1;
+    double compiler_ns = speeds_of(options->target)->compiler * units / builds;
+    for (; verdicts->source; verdicts++) verdicts->stays |= verdicts->interpreted_ns > compiler_ns;
+}
+
+// A constant that the interpreter has made is made again for the final plan, so for a while the
+// device holds both.
+static bool makes_large_constants(const struct plan *plan) {
+    enum { LARGE_BYTES = 256 << 20 };
+    size_t bytes = 0;
+    for (size_t i = 0; i < plan->setup.count; i++)
+        bytes += plan->buffers.items[plan->setup.items[i].writes].size;
+    return bytes > LARGE_BYTES;
+}
+
 void interpret_missing_kernels(struct planner *planner, const struct group_launch *launches,
                                size_t count, const struct compile_options *options) {
     struct arena *arena = &planner->graph->arena;
-    const struct target *target = planner->target;
     struct verdict *verdicts = ARENA_NEW(arena, struct verdict, count + 1);
     struct verdict **by_launch = ARENA_NEW(arena, struct verdict *, count);
     struct interpretation *works = ARENA_NEW(arena, struct interpretation, count);
+    bool keeps_setup = options->is_first_plan && makes_large_constants(planner->plan);
     for (size_t i = 0; i < count; i++) {
         const char *source = launch_of(&launches[i])->source;
         if (!source) continue;
@@ -205,13 +231,14 @@ void interpret_missing_kernels(struct planner *planner, const struct group_launc
         if (!verdict->source)
             *verdict = (struct verdict){source, options->is_compiled(options->device, source)};
         by_launch[i] = verdict;
+        verdict->stays |= keeps_setup && launches[i].list == &planner->plan->setup;
         verdict->stays =
             verdict->stays || !interpretation_init(&works[i], planner, launches[i].group);
         verdict->interpreted_ns +=
             group_repeats(planner, launches[i].group) * (double)works[i].vectors * works[i].each_ns;
-        verdict->stays |=
-            verdict->interpreted_ns > speeds_of(target)->compiler * target->compute_units;
     }
+    keep_slow_kernels(verdicts, options);
+    if (count_replaced(verdicts) < options->fewest_interpreted) return;
     for (size_t i = 0; i < count; i++) {
         if (!by_launch[i] || by_launch[i]->stays) continue;
         launch_list *list = launches[i].list;

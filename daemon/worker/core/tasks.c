@@ -10,6 +10,10 @@ enum { AWAITED_THREADS = 48, BACKGROUND_THREADS = 16 };
 enum { FEW_THREADS = 3 }; // Of each kind, when stacks must come out of the margin of memory.
 enum { MAX_PLANNING_PERMITS = 16 };
 
+// A program that runs several models in turn pauses for less than this between them.
+#define LULL_NS (SECOND_NS / 2)
+#define LONGEST_DELAY_NS (4 * SECOND_NS)
+
 #define WORKER_ITSELF UINT64_MAX // As the account and the client of a requester.
 
 TAILQ_HEAD(task_list, task);
@@ -18,7 +22,8 @@ struct tasks {
     struct worker *worker;
     struct task_list waiting, running;
     struct fair_semaphore planning;
-    bool changed; // Since it was last found that no waiting task can start.
+    bool changed;     // Since it was last found that no waiting task can start.
+    uint64_t busy_ns; // When the worker was last seen to have jobs.
 };
 
 static _Thread_local struct task *current;
@@ -136,6 +141,12 @@ static bool may_start(const struct tasks *tasks, const struct task *task, bool h
     return !running.of_client && running.all + running.of_account < AWAITED_THREADS;
 }
 
+static bool is_delayed(const struct tasks *tasks, const struct task *task) {
+    return task->awaits_lull && task->requester.background &&
+           monotonic_ns() < MIN(MAX(tasks->busy_ns, task->assigned_ns) + LULL_NS,
+                                task->assigned_ns + LONGEST_DELAY_NS);
+}
+
 static bool is_wanted(struct task *task) { return !task->is_wanted || task->is_wanted(task); }
 
 void tasks_visit_awaited(const struct tasks *tasks,
@@ -178,7 +189,12 @@ static bool take_step(struct tasks *tasks) {
     }
     if (!tasks->changed) return false;
     bool has_memory = TAILQ_EMPTY(&tasks->waiting) || headroom_fits_thread();
+    bool has_delayed = false;
     TAILQ_FOREACH (task, &tasks->waiting, link) {
+        if (is_delayed(tasks, task)) {
+            has_delayed = true;
+            continue;
+        }
         bool wanted = is_wanted(task);
         if (wanted && !may_start(tasks, task, has_memory)) continue;
         TAILQ_REMOVE(&tasks->waiting, task, link);
@@ -186,9 +202,11 @@ static bool take_step(struct tasks *tasks) {
         else finish(task);
         return true;
     }
-    return tasks->changed = false;
+    tasks->changed = has_delayed; // Time alone ends a delay.
+    return false;
 }
 
-void tasks_advance(struct tasks *tasks) {
+void tasks_advance(struct tasks *tasks, bool has_jobs) {
+    if (has_jobs && !TAILQ_EMPTY(&tasks->waiting)) tasks->busy_ns = monotonic_ns();
     while (take_step(tasks)) continue;
 }

@@ -17,6 +17,7 @@ struct task {
     void (*run)(struct task *task);    // On another thread.
     void (*finish)(struct task *task); // On the main thread, whether the task ran or not.
     bool background;                   // Nobody waits for the task.
+    bool awaits_lull; // In the background, it starts when jobs pause, or after a few seconds.
     struct build_counts builds;
 
     // The rest is private.
@@ -35,8 +36,9 @@ struct tasks *tasks_new(struct worker *worker);
 void tasks_free(struct tasks *tasks);
 // `client` is NULL for the worker's own work, which is always in the background.
 void tasks_add(struct tasks *tasks, struct task *task, struct worker_client *client);
-// Finishes the tasks that are done, and starts the tasks that can start.
-void tasks_advance(struct tasks *tasks);
+// Finishes the tasks that are done, and starts the tasks that can start. Call it a few times a
+// second unless the tasks are idle.
+void tasks_advance(struct tasks *tasks, bool has_jobs);
 bool tasks_idle(const struct tasks *tasks);
 
 // Calls `visit` for each task that its client still waits for.

@@ -27,6 +27,7 @@ static void build(struct task *task) {
 static void finish(struct task *task) {
     struct general_kernel *general = CONTAINER(task, struct general_kernel, task);
     general->kernel = general->built;
+    general->has_failed = !general->kernel;
     if (general->kernel) log_info("the interpreter is ready");
 }
 
@@ -49,6 +50,17 @@ void general_kernel_offer(const struct general_kernel *general, struct compile_o
     if (!general->kernel) return;
     options->is_compiled = is_compiled;
     options->device = general->worker->device;
+}
+
+void general_kernel_offer_first(const struct general_kernel *general,
+                                struct compile_options *options) {
+    enum { KERNELS_OF_EQUAL_COST = 8 };
+    options->is_first_plan = true;
+    general_kernel_offer(general, options);
+    if (general->kernel || general->has_failed || !is_cpu(options->target)) return;
+    options->is_compiled = is_compiled;
+    options->device = general->worker->device;
+    options->fewest_interpreted = KERNELS_OF_EQUAL_COST;
 }
 
 static bool is_never_compiled(void *device, const char *source) {

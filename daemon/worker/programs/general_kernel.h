@@ -9,7 +9,7 @@ struct general_kernel {
     struct worker *worker;
     struct target target;
     struct task task;
-    bool is_begun;
+    bool is_begun, has_failed;
     struct kernel *built;  // The task's.
     struct kernel *kernel; // NULL until the task has finished, and if it has failed.
 };
@@ -21,5 +21,9 @@ void general_kernel_deinit(struct general_kernel *general);
 
 // Lets the interpreter stand in for kernels that are not compiled, if it is ready itself.
 void general_kernel_offer(const struct general_kernel *general, struct compile_options *options);
+// The same, for a plan of a program that has given no result yet. On a CPU the plan may also wait
+// for the interpreter, if that spares more compiling than it takes.
+void general_kernel_offer_first(const struct general_kernel *general,
+                                struct compile_options *options);
 // Lets the interpreter stand in for every kernel.
 void general_kernel_impose(struct compile_options *options);

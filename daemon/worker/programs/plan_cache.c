@@ -22,6 +22,7 @@ struct plan_build {
     struct executable *executable;
     struct error error;
     size_t constant_bytes;
+    bool awaited_interpreter;
 };
 
 // The cache
@@ -122,14 +123,14 @@ static void promote(struct cached_plan *cached) {
 
 // Building
 
-static void run_build(struct task *task) {
-    struct cached_plan *cached = CONTAINER(task, struct cached_plan, task);
+static void make_executable(struct cached_plan *cached, const struct compile_options *options) {
     struct program *program = cached->program;
     struct plan_build *build = cached->build;
     struct plan plan = {0};
-    program_plan(program, &build->options, &cached->key, cached->slots, &build->stage, &plan, NULL,
+    program_plan(program, options, &cached->key, cached->slots, &build->stage, &plan, NULL,
                  &build->error);
     build->constant_bytes = plan.constant_bytes;
+    build->awaited_interpreter = plan.is_provisional && options->fewest_interpreted;
     if (plan.constant_bytes > cached->limit)
         error_set(&build->error, CLD_OVER_QUOTA,
                   "the job needs %zu bytes of device memory for constants; the device_memory quota "
@@ -140,6 +141,18 @@ static void run_build(struct task *task) {
             executable_new(program->programs->side_stream, &plan,
                            program->programs->memory->constants, &program->setup, &build->error);
     plan_deinit(&plan);
+}
+
+// A first plan may have counted on an interpreter that the driver then failed to build, or died of.
+static void run_build(struct task *task) {
+    struct cached_plan *cached = CONTAINER(task, struct cached_plan, task);
+    struct plan_build *build = cached->build;
+    make_executable(cached, &build->options);
+    if (build->executable || !build->awaited_interpreter) return;
+    message_free(build->stage.call);
+    build->stage = (struct stage){0};
+    build->error = (struct error){0};
+    make_executable(cached, &cached->program->options);
 }
 
 static void finish_build(struct task *task) {
@@ -154,6 +167,7 @@ static void finish_build(struct task *task) {
     if (cached->state == PLAN_BUILT) {
         const struct plan *plan = &cached->executable->plan;
         cached->is_provisional = plan->is_provisional && build->options.device;
+        cached->is_first = build->options.is_first_plan;
         if (!cached->is_provisional && !cached->slots) discard_provisional(cached);
         program->has_last_stage |= cached->stage.is_last;
         cached->host_bytes = arena_bytes(&plan->arena) + LAUNCH_BYTES * plan->launches.count;
@@ -161,6 +175,7 @@ static void finish_build(struct task *task) {
     }
     free(build);
     program->speculative_builds -= cached->speculative;
+    program->programs->worker->counters.provisional -= cached->is_refinement;
     promote(cached);
 
     cached->users++;
@@ -221,6 +236,13 @@ static bool expects_new_sizes(const struct cached_plan *cached) {
     return has_stages || has_open_dims(program_block(program));
 }
 
+// A small graph has few kernels, and may as well wait for them.
+static bool wants_quick_first_result(const struct program *program) {
+    enum { MANY_OPERATORS = 32 };
+    return !program->has_last_stage && !program->awaits_kernels &&
+           program_block(program)->n_nodes >= MANY_OPERATORS;
+}
+
 // For a plan whose task has not started. The interpreter sums in another order than the kernels do,
 // so deterministic programs go without it.
 static void allow_provisional(struct cached_plan *cached) {
@@ -229,8 +251,10 @@ static void allow_provisional(struct cached_plan *cached) {
     if (programs->worker->settings->interpreter != INTERPRETER_AUTO ||
         programs->worker->settings->privacy || program->order->load->deterministic)
         return;
-    if (expects_new_sizes(cached))
+    bool is_hurried = wants_quick_first_result(program);
+    if (is_hurried || expects_new_sizes(cached))
         general_kernel_prepare(&programs->general, program->options.target);
+    if (is_hurried) general_kernel_offer_first(&programs->general, &cached->build->options);
     if (program->has_last_stage) general_kernel_offer(&programs->general, &cached->build->options);
 }
 
@@ -277,8 +301,17 @@ struct cached_plan *plan_cache_acquire(struct program *program, const struct tex
 }
 
 void plan_cache_refine(struct cached_plan *cached, struct worker_client *client) {
-    if (cached->is_provisional && !find(cached->program, &cached->key, 0, true))
-        cached->refinements += !!start_speculative_build(cached->program, &cached->key, client, 0);
+    if (!cached->is_provisional || find(cached->program, &cached->key, 0, true)) return;
+    struct cached_plan *final = start_speculative_build(cached->program, &cached->key, client, 0);
+    if (!final) return;
+    cached->refinements++;
+    final->is_refinement = true;
+    cached->program->programs->worker->counters.provisional++;
+    if (!cached->is_first) return;
+    // All of a model's kernels would take the processors from its first result. They are compiled
+    // even if the client has left by then, or a program that runs once would never get them.
+    final->task.awaits_lull = true;
+    final->task.is_wanted = NULL;
 }
 
 struct cached_plan *plan_cache_acquire_batch(struct program *program, const struct text *key,

@@ -1,6 +1,6 @@
 // A program's cache of plans: one for each plan key (planning.h) that its jobs have met.
 //
-// Once a program has given a result, its jobs do not wait for the compiler. A new key then gets a
+// A model's first job, and any job of a new size, need not wait for all of its kernels. It gets a
 // provisional plan, in which the interpreter stands in for the missing kernels. The final plan is
 // built in the background, and replaces it.
 #pragma once
@@ -27,6 +27,8 @@ struct cached_plan {
     size_t host_bytes;  // What the executable takes, apart from its constants.
 
     bool is_provisional;
+    bool is_refinement;   // It was begun to replace a provisional plan.
+    bool is_first;        // It was begun before its program had given a result.
     unsigned refinements; // Of a provisional plan: how often its final plan has been begun.
 
     unsigned failed_batches;   // In a row.

@@ -47,7 +47,8 @@ struct program {
     TAILQ_HEAD(, cached_plan) plans; // The most recently used come first.
     size_t speculative_builds;       // Of plans that were begun before any job asked for them.
     bool has_last_stage;             // Some plan has been built that reaches the outputs.
-    pthread_mutex_t setup;           // See executable_new.
+    bool awaits_kernels;   // It has been prepared or profiled, so its first plans are to be final.
+    pthread_mutex_t setup; // See executable_new.
 
     struct batch_window *batch_window; // The scheduler's, and freed with the program.
     TAILQ_ENTRY(program) link;

@@ -3,8 +3,8 @@
 // $CLD_COMPILER names a folder. Each compilation adds a line to the file `log` there, with the name
 // and the id of its process. These files steer it while they exist:
 //   gate        A compilation waits. If the file has text, only a source with that text does.
-//   hog         A compilation takes more and more memory.
-//   no_context  Helpers get no context.
+//   fatal       A compilation kills its process. The file's text selects sources as the gate's
+//   does. hog         A compilation takes more and more memory. no_context  Helpers get no context.
 // With $CLD_AS_NVIDIA the driver passes for that of an NVIDIA GPU, and so compiles a binary once
 // more, unless $CUDA_CACHE_PATH has it with the same options.
 #define CL_TARGET_OPENCL_VERSION 120
@@ -48,13 +48,13 @@ static unsigned long hash(unsigned long sum, const void *bytes, size_t size) {
     return sum;
 }
 
-static bool is_at_gate(const char *source) {
+static bool applies(const char *name, const char *source) {
     char text[64] = "";
-    FILE *gate = fopen(control_file((char[PATH_MAX]){0}, "gate"), "re");
-    if (!gate) return false;
-    bool holds = !fgets(text, sizeof text, gate) || strstr(source, text);
-    fclose(gate);
-    return holds;
+    FILE *file = fopen(control_file((char[PATH_MAX]){0}, name), "re");
+    if (!file) return false;
+    bool matches = !fgets(text, sizeof text, file) || strstr(source, text);
+    fclose(file);
+    return matches;
 }
 
 static void compile(const char *source) {
@@ -62,7 +62,8 @@ static void compile(const char *source) {
     if (!log) abort();
     fprintf(log, "%s %d\n", process_name((char[NAME_SIZE]){0}), getpid());
     fclose(log);
-    while (is_at_gate(source)) usleep(5000);
+    if (applies("fatal", source)) _exit(EXIT_FAILURE);
+    while (applies("gate", source)) usleep(5000);
     for (int taken_mib = 0; exists("hog"); taken_mib += HOG_STEP_MIB) {
         if (taken_mib > HOG_MOST_MIB) abort();
         if (mmap(NULL, HOG_STEP_MIB << 20, PROT_READ | PROT_WRITE,

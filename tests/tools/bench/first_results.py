@@ -1,7 +1,7 @@
 """Measures how soon Piper's and RapidOCR's models give a first result, with empty caches.
 
-Each daemon serves the same client. A first result includes loading the models. Processor time is
-that of the daemon and of all its processes.
+Each daemon serves the same client. A first result includes loading the models, and "final" is when
+all kernels are compiled. Processor time is that of the daemon and of all its processes.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ import numpy as np
 from support import ROOT, Daemon, find_program
 from support.models import fetch
 from support.processes import descendants
+from tools.bench.timing import await_tuner
 from tools.binding.staging import stage
 
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -98,16 +99,19 @@ def measure(program: Path, steps: Steps) -> tuple[list[float], list[Any]]:
             pairs = zip(sessions, steps, strict=True)
             return [session.run(None, feeds)[0] for session, (_, feeds) in pairs]
 
+        start = time.perf_counter()
         with timed(daemon) as first:
             client = cld.Client(daemon.socket)
             sessions = [cld.InferenceSession(client.load(model)) for model, _ in steps]
             result = serve()
         kernels = daemon.status()["workers"][0]["compilations"]
+        await_tuner(daemon)
+        final = time.perf_counter() - start
         serve()
         with timed(daemon) as warm:
             for _ in range(WARM_RUNS):
                 serve()
-    return [kernels, *astuple(first), *(time / WARM_RUNS for time in astuple(warm))], result
+    return [kernels, *astuple(first), final, *(time / WARM_RUNS for time in astuple(warm))], result
 
 
 def print_row(title: str, cells: list[str]) -> None:
@@ -127,7 +131,7 @@ def main() -> None:
     if options.beside:
         programs["other build"] = options.beside.resolve()
 
-    print_row("", ["kernels", "first s", "processor s", "warm s", "processor s"])
+    print_row("", ["kernels", "first s", "processor s", "final s", "warm s", "processor s"])
     for name in options.only or REQUESTS:
         steps = REQUESTS[name]()
         rounds = [

@@ -72,8 +72,13 @@ def check(actual: Array, expected: Array, tolerance: float) -> None:
 
 
 def await_tuner(daemon: Daemon) -> None:
-    """Waits until the tuner is done, since its trials would take time from what is measured."""
-    wait_until(lambda: not daemon.status()["workers"][0]["unmeasured"], "the tuner")
+    """Waits until plans are final and the tuner is done, so that the best kernels are measured."""
+
+    def is_settled() -> bool:
+        worker = daemon.status()["workers"][0]
+        return not worker["provisional"] and not worker["unmeasured"]
+
+    wait_until(is_settled, "the final plans and the tuner")
 
 
 def tuned_result(daemon: Daemon, model: Path, feeds: Mapping[str, Array], *flags: str) -> Array:

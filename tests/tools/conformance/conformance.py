@@ -177,7 +177,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> bool:
     options = parse_arguments()
     names = choose_cases(options)
-    config = options.config.read_text() if options.config else None
+    config = options.config.read_text() if options.config else "interpreter = never"
     flags = ["--device", options.device] if options.device else []
     tally: collections.Counter[Verdict] = collections.Counter()
     with (

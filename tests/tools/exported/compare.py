@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="leave the exported models in this folder")
     options = parser.parse_args()
     torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as folder, Daemon() as daemon:
+    with tempfile.TemporaryDirectory() as folder, Daemon(config="interpreter = never") as daemon:
         print(json.loads(daemon.cldctl("devices", "--json").stdout)[0]["name"])
         passed = [check(daemon, name, options.keep or Path(folder)) for name in options.names]
     sys.exit(0 if all(passed) else "some results are out of tolerance")

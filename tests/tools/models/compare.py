@@ -124,7 +124,7 @@ def main() -> None:
     if unknown := [name for name in names if name not in FEEDS]:
         parser.error(f"there is no model {unknown[0]}; choose from {', '.join(FEEDS)}")
     cache = Path(os.environ.get("CLD_TEST_CACHE") or build_folder() / "test-cache")
-    with Daemon(cache_dir=cache) as daemon:
+    with Daemon(cache_dir=cache, config="interpreter = never") as daemon:
         print(json.loads(daemon.cldctl("devices", "--json").stdout)[0]["name"], file=sys.stderr)
         agreed = [report(daemon, name) for name in names]
     sys.exit(0 if all(agreed) else "some models do not agree with ONNX Runtime")
