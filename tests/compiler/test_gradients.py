@@ -219,6 +219,13 @@ OPERATORS = [
         "GRU", 'y = GRU<direction="bidirectional">(x, w, r)', x=SEQUENCE, w=(2, 6, 5), r=(2, 6, 2)
     ),
     Case(
+        "Scan",
+        """last, y = Scan(h, x) <num_scan_inputs = 1, body = step (double[2] a, double[2] b)
+            => (double[2] c, double[2] d) { p = Mul(a, b)  c = Tanh(p)  d = Identity(c) }>""",
+        h=(2,),
+        x=(6, 2),
+    ),
+    Case(
         "Attention", "y = Attention<is_causal=1>(q, k, v)", q=IMAGE, k=(2, 2, 7, 6), v=(2, 2, 7, 3)
     ),
     Case(
@@ -250,9 +257,11 @@ def test_the_gradients_of_a_convolution_on_both_families_of_kernels(daemon, gpu_
         assert range_error(gradient, exact) < 1e-5
 
 
-# Primitives with no operands, those through which no float flows, and those that only a pass makes.
+# Primitives with no operands, those through which no float flows, those that only a pass makes, and
+# those that a graph with gradients replaces by unrolling.
 NOT_DIFFERENTIABLE = """input weight literal iota nonce bitcast equal less less_equal and or xor
-    shift_left shift_right check_index merge suppress pack"""
+    shift_left shift_right check_index merge suppress pack
+    recurrence trip carried loop_end loop_result"""
 
 
 def test_every_differentiable_primitive_has_a_case(daemon, tmp_path):
