@@ -10,7 +10,7 @@
 #define NARROW_LIMIT (INT64_C(1) << 30)
 
 // Room for most kernels' texts, which then need not be moved as they grow.
-enum { USUAL_TEXT = 2048 };
+enum { USUAL_TEXT = 380 };
 
 // OpenCL C's names for each type in memory and in registers, and the prelude's codec between them.
 static const struct {
@@ -47,7 +47,7 @@ void writer_init(struct writer *writer, struct planner *planner, const struct gr
     writer->launch.kind = kind;
     writer->launch.rounds = 1;
     writer->launch.label = arena_duplicate(&planner->plan->arena, label, strlen(label) + 1);
-    struct text *texts[] = {&writer->macros, &writer->buffers, &writer->numbers, &writer->body};
+    struct text *texts[] = {&writer->macros, &writer->buffers, &writer->numbers, &writer->body, &writer->arguments};
     for (size_t i = 0; i < LENGTH(texts); i++) text_reserve(texts[i], USUAL_TEXT);
 }
 
@@ -104,12 +104,11 @@ static void declare(struct writer *writer, const char *type, const char *name) {
 }
 
 static void add_argument(struct writer *writer, struct argument argument) {
-    LIST_ADD(&writer->planner->plan->arena, writer->launch.arguments, argument);
+    text_add_bytes(&writer->arguments, &argument, sizeof argument);
 }
 
 const char *pass_index(struct writer *writer, const char *name, int64_t value) {
     writer->wide |= value >= NARROW_LIMIT || value <= -NARROW_LIMIT;
-    LIST_ADD(&writer->planner->graph->arena, writer->indices, writer->launch.arguments.count);
     declare(writer, "index", name);
     add_argument(writer, (struct argument){NOT_A_BUFFER, .value = value});
     return name;
@@ -291,8 +290,12 @@ static const char *assemble(struct writer *writer, const char *file) {
 
 void writer_finish(struct writer *writer, const char *file) {
     struct plan *plan = writer->planner->plan;
-    for (size_t i = 0; i < writer->indices.count; i++)
-        writer->launch.arguments.items[writer->indices.items[i]].size = writer->wide ? 8 : 4;
+    struct argument *arguments =
+        arena_duplicate(&plan->arena, writer->arguments.characters, writer->arguments.length);
+    writer->launch.arguments.items = arguments;
+    writer->launch.arguments.count = writer->arguments.length / sizeof *arguments;
+    for (size_t i = 0; i < writer->launch.arguments.count; i++)
+        if (!arguments[i].size) arguments[i].size = writer->wide ? 8 : 4;
     if (file) writer->launch.source = assemble(writer, file);
     launch_list *list = writer->group->result->constant ? &plan->setup : &plan->launches;
     LIST_ADD(&plan->arena, *list, writer->launch);
@@ -300,4 +303,5 @@ void writer_finish(struct writer *writer, const char *file) {
     text_deinit(&writer->buffers);
     text_deinit(&writer->numbers);
     text_deinit(&writer->body);
+    text_deinit(&writer->arguments);
 }

@@ -17,7 +17,7 @@ struct writer {
     const struct group *group;
     struct launch launch;
     struct text macros, buffers, numbers, body;
-    LIST(size_t) indices; // The places of the index arguments, whose size depends on `wide`.
+    struct text arguments; // Of struct argument. An index has no size until `wide` is known.
     int lanes;            // Of the vectors in this kernel; 1 for none.
     uint32_t accessed;    // A bit for each type that the kernel reads or writes.
     bool wide;            // Positions need 64 bits.

@@ -16,6 +16,7 @@ from support import Daemon
 from tools.bench import (
     lengths,
     neighbours,
+    new_sizes,
     on_cpu,
     on_gpu,
     provider,
@@ -61,6 +62,13 @@ GPU_WORK: Work = {
     "sharing: mixed lengths": sharing.padding_figures,
 }
 
+NEW_SIZE_WORK: Work = {
+    "new size: MiniLM": partial(new_sizes.size_figures, subject=new_sizes.minilm),
+    "new size: OCR detector": partial(new_sizes.size_figures, subject=new_sizes.detector),
+    "new size: OCR recogniser": partial(new_sizes.size_figures, subject=new_sizes.recogniser),
+    "new size: Piper": partial(new_sizes.size_figures, subject=new_sizes.piper),
+}
+
 SHARING_WORK: Work = {
     "sharing: priority": sharing.priority_figures,
     "sharing: beside": neighbours.neighbour_figures,
@@ -96,6 +104,7 @@ def main() -> None:
         device = json.loads(daemon.cldctl("devices", "--json").stdout)[0]
         work = GPU_WORK if device["kind"] == "gpu" else CPU_WORK
         work = {**work, "1 KiB round trip": partial(round_trip_rows, device=device["name"])}
+        work |= NEW_SIZE_WORK
         work["1 KiB own kernel"] = launch_rows
         work |= {"Python: a small job": python_workers.overhead_figures, **SHARING_WORK}
         work["ONNX Runtime: overhead"] = provider.overhead_figures
