@@ -55,3 +55,13 @@ def test_new_lengths_need_few_kernels(start_daemon, minilm):
     first = kernels_after(12, 40, 100)
     assert first > 5
     assert kernels_after(2, 5, 8, 16, 31, 32, 33, 64, 65, 384, 512) - first <= 5
+
+
+def test_attention_on_a_cpu_has_one_kernel_for_every_batch(daemon, needs_pocl, minilm):
+    def kernels(batch):
+        text = daemon.cldctl("explain", minilm, "--kernels", f"--shape=input_ids={batch},12").stdout
+        sources = [part.partition("\n")[2] for part in text.split("// Kernel ")]
+        return {source for source in sources if "attention_cpu.cl" in source}
+
+    assert len(kernels(1)) == 1
+    assert kernels(1) == kernels(5)

@@ -311,6 +311,14 @@ static void place(struct fuser *fuser, struct node *node) {
     }
 }
 
+// Attention's heads and its batch are mostly two dimensions, and one if the batch is 1. On a CPU the
+// interpreter is too slow to stand in for it, so both cases get the same kernel.
+static void keep_batch_of_one(struct group *group) {
+    if (group->product && group->product->matmul.kernel->fuses_attention &&
+        last_with_role(group, ROLE_OUTER) == 0 && group->domain.rank < MAX_RANK)
+        group_split_dim(group, 0, group->domain.dims[0]);
+}
+
 bool fuse(struct compilation *compilation) {
     struct graph *graph = compilation->graph;
     const node_list *order = &compilation->order;
@@ -322,6 +330,7 @@ bool fuse(struct compilation *compilation) {
 
     for (size_t i = fuser.groups.count; i--;) {
         group_simplify(fuser.groups.items[i]);
+        if (is_cpu(compilation->options->target)) keep_batch_of_one(fuser.groups.items[i]);
         LIST_ADD(&graph->arena, compilation->groups, fuser.groups.items[i]);
     }
     return true;
