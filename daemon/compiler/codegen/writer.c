@@ -47,7 +47,8 @@ void writer_init(struct writer *writer, struct planner *planner, const struct gr
     writer->launch.kind = kind;
     writer->launch.rounds = 1;
     writer->launch.label = arena_duplicate(&planner->plan->arena, label, strlen(label) + 1);
-    struct text *texts[] = {&writer->macros, &writer->buffers, &writer->numbers, &writer->body, &writer->arguments};
+    struct text *texts[] = {&writer->macros, &writer->buffers, &writer->numbers, &writer->body,
+                            &writer->arguments};
     for (size_t i = 0; i < LENGTH(texts); i++) text_reserve(texts[i], USUAL_TEXT);
 }
 

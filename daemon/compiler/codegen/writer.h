@@ -18,9 +18,9 @@ struct writer {
     struct launch launch;
     struct text macros, buffers, numbers, body;
     struct text arguments; // Of struct argument. An index has no size until `wide` is known.
-    int lanes;            // Of the vectors in this kernel; 1 for none.
-    uint32_t accessed;    // A bit for each type that the kernel reads or writes.
-    bool wide;            // Positions need 64 bits.
+    int lanes;             // Of the vectors in this kernel; 1 for none.
+    uint32_t accessed;     // A bit for each type that the kernel reads or writes.
+    bool wide;             // Positions need 64 bits.
     bool uses_math, uses_header;
 };
 

@@ -173,7 +173,9 @@ static void write_launch(struct planner *planner, const struct group *group,
     pass_index(&writer, "vectors", work->vectors);
     pass_index(&writer, "vectors_each", each);
     pass_product(&writer, group->product);
-    launch_items(&writer, CEIL_DIV(work->vectors, each));
+    // Some GPUs allow only small work-groups to a kernel that needs many registers.
+    writer.launch.group_size = is_cpu(target) ? 1 : MIN(64, target->max_group_size);
+    writer.launch.groups = CEIL_DIV(CEIL_DIV(work->vectors, each), writer.launch.group_size);
     double flops = (double)work->vectors * work->each_ns / speeds_of(target)->flop;
     writer.launch.flops = writer.launch.slow_flops = flops / 2;
     writer_finish(&writer, "common/interpreter.cl");

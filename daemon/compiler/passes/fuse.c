@@ -311,8 +311,8 @@ static void place(struct fuser *fuser, struct node *node) {
     }
 }
 
-// Attention's heads and its batch are mostly two dimensions, and one if the batch is 1. On a CPU the
-// interpreter is too slow to stand in for it, so both cases get the same kernel.
+// Attention's heads and its batch are mostly two dimensions, and one if the batch is 1. On a CPU
+// the interpreter is too slow to stand in for it, so both cases get the same kernel.
 static void keep_batch_of_one(struct group *group) {
     if (group->product && group->product->matmul.kernel->fuses_attention &&
         last_with_role(group, ROLE_OUTER) == 0 && group->domain.rank < MAX_RANK)
