@@ -77,6 +77,14 @@ static bool refuse_cut_off(struct scratch *scratch, struct graph *graph) {
     return refused;
 }
 
+static void take_all_or_none(const struct graph *graph) {
+    bool all = true;
+    EACH (node, graph->nodes) all &= is_taken(node);
+    EACH (node, graph->nodes)
+        if (!all && is_taken(node))
+            node->refusal = "before 1.23.1, ONNX Runtime lets a provider take only a whole graph";
+}
+
 static struct pieces list_pieces(struct scratch *scratch, const struct graph *graph) {
     struct pieces pieces = {SCRATCH_NEW(scratch, struct nodes, graph->nodes.count)};
     EACH (node, graph->nodes)
@@ -95,6 +103,7 @@ static struct pieces list_pieces(struct scratch *scratch, const struct graph *gr
 
 struct pieces partition(struct scratch *scratch, const struct daemon *daemon, struct graph *graph) {
     for (;;) {
+        if (!runtime_mixes_with_cpu()) take_all_or_none(graph);
         place_early(graph);
         place_constants_late(graph);
         if (refuse_cut_off(scratch, graph)) continue;

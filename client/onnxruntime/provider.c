@@ -90,7 +90,7 @@ static void divide_graph(struct scratch *scratch, void *context) {
     refuse_unsupported(scratch, &session->daemon, graph);
     EACH (node, graph->nodes)
         if (fuses_once && provider->has_pieces && !node->refusal)
-            node->refusal = "ONNX Runtime 1.23 lets a provider take nodes only once";
+            node->refusal = "before 1.24.4, ONNX Runtime lets a provider take nodes only once";
     claim_pieces(scratch, offer, partition(scratch, &session->daemon, graph));
     notice_add_graph(scratch, &session->notice, graph);
     if (parent) return;

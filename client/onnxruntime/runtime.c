@@ -22,7 +22,9 @@ OrtStatus *runtime_init(const OrtApiBase *base) {
 
 bool runtime_passes_captures(void) { return strverscmp(release, "1.27") >= 0; }
 
-bool runtime_fuses_in_subgraphs(void) { return strverscmp(release, "1.24") >= 0; }
+bool runtime_fuses_in_subgraphs(void) { return strverscmp(release, "1.24.4") >= 0; }
+
+bool runtime_mixes_with_cpu(void) { return strverscmp(release, "1.23.1") >= 0; }
 
 OrtStatus *runtime_error(OrtErrorCode code, const char *format, ...) {
     char message[2048] = "cld: ";

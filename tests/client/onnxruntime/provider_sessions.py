@@ -19,7 +19,7 @@ if has_shadow_memory():
     pytest.skip("Python cannot load sanitized libraries", allow_module_level=True)
 
 NAME = "CldExecutionProvider"
-RELEASE = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+RELEASE = tuple(map(int, onnxruntime.__version__.split(".")[:3]))
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
 
 

@@ -11,7 +11,7 @@ TRUE, FALSE = np.array(True), np.array(False)
 SCALER = "ai.onnx.ml.Scaler<offset = [1.0], scale = [2.0]>"  # An operator that cld lacks.
 
 passes_captures = RELEASE >= (1, 27)
-fuses_in_subgraphs = RELEASE >= (1, 24)
+fuses_in_subgraphs = RELEASE >= (1, 24, 4)
 
 
 @pytest.fixture

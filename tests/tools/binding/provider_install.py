@@ -1,5 +1,5 @@
 """Installs the execution provider in new environments, and runs its tests there: from a wheel
-beside the oldest ONNX Runtime that it supports, and from a git URL beside the newest. The URL gives
+beside ONNX Runtime 1.23, and from a git URL beside the newest. The URL gives
 the last commit.
 
 It downloads packages, and so has a command of its own: `./dev provider-check`.
@@ -35,7 +35,7 @@ def main() -> None:
         folder = Path(name)
         subprocess.run([sys.executable, *PIP, "wheel", "--wheel-dir", folder, PACKAGE], check=True)
         (wheel,) = folder.glob("*.whl")
-        check(folder / "oldest", str(wheel), "onnxruntime==1.23.0")
+        check(folder / "oldest", str(wheel), "onnxruntime==1.23.*")
         url = f"git+{ROOT.as_uri()}#subdirectory=client/onnxruntime"
         check(folder / "newest", url, "onnxruntime")
 
