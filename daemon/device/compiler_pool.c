@@ -155,6 +155,14 @@ void compiler_pool_end_idle(struct compiler_pool *pool) {
     if (pool) end_idle(pool, now - MIN(now, IDLE_NS));
 }
 
+// The lock is never released, so no thread starts another compiler, or builds in its place.
+void compiler_pool_abandon(struct compiler_pool *pool) {
+    if (!pool) return;
+    pthread_mutex_lock(&pool->lock);
+    struct pooled_compiler *compiler;
+    LIST_FOREACH (compiler, &pool->list, link) compiler_process_kill(compiler->process);
+}
+
 void compiler_pool_free(struct compiler_pool *pool) {
     if (pool) end_idle(pool, UINT64_MAX);
     free(pool);

@@ -17,6 +17,8 @@ struct compiler_pool *compiler_pool_new(const struct worker_settings *settings, 
                                         size_t threads);
 // No build may be under way.
 void compiler_pool_free(struct compiler_pool *pool);
+// For a process that is about to exit: ends all compilers. Builds under way never return.
+void compiler_pool_abandon(struct compiler_pool *pool);
 
 // Builds a program, and returns its binary, which is empty after a failure. The binary is also
 // empty, with no error set, if no compiler can run, as when a GPU has no memory for another

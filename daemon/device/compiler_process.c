@@ -86,6 +86,11 @@ struct compiler_process *compiler_process_new(const struct worker_settings *sett
     return NULL;
 }
 
+void compiler_process_kill(const struct compiler_process *process) {
+    if (!kill(process->pid, SIGKILL))
+        waitid(P_PID, (id_t)process->pid, &(siginfo_t){0}, WEXITED | WNOWAIT);
+}
+
 void compiler_process_free(struct compiler_process *process) {
     if (!process) return;
     if (process->pid && !kill(process->pid, SIGKILL)) waitpid(process->pid, NULL, 0);

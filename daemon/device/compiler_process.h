@@ -25,6 +25,8 @@ struct compiler_process *compiler_process_new(const struct worker_settings *sett
                                               const char *folder, size_t threads,
                                               struct error *error);
 void compiler_process_free(struct compiler_process *process);
+// Ends the process, even in the middle of a build, and waits until it has ended.
+void compiler_process_kill(const struct compiler_process *process);
 
 // One caller at a time may use each `thread`. A failure of either function ends the whole process.
 bool compiler_process_await_ready(struct compiler_process *process, size_t thread,

@@ -157,7 +157,11 @@ void device_close(struct device *device) {
     free(device);
 }
 
-void device_remove_scratch(struct device *device) { scratch_remove(&device->scratch); }
+// A compiler would abort if its files vanished in the middle of a build.
+void device_remove_scratch(struct device *device) {
+    compiler_pool_abandon(device->compilers);
+    scratch_remove(&device->scratch);
+}
 
 const struct device_info *device_info(const struct device *device) { return &device->info; }
 
