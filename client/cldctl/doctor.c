@@ -93,13 +93,24 @@ static bool check_saving(cld_client *client, const cld_device *device) {
                              device->index, device->name, strerror(cause));
 }
 
+static bool check_self_tests(cld_client *client, const cld_device *device) {
+    cld_report *report = cld_report_new(client);
+    const cld_worker_info *worker = cld_report_worker(report, (size_t)device->index);
+    bool sound = !worker || !*worker->failed_self_tests ||
+                 problem("device %d, %s: with this driver, %s failed the self-test, so slower "
+                         "kernels serve. Try another release of the driver",
+                         device->index, device->name, worker->failed_self_tests);
+    cld_report_free(report);
+    return sound;
+}
+
 static bool check_device(cld_client *client, const cld_device *device) {
     static const struct trial product = {
         "it multiplies matrices", square, {1, 2, 3, 4}, {7, 10, 15, 22}};
     static const struct trial new_kernel = {
         "it builds a new kernel", random_identity, {1, 2, 3, 4}, {1, 2, 3, 4}};
     return run_trial(client, device, &product) && run_trial(client, device, &new_kernel) &&
-           check_saving(client, device);
+           check_saving(client, device) && check_self_tests(client, device);
 }
 
 static bool check_daemon(cld_client *client) {

@@ -664,6 +664,7 @@ typedef struct cld_worker_info {
     uint64_t idle_programs; /* Programs that are cached now, though no client holds them. */
     uint64_t cache_error;   /* The errno of the latest write to the disk cache, or 0. */
     uint64_t provisional;   /* Plans that are interpreted now, while their kernels are compiled. */
+    const char *failed_self_tests; /* The kernels that this driver gets wrong, or "". */
 } cld_worker_info;
 
 typedef struct cld_client_info {

@@ -111,6 +111,8 @@ bool kernel_is_compiled(struct device *device, const struct kernel_sources *sour
 // A new kernel of the same program, with arguments of its own.
 struct kernel *kernel_copy(const struct kernel *kernel, const char *name, struct error *error);
 void kernel_free(struct kernel *kernel);
+// The most work-items that a group of this kernel can have.
+size_t kernel_group_limit(const struct device *device, const struct kernel *kernel);
 void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, size_t size,
                       struct error *error);
 void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *memory,

@@ -96,6 +96,13 @@ void kernel_free(struct kernel *kernel) {
     if (kernel) clReleaseKernel((cl_kernel)kernel);
 }
 
+size_t kernel_group_limit(const struct device *device, const struct kernel *kernel) {
+    size_t limit = (size_t)device->info.max_group_size;
+    clGetKernelWorkGroupInfo((cl_kernel)kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit,
+                             &limit, NULL);
+    return limit;
+}
+
 void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, size_t size,
                       struct error *error) {
     if (error->status) return;

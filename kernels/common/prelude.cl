@@ -39,6 +39,7 @@
 
 struct numbers {
     NUMBERS(AS_FIELD)
+    ulong end; // Drivers disagree on whether padding after the last field counts in the size.
 };
 
 // KERNEL is the head of a kernel's function, in whose body GLOBAL_ID numbers the work-item.

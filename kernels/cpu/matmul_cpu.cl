@@ -26,7 +26,7 @@ KERNEL {
         struct cursor lines[ROWS], tap = {0, 0, 0, 0};
         VECTOR(Sum) sums[ROWS][VECTORS];
         FOR_UNROLLED (int i = 0; i < ROWS; i++) {
-            lines[i] = LINE_AT(min(row + i, rows - 1));
+            SET_CURSOR(lines[i], LINE_AT(min(row + i, rows - 1)));
             FOR_UNROLLED (int j = 0; j < VECTORS; j++) sums[i][j] = 0;
         }
         for (index done = 0; done < depth; done += channels) {

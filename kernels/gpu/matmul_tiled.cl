@@ -97,7 +97,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     struct cursor lines[FOURS(HEIGHT) / TAPS], taps[TAPS];
     index b_lines[FOURS(WIDTH)];
     FOR_UNROLLED (int n = 0; n < FOURS(HEIGHT) / TAPS; n++)
-        lines[n] = LINE_AT(min(A_ROW(n), rows - (A_RUNS_IN_DEPTH ? 1 : 4)));
+        SET_CURSOR(lines[n], LINE_AT(min(A_ROW(n), rows - (A_RUNS_IN_DEPTH ? 1 : 4))));
     FOR_UNROLLED (int n = 0; n < TAPS; n++) {
         START_AT(taps[n], A_DEEP(n));
     }

@@ -1,6 +1,7 @@
 // What every row of the table of templates, and of the table of passes, must hold to.
 #include "daemon/compiler/compile.h"
 #include "daemon/compiler/ir/printer.h"
+#include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/test_problems.h"
 #include "daemon/compiler/templates/tiling.h"
 #include "daemon/compiler/templates/tuning.h"
@@ -63,23 +64,62 @@ TEST(each_template_has_its_own_name_and_a_file_that_exists) {
     }
 }
 
-// Otherwise the self-test would pass a template that it never ran.
-TEST(a_test_problem_gets_its_template_wherever_that_is_reachable) {
-    for (size_t i = 0; i < template_count; i++) {
-        const struct kernel_template *kernel = templates[i];
+static use_set all_uses(void) {
+    use_set uses = 0;
+    for (size_t i = 0; i < template_count; i++)
+        for (struct template_use use = {templates[i]}; use.form < FORM_COUNT; use.form++)
+            if (problem_of(use)->build) uses |= use_bit(use);
+    return uses;
+}
+
+static use_set planned_uses(void) {
+    use_set uses = 0, by_tile[MOST_TILES] = {0};
+    find_uses(&it.plan, by_tile);
+    for (int tile = 0; tile < MOST_TILES; tile++) uses |= by_tile[tile];
+    return uses;
+}
+
+// Otherwise the self-test would pass a template that it never ran, or blame one for another.
+TEST(a_test_problem_gets_its_template_and_no_other) {
+    use_set uses = all_uses();
+    for (struct template_use use; next_use(&uses, &use);) {
         int reached = 0;
         for (size_t t = 0; t < LENGTH(targets); t++) {
-            bool is_reachable = template_is_reachable(kernel, targets[t]);
-            reached += is_reachable;
-            build_problem(&kernel->test);
-            plan(&(struct compile_options){targets[t], CLD_PRECISION_EXACT,
-                                           kernel->file ? CLD_MATMUL_NATIVE : CLD_MATMUL_CLBLAST},
-                 NULL);
-            assert_int_equal(launch_of(kernel) != NULL, is_reachable);
-            assert_int_equal(it.plan.results.items[0].type, CLD_F32);
+            struct target target = *targets[t];
+            if (!template_is_available(use.kernel, &target)) continue;
+            reached++;
+            int tile_count = use.kernel->tiling ? use.kernel->tiling->tile_count : 1;
+            assert_true(tile_count <= MOST_TILES);
+            for (int tile = 0; tile < tile_count; tile++) {
+                struct compile_options options = options_for_test(use, &tile, &target);
+                build_problem(problem_of(use));
+                plan(&options, NULL);
+                assert_int_equal(planned_uses(), use_bit(use));
+                assert_int_equal(launch_of(use.kernel)->tile, tile);
+                assert_int_equal(it.plan.results.items[0].type, CLD_F32);
+            }
         }
         assert_true(reached);
     }
+}
+
+TEST(rejected_templates_give_way_down_to_the_plain_loop_and_then_to_an_error) {
+    use_set uses = all_uses();
+    for (struct template_use use; next_use(&uses, &use);)
+        for (size_t t = 0; t < LENGTH(targets); t++) {
+            struct target target = *targets[t];
+            struct compile_options options = {&target, CLD_PRECISION_F16};
+            bool was_plain = false;
+            for (build_problem(problem_of(use));
+                 plan_init(&it.plan, &it.graph, &it.results, &options, NULL);
+                 build_problem(problem_of(use))) {
+                assert_true(planned_uses() && !(planned_uses() & target.rejected));
+                was_plain = launch_of(templates[template_count - 1]);
+                target.rejected |= planned_uses();
+            }
+            assert_true(was_plain);
+            assert_contains(it.graph.error.message, "fails its self-test");
+        }
 }
 
 TEST(the_problem_of_reductions_uses_shuffles_and_several_subgroups) {
@@ -130,7 +170,7 @@ static void try_each_rival(const struct kernel_template *kernel, const struct ta
 TEST(a_trial_runs_what_the_tuner_chose) {
     for (size_t i = 0; i < template_count; i++)
         for (size_t t = 0; t < LENGTH(targets); t++)
-            if (templates[i]->tiling && template_is_reachable(templates[i], targets[t]))
+            if (templates[i]->tiling && template_is_available(templates[i], targets[t]))
                 try_each_rival(templates[i], targets[t]);
 }
 
@@ -184,9 +224,10 @@ static void run_passes_one_by_one(void *context) {
 
 // Otherwise its work would not be validated.
 TEST(a_pass_that_reports_no_change_has_made_none) {
-    for (size_t i = 0; i < template_count; i++)
+    use_set uses = all_uses();
+    for (struct template_use use; next_use(&uses, &use);)
         for (size_t t = 0; t < LENGTH(targets); t++) {
-            build_problem(&templates[i]->test);
+            build_problem(problem_of(use));
             struct compile_options options = {targets[t], CLD_PRECISION_F16};
             assert_true(graph_attempt(&it.graph, run_passes_one_by_one,
                                       &(struct compilation){&it.graph, &it.results, &options}));

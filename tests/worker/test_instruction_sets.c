@@ -17,11 +17,6 @@ TEST(a_capability_gives_the_features_of_its_generation) {
     assert_int_equal(set_of(100, KERNELS_AUTO)->features, ampere.features);
 }
 
-TEST(hopper_falls_back_to_ampere_and_then_to_plain_opencl) {
-    assert_ptr_equal(set_of(90, KERNELS_AUTO)->fallback, set_of(80, KERNELS_AUTO));
-    assert_null(set_of(80, KERNELS_AUTO)->fallback);
-}
-
 TEST(the_family_of_kernels_overrules_the_device) {
     assert_null(set_of(90, KERNELS_PORTABLE));
     assert_null(set_of(90, KERNELS_GPU));

@@ -90,6 +90,8 @@ struct launch {
     double slow_flops; // What its slowest operations could cost beyond `flops`.
     bool varies;       // Its time depends widely on its data, so a quick run proves nothing.
     bool on_tensor_cores;
+    use_set use; // The bit of its template, or 0.
+    int tile;    // The number of the template's tile, or 0.
 };
 
 typedef LIST(struct launch) launch_list;

@@ -16,6 +16,8 @@ enum feature {
 };
 
 typedef uint32_t feature_set;
+// A bit for each template and form of product. See templates/template_use.h.
+typedef uint64_t use_set;
 
 struct target {
     const char *name;
@@ -24,6 +26,7 @@ struct target {
     int max_group_size;
     feature_set features;
     bool has_f64;
+    use_set rejected; // The templates that have failed the self-test on this device.
 };
 
 static inline bool is_cpu(const struct target *target) { return target->vector_bytes > 0; }

@@ -7,7 +7,7 @@
 
 // The elements of a node whose operands are known, or NULL.
 const union scalar *fold(const struct node *node);
-// As fold, for a node with operands and 1 to MAX_FOLDED elements. False if it declines.
+// As fold, for a node with operands and any number of elements. False if it declines.
 bool fold_to(const struct node *node, union scalar *result);
 
 // The `count` elements of dense data, in the graph's arena.

@@ -18,6 +18,13 @@ double flops_of(struct product_sizes sizes);
 // The number of tiles of this size that cover all the matrices of the result.
 int64_t tiles_in(struct product_sizes sizes, int height, int width);
 
+enum product_form { FORM_PRODUCT, FORM_CONVOLUTION, FORM_DEPTHWISE, FORM_COUNT };
+
+static inline enum product_form form_of(const struct node *product) {
+    if (!product->matmul.window) return FORM_PRODUCT;
+    return product->matmul.window->depthwise ? FORM_DEPTHWISE : FORM_CONVOLUTION;
+}
+
 static inline bool is_filter_gradient(const struct node *product) {
     return product->matmul.window && product->matmul.window->filter_gradient;
 }

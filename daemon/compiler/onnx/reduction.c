@@ -27,6 +27,22 @@ static tensor log_sum_exp(tensor x, axis_set axes) {
     return add(peak, unary(LOG, reduce(ADD, unary(EXP, subtract(x, peak)), axes)));
 }
 
+// The root of a u64, rounded down. Newton's step takes f32's estimate to the root or just above it.
+static tensor integer_root(tensor x) {
+    tensor root = maximum(cast(unary(SQRT, cast(x, CLD_F32)), CLD_U64), like(x, 1));
+    root = divide(add(root, divide(x, root)), like(x, 2));
+    return subtract(root, cast(less(divide(x, root), root), CLD_U64));
+}
+
+// Integers go without f64, which many GPUs lack. The norm is exact while the sum of squares fits 64
+// bits. Beyond that it has f32's accuracy.
+static tensor l2_norm(tensor x, axis_set axes) {
+    tensor estimate = unary(SQRT, reduce(ADD, square(type_is_float(x->type) ? x : cast(x, CLD_F32)), axes));
+    if (type_is_float(x->type)) return estimate;
+    tensor exact = integer_root(reduce(ADD, square(cast(x, CLD_U64)), axes));
+    return where(less(estimate, like(estimate, 4.29e9)), exact, cast(estimate, CLD_U64));
+}
+
 static tensor apply(enum reduce_operator which, tensor x, axis_set axes) {
     switch (which) {
     case MAX_OF: return reduce(MAXIMUM, x, axes);
@@ -38,7 +54,7 @@ static tensor apply(enum reduce_operator which, tensor x, axis_set axes) {
         return mean(type_is_signed(x->type) ? cast(x, CLD_I64) : x, axes);
     case SUM_SQUARE: return reduce(ADD, square(x), axes);
     case L1: return reduce(ADD, unary(ABS, x), axes);
-    case L2: return unary(SQRT, reduce(ADD, square(floating(x)), axes));
+    case L2: return l2_norm(x, axes);
     case LOG_SUM: return unary(LOG, reduce(ADD, floating(x), axes));
     default: return log_sum_exp(floating(x), axes);
     }

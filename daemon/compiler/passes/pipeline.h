@@ -26,7 +26,7 @@ enum ir_level { NODES, GROUPS };
     ROW("lower", accept_lowered_graph, NODES,                                                      \
         "Takes the graph as lowering and the gradient and batch transforms left it")               \
     ROW("check-types", check_types, NODES,                                                         \
-        "Refuses element types that the device lacks")                                             \
+        "Refuses f64 on a device that lacks it, unless it is only cast to f32")                                             \
     ROW("common-subexpressions", eliminate_common_subexpressions, NODES,                           \
         "Computes equal nodes once")                                                               \
     ROW("merge-projections", merge_projections, NODES,                                             \

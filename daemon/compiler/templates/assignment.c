@@ -1,5 +1,6 @@
 // What happens to a product once its template is known.
 #include "daemon/compiler/templates/matmul_clblast.h"
+#include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/tiling.h"
 #include "daemon/compiler/templates/tuning.h"
 
@@ -17,11 +18,12 @@ static void split_depth(tensor product, const struct target *target) {
 void assign_template(tensor product, const struct kernel_template *kernel,
                      const struct compile_options *options) {
     int choice = kernel->tiling ? tuned_choice(product, kernel, options) : CHOICE_DEFAULT;
-    if (choice == CHOICE_CLBLAST && !product->matmul.window &&
-        product->matmul.depth <= matmul_clblast_template.deepest)
-        kernel = &matmul_clblast_template;
+    struct template_use clblast = {&matmul_clblast_template, FORM_PRODUCT};
+    if (choice == CHOICE_CLBLAST && form_of(product) == FORM_PRODUCT &&
+        product->matmul.depth <= clblast.kernel->deepest && !is_rejected(clblast, options->target))
+        kernel = clblast.kernel;
     product->matmul.kernel = kernel;
-    kernel->arrange(product, options);
+    if (kernel->arrange) kernel->arrange(product, options);
     if (!kernel->tiling) return;
     product->matmul.tile = choose_tile(product, options->target, chosen_tile(kernel, choice));
     split_depth(product, options->target);

@@ -34,5 +34,5 @@ const struct kernel_template attention_cpu_template = {
     .arrange = arrange,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
-    .test = {attention_problem, CLD_F32},
+    .tests = {[FORM_PRODUCT] = {attention_problem, CLD_F32}},
 };

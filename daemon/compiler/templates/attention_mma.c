@@ -34,5 +34,5 @@ const struct kernel_template attention_mma_template = {
     .arrange = arrange,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
-    .test = {attention_problem, CLD_F16},
+    .tests = {[FORM_PRODUCT] = {attention_problem, CLD_F16}},
 };

@@ -35,5 +35,5 @@ const struct kernel_template attention_vector_template = {
     .arrange = arrange,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
-    .test = {one_query_problem, CLD_F32},
+    .tests = {[FORM_PRODUCT] = {one_query_problem, CLD_F32}},
 };

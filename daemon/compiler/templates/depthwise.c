@@ -4,11 +4,6 @@
 #include "daemon/compiler/templates/template.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-static bool matches(tensor product, const struct compile_options *options) {
-    (void)options;
-    return product->matmul.window && product->matmul.window->depthwise;
-}
-
 // Vectors run along the channels. Only a GPU needs them aligned.
 static void arrange(tensor product, const struct compile_options *options) {
     bool in_fours = !is_cpu(options->target) && size_of(product, COLUMN_AXIS) % 4 == 0;
@@ -36,10 +31,9 @@ static void launch(struct writer *writer, const struct node *product) {
 const struct kernel_template depthwise_template = {
     .name = "depthwise",
     .file = "common/depthwise.cl",
-    .matches = matches,
     .deepest = 1 << 11,
     .arrange = arrange,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
-    .test = {depthwise_problem, CLD_F32},
+    .tests = {[FORM_DEPTHWISE] = {depthwise_problem, CLD_F32}},
 };

@@ -8,6 +8,5 @@ enum { FEW_ROWS_GROUP_SIZE = 256 };
 
 // Tensor cores are the faster from two rows on.
 static inline bool has_few_rows(tensor product, const struct compile_options *options) {
-    return !product->matmul.window &&
-           size_of(product, ROW_AXIS) <= (suits_tensor_cores(product, options) ? 1 : 4);
+    return size_of(product, ROW_AXIS) <= (suits_tensor_cores(product, options) ? 1 : 4);
 }

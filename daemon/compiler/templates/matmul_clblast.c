@@ -5,8 +5,7 @@
 #include "daemon/compiler/templates/test_problems.h"
 
 static bool matches(tensor product, const struct compile_options *options) {
-    return clblast_takes(product->type) && !product->matmul.window &&
-           options->matmul == CLD_MATMUL_CLBLAST;
+    return clblast_takes(product->type) && options->matmul == CLD_MATMUL_CLBLAST;
 }
 
 // Whether BLAS can take the operand as lines that run `along` one axis.
@@ -88,5 +87,5 @@ const struct kernel_template matmul_clblast_template = {
     .deepest = 1 << 15,
     .arrange = arrange,
     .launch = launch,
-    .test = {products_problem, CLD_F32},
+    .tests = {[FORM_PRODUCT] = {product_problem, CLD_F32}},
 };

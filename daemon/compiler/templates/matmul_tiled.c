@@ -60,12 +60,12 @@ static void launch(struct writer *writer, const struct node *product) {
 const struct kernel_template matmul_tiled_template = {
     .name = "matmul tiled",
     .file = "gpu/matmul_tiled.cl",
-    .needs = {GPU_ONLY},
+    .needs = {GPU_ONLY, .group_size = 64},
     .deepest = 1 << 14,
     .filter_gradient_channels = RUN,
     .tiling = &tiling,
     .arrange = arrange,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
-    .test = {products_problem, CLD_F32},
+    .tests = {[FORM_PRODUCT] = {product_problem, CLD_F32}, [FORM_CONVOLUTION] = {convolution_problem, CLD_F32}},
 };

@@ -35,5 +35,5 @@ const struct kernel_template matmul_vector_template = {
     .arrange = arrange,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
-    .test = {one_row_problem, CLD_F32},
+    .tests = {[FORM_PRODUCT] = {one_row_problem, CLD_F32}},
 };

@@ -8,7 +8,8 @@
 //   IN_PARTS, span      whether each batch sums only the next `span` of the depth
 //   WINDOWS             whether it is a convolution, with the numbers for common/windows.cl
 #include "daemon/compiler/codegen/expression.h"
-#include "daemon/compiler/templates/template.h"
+#include "daemon/compiler/templates/template_use.h"
+#include "daemon/compiler/templates/tiling.h"
 
 static void pass_depth(struct writer *writer, const struct node *product) {
     int64_t depth = product->matmul.depth, whole = product->matmul.whole_depth;
@@ -64,6 +65,8 @@ void write_product(struct planner *planner, const struct group *group) {
     const struct kernel_template *kernel = product->matmul.kernel;
     struct writer writer;
     writer_init(&writer, planner, group, kernel->name);
+    if (kernel->tiling) writer.launch.tile = (int)(product->matmul.tile - kernel->tiling->tiles);
+    writer.launch.use = use_bit((struct template_use){kernel, form_of(product)});
     if (kernel->file) write_common_part(&writer, product);
     writer.launch.flops = flops_of(sizes_of(product));
     writer.launch.on_tensor_cores = kernel->on_tensor_cores;

@@ -30,14 +30,14 @@ struct kernel_template {
     const char *name; // In plans, in the log, and in the keys of the tuner's choices.
     const char *file; // Below kernels/. NULL for a library, which can take no epilogue.
 
-    // What it needs of a device. A template that needs features must pass the self-test there.
+    // What it needs of a device.
     struct {
         enum device_class device;
         feature_set features;
         int group_size;
     } needs;
 
-    // Which products it takes. NULL: all of them.
+    // Which products it takes, among those of its forms. NULL: all of them.
     bool (*matches)(tensor product, const struct compile_options *options);
     // It takes the softmax and the product of scores too. See fused_attention.h.
     bool fuses_attention;
@@ -55,6 +55,7 @@ struct kernel_template {
     bool scalar_epilogue;
 
     // Brings the product's operands to the type and layout that the kernel reads. See packing.h.
+    // NULL if the kernel reads any.
     void (*arrange)(tensor product, const struct compile_options *options);
     enum right_operand right_operand; // As `arrange` leaves it.
     // Defines the kernel's own macros and arguments, sets the number and size of its work-groups,
@@ -62,7 +63,8 @@ struct kernel_template {
     // what is defined already.
     void (*launch)(struct writer *writer, const struct node *product);
 
-    struct test_problem test;
+    // Its self-test for each form of product. It takes no form for which it has none.
+    struct test_problem tests[FORM_COUNT];
 };
 
 // In order of preference.
@@ -71,10 +73,8 @@ extern const size_t template_count;
 
 // Whether the device has all that the template needs.
 bool template_is_available(const struct kernel_template *kernel, const struct target *target);
-// Whether any product could get the template on this device: it is available, and no template
-// before it takes all that it matches.
-bool template_is_reachable(const struct kernel_template *kernel, const struct target *target);
-// The first template that is available and matches. There always is one.
+// The first template that is available, matches and is not rejected. If all are rejected, this
+// fails the graph.
 const struct kernel_template *find_template(tensor product, const struct compile_options *options);
 
 // Gives the product this template and a tile, and arranges its operands. The product may become a

@@ -17,27 +17,42 @@ static tensor times_both_ways(tensor x) {
     return CONCAT_OF(1, widen(matmul(x, along)), widen(matmul(x, transpose(across))));
 }
 
-tensor products_problem(struct graph *graph, cld_type type) {
+tensor product_problem(struct graph *graph, cld_type type) {
+    tensor x = new_input(graph, type, SHAPE(ROWS, KEY_COUNT));
+    return widen(matmul(x, new_input(graph, type, SHAPE(KEY_COUNT, NARROW_COLUMNS))));
+}
+
+tensor transposed_problem(struct graph *graph, cld_type type) {
     tensor x = new_input(graph, type, SHAPE(ROWS, DEPTH));
-    tensor left = transpose(slice(x, 1, NARROW_COLUMNS, ROWS, 1));
-    return CONCAT_OF(1, times_both_ways(x), widen(matmul(left, slice(x, 1, 0, NARROW_COLUMNS, 1))));
+    return widen(matmul(x, transpose(new_input(graph, type, SHAPE(NARROW_COLUMNS, DEPTH)))));
 }
 
 tensor one_row_problem(struct graph *graph, cld_type type) {
     return times_both_ways(new_input(graph, type, SHAPE(1, DEPTH)));
 }
 
-tensor depthwise_problem(struct graph *graph, cld_type type) {
-    enum { SIDE = 9, CHANNEL_COUNT = 20 };
+static tensor convolve_images(struct graph *graph, cld_type type, bool depthwise) {
+    enum { SIDE = 9, CHANNEL_COUNT = 24 };
     static const struct geometry geometry = {.rank = 2,
                                              .kernel = {3, 3},
                                              .strides = {1, 1},
                                              .dilations = {1, 1},
                                              .before = {1, 1},
                                              .positions = {SIDE, SIDE}};
+    int64_t groups = depthwise ? CHANNEL_COUNT : 1;
     tensor image = new_input(graph, type, SHAPE(2, SIDE, SIDE, CHANNEL_COUNT));
-    tensor filters = new_input(graph, type, SHAPE(CHANNEL_COUNT, 1, 3, 3));
-    return widen(convolve(channels_first(image), filters, &geometry, CHANNEL_COUNT));
+    tensor filters =
+        new_input(graph, type, SHAPE(depthwise ? groups : NARROW_COLUMNS, 3, 3, CHANNEL_COUNT / groups));
+    return widen(channels_last(
+        convolve(channels_first(image), channels_first(filters), &geometry, groups)));
+}
+
+tensor convolution_problem(struct graph *graph, cld_type type) {
+    return convolve_images(graph, type, false);
+}
+
+tensor depthwise_problem(struct graph *graph, cld_type type) {
+    return convolve_images(graph, type, true);
 }
 
 static tensor softmax_of_rows(tensor scores) {

@@ -4,10 +4,12 @@
 
 #include "daemon/compiler/ir/builder.h"
 
-// Three products, which between them read each operand both along its rows and across them.
-tensor products_problem(struct graph *graph, cld_type type);
+tensor product_problem(struct graph *graph, cld_type type);
+// A deep product whose right operand lies as [columns, depth], as weights do for tensor cores.
+tensor transposed_problem(struct graph *graph, cld_type type);
 // Two products of one row, which read their right operands in either direction.
 tensor one_row_problem(struct graph *graph, cld_type type);
+tensor convolution_problem(struct graph *graph, cld_type type);
 tensor depthwise_problem(struct graph *graph, cld_type type);
 tensor attention_problem(struct graph *graph, cld_type type);
 tensor one_query_problem(struct graph *graph, cld_type type);

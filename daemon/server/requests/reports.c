@@ -15,6 +15,7 @@ static Cld__WorkerReport *describe_worker(struct arena *arena, struct supervisor
     worker->pid = child_pid(supervisor->worker);
     worker->state = states[supervisor->state];
     worker->restarts = supervisor->restarts;
+    worker->failed_self_tests = supervisor->failed_self_tests;
     // A shared worker's counters would show a client whether others hold the same constants.
     if (with_counters) worker->counters = &supervisor->counters;
     return worker;

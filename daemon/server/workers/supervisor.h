@@ -48,6 +48,7 @@ struct supervisor {
     struct error cause;      // Why the worker was lost. Valid while the `lost` handler runs.
     uint32_t jobs;           // Sent, and not yet answered.
     Cld__Counters counters;  // From the latest notice.
+    char failed_self_tests[512]; // Likewise.
     uint64_t private_memory; // The device memory that a private worker last reported.
 
     uv_timer_t restart;

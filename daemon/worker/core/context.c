@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "daemon/compiler/templates/template_use.h"
 #include "daemon/worker/core/sandbox.h"
 
 void worker_wake(struct worker *worker) { eventfd_write(worker->wakeup, 1); }
@@ -25,6 +26,14 @@ static void refresh_counters(struct worker *worker) {
     worker->counters.unmeasured = worker->untuned_kinds;
 }
 
+static char *name_failed_self_tests(const struct worker *worker, struct arena *arena) {
+    char *names = "";
+    use_set uses = worker->rejected_templates;
+    for (struct template_use use; next_use(&uses, &use);)
+        names = arena_format(arena, "%s%s%s", names, *names ? ", " : "", use_name(arena, use));
+    return names;
+}
+
 void worker_notify(struct worker *worker, Cld__Notice *notice, int fd) {
     refresh_counters(worker);
     worker->counters.device_ns = worker->busy_ns;
@@ -35,9 +44,12 @@ void worker_notify(struct worker *worker, Cld__Notice *notice, int fd) {
             (ProtobufCBinaryData){sizeof(struct digest), worker->suspect.program->bytes};
         notice->suspect_account = worker->suspect.account;
     }
+    struct arena arena = {0};
+    notice->failed_self_tests = name_failed_self_tests(worker, &arena);
     worker->notified_ns = monotonic_ns();
     if (!channel_queue(&worker->link, &notice->base, &fd, fd >= 0))
         worker_give_up_because(worker, "no memory or descriptors are left for a reply");
+    arena_deinit(&arena);
 }
 
 void worker_reply(struct worker *worker, uint64_t client, Cld__Reply *reply, int fd) {

@@ -20,6 +20,9 @@ struct worker {
     const struct worker_settings *settings;
     struct device *device;
     struct target target; // Without features. To compile, use tested_target.
+    // What tasks have found that the device cannot do after all.
+    _Atomic use_set rejected_templates;
+    _Atomic int group_size_limit; // 0, or the work-items that its most demanding kernel takes.
     struct tasks *tasks;
     struct channel link;
     int wakeup;     // An eventfd.

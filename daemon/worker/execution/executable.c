@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "daemon/compiler/ir/fold.h"
@@ -196,6 +197,17 @@ static void make_constants(struct executable *executable, struct side_stream *si
             executable->constants[i] = constant_offer(store, executable->constants[i]);
 }
 
+// The limit holds for all later plans. It is a power of 2, as the kernels' groups are.
+static void check_group_sizes(struct worker *worker, const struct executable *executable,
+                              struct error *error) {
+    size_t limit = exceeded_group_limit(&executable->kernels, worker->device, &executable->plan);
+    if (!limit) return;
+    int size = 1 << ilogb((double)limit);
+    if (!worker->group_size_limit || size < worker->group_size_limit) worker->group_size_limit = size;
+    error_set(error, CLD_UNSUPPORTED, "a kernel takes only %zu work-items to a group on %s", limit,
+              worker->target.name);
+}
+
 struct executable *executable_new(struct side_stream *side_stream, struct plan *taken,
                                   struct constants *store, pthread_mutex_t *setup,
                                   struct error *error) {
@@ -211,6 +223,7 @@ struct executable *executable_new(struct side_stream *side_stream, struct plan *
     executable->estimates =
         estimates_new(&plan->arena, &worker->target, plan->launches.items, plan->launches.count);
     plan_kernels_init(&executable->kernels, worker->device, plan, error);
+    if (!error->status) check_group_sizes(worker, executable, error);
     launcher_init(&executable->launcher, &plan->arena, &plan->launches, &executable->kernels);
     if (setup) pthread_mutex_lock(setup);
     if (!error->status) make_constants(executable, side_stream, store, error);

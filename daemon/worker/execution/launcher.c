@@ -1,5 +1,6 @@
 #include "daemon/worker/execution/launcher.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/compiler/codegen/kernel_source.h"
@@ -18,37 +19,71 @@ struct bound_launch {
 };
 
 // Returns the count of sources if this source is not among them.
-static size_t index_of(const struct plan_kernels *kernels, const char *source) {
+static size_t index_of(const source_list *sources, const char *source) {
     size_t index = 0;
-    while (index < kernels->sources.count && kernels->sources.items[index] != source) index++;
+    while (index < sources->count && sources->items[index] != source) index++;
     return index;
+}
+
+// Counts the launches of the setup after the others. NULL past the last.
+static const struct launch *nth_launch(const struct plan *plan, size_t n) {
+    if (n < plan->launches.count) return &plan->launches.items[n];
+    n -= plan->launches.count;
+    return n < plan->setup.count ? &plan->setup.items[n] : NULL;
+}
+
+void plan_list_sources(const struct plan *plan, struct arena *arena, source_list *sources) {
+    const struct launch *launch;
+    for (size_t n = 0; (launch = nth_launch(plan, n)); n++)
+        if (launch->source && index_of(sources, launch->source) == sources->count)
+            LIST_ADD(arena, *sources, launch->source);
+}
+
+static void compile(struct device *device, const source_list *sources, struct kernel **kernels,
+                    struct error *error) {
+    struct kernel_sources texts = {sources->items, sources->count, source_expand, KERNEL_NAME};
+    kernels_new(device, &texts, kernels, error);
+}
+
+void kernels_precompile(struct device *device, const source_list *sources, struct error *error) {
+    struct kernel **kernels = allocate(sources->count, sizeof(struct kernel *));
+    compile(device, sources, kernels, error);
+    for (size_t i = 0; i < sources->count; i++) kernel_free(kernels[i]);
+    free(kernels);
 }
 
 void plan_kernels_init(struct plan_kernels *kernels, struct device *device, struct plan *plan,
                        struct error *error) {
     *kernels = (struct plan_kernels){0};
-    const launch_list *lists[] = {&plan->launches, &plan->setup};
-    for (size_t i = 0; i < LENGTH(lists); i++)
-        for (size_t n = 0; n < lists[i]->count; n++) {
-            const struct launch *launch = &lists[i]->items[n];
-            if (launch->library) blas_prepare(device, GEMM, launch->library->type, error);
-            else if (index_of(kernels, launch->source) == kernels->sources.count)
-                LIST_ADD(&plan->arena, kernels->sources, launch->source);
-        }
-    struct kernel_sources sources = {kernels->sources.items, kernels->sources.count, source_expand,
-                                     KERNEL_NAME};
-    kernels->kernels = ARENA_NEW(&plan->arena, struct kernel *, sources.count);
-    kernels_new(device, &sources, kernels->kernels, error);
+    const struct launch *launch;
+    for (size_t n = 0; (launch = nth_launch(plan, n)); n++)
+        if (launch->library) blas_prepare(device, GEMM, launch->library->type, error);
+    plan_list_sources(plan, &plan->arena, &kernels->sources);
+    kernels->kernels = ARENA_NEW(&plan->arena, struct kernel *, kernels->sources.count);
+    compile(device, &kernels->sources, kernels->kernels, error);
+}
+
+size_t exceeded_group_limit(const struct plan_kernels *kernels, const struct device *device,
+                            const struct plan *plan) {
+    size_t least = 0;
+    const struct launch *launch;
+    for (size_t n = 0; (launch = nth_launch(plan, n)); n++) {
+        if (launch->group_size <= 1) continue;
+        size_t index = index_of(&kernels->sources, launch->source);
+        size_t limit = kernel_group_limit(device, kernels->kernels[index]);
+        if (launch->group_size > limit && (!least || limit < least)) least = limit;
+    }
+    return least;
 }
 
 void plan_kernels_deinit(struct plan_kernels *kernels) {
     for (size_t i = 0; i < kernels->sources.count; i++) kernel_free(kernels->kernels[i]);
 }
 
-// As OpenCL C lays out a struct: each field at a multiple of its size.
+// As OpenCL C lays out a struct: each field at a multiple of its size. The prelude adds a last one.
 static void lay_out_numbers(struct arena *arena, const struct launch *launch,
                             struct bound_launch *bound) {
-    char *numbers = bound->numbers = ARENA_NEW(arena, uint64_t, launch->arguments.count);
+    char *numbers = bound->numbers = ARENA_NEW(arena, uint64_t, launch->arguments.count + 1);
     size_t end = 0;
     for (size_t i = 0; i < launch->arguments.count; i++) {
         const struct argument *argument = &launch->arguments.items[i];
@@ -62,7 +97,7 @@ static void lay_out_numbers(struct arena *arena, const struct launch *launch,
         bound->buffers[bound->buffer_count++] =
             (struct bound_buffer){argument, .start = (uint64_t *)(numbers + at)};
     }
-    bound->numbers_size = ROUND_UP(end, sizeof(uint64_t));
+    bound->numbers_size = ROUND_UP(end, sizeof(uint64_t)) + sizeof(uint64_t);
 }
 
 void launcher_init(struct launcher *launcher, struct arena *arena, const launch_list *launches,
@@ -73,7 +108,7 @@ void launcher_init(struct launcher *launcher, struct arena *arena, const launch_
         struct bound_launch *bound = &launcher->launches[n];
         bound->launch = launch;
         if (!launch->source) continue;
-        bound->shared = kernels->kernels[index_of(kernels, launch->source)];
+        bound->shared = kernels->kernels[index_of(&kernels->sources, launch->source)];
         lay_out_numbers(arena, launch, bound);
     }
 }

@@ -7,9 +7,16 @@
 #include "daemon/compiler/codegen/plan.h"
 #include "daemon/device/device.h"
 
-// One kernel for each distinct source of a plan, those of its setup included.
+typedef LIST(const char *) source_list;
+
+// Adds each distinct source of the plan, those of its setup included.
+void plan_list_sources(const struct plan *plan, struct arena *arena, source_list *sources);
+// Compiles the sources side by side, and leaves their programs in the device's caches.
+void kernels_precompile(struct device *device, const source_list *sources, struct error *error);
+
+// One kernel for each distinct source of a plan.
 struct plan_kernels {
-    LIST(const char *) sources;
+    source_list sources;
     struct kernel **kernels;
 };
 
@@ -18,6 +25,10 @@ struct plan_kernels {
 void plan_kernels_init(struct plan_kernels *kernels, struct device *device, struct plan *plan,
                        struct error *error);
 void plan_kernels_deinit(struct plan_kernels *kernels);
+// A kernel that needs many registers can take fewer work-items to a group than its device does.
+// Returns the least such limit that a launch exceeds, or 0.
+size_t exceeded_group_limit(const struct plan_kernels *kernels, const struct device *device,
+                            const struct plan *plan);
 
 struct launcher {
     const launch_list *list;

@@ -38,7 +38,10 @@ void program_explain(const struct program *program, const struct text *key, uint
                      const struct pass *after, struct text *text, struct error *error) {
     struct stage stage = {0};
     struct plan plan = {0};
-    if (program_plan(program, &program->options, key, 0, &stage, &plan,
+    struct target target = tested_target(program->programs->self_test);
+    struct compile_options options = program->options;
+    options.target = &target;
+    if (program_plan(program, &options, key, 0, &stage, &plan,
                      parts & CLD_EXPLAIN_GRAPH ? &(struct listing){text, after} : NULL, error)) {
         if (parts & CLD_EXPLAIN_PLAN) plan_print(text, &plan);
         if (parts & CLD_EXPLAIN_KERNELS) plan_print_kernels(text, &plan);

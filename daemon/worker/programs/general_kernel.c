@@ -17,10 +17,12 @@ static void build(struct task *task) {
     struct kernel_sources sources = one_source(&source);
     struct error error = {0};
     kernels_new(general->worker->device, &sources, &general->built, &error);
-    if (error.status)
-        log_warning("jobs of new sizes will wait for their kernels, since the interpreter could "
-                    "not be built: %s",
-                    error.message);
+    self_test_interpreter(general->self_test, &error);
+    if (error.status) {
+        log_warning("jobs will wait for their kernels, and not be interpreted: %s", error.message);
+        kernel_free(general->built);
+        general->built = NULL;
+    }
     text_deinit(&text);
 }
 

@@ -1,12 +1,14 @@
-// The worker's copy of the interpreter's kernel. It is built once, in the background, and then
-// kept loaded, so that a job can count on it.
+// The worker's copy of the interpreter's kernel. It is built once, in the background, tested, and
+// then kept loaded, so that a job can count on it.
 #pragma once
 
 #include "daemon/compiler/codegen/target.h"
 #include "daemon/worker/core/tasks.h"
+#include "daemon/worker/programs/self_test.h"
 
 struct general_kernel {
     struct worker *worker;
+    struct self_test *self_test;
     struct target target;
     struct task task;
     bool is_begun, has_failed;

@@ -4,7 +4,7 @@ enum { SM_80_FEATURES = FEATURE_SUBGROUP_SHUFFLE | FEATURE_ASYNC_COPY | FEATURE_
 
 static const struct instruction_set sm_70 = {"sm_70", FEATURE_SUBGROUP_SHUFFLE};
 static const struct instruction_set sm_80 = {"sm_80", SM_80_FEATURES};
-static const struct instruction_set sm_90 = {"sm_90", SM_80_FEATURES | FEATURE_WGMMA, &sm_80};
+static const struct instruction_set sm_90 = {"sm_90", SM_80_FEATURES | FEATURE_WGMMA};
 
 static const struct instruction_set *of_nvidia(int capability) {
     if (capability == 90) return &sm_90; // Later GPUs have no wgmma.

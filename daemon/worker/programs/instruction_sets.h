@@ -8,8 +8,6 @@
 struct instruction_set {
     const char *name;
     feature_set features;
-    // What to try if its kernels fail the self-test. NULL stands for plain OpenCL C.
-    const struct instruction_set *fallback;
 };
 
 // The richest instruction set that the device has and the family of kernels allows, or NULL.

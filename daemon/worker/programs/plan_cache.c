@@ -123,19 +123,25 @@ static void promote(struct cached_plan *cached) {
 
 // Building
 
-static void make_executable(struct cached_plan *cached, const struct compile_options *options) {
+static void make_executable(void *context, struct target *target) {
+    struct cached_plan *cached = context;
     struct program *program = cached->program;
     struct plan_build *build = cached->build;
     struct plan plan = {0};
-    program_plan(program, options, &cached->key, cached->slots, &build->stage, &plan, NULL,
+    struct compile_options options = build->options;
+    options.target = target;
+    message_free(build->stage.call);
+    build->stage = (struct stage){0};
+    program_plan(program, &options, &cached->key, cached->slots, &build->stage, &plan, NULL,
                  &build->error);
     build->constant_bytes = plan.constant_bytes;
-    build->awaited_interpreter = plan.is_provisional && options->fewest_interpreted;
+    build->awaited_interpreter = plan.is_provisional && options.fewest_interpreted;
     if (plan.constant_bytes > cached->limit)
         error_set(&build->error, CLD_OVER_QUOTA,
                   "the job needs %zu bytes of device memory for constants; the device_memory quota "
                   "is %zu",
                   plan.constant_bytes, cached->limit);
+    self_test_plan(program->programs->self_test, &plan, target, &build->error);
     if (!build->error.status)
         build->executable =
             executable_new(program->programs->side_stream, &plan,
@@ -143,16 +149,17 @@ static void make_executable(struct cached_plan *cached, const struct compile_opt
     plan_deinit(&plan);
 }
 
-// A first plan may have counted on an interpreter that the driver then failed to build, or died of.
+// A first plan may have counted on an interpreter that the driver then failed to build, or got
+// wrong.
 static void run_build(struct task *task) {
     struct cached_plan *cached = CONTAINER(task, struct cached_plan, task);
     struct plan_build *build = cached->build;
-    make_executable(cached, &build->options);
+    struct self_test *self_test = cached->program->programs->self_test;
+    build_for_tested_target(self_test, make_executable, cached, &build->error);
     if (build->executable || !build->awaited_interpreter) return;
-    message_free(build->stage.call);
-    build->stage = (struct stage){0};
     build->error = (struct error){0};
-    make_executable(cached, &cached->program->options);
+    build->options.is_compiled = cached->program->options.is_compiled;
+    build_for_tested_target(self_test, make_executable, cached, &build->error);
 }
 
 static void finish_build(struct task *task) {

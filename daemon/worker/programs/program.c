@@ -65,13 +65,14 @@ bool program_check(struct program *program, size_t limit, struct error *error) {
         compute_digest(program);
         return true;
     }
+    program->target = tested_target(program->programs->self_test);
     // The tuner can change a kernel, and with it the order of summation.
-    program->options = (struct compile_options){
-        .target = tested_target(program->programs->self_test),
-        .precision = load->precision,
-        .matmul = load->matmul ? (int32_t)load->matmul : worker->settings->matmul,
-        .choose = load->deterministic ? NULL : tuner_choice,
-        .context = program->programs->tuner};
+    program->options = (struct compile_options){.target = &program->target,
+                                                .precision = load->precision,
+                                                .matmul = load->matmul ? (int32_t)load->matmul
+                                                                       : worker->settings->matmul,
+                                                .choose = load->deterministic ? NULL : tuner_choice,
+                                                .context = program->programs->tuner};
     if (worker->settings->interpreter == INTERPRETER_ALWAYS)
         general_kernel_impose(&program->options);
     if (!model_init(&program->model, load->graph, program->blobs, program->blob_count, error))

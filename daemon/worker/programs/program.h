@@ -36,6 +36,7 @@ struct program {
     struct digest digest;
     struct model model;
     struct checkpoints *checkpoints;
+    struct target target; // As it stood when the program was loaded.
     struct compile_options options;
     struct batching batching;
 

@@ -24,7 +24,7 @@ void programs_init(struct programs *programs, struct memory_manager *memory,
                                   side_stream,
                                   self_test,
                                   tuner_new(side_stream, self_test),
-                                  .general = {memory->worker},
+                                  .general = {memory->worker, self_test},
                                   .shrinker = {shrink}};
     TAILQ_INIT(&programs->cached);
     memory->host_shrinker = &programs->shrinker;

@@ -68,17 +68,24 @@ static void make_results_and_scratch(struct sample *sample, const struct plan *p
     sample->scratch.memory = memory_new(device, plan->scratch_size, error);
 }
 
+bool sample_plan(struct plan *plan, sample_formula *formula, const void *context,
+                 const struct compile_options *options, struct error *error) {
+    struct sample_graph draft = {.formula = formula, .context = context};
+    *plan = (struct plan){0};
+    bool planned = graph_attempt(&draft.graph, build, &draft) &&
+                   plan_init(plan, &draft.graph, &draft.results, options, NULL);
+    if (!planned) *error = draft.graph.error;
+    graph_deinit(&draft.graph);
+    return planned;
+}
+
 void sample_init(struct sample *sample, struct side_stream *side_stream, sample_formula *formula,
                  const void *context, const struct compile_options *options, struct error *error) {
     *sample = (struct sample){side_stream, .constants = constants_new()};
     if (error->status) return;
-    struct sample_graph draft = {.formula = formula, .context = context};
-    struct plan plan = {0};
-    if (graph_attempt(&draft.graph, build, &draft) &&
-        plan_init(&plan, &draft.graph, &draft.results, options, NULL))
+    struct plan plan;
+    if (sample_plan(&plan, formula, context, options, error))
         sample->executable = executable_new(side_stream, &plan, sample->constants, NULL, error);
-    else *error = draft.graph.error;
-    graph_deinit(&draft.graph);
     plan_deinit(&plan);
     if (!sample->executable) return;
     make_inputs(sample, &sample->executable->plan, error);
@@ -95,6 +102,13 @@ void sample_deinit(struct sample *sample) {
     constants_free(sample->constants);
 }
 
+void sample_set_input(struct sample *sample, size_t index, const void *bytes, size_t size,
+                      struct error *error) {
+    struct side_work work = {sample->side_stream};
+    side_write(&work, sample->inputs[index].memory, bytes, size, error);
+    side_finish(&work, error);
+}
+
 double sample_run(struct sample *sample, struct error *error) {
     if (error->status) return 0;
     struct side_work work = {sample->side_stream};
@@ -105,13 +119,9 @@ double sample_run(struct sample *sample, struct error *error) {
     return work.overlapped ? NAN : work.device_seconds;
 }
 
-size_t sample_result_size(const struct sample *sample, size_t index) {
-    return sample->executable->plan.results.items[index].size;
-}
-
 void *sample_result(struct sample *sample, size_t index, struct error *error) {
     if (error->status) return NULL;
-    size_t size = sample_result_size(sample, index);
+    size_t size = sample->executable->plan.results.items[index].size;
     void *bytes = allocate(size, 1);
     struct queue *queue = sample->side_stream->queue;
     queue_read(queue, bytes, sample->results[index], size, error);

@@ -1,122 +1,239 @@
 #include "daemon/worker/programs/self_test.h"
 
-#include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/compiler/templates/template.h"
+#include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/test_problems.h"
+#include "daemon/worker/core/tasks.h"
+#include "daemon/worker/execution/launcher.h"
 #include "daemon/worker/programs/instruction_sets.h"
-#include "daemon/worker/programs/sample.h"
+#include "daemon/worker/programs/test_run.h"
 #include "kernels/files.h"
-
-#define TOLERANCE 4e-3 // Of the largest result, which allows for a few roundings to f16.
 
 struct self_test {
     struct side_stream *side_stream;
-    pthread_mutex_t lock;
-    bool has_run;
-    struct target target;
+    _Atomic use_set passed[MOST_TILES];
+    atomic_bool interpreter_passed;
+    pthread_mutex_t features_lock;
+    bool knows_features;
+    feature_set features;
 };
 
 struct self_test *self_test_new(struct side_stream *side_stream) {
     struct self_test *self_test = allocate(1, sizeof *self_test);
-    *self_test = (struct self_test){side_stream, PTHREAD_MUTEX_INITIALIZER,
-                                    .target = side_stream->worker->target};
+    *self_test = (struct self_test){side_stream, .features_lock = PTHREAD_MUTEX_INITIALIZER};
     return self_test;
 }
 
 void self_test_free(struct self_test *self_test) { free(self_test); }
 
-// The problem of each template that needs a feature, and one for the kernels that are generated.
-// They share one plan, so that their kernels are compiled side by side.
-static void add_problems(struct graph *graph, const void *target, node_list *results) {
-    LIST_ADD(&graph->arena, *results, reduction_problem(graph, CLD_F16));
-    for (size_t i = 0; i < template_count; i++) {
-        const struct kernel_template *kernel = templates[i];
-        if (kernel->needs.features && template_is_reachable(kernel, target))
-            LIST_ADD(&graph->arena, *results, kernel->test.build(graph, kernel->test.type));
-    }
-}
+// The disk cache holds a pass for as long as no kernel changes. A failure is not kept: its kernel
+// is, so the next worker finds it again quickly, and logs it.
 
-// Runs the problems of the `tested` target with the kernels of `target`.
-static void run_problems(struct sample *sample, struct side_stream *side_stream,
-                         const struct target *tested, const struct target *target,
-                         struct error *error) {
-    struct compile_options options = {target, CLD_PRECISION_EXACT, CLD_MATMUL_NATIVE};
-    sample_init(sample, side_stream, add_problems, tested, &options, error);
-    sample_run(sample, error);
-}
-
-static void compare_result(struct sample *candidate, struct sample *portable, size_t index,
-                           struct error *error) {
-    float *actual = sample_result(candidate, index, error);
-    float *expected = sample_result(portable, index, error), largest = 0;
-    size_t count = error->status ? 0 : sample_result_size(portable, index) / sizeof(float);
-    for (size_t i = 0; i < count; i++) largest = fmaxf(largest, fabsf(expected[i]));
-    for (size_t i = 0; i < count && !error->status; i++)
-        if (!(fabsf(actual[i] - expected[i]) <= TOLERANCE * largest))
-            error_set(error, CLD_INTERNAL, "they give %g where the portable ones give %g",
-                      actual[i], expected[i]);
-    free(actual);
-    free(expected);
-}
-
-static bool matches_portable_kernels(struct side_stream *side_stream,
-                                     const struct instruction_set *set) {
-    struct target plain = side_stream->worker->target, target = plain;
-    target.features = set->features;
-    struct error error = {0};
-    struct sample portable, candidate;
-    run_problems(&portable, side_stream, &target, &plain, &error);
-    run_problems(&candidate, side_stream, &target, &target, &error);
-    for (size_t i = 0; i < candidate.result_count; i++)
-        compare_result(&candidate, &portable, i, &error);
-    sample_deinit(&candidate);
-    sample_deinit(&portable);
-    if (error.status) log_warning("the kernels for %s are not used: %s", set->name, error.message);
-    return !error.status;
-}
-
-// A verdict holds for as long as no kernel changes.
-static void name_verdict(struct text *name, const struct instruction_set *set) {
-    text_add(name, "self-test of the features of %s by cld " CLD_RELEASE, set->name);
+static void name_pass(struct text *name, const char *subject, const struct target *target) {
+    text_add(name, "self-test of %s, with vectors of %d and features %u, by cld " CLD_RELEASE,
+             subject, target->vector_bytes, target->features);
     for (const struct kernel_file *file = kernel_files; file->name; file++)
-        text_add(name, "%s", file->text);
+        TEXT_ADD_ALL(name, file->text);
 }
 
-// Only a pass is cached. A failure may have come from a passing lack of memory, so the next worker
-// tries again.
-static bool passes_self_test(struct side_stream *side_stream, const struct instruction_set *set) {
-    struct device *device = side_stream->worker->device;
+static bool has_cached_pass(struct device *device, const char *subject,
+                            const struct target *target) {
     struct text name = {0};
-    name_verdict(&name, set);
-    bool passed = false;
-    if (!device_cache_get(device, text_string(&name), &passed, sizeof passed)) {
-        passed = matches_portable_kernels(side_stream, set);
-        if (passed) device_cache_put(device, text_string(&name), &passed, sizeof passed);
-    }
+    name_pass(&name, subject, target);
+    bool found = device_cache_get(device, text_string(&name), &(bool){0}, sizeof(bool));
     text_deinit(&name);
-    return passed;
+    return found;
 }
 
+static void cache_pass(struct device *device, const char *subject, const struct target *target) {
+    struct text name = {0};
+    name_pass(&name, subject, target);
+    device_cache_put(device, text_string(&name), &(bool){true}, sizeof(bool));
+    text_deinit(&name);
+}
+
+// Features
+
+// Features change the generated kernels too, so they are tested before anything is planned.
 static feature_set passing_features(struct side_stream *side_stream) {
+    static const struct test_problem problem = {reduction_problem, CLD_F16};
     const struct worker *worker = side_stream->worker;
     const struct instruction_set *set =
         instruction_set_of(device_info(worker->device), worker->settings->kernels);
-    while (set && !passes_self_test(side_stream, set)) set = set->fallback;
-    return set ? set->features : 0;
+    if (!set) return 0;
+    struct target target = worker->target;
+    target.features = set->features;
+    if (has_cached_pass(worker->device, set->name, &target)) return set->features;
+    struct error error = {0};
+    if (test_problem_run(&problem, &(struct compile_options){&target}, side_stream, &error)) {
+        log_warning("the kernels for %s are not used: %s", set->name, error.message);
+        return 0;
+    }
+    cache_pass(worker->device, set->name, &target);
+    return set->features;
 }
 
 // The verdict is for all clients, so the test goes on even if this task's client leaves.
-const struct target *tested_target(struct self_test *self_test) {
+static feature_set tested_features(struct self_test *self_test) {
     static const struct requester everyone;
     const struct requester *own = requester_current();
     requester_set_current(&everyone);
-    pthread_mutex_lock(&self_test->lock);
-    if (!self_test->has_run) self_test->target.features = passing_features(self_test->side_stream);
-    self_test->has_run = true;
-    pthread_mutex_unlock(&self_test->lock);
+    pthread_mutex_lock(&self_test->features_lock);
+    if (!self_test->knows_features) self_test->features = passing_features(self_test->side_stream);
+    self_test->knows_features = true;
+    pthread_mutex_unlock(&self_test->features_lock);
     requester_set_current(own);
-    return &self_test->target;
+    return self_test->features;
+}
+
+struct target tested_target(struct self_test *self_test) {
+    const struct worker *worker = self_test->side_stream->worker;
+    struct target target = worker->target;
+    target.features = tested_features(self_test);
+    target.rejected = worker->rejected_templates;
+    if (worker->group_size_limit) target.max_group_size = worker->group_size_limit;
+    return target;
+}
+
+// The interpreter
+
+static bool is_never_compiled(void *device, const char *source) {
+    (void)device, (void)source;
+    return false;
+}
+
+// Its problems go without the templates that pack their operands, so they need no other kernel.
+void self_test_interpreter(struct self_test *self_test, struct error *error) {
+    static const struct test_problem problems[] = {
+        {convolution_problem, CLD_F32}, {attention_problem, CLD_F32}, {reduction_problem, CLD_F16}};
+    static const char name[] = "the interpreter";
+    if (error->status || self_test->interpreter_passed) return;
+    struct device *device = self_test->side_stream->worker->device;
+    struct target target = tested_target(self_test);
+    target.rejected = 0;
+    for (size_t i = 0; i + 1 < template_count; i++)
+        for (struct template_use use = {templates[i]}; use.form < FORM_COUNT; use.form++)
+            if (!use.kernel->fuses_attention) target.rejected |= use_bit(use);
+    struct compile_options options = {&target, .is_compiled = is_never_compiled};
+    if (!has_cached_pass(device, name, &target)) {
+        struct error failure = {0};
+        for (size_t i = 0; i < LENGTH(problems) && !failure.status; i++)
+            test_problem_run(&problems[i], &options, self_test->side_stream, &failure);
+        if (failure.status) {
+            error_set(error, failure.status, "%s fails its self-test: %s", name, failure.message);
+            return;
+        }
+        cache_pass(device, name, &target);
+    }
+    self_test->interpreter_passed = true;
+}
+
+// Templates
+
+// One template's test for one form of product and one tile.
+struct template_test {
+    struct template_use use;
+    int tile;
+    const char *name, *key;
+    struct target target;
+    struct compile_options options;
+};
+
+typedef LIST(struct template_test *) test_list;
+
+static test_list tests_to_run(struct self_test *self_test, const struct plan *plan,
+                              const struct target *target, struct arena *arena) {
+    test_list tests = {0};
+    use_set uses[MOST_TILES] = {0};
+    find_uses(plan, uses);
+    for (int tile = 0; tile < MOST_TILES; tile++) {
+        use_set untested = uses[tile] & ~self_test->passed[tile];
+        for (struct template_use use; next_use(&untested, &use);) {
+            struct template_test *test = ARENA_NEW(arena, struct template_test, 1);
+            const char *name = use_name(arena, use);
+            *test = (struct template_test){use, tile, name,
+                                           arena_format(arena, "%s, tile %d", name, tile), *target};
+            test->options = options_for_test(use, &test->tile, &test->target);
+            if (has_cached_pass(self_test->side_stream->worker->device, test->key, target))
+                self_test->passed[tile] |= use_bit(use);
+            else LIST_ADD(arena, tests, test);
+        }
+    }
+    return tests;
+}
+
+// An error is left for the test or the plan whose kernel it is to meet again.
+static void compile_together(struct device *device, const test_list *tests, const struct plan *plan,
+                             struct arena *arena) {
+    source_list sources = {0};
+    for (size_t i = 0; i < tests->count; i++)
+        test_problem_sources(problem_of(tests->items[i]->use), &tests->items[i]->options, arena,
+                             &sources);
+    plan_list_sources(plan, arena, &sources);
+    task_end_planning();
+    kernels_precompile(device, &sources, &(struct error){0});
+}
+
+// A wrong number rejects the template for good. An error of the driver's may be a passing one, and
+// so rejects it only for this target: see build_for_tested_target.
+static void run_test(struct self_test *self_test, const struct template_test *test,
+                     struct target *target, struct error *error) {
+    struct worker *worker = self_test->side_stream->worker;
+    struct error failure = {0};
+    use_set bit = use_bit(test->use);
+    enum verdict verdict =
+        test_problem_run(problem_of(test->use), &test->options, self_test->side_stream, &failure);
+    if (verdict == VERDICT_RIGHT) {
+        self_test->passed[test->tile] |= bit;
+        cache_pass(worker->device, test->key, target);
+        return;
+    }
+    if (failure.status != CLD_INTERNAL) {
+        error_set(error, failure.status, "%s", failure.message);
+        return;
+    }
+    error_set(error, CLD_INTERNAL, "%s fails its self-test: %s", test->name, failure.message);
+    target->rejected |= bit;
+    if (verdict == VERDICT_NOT_RUN || !(atomic_fetch_or(&worker->rejected_templates, bit) & bit))
+        log_warning("%s fails its self-test, and is not used: %s", test->name, failure.message);
+}
+
+void self_test_plan(struct self_test *self_test, const struct plan *plan, struct target *target,
+                    struct error *error) {
+    if (error->status) return;
+    struct arena arena = {0};
+    test_list tests = tests_to_run(self_test, plan, target, &arena);
+    if (tests.count || (plan->is_provisional && !self_test->interpreter_passed))
+        compile_together(self_test->side_stream->worker->device, &tests, plan, &arena);
+    for (size_t i = 0; i < tests.count && !error->status; i++)
+        run_test(self_test, tests.items[i], target, error);
+    if (plan->is_provisional) self_test_interpreter(self_test, error);
+    arena_deinit(&arena);
+}
+
+// Templates that could not be built or launched stay rejected only if the plan can be built without
+// them. Otherwise the fault was not theirs, as when the compiler can build nothing for a while.
+void build_for_tested_target(struct self_test *self_test,
+                             void (*build)(void *context, struct target *target), void *context,
+                             struct error *error) {
+    struct target target = tested_target(self_test);
+    struct error earlier = {0};
+    for (;;) {
+        struct target before = target;
+        build(context, &target);
+        if (!error->status) break;
+        struct target now = tested_target(self_test);
+        if (now.max_group_size < before.max_group_size) {
+            target = now;
+        } else if (target.rejected == before.rejected) {
+            if (earlier.status && error->status == CLD_UNSUPPORTED) *error = earlier;
+            return;
+        }
+        earlier = *error;
+        *error = (struct error){0};
+    }
+    self_test->side_stream->worker->rejected_templates |= target.rejected;
 }

@@ -124,8 +124,9 @@ static int given_choice(void *context, const struct product_kind *kind) {
 // The shortest of a few runs that had the device to themselves, in seconds.
 static double time_choice(struct tuner *tuner, const struct product_kind *kind, int choice,
                           struct error *error) {
-    struct compile_options options = {tested_target(tuner->self_test), CLD_PRECISION_EXACT,
-                                      CLD_MATMUL_AUTO, given_choice, &choice};
+    struct target target = tested_target(tuner->self_test);
+    struct compile_options options = {&target, CLD_PRECISION_EXACT, CLD_MATMUL_AUTO, given_choice,
+                                      &choice};
     struct sample sample;
     sample_init(&sample, tuner->side_stream, add_trial_product, kind, &options, error);
     double best = INFINITY;

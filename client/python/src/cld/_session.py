@@ -76,8 +76,8 @@ class InferenceSession:
 
     It runs on the daemon's device whatever `providers` says, and warns if they ask for an
     accelerator and that device is a CPU. `priority`, `precision`, `device` and `socket` are
-    keywords, or options of CldExecutionProvider, or else $CLD_PRIORITY and so on. Other keywords,
-    such as ONNX Runtime's `disabled_optimizers`, have no effect.
+    keywords, or options of CldExecutionProvider, or else $CLD_PRIORITY and so on. The last three
+    keywords are ONNX Runtime's, and have no effect.
     """
 
     def __init__(
@@ -91,7 +91,9 @@ class InferenceSession:
         precision: str | None = None,
         device: str | int | None = None,
         socket: FilePath | None = None,
-        **kwargs: object,
+        disabled_optimizers: object = None,
+        enable_fallback: object = None,
+        read_config_from_model: object = None,
     ) -> None:
         self._options = sess_options or SessionOptions()
         self._settings: dict[str, str] = {}  # Those that the program was loaded with.
