@@ -7,6 +7,8 @@ bool command_bench(cld_client *client, const struct options *options);
 bool command_devices(cld_client *client, const struct options *options);
 // command_doctor also gets a client that could not connect.
 bool command_doctor(cld_client *client, const struct options *options);
+// What `doctor --full` does once it is connected.
+bool report_devices(cld_client *client);
 bool command_events(cld_client *client, const struct options *options);
 bool command_explain(cld_client *client, const struct options *options);
 bool command_inspect(cld_client *client, const struct options *options);

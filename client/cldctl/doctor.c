@@ -214,6 +214,7 @@ static bool check_cache(const char *given) {
 }
 
 bool command_doctor(cld_client *client, const struct options *options) {
+    if (options->full && cld_client_status(client) == CLD_OK) return report_devices(client);
     bool good = check_daemon(client);
     good &= check_drivers();
     cld_status status = cld_client_status(client);

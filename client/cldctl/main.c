@@ -30,7 +30,7 @@ static const struct command commands[] = {
      TAKES_SECONDS | TAKES_COUNT | TAKES_JSON, command_top},
     {"events", "Follow the daemon's events, as lines of JSON", TAKES_COUNT, command_events},
     {"metrics", "Print metrics for Prometheus", TAKES_LISTEN, command_metrics},
-    {"doctor", "Explain why there is no connection or no device", TAKES_CACHE_DIR, command_doctor},
+    {"doctor", "Explain why there is no connection or no device", TAKES_CHECKS, command_doctor},
     {0},
 };
 

@@ -21,6 +21,7 @@ enum option_id {
     OPTION_REPEATS,
     OPTION_LISTEN,
     OPTION_CACHE_DIR,
+    OPTION_FULL,
     OPTION_RESIDENT,
     OPTION_GRAPH,
     OPTION_AFTER,
@@ -71,7 +72,8 @@ static const struct {
     [OPTION_SECONDS] = {"seconds", "S", "how long to measure (bench 3, top 1)", TAKES_SECONDS},
     [OPTION_REPEATS] = {"count", "N", "stop after this many", TAKES_COUNT},
     [OPTION_LISTEN] = {"listen", "ADDRESS:PORT", "serve them by HTTP instead", TAKES_LISTEN},
-    [OPTION_CACHE_DIR] = {"cache-dir", "DIR", "the one that the daemon is given", TAKES_CACHE_DIR},
+    [OPTION_CACHE_DIR] = {"cache-dir", "DIR", "the one that the daemon is given", TAKES_CHECKS},
+    [OPTION_FULL] = {"full", NULL, "check and time each device, for a report", TAKES_CHECKS},
     [OPTION_RESIDENT] = {"resident", NULL, "keep inputs and outputs on the device", TAKES_LOAD},
     [OPTION_GRAPH] = {"graph", NULL, "show the graph of primitives", TAKES_SECTIONS},
     [OPTION_AFTER] = {"after", "PASS",
@@ -208,6 +210,7 @@ static bool apply(struct options *options, enum option_id id, const char *word) 
     case OPTION_DEFINE: add_word(&options->kernel.defines, word); break;
     case OPTION_HEADER: add_word(&options->kernel.headers, word); break;
     case OPTION_BUILD_OPTIONS: options->kernel.build_options = word; break;
+    case OPTION_FULL: options->full = true; break;
     case OPTION_ALL: options->all = true; break;
     case OPTION_JSON: options->json = true; break;
     case OPTION_PRECISION:

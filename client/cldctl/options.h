@@ -20,7 +20,7 @@ enum {
     TAKES_SECONDS = 1 << 9,
     TAKES_COUNT = 1 << 10,
     TAKES_LISTEN = 1 << 11,
-    TAKES_CACHE_DIR = 1 << 12,
+    TAKES_CHECKS = 1 << 12,
     TAKES_ALL = 1 << 13,
     TAKES_KERNEL = 1 << 14, // A file and a kernel's name as operands, and the options of a launch.
 };
@@ -55,7 +55,7 @@ struct options {
     size_t clients, count; // A `count` of 0 means no end.
     double seconds;        // 0 for the command's own default.
     uint32_t sections;     // CLD_EXPLAIN_ bits.
-    bool all, resident, json, help, version;
+    bool all, full, resident, json, help, version;
 };
 
 // `commands` ends with a command that has no name. False after printing an error.

@@ -53,7 +53,7 @@ static cld_worker_info describe_worker(const Cld__WorkerReport *worker) {
                              .evictions = counters->evictions,
                              .idle_programs = counters->idle_programs,
                              .cache_error = counters->cache_error,
- .failed_self_tests = worker->failed_self_tests};
+                             .failed_self_tests = worker->failed_self_tests};
 }
 
 static cld_client_info describe_client(const Cld__ClientReport *client) {

@@ -128,7 +128,8 @@ static struct target target_of(const struct device_info *info, enum kernel_famil
                            .vector_bytes = wants_gpu_kernels(family) ? 0 : info->vector_bytes,
                            .compute_units = info->multiprocessors,
                            .max_group_size = info->max_group_size,
-                           .has_f64 = info->has_f64};
+                           .has_f64 = info->has_f64,
+                           .max_allocation = info->description->max_allocation};
 }
 
 // Every plan takes and drops a few megabytes. Faulting them in afresh would double its cost.

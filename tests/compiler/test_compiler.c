@@ -238,6 +238,7 @@ TEST(composed_layouts_reach_the_same_elements) {
 }
 
 TEST(buffers_alive_together_never_overlap) {
+    enum { PERIOD = 8192 };
     struct lifetime all[300];
     unsigned seed = 2;
     size_t sum = 0;
@@ -245,10 +246,11 @@ TEST(buffers_alive_together_never_overlap) {
         all[i] = (struct lifetime){1 + rand_r(&seed) % 5000, i, i + rand_r(&seed) % 9};
         sum += all[i].size;
     }
-    size_t total = place_lifetimes(all, LENGTH(all));
+    size_t total = place_lifetimes(all, LENGTH(all), PERIOD);
     assert_true(total < sum / 10);
     for (size_t i = 0; i < LENGTH(all); i++) {
         assert_true(all[i].offset + all[i].size <= total);
+        assert_true(all[i].offset % PERIOD + all[i].size <= PERIOD);
         for (size_t j = i + 1; j < LENGTH(all) && all[j].first <= all[i].last; j++)
             assert_true(all[i].offset + all[i].size <= all[j].offset ||
                         all[j].offset + all[j].size <= all[i].offset);

@@ -9,8 +9,12 @@ static size_t end_of(const struct lifetime *lifetime) {
     return lifetime->offset + ROUND_UP(lifetime->size, BUFFER_ALIGNMENT);
 }
 
+static size_t first_offset_from(size_t start, size_t size, size_t period) {
+    return size <= period && start % period + size > period ? ROUND_UP(start, period) : start;
+}
+
 // First fit: each buffer takes the first gap among the live buffers, which are sorted by offset.
-size_t place_lifetimes(struct lifetime *lifetimes, size_t count) {
+size_t place_lifetimes(struct lifetime *lifetimes, size_t count, size_t period) {
     size_t *living = allocate(count, sizeof *living), living_count = 0, total = 0;
     for (size_t n = 0; n < count; n++) {
         struct lifetime *next = &lifetimes[n];
@@ -21,7 +25,8 @@ size_t place_lifetimes(struct lifetime *lifetimes, size_t count) {
         size_t at = 0;
         next->offset = 0;
         for (; at < kept && end_of(next) > lifetimes[living[at]].offset; at++)
-            next->offset = end_of(&lifetimes[living[at]]);
+            next->offset = first_offset_from(MAX(next->offset, end_of(&lifetimes[living[at]])),
+                                             next->size, period);
         memmove(living + at + 1, living + at, (kept - at) * sizeof *living);
         living[at] = n;
         living_count = kept + 1;

@@ -11,5 +11,7 @@ struct lifetime {
     size_t offset;      // Set by place_lifetimes.
 };
 
-// `lifetimes` are in order of `first`. Returns the size of the block.
-size_t place_lifetimes(struct lifetime *lifetimes, size_t count);
+// `lifetimes` are in order of `first`. Returns the size of the whole. It can be cut at the
+// multiples of `period`, which is aligned, since only a buffer that is larger than that crosses
+// one.
+size_t place_lifetimes(struct lifetime *lifetimes, size_t count, size_t period);

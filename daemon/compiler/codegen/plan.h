@@ -13,7 +13,7 @@
 enum buffer_kind {
     BUFFER_VALUE,    // One of the job's values, by index.
     BUFFER_RESULT,   // One of the plan's results, by index.
-    BUFFER_SCRATCH,  // At an offset in the job's scratch block.
+    BUFFER_SCRATCH,  // At an offset in one of the job's scratch blocks, by index.
     BUFFER_HEADER,   // At an offset in the job's header.
     BUFFER_CONSTANT, // The same in every job: given as bytes, or computed by the setup launches.
 };
@@ -115,6 +115,9 @@ struct result {
     size_t size;
 };
 
+// A driver can limit one allocation to a small part of the device's memory.
+enum { MOST_SCRATCH_BLOCKS = 16 };
+
 struct plan {
     struct arena arena;
     LIST(struct buffer) buffers;
@@ -122,9 +125,10 @@ struct plan {
     launch_list launches;           // They run in every job.
     LIST(struct plan_loop *) loops; // Each comes before the loops inside it.
     LIST(struct result) results;
-    LIST(const char *) checks; // The label of each check of an index.
-    size_t scratch_size;
-    size_t constant_bytes; // Of the constants that jobs read.
+    LIST(const char *) checks;                  // The label of each check of an index.
+    size_t scratch_size;                        // Of all its blocks.
+    size_t scratch_blocks[MOST_SCRATCH_BLOCKS]; // Their sizes, or 0.
+    size_t constant_bytes;                      // Of the constants that jobs read.
     bool uses_header;
     bool is_provisional; // The interpreter stands in for some of its kernels.
 };

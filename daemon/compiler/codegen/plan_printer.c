@@ -21,7 +21,7 @@ static void print_buffer(struct text *text, const struct plan *plan, int32_t ind
     switch (buffer->kind) {
     case BUFFER_VALUE: text_add(text, " input%zu", buffer->index); break;
     case BUFFER_RESULT: text_add(text, " result%zu", buffer->index); break;
-    case BUFFER_SCRATCH: text_add(text, " scratch+%zu", buffer->offset); break;
+    case BUFFER_SCRATCH: text_add(text, " scratch%.0zu+%zu", buffer->index, buffer->offset); break;
     case BUFFER_HEADER: text_add(text, " header"); break;
     case BUFFER_CONSTANT: text_add(text, " constant%d", index); break;
     }

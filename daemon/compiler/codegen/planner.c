@@ -124,7 +124,23 @@ static void use_scratch(struct scratch_uses *uses, const struct plan *plan, int3
         lifetime->last = MAX(lifetime->last, loop->end - 1);
 }
 
-static void place_buffers(struct plan *plan, struct arena *temporary) {
+// What does not fit the blocks goes into the last, which the driver then refuses.
+static void cut_scratch(struct plan *plan, const struct scratch_uses *uses, size_t block_size) {
+    for (size_t i = 0; i < plan->buffers.count; i++) {
+        struct buffer *buffer = &plan->buffers.items[i];
+        const struct lifetime *lifetime =
+            uses->by_buffer[buffer->whole ? buffer->whole - 1 : (int32_t)i];
+        if (!lifetime) continue;
+        buffer->index = MIN(lifetime->offset / block_size, MOST_SCRATCH_BLOCKS - 1);
+        size_t start = lifetime->offset - buffer->index * block_size;
+        size_t *size = &plan->scratch_blocks[buffer->index];
+        buffer->offset += start;
+        *size = MAX(*size, start + ROUND_UP(lifetime->size, BUFFER_ALIGNMENT));
+    }
+    for (size_t i = 0; i < MOST_SCRATCH_BLOCKS; i++) plan->scratch_size += plan->scratch_blocks[i];
+}
+
+static void place_buffers(struct plan *plan, const struct target *target, struct arena *temporary) {
     struct scratch_uses uses = {ARENA_NEW(temporary, struct lifetime, plan->buffers.count),
                                 ARENA_NEW(temporary, struct lifetime *, plan->buffers.count)};
     bool *counted = ARENA_NEW(temporary, bool, plan->buffers.count);
@@ -145,13 +161,10 @@ static void place_buffers(struct plan *plan, struct arena *temporary) {
             if (buffer->kind == BUFFER_SCRATCH) use_scratch(&uses, plan, index, n);
         }
     }
-    plan->scratch_size = place_lifetimes(uses.lifetimes, uses.count);
-    for (size_t i = 0; i < plan->buffers.count; i++) {
-        struct buffer *buffer = &plan->buffers.items[i];
-        const struct lifetime *lifetime =
-            uses.by_buffer[buffer->whole ? buffer->whole - 1 : (int32_t)i];
-        if (lifetime) buffer->offset += lifetime->offset;
-    }
+    size_t block_size = target->max_allocation ? target->max_allocation : SIZE_MAX / 2;
+    block_size -= block_size % BUFFER_ALIGNMENT;
+    place_lifetimes(uses.lifetimes, uses.count, block_size);
+    cut_scratch(plan, &uses, block_size);
 }
 
 static void finish_table(struct planner *planner) {
@@ -168,5 +181,5 @@ void planner_finish(struct planner *planner) {
     allocate_setup_scratch(planner->plan);
     derive_keys(planner->plan);
     mark_repeated_launches(planner->plan);
-    place_buffers(planner->plan, &planner->graph->arena);
+    place_buffers(planner->plan, planner->target, &planner->graph->arena);
 }

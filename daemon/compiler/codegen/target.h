@@ -26,7 +26,8 @@ struct target {
     int max_group_size;
     feature_set features;
     bool has_f64;
-    use_set rejected; // The templates that have failed the self-test on this device.
+    uint64_t max_allocation; // The bytes of one buffer of the driver's, or 0 for no limit.
+    use_set rejected;        // The templates that have failed the self-test on this device.
 };
 
 static inline bool is_cpu(const struct target *target) { return target->vector_bytes > 0; }

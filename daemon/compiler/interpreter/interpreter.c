@@ -263,3 +263,12 @@ void interpreter_source(struct text *text, const struct target *target) {
     plan_deinit(&plan);
     graph_deinit(&graph);
 }
+
+static bool is_never_compiled(void *device, const char *source) {
+    (void)device, (void)source;
+    return false;
+}
+
+void interpret_everything(struct compile_options *options) {
+    options->is_compiled = is_never_compiled;
+}

@@ -20,3 +20,6 @@ void interpret_missing_kernels(struct planner *planner, const struct group_launc
 
 // Adds the interpreter's source, as a launch has it.
 void interpreter_source(struct text *text, const struct target *target);
+
+// Lets the interpreter stand in for every kernel.
+void interpret_everything(struct compile_options *options);

@@ -37,7 +37,8 @@ static tensor integer_root(tensor x) {
 // Integers go without f64, which many GPUs lack. The norm is exact while the sum of squares fits 64
 // bits. Beyond that it has f32's accuracy.
 static tensor l2_norm(tensor x, axis_set axes) {
-    tensor estimate = unary(SQRT, reduce(ADD, square(type_is_float(x->type) ? x : cast(x, CLD_F32)), axes));
+    tensor estimate =
+        unary(SQRT, reduce(ADD, square(type_is_float(x->type) ? x : cast(x, CLD_F32)), axes));
     if (type_is_float(x->type)) return estimate;
     tensor exact = integer_root(reduce(ADD, square(cast(x, CLD_U64)), axes));
     return where(less(estimate, like(estimate, 4.29e9)), exact, cast(estimate, CLD_U64));

@@ -86,5 +86,6 @@ const struct kernel_template matmul_cpu_template = {
     .arrange = arrange,
     .right_operand = RIGHT_IN_PANELS,
     .launch = launch,
-    .tests = {[FORM_PRODUCT] = {product_problem, CLD_F32}, [FORM_CONVOLUTION] = {convolution_problem, CLD_F32}},
+    .tests = {[FORM_PRODUCT] = {product_problem, CLD_F32},
+              [FORM_CONVOLUTION] = {convolution_problem, CLD_F32}},
 };

@@ -67,5 +67,6 @@ const struct kernel_template matmul_tiled_template = {
     .arrange = arrange,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
-    .tests = {[FORM_PRODUCT] = {product_problem, CLD_F32}, [FORM_CONVOLUTION] = {convolution_problem, CLD_F32}},
+    .tests = {[FORM_PRODUCT] = {product_problem, CLD_F32},
+              [FORM_CONVOLUTION] = {convolution_problem, CLD_F32}},
 };

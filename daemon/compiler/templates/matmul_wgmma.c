@@ -104,5 +104,6 @@ const struct kernel_template matmul_wgmma_template = {
     .arrange = arrange,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,
-    .tests = {[FORM_PRODUCT] = {transposed_problem, CLD_F16}, [FORM_CONVOLUTION] = {convolution_problem, CLD_F16}},
+    .tests = {[FORM_PRODUCT] = {transposed_problem, CLD_F16},
+              [FORM_CONVOLUTION] = {convolution_problem, CLD_F16}},
 };

@@ -13,7 +13,7 @@
     ROW(matmul_wgmma)                                                                              \
     ROW(matmul_mma)                                                                                \
     ROW(matmul_cpu)   /* It takes every product on a CPU. */                                       \
-    ROW(matmul_tiled) /* It takes every product on a GPU. */ \
+    ROW(matmul_tiled) /* It takes every product on a GPU. */                                       \
     ROW(matmul_plain) /* It takes what those fail the self-test at. */
 
 #define DECLARE_TEMPLATE(name) extern const struct kernel_template name##_template;

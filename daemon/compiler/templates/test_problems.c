@@ -41,10 +41,10 @@ static tensor convolve_images(struct graph *graph, cld_type type, bool depthwise
                                              .positions = {SIDE, SIDE}};
     int64_t groups = depthwise ? CHANNEL_COUNT : 1;
     tensor image = new_input(graph, type, SHAPE(2, SIDE, SIDE, CHANNEL_COUNT));
-    tensor filters =
-        new_input(graph, type, SHAPE(depthwise ? groups : NARROW_COLUMNS, 3, 3, CHANNEL_COUNT / groups));
-    return widen(channels_last(
-        convolve(channels_first(image), channels_first(filters), &geometry, groups)));
+    tensor filters = new_input(
+        graph, type, SHAPE(depthwise ? groups : NARROW_COLUMNS, 3, 3, CHANNEL_COUNT / groups));
+    return widen(
+        channels_last(convolve(channels_first(image), channels_first(filters), &geometry, groups)));
 }
 
 tensor convolution_problem(struct graph *graph, cld_type type) {

@@ -127,7 +127,8 @@ static void on_frame(void *owner, struct frame *frame) {
         ProtobufCMessage base = supervisor->counters.base;
         supervisor->counters = *notice->counters;
         supervisor->counters.base = base;
-        snprintf(supervisor->failed_self_tests, sizeof supervisor->failed_self_tests, "%s", notice->failed_self_tests);
+        snprintf(supervisor->failed_self_tests, sizeof supervisor->failed_self_tests, "%s",
+                 notice->failed_self_tests);
     }
     if (notice->reply) supervisor_busy_wait(supervisor, supervisor->counters.queued);
     supervisor->handlers->notice(supervisor, notice, frame);

@@ -44,12 +44,12 @@ struct supervisor {
 
     enum supervisor_state state;
     struct child *worker;
-    struct endpoint *link;   // NULL once stopped.
-    struct error cause;      // Why the worker was lost. Valid while the `lost` handler runs.
-    uint32_t jobs;           // Sent, and not yet answered.
-    Cld__Counters counters;  // From the latest notice.
+    struct endpoint *link;       // NULL once stopped.
+    struct error cause;          // Why the worker was lost. Valid while the `lost` handler runs.
+    uint32_t jobs;               // Sent, and not yet answered.
+    Cld__Counters counters;      // From the latest notice.
     char failed_self_tests[512]; // Likewise.
-    uint64_t private_memory; // The device memory that a private worker last reported.
+    uint64_t private_memory;     // The device memory that a private worker last reported.
 
     uv_timer_t restart;
     uint32_t restarts;

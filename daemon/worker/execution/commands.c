@@ -2,7 +2,9 @@
 
 #include "daemon/compiler/codegen/lifetimes.h"
 
-void commands_deinit(struct commands *commands) { block_unref(commands->scratch); }
+void commands_deinit(struct commands *commands) {
+    for (size_t i = 0; i < MOST_SCRATCH_BLOCKS; i++) block_unref(commands->scratch[i]);
+}
 
 void commands_reset(struct commands *commands) {
     commands_deinit(commands);
@@ -57,12 +59,14 @@ void commands_bind_plan(struct commands *commands, struct executable *executable
     commands->latency_ns = &executable->latency_ns;
     if (plan->uses_header && !bindings->header.memory)
         commands_upload_header(commands, BUFFER_ALIGNMENT);
-    if (plan->scratch_size)
-        commands->scratch =
-            block_take(workspace->memory->pool, plan->scratch_size, workspace->error);
+    for (size_t i = 0; i < MOST_SCRATCH_BLOCKS; i++) {
+        if (!plan->scratch_blocks[i]) continue;
+        commands->scratch[i] =
+            block_take(workspace->memory->pool, plan->scratch_blocks[i], workspace->error);
+        bindings->scratch[i] = commands->scratch[i] ? commands->scratch[i]->memory : NULL;
+    }
     bindings->values = values;
     bindings->results = results;
-    bindings->scratch.memory = commands->scratch ? commands->scratch->memory : NULL;
     if (plan->checks.count && plan->uses_header)
         commands->header = commands_read_back(commands, bindings->header, sizeof *commands->header);
 }

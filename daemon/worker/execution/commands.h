@@ -59,7 +59,7 @@ struct commands {
     transfer_list downloads;
 
     struct bindings bindings; // The executable's buffers, and the stream of all the commands.
-    struct block *scratch;
+    struct block *scratch[MOST_SCRATCH_BLOCKS];
     struct job_header *header; // As read back, if the plan checks indices.
     struct profile *profile;   // NULL unless the launches are to be timed.
     uint64_t *latency_ns; // Receives the time from enqueuing each slice to its end. May be NULL.

@@ -20,7 +20,7 @@ static struct place locate(const struct executable *executable, const struct bin
     switch (buffer->kind) {
     case BUFFER_VALUE: place = bindings->values[buffer->index]; break;
     case BUFFER_RESULT: place = bindings->results[buffer->index]; break;
-    case BUFFER_SCRATCH: place = bindings->scratch; break;
+    case BUFFER_SCRATCH: place.memory = bindings->scratch[buffer->index]; break;
     case BUFFER_HEADER: place = bindings->header; break;
     case BUFFER_CONSTANT: place.memory = executable->constants[argument->buffer]->memory; break;
     }
@@ -203,7 +203,8 @@ static void check_group_sizes(struct worker *worker, const struct executable *ex
     size_t limit = exceeded_group_limit(&executable->kernels, worker->device, &executable->plan);
     if (!limit) return;
     int size = 1 << ilogb((double)limit);
-    if (!worker->group_size_limit || size < worker->group_size_limit) worker->group_size_limit = size;
+    if (!worker->group_size_limit || size < worker->group_size_limit)
+        worker->group_size_limit = size;
     error_set(error, CLD_UNSUPPORTED, "a kernel takes only %zu work-items to a group on %s", limit,
               worker->target.name);
 }

@@ -9,7 +9,8 @@
 // Where one run of an executable keeps its data.
 struct bindings {
     struct place *values, *results;
-    struct place scratch, header;
+    struct memory *scratch[MOST_SCRATCH_BLOCKS];
+    struct place header;
     int stream;
     int64_t trips[MAX_LOOP_DEPTH]; // The present trip of the loop at each depth.
 };

@@ -73,7 +73,8 @@ static void demand_memory(const struct job *job, struct demand *demand) {
         demand_result(job, demand, &job->operands.outputs[i], plan->results.items[i].size);
     if (!is_last) job_values_demand(&run_of(job)->values, job, demand);
     demand->kept = demand->charged;
-    demand_block(job, demand, plan->scratch_size);
+    for (size_t i = 0; i < MOST_SCRATCH_BLOCKS; i++)
+        if (plan->scratch_blocks[i]) demand_block(job, demand, plan->scratch_blocks[i]);
     // The program's receipt covers its constants as they came, and not what a plan adds to them.
     demand->charged +=
         plan->constant_bytes - MIN(plan->constant_bytes, job->program->model.weight_bytes);

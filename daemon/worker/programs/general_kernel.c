@@ -64,12 +64,3 @@ void general_kernel_offer_first(const struct general_kernel *general,
     options->device = general->worker->device;
     options->fewest_interpreted = KERNELS_OF_EQUAL_COST;
 }
-
-static bool is_never_compiled(void *device, const char *source) {
-    (void)device, (void)source;
-    return false;
-}
-
-void general_kernel_impose(struct compile_options *options) {
-    options->is_compiled = is_never_compiled;
-}

@@ -27,5 +27,3 @@ void general_kernel_offer(const struct general_kernel *general, struct compile_o
 // for the interpreter, if that spares more compiling than it takes.
 void general_kernel_offer_first(const struct general_kernel *general,
                                 struct compile_options *options);
-// Lets the interpreter stand in for every kernel.
-void general_kernel_impose(struct compile_options *options);

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "daemon/base/deferred_free.h"
+#include "daemon/compiler/interpreter/interpreter.h"
 #include "daemon/compiler/onnx/shape_inference.h"
 #include "proto/unpack.h"
 
@@ -74,7 +75,7 @@ bool program_check(struct program *program, size_t limit, struct error *error) {
                                                 .choose = load->deterministic ? NULL : tuner_choice,
                                                 .context = program->programs->tuner};
     if (worker->settings->interpreter == INTERPRETER_ALWAYS)
-        general_kernel_impose(&program->options);
+        interpret_everything(&program->options);
     if (!model_init(&program->model, load->graph, program->blobs, program->blob_count, error))
         return false;
     if (program->model.weight_bytes > limit)

@@ -65,7 +65,10 @@ static void make_results_and_scratch(struct sample *sample, const struct plan *p
     sample->results = allocate(sample->result_count, sizeof *sample->results);
     for (size_t i = 0; i < sample->result_count; i++)
         sample->results[i].memory = memory_new(device, plan->results.items[i].size, error);
-    sample->scratch.memory = memory_new(device, plan->scratch_size, error);
+    sample->bindings = (struct bindings){sample->inputs, sample->results, .stream = SIDE_STREAM};
+    for (size_t i = 0; i < MOST_SCRATCH_BLOCKS; i++)
+        if (plan->scratch_blocks[i])
+            sample->bindings.scratch[i] = memory_new(device, plan->scratch_blocks[i], error);
 }
 
 bool sample_plan(struct plan *plan, sample_formula *formula, const void *context,
@@ -95,7 +98,7 @@ void sample_init(struct sample *sample, struct side_stream *side_stream, sample_
 void sample_deinit(struct sample *sample) {
     for (size_t i = 0; i < sample->input_count; i++) memory_free(sample->inputs[i].memory);
     for (size_t i = 0; i < sample->result_count; i++) memory_free(sample->results[i].memory);
-    memory_free(sample->scratch.memory);
+    for (size_t i = 0; i < MOST_SCRATCH_BLOCKS; i++) memory_free(sample->bindings.scratch[i]);
     free(sample->inputs);
     free(sample->results);
     executable_free(sample->executable);
@@ -112,9 +115,7 @@ void sample_set_input(struct sample *sample, size_t index, const void *bytes, si
 double sample_run(struct sample *sample, struct error *error) {
     if (error->status) return 0;
     struct side_work work = {sample->side_stream};
-    struct bindings bindings = {sample->inputs, sample->results, sample->scratch,
-                                .stream = SIDE_STREAM};
-    executable_run(sample->executable, &work, &bindings, error);
+    executable_run(sample->executable, &work, &sample->bindings, error);
     side_finish(&work, error);
     return work.overlapped ? NAN : work.device_seconds;
 }

@@ -10,7 +10,8 @@ struct sample {
     struct side_stream *side_stream;
     struct constants *constants;
     struct executable *executable;
-    struct place *inputs, *results, scratch;
+    struct place *inputs, *results;
+    struct bindings bindings;
     size_t input_count, result_count;
 };
 

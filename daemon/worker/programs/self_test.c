@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
+#include "daemon/compiler/interpreter/interpreter.h"
 #include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/test_problems.h"
 #include "daemon/worker/core/tasks.h"
@@ -100,11 +101,6 @@ struct target tested_target(struct self_test *self_test) {
 
 // The interpreter
 
-static bool is_never_compiled(void *device, const char *source) {
-    (void)device, (void)source;
-    return false;
-}
-
 // Its problems go without the templates that pack their operands, so they need no other kernel.
 void self_test_interpreter(struct self_test *self_test, struct error *error) {
     static const struct test_problem problems[] = {
@@ -117,7 +113,8 @@ void self_test_interpreter(struct self_test *self_test, struct error *error) {
     for (size_t i = 0; i + 1 < template_count; i++)
         for (struct template_use use = {templates[i]}; use.form < FORM_COUNT; use.form++)
             if (!use.kernel->fuses_attention) target.rejected |= use_bit(use);
-    struct compile_options options = {&target, .is_compiled = is_never_compiled};
+    struct compile_options options = {&target};
+    interpret_everything(&options);
     if (!has_cached_pass(device, name, &target)) {
         struct error failure = {0};
         for (size_t i = 0; i < LENGTH(problems) && !failure.status; i++)
@@ -184,9 +181,9 @@ static void run_test(struct self_test *self_test, const struct template_test *te
     struct worker *worker = self_test->side_stream->worker;
     struct error failure = {0};
     use_set bit = use_bit(test->use);
-    enum verdict verdict =
+    enum test_outcome outcome =
         test_problem_run(problem_of(test->use), &test->options, self_test->side_stream, &failure);
-    if (verdict == VERDICT_RIGHT) {
+    if (outcome == TEST_RIGHT) {
         self_test->passed[test->tile] |= bit;
         cache_pass(worker->device, test->key, target);
         return;
@@ -197,7 +194,7 @@ static void run_test(struct self_test *self_test, const struct template_test *te
     }
     error_set(error, CLD_INTERNAL, "%s fails its self-test: %s", test->name, failure.message);
     target->rejected |= bit;
-    if (verdict == VERDICT_NOT_RUN || !(atomic_fetch_or(&worker->rejected_templates, bit) & bit))
+    if (outcome == TEST_NOT_RUN || !(atomic_fetch_or(&worker->rejected_templates, bit) & bit))
         log_warning("%s fails its self-test, and is not used: %s", test->name, failure.message);
 }
 

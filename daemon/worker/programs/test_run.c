@@ -71,20 +71,20 @@ static bool agrees(const float *actual, const struct host_run *run) {
     return true;
 }
 
-enum verdict test_problem_run(const struct test_problem *problem,
-                              const struct compile_options *options,
-                              struct side_stream *side_stream, struct error *error) {
+enum test_outcome test_problem_run(const struct test_problem *problem,
+                                   const struct compile_options *options,
+                                   struct side_stream *side_stream, struct error *error) {
     struct sample sample;
     struct host_run run = {problem, &sample, error};
     sample_init(&sample, side_stream, add_problem, problem, options, error);
     if (!error->status && !graph_attempt(&run.graph, run_on_host, &run)) *error = run.graph.error;
     sample_run(&sample, error);
     float *actual = sample_result(&sample, 0, error);
-    enum verdict verdict = error->status          ? VERDICT_NOT_RUN
-                           : agrees(actual, &run) ? VERDICT_RIGHT
-                                                  : VERDICT_WRONG;
+    enum test_outcome outcome = error->status || !run.result ? TEST_NOT_RUN
+                                : agrees(actual, &run)       ? TEST_RIGHT
+                                                             : TEST_WRONG;
     free(actual);
     graph_deinit(&run.graph);
     sample_deinit(&sample);
-    return verdict;
+    return outcome;
 }

@@ -1,5 +1,6 @@
 """`cldctl doctor` finds and names what is wrong with a daemon, a driver or a cache."""
 
+import re
 import shutil
 import subprocess
 
@@ -54,6 +55,15 @@ def test_doctor_builds_a_new_kernel_each_time_and_so_sees_a_broken_cache(start_d
     assert (verdict, "cache folder" in line, "Not a directory" in line) == ("PROBLEM", True, True)
     daemon.cache_dir.unlink()
     assert [verdict for verdict, _ in findings()] == ["ok", "ok"]
+
+
+def test_the_full_report_checks_and_times_and_holds_nothing_private(daemon):
+    said = daemon.cldctl("doctor", "--full").stdout
+    rows = re.findall(r"^ok +(.+?) +f(32|16) +error (\S+) +\S+ ms +(\S+) GFLOP/s$", said, re.M)
+    assert {"product", "convolution", "attention"} < {name for name, *_ in rows}
+    assert all(0 < float(error) < 4e-3 and float(speed) >= 0 for *_, error, speed in rows)
+    assert "has passed its self-test" in said
+    assert not re.search(r"(^|\s)/\w|[0-9a-f]{8}-[0-9a-f]{4}-", said)
 
 
 def test_no_daemon_and_no_icd_file(without_daemon, tmp_path):

@@ -77,7 +77,8 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
                                      const size_t *lengths, cl_int *errcode_ret) {
     FILE *file = fopen(path_of((char[PATH_MAX]){0}, "miscompile"), "re");
-    if (!file) return REAL(clCreateProgramWithSource)(context, count, strings, lengths, errcode_ret);
+    if (!file)
+        return REAL(clCreateProgramWithSource)(context, count, strings, lengths, errcode_ret);
     char *source = strdup(strings[0]), right[LINE_SIZE], wrong[LINE_SIZE];
     while (fgets(right, sizeof right, file) && fgets(wrong, sizeof wrong, file)) {
         size_t length = strcspn(right, "\n");
@@ -85,8 +86,8 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
         if (at) memcpy(at, wrong, length);
     }
     fclose(file);
-    cl_program program = REAL(clCreateProgramWithSource)(context, 1, (const char *[]){source}, NULL,
-                                                         errcode_ret);
+    cl_program program =
+        REAL(clCreateProgramWithSource)(context, 1, (const char *[]){source}, NULL, errcode_ret);
     free(source);
     return program;
 }

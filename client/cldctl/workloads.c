@@ -1,0 +1,102 @@
+#include "client/cldctl/workloads.h"
+
+#include <math.h>
+#include <stdbool.h>
+
+// Sizes at which a GPU is busy, and a CPU takes a fraction of a second.
+enum { SIZE = 1024, SIDE = 112, CHANNELS = 64, TAPS = 9, HEADS = 8, LENGTH = 512, FEATURES = 64 };
+#define PIXELS ((int64_t)SIDE * SIDE)
+
+static cld_value product(cld_graph *graph, const cld_value *x) {
+    return cld_matmul(graph, x[0], x[1]);
+}
+
+static double product_answer(const float *const *x, int64_t index) {
+    double sum = 0;
+    for (int64_t k = 0; k < SIZE; k++)
+        sum += (double)x[0][index / SIZE * SIZE + k] * x[1][k * SIZE + index % SIZE];
+    return sum;
+}
+
+static cld_value convolution(cld_graph *graph, const cld_value *x) {
+    cld_value y = CLD_OP(graph, "Conv", x[0], x[1]);
+    cld_set_string(graph, "auto_pad", "SAME_UPPER");
+    return y;
+}
+
+static cld_value depthwise(cld_graph *graph, const cld_value *x) {
+    cld_value y = convolution(graph, x);
+    cld_set_int(graph, "group", CHANNELS);
+    return y;
+}
+
+// One channel of the image under one filter of 3 x 3.
+static double filtered(const float *image, const float *filter, int64_t pixel) {
+    double sum = 0;
+    for (int64_t tap = 0; tap < TAPS; tap++) {
+        int64_t y = pixel / SIDE + tap / 3 - 1, x = pixel % SIDE + tap % 3 - 1;
+        bool is_inside = y >= 0 && y < SIDE && x >= 0 && x < SIDE;
+        if (is_inside) sum += (double)image[y * SIDE + x] * filter[tap];
+    }
+    return sum;
+}
+
+static double convolution_answer(const float *const *x, int64_t index) {
+    double sum = 0;
+    for (int64_t channel = 0, filter = index / PIXELS; channel < CHANNELS; channel++)
+        sum += filtered(x[0] + channel * PIXELS, x[1] + (filter * CHANNELS + channel) * TAPS,
+                        index % PIXELS);
+    return sum;
+}
+
+static double depthwise_answer(const float *const *x, int64_t index) {
+    int64_t channel = index / PIXELS;
+    return filtered(x[0] + channel * PIXELS, x[1] + channel * TAPS, index % PIXELS);
+}
+
+static cld_value attention(cld_graph *graph, const cld_value *x) {
+    return CLD_OP(graph, "Attention", x[0], x[1], x[2]);
+}
+
+static double attention_answer(const float *const *x, int64_t index) {
+    int64_t query = index / FEATURES, first_key = query / LENGTH * LENGTH;
+    double sum = 0, total = 0;
+    for (int64_t key = first_key; key < first_key + LENGTH; key++) {
+        double score = 0;
+        for (int64_t i = 0; i < FEATURES; i++)
+            score += (double)x[0][query * FEATURES + i] * x[1][key * FEATURES + i];
+        double weight = exp(score / sqrt((double)FEATURES));
+        sum += weight * x[2][key * FEATURES + index % FEATURES];
+        total += weight;
+    }
+    return sum / total;
+}
+
+const struct workload workloads[] = {
+    {"product",
+     product,
+     product_answer,
+     2.0 * SIZE *SIZE *SIZE,
+     {{1, 1, SIZE, SIZE}, {1, 1, SIZE, SIZE}}},
+    {"product of one row",
+     product,
+     product_answer,
+     2.0 * SIZE *SIZE,
+     {{1, 1, 1, SIZE}, {1, 1, SIZE, SIZE}}},
+    {"convolution",
+     convolution,
+     convolution_answer,
+     2.0 * SIDE *SIDE *CHANNELS *CHANNELS *TAPS,
+     {{1, CHANNELS, SIDE, SIDE}, {CHANNELS, CHANNELS, 3, 3}}},
+    {"depthwise convolution",
+     depthwise,
+     depthwise_answer,
+     2.0 * SIDE *SIDE *CHANNELS *TAPS,
+     {{1, CHANNELS, SIDE, SIDE}, {CHANNELS, 1, 3, 3}}},
+    {"attention",
+     attention,
+     attention_answer,
+     4.0 * HEADS *LENGTH *LENGTH *FEATURES,
+     {{1, HEADS, LENGTH, FEATURES}, {1, HEADS, LENGTH, FEATURES}, {1, HEADS, LENGTH, FEATURES}}},
+    {0},
+};

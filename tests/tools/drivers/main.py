@@ -1,0 +1,39 @@
+"""Runs the kernels' tests, in both families, and MiniLM on other OpenCL drivers."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from support import ROOT
+from tools.drivers.install import DRIVERS, FOLDER, install
+
+TESTS = ["tests/kernels", "tests/worker/test_minilm.py"]
+
+
+def passes(name: str, cases: Path | None) -> bool:
+    print(f"Testing on {name}", flush=True)
+    cache = FOLDER / f"{name}-cache"
+    env = os.environ | install(name) | {"CLD_TEST_CACHE": str(cache)}
+    commands = [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *TESTS]]
+    if cases:
+        conformance = "tests/tools/conformance/conformance.py"
+        commands.append([conformance, str(cases.resolve()), f"--cache-dir={cache}"])
+    statuses = [subprocess.call([sys.executable, *words], env=env, cwd=ROOT) for words in commands]
+    return not any(statuses)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev drivers", description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(DRIVERS), help=", ".join(DRIVERS))
+    parser.add_argument("--cases", type=Path, help="also run the ONNX cases in this folder")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in DRIVERS]:
+        parser.error(f"there is no driver {unknown[0]}; choose from {', '.join(DRIVERS)}")
+    if failed := [name for name in options.names if not passes(name, options.cases)]:
+        sys.exit(f"tests fail on {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
