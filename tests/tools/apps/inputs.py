@@ -5,7 +5,6 @@ Usage, to put the files in a folder: inputs.py FOLDER NAME...
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -149,9 +148,10 @@ def write_with_exact_stft(source: Path, target: Path) -> None:
     onnx.save(model, target)
 
 
-def link_kokoro(folder: Path, name: str, published: str) -> None:
-    link(folder / f"{name}.onnx", KOKORO, published)
-    write_with_exact_stft(folder / f"{name}.onnx", folder / f"{name}-exact.onnx")
+def link_kokoro(folder: Path) -> None:
+    for name, published in {"kokoro": "model", "kokoro-quantised": "model_quantized"}.items():
+        link(folder / f"{name}.onnx", KOKORO, f"onnx/{published}.onnx")
+        write_with_exact_stft(folder / f"{name}.onnx", folder / f"{name}-exact.onnx")
     voices: dict[str, Any] = {"made-up": np.tile(made_up_style(), (510, 1, 1))}  # For each length.
     np.savez(folder / "voices.npz", **voices)
 
@@ -159,13 +159,11 @@ def link_kokoro(folder: Path, name: str, published: str) -> None:
 FILES: dict[str, Callable[[Path], None]] = {
     "fastembed": link_minilm,
     "piper": link_piper,
-    "kokoro": partial(link_kokoro, name="kokoro", published="onnx/model.onnx"),
-    "kokoro-quantised": partial(
-        link_kokoro, name="kokoro-quantised", published="onnx/model_quantized.onnx"
-    ),
+    "kokoro": link_kokoro,
+    "kokoro-quantised": link_kokoro,
     "skl2onnx": write_pipeline,
 }
 
 if __name__ == "__main__":
-    for program in FILES.keys() & sys.argv[2:]:
-        FILES[program](Path(sys.argv[1]))
+    for write in {FILES[program] for program in sys.argv[2:] if program in FILES}:
+        write(Path(sys.argv[1]))

@@ -19,7 +19,7 @@ from support import Daemon, DaemonError, build_folder
 from support.processes import descendants, memory_of
 from tools.apps.agreement import Result, worst_error
 from tools.apps.app import App, AppError, write_files
-from tools.apps.programs import JUDGES, PROGRAMS
+from tools.apps.programs import EXACT, PROGRAMS
 from tools.bench.timing import await_tuner, take_turns
 
 PROVIDER = "CldExecutionProvider"
@@ -27,8 +27,9 @@ TOGETHER = ["rapidocr", "fastembed", "piper", "faster-whisper"]
 
 TOLERANCE = 1e-3
 # Some models magnify rounding, so that ONNX Runtime disagrees with itself by more than TOLERANCE
-# when it rounds otherwise. cld may then differ by so many times that spread.
-SPREADS = 2
+# when it rounds otherwise. cld may then differ by so many times that spread, but by no more than
+# MARGIN beyond it, so that another sentence never passes for the right one.
+SPREADS, MARGIN = 3, 0.1
 
 
 @dataclass
@@ -71,14 +72,14 @@ def judge(
 ) -> tuple[bool, dict[str, str]]:
     """Whether all of cld's runs agree with ONNX Runtime, and the rows that say how closely."""
     rows, label, expected = {}, "error", plain
-    if name in JUDGES:
+    if name in EXACT:
         rows[label] = f"{max(worst_error(run, plain) for run in runs):.1e}"
-        name, label = JUDGES[name], "error, with exact STFT"
-        expected = results(once(setting, name, "all_requests"))
+        name, label = EXACT[name], "error, to exact f32"
+        expected = results(once(setting, EXACT["kokoro"], "all_requests"))
     error = max(worst_error(run, expected) for run in runs)
     spread = worst_error(results(once(setting, name, "all_requests_disturbed")), expected)
     rows[label] = f"{error:.1e}, where ONNX Runtime's own spread is {spread:.1e}"
-    return error <= max(TOLERANCE, SPREADS * spread) < math.inf, rows
+    return error <= max(TOLERANCE, min(SPREADS * spread, spread + MARGIN)) < math.inf, rows
 
 
 def alone(setting: Setting, name: str) -> bool:

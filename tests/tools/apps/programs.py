@@ -107,6 +107,6 @@ PROGRAMS: dict[str, Callable[[Path], Program]] = {
     "skl2onnx": skl2onnx,
 }
 
-# What a program's results are held against, where ONNX Runtime's rounding spoils its own.
-JUDGES = {name: f"{name}-exact" for name in ("kokoro", "kokoro-quantised")}
-PROGRAMS_AND_JUDGES = PROGRAMS | {judge: partial(kokoro, model=judge) for judge in JUDGES.values()}
+# Kokoro, f32 and quantised, is held against the f32 model with an exact STFT: see inputs.py.
+EXACT = {name: f"{name}-exact" for name in ("kokoro", "kokoro-quantised")}
+PROGRAMS_AND_JUDGES = PROGRAMS | {exact: partial(kokoro, model=exact) for exact in EXACT.values()}
