@@ -7,8 +7,11 @@ import sys
 import pytest
 from manual import PAGES, examples, name_of
 
+from support.build import is_sanitized
 from support.daemon import PATIENCE
 from tools.binding.staging import stage
+
+pytestmark = pytest.mark.skipif(is_sanitized(), reason="Python cannot load sanitized libraries")
 
 # `./dev ray-check` runs those of ray.md, and test_cld_exec.py that of onnxruntime.md.
 ELSEWHERE = ("ray.md", "onnxruntime.md")
