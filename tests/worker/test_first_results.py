@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("needs_pocl")
 
 FUNCTIONS = ["Abs", "Neg", "Relu", "Sin", "Cos", "Erf", "Sigmoid", "Softsign", "HardSigmoid"]
 FEEDS = {"x0": np.random.default_rng(0).standard_normal((16, 16), np.float32) / 2}
+STAGES = 20
 IN_THE_INTERPRETER = "apply_formula"
 
 
@@ -61,6 +62,21 @@ def test_the_first_result_comes_before_the_kernels_and_they_follow_unasked(cold,
     assert worker(cold)["compilations"] > len(FUNCTIONS)
     assert not is_interpreted(cold, model)
     check(cold, model)
+
+
+def test_every_stage_of_a_first_job_gets_its_final_plan(cold, model):
+    """Each NonZero ends a stage, and the interpreter is at hand from the other model."""
+    check(cold, model)
+    wait_until(lambda: not worker(cold)["provisional"], "the final plan")
+    stages = "".join(f"n{i} = NonZero(y{i}) y{i + 1} = Squeeze(n{i}) " for i in range(STAGES))
+    staged = parse_model(f"g (int64[64] y0) => (int64[N] y{STAGES}) {{ {stages} }}")
+    (y,) = run_model(cold, staged, {"y0": np.arange(64)})
+    np.testing.assert_array_equal(y, np.arange(64 - STAGES // 2))  # Every other stage drops a 0.
+    wait_until(lambda: not worker(cold)["provisional"], "the final plans")
+
+    plans = worker(cold)["plans"]
+    run_model(cold, staged, {"y0": np.arange(64)})
+    assert (worker(cold)["provisional"], worker(cold)["plans"]) == (0, plans)
 
 
 def test_a_benchmark_times_the_models_own_kernels(cold, compiler, model):

@@ -216,10 +216,12 @@ static bool is_still_loaded(struct task *task) {
     return program->references > program->speculative_builds;
 }
 
-// NULL if the program has too many such builds already.
+static bool may_speculate(const struct program *program) {
+    return program->speculative_builds < MAX_SPECULATIVE_BUILDS;
+}
+
 static struct cached_plan *start_speculative_build(struct program *program, const struct text *key,
                                                    struct worker_client *client, int64_t slots) {
-    if (program->speculative_builds == MAX_SPECULATIVE_BUILDS) return NULL;
     program->speculative_builds++;
     return start_build(program, key, client,
                        (struct cached_plan){.slots = slots,
@@ -309,8 +311,10 @@ struct cached_plan *plan_cache_acquire(struct program *program, const struct tex
 
 void plan_cache_refine(struct cached_plan *cached, struct worker_client *client) {
     if (!cached->is_provisional || find(cached->program, &cached->key, 0, true)) return;
+    // A first job may have dozens of stages, and no second job need come to ask for the rest.
+    size_t most = cached->is_first ? MAX_CACHED_PLANS / 2 : MAX_SPECULATIVE_BUILDS;
+    if (cached->program->speculative_builds >= most) return;
     struct cached_plan *final = start_speculative_build(cached->program, &cached->key, client, 0);
-    if (!final) return;
     cached->refinements++;
     final->is_refinement = true;
     cached->program->programs->worker->counters.provisional++;
@@ -325,15 +329,15 @@ struct cached_plan *plan_cache_acquire_batch(struct program *program, const stru
                                              int64_t slots, struct worker_client *client,
                                              bool wanted) {
     struct cached_plan *cached = find(program, key, slots, true);
-    if (!cached && wanted) start_speculative_build(program, key, client, slots);
+    if (!cached && wanted && may_speculate(program))
+        start_speculative_build(program, key, client, slots);
     return cached && cached->state == PLAN_BUILT ? use(cached) : NULL;
 }
 
 void plan_cache_prefetch(struct program *program, const struct text *key,
                          struct worker_client *client) {
-    if (find(program, key, 0, false)) return;
+    if (find(program, key, 0, false) || !may_speculate(program)) return;
     struct cached_plan *cached = start_speculative_build(program, key, client, 0);
-    if (!cached) return;
     cached->is_prefetched = true;
     allow_provisional(cached);
 }
