@@ -1,6 +1,8 @@
 // For the interpreter: one vector of a product's sums, from operands as any template arranges them.
 #include "common/batches.cl"
 
+#define CHAINS 4
+
 // A plain product has no `channels`, and its depth is one run. A convolution has a run for each tap
 // of its window: see windows.cl. With a `span`, each batch sums only the next span of the depth.
 // With a `panel`, b lies as [columns / panel][depth][panel].
@@ -34,6 +36,17 @@ INLINE void multiply(PARAMETERS, long batch, long row, long column, int count, R
         long length = min(taps - channel, end - k);
 #define EACH_STEP NOT_UNROLLED for (; length; length--, from += a_4, at += down)
         if (a_type == STORED_f32 && b_type == STORED_f32 && !depthwise) {
+#if LANES > 1
+            // With a single sum, each multiplication would wait for the one before.
+            if (across == 1 && b_count == LANES) {
+                Reals sums[CHAINS] = {reals};
+                NOT_UNROLLED for (; length >= CHAINS; length -= CHAINS)
+                    FOR_UNROLLED (int n = 0; n < CHAINS; n++, from += a_4, at += down) sums[n] +=
+                    read_real(a, STORED_f32, from) * load_reals(b, STORED_f32, at, 1, LANES);
+                reals = sums[0];
+                FOR_UNROLLED (int n = 1; n < CHAINS; n++) reals += sums[n];
+            }
+#endif
             EACH_STEP reals +=
                 read_real(a, STORED_f32, from) * load_reals(b, STORED_f32, at, across, b_count);
         } else if (IS_REAL(a_type)) {
