@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from support import wait_until
-from support.inference import parse_model
+from support.inference import Array, parse_model
 from support.processes import frozen
 from support.serving import completions, ready_worker
 from support.wire import memfd, status_of
@@ -27,7 +27,7 @@ ENDLESS = (
 ZERO = np.zeros(1, np.float32)
 
 
-def with_weights(text, **weights):
+def with_weights(text: str, **weights: Array) -> onnx.ModelProto:
     model = parse_model(text)
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(x, name) for name, x in weights.items()
@@ -35,7 +35,7 @@ def with_weights(text, **weights):
     return model
 
 
-def numbers(*shape, seed=0):
+def numbers(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng([seed, *shape]).uniform(-1, 1, shape).astype(np.float32)
 
 

@@ -46,7 +46,7 @@ def recogniser() -> Subject:
 def piper() -> Subject:
     def feeds(n: int) -> Feeds:
         phonemes = np.random.default_rng(n).integers(14, 60, (1, 5 + 2 * ((n + 20) * 7 % 50)))
-        scales = np.float32([0.667, 1, 0.8])
+        scales = np.array([0.667, 1, 0.8], np.float32)
         return {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": scales}
 
     return fetch(*PIPER), feeds

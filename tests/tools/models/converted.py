@@ -68,7 +68,7 @@ def minilm_in_4_bits(file: Path) -> None:
     optimise(file, file, onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED)
 
 
-class Calibration(quantization.CalibrationDataReader):
+class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self) -> None:
         images = np.random.default_rng(1).standard_normal((8, *CNN_IMAGES), np.float32)
         self._images = iter(images)
