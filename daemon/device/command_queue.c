@@ -2,6 +2,21 @@
 #include "daemon/device/device_internal.h"
 #include "daemon/device/module.h"
 
+// Oclgrind runs a queue's commands on the thread that flushes it or waits for it, and aborts if two
+// threads do so at once. A process opens one device.
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static bool takes_turns;
+
+void queues_take_turns(void) { takes_turns = true; }
+
+#define IN_TURN(call)                                                                              \
+    ({                                                                                             \
+        if (takes_turns) pthread_mutex_lock(&turn);                                                \
+        cl_int code = call;                                                                        \
+        if (takes_turns) pthread_mutex_unlock(&turn);                                              \
+        code;                                                                                      \
+    })
+
 void queue_set_timed(struct queue *queue, bool timed, struct error *error) {
     if (error->status || queue->timed == timed) return;
     cl_event last = (cl_event)queue_record_event(queue, error);
@@ -98,20 +113,20 @@ void queue_launch_grid(struct queue *queue, struct kernel *kernel, const struct 
 }
 
 void queue_finish(struct queue *queue, struct error *error) {
-    opencl_check(clFinish(queue->handle), "waiting for the device", error);
+    opencl_check(IN_TURN(clFinish(queue->handle)), "waiting for the device", error);
 }
 
 struct event *queue_record_event(struct queue *queue, struct error *error) {
     cl_event event = NULL;
     if (opencl_check(clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, &event),
                      "marking the queue", error))
-        opencl_check(clFlush(queue->handle), "starting the queue", error);
+        opencl_check(IN_TURN(clFlush(queue->handle)), "starting the queue", error);
     return (struct event *)event;
 }
 
 void event_wait(struct event *event, struct error *error) {
     cl_event handle = (cl_event)event;
-    opencl_check(clWaitForEvents(1, &handle), "waiting for the device", error);
+    opencl_check(IN_TURN(clWaitForEvents(1, &handle)), "waiting for the device", error);
     clReleaseEvent(handle);
 }
 

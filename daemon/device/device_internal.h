@@ -18,6 +18,9 @@ struct queue {
     bool timed;
 };
 
+// From now on, only one thread at a time starts a queue or waits for one.
+void queues_take_turns(void);
+
 struct sub_buffer {
     cl_mem handle;
     cl_buffer_region region;

@@ -92,6 +92,7 @@ static bool open_context(struct device *device, const struct worker_settings *se
         return error_set(error, CLD_DEVICE_LOST, "the device (%s) is no longer there",
                          settings->device_identity);
     read_info(device);
+    if (device->info.is_simulator) queues_take_turns();
     device->info.capacity = MIN(device->info.description->memory, settings->device_memory);
     if (device->info.shares_host_memory)
         device->info.capacity = MIN(device->info.capacity, host_memory_capacity());
