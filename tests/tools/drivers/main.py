@@ -9,7 +9,12 @@ from pathlib import Path
 from support import ROOT
 from tools.drivers.install import DRIVERS, FOLDER, install
 
-TESTS = ["tests/kernels", "tests/worker/test_minilm.py"]
+TESTS = [
+    "tests/kernels",
+    "tests/worker/test_minilm.py::test_agrees_with_onnx_runtime[3-50]",
+    "tests/worker/test_minilm.py::test_agrees_on_the_gpu_kernels",
+    "-k=not oclgrind",  # That test brings its own driver.
+]
 
 
 def passes(name: str, cases: Path | None) -> bool:
