@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import time
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ from tools.binding.staging import stage
 
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 RAPIDOCR = "rapidocr==3.10.0"
-WARM_RUNS = 7
+WARM_RUNS = 15
 
 Steps = list[tuple[Path, dict[str, Any]]]
 """The models that one request goes through, each with its inputs."""
@@ -89,29 +88,44 @@ def timed(daemon: Daemon) -> Iterator[Times]:
     times.processor = processor_seconds(daemon) - used
 
 
-def measure(program: Path, steps: Steps) -> tuple[list[float], list[Any]]:
-    """The figures of a row, and the first result."""
-    import cld
+class Side:
+    """A new daemon, from its first result to its final plans."""
 
-    with Daemon(env={"CLD_TEST_DAEMON": str(program)}) as daemon:
+    def __init__(self, daemon: Daemon, steps: Steps) -> None:
+        import cld
 
-        def serve() -> list[Any]:
-            pairs = zip(sessions, steps, strict=True)
-            return [session.run(None, feeds)[0] for session, (_, feeds) in pairs]
-
+        self.daemon, self.feeds = daemon, [feeds for _, feeds in steps]
         start = time.perf_counter()
         with timed(daemon) as first:
             client = cld.Client(daemon.socket)
-            sessions = [cld.InferenceSession(client.load(model)) for model, _ in steps]
-            result = serve()
+            self.sessions = [cld.InferenceSession(client.load(model)) for model, _ in steps]
+            self.result = self.serve()
         kernels = daemon.status()["workers"][0]["compilations"]
         await_tuner(daemon)
-        final = time.perf_counter() - start
-        serve()
-        with timed(daemon) as warm:
-            for _ in range(WARM_RUNS):
-                serve()
-    return [kernels, *astuple(first), final, *(time / WARM_RUNS for time in astuple(warm))], result
+        self.figures = [kernels, *astuple(first), time.perf_counter() - start]
+
+    def serve(self) -> list[Any]:
+        pairs = zip(self.sessions, self.feeds, strict=True)
+        return [session.run(None, feeds)[0] for session, feeds in pairs]
+
+    def warm_times(self) -> Times:
+        with timed(self.daemon) as times:
+            self.serve()
+        return times
+
+
+def measure(programs: Iterable[Path], steps: Steps) -> list[list[float]]:
+    """A row of figures for each daemon. Their warm runs take turns."""
+    with ExitStack() as daemons:
+        sides = [
+            Side(daemons.enter_context(Daemon(env={"CLD_TEST_DAEMON": str(program)})), steps)
+            for program in programs
+        ]
+        for side in sides:
+            for first, final in zip(sides[0].result, side.serve(), strict=True):
+                np.testing.assert_allclose(first, final, atol=1e-3)
+        turns = [[astuple(side.warm_times()) for side in sides] for _ in range(WARM_RUNS)]
+    return [[*side.figures, *warm] for side, warm in zip(sides, np.mean(turns, 0), strict=True)]
 
 
 def print_row(title: str, cells: list[str]) -> None:
@@ -134,16 +148,9 @@ def main() -> None:
     print_row("", ["kernels", "first s", "processor s", "final s", "warm s", "processor s"])
     for name in options.only or REQUESTS:
         steps = REQUESTS[name]()
-        rounds = [
-            [measure(program, steps) for program in programs.values()]
-            for _ in range(options.rounds)
-        ]
-        rows = []
-        for title, runs in zip(programs, zip(*rounds, strict=True), strict=True):
-            for ours, theirs in zip(rounds[0][0][1], runs[0][1], strict=True):
-                np.testing.assert_allclose(ours, theirs, atol=1e-3)
-            rows.append([*map(statistics.median, zip(*(run[0] for run in runs), strict=True))])
-            print_row(f"{name}, {title}", [f"{figure:.3g}" for figure in rows[-1]])
+        rows = np.median([measure(programs.values(), steps) for _ in range(options.rounds)], 0)
+        for title, row in zip(programs, rows, strict=True):
+            print_row(f"{name}, {title}", [f"{figure:.3g}" for figure in row])
         if options.beside:
             print_row(f"{name}, ratio", [f"{b / a:.2f}" for a, b in zip(*rows, strict=True)])
 
