@@ -49,7 +49,7 @@ bool operand_inspect(struct operand *operand, enum operand_use use, const char *
 }
 
 static const struct shared_memory *shared_memory_of(const struct operand *operand) {
-    return operand->view ? operand->claim->resident->shared : operand->shared;
+    return operand->claim && operand->view ? operand->claim->resident->shared : operand->shared;
 }
 
 bool operands_overlap(const struct operand *a, const struct operand *b) {

@@ -13,7 +13,6 @@ TESTS = [
     "tests/kernels",
     "tests/worker/test_minilm.py::test_agrees_with_onnx_runtime[3-50]",
     "tests/worker/test_minilm.py::test_agrees_on_the_gpu_kernels",
-    "-k=not oclgrind",  # That test brings its own driver.
 ]
 
 
@@ -21,7 +20,9 @@ def passes(name: str, cases: Path | None) -> bool:
     print(f"Testing on {name}", flush=True)
     cache = FOLDER / f"{name}-cache"
     env = os.environ | install(name) | {"CLD_TEST_CACHE": str(cache)}
-    commands = [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *TESTS]]
+    # Oclgrind's test brings its own driver. Mesa's own family of kernels is the GPU's.
+    wanted = "not oclgrind and not [daemon" if name.startswith("mesa") else "not oclgrind"
+    commands = [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "-k", wanted, *TESTS]]
     if cases:
         conformance = "tests/tools/conformance/conformance.py"
         commands.append([conformance, str(cases.resolve()), f"--cache-dir={cache}"])
