@@ -2,7 +2,9 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
+import math
 import os
 import select
 import subprocess
@@ -159,7 +161,10 @@ def test_a_leak_is_refused_under_an_rlimit(scene, limit, add, size):
     greedy.close()
     with Connection(daemon.socket) as next_one:
         wait_until(lambda: len(next_one.report().clients) == 3)
-        assert leak(next_one, add_tensor, 16 * MIB)[1] >= taken * 0.8
+        # The heap gives its last addresses back a moment later, so a refused tensor tries again.
+        handles = itertools.count(1000)
+        for _ in range(math.ceil(taken * 0.8 / (16 * MIB))):
+            wait_until(lambda: status_of(add_tensor(next_one, next(handles), 16 * MIB)) == "OK")
 
 
 def test_jobs_that_wait_for_ever_are_refused_under_an_rlimit(scene):

@@ -33,7 +33,9 @@ def many_kernels(count):
 
 @pytest.mark.usefixtures("needs_pocl")
 def test_kernels_of_dropped_programs_are_unloaded_with_their_files(start_daemon, tmp_path):
-    daemon = start_daemon(config="keep_warm = 0", env={"TMPDIR": str(tmp_path)})
+    daemon = start_daemon(
+        config="keep_warm = 0\ninterpreter = never", env={"TMPDIR": str(tmp_path)}
+    )
     surplus = 4
     model, inputs, outputs = many_kernels(UNUSED_KERNELS_KEPT + surplus)
     with Connection(daemon.socket) as client:

@@ -73,7 +73,10 @@ def test_the_same_code_runs_on_both(model):
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.execution_mode = runtime.ExecutionMode.ORT_SEQUENTIAL
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        providers = runtime.get_available_providers()[-1:]
+        # The provider's tests may have added theirs to ONNX Runtime's list.
+        providers = (
+            runtime.get_available_providers() if runtime is cld else ["CPUExecutionProvider"]
+        )
         session = runtime.InferenceSession(str(model), sess_options=options, providers=providers)
         assert session.get_providers() == providers
         ports = session.get_inputs(), session.get_overridable_initializers(), session.get_outputs()
