@@ -112,7 +112,10 @@ void queue_launch_grid(struct queue *queue, struct kernel *kernel, const struct 
         error->status = CLD_INVALID;
 }
 
+// Mesa 22's clFinish waits only for commands that it flushes itself, so it is given one.
 void queue_finish(struct queue *queue, struct error *error) {
+    opencl_check(clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, NULL), "marking the queue",
+                 error);
     opencl_check(IN_TURN(clFinish(queue->handle)), "waiting for the device", error);
 }
 

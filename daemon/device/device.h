@@ -39,8 +39,9 @@ struct device_info {
     uint64_t capacity;           // The most of its memory that cld may use. See also device_supply.
     bool shares_host_memory;
     bool has_f64;
-    bool is_simulator;         // Oclgrind, which reports kernels' faults on standard error.
-    bool works_in_host_memory; // Kernels can work in a client's memory. See memory_wrap.
+    bool mistreats_interpreter; // Mesa 22 miscompiles that kernel, and Mesa 25 crashes on it.
+    bool is_simulator;          // Oclgrind, which reports kernels' faults on standard error.
+    bool works_in_host_memory;  // Kernels can work in a client's memory. See memory_wrap.
 };
 
 struct device_counters {

@@ -258,6 +258,7 @@ static void allow_provisional(struct cached_plan *cached) {
     struct program *program = cached->program;
     struct programs *programs = program->programs;
     if (programs->worker->settings->interpreter != INTERPRETER_AUTO ||
+        device_info(programs->worker->device)->mistreats_interpreter ||
         programs->worker->settings->privacy || program->order->load->deterministic)
         return;
     bool is_hurried = wants_quick_first_result(program);
