@@ -44,7 +44,8 @@ static void read_info(struct device *device) {
     const Cld__Device *description = opencl_describe(&device->arena, device->id);
     int width = (int)opencl_number(device->id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
     // Mesa's llvmpipe has no vectors, and puts a work-item in each of the CPU's lanes, as a GPU
-    // does. Mesa 22 also ends a work-item's loops after 65,535 trips, and a CPU's kernels take more.
+    // does. Mesa 22 also ends a work-item's loops after 65,535 trips, and a CPU's kernels take
+    // more.
     bool cpu = description->kind == CLD__DEVICE_KIND__DEVICE_KIND_CPU && width > 1;
     info->description = description;
     info->vector_bytes = cpu ? 4 * MIN(MAX(width, 4), 16) : 0;

@@ -78,3 +78,8 @@ tensor one_query_problem(struct graph *graph, cld_type type) { return attend(gra
 tensor reduction_problem(struct graph *graph, cld_type type) {
     return reduce(ADD, widen(new_input(graph, type, SHAPE(ROWS, DEPTH))), AXIS(1));
 }
+
+tensor padding_problem(struct graph *graph, cld_type type) {
+    tensor x = widen(new_input(graph, type, SHAPE(COLUMNS, NARROW_COLUMNS)));
+    return pad(x, (int64_t[]){1, 2}, (int64_t[]){3, 1}, like(x, 0));
+}

@@ -15,3 +15,5 @@ tensor attention_problem(struct graph *graph, cld_type type);
 tensor one_query_problem(struct graph *graph, cld_type type);
 // The sums of rows. It needs no template, and tests how work-items combine their totals.
 tensor reduction_problem(struct graph *graph, cld_type type);
+// Zeros around a matrix. It needs no template, and tests integers, comparisons and gathering.
+tensor padding_problem(struct graph *graph, cld_type type);

@@ -103,8 +103,10 @@ struct target tested_target(struct self_test *self_test) {
 
 // Its problems go without the templates that pack their operands, so they need no other kernel.
 void self_test_interpreter(struct self_test *self_test, struct error *error) {
-    static const struct test_problem problems[] = {
-        {convolution_problem, CLD_F32}, {attention_problem, CLD_F32}, {reduction_problem, CLD_F16}};
+    static const struct test_problem problems[] = {{convolution_problem, CLD_F32},
+                                                   {attention_problem, CLD_F32},
+                                                   {reduction_problem, CLD_F16},
+                                                   {padding_problem, CLD_F32}};
     static const char name[] = "the interpreter";
     if (error->status || self_test->interpreter_passed) return;
     struct device *device = self_test->side_stream->worker->device;
