@@ -50,12 +50,21 @@ def from_conda_forge(folder: Path, package: str, library: str) -> Environment:
     return only_driver(folder, found) | {"LD_LIBRARY_PATH": str(folder / "lib")}
 
 
+def debian_mirror() -> str:
+    """The mirror from which this machine takes Debian's packages."""
+    query = ["apt-get", "indextargets", "--format=$(REPO_URI)", "Label: Debian"]
+    mirrors = subprocess.check_output(query, text=True).split()
+    if not mirrors:
+        raise SystemExit("Mesa's tests need a Debian system on which `apt-get update` has run")
+    return mirrors[0]
+
+
 def unpack_mesa(folder: Path, suite: str) -> None:
     """Unpacks Mesa's OpenCL from a release of Debian, with every library that it needs."""
     (folder / "lists/partial").mkdir(parents=True)
     (folder / "archives/partial").mkdir(parents=True)
     (folder / "status").touch()
-    (folder / "sources.list").write_text(f"deb http://deb.debian.org/debian {suite} main\n")
+    (folder / "sources.list").write_text(f"deb {debian_mirror()} {suite} main\n")
     options = {
         "Dir::State": folder,
         "Dir::State::status": folder / "status",
