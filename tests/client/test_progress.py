@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support import build_folder, find_program, wait_until
+from support import find_program, preloading, wait_until
 from support.inference import parse_model
 from support.serving import Y, add_one, result
 from support.wire import Connection
@@ -27,11 +27,7 @@ def gate(tmp_path):
 
 @pytest.fixture
 def held(start_daemon, gate):
-    env = {
-        "LD_PRELOAD": str(build_folder() / "lib/libwatched_compiler.so"),
-        "ASAN_OPTIONS": "verify_asan_link_order=0",
-        "CLD_COMPILER": str(gate.parent),
-    }
+    env = {**preloading("watched_compiler"), "CLD_COMPILER": str(gate.parent)}
     return start_daemon(cache_dir=None, env=env)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import DaemonError, build_folder, find_program, wait_until
+from support import DaemonError, find_program, preloading, wait_until
 from support.serving import add_one, assert_fails, assert_serves, ready_worker
 from support.wire import Connection
 
@@ -51,11 +51,7 @@ def disguised(start_daemon, two_drivers, tmp_path):
         for letter, answers in {"p": pocl, "O": oclgrind}.items():
             for number, answer in answers.items():
                 (tmp_path / f"{letter}{number}").write_bytes(answer)
-        env = {
-            "LD_PRELOAD": str(build_folder() / "lib/libdisguise.so"),
-            "ASAN_OPTIONS": "verify_asan_link_order=0",
-            "CLD_DISGUISES": str(tmp_path),
-        }
+        env = {**preloading("disguise"), "CLD_DISGUISES": str(tmp_path)}
         return start_daemon(env=two_drivers | env, cache_dir=None)
 
     return start

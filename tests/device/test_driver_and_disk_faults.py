@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import build_folder, find_program, wait_until
+from support import find_program, preloading, wait_until
 from support.inference import RefusedError, parse_model, range_error, run_model
 from support.named import array_of, numbers, open_name, publish, run_of, with_weights
 from support.serving import assert_serves, ready_worker
@@ -23,11 +23,7 @@ Y = np.maximum(X @ W, 0) @ W
 @pytest.fixture
 def faulty(start_daemon, tmp_path):
     """Starts a daemon whose driver obeys the files in `tmp_path`."""
-    env = {
-        "LD_PRELOAD": str(build_folder() / "lib/libfaulty_driver.so"),
-        "ASAN_OPTIONS": "verify_asan_link_order=0",
-        "CLD_FAULTS": str(tmp_path),
-    }
+    env = {**preloading("faulty_driver"), "CLD_FAULTS": str(tmp_path)}
     return lambda config="": start_daemon(env=env, config=f"keep_warm = 0\n{config}")
 
 

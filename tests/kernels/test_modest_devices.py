@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support import Daemon, build_folder
+from support import Daemon, preloading
 from support.inference import RefusedError, parse_model, run_model
 
 EXTENSIONS, MAX_ALLOCATION = 0x1030, 0x1010
@@ -17,11 +17,7 @@ def modest(kernel_cache, tmp_path_factory):
     folder = tmp_path_factory.mktemp("disguises")
     (folder / f"p{EXTENSIONS}").write_bytes(b"\0")
     (folder / f"p{MAX_ALLOCATION}").write_bytes((1 << 23).to_bytes(8, "little"))
-    env = {
-        "LD_PRELOAD": str(build_folder() / "lib/libdisguise.so"),
-        "ASAN_OPTIONS": "verify_asan_link_order=0",
-        "CLD_DISGUISES": str(folder),
-    }
+    env = {**preloading("disguise"), "CLD_DISGUISES": str(folder)}
     with Daemon(env=env, cache_dir=kernel_cache) as started:
         if "cl_khr_fp64" in started.cldctl("devices", "--all").stdout:
             pytest.skip("this device has f64, and cannot be disguised")

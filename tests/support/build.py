@@ -15,6 +15,14 @@ def build_folder() -> Path:
     return _START / (os.environ.get("CLD_BUILD") or ROOT / "build")
 
 
+def preloading(library: str) -> dict[str, str]:
+    """The variables that put a library of tests/support/faulty in front of a program's own."""
+    return {
+        "LD_PRELOAD": str(build_folder() / f"lib/lib{library}.so"),
+        "ASAN_OPTIONS": "verify_asan_link_order=0",
+    }
+
+
 def is_sanitized() -> bool:
     """Whether the build has AddressSanitizer, whose libraries no plain program can load."""
     return "CLD_SANITIZE:BOOL=ON" in (build_folder() / "CMakeCache.txt").read_text()

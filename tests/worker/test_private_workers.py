@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import build_folder, wait_until
+from support import preloading, wait_until
 from support.named import numbers, open_name, publish, with_weights
 from support.processes import descriptor_count, is_running
 from support.serving import (
@@ -372,11 +372,7 @@ def connect_as_other(path, groups):
 @pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to be another user")
 @pytest.mark.parametrize("landlock", [True, False])
 def test_other_users_need_the_group_and_a_system_that_confines(start_daemon, open_folder, landlock):
-    env = {
-        "LD_PRELOAD": str(build_folder() / "lib/libother_system.so"),
-        "ASAN_OPTIONS": "verify_asan_link_order=0",
-        **({} if landlock else {"CLD_NO_LANDLOCK": "1"}),
-    }
+    env = {**preloading("other_system"), **({} if landlock else {"CLD_NO_LANDLOCK": "1"})}
     daemon = start_daemon(env=env, config="socket_mode = 666", socket_path=open_folder / "s")
     with connect_as_other(daemon.socket, []) as stranger:
         assert_fails(stranger.goodbye(), "DENIED", "needs the group cld-kernels")

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from support import build_folder, wait_until
+from support import preloading, wait_until
 from support.inference import RefusedError, parse_model, range_error, run_model
 
 pytestmark = pytest.mark.usefixtures("needs_pocl")
@@ -38,11 +38,7 @@ WRONG_INTERPRETER = "total += weight;\ntotal -= weight;\n"
 @pytest.fixture
 def faulty(start_daemon, tmp_path):
     """Starts a daemon whose driver obeys the files in `tmp_path`. Its cache is its own."""
-    env = {
-        "LD_PRELOAD": str(build_folder() / "lib/libfaulty_driver.so"),
-        "ASAN_OPTIONS": "verify_asan_link_order=0",
-        "CLD_FAULTS": str(tmp_path),
-    }
+    env = {**preloading("faulty_driver"), "CLD_FAULTS": str(tmp_path)}
     return lambda **options: start_daemon(env=env, **{"cache_dir": tmp_path / "cache", **options})
 
 
