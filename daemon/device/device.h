@@ -33,6 +33,7 @@ struct device_info {
     int vector_bytes;    // The width of a CPU's vectors, and 0 for other devices.
     int multiprocessors; // The parts of the device that run work-groups by themselves.
     int max_group_size;
+    int least_subgroup_size; // Of those that a kernel can ask for, or 0 if it cannot ask.
     size_t local_memory;
     size_t sub_buffer_alignment; // See kernel_set_sub_buffer.
     int nvidia_capability;       // Such as 90 for sm_90, or 0 for another vendor's device.

@@ -60,6 +60,15 @@ uint32_t opencl_multiprocessors(cl_device_id device) {
     return (uint32_t)MAX(opencl_number(device, CL_DEVICE_MAX_COMPUTE_UNITS) / MAX(each, 1), 1);
 }
 
+int opencl_least_subgroup_size(cl_device_id device) {
+    size_t sizes[16] = {0};
+    if (has_extension(device, "cl_intel_required_subgroup_size"))
+        clGetDeviceInfo(device, CL_DEVICE_SUB_GROUP_SIZES_INTEL, sizeof sizes, sizes, NULL);
+    size_t least = sizes[0];
+    for (size_t i = 1; i < LENGTH(sizes) && sizes[i]; i++) least = MIN(least, sizes[i]);
+    return (int)least;
+}
+
 static char *uuid_text(struct arena *arena, cl_device_id device) {
     unsigned char bytes[CL_UUID_SIZE_KHR];
     char *text = arena_format(arena, "%s", "");

@@ -33,6 +33,8 @@ char *opencl_pci_address(struct arena *arena, cl_device_id device);
 // How many parts of the device run work-groups by themselves. Unlike OpenCL's count of compute
 // units, this number can be compared between vendors.
 uint32_t opencl_multiprocessors(cl_device_id device);
+// The least size of subgroup that a kernel can require, or 0 if it cannot require any.
+int opencl_least_subgroup_size(cl_device_id device);
 // Whether the device's memory is the host's: a CPU, or a GPU that is integrated.
 bool opencl_shares_host_memory(cl_device_id device);
 // The description that clients get, but for its list of facts.

@@ -51,6 +51,7 @@ static void read_info(struct device *device) {
     info->vector_bytes = cpu ? 4 * MIN(MAX(width, 4), 16) : 0;
     info->multiprocessors = (int)opencl_multiprocessors(device->id);
     info->max_group_size = (int)opencl_number(device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    info->least_subgroup_size = opencl_least_subgroup_size(device->id);
     info->local_memory = opencl_number(device->id, CL_DEVICE_LOCAL_MEM_SIZE);
     info->sub_buffer_alignment =
         MAX(opencl_number(device->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 1);

@@ -16,6 +16,7 @@
 #include "daemon/worker/jobs/deadlines.h"
 #include "daemon/worker/lifecycle.h"
 #include "daemon/worker/orders.h"
+#include "daemon/worker/programs/instruction_sets.h"
 #include "daemon/worker/programs/program_cache.h"
 #include "daemon/worker/progress.h"
 #include "daemon/worker/usage.h"
@@ -128,6 +129,7 @@ static struct target target_of(const struct device_info *info, enum kernel_famil
                            .vector_bytes = wants_gpu_kernels(family) ? 0 : info->vector_bytes,
                            .compute_units = info->multiprocessors,
                            .max_group_size = info->max_group_size,
+                           .features = template_features_of(info, family),
                            .has_f64 = info->has_f64,
                            .max_allocation = info->description->max_allocation};
 }

@@ -42,11 +42,11 @@ INLINE long4 check_indices(global struct job_header *header, uint check, long4 a
 #endif
 
 // COMBINE_ACROSS combines all lanes of every work-item's `total` by an expression of a and b. The
-// work-group's size is a power of 2. With SHUFFLES, subgroups of 32 first combine in registers.
-#if SHUFFLES
+// work-group's size is a power of 2. Where there are subgroups, each first combines in registers.
+#ifdef SUBGROUP_SIZE
 #define COMBINE_ACROSS(Value, result, total, expression)                                           \
     COMBINE_LANES(Value, result, total, expression);                                               \
-    FOR_UNROLLED (int apart = 16; apart; apart /= 2) {                                             \
+    FOR_UNROLLED (int apart = SUBGROUP_SIZE / 2; apart; apart /= 2) {                              \
         union {                                                                                    \
             Value value;                                                                           \
             uint words[2];                                                                         \
@@ -57,13 +57,13 @@ INLINE long4 check_indices(global struct job_header *header, uint check, long4 a
         Value a = result, b = other.value;                                                         \
         result = expression;                                                                       \
     }                                                                                              \
-    if (get_local_size(0) > 32) {                                                                  \
+    if (get_local_size(0) > SUBGROUP_SIZE) {                                                       \
         local Value *totals = (local Value *)scratch;                                              \
-        if (get_local_id(0) % 32 == 0) totals[get_local_id(0) / 32] = result;                      \
+        if (get_local_id(0) % SUBGROUP_SIZE == 0) totals[SUBGROUP_ID] = result;                    \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
         result = totals[0];                                                                        \
-        for (int warp = 1; warp < (int)get_local_size(0) / 32; warp++) {                           \
-            Value a = result, b = totals[warp];                                                    \
+        for (int other = 1; other < (int)get_local_size(0) / SUBGROUP_SIZE; other++) {             \
+            Value a = result, b = totals[other];                                                   \
             result = expression;                                                                   \
         }                                                                                          \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \

@@ -1,4 +1,6 @@
 // The subgroup shuffle of NVIDIA's GPUs, which their OpenCL offers only as inline PTX.
+#define SUBGROUP_SIZE 32
+#define SUBGROUP_ID (get_local_id(0) / 32)
 
 // Returns the `bits` of the work-item whose place in the warp is this one's XOR `apart`.
 INLINE uint shuffle_xor(uint bits, int apart) {

@@ -13,6 +13,15 @@ enum feature {
     FEATURE_ASYNC_COPY = 1 << 1,       // cp.async: 16 bytes from global to local memory.
     FEATURE_MMA = 1 << 2,              // mma.sync m16n8k16 on f16 and bf16, with ldmatrix.
     FEATURE_WGMMA = 1 << 3,            // wgmma m64nNk16 on f16 and bf16, by four subgroups.
+    FEATURE_SUBGROUPS = 1 << 4,        // Shuffles within subgroups of the driver's own size.
+
+    // Products of f16 with sums in f32. A device has one of these at most.
+    FEATURE_XMX_8 = 1 << 5,      // Intel's DPAS, by subgroups of 8.
+    FEATURE_XMX_16 = 1 << 6,     // Intel's DPAS, by subgroups of 16.
+    FEATURE_DOT2 = 1 << 7,       // AMD's v_dot2_f32_f16.
+    FEATURE_WMMA_RDNA3 = 1 << 8, // AMD's v_wmma_f32_16x16x16_f16, with each operand held twice.
+    FEATURE_WMMA_RDNA4 = 1 << 9, // AMD's v_wmma_f32_16x16x16_f16.
+    FEATURE_MFMA = 1 << 10,      // AMD's v_mfma_f32_16x16x16f16.
 };
 
 typedef uint32_t feature_set;

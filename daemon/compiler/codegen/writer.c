@@ -277,8 +277,9 @@ static const char *assemble(struct writer *writer, const char *file) {
     define(writer, "NUMBERS(X)", text_string(&writer->numbers));
     if (is_cpu(target)) include(text, "cpu/declarations.cl");
     include(text, "common/prelude.cl");
-    include(text, is_cpu(target) ? "cpu/cpu_prelude.cl" : "gpu/gpu_prelude.cl");
     if (shuffles) include(text, "nvidia/shuffle.cl");
+    if (has_features(target, FEATURE_SUBGROUPS)) include(text, "gpu/subgroups.cl");
+    include(text, is_cpu(target) ? "cpu/cpu_prelude.cl" : "gpu/gpu_prelude.cl");
     if (writer->uses_math) include(text, "common/math.cl");
     for (cld_type type = 0; type < (cld_type)LENGTH(types); type++)
         if (writer->accessed & 1U << type)

@@ -5,10 +5,11 @@
 
 enum { RUN = 4 }; // The elements that a work-item reads at once, if they are aligned.
 
-// Weights are packed as for the tensor cores, so a prompt and the tokens after it share one copy.
+// Weights are packed as for products of many rows, so a prompt and the tokens after it share one
+// copy.
 static void arrange(tensor product, const struct compile_options *options) {
     tensor b = product->operands[1];
-    if (b->constant && suits_tensor_cores(product, options))
+    if (b->constant && suits_16_bits(product, options))
         product->operands[1] = transpose(in_aligned_rows(product, transpose(b)));
 }
 

@@ -2,10 +2,13 @@
 
 #include "daemon/compiler/templates/packing.h"
 
-bool suits_tensor_cores(tensor product, const struct compile_options *options) {
+bool suits_16_bits(tensor product, const struct compile_options *options) {
     bool narrowed = product->type == CLD_F32 && options->precision == CLD_PRECISION_F16;
-    return has_features(options->target, TENSOR_CORE_FEATURES) &&
-           (narrowed || type_widened(product->type) != product->type);
+    return narrowed || type_widened(product->type) != product->type;
+}
+
+bool suits_tensor_cores(tensor product, const struct compile_options *options) {
+    return has_features(options->target, TENSOR_CORE_FEATURES) && suits_16_bits(product, options);
 }
 
 static cld_type operand_type(const struct node *product) {

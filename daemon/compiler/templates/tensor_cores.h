@@ -9,7 +9,9 @@ enum {
     ELEMENTS_PER_COPY = 8,
 };
 
-// Whether the device has tensor cores, and the product is in 16 bits or may be narrowed to them.
+// Whether the product is in 16 bits, or may be narrowed to them.
+bool suits_16_bits(tensor product, const struct compile_options *options);
+// Whether the product suits 16 bits, and the device has tensor cores.
 bool suits_tensor_cores(tensor product, const struct compile_options *options);
 
 // Has the operand x of `product` stored in 16 bits, for all its readers, if its memory is aligned

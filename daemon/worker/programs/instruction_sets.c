@@ -1,10 +1,31 @@
 #include "daemon/worker/programs/instruction_sets.h"
 
+#include <fnmatch.h>
+#include <string.h>
+
 enum { SM_80_FEATURES = FEATURE_SUBGROUP_SHUFFLE | FEATURE_ASYNC_COPY | FEATURE_MMA };
 
 static const struct instruction_set sm_70 = {"sm_70", FEATURE_SUBGROUP_SHUFFLE};
 static const struct instruction_set sm_80 = {"sm_80", SM_80_FEATURES};
 static const struct instruction_set sm_90 = {"sm_90", SM_80_FEATURES | FEATURE_WGMMA};
+static const struct instruction_set subgroups = {"subgroups", FEATURE_SUBGROUPS};
+
+static bool has_extension(const struct device_info *info, const char *extension) {
+    size_t length = strlen(extension);
+    for (const char *at = info->description->extensions; (at = strstr(at, extension)); at += length)
+        if (at[length] == ' ' || !at[length]) return true;
+    return false;
+}
+
+// AMD's own driver names a device after its processor, such as gfx1100 or gfx90a:xnack-.
+static bool is_amd_processor(const struct device_info *info, const char *pattern) {
+    return has_extension(info, "cl_amd_device_attribute_query") &&
+           !fnmatch(pattern, info->description->name, 0);
+}
+
+static bool runs_gpu_kernels(const struct device_info *info, enum kernel_family family) {
+    return !info->vector_bytes || wants_gpu_kernels(family);
+}
 
 static const struct instruction_set *of_nvidia(int capability) {
     if (capability == 90) return &sm_90; // Later GPUs have no wgmma.
@@ -15,5 +36,32 @@ static const struct instruction_set *of_nvidia(int capability) {
 const struct instruction_set *instruction_set_of(const struct device_info *info,
                                                  enum kernel_family family) {
     if (family == KERNELS_SM80) return &sm_80;
-    return family == KERNELS_AUTO ? of_nvidia(info->nvidia_capability) : NULL;
+    if (family == KERNELS_AUTO && info->nvidia_capability)
+        return of_nvidia(info->nvidia_capability);
+    bool shuffles = has_extension(info, "cl_intel_subgroups") ||
+                    has_extension(info, "cl_khr_subgroup_shuffle") ||
+                    is_amd_processor(info, "gfx*");
+    return shuffles && runs_gpu_kernels(info, family) ? &subgroups : NULL;
+}
+
+// The instruction with which an Intel or AMD GPU multiplies f16 into f32 sums, or 0.
+static feature_set matrix_instruction_of(const struct device_info *info) {
+    static const struct {
+        const char *pattern;
+        enum feature feature;
+    } amd[] = {
+        {"gfx90[8a]*", FEATURE_MFMA},     {"gfx9[45]?*", FEATURE_MFMA},
+        {"gfx11??*", FEATURE_WMMA_RDNA3}, {"gfx120?*", FEATURE_WMMA_RDNA4},
+        {"gfx906*", FEATURE_DOT2},        {"gfx101[12]*", FEATURE_DOT2},
+        {"gfx103?*", FEATURE_DOT2},
+    };
+    for (size_t i = 0; i < LENGTH(amd); i++)
+        if (is_amd_processor(info, amd[i].pattern)) return amd[i].feature;
+    if (!has_extension(info, "cl_intel_subgroup_matrix_multiply_accumulate")) return 0;
+    return info->least_subgroup_size == 8 ? FEATURE_XMX_8 : FEATURE_XMX_16;
+}
+
+feature_set template_features_of(const struct device_info *info, enum kernel_family family) {
+    if (family == KERNELS_PORTABLE || !runs_gpu_kernels(info, family)) return 0;
+    return matrix_instruction_of(info);
 }

@@ -10,6 +10,9 @@ struct instruction_set {
     feature_set features;
 };
 
-// The richest instruction set that the device has and the family of kernels allows, or NULL.
+// The richest instruction set that the device has and the family of kernels allows, or NULL. It
+// changes the generated reductions too, so the self-test tries it before anything is planned.
 const struct instruction_set *instruction_set_of(const struct device_info *info,
                                                  enum kernel_family family);
+// The further features that only templates use, and that those templates' self-tests judge.
+feature_set template_features_of(const struct device_info *info, enum kernel_family family);

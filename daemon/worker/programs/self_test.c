@@ -93,7 +93,7 @@ static feature_set tested_features(struct self_test *self_test) {
 struct target tested_target(struct self_test *self_test) {
     const struct worker *worker = self_test->side_stream->worker;
     struct target target = worker->target;
-    target.features = tested_features(self_test);
+    target.features |= tested_features(self_test);
     target.rejected = worker->rejected_templates;
     if (worker->group_size_limit) target.max_group_size = worker->group_size_limit;
     return target;
