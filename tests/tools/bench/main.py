@@ -26,6 +26,7 @@ from tools.bench import (
 )
 from tools.bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
 from tools.bench.timing import Bench, Figures, Row
+from tools.bench.zoo.rows import zoo_rows
 
 Work = dict[str, Callable[[Bench], Iterable[Row | Figures]]]
 
@@ -51,10 +52,7 @@ GPU_WORK: Work = {
     "matmul f32 4096 by CLBlast": partial(
         matmul_rows, peer="cuBLAS", kind="f32", size=4096, kernel="clblast"
     ),
-    "ResNet-50 f16 batch 1": partial(on_gpu.network_rows, name="resnet", batch=1),
-    "ResNet-50 f16 batch 32": partial(on_gpu.network_rows, name="resnet", batch=32),
-    "BERT-base f16 1 x 128": partial(on_gpu.network_rows, name="bert", batch=1),
-    "BERT-base f16 32 x 128": partial(on_gpu.network_rows, name="bert", batch=32),
+    "zoo": zoo_rows,
     "GPT-2 f16, one token": on_gpu.generation_rows,
     "training ResNet-18 f32 64": partial(steps.step_rows, subject=steps.RESNET, kind="f32"),
     "training ResNet-18 f16 64": partial(steps.step_rows, subject=steps.RESNET, kind="f16"),
@@ -81,7 +79,7 @@ SHARING_WORK: Work = {
 def line(work: str, row: Row | Figures) -> str:
     if isinstance(row, Figures):
         values = ", ".join(f"{key} {value:.5g}" for key, value in row.values.items())
-        return f"{work:28}{row.subject}: {values}"
+        return f"{work:28}{row.subject}: {values}".removesuffix(": ")
 
     def figure(ms: float) -> str:
         return f"{ms:9.3f} ms" + (
@@ -89,7 +87,9 @@ def line(work: str, row: Row | Figures) -> str:
         )
 
     ratio = row.peer_ms / row.cld_ms
-    return f"{work:28}{figure(row.cld_ms)}  {row.peer:15}{figure(row.peer_ms)}{ratio:7.2f}"
+    times = f"{figure(row.cld_ms)}  {row.peer:15}{figure(row.peer_ms)}"
+    errors = "  error {:.1e}, the peer's {:.1e}".format(*row.errors) if row.errors else ""
+    return f"{row.subject or work:28}{times}{ratio:7.2f}{errors}"
 
 
 def main() -> None:
@@ -98,6 +98,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="per side and round")
     parser.add_argument("--cache-dir", type=Path, help="keep compiled kernels here")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    parser.add_argument("--networks", nargs="+", default=[], help="only these of the zoo's")
+    parser.add_argument(
+        "--patience", type=float, default=Bench.patience, help="seconds for the zoo to get ready"
+    )
     options = parser.parse_args()
 
     with Daemon(cache_dir=options.cache_dir) as daemon, tempfile.TemporaryDirectory() as folder:
@@ -113,9 +117,10 @@ def main() -> None:
             parser.error(f"no row matches; there are: {'; '.join(work)}")
         print(f"{device['name']}, driver {device['driver']}")
         print(f"{'work':28}{'cld':>12}{'':18}{'peer':43}{'speed':>7}")
+        bench = Bench(daemon, Path(folder), options.seconds, options.networks, options.patience)
         rows = []
         for name in names:
-            for row in work[name](Bench(daemon, Path(folder), options.seconds)):
+            for row in work[name](bench):
                 print(line(name, row), flush=True)
                 rows.append({"work": name, **vars(row)})
     if options.json:

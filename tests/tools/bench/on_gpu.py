@@ -1,75 +1,16 @@
-"""Whole models with random weights beside PyTorch, in f16, with their data on the device."""
+"""GPT-2 with random weights generates tokens in f16, beside PyTorch."""
 
 import copy
 import json
 import sys
 import time
-from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from tools.bench.timing import (
-    Bench,
-    Row,
-    await_tuner,
-    check,
-    median_seconds,
-    model_seconds,
-    take_turns,
-    tuned_result,
-)
+from tools.bench.timing import Bench, Row, await_tuner, take_turns
 
-F16 = ("--precision", "f16")
 TOLERANCE = 1e-2  # Of the range of PyTorch's result in f32.
 PROMPT_TOKENS, NEW_TOKENS = 16, 256
-
-
-@cache
-def subject_in(folder: Path, name: str) -> Any:
-    from tools.exported.subjects import SUBJECTS, export
-
-    subject = SUBJECTS[name]()
-    export(subject, folder / f"{name}.onnx")
-    return subject
-
-
-def synchronized(module: Any, inputs: dict[str, Any]) -> Callable[[], None]:
-    import torch
-
-    def run() -> None:
-        with torch.no_grad():
-            module(**inputs)
-        torch.cuda.synchronize()
-
-    for _ in range(3):  # Compiling, and then recording the CUDA graph.
-        run()
-    return run
-
-
-def network_rows(bench: Bench, name: str, batch: int) -> list[Row]:
-    import torch
-
-    subject, model = subject_in(bench.folder, name), bench.folder / f"{name}.onnx"
-    inputs = subject.inputs(batch)
-    feeds = {port: x.numpy() for port, x in inputs.items()}
-    check(tuned_result(bench.daemon, model, feeds, *F16), subject.result(inputs), TOLERANCE)
-
-    torch.backends.cudnn.benchmark = True
-    torch.compiler.reset()
-    module = copy.deepcopy(subject.module).cuda().half().to(memory_format=torch.channels_last)
-    for port, x in inputs.items():
-        is_image = x.is_floating_point()
-        inputs[port] = (
-            x.cuda().half().to(memory_format=torch.channels_last) if is_image else x.cuda()
-        )
-    compiled = torch.compile(module, mode="reduce-overhead", dynamic=False)
-    ours, eager, graphed = take_turns(
-        partial(model_seconds, bench.daemon, model, feeds, bench.seconds, "--resident", *F16),
-        partial(median_seconds, synchronized(module, inputs), bench.seconds),
-        partial(median_seconds, synchronized(compiled, inputs), bench.seconds),
-    )
-    return [Row("torch.compile", ours, graphed), Row("PyTorch eager", ours, eager)]
 
 
 def eager_seconds_per_token(model: Any, prompt: list[int]) -> float:

@@ -5,7 +5,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,8 @@ class Bench:
     daemon: Daemon
     folder: Path  # For models.
     seconds: float  # For each side and round.
+    networks: Sequence[str] = ()  # Parts of the names of the zoo's networks; none for all.
+    patience: float = 3600  # Seconds for the zoo's peers to get ready.
 
 
 @dataclass
@@ -35,6 +37,8 @@ class Row:
     cld_ms: float
     peer_ms: float
     flops: float = 0.0
+    subject: str = ""  # If the work has several.
+    errors: tuple[float, float] | None = None  # cld's and the peer's, as shares of the range.
 
 
 class Figures:
