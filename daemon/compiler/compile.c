@@ -2,6 +2,7 @@
 
 #include "daemon/compiler/codegen/launches.h"
 #include "daemon/compiler/codegen/loop_layout.h"
+#include "daemon/compiler/codegen/updates.h"
 #include "daemon/compiler/interpreter/interpreter.h"
 #include "daemon/compiler/templates/template.h"
 
@@ -24,6 +25,7 @@ bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
     struct planner planner;
     planner_init(&planner, plan, graph, results, options->target);
     lay_out_loops(&planner, &compilation.groups);
+    lay_out_updates(&planner, &compilation.groups);
     size_t count = compilation.groups.count;
     struct group_launch *launches = ARENA_NEW(&graph->arena, struct group_launch, count);
     for (size_t i = 0; i < count; i++) {
@@ -33,6 +35,7 @@ bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
         launches[i] = (struct group_launch){group, list, list->count - 1};
     }
     if (options->is_compiled) interpret_missing_kernels(&planner, launches, count, options);
+    elide_copies(&planner);
     planner_finish(&planner);
     return true;
 }

@@ -4,6 +4,7 @@
 
 KERNEL {
     FIND_LINE(1);
+    if (HAS_FAILED) return;
     for (index i = ROUND * span; i < min((ROUND + 1) * span, count); i++) {
         long at = ALONG(indices, i);
         if (at < 0 || at >= length) continue;

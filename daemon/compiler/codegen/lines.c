@@ -25,51 +25,79 @@ static int64_t steps_per_round(const struct target *target) {
     return is_cpu(target) ? 1 << 15 : 1 << 10;
 }
 
-// Finishes the launch with `each` work-items for every line. A work-item takes about `steps` steps.
-static void finish_lines(struct writer *writer, int64_t each, int64_t steps, const char *file) {
+// A work-item takes about `steps` steps.
+static void launch_lines(struct writer *writer, int64_t items, int64_t steps) {
     const struct target *target = writer->planner->target;
     const struct shape *shape = &writer->group->result->shape;
     pass_result(writer, 0);
     pass_index(writer, "length", shape->dims[1]);
     pass_index(writer, "inner", shape->dims[2]);
-    int64_t items = shape->dims[0] * each * shape->dims[2];
     pass_index(writer, "items", items);
     launch_items(writer, items);
     // Too few work-items to fill the device take as long as enough of them would.
     int64_t ample = (int64_t)target->compute_units * (is_cpu(target) ? 1 : 256);
     writer->launch.slow_flops = (double)MAX(items, ample) * (double)steps * SLOW_OPERATION;
+}
+
+// Finishes the launch with `each` work-items for every line.
+static void finish_lines(struct writer *writer, int64_t each, int64_t steps, const char *file) {
+    const struct shape *shape = &writer->group->result->shape;
+    launch_lines(writer, shape->dims[0] * each * shape->dims[2], steps);
     writer_finish(writer, file);
 }
 
-static void finish_replacing(struct writer *writer, int64_t count) {
-    enum { FEW = 32, VOTING_ROUNDS = 3 };
-    bool votes = count > FEW;
+static void launch_replacing(struct writer *writer, bool shares_indices) {
+    enum { FEW = 32, VOTING_ROUNDS = 3, LONGEST_RUN = 1024, STEP = 64 };
+    const struct node *node = writer->group->result;
+    int64_t count = node->operands[2]->shape.dims[1], inner = node->shape.dims[2];
+    int64_t run = shares_indices && is_cpu(writer->planner->target) ? MIN(inner, LONGEST_RUN) : 1;
+    bool votes = count > MAX(FEW, run);
+    pass_index(writer, "run", run);
     pass_index(writer, "votes", votes);
-    pass_scratch(writer, "winners", votes ? (size_t)count_of(writer->group->result) : 1);
+    pass_scratch(writer, "winners", votes ? count_of(node) / (shares_indices ? inner : 1) : 1);
     if (votes) writer->launch.rounds = VOTING_ROUNDS;
-    finish_lines(writer, count, votes ? VOTING_ROUNDS : 1, "common/replace.cl");
+    launch_lines(writer, node->shape.dims[0] * count * CEIL_DIV(inner, run),
+                 (int64_t)writer->launch.rounds * CEIL_DIV(run, STEP));
 }
 
-static void write_scatter(struct planner *planner, const struct group *group) {
-    const struct node *node = group->result;
+// See updates.h.
+static void write_copy(struct planner *planner, const struct group *group) {
+    const struct node *node = group->result, *source = under_reshapes(node->operands[0]);
+    struct layout layout;
     struct writer writer;
     writer_init(&writer, planner, group, "copy");
     pass_operand(&writer, "x", node->operands[0]);
+    writer.launch.is_plain_copy = !node->loop && source->stored == node->stored &&
+                                  source == memory_of(node->operands[0], &layout);
+    planner->has_copies |= writer.launch.is_plain_copy;
     finish_lines(&writer, node->shape.dims[1], 1, "common/copy_lines.cl");
+}
 
-    int64_t count = node->operands[2]->shape.dims[1];
+static void write_scatter(struct planner *planner, const struct group *group) {
+    const struct node *node = group->result, *updates = node->operands[2];
+    int64_t count = updates->shape.dims[1];
+    write_copy(planner, group);
+
+    struct writer writer;
     writer_init(&writer, planner, group, "scatter");
     define(&writer, "Value", value_type(node->type));
-    pass_operand(&writer, "indices", node->operands[1]);
+    struct layout indices = pass_operand(&writer, "indices", node->operands[1]);
     pass_operand(&writer, "updates", node->operands[2]);
     pass_index(&writer, "count", count);
-    if (node->combine.by == COPY && count <= INT32_MAX) {
-        finish_replacing(&writer, count);
-        return;
+    // A bad index has become 0, which must not spoil a tensor that is updated in place.
+    bool is_checked = planner->plan->checks.count && !node->constant;
+    define(&writer, "HAS_FAILED",
+           is_checked ? format(&writer, "%s->failed_check", pass_header(&writer)) : "0");
+    bool replaces = node->combine.by == COPY && count <= INT32_MAX;
+    if (replaces) {
+        launch_replacing(&writer, indices.strides[2] == 0);
+    } else {
+        define_combine(&writer, node);
+        pass_rounds(&writer, count, steps_per_round(planner->target));
+        launch_lines(&writer, count_of(updates) / count, count);
     }
-    define_combine(&writer, node);
-    pass_rounds(&writer, count, steps_per_round(planner->target));
-    finish_lines(&writer, 1, count, "common/scatter.cl");
+    writer.launch.bytes = (double)count_of(updates) * (double)(2 * type_size(node->type));
+    writer_finish(&writer, replaces ? "common/replace.cl" : "common/scatter.cl");
 }
 
 void write_line_kernel(struct planner *planner, const struct group *group) {

@@ -87,8 +87,9 @@ struct launch {
     int32_t writes;               // The buffer of its result.
     const struct plan_loop *loop; // The innermost loop that repeats it, or NULL.
     double flops, bytes;
-    double slow_flops; // What its slowest operations could cost beyond `flops`.
-    bool varies;       // Its time depends widely on its data, so a quick run proves nothing.
+    double slow_flops;  // What its slowest operations could cost beyond `flops`.
+    bool varies;        // Its time depends widely on its data, so a quick run proves nothing.
+    bool is_plain_copy; // It copies the whole buffer of its first argument. See updates.h.
     bool on_tensor_cores;
     use_set use; // The bit of its template, or 0.
     int tile;    // The number of the template's tile, or 0.
@@ -113,6 +114,9 @@ struct result {
     cld_type type;
     struct shape shape;
     size_t size;
+    // If not 0, 1 + the job's value that the launches update to make the result. The result's
+    // buffer must start as a copy of that value, or be the value's own.
+    size_t origin;
 };
 
 // A driver can limit one allocation to a small part of the device's memory.

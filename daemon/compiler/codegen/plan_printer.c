@@ -53,6 +53,10 @@ static void print_plan(struct text *text, const struct plan *plan,
     text_add(text, "Each job: %zu launches, %zu bytes of scratch\n", plan->launches.count,
              plan->scratch_size);
     print_launches(text, plan, &plan->launches, numbering);
+    for (size_t i = 0; i < plan->results.count; i++)
+        if (plan->results.items[i].origin)
+            text_add(text, "result%zu updates input%zu, in place if both are one tensor\n", i,
+                     plan->results.items[i].origin - 1);
     for (size_t i = 0; i < plan->loops.count; i++) {
         const struct plan_loop *loop = plan->loops.items[i];
         text_add(text, "Launches %zu to %zu repeat for %" PRId64 " trips\n", loop->first,

@@ -12,6 +12,7 @@ struct planner {
     int32_t header, counters; // 1 + the index of the job's header and of the counters, or 0.
     int32_t table;            // Likewise, of the constant that holds every launch's table.
     struct text table_bytes;
+    bool has_copies;            // A launch is a plain copy.
     LIST(const char *) sources; // The distinct kernel sources so far.
     struct plan_loop **loops;   // By the node of a loop's trip. NULL if there is no loop.
 };

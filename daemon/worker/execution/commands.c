@@ -65,6 +65,13 @@ void commands_bind_plan(struct commands *commands, struct executable *executable
             block_take(workspace->memory->pool, plan->scratch_blocks[i], workspace->error);
         bindings->scratch[i] = commands->scratch[i] ? commands->scratch[i]->memory : NULL;
     }
+    for (size_t i = 0; i < plan->results.count; i++) {
+        const struct result *result = &plan->results.items[i];
+        if (!result->origin) continue;
+        struct device_copy copy = {results[i], values[result->origin - 1], result->size};
+        if (copy.to.memory != copy.from.memory || copy.to.offset != copy.from.offset)
+            commands_copy_before(commands, copy);
+    }
     bindings->values = values;
     bindings->results = results;
     if (plan->checks.count && plan->uses_header)

@@ -30,7 +30,7 @@ bool operand_inspect(struct operand *operand, enum operand_use use, const char *
                      struct error *error) {
     const Cld__Operand *wire = operand->wire;
     if (operand->claim) {
-        operand->claim->reads |= use != OPERAND_OUTPUT;
+        operand->claim->read_count += use != OPERAND_OUTPUT;
         return inspect_tensor(operand, what, error);
     }
     if (wire->view) return error_set(error, CLD_INVALID, "%s is a view, but not of a tensor", what);

@@ -28,10 +28,20 @@ bool output_accept(struct job *job, struct operand *output, cld_type type,
 }
 
 bool output_overwrites_input(const struct job *job, const struct operand *output) {
-    if (output->resident) return output->claim->reads;
+    if (output->resident) return output->claim->read_count;
     for (size_t i = 0; i < job->operands.input_count; i++)
         if (operands_overlap(&job->operands.inputs[i], output)) return true;
     return false;
+}
+
+const struct operand *output_updates_in_place(const struct job *job, size_t index) {
+    const struct result *result = &job->plan->executable->plan.results.items[index];
+    const struct resident *resident = job->operands.outputs[index].resident;
+    if (!resident || !result->origin || result->origin > job->operands.input_count) return NULL;
+    const struct operand *origin = &job->operands.inputs[result->origin - 1];
+    bool fits = origin->resident == resident && origin->claim->read_count == 1 &&
+                shape_equal(&origin->shape, &result->shape);
+    return fits ? origin : NULL;
 }
 
 static void make_overflow(struct job *job) {
@@ -118,7 +128,7 @@ void outputs_commit(struct job *job) {
 bool outputs_await_checks(const struct job *job) {
     for (size_t i = 0; job->commands.header && i < job->operands.output_count; i++) {
         const struct operand *output = &job->operands.outputs[i];
-        if (output->resident && output_overwrites_input(job, output)) return true;
+        if (output->block && output_overwrites_input(job, output)) return true;
     }
     return false;
 }

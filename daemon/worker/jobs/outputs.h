@@ -8,6 +8,9 @@
 bool output_accept(struct job *job, struct operand *output, cld_type type,
                    const struct shape *shape, size_t size);
 bool output_overwrites_input(const struct job *job, const struct operand *output);
+// The input that the plan's result `index` updates, if the output goes to the same tensor and no
+// other input lies there. Otherwise NULL.
+const struct operand *output_updates_in_place(const struct job *job, size_t index);
 
 // Finds room on the host for the outputs that the client gave no place.
 void outputs_place_on_host(struct job *job);

@@ -70,7 +70,8 @@ static void demand_memory(const struct job *job, struct demand *demand) {
     demand_output_tensors(job, demand);
     bool is_last = job->plan->stage.is_last;
     for (size_t i = 0; is_last && i < plan->results.count; i++)
-        demand_result(job, demand, &job->operands.outputs[i], plan->results.items[i].size);
+        if (!output_updates_in_place(job, i))
+            demand_result(job, demand, &job->operands.outputs[i], plan->results.items[i].size);
     if (!is_last) job_values_demand(&run_of(job)->values, job, demand);
     demand->kept = demand->charged;
     for (size_t i = 0; i < MOST_SCRATCH_BLOCKS; i++)
@@ -132,8 +133,11 @@ static struct place *place_results(struct job *job) {
     }
     run_job_place_outputs(job);
     struct place *results = ARENA_NEW(&job->arena, struct place, plan->results.count);
-    for (size_t i = 0; i < plan->results.count && !job->error.status; i++)
-        results[i] = output_place_on_device(job, &job->operands.outputs[i]);
+    for (size_t i = 0; i < plan->results.count && !job->error.status; i++) {
+        const struct operand *origin = output_updates_in_place(job, i);
+        results[i] = origin ? operand_home(job, origin)
+                            : output_place_on_device(job, &job->operands.outputs[i]);
+    }
     return results;
 }
 

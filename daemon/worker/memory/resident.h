@@ -23,7 +23,8 @@ struct claim {
     struct job *job;
     struct resident *resident;
     struct receipt *receipt;
-    bool reads, writes;
+    unsigned read_count; // Of the job's inputs that lie in the tensor.
+    bool writes;
 
     bool has_snapshot;      // The job reads the tensor as it was before another account's write.
     struct block *snapshot; // NULL for zeros.
