@@ -8,11 +8,13 @@
 
 #include "client/onnxruntime/partition.h"
 #include "client/onnxruntime/piece.h"
+#include "client/onnxruntime/replacements.h"
 
 struct provider {
     OrtEp calls; // First, so that ONNX Runtime's pointer is the provider's.
     struct session session;
-    OrtStatus *failure; // Why some graph could not be divided, or NULL.
+    OrtSessionOptions *options; // A copy of the session's.
+    OrtStatus *failure;         // Why some graph could not be divided, or NULL.
     bool has_pieces;
 };
 
@@ -88,6 +90,7 @@ static void divide_graph(struct scratch *scratch, void *context) {
     if (fuses_once && graph_is_nested(scratch, offer->graph, graph)) return;
 
     refuse_unsupported(scratch, &session->daemon, graph);
+    refuse_if_replaced(scratch, provider->options, graph);
     EACH (node, graph->nodes)
         if (fuses_once && provider->has_pieces && !node->refusal)
             node->refusal = "before 1.24.4, ONNX Runtime lets a provider take nodes only once";
@@ -186,7 +189,8 @@ OrtStatus *provider_new(const OrtSessionOptions *options, OrtEp **result) {
                                    .ReleaseNodeComputeInfos = release_pieces,
                                    .OnRunStart = start_run}};
     OrtStatus *status = connect_to_daemon(options, &provider->session.daemon);
-    if (status) free(provider);
+    if (!status) status = ort->CloneSessionOptions(options, &provider->options);
+    if (status) provider_free(&provider->calls);
     else *result = &provider->calls;
     return status;
 }
@@ -195,6 +199,7 @@ void provider_free(OrtEp *calls) {
     struct provider *provider = (struct provider *)calls;
     if (!provider) return;
     ort->ReleaseStatus(provider->failure);
+    ort->ReleaseSessionOptions(provider->options);
     notice_deinit(&provider->session.notice);
     cld_client_free(provider->session.daemon.client);
     free(provider->session.input_names);

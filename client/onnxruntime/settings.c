@@ -59,6 +59,7 @@ bool daemon_connect(struct daemon *daemon, size_t count, const char *const *keys
     if (cld_client_status(daemon->client) == CLD_OK) return true;
     snprintf(problem, PROBLEM_SIZE, "%s", cld_client_error(daemon->client));
     cld_client_free(daemon->client);
+    daemon->client = NULL;
     return false;
 }
 

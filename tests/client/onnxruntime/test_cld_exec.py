@@ -163,8 +163,8 @@ def test_weights_that_the_provider_cannot_see_keep_a_session_off_cld(cld_exec, p
     code = """from common import *
 options, bias = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(np.float32([5]))
 options.add_initializer("bias", bias)
-check(ort.InferenceSession("model.onnx", options, [CPU]), [CPU], bias=5)"""
-    assert "model.onnx stays with ONNX Runtime" in cld_exec(python, "-c", code).stderr
+check(ort.InferenceSession("model.onnx", options, [CPU]), bias=5)"""
+    assert "SessionOptions.add_initializer" in cld_exec(python, "-c", code).stderr
 
 
 def test_a_program_that_registers_the_provider_itself(program):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from provider_sessions import NAME, X, on_cld, parse
 
@@ -46,6 +47,39 @@ def test_weights_of_four_bits_are_taken(daemon, capfd):
     )
     (y,) = on_cld(daemon, model).run(None, {"x": np.ones((3, 67), np.float32)})
     np.testing.assert_array_equal(y, 1 + codes / 2)
+    assert capfd.readouterr().err == ""
+
+
+REPLACEABLE = {
+    "graph": "g (float[3] x) => (float[3] y) { n = Neg(x)  y = Sub(w, n) }",
+    "captured": """g (float[3] x, bool c) => (float[3] y) { y = If(c) <
+        then_branch = a () => (float[3] t) { t = Add(x, w) },
+        else_branch = b () => (float[3] e) { e = Neg(x) }> }""",
+    "subgraph": """g (float[3] x, bool c) => (float[3] y) { y = If(c) <
+        then_branch = a () => (float[3] t) <float[3] w = {1, 1, 1}> { t = Add(x, w) },
+        else_branch = b () => (float[3] e) { e = Neg(x) }> }""",
+    "default": "g (float[3] x, float[3] w) => (float[3] y) { y = Add(x, w) }",
+}
+
+
+@pytest.mark.parametrize("place", REPLACEABLE)
+def test_an_initializer_of_the_options_replaces_the_models(daemon, capfd, place):
+    own = {} if place == "subgraph" else {"w": np.ones(3, np.float32)}
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([5, 6, 7]))
+    options = onnxruntime.SessionOptions()
+    options.add_initializer("w", value)
+    session = on_cld(daemon, parse(REPLACEABLE[place], **own), options)
+    feeds = {"x": X[0]} | ({"c": np.array(True)} if "If" in REPLACEABLE[place] else {})
+    np.testing.assert_array_equal(session.run(None, feeds)[0], X[0] + [5, 6, 7])
+    assert ("add_initializer" in capfd.readouterr().err) == (place != "default")
+
+
+def test_an_initializer_that_the_model_lacks_keeps_nothing_off_cld(daemon, capfd):
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([5, 6, 7]))
+    options = onnxruntime.SessionOptions()
+    options.add_initializer("other", value)
+    session = on_cld(daemon, parse(REPLACEABLE["graph"], w=np.ones(3, np.float32)), options)
+    np.testing.assert_array_equal(session.run(None, {"x": X[0]})[0], X[0] + 1)
     assert capfd.readouterr().err == ""
 
 

@@ -52,11 +52,6 @@ def provider_calls(options: Options) -> list[Call]:
     return [call for call in _calls.get(options, ()) if call.chooses_providers]
 
 
-def replaces_weights(options: Options) -> bool:
-    """ONNX Runtime puts these weights in place only after a plugin has read the model's own."""
-    return any(call.method.__name__ == "add_initializer" for call in _calls.get(options, ()))
-
-
 def share_record(options: Options, twin: Options) -> None:
     """Lets `twin`, which ONNX Runtime has made from a copy of `options`, be copied too."""
     _calls[twin] = [call for call in _calls.get(options, ()) if not call.chooses_providers]

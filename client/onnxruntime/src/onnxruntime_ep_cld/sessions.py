@@ -16,14 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import get_ep_name, get_library_path
-from .options import (
-    Options,
-    copy_without_providers,
-    provider_calls,
-    record_calls,
-    replaces_weights,
-    share_record,
-)
+from .options import Options, copy_without_providers, provider_calls, record_calls, share_record
 
 OLDEST_RUNTIME = (1, 23)
 CPU = "CPUExecutionProvider"
@@ -39,17 +32,6 @@ def is_excepted(path: str | bytes | None, globs: list[str]) -> bool:
     file = Path(os.fsdecode(path or ""))
     names = [file.name, str(file), str(file.absolute())] if path else [""]
     return any(fnmatchcase(name, glob) for name in names for glob in globs)
-
-
-def stays_off_cld(path: str | bytes | None, options: Options, exceptions: list[str]) -> bool:
-    if is_excepted(path, exceptions):
-        return True
-    if replaces_weights(options):
-        model = os.fsdecode(path or "a model in memory")
-        reason = "a plugin cannot see the weights of SessionOptions.add_initializer"
-        print(f"cld-exec: {model} stays with ONNX Runtime: {reason}", file=sys.stderr)
-        return True
-    return False
 
 
 def release_problem(runtime: ModuleType) -> str | None:
@@ -102,7 +84,7 @@ def put_provider_first(module: Any, exceptions: list[str]) -> None:
 
     def create_session(session: Any, providers: Any, provider_options: Any, *rest: Any) -> None:
         given = session._sess_options or runtime.SessionOptions()
-        if stays_off_cld(session._model_path, given, exceptions):
+        if is_excepted(session._model_path, exceptions):
             create(session, providers, provider_options, *rest)
         else:
             create_with_provider(session, given, providers, provider_options, *rest)
