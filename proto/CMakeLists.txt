@@ -1,3 +1,3 @@
-add_library(cld_proto STATIC channel.c tcp.c types.c unknown.c unpack.c)
+add_library(cld_proto STATIC channel.c recycler.c tcp.c types.c unknown.c unpack.c)
 cld_add_schema(cld_proto cld)
 cld_add_schema(cld_proto worker)

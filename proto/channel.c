@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { READ_SIZE = 64 << 10, MODEST_CAPACITY = 2 << 20 };
+enum { READ_SIZE = 64 << 10, MODEST_CAPACITY = 2 << 20, LARGEST_SPARE = 8 << 10 };
 
 struct header {
     uint32_t size, fd_count;
@@ -17,7 +17,7 @@ struct header {
 struct outgoing_frame {
     struct outgoing_frame *next;
     int fds[FRAME_MAX_FDS];
-    size_t fd_count, size, sent;
+    size_t fd_count, size, sent, capacity;
     uint8_t bytes[];
 };
 
@@ -41,17 +41,36 @@ void channel_init(struct channel *channel, int fd) {
     *channel = (struct channel){.fd = fd, .max_size = FRAME_MAX_SIZE};
 }
 
+static struct outgoing_frame *outgoing_new(struct channel *channel, size_t size) {
+    struct outgoing_frame *spare = channel->spare;
+    bool reuses = spare && spare->capacity >= size;
+    struct outgoing_frame *frame = reuses ? spare : malloc(sizeof *frame + size);
+    if (!frame) return NULL;
+    if (reuses) channel->spare = NULL;
+    *frame = (struct outgoing_frame){.size = size, .capacity = reuses ? frame->capacity : size};
+    return frame;
+}
+
+// The largest of the small frames becomes the spare.
+static void outgoing_free(struct channel *channel, struct outgoing_frame *frame) {
+    close_all(frame->fds, &frame->fd_count);
+    struct outgoing_frame *spare = channel->spare;
+    bool keeps = frame->capacity <= LARGEST_SPARE && (!spare || frame->capacity > spare->capacity);
+    if (keeps) channel->spare = frame;
+    free(keeps ? spare : frame);
+}
+
 static void drop_first(struct channel *channel) {
     struct outgoing_frame *frame = channel->first;
     channel->first = frame->next;
-    close_all(frame->fds, &frame->fd_count);
-    free(frame);
+    outgoing_free(channel, frame);
 }
 
 void channel_deinit(struct channel *channel) {
     while (channel->first) drop_first(channel);
     close_all(channel->fds, &channel->fd_count);
     free(channel->input);
+    free(channel->spare);
     if (channel->fd >= 0) close(channel->fd);
     channel_init(channel, -1);
 }
@@ -150,14 +169,12 @@ bool channel_queue(struct channel *channel, const ProtobufCMessage *message, con
     size_t size = protobuf_c_message_get_packed_size(message);
     if (size > UINT32_MAX || fd_count > FRAME_MAX_FDS) return false;
     struct header header = {htole32((uint32_t)size), htole32((uint32_t)fd_count)};
-    struct outgoing_frame *frame = malloc(sizeof *frame + sizeof header + size);
+    struct outgoing_frame *frame = outgoing_new(channel, sizeof header + size);
     if (!frame) return false;
-    *frame = (struct outgoing_frame){.size = sizeof header + size};
     for (; frame->fd_count < fd_count; frame->fd_count++) {
         frame->fds[frame->fd_count] = fcntl(fds[frame->fd_count], F_DUPFD_CLOEXEC, 0);
         if (frame->fds[frame->fd_count] >= 0) continue;
-        close_all(frame->fds, &frame->fd_count);
-        free(frame);
+        outgoing_free(channel, frame);
         return false;
     }
     memcpy(frame->bytes, &header, sizeof header);

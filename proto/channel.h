@@ -59,6 +59,7 @@ struct channel {
     int fds[2 * FRAME_MAX_FDS];
     size_t fd_count;
     struct outgoing_frame *first, *last;
+    struct outgoing_frame *spare; // A small frame that has been sent, for the next to reuse.
 };
 
 // Takes ownership of `fd`.

@@ -13,6 +13,10 @@ void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t
 // As message_unpack, and NULL too if the message would take over `most` bytes beyond its own size.
 void *message_unpack_within(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
                             size_t size, size_t most);
+// With no budget: for bytes that the daemon itself has packed.
+void *message_unpack_trusted(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
+                             size_t size);
+// Frees a message that a function of this file has made, or a submessage taken out of one.
 void message_free(void *message);
-// A copy to be freed by message_free, or NULL if memory has run out.
+// A copy that takes no more memory than it needs, or NULL if memory has run out.
 void *message_copy(const ProtobufCMessage *message);

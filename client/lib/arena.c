@@ -6,14 +6,19 @@
 #include <string.h>
 #include <sys/param.h>
 
-// The first block is small because every job has an arena.
 enum { FIRST_BLOCK = 512, LARGEST_BLOCK = 64 << 10 };
 
-struct arena_block {
+struct __attribute__((may_alias)) arena_block {
     struct arena_block *older;
     size_t used, capacity;
+    bool is_lent;
     alignas(max_align_t) char bytes[];
 };
+
+void arena_lend(struct arena *arena, struct arena_room *room) {
+    struct arena_block *block = arena->newest = (struct arena_block *)room;
+    *block = (struct arena_block){.capacity = sizeof *room - sizeof *block, .is_lent = true};
+}
 
 void *arena_allocate(struct arena *arena, size_t count, size_t size) {
     if (size && count > PTRDIFF_MAX / size) {
@@ -100,6 +105,6 @@ void arena_deinit(struct arena *arena) {
     while (arena->newest) {
         struct arena_block *block = arena->newest;
         arena->newest = block->older;
-        free(block);
+        if (!block->is_lent) free(block);
     }
 }

@@ -11,6 +11,13 @@ struct arena {
     struct arena_block *newest;
 };
 
+// Memory for an arena's first allocations, in its owner or on the stack.
+struct arena_room {
+    _Alignas(max_align_t) char bytes[1536];
+};
+
+// For an empty arena. The room must outlive the arena, and cannot move.
+void arena_lend(struct arena *arena, struct arena_room *room);
 // The memory is zeroed, and aligned for any type.
 void *arena_allocate(struct arena *arena, size_t count, size_t size);
 void *arena_duplicate(struct arena *arena, const void *items, size_t count, size_t size);

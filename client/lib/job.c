@@ -12,6 +12,7 @@ cld_job *job_new(cld_client *client, void *user_data) {
                      .client = client_ref(client),
                      .arena.error = &job->error,
                      .user_data = user_data};
+    arena_lend(&job->arena, &job->room);
     return job;
 }
 

@@ -24,6 +24,7 @@ struct cld_job {
     struct error error;
     cld_client *client;
     struct arena arena;
+    struct arena_room room;
     void *user_data;
 
     // Once the job has ended, nothing that callers can see changes, so accessors need no lock.

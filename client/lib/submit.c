@@ -14,6 +14,7 @@ bool submission_begin(struct submission *submission, cld_client *client,
     if (!job) return false;
     submission->job = job;
     submission->operands = (struct operands){.job = job, .arena.error = &job->error};
+    arena_lend(&submission->operands.arena, &submission->room);
     if (!understood) error_set(&job->error, CLD_UNSUPPORTED, UNKNOWN_OPTION(cld_job_options));
     int32_t priority = submission->options.priority;
     if (priority < CLD_PRIORITY_NORMAL || priority > CLD_PRIORITY_HIGH)

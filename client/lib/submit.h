@@ -8,6 +8,7 @@ struct submission {
     cld_job *job;
     cld_job_options options;
     struct operands operands;
+    struct arena_room room; // For the operands.
     Cld__Submit message;
     Cld__Region spill;
 

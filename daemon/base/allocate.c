@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
+#include "proto/recycler.h"
 
 enum { FIRST_BLOCK = 4 << 10, LARGEST_BLOCK = 256 << 10, FIRST_ITEMS = 4 };
 
@@ -15,6 +16,8 @@ struct arena_block {
     size_t used, size;
     alignas(max_align_t) char bytes[];
 };
+
+static struct recycler first_blocks;
 
 static void *checked(void *memory) {
     if (memory) return memory;
@@ -33,14 +36,28 @@ void *duplicate(const void *memory, size_t size) {
     return size ? memcpy(copy, memory, size) : copy;
 }
 
+static struct arena_block *block_new(size_t size) {
+    size_t whole = sizeof(struct arena_block) + size;
+    struct arena_block *block = size == FIRST_BLOCK
+                                    ? memset(checked(recycler_take(&first_blocks, whole)), 0, whole)
+                                    : allocate(1, whole);
+    block->size = size;
+    return block;
+}
+
+static void block_free(struct arena_block *block) {
+    if (block->size == FIRST_BLOCK)
+        recycler_give(&first_blocks, block, sizeof *block + FIRST_BLOCK);
+    else free(block);
+}
+
 void *arena_allocate(struct arena *arena, size_t count, size_t size) {
     if (__builtin_mul_overflow(count, size, &size)) checked(NULL);
     size = ROUND_UP(size, alignof(max_align_t));
     struct arena_block *block = arena->newest;
     if (!block || block->size - block->used < size) {
         size_t usual = block ? MIN(2 * block->size, LARGEST_BLOCK) : FIRST_BLOCK;
-        block = allocate(1, sizeof *block + MAX(size, usual));
-        block->size = MAX(size, usual);
+        block = block_new(MAX(size, usual));
         block->older = arena->newest;
         arena->newest = block;
         arena->bytes += sizeof *block + block->size;
@@ -81,7 +98,7 @@ void arena_deinit(struct arena *arena) {
     while (arena->newest) {
         struct arena_block *block = arena->newest;
         arena->newest = block->older;
-        free(block);
+        block_free(block);
     }
     arena->bytes = 0;
 }

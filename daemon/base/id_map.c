@@ -1,30 +1,37 @@
+// The map is a digital search tree, whose nodes are the entries themselves. The bits of an id spell
+// the way down to it, so no choice of ids makes the tree deeper than 32.
 #include "daemon/base/id_map.h"
 
-#include <search.h>
-#include <stdlib.h>
+#include <stddef.h>
 
-#include "daemon/base/log.h"
-
-static int compare(const void *left, const void *right) {
-    uint32_t a = ((const struct id_map_entry *)left)->id,
-             b = ((const struct id_map_entry *)right)->id;
-    return (a > b) - (a < b);
+// The pointer that leads to the entry with this id, or would lead to it.
+static struct id_map_entry **locate(struct id_map_entry **root, uint32_t id) {
+    struct id_map_entry **at = root;
+    for (uint32_t bits = id; *at && (*at)->id != id; bits >>= 1) at = &(*at)->children[bits & 1];
+    return at;
 }
 
 void *id_map_find(const struct id_map *map, uint32_t id) {
-    void **found = tfind(&(struct id_map_entry){id}, &map->tree, compare);
-    return found ? *found : NULL;
+    struct id_map_entry *root = map->root;
+    return *locate(&root, id);
 }
 
 void id_map_add(struct id_map *map, struct id_map_entry *entry, uint32_t id) {
-    entry->id = id;
+    *entry = (struct id_map_entry){id};
     LIST_INSERT_HEAD(&map->entries, entry, link);
-    if (tsearch(entry, &map->tree, compare)) return;
-    log_error("out of memory");
-    abort();
+    *locate(&map->root, id) = entry;
 }
 
+// Any leaf below an entry can take its place, since the leaf's id begins with the same bits.
 void id_map_remove(struct id_map *map, struct id_map_entry *entry) {
     LIST_REMOVE(entry, link);
-    tdelete(entry, &map->tree, compare);
+    struct id_map_entry **place = locate(&map->root, entry->id), **lowest = place;
+    while ((*lowest)->children[0] || (*lowest)->children[1])
+        lowest = &(*lowest)->children[!(*lowest)->children[0]];
+    struct id_map_entry *leaf = *lowest;
+    *lowest = NULL;
+    if (leaf == entry) return;
+    leaf->children[0] = entry->children[0];
+    leaf->children[1] = entry->children[1];
+    *place = leaf;
 }

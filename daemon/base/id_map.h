@@ -1,4 +1,4 @@
-// A map from ids that a client chose to objects. Its memory goes by their count, whatever the ids.
+// A map from ids that a client chose to objects. It allocates nothing.
 #pragma once
 
 #include <stdint.h>
@@ -7,12 +7,13 @@
 // Each object has one as its first member, named `entry`.
 struct id_map_entry {
     uint32_t id;
+    struct id_map_entry *children[2];
     LIST_ENTRY(id_map_entry) link;
 };
 
 // A map starts as {0}, and needs no freeing once it is empty again.
 struct id_map {
-    void *tree;
+    struct id_map_entry *root;
     LIST_HEAD(, id_map_entry) entries;
 };
 

@@ -5,10 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/allocate.h"
+#include "daemon/base/recycle.h"
+
+enum { FIRST_CAPACITY = 512 };
+
+static struct recycler short_texts;
 
 void text_reserve(struct text *text, size_t more) {
     if (text->length + more < text->capacity) return;
+    if (!text->characters && more < FIRST_CAPACITY) {
+        *text = (struct text){allocate_recycled(&short_texts, FIRST_CAPACITY), 0, FIRST_CAPACITY};
+        return;
+    }
     text->capacity = 2 * (text->length + more) + 256;
     text->characters = reallocate(text->characters, text->capacity, 1);
 }
@@ -30,7 +38,9 @@ void text_add(struct text *text, const char *format, ...) {
 const char *text_string(const struct text *text) { return text->length ? text->characters : ""; }
 
 void text_deinit(struct text *text) {
-    free(text->characters);
+    if (text->capacity == FIRST_CAPACITY)
+        recycler_give(&short_texts, text->characters, FIRST_CAPACITY);
+    else free(text->characters);
     *text = (struct text){0};
 }
 

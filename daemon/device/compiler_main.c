@@ -82,7 +82,8 @@ static _Noreturn void *serve(void *argument) {
         poll(&(struct pollfd){link->fd, POLLIN}, 1, -1);
         state = channel_fill(link);
         if (state != CHANNEL_OK || (state = channel_next(link, &frame)) != CHANNEL_OK) continue;
-        Cld__CompileOrder *order = cld__compile_order__unpack(NULL, frame.size, frame.bytes);
+        Cld__CompileOrder *order =
+            message_unpack_trusted(&cld__compile_order__descriptor, frame.bytes, frame.size);
         if (!order) break;
         build_and_reply(thread->device, link, order);
         message_free(order);

@@ -177,7 +177,9 @@ static Cld__CompileResult *await_result(const struct compiler_process *process,
         if (state == CHANNEL_OK) state = channel_next(channel, &frame);
     }
     Cld__CompileResult *result =
-        state == CHANNEL_OK ? cld__compile_result__unpack(NULL, frame.size, frame.bytes) : NULL;
+        state == CHANNEL_OK
+            ? message_unpack_trusted(&cld__compile_result__descriptor, frame.bytes, frame.size)
+            : NULL;
     if (!result) end_process(process, error);
     return result;
 }

@@ -224,7 +224,7 @@ static cl_program build_from_source(struct module_builder *builder, const struct
     size_t size = cld__build__pack(&build, packed);
     if (binary.length) disk_cache_put(builder->device->cache, key, packed, size);
     text_deinit(&binary);
-    module->build = cld__build__unpack(NULL, size, packed);
+    module->build = message_unpack_trusted(&cld__build__descriptor, packed, size);
     builder->device->compilations++;
     return program;
 }
@@ -234,7 +234,8 @@ static cl_program load_cached(struct module_builder *builder, const struct diges
                               struct module *module) {
     size_t size;
     uint8_t *packed = disk_cache_get(builder->device->cache, key, &size);
-    Cld__Build *build = packed ? cld__build__unpack(NULL, size, packed) : NULL;
+    Cld__Build *build =
+        packed ? message_unpack_trusted(&cld__build__descriptor, packed, size) : NULL;
     free(packed);
     cl_program program = build ? load(builder, build, &(struct error){0}) : NULL;
     if (program) module->build = build;

@@ -20,7 +20,8 @@ enum { PAUSE_US = 200 };
 
 static void publish_all(struct channel *channel, int socket) {
     for (struct frame frame; channel_next(channel, &frame) == CHANNEL_OK;) {
-        Cld__Event *event = cld__event__unpack(NULL, frame.size, frame.bytes);
+        Cld__Event *event =
+            message_unpack_trusted(&cld__event__descriptor, frame.bytes, frame.size);
         if (event) nn_send(socket, event->json, strlen(event->json), 0);
         message_free(event);
         if (nn_get_statistic(socket, NN_STAT_CURRENT_CONNECTIONS)) usleep(PAUSE_US);

@@ -30,7 +30,8 @@ static void on_client(void *owner, int fd) { tunnel_open(owner, fd); }
 
 static void on_setup(void *owner, struct frame *frame) {
     struct gateway *gateway = owner;
-    Cld__GatewaySetup *setup = cld__gateway_setup__unpack(NULL, frame->size, frame->bytes);
+    Cld__GatewaySetup *setup =
+        message_unpack_trusted(&cld__gateway_setup__descriptor, frame->bytes, frame->size);
     struct error error = {0};
     gateway->tunnels.context = tls_context_new(setup, &error);
     message_free(setup);

@@ -77,7 +77,8 @@ static enum channel_result obey_frames(struct worker_process *process) {
     struct frame frame;
     while ((result = channel_next(&process->worker.link, &frame)) == CHANNEL_OK) {
         // This needs no budget of memory, since the server has unpacked the same request with one.
-        Cld__Order *order = cld__order__unpack(NULL, frame.size, frame.bytes);
+        Cld__Order *order =
+            message_unpack_trusted(&cld__order__descriptor, frame.bytes, frame.size);
         if (!order) worker_give_up_because(&process->worker, "an order could not be read");
         if (!obey(process, order, &frame)) message_free(order);
         frame_close_fds(&frame);

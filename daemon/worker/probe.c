@@ -93,7 +93,7 @@ static Cld__Inventory *take_inventory(void) {
         off_t size = lseek(file, 0, SEEK_END);
         uint8_t *bytes = ARENA_NEW(&arena, uint8_t, size);
         if (pread(file, bytes, size, 0) == size)
-            inventory = cld__inventory__unpack(NULL, size, bytes);
+            inventory = message_unpack_trusted(&cld__inventory__descriptor, bytes, size);
     }
     close(file);
     arena_deinit(&arena);

@@ -86,7 +86,7 @@ static void add_part(struct download *download, const struct job_object *job, Cl
 static void keep_completion(struct download *download, const Cld__Completion *completion) {
     uint8_t *bytes = allocate(cld__completion__get_packed_size(completion), 1);
     size_t size = cld__completion__pack(completion, bytes);
-    download->completion = cld__completion__unpack(NULL, size, bytes);
+    download->completion = message_unpack_trusted(&cld__completion__descriptor, bytes, size);
     download->weight = sizeof *completion + size + download->part_count * PART_WEIGHT;
     free(bytes);
 }

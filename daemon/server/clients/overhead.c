@@ -6,7 +6,7 @@
 #include "daemon/server/io/descriptors.h"
 
 // Estimates, for the server and a worker together. Each keeps a copy of a pending request.
-enum { CONNECTION_BYTES = 8 << 10, OBJECT_BYTES = 1 << 10, JOB_BYTES = 12 << 10, COPIES = 2 };
+enum { CONNECTION_BYTES = 8 << 10, OBJECT_BYTES = 1 << 10, JOB_BYTES = 16 << 10, COPIES = 2 };
 
 static uint64_t object_count(const struct handle_table *handles) {
     uint64_t count = 0;

@@ -3,6 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/base/recycle.h"
+
+static struct recycler spare_charges;
+
 static struct charge *find_charge(const struct charges *shared, const struct account *account) {
     struct charge *charge;
     LIST_FOREACH (charge, shared, link)
@@ -25,7 +29,8 @@ struct charge *charge_new(struct account *account, enum quota_resource resource,
         return NULL;
     }
     account->used[resource] += amount;
-    charge = duplicate(&(struct charge){account, resource, amount, 1, shared}, sizeof *charge);
+    charge = allocate_recycled(&spare_charges, sizeof *charge);
+    *charge = (struct charge){account, resource, amount, 1, shared};
     if (shared) LIST_INSERT_HEAD(shared, charge, link);
     return charge;
 }
@@ -48,7 +53,7 @@ void charge_drop(struct charge **pointer) {
     if (charge->listed) LIST_REMOVE(charge, link);
     while (charge->part_count) charge_drop(&charge->parts[--charge->part_count]);
     free(charge->parts);
-    free(charge);
+    recycler_give(&spare_charges, charge, sizeof *charge);
 }
 
 void charges_deinit(struct charges *shared) {

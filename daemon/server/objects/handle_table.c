@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/recycle.h"
 #include "daemon/server/io/descriptors.h"
 #include "daemon/server/objects/blob_object.h"
 #include "daemon/server/objects/job_object.h"
@@ -16,6 +17,8 @@ static const struct object_class *const classes[OBJECT_KIND_COUNT] = {
     [OBJECT_SHARED] = &shared_class,   [OBJECT_BLOB] = &blob_class,
     [OBJECT_JOB] = &job_class,
 };
+
+static struct recycler spare_objects;
 
 // States
 
@@ -60,7 +63,7 @@ static void object_free(struct handle_table *handles, struct object *object) {
     handles->spent_count--;
     if (classes[object->kind]->deinit) classes[object->kind]->deinit(object);
     free(object->message);
-    free(object);
+    recycler_give(&spare_objects, object, classes[object->kind]->size);
 }
 
 void handles_await_answer(struct handle_table *handles, struct object *object) {
@@ -117,7 +120,7 @@ struct object *handles_at(const struct handle_table *handles, uint32_t handle) {
 
 struct object *handles_add(struct handle_table *handles, enum object_kind kind, uint32_t handle) {
     if (handle == 0 || handle > MAX_HANDLE || handles_at(handles, handle)) return NULL;
-    struct object *object = allocate(1, classes[kind]->size);
+    struct object *object = allocate_recycled(&spare_objects, classes[kind]->size);
     object->kind = kind;
     object->handle = handle;
     object->serial = ++handles->latest_serial;

@@ -2,11 +2,24 @@
 
 #include <stdlib.h>
 
+#include "daemon/base/recycle.h"
 #include "proto/unpack.h"
+
+enum { FEW_CHARGES = 8, CHARGE_LIST_SIZE = FEW_CHARGES * sizeof(struct charge *) };
+
+static struct recycler charge_lists;
+
+static void drop_charges(struct job_object *job) {
+    for (size_t i = 0; i < job->charge_count; i++) charge_drop(&job->charges[i]);
+    if (job->charge_count > FEW_CHARGES) free(job->charges);
+    else recycler_give(&charge_lists, job->charges, CHARGE_LIST_SIZE);
+    job->charges = NULL;
+    job->charge_count = 0;
+}
 
 static void clear(struct object *object) {
     struct job_object *job = (struct job_object *)object;
-    while (job->charge_count) charge_drop(&job->charges[--job->charge_count]);
+    drop_charges(job);
     while (job->buffer_count) remote_buffer_drop(&job->buffers[--job->buffer_count]);
     message_free(job->submit);
     job->submit = NULL;
@@ -18,7 +31,6 @@ static void clear(struct object *object) {
 static void deinit(struct object *object) {
     struct job_object *job = (struct job_object *)object;
     free(job->dependencies);
-    free(job->charges);
     free(job->buffers);
 }
 
@@ -29,7 +41,9 @@ const struct object_class job_class = {"a job", sizeof(struct job_object), clear
 void job_object_hold_charge(struct job_object *job, const struct object *used) {
     size_t count = job->charge_count;
     if (!used->memory || (count && job->charges[count - 1] == used->memory)) return;
-    job->charges = reallocate(job->charges, count + 1, sizeof *job->charges);
+    if (!count) job->charges = allocate_recycled(&charge_lists, CHARGE_LIST_SIZE);
+    if (count >= FEW_CHARGES)
+        job->charges = reallocate(job->charges, count + 1, sizeof *job->charges);
     job->charges[job->charge_count++] = charge_ref(used->memory);
 }
 

@@ -3,6 +3,7 @@
 #include "daemon/server/clients/placement.h"
 #include "daemon/server/requests/object_lifetime.h"
 #include "proto/types.h"
+#include "proto/unpack.h"
 
 // NewTensor
 
@@ -36,8 +37,7 @@ void serve_new_tensor(struct connection *connection, Cld__Request *request, stru
     }
     tensor->head.device = wanted->device;
     tensor->head.sent_to = DEVICE_BIT(wanted->device);
-    tensor->request = wanted;
-    request->new_tensor = NULL;
+    tensor->request = message_copy(&wanted->base);
     connection_order(connection, wanted->device, ORDER(NEW_TENSOR, .new_tensor = wanted), NULL, 0);
 }
 

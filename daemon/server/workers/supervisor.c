@@ -102,9 +102,10 @@ static void on_ended(void *owner, const char *problem) {
 
 static void on_frame(void *owner, struct frame *frame) {
     struct supervisor *supervisor = owner;
-    Cld__Notice *notice = supervisor_is_private(supervisor)
-                              ? message_unpack(&cld__notice__descriptor, frame->bytes, frame->size)
-                              : cld__notice__unpack(NULL, frame->size, frame->bytes);
+    Cld__Notice *notice =
+        supervisor_is_private(supervisor)
+            ? message_unpack(&cld__notice__descriptor, frame->bytes, frame->size)
+            : message_unpack_trusted(&cld__notice__descriptor, frame->bytes, frame->size);
     if (!notice || *notice->fatal_error) {
         error_set(&supervisor->cause, CLD_DEVICE_LOST, "%s",
                   notice ? notice->fatal_error : "it sent a malformed notice");

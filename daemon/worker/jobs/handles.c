@@ -1,12 +1,13 @@
 #include "daemon/worker/jobs/handles.h"
 
-#include <stdlib.h>
-
 #include "daemon/base/headroom.h"
+#include "daemon/base/recycle.h"
 #include "daemon/worker/memory/pressure.h"
 
 // An estimate of the host memory that a handle's structures take, here and in the driver.
 enum { HANDLE_BYTES = 4 << 10 };
+
+static struct recycler spare_handles;
 
 const struct handle *handle_find(const struct worker_client *client, uint32_t number) {
     static const struct handle unused;
@@ -22,7 +23,7 @@ struct shape_history *handle_history(struct worker_client *client, uint32_t numb
 static struct handle *find_or_add(struct worker_client *client, uint32_t number) {
     struct handle *handle = id_map_find(&client->handles, number);
     if (handle) return handle;
-    handle = allocate(1, sizeof *handle);
+    handle = allocate_recycled(&spare_handles, sizeof *handle);
     id_map_add(&client->handles, &handle->entry, number);
     return handle;
 }
@@ -44,7 +45,7 @@ void handle_release(struct worker_client *client, uint32_t number) {
     receipt_unref(handle->receipt);
     resident_unref(handle->resident);
     shared_memory_unref(handle->shared);
-    free(handle);
+    recycler_give(&spare_handles, handle, sizeof *handle);
 }
 
 void handle_add_program(struct programs *programs, struct worker_client *client, Cld__Order *taken,

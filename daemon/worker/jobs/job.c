@@ -1,10 +1,12 @@
 #include "daemon/worker/jobs/job.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
 #include "daemon/base/deferred_free.h"
+#include "daemon/base/recycle.h"
 #include "proto/unpack.h"
+
+static struct recycler spare_jobs;
 
 void jobs_init(struct jobs *jobs, struct memory_manager *memory) {
     *jobs = (struct jobs){memory->worker, memory};
@@ -17,7 +19,7 @@ static void wake_waiter(struct waiter *waiter) { job_wake(CONTAINER(waiter, stru
 
 struct job *job_new(struct jobs *jobs, const struct job_kind *kind, struct worker_client *client,
                     Cld__Order *taken) {
-    struct job *job = allocate(1, kind->size);
+    struct job *job = allocate_recycled(&spare_jobs, kind->size);
     job->kind = kind;
     job->state = JOB_HELD;
     job->jobs = jobs;
@@ -60,7 +62,7 @@ void job_free(struct job *job) {
     text_deinit(&job->text);
     arena_deinit(&job->arena);
     message_free(job->order);
-    free(job);
+    recycler_give(&spare_jobs, job, job->kind->size);
 }
 
 void job_enter(struct job *job, enum job_state state) {

@@ -1,19 +1,22 @@
 #include "daemon/worker/jobs/job_values.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 void job_values_deinit(struct job_values *values) {
     for (size_t i = 0; i < values->count; i++) block_unref(values->memory[i].block);
-    free(values->places);
-    free(values->memory);
+    arena_deinit(&values->arena);
+}
+
+static void *enlarged(struct job_values *values, const void *items, size_t size) {
+    void *larger = arena_allocate(&values->arena, values->room, size);
+    return values->count ? memcpy(larger, items, values->count * size) : larger;
 }
 
 static void add_value(struct job_values *values, struct place place, struct value_memory memory) {
     if (values->count == values->room) {
         values->room = MAX(2 * values->room, 8);
-        values->places = reallocate(values->places, values->room, sizeof *values->places);
-        values->memory = reallocate(values->memory, values->room, sizeof *values->memory);
+        values->places = enlarged(values, values->places, sizeof *values->places);
+        values->memory = enlarged(values, values->memory, sizeof *values->memory);
     }
     values->places[values->count] = place;
     values->memory[values->count++] = memory;

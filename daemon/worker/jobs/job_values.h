@@ -10,6 +10,7 @@
 
 // The list starts as {0}.
 struct job_values {
+    struct arena arena;
     struct place *places; // They move when a value is added.
     struct value_memory {
         struct block *block;   // NULL if the value has none of its own.

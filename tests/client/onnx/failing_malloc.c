@@ -66,8 +66,19 @@ static bool work(const char *model) {
     return succeeded;
 }
 
+// The library keeps the memory of a few replies for reuse. After this it keeps as many as it can.
+static void hold_many_replies(void) {
+    enum { MANY = 16 };
+    cld_client *client = cld_connect(NULL);
+    cld_report *reports[MANY];
+    for (size_t i = 0; i < MANY; i++) reports[i] = cld_report_new(client);
+    for (size_t i = 0; i < MANY; i++) cld_report_free(reports[i]);
+    cld_client_free(client);
+}
+
 int main(int count, char **arguments) {
     if (count != 2 || !work(arguments[1])) return EXIT_FAILURE;
+    hold_many_replies();
     for (long failing = 0; allocations_left < 0; failing++) {
         long live_before = live_count;
         allocations_left = failing;

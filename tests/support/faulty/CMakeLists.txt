@@ -16,4 +16,8 @@ add_library(disguise MODULE disguise.c)
 set_target_properties(disguise PROPERTIES C_VISIBILITY_PRESET default)
 target_link_libraries(disguise PRIVATE ${CMAKE_DL_LIBS})
 
-add_dependencies(test_helpers faulty_driver other_system crashing_driver watched_compiler disguise)
+add_library(allocations MODULE allocations.c)
+set_target_properties(allocations PROPERTIES C_VISIBILITY_PRESET default)
+target_link_libraries(allocations PRIVATE ${CMAKE_DL_LIBS})
+
+add_dependencies(test_helpers allocations faulty_driver other_system crashing_driver watched_compiler disguise)
