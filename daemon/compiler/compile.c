@@ -1,5 +1,6 @@
 #include "daemon/compiler/compile.h"
 
+#include "daemon/compiler/codegen/block_launches.h"
 #include "daemon/compiler/codegen/launches.h"
 #include "daemon/compiler/codegen/loop_layout.h"
 #include "daemon/compiler/codegen/updates.h"
@@ -11,6 +12,8 @@ static void write_group(struct planner *planner, const struct group *group) {
     if (group->product || group->result->primitive == MATMUL) write_product(planner, group);
     else if (group->root) write_fused(planner, group);
     else if (group->result->primitive == PACK) write_pack(planner, group);
+    else if (group->result->primitive == PACK_BLOCKS) write_pack_blocks(planner, group);
+    else if (group->result->primitive == DEQUANTIZE) write_dequantize(planner, group);
     else if (group->result->primitive == RECURRENCE) write_recurrence(planner, group);
     else write_line_kernel(planner, group);
     add_launches_to_loop(planner, group->result->loop, first);

@@ -12,7 +12,7 @@ from support.processes import frozen
 from support.serving import completions, ready_worker
 from support.wire import memfd, status_of
 
-WIRE_TYPES = {np.dtype(np.float32): 1, np.dtype(np.int64): 7}
+WIRE_TYPES = {np.dtype(np.float32): 1, np.dtype(np.uint8): 2, np.dtype(np.int64): 7}
 ARRAY_TYPES = {number: dtype for dtype, number in WIRE_TYPES.items()}
 
 

@@ -1,6 +1,7 @@
 // The builder's ways to move elements that strides cannot express.
 #include <stdlib.h>
 
+#include "daemon/compiler/ir/blocks.h"
 #include "daemon/compiler/ir/channels.h"
 #include "daemon/compiler/ir/custom_gradient.h"
 
@@ -109,6 +110,10 @@ static void derive_gather_elements(const struct custom_gradient *custom, tensor 
 
 tensor gather(tensor x, tensor indices, int axis) {
     axis = resolve_axis(x->graph, axis, rank_of(x));
+    if (is_block_matrix(x) && axis == 0) {
+        expect(indices, CLD_I64, -1);
+        return dequantize(x->operands[0], indices, x->type);
+    }
     struct layout from, base = {0};
     tensor table = memory_of(x, &from);
     base.offset = from.offset;

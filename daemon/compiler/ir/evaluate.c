@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <math.h>
 
+#include "daemon/compiler/ir/blocks.h"
 #include "daemon/compiler/ir/fold.h"
 #include "daemon/compiler/ir/product.h"
 
@@ -39,7 +40,12 @@ static void multiply_matrices(const struct node *product, union scalar *sums) {
 
 static const union scalar *elements_of(const struct node *node) {
     if (node->primitive == COPY) return node->operands[0]->known;
+    if (node->primitive == LITERAL)
+        return fold_bytes(node->graph, node->type, node->data.bytes, count_of(node));
     union scalar *elements = ARENA_NEW(&node->graph->arena, union scalar, count_of(node));
+    if (node->primitive == DEQUANTIZE) dequantize_on_host(node, elements);
+    // Nothing reads the bytes of packed blocks on the host.
+    if (node->primitive == DEQUANTIZE || node->primitive == PACK_BLOCKS) return elements;
     if (node->primitive != MATMUL && node->primitive != EXP)
         return fold_to(node, elements) ? elements : NULL;
     if (node->primitive == MATMUL) multiply_matrices(node, elements);

@@ -70,7 +70,8 @@ struct node {
             size_t index;
             const struct digest *digest; // Of a weight's bytes.
         } data;
-        const struct layout *layout; // VIEW
+        const struct layout *layout;       // VIEW
+        const struct block_matrix *blocks; // PACK_BLOCKS
         struct {
             int64_t step, extent;
         } gather; // GATHER

@@ -63,7 +63,9 @@ enum primitive {
     GATHER, // (table, index, base): table[base + index * step], with the index clamped.
     CONCAT,
     REDUCE,
-    MATMUL, // [b0,b1,b2,m,k] x [b0,b1,b2,k,n]
+    PACK_BLOCKS, // Quantised weights in the layout of the kernels. See blocks.h.
+    DEQUANTIZE,  // (packed blocks, optional lines): their floats.
+    MATMUL,      // [b0,b1,b2,m,k] x [b0,b1,b2,k,n]
 
     // Hand-written kernels, over operands of three dimensions.
     SCAN,

@@ -183,6 +183,8 @@ static const char *check_primitive(const struct node *node) {
     case GATHER: return check_gather(node);
     case CONCAT: return check_concat(node);
     case REDUCE: return check_reduce(node);
+    case PACK_BLOCKS:
+    case DEQUANTIZE: return check_block_primitive(node);
     case MATMUL: return check_product(node);
     case RECURRENCE: return check_recurrence(node);
     case PACK: return check_pack(node);

@@ -1,4 +1,5 @@
 // The invariants of matrix products.
+#include "daemon/compiler/ir/blocks.h"
 #include "daemon/compiler/ir/product.h"
 #include "daemon/compiler/ir/validator.h"
 
@@ -47,6 +48,10 @@ static const char *check_window(const struct node *product) {
 // it did, the right operand must still hold an element for each depth and column.
 static const char *check_arranged_operands(const struct node *product) {
     const struct node *b = product->operands[1];
+    if (b->primitive == PACK_BLOCKS)
+        return b->blocks->lines == columns_of(product) && b->blocks->depth == full_depth(product)
+                   ? NULL
+                   : "its quantised operand has other columns or another depth";
     REQUIRE(rows_of(b) * columns_of(b) / columns_of(product) >= full_depth(product),
             "its right operand is too small");
     return NULL;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/text.h"
+#include "daemon/compiler/ir/blocks.h"
 
 enum { MOST_BYTES = 1 << 20 }; // Of a checkpoint's nodes.
 
@@ -90,6 +91,8 @@ static tensor copy_node(struct graph *graph, const struct node *node) {
         copy->data.bytes = arena_duplicate(arena, node->data.bytes, literal_bytes(node));
     if (node->primitive == VIEW)
         copy->layout = arena_duplicate(arena, node->layout, sizeof *node->layout);
+    if (node->primitive == PACK_BLOCKS)
+        copy->blocks = arena_duplicate(arena, node->blocks, sizeof *node->blocks);
     if (node->primitive == MATMUL && node->matmul.window)
         copy->matmul.window =
             arena_duplicate(arena, node->matmul.window, sizeof *node->matmul.window);

@@ -1,7 +1,8 @@
 // ONNX Runtime's weights of 2, 4 or 8 bits, with a scale and a zero point for each block of them.
-// They stay packed on the device, and each job decodes what it needs.
+// They stay packed on the device: see ir/blocks.h.
 #include <inttypes.h>
 
+#include "daemon/compiler/ir/blocks.h"
 #include "daemon/compiler/onnx/operator.h"
 
 static int bits_attribute(struct operator_call *call) {
@@ -51,62 +52,56 @@ static tensor decode_codes(tensor codes, tensor scales, tensor zero_points) {
 
 enum { ROWS, CODES, SCALES, ZERO_POINTS, GROUPS, BIAS };
 
-// An input that has a row for each column of the weights, transposed. The copy is made once, and
-// lets neighbouring work-items and the lanes of a vector read neighbouring memory.
-static tensor by_columns(struct operator_call *call, size_t index, int64_t columns,
-                         int64_t length) {
-    tensor x = unary(COPY, transpose(reshape(input(call, index), SHAPE(columns, length))));
-    return input(call, ROWS)->constant ? x : not_precomputed(x);
+// An input that has a row of `length` codes for each column of the weights, as u8.
+static tensor code_rows(struct operator_call *call, size_t index, int64_t columns, int64_t length) {
+    int bits = bits_attribute(call);
+    tensor bytes = reshape(input(call, index), SHAPE(columns, CEIL_DIV(length * bits, 8)));
+    return cast(unpack(call, bytes, bits, 1), CLD_U8);
 }
 
-// The weights as [depth, columns], widened. The depth is filled up to whole blocks.
+// Zero points that are floats, and GPTQ's reordering, which names the block of each row of the
+// weights, fit no layout of blocks. Scales that vary may need a gradient. Each job decodes such
+// weights by a formula.
+static tensor irregular_weights(struct operator_call *call, tensor scales, tensor zero_points,
+                                int64_t depth, int64_t block) {
+    int bits = bits_attribute(call);
+    int64_t columns = size_of(scales, 0), blocks = size_of(scales, 1);
+    tensor bytes = reshape(input(call, CODES), SHAPE(columns, blocks * block * bits / 8));
+    tensor codes = unpack(call, not_precomputed(bytes), bits, 1);
+    tensor groups = optional_input(call, GROUPS);
+    groups = groups ? check_index(reshape(groups, SHAPE(depth)), blocks)
+                    : divide(iota(call->graph, depth), integer(call->graph, block));
+    groups = not_precomputed(groups);
+    return decode_codes(slice(codes, 1, 0, depth, 1), gather(scales, groups, 1),
+                        zero_points ? gather(zero_points, groups, 1)
+                                    : integer(call->graph, 1 << (bits - 1)));
+}
+
+// The weights as [columns, depth].
 static tensor block_weights(struct operator_call *call, int64_t depth, int64_t columns) {
     int bits = bits_attribute(call);
     int64_t block = checked_block(call, required_int(call, "block_size")),
             blocks = CEIL_DIV(depth, block);
-    tensor codes =
-        unpack(call, by_columns(call, CODES, columns, blocks * block * bits / 8), bits, 0);
-    tensor parameters[] = {by_columns(call, SCALES, columns, blocks), NULL};
-    tensor given = optional_input(call, ZERO_POINTS);
-    if (!given) {
-        parameters[1] = broadcast(like(codes, 1 << (bits - 1)), parameters[0]->shape);
-    } else if (type_is_float(given->type)) {
-        parameters[1] = by_columns(call, ZERO_POINTS, columns, blocks);
-    } else {
-        given = reshape(given, SHAPE(columns, CEIL_DIV(blocks * bits, 8)));
-        given = transpose(slice(unpack(call, given, bits, 1), 1, 0, blocks, 1));
-        parameters[1] = unary(COPY, cast(given, CLD_U8));
-        if (!codes->constant) parameters[1] = not_precomputed(parameters[1]);
-    }
-    // GPTQ's reordering names the block of each row.
-    tensor groups = optional_input(call, GROUPS);
-    if (groups)
-        groups = pad_axis(check_index(reshape(groups, SHAPE(depth)), blocks), 0, 0,
-                          blocks * block - depth, integer(call->graph, 0));
-    for (size_t i = 0; i < LENGTH(parameters); i++)
-        parameters[i] =
-            groups ? gather(parameters[i], groups, 0) : repeat_in_blocks(parameters[i], 0, block);
-    return decode_codes(codes, parameters[0], parameters[1]);
+    tensor scales = reshape(input(call, SCALES), SHAPE(columns, blocks));
+    tensor zero_points = optional_input(call, ZERO_POINTS);
+    bool are_floats = zero_points && type_is_float(zero_points->type);
+    if (are_floats) zero_points = reshape(zero_points, scales->shape);
+    else if (zero_points)
+        zero_points = slice(code_rows(call, ZERO_POINTS, columns, blocks), 1, 0, blocks, 1);
+    if (are_floats || optional_input(call, GROUPS) || !scales->constant)
+        return as_output(call, irregular_weights(call, scales, zero_points, depth, block));
+    return scaled_matrix(
+        slice(code_rows(call, CODES, columns, blocks * block), 1, 0, depth, 1), scales, zero_points,
+        (struct block_format){bits, block, .zero_point = 1 << (bits - 1)}, input(call, ROWS)->type);
 }
 
 // accuracy_level permits less accuracy, and demands nothing.
 static tensor lower_matmul_n_bits(struct operator_call *call) {
-    // With so few rows it is cheaper to decode the weights for each, in registers, than to store
-    // them for a product.
-    enum { FEW_ROWS = 3 };
     int64_t depth = checked_size(call, "K", required_int(call, "K"));
     int64_t columns = checked_size(call, "N", required_int(call, "N"));
     if (count_of(input(call, CODES)) == 0) unsupported(call, "input \"B\" is empty");
-    tensor a = float_input(call, ROWS), weights = block_weights(call, depth, columns);
-    graph_match(call->graph, size_of(a, -1), depth, "inner sizes differ", a, weights);
-    struct shape shape = a->shape;
-    shape.dims[shape.rank - 1] = columns;
-    a = merge_axes(a, 0, rank_of(a) - 1);
-    weights = slice(weights, 0, 0, depth, 1);
-    tensor y = size_of(a, 0) <= FEW_ROWS
-                   ? reduce(ADD, multiply(unsqueeze(a, AXIS(2)), weights), AXIS(1))
-                   : widen(matmul(as_output(call, a), as_output(call, weights)));
-    return as_output(call, add_bias_input(call, reshape(y, shape), BIAS));
+    tensor y = matmul(input(call, ROWS), transpose(block_weights(call, depth, columns)));
+    return as_output(call, add_bias_input(call, widen(y), BIAS));
 }
 
 // GatherBlockQuantized

@@ -20,6 +20,7 @@
     X(custom_kernel)                                                                               \
     X(detection)                                                                                   \
     X(einsum)                                                                                      \
+    X(gguf)                                                                                        \
     X(indexing)                                                                                    \
     X(linear)                                                                                      \
     X(losses)                                                                                      \

@@ -9,6 +9,8 @@
     ROW(attention_cpu)                                                                             \
     ROW(attention_vector)                                                                          \
     ROW(attention_mma)                                                                             \
+    ROW(blocks_cpu)                                                                                \
+    ROW(blocks_vector)                                                                             \
     ROW(matmul_vector)                                                                             \
     ROW(matmul_wgmma)                                                                              \
     ROW(matmul_mma)                                                                                \

@@ -3,6 +3,7 @@
 
 #include <assert.h>
 
+#include "daemon/compiler/ir/blocks.h"
 #include "daemon/compiler/ir/loop.h"
 
 struct batcher {
@@ -105,15 +106,18 @@ static tensor of_convolution(const struct batcher *batcher, tensor y) {
     return graph_add(y->graph, &draft);
 }
 
+static tensor in_one_slot(const struct batcher *batcher, tensor y, int64_t slot) {
+    struct node draft = draft_of(batcher, y);
+    draft.shape = y->shape;
+    for (size_t i = 0; i < draft.operand_count; i++)
+        draft.operands[i] = pick(draft.operands[i], 0, slot);
+    return graph_add(y->graph, &draft);
+}
+
 static tensor slot_by_slot(const struct batcher *batcher, tensor y) {
     tensor *results = ARENA_NEW(&y->graph->arena, tensor, batcher->slots);
-    for (int64_t slot = 0; slot < batcher->slots; slot++) {
-        struct node draft = draft_of(batcher, y);
-        draft.shape = y->shape;
-        for (size_t i = 0; i < draft.operand_count; i++)
-            draft.operands[i] = pick(draft.operands[i], 0, slot);
-        results[slot] = graph_add(y->graph, &draft);
-    }
+    for (int64_t slot = 0; slot < batcher->slots; slot++)
+        results[slot] = in_one_slot(batcher, y, slot);
     return concat(results, batcher->slots, 0);
 }
 
@@ -125,6 +129,18 @@ static tensor of_product(const struct batcher *batcher, tensor y) {
     if (!window) return matmul(batched_or_shared(batcher, a), batched_or_shared(batcher, b));
     return varies(batcher, b) || window->filter_gradient ? slot_by_slot(batcher, y)
                                                          : of_convolution(batcher, y);
+}
+
+// A DEQUANTIZE reads no view of packed blocks, so it packs a slot's own blocks for itself.
+static tensor of_dequantize(const struct batcher *batcher, tensor y) {
+    tensor blocks = y->operands[0];
+    tensor lines = is_block_matrix(y) ? NULL : in_every_slot(batcher, y->operands[1]);
+    if (!varies(batcher, blocks)) return dequantize(blocks, lines, y->type);
+    tensor *results = ARENA_NEW(&y->graph->arena, tensor, batcher->slots);
+    for (int64_t slot = 0; slot < batcher->slots; slot++)
+        results[slot] = dequantize(in_one_slot(batcher, blocks, slot),
+                                   lines ? pick(lines, 0, slot) : NULL, y->type);
+    return concat(results, batcher->slots, 0);
 }
 
 // One loop takes all slots through the same trips.
@@ -150,6 +166,8 @@ static tensor apply_batching_rule(const struct batcher *batcher, tensor y) {
     case LOOP_RESULT: return of_loop_result(batcher, y);
     case VIEW: return of_view(batcher, y);
     case GATHER: return of_gather(batcher, y);
+    case PACK_BLOCKS: return slot_by_slot(batcher, y);
+    case DEQUANTIZE: return of_dequantize(batcher, y);
     case MATMUL: return of_product(batcher, y);
     case SCAN:
     case SCATTER:

@@ -1,0 +1,47 @@
+// Products by quantised weights on a CPU, in f32. A few rows take each weight as it is decoded.
+// More rows share a piece of a panel that is decoded into the first-level cache.
+#include "daemon/compiler/templates/block_products.h"
+
+enum { DEEPEST = 1 << 15, FEW_ROWS = 4, TALLEST_BAND = 120, LOWEST_BAND = 24 };
+
+static bool matches(tensor product, const struct compile_options *options) {
+    (void)options;
+    return has_block_weights(product, DEEPEST);
+}
+
+// Each band decodes all the weights, so bands are as tall as sharing the work allows.
+static int64_t band_height(struct product_sizes sizes, const struct target *target) {
+    int64_t ample = CEIL_DIV((int64_t)4 * target->compute_units * PANEL_LINES, sizes.columns);
+    int64_t bands = MAX(CEIL_DIV(sizes.rows, TALLEST_BAND), MIN(ample, sizes.rows / LOWEST_BAND));
+    return CEIL_DIV(sizes.rows, bands);
+}
+
+static void launch(struct writer *writer, const struct node *product) {
+    const struct target *target = writer->planner->target;
+    struct product_sizes sizes = sizes_of(product);
+    bool is_few = sizes.rows <= FEW_ROWS;
+    // Three quarters of the vector registers hold sums, and each row takes a pointer register.
+    int rows = is_few ? rows_at_once(product, FEW_ROWS) : target->vector_bytes >= 64 ? 8 : 6;
+    int64_t band = is_few ? rows : ROUND_UP(band_height(sizes, target), rows);
+    pass_block_format(writer, product->operands[1]);
+    define_number(writer, "ROWS", rows);
+    define_number(writer, "TALLEST_BAND", is_few ? rows : TALLEST_BAND);
+    pass_index(writer, "band", band);
+    count_decoding(writer, CEIL_DIV(sizes.rows, band) * sizes.columns * sizes.depth);
+    launch_tiles(writer, sizes, (int)band, PANEL_LINES, 1);
+}
+
+static tensor problem(struct graph *graph, cld_type type) {
+    return CONCAT_OF(0, times_blocks(graph, type, 1), times_blocks(graph, type, 9));
+}
+
+const struct kernel_template blocks_cpu_template = {
+    .name = "blocks cpu",
+    .file = "cpu/blocks_cpu.cl",
+    .needs = {CPU_ONLY},
+    .matches = matches,
+    .deepest = DEEPEST,
+    .arrange = arrange_blocks,
+    .launch = launch,
+    .tests = {[FORM_PRODUCT] = {problem, CLD_F32}},
+};

@@ -1,0 +1,162 @@
+"""Products and gathers of weights that stay quantised, against the `gguf` package's decoding."""
+
+import gguf
+import numpy as np
+import onnx
+import pytest
+
+from support.inference import RefusedError, range_error, run_model
+from support.named import array_of, as_one_batch, open_name, publish, run_of
+from support.wire import Connection
+
+FORMATS = ["F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
+LINES = 44  # A panel and a part of one.
+
+
+def blocks(name, lines=LINES, depth=512):
+    """Random bytes in a format, and their floats. Only their 16-bit floats are kept sane."""
+    kind = gguf.GGMLQuantizationType[name]
+    size, length = gguf.GGML_QUANT_SIZES[kind]
+    generator = np.random.default_rng(kind.value)
+    data = generator.integers(256, size=(lines * depth // size, length), dtype=np.uint8)
+    places = {"Q4_1": [1, 3], "Q5_1": [1, 3], "Q4_K": [1, 3], "Q5_K": [1, 3], "Q6_K": [-1]}
+    for high_byte in places.get(name, [1]):
+        data[:, high_byte] &= 0xBF if name == "BF16" else 0x9F
+    data = data.reshape(lines, -1)
+    return data, gguf.dequantize(data, kind)
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def model_of(signature, body, **constants):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["" : 21, "cld" : 1]> g {signature} {{ {body} }}'
+    )
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in constants.items())
+    return model
+
+
+def product(name, data, kind="float"):
+    to = onnx.TensorProto.DataType.Value(kind.upper())
+    return model_of(
+        f"({kind}[M, {data.shape[1] // size_of(name)[1] * size_of(name)[0]}] x) => ({kind}[] y)",
+        f'w = cld.DequantizeBlocks<format="{name}", to={to}>(data) y = Gemm<transB=1>(x, w)',
+        data=data,
+    )
+
+
+def size_of(name):
+    return gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
+
+
+def lookup(name, data):
+    return model_of(
+        "(int64[2, 3] ids) => (float[] y)",
+        f'w = cld.DequantizeBlocks<format="{name}">(data) y = Gather(w, ids)',
+        data=data,
+    )
+
+
+IDS = np.array([[0, -1, 31], [32, 7, 7]])
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_decoding_is_exactly_that_of_the_gguf_package(daemon, name):
+    data, weights = blocks(name)
+    (y,) = run_model(daemon, lookup(name, data), {"ids": IDS})
+    np.testing.assert_array_equal(y, weights[IDS])
+
+
+def test_a_gpu_gathers_alike(gpu_kernels):
+    data, weights = blocks("Q5_0", depth=160)
+    (y,) = run_model(gpu_kernels, lookup("Q5_0", data), {"ids": IDS})
+    np.testing.assert_array_equal(y, weights[IDS])
+
+
+# Between them, the formats take every path of the decoders.
+@pytest.mark.parametrize(
+    ("name", "rows", "depth"),
+    [("Q4_K", 1, 1280), ("Q6_K", 3, 256), ("Q5_0", 11, 288), ("Q8_0", 130, 96), ("F16", 1, 70)],
+)
+def test_products_have_the_accuracy_of_f32(any_kernels, name, rows, depth):
+    data, weights = blocks(name, depth=depth)
+    x = floats(rows, depth)
+    (y,) = run_model(any_kernels, product(name, data), {"x": x})
+    assert range_error(y, x.astype(float) @ weights.T) < 1e-6
+
+
+@pytest.mark.parametrize(("name", "rows"), [("Q4_K", 1), ("Q6_K", 20)])
+def test_products_in_f16(any_kernels, name, rows):
+    data, weights = blocks(name)
+    x = floats(rows, 512).astype(np.float16)
+    (y,) = run_model(any_kernels, product(name, data, "float16"), {"x": x})
+    assert range_error(y, x.astype(float) @ weights.T) < 1e-3
+
+
+def test_other_uses_and_gradients_see_the_floats(daemon):
+    data, weights = blocks("Q4_K")
+    model = model_of(
+        "(float[1, 512] x) => (float[] gradient, float[] total)",
+        """w = cld.DequantizeBlocks<format="Q4_K">(data)
+        y = Gemm<transB=1>(x, w)
+        gradient = cld.Gradient(y, x)
+        total = ReduceSum(w)""",
+        data=data,
+    )
+    gradient, total = run_model(daemon, model, {"x": floats(1, 512)})
+    assert range_error(gradient, weights.sum(0, keepdims=True, dtype=float)) < 1e-6
+    assert abs(total.item() - weights.sum(dtype=float)) < 1e-6 * abs(weights).sum()
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_jobs_batch(daemon, is_constant):
+    data, weights = blocks("Q4_K")
+    port = "" if is_constant else f", uint8[{LINES}, 288] data"
+    model = model_of(
+        f"(int64[1] ids{port}) => (float[1, {LINES}] y)",
+        'w = cld.DequantizeBlocks<format="Q4_K">(data) x = Gather(w, ids) y = Gemm<transB=1>(x, w)',
+        **({"data": data} if is_constant else {}),
+    )
+    publish(daemon, "blocks", model)
+    orders = [np.arange(LINES), np.arange(LINES)[:: 1 if is_constant else -1]]
+    feeds = [
+        {"ids": np.array([3 + i]), **({} if is_constant else {"data": data[order]})}
+        for i, order in enumerate(orders)
+    ]
+    with Connection(daemon.socket) as client:
+        open_name(client, 1, "blocks")
+        done = as_one_batch([(client, run_of(**feed)) for feed in feeds])
+    daemon.cldctl("unload", "blocks")
+    for job, feed, order in zip(done, feeds, orders, strict=True):
+        own = weights[order].astype(float)
+        assert range_error(array_of(job), own[feed["ids"]] @ own.T) < 1e-6
+
+
+def test_products_and_gathers_of_all_sizes_share_one_packed_copy(start_daemon):
+    daemon = start_daemon()
+    data, _ = blocks("Q4_K", 8192, 1024)
+    publish(daemon, "table", lookup("Q4_K", data))
+    publish(daemon, "product", product("Q4_K", data))
+    with Connection(daemon.socket) as client:
+        open_name(client, 1, "product")
+        for rows in [1, 9]:
+            as_one_batch([(client, run_of(x=floats(rows, 1024)))])
+    assert 1 < daemon.status()["workers"][0]["memory"] / data.nbytes < 1.3
+
+
+@pytest.mark.parametrize(
+    ("attributes", "data", "cause"),
+    [
+        ('<format="Q3_K">', np.zeros((1, 110), np.uint8), '"Q3_K", not one of: F16 BF16 Q8_0'),
+        ("", np.zeros((1, 18), np.uint8), '"format" is missing'),
+        ('<format="Q4_0">', np.zeros((2, 27), np.uint8), "27 bytes is not whole blocks of Q4_0"),
+        ('<format="Q4_0">', np.zeros((1, 18), np.int8), "the blocks are i8, not u8"),
+        ('<format="Q4_0", to=6>', np.zeros((1, 18), np.uint8), "f32, f16 or bf16, not i32"),
+    ],
+)
+def test_bad_blocks_are_refused(daemon, attributes, data, cause):
+    model = model_of("() => (float[] y)", f"y = cld.DequantizeBlocks{attributes}(data)", data=data)
+    with pytest.raises(RefusedError, match=cause):
+        run_model(daemon, model, {})
