@@ -2,6 +2,10 @@
 // driver gets the other templates wrong, so it asks as little of a compiler as it can.
 #include "common/batches.cl"
 
+#ifndef FILLER
+#define FILLER 0
+#endif
+
 KERNEL {
     UNPACK_PARAMETERS
     index point = GLOBAL_ID;
@@ -16,7 +20,7 @@ KERNEL {
         index tap = DEPTHWISE ? k : k / channels, channel = DEPTHWISE ? column : k % channels;
         index y = row / out_width % out_height * stride_y - top + tap / window_width * dilation_y;
         index x = row % out_width * stride_x - left + tap % window_width * dilation_x;
-        Sum first = 0;
+        Sum first = FILLER;
         if (y >= 0 && y < height && x >= 0 && x < width)
             first = READ(a, row / out_width / out_height * a_1 + y * a_2 + x * a_3 + channel * a_4);
 #else

@@ -7,10 +7,18 @@
 #define WIDTH (VECTORS * LANES)
 
 // The depth is taken a tap at a time. A plain product has one tap and no padding, so it never reads
-// `zeros`.
+// `padding`.
 #if !WINDOWS
 #define channels depth
-#define zeros a
+#define padding a
+#endif
+
+// int8_cpu.cl has its own way to multiply, which takes several steps of the depth at once.
+#ifndef STEP
+#define STEP 1
+#define LOAD_FIRST(at) PASTE(read_, TYPE_a)(at)
+#define LOAD_SECONDS(at) PASTE(load_, TYPE_b)(at, 1, LANES)
+#define MULTIPLY_ADD(sums, first, second) sums += first * second
 #endif
 
 KERNEL {
@@ -32,14 +40,15 @@ KERNEL {
         for (index done = 0; done < depth; done += channels) {
             __typeof__(&*a) runs[ROWS];
             FOR_UNROLLED (int i = 0; i < ROWS; i++)
-                runs[i] = IS_INSIDE(lines[i], tap) ? a + (lines[i].at + tap.at) : zeros;
-            for (long k = 0; k < channels; k++) {
+                runs[i] = IS_INSIDE(lines[i], tap) ? a + (lines[i].at + tap.at) : padding;
+            for (long k = 0; k < channels; k += STEP) {
                 VECTOR(Sum) seconds[VECTORS];
                 FOR_UNROLLED (int j = 0; j < VECTORS; j++)
-                    seconds[j] = LOAD(b, (done + k) * WIDTH + j * LANES, 1, LANES);
+                    seconds[j] = LOAD_SECONDS(b + (done + k) * WIDTH + j * LANES * STEP);
                 FOR_UNROLLED (int i = 0; i < ROWS; i++) {
-                    Sum first = PASTE(read_, TYPE_a)(runs[i] + k * a_4);
-                    FOR_UNROLLED (int j = 0; j < VECTORS; j++) sums[i][j] += first * seconds[j];
+                    Sum first = LOAD_FIRST(runs[i] + k * a_4);
+                    FOR_UNROLLED (int j = 0; j < VECTORS; j++)
+                        MULTIPLY_ADD(sums[i][j], first, seconds[j]);
                 }
             }
             ADVANCE(tap, channels);

@@ -22,6 +22,10 @@ enum feature {
     FEATURE_WMMA_RDNA3 = 1 << 8, // AMD's v_wmma_f32_16x16x16_f16, with each operand held twice.
     FEATURE_WMMA_RDNA4 = 1 << 9, // AMD's v_wmma_f32_16x16x16_f16.
     FEATURE_MFMA = 1 << 10,      // AMD's v_mfma_f32_16x16x16f16.
+
+    // Dot products of four bytes.
+    FEATURE_DP4A = 1 << 11, // NVIDIA's dp4a.
+    FEATURE_VNNI = 1 << 12, // x86's vpdpbusd, on vectors of the device's width.
 };
 
 typedef uint32_t feature_set;

@@ -34,7 +34,8 @@ static int interpreter_lanes(const struct target *target) {
 }
 
 static bool can_interpret_product(const struct node *product) {
-    bool can = product->matmul.kernel->right_operand && !is_filter_gradient(product);
+    bool can = product->matmul.kernel->right_operand && !is_filter_gradient(product) &&
+               !(product->matmul.window && product->matmul.window->filler);
     for (size_t i = 0; can && i < product->operand_count; i++)
         can = is_interpreted_type(memory_of(product->operands[i], &(struct layout){0})->stored);
     return can;

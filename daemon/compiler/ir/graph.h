@@ -29,6 +29,7 @@ struct sliding_window {
     bool depthwise;
     // The taps are the rows and the windows are the depth, as in the gradient of the filters.
     bool filter_gradient;
+    int filler; // What a tap in the padding reads. It is 0 except in an int8 product.
 };
 
 // See loop.h.

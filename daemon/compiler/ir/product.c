@@ -27,4 +27,18 @@ tensor resized_product(tensor product, int axis, int64_t size) {
     return graph_add(product->graph, &draft);
 }
 
+tensor distinct_matrices(tensor x) {
+    struct layout layout;
+    tensor memory = memory_of(x, &layout);
+    for (int i = 0; i < BATCH_AXES; i++)
+        if (layout.strides[i] == 0) layout.shape.dims[i] = 1;
+    return view(memory, layout);
+}
+
+tensor in_batches_of(tensor x, tensor operand) {
+    struct shape shape = x->shape;
+    for (int i = 0; i < BATCH_AXES; i++) shape.dims[i] = operand->shape.dims[i];
+    return broadcast(x, shape);
+}
+
 tensor sum_of_parts(tensor parts) { return cast(reduce(ADD, widen(parts), AXIS(0)), parts->type); }

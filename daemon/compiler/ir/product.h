@@ -5,6 +5,7 @@
 
 // The axes of a product and of its operands.
 enum { BATCH_AXES = 3, ROW_AXIS = 3, COLUMN_AXIS = 4, PRODUCT_RANK = 5 };
+enum { IMAGE_Y = 2 }; // The first spatial axis of a convolution's left operand.
 
 // BLAS calls the last three m, n and k.
 struct product_sizes {
@@ -29,8 +30,20 @@ static inline bool is_filter_gradient(const struct node *product) {
     return product->matmul.window && product->matmul.window->filter_gradient;
 }
 
+// An int8 product has exact i32 sums of a left operand of u8 or i8 and a right operand of i8. Only
+// a pass makes one. Up to this depth the sums cannot overflow, even once zero points are taken off.
+enum { DEEPEST_INT8 = 1 << 15 };
+
+static inline bool is_int8_product(const struct node *product) {
+    return product->type == CLD_I32 && product->operands[1]->type == CLD_I8;
+}
+
 // A new product like `product`, with another size along one axis. The caller makes the operands and
 // the depth agree.
 tensor resized_product(tensor product, int axis, int64_t size);
+// An operand without the matrices that its batch repeats.
+tensor distinct_matrices(tensor x);
+// Repeats the matrices of x, so that it has the batches of `operand`.
+tensor in_batches_of(tensor x, tensor operand);
 // Adds up partial products along their first axis, in the widened type.
 tensor sum_of_parts(tensor parts);

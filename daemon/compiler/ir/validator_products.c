@@ -61,7 +61,9 @@ static const char *check_plain_operands(const struct node *product) {
     const struct node *a = product->operands[0], *b = product->operands[1];
     REQUIRE(product->operand_count == 2 && !product->matmul.tile && !product->matmul.whole_depth,
             "it has further operands, a tile or parts, but no template");
-    REQUIRE(a->type == product->type && b->type == product->type, "an operand has another type");
+    REQUIRE(is_int8_product(product) ? a->type == CLD_U8 || a->type == CLD_I8
+                                     : a->type == product->type && b->type == product->type,
+            "an operand has another type");
     REQUIRE(rows_of(b) == product->matmul.depth &&
                 (product->matmul.window || columns_of(a) == product->matmul.depth),
             "an operand has another depth");

@@ -1,5 +1,5 @@
-// ONNX Runtime's products of 8-bit operands whose results are scaled as floats. The operands are
-// dequantised and multiplied in f32, which devices do several times as fast as they multiply i32.
+// ONNX Runtime's products of 8-bit operands whose results are scaled as floats. Each is written as
+// a product of dequantised operands, which the pass int8-products then computes in integers.
 #include "daemon/compiler/onnx/contrib_quantized.h"
 
 #include "daemon/compiler/onnx/quantization.h"
@@ -34,8 +34,7 @@ tensor dequantized_input(struct operator_call *call, size_t index) {
 tensor quantized(tensor x, tensor scale, tensor zero_point, cld_type type) {
     if (!zero_point) zero_point = number(x->graph, type, 0);
     expect_integers(zero_point, NULL);
-    tensor steps = unary(ROUND, divide(x, cast(single(scale), x->type)));
-    return saturate(add(steps, cast(single(zero_point), x->type)), zero_point->type);
+    return nearest_codes(divide(x, cast(single(scale), x->type)), single(zero_point));
 }
 
 tensor rounded_dynamically(tensor x) {

@@ -25,6 +25,24 @@ static void check_quantized(struct operator_call *call, cld_type type, tensor ze
 }
 
 // The zero point is added after the rounding, since an odd one would change where halves go.
+//
+// This follows most products of a quantised model, and a GPU rounds and converts floats at an
+// eighth of the rate at which it adds them. Adding 1.5 * 2^23 rounds a small f32, and leaves the
+// integer in its low bits. NaN gets the lowest code, as in ONNX Runtime.
+tensor nearest_codes(tensor steps, tensor zero_point) {
+    cld_type type = zero_point->type;
+    steps = widen(steps);
+    if (steps->type != CLD_F32 || type_is_storage(type) || type_size(type) > sizeof(int16_t))
+        return saturate(add(unary(ROUND, steps), cast(zero_point, steps->type)), type);
+    zero_point = without_repeats(zero_point);
+    tensor shift = cast(zero_point, CLD_F32);
+    tensor low = subtract(like(steps, (double)scalar_lowest(type).whole), shift);
+    tensor high = subtract(like(steps, (double)scalar_highest(type).whole), shift);
+    steps = where(less(low, steps), steps, low);
+    steps = where(less(steps, high), steps, high);
+    return cast(add(bitcast(plus(steps, 0x1.8p23), CLD_I32), cast(zero_point, CLD_I32)), type);
+}
+
 static tensor quantize(struct operator_call *call, tensor steps, tensor zero_point) {
     check_quantized(call, zero_point->type, NULL);
     if (type_is_storage_float(zero_point->type)) {
@@ -32,8 +50,7 @@ static tensor quantize(struct operator_call *call, tensor steps, tensor zero_poi
         return encode(add(steps, cast(zero_point, steps->type)), zero_point->type,
                       (struct encoding){.overflows = !int_attribute(call, "saturate", 1)});
     }
-    tensor whole = unary(ROUND, widen(steps));
-    return saturate(add(whole, cast(zero_point, whole->type)), zero_point->type);
+    return nearest_codes(steps, zero_point);
 }
 
 // q - zero point, as i32, or as f32 if q holds floats. The zero point may be NULL.

@@ -4,10 +4,10 @@
 #include "daemon/compiler/templates/tiling.h"
 
 // A partial product is stored in the widened type, so that it keeps all its digits.
-static tensor partial_product(tensor a, tensor b, struct shape shape,
+static tensor partial_product(tensor whole, tensor a, tensor b, struct shape shape,
                               const struct sliding_window *window) {
     struct node draft = {.primitive = MATMUL,
-                         a->type,
+                         whole->type,
                          .shape = shape,
                          OPERANDS(a, b),
                          .matmul = {size_of(b, ROW_AXIS), window}};
@@ -28,14 +28,15 @@ static tensor sum_parts(tensor product, int64_t start, int64_t count, int64_t sp
     tensor b = parts_of(product->operands[1], ROW_AXIS, start, count, span);
     struct shape shape = a->shape;
     shape.dims[COLUMN_AXIS] = size_of(b, COLUMN_AXIS);
-    return reduce(ADD, partial_product(a, b, shape, NULL), AXIS(BATCH_AXES - 1));
+    return reduce(ADD, partial_product(product, a, b, shape, NULL), AXIS(BATCH_AXES - 1));
 }
 
 static tensor sum_plain(tensor product, int64_t span) {
     tensor a = product->operands[0], b = product->operands[1];
     // A product's kernel would pad the one column to a whole tile.
+    cld_type type = type_widened(product->type);
     if (size_of(b, COLUMN_AXIS) == 1)
-        return reduce(ADD, multiply(widen(a), transpose(widen(b))), AXIS(COLUMN_AXIS));
+        return reduce(ADD, multiply(cast(a, type), transpose(cast(b, type))), AXIS(COLUMN_AXIS));
     int64_t count = product->matmul.depth / span, rest = product->matmul.depth % span;
     tensor sums = sum_parts(product, 0, count, span);
     return rest ? add(sums, sum_parts(product, count * span, 1, rest)) : sums;
@@ -69,7 +70,8 @@ static struct filter_part narrowed_to(struct filter_part part, int axis, int64_t
 static tensor sum_filter_parts(tensor product, struct filter_part part, int64_t span) {
     if (shape_count_over(&part.filters->shape, AXES(KERNEL_Y, TAP_CHANNELS + 1)) <= span)
         return partial_product(
-            part.image, merge_axes(part.filters, KERNEL_Y, TAP_CHANNELS + 1), product->shape,
+            product, part.image, merge_axes(part.filters, KERNEL_Y, TAP_CHANNELS + 1),
+            product->shape,
             arena_duplicate(&product->graph->arena, &part.window, sizeof part.window));
     int axis = KERNEL_Y;
     while (size_of(part.filters, axis) == 1) axis++;

@@ -29,6 +29,8 @@ enum ir_level { NODES, GROUPS };
         "Refuses f64 on a device that lacks it, unless it is only cast to f32")                                             \
     ROW("common-subexpressions", eliminate_common_subexpressions, NODES,                           \
         "Computes equal nodes once")                                                               \
+    ROW("int8-products", make_int8_products, NODES,                                                \
+        "Multiplies 8-bit codes instead of the numbers that they stand for")                       \
     ROW("quantized-weights", keep_weights_quantized, NODES,                                        \
         "Keeps the quantised weights of products from being expanded once and for all")            \
     ROW("merge-projections", merge_projections, NODES,                                             \

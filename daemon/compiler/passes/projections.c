@@ -1,81 +1,195 @@
-// Makes one wide product of three that apply constant weights and biases to the same operand, as
-// attention does for its queries, keys and values.
+// Makes one wide product of three that apply constant weights to the same operand, as attention
+// does for its queries, keys and values. The steps that follow all three alike, such as scaling and
+// adding a bias, become the wide product's epilogue.
 #include "daemon/compiler/ir/product.h"
+#include "daemon/compiler/ir/quantized.h"
 #include "daemon/compiler/passes/pipeline.h"
 
 // Two products of one operand are left alone: they are mostly the halves of a gate, which fuse
 // better as they are.
 enum { SIBLINGS = 3 };
+enum { MOST_LEVELS = 4 }; // Of the expression that gives a step its other operand.
 
-// sum = product + bias
-struct projection {
-    tensor sum, product, bias;
-};
-
-// The projections found so far of one input, which they read through `layout`.
+// The products found so far of one input, which they read through `layout`.
 struct siblings {
     struct layout layout;
-    struct projection members[SIBLINGS];
+    tensor products[SIBLINGS];
     size_t count;
+    struct shape merged; // Of the wide product.
 };
 
-static bool is_projection(tensor sum, int side, struct projection *found) {
-    tensor product = under_reshapes(sum->operands[side]), bias = sum->operands[!side];
-    if (product->primitive != MATMUL || product->matmul.window || !product->operands[1]->constant ||
-        batch_count(product) != 1 || !bias->constant || rank_of(sum) == 0)
-        return false;
-    bias = without_repeats(bias);
-    int64_t columns = size_of(product, COLUMN_AXIS);
-    *found = (struct projection){sum, product, flatten(bias)};
-    return size_of(sum, -1) == columns && size_of(bias, -1) == columns && count_of(bias) == columns;
+// By node.
+struct readers {
+    size_t count;
+    tensor last;
+};
+
+static tensor under_views(tensor x) {
+    while (x->primitive == VIEW) x = x->operands[0];
+    return x;
 }
 
-static void merge(const struct projection *members) {
-    tensor weights[SIBLINGS], biases[SIBLINGS];
+// An operand of the elementwise node beneath the views of x, under the same views.
+static tensor operand_in_view(tensor x, size_t index) {
+    if (x->primitive != VIEW) return x->operands[index];
+    return view(operand_in_view(x->operands[0], index), *x->layout);
+}
+
+static bool is_same(tensor a, tensor b, int levels) {
+    if (a == b) return true;
+    if (a->type != b->type || !shape_equal(&a->shape, &b->shape)) return false;
+    if (scalar_of(a) && scalar_of(b)) return scalar_of(a)->whole == scalar_of(b)->whole;
+    bool same = levels && a->primitive == b->primitive &&
+                (a->primitive == VIEW     ? layout_equal(a->layout, b->layout)
+                 : a->primitive == REDUCE ? a->combine.by == b->combine.by
+                                          : is_elementwise(a->primitive));
+    for (size_t i = 0; same && i < a->operand_count; i++)
+        same = is_same(a->operands[i], b->operands[i], levels - 1);
+    return same;
+}
+
+static bool are_alike(const tensor *nodes) {
+    bool alike = true;
+    for (int i = 0; alike && i < SIBLINGS; i++)
+        alike = is_elementwise(nodes[i]->primitive) && nodes[i]->primitive != CHECK_INDEX &&
+                nodes[i]->primitive == nodes[0]->primitive && nodes[i]->type == nodes[0]->type &&
+                nodes[i]->operands[0]->type == nodes[0]->operands[0]->type;
+    return alike;
+}
+
+static tensor merged_step(const struct siblings *siblings, tensor original, tensor *operands) {
+    return graph_add(original->graph, &(struct node){.primitive = original->primitive,
+                                                     original->type,
+                                                     .shape = siblings->merged,
+                                                     operands,
+                                                     original->operand_count});
+}
+
+// Values in the shapes of the three products, side by side. NULL unless they are made of constants
+// for each column, and of values for each row that all three share.
+static tensor side_by_side(const struct siblings *siblings, const tensor *values, int levels) {
+    tensor rows[SIBLINGS], columns[SIBLINGS], nodes[SIBLINGS], operands[3];
+    bool by_row = true, by_column = true;
     for (int i = 0; i < SIBLINGS; i++) {
-        weights[i] = members[i].product->operands[1];
-        biases[i] = members[i].bias;
+        by_row = by_row && (rows[i] = uniform_along(values[i], AXIS(COLUMN_AXIS))) &&
+                 is_same(rows[0], rows[i], 2 * MOST_LEVELS);
+        by_column = by_column && values[i]->constant &&
+                    (columns[i] = uniform_along(values[i], AXIS(ROW_AXIS)));
+        if (by_column)
+            columns[i] = broadcast(flatten(columns[i]), SHAPE(size_of(values[i], COLUMN_AXIS)));
+        nodes[i] = under_views(values[i]);
     }
-    tensor first = members[0].product;
+    if (by_row) return broadcast(rows[0], siblings->merged);
+    if (by_column) return broadcast(concat(columns, SIBLINGS, 0), siblings->merged);
+    if (!levels || !are_alike(nodes)) return NULL;
+    for (size_t n = 0; n < nodes[0]->operand_count; n++) {
+        tensor parts[SIBLINGS];
+        for (int i = 0; i < SIBLINGS; i++) parts[i] = operand_in_view(values[i], n);
+        if (!(operands[n] = side_by_side(siblings, parts, levels - 1))) return NULL;
+    }
+    return merged_step(siblings, nodes[0], operands);
+}
+
+// The one node that reads x, or a reshaping of it. NULL if there are more.
+static tensor sole_reader(const struct readers *readers, tensor x) {
+    for (tensor at = x; readers[at->id].count == 1;) {
+        at = readers[at->id].last;
+        if (at->is_result || at->loop != x->loop) return NULL;
+        if (under_reshapes(at) != x) return at;
+    }
+    return NULL;
+}
+
+// Applies to `all` the step that follows each of `ends`, and moves them on to it. NULL if the steps
+// differ.
+static tensor take_step(const struct siblings *siblings, const struct readers *readers,
+                        tensor *ends, tensor all) {
+    tensor steps[SIBLINGS], operands[3];
+    for (int i = 0; i < SIBLINGS; i++)
+        if (!(steps[i] = sole_reader(readers, ends[i]))) return NULL;
+    if (!are_alike(steps)) return NULL;
+    for (size_t n = 0; n < steps[0]->operand_count; n++) {
+        tensor others[SIBLINGS];
+        int chained = 0;
+        for (int i = 0; i < SIBLINGS; i++) {
+            chained += under_reshapes(steps[i]->operands[n]) == ends[i];
+            others[i] = reshape(steps[i]->operands[n], siblings->products[i]->shape);
+        }
+        if (chained % SIBLINGS) return NULL;
+        operands[n] = chained ? all : side_by_side(siblings, others, MOST_LEVELS);
+        if (!operands[n]) return NULL;
+    }
+    memcpy(ends, steps, sizeof steps);
+    return merged_step(siblings, steps[0], operands);
+}
+
+static tensor wide_product(struct siblings *siblings) {
+    tensor weights[SIBLINGS], first = siblings->products[0];
+    for (int i = 0; i < SIBLINGS; i++) weights[i] = siblings->products[i]->operands[1];
+    tensor all = concat(weights, SIBLINGS, COLUMN_AXIS);
+    tensor product = resized_product(first, COLUMN_AXIS, size_of(all, COLUMN_AXIS));
+    product->operands[1] = all;
+    siblings->merged = product->shape;
+    return product;
+}
+
+// Steps that stay behind would each need a launch, so sums that are still to be scaled stay apart.
+static bool merge(struct siblings *siblings, const struct readers *readers) {
+    tensor first = siblings->products[0], ends[SIBLINGS];
+    memcpy(ends, siblings->products, sizeof ends);
     first->graph->label = first->label;
-    tensor all = add(matmul(first->operands[0], concat(weights, SIBLINGS, COLUMN_AXIS)),
-                     concat(biases, SIBLINGS, 0));
+    tensor all = wide_product(siblings);
+    for (tensor next; (next = take_step(siblings, readers, ends, all));) all = next;
+    if (ends[0] == first || (is_int8_product(first) && all->type == CLD_I32)) return false;
+
     int64_t start = 0;
-    for (int i = 0; i < SIBLINGS; start += count_of(biases[i++])) {
-        tensor sum = members[i].sum;
-        tensor part = reshape(slice(all, -1, start, count_of(biases[i]), 1), sum->shape);
-        sum->primitive = VIEW;
-        sum->operands = part->operands;
-        sum->operand_count = 1;
-        sum->layout = part->layout;
+    for (int i = 0; i < SIBLINGS; i++) {
+        int64_t columns = size_of(siblings->products[i], COLUMN_AXIS);
+        tensor part = reshape(slice(all, COLUMN_AXIS, start, columns, 1), ends[i]->shape);
+        ends[i]->primitive = VIEW;
+        ends[i]->operands = part->operands;
+        ends[i]->operand_count = 1;
+        ends[i]->layout = part->layout;
+        start += columns;
     }
+    return true;
+}
+
+static bool is_projection(tensor x) {
+    return x->primitive == MATMUL && !x->constant && !x->matmul.window &&
+           x->operands[1]->constant && batch_count(x) == 1;
 }
 
 bool merge_projections(struct compilation *compilation) {
     struct graph *graph = compilation->graph;
     const node_list *order = &compilation->order;
-    bool changed = false;
     uint32_t node_count = graph->node_count;
+    struct readers *readers = ARENA_NEW(&graph->arena, struct readers, node_count);
+    for (size_t n = 0; n < order->count; n++)
+        for (size_t i = 0; i < order->items[n]->operand_count; i++) {
+            struct readers *of_operand = &readers[order->items[n]->operands[i]->id];
+            *of_operand = (struct readers){of_operand->count + 1, order->items[n]};
+        }
+
+    bool changed = false;
     struct siblings **by_input = ARENA_NEW(&graph->arena, struct siblings *, node_count);
     for (size_t n = 0; n < order->count; n++) {
-        tensor sum = order->items[n];
-        struct projection found;
-        if (sum->primitive != ADD || sum->constant ||
-            !(is_projection(sum, 0, &found) || is_projection(sum, 1, &found)))
-            continue;
+        tensor product = order->items[n];
+        if (!is_projection(product)) continue;
         struct layout layout;
-        tensor input = memory_of(found.product->operands[0], &layout);
+        tensor input = memory_of(product->operands[0], &layout);
         if (input->id >= node_count) continue;
         if (!by_input[input->id])
             by_input[input->id] = ARENA_NEW(&graph->arena, struct siblings, 1);
         struct siblings *siblings = by_input[input->id];
-        if (siblings->count && !layout_equal(&siblings->layout, &layout)) continue;
+        if (siblings->count && (!layout_equal(&siblings->layout, &layout) ||
+                                product->type != siblings->products[0]->type))
+            continue;
         siblings->layout = layout;
-        siblings->members[siblings->count++] = found;
+        siblings->products[siblings->count++] = product;
         if (siblings->count < SIBLINGS) continue;
-        merge(siblings->members);
+        changed |= merge(siblings, readers);
         siblings->count = 0;
-        changed = true;
     }
     return changed;
 }

@@ -1,10 +1,23 @@
 // Products and convolutions on a CPU, by tiles of sums that stay in vector registers. The right
 // operand is packed in panels, as in GotoBLAS.
+#include "daemon/compiler/templates/matmul_cpu.h"
+
 #include "daemon/compiler/templates/packing.h"
-#include "daemon/compiler/templates/template.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-enum { ZEROS = 2 }; // The third operand of a convolution: what a tap in the padding reads.
+enum { PADDING = 2 }; // The third operand of a convolution: what a tap in the padding reads.
+
+void add_padding_pixel(tensor product, int64_t span) {
+    tensor filler = like(product->operands[0], product->matmul.window->filler);
+    add_operand(product, unary(COPY, broadcast(filler, SHAPE(span))));
+}
+
+int64_t panel_width(const struct node *product, const struct target *target) {
+    int64_t lanes = lanes_for(target, product->type);
+    // With 16 registers, a tile three vectors wide leaves none spare, and LLVM then spills sums.
+    int64_t vectors = target->vector_bytes >= 64 ? 4 : 2;
+    return lanes * (sizes_of(product).columns <= 2 * lanes ? 2 : vectors);
+}
 
 static void arrange_image(tensor product) {
     enum { FEW_CHANNELS = 4 }; // The channels of a photo are not worth bringing together.
@@ -17,18 +30,13 @@ static void arrange_image(tensor product) {
     // A pixel of a planar image spans megabytes. Sizes that round up alike share their zeros.
     int64_t span = 1;
     while (span <= (channels - 1) * stride) span *= 2;
-    struct shape pixel = SHAPE(span);
-    add_operand(product, unary(COPY, broadcast(like(product->operands[0], 0), pixel)));
+    add_padding_pixel(product, span);
 }
 
 static void arrange(tensor product, const struct compile_options *options) {
     widen_beforehand(product, 0);
     if (product->matmul.window) arrange_image(product);
-    int64_t lanes = lanes_for(options->target, product->type);
-    int64_t columns = size_of(product, COLUMN_AXIS);
-    // With 16 registers, a tile three vectors wide leaves none spare, and LLVM then spills sums.
-    int64_t vectors = options->target->vector_bytes >= 64 ? 4 : 2;
-    int64_t panel = lanes * (columns <= 2 * lanes ? 2 : vectors);
+    int64_t columns = size_of(product, COLUMN_AXIS), panel = panel_width(product, options->target);
     product->operands[1] = packed(product->operands[1], type_widened(product->type), panel,
                                   CEIL_DIV(columns, panel), product->matmul.depth * panel);
 }
@@ -37,8 +45,8 @@ static void arrange(tensor product, const struct compile_options *options) {
 static int64_t cached_rows(const struct node *product, int64_t rows) {
     enum { BYTES = 128 << 10, FEWEST = 64 }; // Each band fetches all of b.
     // Windows overlap, so each adds about one pixel.
-    int64_t length = size_of(product->operands[0], COLUMN_AXIS);
-    int64_t most = MAX(BYTES / MAX(length * (int64_t)type_size(product->type), 1), FEWEST);
+    tensor a = product->operands[0];
+    int64_t most = MAX(BYTES / (size_of(a, COLUMN_AXIS) * (int64_t)type_size(a->type)), FEWEST);
     return CEIL_DIV(rows, CEIL_DIV(rows, most));
 }
 
@@ -49,13 +57,13 @@ static int64_t window_slowness(const struct node *product) {
     return 1 + FINDING_COST / size_of(product->operands[0], COLUMN_AXIS);
 }
 
-static void launch(struct writer *writer, const struct node *product) {
+void launch_matmul_cpu(struct writer *writer, const struct node *product) {
     const struct target *target = writer->planner->target;
     struct product_sizes sizes = sizes_of(product);
     struct layout layout;
     if (product->matmul.window)
-        pass_buffer(writer, "zeros", memory_of(product->operands[ZEROS], &layout), 0);
-    int64_t panel = memory_of(product->operands[1], &layout)->panel;
+        pass_buffer(writer, "padding", memory_of(product->operands[PADDING], &layout), 0);
+    int64_t panel = panel_width(product, target);
     int64_t vectors = panel / writer->lanes, panels = CEIL_DIV(sizes.columns, panel);
     // Three quarters of the vector registers hold sums, and each row takes a pointer register.
     int64_t rows = MIN((target->vector_bytes >= 64 ? 24 : 12) / vectors, 8);
@@ -85,7 +93,7 @@ const struct kernel_template matmul_cpu_template = {
     .deepest = 1 << 15,
     .arrange = arrange,
     .right_operand = RIGHT_IN_PANELS,
-    .launch = launch,
+    .launch = launch_matmul_cpu,
     .tests = {[FORM_PRODUCT] = {product_problem, CLD_F32},
               [FORM_CONVOLUTION] = {convolution_problem, CLD_F32}},
 };

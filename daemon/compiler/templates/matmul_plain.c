@@ -14,6 +14,7 @@ static void launch(struct writer *writer, const struct node *product) {
 const struct kernel_template matmul_plain_template = {
     .name = "matmul plain",
     .file = "common/matmul_plain.cl",
+    .operands = ANY_OPERANDS,
     .deepest = 1 << 11,
     .scalar_epilogue = true,
     .right_operand = RIGHT_AS_GIVEN,

@@ -10,19 +10,12 @@ bool is_aligned(tensor operand, int along, int64_t count) {
 
 // Matrices that the batch repeats are packed once.
 tensor packed(tensor x, cld_type type, int64_t panel, int64_t lines, int64_t length) {
-    struct layout layout;
-    tensor memory = memory_of(x, &layout);
-    for (int i = 0; i < BATCH_AXES; i++)
-        if (layout.strides[i] == 0) layout.shape.dims[i] = 1;
-    struct node draft = {.primitive = PACK,
-                         type,
-                         .shape = layout.shape,
-                         OPERANDS(view(memory, layout)),
-                         .panel = panel};
-    struct shape shape = x->shape;
-    draft.shape.dims[ROW_AXIS] = shape.dims[ROW_AXIS] = lines;
-    draft.shape.dims[COLUMN_AXIS] = shape.dims[COLUMN_AXIS] = length;
-    return broadcast(graph_add(x->graph, &draft), shape);
+    tensor matrices = distinct_matrices(x);
+    struct node draft = {
+        .primitive = PACK, type, .shape = matrices->shape, OPERANDS(matrices), .panel = panel};
+    draft.shape.dims[ROW_AXIS] = lines;
+    draft.shape.dims[COLUMN_AXIS] = length;
+    return in_batches_of(graph_add(x->graph, &draft), x);
 }
 
 tensor with_aligned_channels(tensor image, int64_t run) {
@@ -43,6 +36,18 @@ void align_channels(tensor product, int64_t run) {
     product->operands[1] =
         merge_axes(pad(filters, before, after, like(filters, 0)), ROW_AXIS, ROW_AXIS + 2);
     product->matmul.depth = size_of(product->operands[1], ROW_AXIS);
+}
+
+tensor with_aligned_rows(tensor x, int64_t run) {
+    return in_batches_of(with_aligned_channels(distinct_matrices(x), run), x);
+}
+
+void arrange_int8_in_rows(tensor product, const struct compile_options *options) {
+    enum { RUN = 16 };
+    (void)options;
+    if (product->matmul.window) align_channels(product, RUN);
+    else product->operands[0] = with_aligned_rows(product->operands[0], RUN);
+    product->operands[1] = with_aligned_rows(transpose(product->operands[1]), RUN);
 }
 
 void widen_beforehand(tensor product, size_t operand) {

@@ -2,6 +2,7 @@
 // Packing is a node like any other, so a constant is packed only once.
 #pragma once
 
+#include "daemon/compiler/codegen/target.h"
 #include "daemon/compiler/ir/product.h"
 
 // Whether, in the operand's memory, every run of `count` elements `along` one axis is whole, dense
@@ -17,6 +18,12 @@ tensor packed(tensor x, cld_type type, int64_t panel, int64_t lines, int64_t len
 tensor with_aligned_channels(tensor image, int64_t run);
 // Aligns the channels of a convolution's image, and pads its filters to match.
 void align_channels(tensor product, int64_t run);
+
+// As with_aligned_channels, for the rows of a batch of matrices.
+tensor with_aligned_rows(tensor x, int64_t run);
+// The `arrange` of a GPU's templates for int8 products: both operands run along the depth, in rows
+// that are aligned to 16 bytes.
+void arrange_int8_in_rows(tensor product, const struct compile_options *options);
 
 // For a CPU's kernel that reads an operand one number at a time. Decoding f16 that way takes
 // several times as long as the product, so the operand is widened first. bf16 is quick to decode,

@@ -7,6 +7,7 @@
 //   rows, columns, depth, and the batches for common/batches.cl
 //   IN_PARTS, span      whether each batch sums only the next `span` of the depth
 //   WINDOWS             whether it is a convolution, with the numbers for common/windows.cl
+//   FILLER              in an int8 product only: what a tap in the padding reads
 #include "daemon/compiler/codegen/expression.h"
 #include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/tiling.h"
@@ -22,6 +23,8 @@ static void pass_window(struct writer *writer, const struct node *product) {
     const struct sliding_window *window = product->matmul.window;
     const int64_t *image = product->operands[0]->shape.dims;
     define_number(writer, "WINDOWS", window != NULL);
+    if (is_int8_product(product))
+        define(writer, "FILLER", window ? pass_index(writer, "filler", window->filler) : "0");
     if (!window) return;
     define_number(writer, "FILTER_GRADIENT", window->filter_gradient);
     pass_index(writer, "height", image[2]);

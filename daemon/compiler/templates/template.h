@@ -10,6 +10,8 @@
 #include "daemon/compiler/ir/product.h"
 
 enum device_class { ANY_DEVICE, CPU_ONLY, GPU_ONLY };
+// Whether a template takes int8 products (see ir/product.h), the others, or both.
+enum operand_class { ORDINARY_OPERANDS, INT8_OPERANDS, ANY_OPERANDS };
 
 // How a template arranges its right operand, for the interpreter to read it in the template's
 // place.
@@ -37,7 +39,8 @@ struct kernel_template {
         int group_size;
     } needs;
 
-    // Which products it takes, among those of its forms. NULL: all of them.
+    enum operand_class operands;
+    // Which products it takes, among those of its forms and operands. NULL: all of them.
     bool (*matches)(tensor product, const struct compile_options *options);
     // It takes the softmax and the product of scores too. See fused_attention.h.
     bool fuses_attention;

@@ -9,6 +9,8 @@
     ROW(attention_cpu)                                                                             \
     ROW(attention_vector)                                                                          \
     ROW(attention_mma)                                                                             \
+    ROW(int8_cpu)                                                                                  \
+    ROW(int8_tiled)                                                                                \
     ROW(blocks_cpu)                                                                                \
     ROW(blocks_vector)                                                                             \
     ROW(matmul_vector)                                                                             \
@@ -37,6 +39,8 @@ static bool takes(const struct kernel_template *kernel, tensor product,
                   const struct compile_options *options) {
     struct template_use use = {kernel, form_of(product)};
     if (kernel->fuses_attention && product->matmul.depth > kernel->deepest) return false;
+    if (kernel->operands == (is_int8_product(product) ? ORDINARY_OPERANDS : INT8_OPERANDS))
+        return false;
     return problem_of(use)->build && template_is_available(kernel, options->target) &&
            !is_rejected(use, options->target) &&
            (!kernel->matches || kernel->matches(product, options));

@@ -27,8 +27,23 @@ tensor transposed_problem(struct graph *graph, cld_type type) {
     return widen(matmul(x, transpose(new_input(graph, type, SHAPE(NARROW_COLUMNS, DEPTH)))));
 }
 
+tensor int8_problem(struct graph *graph, cld_type type) {
+    enum { ALIGNED_DEPTH = 1104 };
+    tensor x = cast(new_input(graph, CLD_U8, SHAPE(ROWS, ALIGNED_DEPTH)), CLD_F32);
+    tensor weights = cast(new_input(graph, type, SHAPE(NARROW_COLUMNS, ALIGNED_DEPTH)), CLD_F32);
+    return matmul(x, transpose(weights));
+}
+
 tensor one_row_problem(struct graph *graph, cld_type type) {
     return times_both_ways(new_input(graph, type, SHAPE(1, DEPTH)));
+}
+
+// Inputs of i8 are the codes of a quantised model. Other inputs are the numbers themselves.
+static tensor new_numbers(struct graph *graph, cld_type type, struct shape shape, int zero_point) {
+    tensor x = new_input(graph, type, shape);
+    if (type != CLD_I8) return x;
+    x = cast(x, CLD_F32);
+    return subtract(x, like(x, zero_point));
 }
 
 static tensor convolve_images(struct graph *graph, cld_type type, bool depthwise) {
@@ -40,9 +55,9 @@ static tensor convolve_images(struct graph *graph, cld_type type, bool depthwise
                                              .before = {1, 1},
                                              .positions = {SIDE, SIDE}};
     int64_t groups = depthwise ? CHANNEL_COUNT : 1;
-    tensor image = new_input(graph, type, SHAPE(2, SIDE, SIDE, CHANNEL_COUNT));
-    tensor filters = new_input(
-        graph, type, SHAPE(depthwise ? groups : NARROW_COLUMNS, 3, 3, CHANNEL_COUNT / groups));
+    tensor image = new_numbers(graph, type, SHAPE(2, SIDE, SIDE, CHANNEL_COUNT), -3);
+    tensor filters = new_numbers(
+        graph, type, SHAPE(depthwise ? groups : NARROW_COLUMNS, 3, 3, CHANNEL_COUNT / groups), 0);
     return widen(
         channels_last(convolve(channels_first(image), channels_first(filters), &geometry, groups)));
 }

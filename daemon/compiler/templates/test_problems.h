@@ -7,6 +7,8 @@
 tensor product_problem(struct graph *graph, cld_type type);
 // A deep product whose right operand lies as [columns, depth], as weights do for tensor cores.
 tensor transposed_problem(struct graph *graph, cld_type type);
+// As transposed_problem, of u8 codes by codes of `type`.
+tensor int8_problem(struct graph *graph, cld_type type);
 // Two products of one row, which read their right operands in either direction.
 tensor one_row_problem(struct graph *graph, cld_type type);
 tensor convolution_problem(struct graph *graph, cld_type type);

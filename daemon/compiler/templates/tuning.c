@@ -17,6 +17,7 @@ tensor trial_product(struct graph *graph, const struct product_kind *kind) {
     tensor b = graph_input(graph, 1, kind->type,
                            transposes ? SHAPE(sizes.batches, sizes.columns, sizes.depth)
                                       : SHAPE(sizes.batches, sizes.depth, sizes.columns));
+    if (kind->kernel->operands == INT8_OPERANDS) a = cast(a, CLD_I32), b = cast(b, CLD_I32);
     return matmul(a, transposes ? transpose(b) : b);
 }
 

@@ -2,6 +2,9 @@
 
 #include <fnmatch.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 enum { SM_80_FEATURES = FEATURE_SUBGROUP_SHUFFLE | FEATURE_ASYNC_COPY | FEATURE_MMA };
 
@@ -61,7 +64,19 @@ static feature_set matrix_instruction_of(const struct device_info *info) {
     return info->least_subgroup_size == 8 ? FEATURE_XMX_8 : FEATURE_XMX_16;
 }
 
+// A CPU's driver does not tell of its instructions, but it runs on the daemon's own processor.
+static bool has_vnni(int vector_bytes) {
+#ifdef __x86_64__
+    if (vector_bytes == 64) return __builtin_cpu_supports("avx512vnni");
+    unsigned eax, ebx, ecx, edx;
+    if (vector_bytes == 32 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx))
+        return eax & bit_AVXVNNI;
+#endif
+    return false;
+}
+
 feature_set template_features_of(const struct device_info *info, enum kernel_family family) {
-    if (family == KERNELS_PORTABLE || !runs_gpu_kernels(info, family)) return 0;
-    return matrix_instruction_of(info);
+    if (family == KERNELS_PORTABLE) return 0;
+    if (!runs_gpu_kernels(info, family)) return has_vnni(info->vector_bytes) ? FEATURE_VNNI : 0;
+    return matrix_instruction_of(info) | (info->nvidia_capability >= 61 ? FEATURE_DP4A : 0);
 }

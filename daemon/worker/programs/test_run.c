@@ -25,7 +25,7 @@ void test_problem_sources(const struct test_problem *problem, const struct compi
 }
 
 // Gives the input numbers between -1/4 and 1/4 that every type of float holds exactly, both on the
-// host and on the device.
+// host and on the device. An 8-bit integer gets its whole range.
 static void fill_input(struct node *input, struct sample *sample, struct error *error) {
     struct arena *arena = &input->graph->arena;
     size_t count = (size_t)count_of(input);
@@ -34,7 +34,8 @@ static void fill_input(struct node *input, struct sample *sample, struct error *
     uint32_t state = input->id;
     for (size_t i = 0; i < count; i++) {
         state = state * 1664525 + 1013904223;
-        numbers[i].real = ((int)(state >> 24) - 128) / 512.0;
+        if (type_is_float(input->type)) numbers[i].real = ((int)(state >> 24) - 128) / 512.0;
+        else numbers[i] = scalar_narrow(input->type, (union scalar){.whole = state >> 24});
         scalar_write(input->type, numbers[i], bytes, (int64_t)i);
     }
     input->known = numbers;
@@ -61,7 +62,8 @@ static void run_on_host(void *context) {
 // The tolerance is relative to the largest result. In 16 bits it allows for a few roundings.
 static bool agrees(const float *actual, const struct host_run *run) {
     const union scalar *expected = run->result->known;
-    double largest = 0, tolerance = run->problem->type == CLD_F32 ? 1e-4 : 4e-3;
+    cld_type type = run->problem->type;
+    double largest = 0, tolerance = type == CLD_F32 ? 1e-4 : type == CLD_I8 ? 0 : 4e-3;
     for (int64_t i = 0; i < count_of(run->result); i++)
         largest = fmax(largest, fabs(expected[i].real));
     for (int64_t i = 0; i < count_of(run->result); i++)

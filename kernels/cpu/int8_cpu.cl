@@ -1,0 +1,49 @@
+// An int8 product on a CPU: matmul_cpu.cl, with STEP neighbouring elements in each 32-bit lane.
+//
+// With VNNI those are four bytes, of which a's are unsigned. Otherwise they are two 16-bit
+// integers, for pmaddwd: a comes so, and b is widened as it is loaded. pmaddubsw would take bytes,
+// but its sums saturate.
+#define Lanes VECTOR(int)
+typedef int __attribute__((aligned(1), may_alias)) Word;
+#define LOAD_FIRST(at) (*(global const Word *)(at))
+
+#if STEP == 4
+typedef Lanes __attribute__((aligned(1), may_alias)) Words;
+#define LOAD_SECONDS(at) (*(global const Words *)(at))
+
+// Assembly needs no leave from the driver, whose compiler may not know this processor.
+INLINE Lanes multiply_add(Lanes sums, Lanes first, Lanes second) {
+#if LANES == 16
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(first), "v"(second));
+#else
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(first), "x"(second));
+#endif
+    return sums;
+}
+#else
+typedef char __attribute__((vector_size(2 * LANES), aligned(1))) Bytes;
+typedef short __attribute__((vector_size(4 * LANES))) Pairs;
+#define LOAD_SECONDS(at)                                                                           \
+    __builtin_astype(__builtin_convertvector(*(global const Bytes *)(at), Pairs), Lanes)
+
+#if LANES == 16 && defined(__AVX512BW__)
+#define PMADDWD __builtin_ia32_pmaddwd512
+#elif LANES == 8 && defined(__AVX2__)
+#define PMADDWD __builtin_ia32_pmaddwd256
+#elif LANES == 4 && defined(__SSE2__)
+#define PMADDWD __builtin_ia32_pmaddwd128
+#endif
+
+INLINE Lanes multiply_add(Lanes sums, Lanes first, Lanes second) {
+#ifdef PMADDWD
+    return sums +
+           __builtin_astype(
+               PMADDWD(__builtin_astype(first, Pairs), __builtin_astype(second, Pairs)), Lanes);
+#else
+    return sums + (first << 16 >> 16) * (second << 16 >> 16) + (first >> 16) * (second >> 16);
+#endif
+}
+#endif
+
+#define MULTIPLY_ADD(sums, first, second) sums = multiply_add(sums, (Lanes)first, second)
+#include "cpu/matmul_cpu.cl"

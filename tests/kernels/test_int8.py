@@ -1,0 +1,79 @@
+"""Products and convolutions of 8-bit integers, in each form of quantised model, against NumPy."""
+
+import numpy as np
+import onnx
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from support.inference import parse_model, run_model
+
+U8, I8 = np.uint8, np.int8
+
+
+def codes(dtype, *shape):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, True)
+
+
+def scales(*shape):
+    return np.random.default_rng(shape).uniform(0.002, 0.004, shape).astype(np.float32)
+
+
+def model_of(body, feeds, **constants):
+    names = {"uint8": "uint8", "int8": "int8", "float32": "float"}
+    ports = ", ".join(f"{names[x.dtype.name]}{list(x.shape)} {name}" for name, x in feeds.items())
+    model = parse_model(f"test ({ports.replace('[]', '')}) => (float[] y) {{ {body} }}")
+    model.graph.output[0].ClearField("type")
+    for name, value in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def run(daemon, body, feeds, **constants):
+    return run_model(daemon, model_of(body, feeds, **constants), feeds)[0]
+
+
+def centered(x, zero_point):
+    return x.astype(np.int64) - zero_point
+
+
+def convolved(x, w, pad=0, stride=1, groups=1):
+    x = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
+    windows = sliding_window_view(x, w.shape[2:], (2, 3))[:, :, ::stride, ::stride]
+    parts = zip(np.split(windows, groups, 1), np.split(w, groups), strict=True)
+    return np.concatenate([np.einsum("ncyxij,fcij->nfyx", *part) for part in parts], 1)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "a_shape", "b_shape"),
+    [(U8, I8, (70, 336), (336, 76)), (I8, U8, (2, 5, 37), (2, 37, 19))],
+)
+def test_sums_are_exact(any_kernels, left, right, a_shape, b_shape):
+    feeds = {"a": codes(left, *a_shape), "b": codes(right, *b_shape)}
+    feeds |= {"za": codes(left, *a_shape[:-1], 1), "zb": codes(right, b_shape[-1])}
+    expected = centered(feeds["a"], feeds["za"]) @ centered(feeds["b"], feeds["zb"])
+    np.testing.assert_array_equal(
+        run(any_kernels, "y = MatMulInteger(a, b, za, zb)", feeds), expected
+    )
+
+
+@pytest.mark.parametrize("depth", [4096, 40000])
+def test_extreme_codes_do_not_saturate(any_kernels, depth):
+    a, b = np.full((8, depth), 255, U8), np.tile(np.array([-128, 127], I8), (depth, 8))
+    y = run(any_kernels, "y = MatMulInteger(a, b)", {"a": a}, b=b)
+    np.testing.assert_array_equal(y, centered(a, 0) @ b)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "channels", "groups", "is_fed"),
+    [(I8, I8, 48, 1, False), (U8, U8, 3, 1, True), (U8, U8, 8, 8, False)],
+    ids=["known zero point", "zero point from the job", "depthwise"],
+)
+def test_padding_stands_for_zero(any_kernels, left, right, channels, groups, is_fed):
+    x, w = codes(left, 2, channels, 9, 8), codes(right, 8, channels // groups, 3, 3)
+    zeros = {"zx": np.array(np.iinfo(left).min + 5, left), "zw": codes(right, 8) * (right is U8)}
+    feeds, constants = ({"x": x} | zeros, {}) if is_fed else ({"x": x}, zeros)
+    body = f"y = ConvInteger<pads=[1, 1, 1, 1], strides=[2, 2], group={groups}>(x, w, zx, zw)"
+    weights = centered(w, zeros["zw"][:, None, None, None])
+    expected = convolved(centered(x, zeros["zx"]), weights, 1, 2, groups)
+    np.testing.assert_array_equal(run(any_kernels, body, feeds, w=w, **constants), expected)
