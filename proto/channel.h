@@ -20,8 +20,9 @@ enum {
     CHUNK_SIZE = 256 << 10,       // Over TLS, tensors are sent in pieces of this size.
 };
 
-#define OWN_KERNELS "own_kernels" // The capability of a client that brings OpenCL C.
-#define PROGRESS "progress"       // The capability of a client that takes Progress replies.
+#define OWN_KERNELS "own_kernels"   // The capability of a client that brings OpenCL C.
+#define PROGRESS "progress"         // The capability of a client that takes Progress replies.
+#define WEIGHT_FILES "weight_files" // The capability of a client that takes WeightFile replies.
 
 struct frame {
     const uint8_t *bytes; // Valid until the next channel_fill.

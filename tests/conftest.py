@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -49,6 +51,16 @@ def needs_pocl(daemon):
     with Connection(daemon.socket) as client:
         if "Portable Computing Language" not in client.welcome.devices[0].platform:
             pytest.skip("the device is not PoCL's")
+
+
+@pytest.fixture(scope="session")
+def needs_a_disk(kernel_cache):
+    """Skips a test if a daemon would write no weights to the cache folder."""
+    kernel_cache.mkdir(parents=True, exist_ok=True)
+    kind = subprocess.check_output(["stat", "-f", "-c", "%T", kernel_cache], text=True).strip()
+    disk = shutil.disk_usage(kernel_cache)
+    if kind in ("tmpfs", "ramfs") or disk.free < disk.total / 9:
+        pytest.skip("the cache folder is in memory, or nearly full")
 
 
 @pytest.fixture

@@ -114,6 +114,9 @@ static bool dispatch(cld_client *client, Cld__Reply *reply, const struct frame *
     case CLD__REPLY__BODY_COMPLETION:
         return job_take_completion(client, &reply->completion,
                                    frame->fd_count ? frame->fds[0] : -1);
+    case CLD__REPLY__BODY_WEIGHT_FILE:
+        if (frame->fd_count) program_take_weight_file(client, reply->weight_file, frame->fds[0]);
+        return true;
     case CLD__REPLY__BODY_CHUNK: return download_take_chunk(client, reply->chunk);
     case CLD__REPLY__BODY_REPORT:
         if (question_take_answer(client, reply->request_id, &reply->report->base))
@@ -336,8 +339,9 @@ static void send_hello(cld_client *client) {
     hello.version = PROTOCOL_VERSION;
     hello.label = client->connection.label;
     hello.weight = client->connection.weight;
-    char *capabilities[2];
+    char *capabilities[3];
     hello.capabilities = capabilities;
+    capabilities[hello.n_capabilities++] = WEIGHT_FILES;
     if (client->connection.own_kernels) capabilities[hello.n_capabilities++] = OWN_KERNELS;
     if (client->connection.progress.is_wanted) capabilities[hello.n_capabilities++] = PROGRESS;
     const char *token = client->connection.token;

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { CONSTANT_ALIGNMENT = 64, FIXED_SIZE = F_SEAL_SHRINK | F_SEAL_GROW };
@@ -36,6 +37,19 @@ static bool copy_file(int target, int source, size_t size) {
         if (TEMP_FAILURE_RETRY(sendfile(target, source, &offset, size - (size_t)offset)) <= 0)
             return false;
     return true;
+}
+
+int memfd_copy_of(int file, struct error *error) {
+    struct stat status;
+    int fd = fstat(file, &status) == 0 && within_file_limit((size_t)status.st_size)
+                 ? memfd_new("cld-constants")
+                 : -1;
+    if (fd >= 0 && copy_file(fd, file, (size_t)status.st_size) &&
+        fcntl(fd, F_ADD_SEALS, FIXED_SIZE | F_SEAL_WRITE) == 0)
+        return fd;
+    error_from_system(error, "read the constants back from the disk");
+    if (fd >= 0) close(fd);
+    return -1;
 }
 
 static bool write_at(int fd, const char *bytes, size_t size, size_t offset) {

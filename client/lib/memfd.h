@@ -7,6 +7,8 @@
 
 // A file of zeros whose size is sealed, or -1.
 int memfd_of_size(size_t size, struct error *error);
+// A sealed copy of a file, or -1.
+int memfd_copy_of(int file, struct error *error);
 
 // The large constants of a graph, in one memfd. A blob grows until it is sealed. Once it is sealed,
 // or in a forked child, others hold its memfd too, so further growth happens in a copy.

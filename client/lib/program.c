@@ -1,5 +1,6 @@
 #include "client/lib/program.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,7 +62,18 @@ static bool send_load(cld_program *program, struct remote *blob, struct error *e
     return true;
 }
 
+// A daemon trusts only a sealed memfd.
+static bool bring_constants_back(cld_program *program, struct error *error) {
+    int fd = memfd_copy_of(program->constants, error);
+    if (fd < 0) return false;
+    close(program->constants);
+    program->constants = fd;
+    program->in_file = false;
+    return true;
+}
+
 static bool begin_load(cld_program *program, struct error *error) {
+    if (program->in_file && !bring_constants_back(program, error)) return false;
     cld_client *client = program->client;
     struct remote blob = {REMOTE_BLOB};
     bool uploads = program->constants >= 0 && connection_is_remote(&client->connection);
@@ -99,6 +111,13 @@ bool program_take_answer(cld_client *client, Cld__Loaded **loaded) {
     if (program->answer->status) handles_release(&client->handles, &program->remote);
     else note_version(program, program->answer);
     return true;
+}
+
+void program_take_weight_file(cld_client *client, const Cld__WeightFile *file, int fd) {
+    cld_program *program = handles_find(&client->handles, file->program, REMOTE_PROGRAM);
+    if (program && program->constants >= 0 && file->digest.len == DIGEST_SIZE &&
+        memcmp(program->digest, file->digest.data, DIGEST_SIZE) == 0)
+        program->in_file |= dup3(fd, program->constants, O_CLOEXEC) >= 0;
 }
 
 static bool is_settled(const cld_client *client, const void *subject) {

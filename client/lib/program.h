@@ -24,6 +24,7 @@ struct cld_program {
     Cld__Load load;      // The request that loads the program: with a graph, or else a name.
     const char *devices; // The `devices` option, or NULL.
     int constants;       // A sealed memfd, or -1.
+    bool in_file;        // `constants` is the daemon's file in place of the memfd.
     bool pinned;         // The caller chose the device, so no other may stand in.
     const cld_device *device;
     Cld__Loaded *answer; // The answer to the latest Load; NULL while it is awaited.
@@ -50,5 +51,6 @@ void program_keep_build(cld_program *program, const Cld__Loaded *answer);
 // Loads the program unless the present connection has it. May release the lock.
 bool program_open(cld_program *program, struct error *error);
 bool program_take_answer(cld_client *client, Cld__Loaded **loaded);
+void program_take_weight_file(cld_client *client, const Cld__WeightFile *file, int fd);
 
 void spell_digest(char text[DIGEST_TEXT_SIZE], ProtobufCBinaryData digest);

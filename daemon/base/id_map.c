@@ -2,6 +2,7 @@
 // the way down to it, so no choice of ids makes the tree deeper than 32.
 #include "daemon/base/id_map.h"
 
+#include <assert.h>
 #include <stddef.h>
 
 // The pointer that leads to the entry with this id, or would lead to it.
@@ -26,6 +27,7 @@ void id_map_add(struct id_map *map, struct id_map_entry *entry, uint32_t id) {
 void id_map_remove(struct id_map *map, struct id_map_entry *entry) {
     LIST_REMOVE(entry, link);
     struct id_map_entry **place = locate(&map->root, entry->id), **lowest = place;
+    assert(*place == entry);
     while ((*lowest)->children[0] || (*lowest)->children[1])
         lowest = &(*lowest)->children[!(*lowest)->children[0]];
     struct id_map_entry *leaf = *lowest;

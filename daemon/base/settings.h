@@ -33,18 +33,19 @@ struct worker_settings {
     const char *icd_file;        // The only driver to load, or "".
     const char *cache_dir;       // Writable. A private worker makes its own.
     uint64_t cache_bytes;
-    uint64_t device_memory; // The most of the device's memory to use.
-    uint32_t host_sharers;  // How many devices use the host's memory as theirs.
-    uint64_t keep_warm_us;  // How long an unused program stays loaded.
-    uint64_t hang_us;       // How long one slice, or the worker's silence, may last. 0 is for ever.
-    uint64_t job_time_us;   // The device's time that one job may take. 0 is no limit.
-    uint64_t slice_us;      // The length of a slice, or 0 for what suits the device.
-    int32_t matmul;         // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
-    int32_t kernels;        // An enum kernel_family.
-    int32_t interpreter;    // An enum interpreter_use.
-    int32_t busy_wait_us;   // Or BUSY_WAIT_AUTO, which the server settles before a worker starts.
-    int32_t privacy;        // An enum privacy.
-    bool trusted;           // Its one client is served even if it cannot be confined.
+    uint64_t device_memory;      // The most of the device's memory to use.
+    uint32_t host_sharers;       // How many devices use the host's memory as theirs.
+    uint64_t keep_warm_us;       // How long an unused program stays loaded.
+    uint64_t weights_to_disk_us; // When a loaded program's constants move to a file. 0 is never.
+    uint64_t hang_us;     // How long one slice, or the worker's silence, may last. 0 is for ever.
+    uint64_t job_time_us; // The device's time that one job may take. 0 is no limit.
+    uint64_t slice_us;    // The length of a slice, or 0 for what suits the device.
+    int32_t matmul;       // CLD_MATMUL_AUTO, CLD_MATMUL_NATIVE or CLD_MATMUL_CLBLAST.
+    int32_t kernels;      // An enum kernel_family.
+    int32_t interpreter;  // An enum interpreter_use.
+    int32_t busy_wait_us; // Or BUSY_WAIT_AUTO, which the server settles before a worker starts.
+    int32_t privacy;      // An enum privacy.
+    bool trusted;         // Its one client is served even if it cannot be confined.
 };
 
 enum { BUSY_WAIT_AUTO = -1 };

@@ -17,6 +17,7 @@
 #include "daemon/worker/lifecycle.h"
 #include "daemon/worker/orders.h"
 #include "daemon/worker/programs/instruction_sets.h"
+#include "daemon/worker/programs/offloading.h"
 #include "daemon/worker/programs/program_cache.h"
 #include "daemon/worker/progress.h"
 #include "daemon/worker/usage.h"
@@ -68,6 +69,7 @@ static uint64_t advance(struct worker_process *process) {
     }
     next = min_deadline(next, retry_ns);
     next = min_deadline(next, program_cache_expire(&process->programs, monotonic_ns()));
+    next = min_deadline(next, offloading_advance(&process->programs, now));
     next = min_deadline(next, send_heartbeat(process, now));
     next = min_deadline(next, scheduler_watch(scheduler, now));
     next = min_deadline(next, tensor_locks_expire(&scheduler->locks, now));

@@ -24,6 +24,7 @@ struct connection {
     uv_timer_t handshake;
     bool welcomed;
     bool takes_progress;      // Its Hello asked for Progress replies.
+    bool takes_weight_files;  // Likewise for WeightFile replies.
     bool expects_large_frame; // A large frame is arriving, and has been admitted.
     uint64_t request_id;      // The id of the request that is being served, or 0.
     Cld__Request *parked;     // A Load that waits for a preloaded model. Later requests wait too.

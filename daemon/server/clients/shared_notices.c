@@ -29,11 +29,31 @@ static void log_long_wait(const struct connection *connection, uint32_t device,
                  connection->identity.id, connection->label, device);
 }
 
+// A published program is held by its name, which is no connection. A client that is not reading
+// keeps its memfd.
+static void take_weight_file(struct client_set *clients, struct connection *connection,
+                             Cld__WeightFile *file, int fd) {
+    struct program_object *program =
+        connection ? as_program(handles_at(&connection->handles, file->program)) : NULL;
+    if (program && program->stored && !program->opened_by_name &&
+        stored_program_move_to_file(program->stored, file, fd) && connection->takes_weight_files &&
+        !endpoint_backlog(connection->endpoint))
+        connection_reply(connection, REPLY(0, WEIGHT_FILE, .weight_file = file), &fd, 1);
+    struct stored_program *published;
+    if (!connection)
+        LIST_FOREACH (published, &clients->names.programs, link)
+            stored_program_move_to_file(published, file, fd);
+}
+
 static void on_notice(struct supervisor *supervisor, Cld__Notice *notice,
                       const struct frame *frame) {
     struct client_set *clients = supervisor->owner;
     record_usage(clients, supervisor->device, notice);
     struct connection *connection = connection_find(clients, notice->client);
+    if (notice->reply && notice->reply->body_case == CLD__REPLY__BODY_WEIGHT_FILE) {
+        take_weight_file(clients, connection, notice->reply->weight_file, frame->fds[0]);
+        return;
+    }
     if (connection) log_long_wait(connection, supervisor->device, notice->reply);
     if (!connection) notices_deliver_to_peer_copy(clients, supervisor, notice, frame);
     else if (!notices_deliver(connection, supervisor->device, notice, frame))

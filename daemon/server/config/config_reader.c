@@ -19,6 +19,7 @@
 #define DEFAULT_DRAIN_US (UINT64_C(10) * 1000 * 1000)
 #define DEFAULT_HANG_US (UINT64_C(60) * 1000 * 1000)
 #define DEFAULT_JOB_TIME_US (UINT64_C(3600) * 1000 * 1000)
+#define DEFAULT_WEIGHTS_TO_DISK_US (UINT64_C(10) * 1000 * 1000)
 #define DEFAULT_KEEP_WARM_US (UINT64_C(5) * 60 * 1000 * 1000)
 
 static const struct policy default_policy = {
@@ -50,6 +51,7 @@ static const struct setting {
      CHOICE("auto, never or always", "auto", "never", "always")},
     {"busy_wait", IN(CLD), FIELD(workers.busy_wait_us), &busy_wait_value},
     {"keep_warm", IN(CLD), FIELD(workers.keep_warm_us), &time_value},
+    {"weights_to_disk", IN(CLD), FIELD(workers.weights_to_disk_us), &time_value},
     {"slice", IN(CLD), FIELD(workers.slice_us), &slice_value},
     {"hang", IN(CLD), FIELD(workers.hang_us), &time_value},
     {"job_time", IN(CLD), FIELD(workers.job_time_us), &time_value},
@@ -276,6 +278,7 @@ bool config_init(struct config *config, const struct config_flags *flags, struct
                                       .workers = {.cache_bytes = DEFAULT_CACHE_BYTES,
                                                   .device_memory = UNLIMITED,
                                                   .keep_warm_us = DEFAULT_KEEP_WARM_US,
+                                                  .weights_to_disk_us = DEFAULT_WEIGHTS_TO_DISK_US,
                                                   .hang_us = DEFAULT_HANG_US,
                                                   .job_time_us = DEFAULT_JOB_TIME_US,
                                                   .matmul = CLD_MATMUL_AUTO,

@@ -24,6 +24,7 @@ enum child_argument {
     ARGUMENT_DEVICE_MEMORY,
     ARGUMENT_HOST_SHARERS,
     ARGUMENT_KEEP_WARM,
+    ARGUMENT_WEIGHTS_TO_DISK,
     ARGUMENT_SLICE,
     ARGUMENT_HANG,
     ARGUMENT_JOB_TIME,
@@ -72,6 +73,7 @@ enum child_role child_enter(int argc, char **argv, struct worker_settings *setti
         .device_memory = number(argv[ARGUMENT_DEVICE_MEMORY]),
         .host_sharers = (uint32_t)number(argv[ARGUMENT_HOST_SHARERS]),
         .keep_warm_us = number(argv[ARGUMENT_KEEP_WARM]),
+        .weights_to_disk_us = number(argv[ARGUMENT_WEIGHTS_TO_DISK]),
         .slice_us = number(argv[ARGUMENT_SLICE]),
         .hang_us = number(argv[ARGUMENT_HANG]),
         .job_time_us = number(argv[ARGUMENT_JOB_TIME]),
@@ -119,6 +121,7 @@ struct command_line worker_command(struct arena *arena, const struct worker_sett
     argv[ARGUMENT_DEVICE_MEMORY] = arena_format(arena, "%" PRIu64, settings->device_memory);
     argv[ARGUMENT_HOST_SHARERS] = arena_format(arena, "%" PRIu32, settings->host_sharers);
     argv[ARGUMENT_KEEP_WARM] = arena_format(arena, "%" PRIu64, settings->keep_warm_us);
+    argv[ARGUMENT_WEIGHTS_TO_DISK] = arena_format(arena, "%" PRIu64, settings->weights_to_disk_us);
     argv[ARGUMENT_SLICE] = arena_format(arena, "%" PRIu64, settings->slice_us);
     argv[ARGUMENT_HANG] = arena_format(arena, "%" PRIu64, settings->hang_us);
     argv[ARGUMENT_JOB_TIME] = arena_format(arena, "%" PRIu64, settings->job_time_us);

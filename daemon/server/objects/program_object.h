@@ -7,6 +7,7 @@
 struct program_object {
     struct object head;
     struct stored_program *stored; // NULL once the program has failed.
+    bool opened_by_name;           // The client has not seen the constants, and may not.
 };
 
 extern const struct object_class program_class;

@@ -1,6 +1,8 @@
 #include "daemon/server/objects/stored_program.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -56,6 +58,16 @@ struct charge *stored_program_charge(struct stored_program *program, struct acco
         else charge_drop(&charge);
     }
     return charge;
+}
+
+bool stored_program_move_to_file(struct stored_program *program, const Cld__WeightFile *file,
+                                 int fd) {
+    const Cld__Loaded *loaded = program->loaded;
+    if (program->is_in_file || program->fd_count != 1 || !loaded ||
+        loaded->digest.len != file->digest.len ||
+        memcmp(loaded->digest.data, file->digest.data, file->digest.len) != 0)
+        return false;
+    return program->is_in_file = dup3(fd, program->fds[0], O_CLOEXEC) >= 0;
 }
 
 void stored_program_accept(struct stored_program *program, const Cld__Loaded *loaded) {

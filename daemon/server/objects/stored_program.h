@@ -12,7 +12,8 @@ struct stored_program {
     uint64_t devices;       // The devices on which it may run.
     int fds[FRAME_MAX_FDS]; // The blobs of its constants.
     size_t fd_count;
-    struct account *loader;                     // The account that the descriptors count against.
+    bool is_in_file;        // The only blob is a worker's file by now, and no memfd.
+    struct account *loader; // The account that the descriptors count against.
     struct remote_buffer *blobs[FRAME_MAX_FDS]; // The same blobs, if a remote client uploaded them.
     uint64_t bytes;
     struct charges charges;
@@ -34,5 +35,9 @@ void stored_program_unref(struct stored_program *program);
 // Charges an account for the program's host memory, once however many of its clients hold it.
 struct charge *stored_program_charge(struct stored_program *program, struct account *account,
                                      struct error *error);
+// If the worker's file is of this program, its descriptor takes the place of the program's memfd.
+// Returns whether it has.
+bool stored_program_move_to_file(struct stored_program *program, const Cld__WeightFile *file,
+                                 int fd);
 // Keeps a copy of the answer of the worker that accepted the program.
 void stored_program_accept(struct stored_program *program, const Cld__Loaded *loaded);

@@ -54,10 +54,11 @@ static void send_welcome(struct connection *connection, uint32_t version) {
 
     Cld__Welcome welcome = CLD__WELCOME__INIT;
     welcome.version = version;
-    char *capabilities[2];
+    char *capabilities[3];
     welcome.capabilities = capabilities;
     if (connection->private_workers) capabilities[welcome.n_capabilities++] = OWN_KERNELS;
     if (connection->takes_progress) capabilities[welcome.n_capabilities++] = PROGRESS;
+    if (connection->takes_weight_files) capabilities[welcome.n_capabilities++] = WEIGHT_FILES;
     welcome.instance = (ProtobufCBinaryData){sizeof clients->instance, clients->instance};
     welcome.release = CLD_RELEASE;
     welcome.n_devices = clients->workers->device_count;
@@ -74,6 +75,7 @@ void serve_hello(struct connection *connection, Cld__Request *request, struct fr
         return;
     }
     connection->takes_progress = asks_for(request->hello, PROGRESS);
+    connection->takes_weight_files = !connection->remote && asks_for(request->hello, WEIGHT_FILES);
     connection_welcome(connection, request->hello);
     send_welcome(connection, MIN(request->hello->version, PROTOCOL_VERSION));
 }

@@ -76,6 +76,7 @@ void serve_load(struct connection *connection, Cld__Request *request, struct fra
         as_program(create_object(connection, OBJECT_PROGRAM, load->handle));
     if (!program) return;
     struct object *head = &program->head;
+    program->opened_by_name = *load->name;
     struct error error = {0};
     struct stored_program *stored = program->stored =
         open_or_store(connection, head, request, frame, &error);

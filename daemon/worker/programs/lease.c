@@ -5,6 +5,7 @@
 
 #include "daemon/base/headroom.h"
 #include "daemon/worker/memory/pressure.h"
+#include "daemon/worker/programs/offloading.h"
 #include "daemon/worker/programs/program_cache.h"
 #include "proto/unpack.h"
 
@@ -100,6 +101,7 @@ struct lease *lease_new(struct programs *programs, struct worker_client *client,
     *lease = (struct lease){programs, client_ref(client), taken->load->handle, 1,
                             .answered = taken->digest.len == sizeof(struct digest)};
     TAILQ_INIT(&lease->waiters);
+    offloading_add(lease, frame);
     struct program *known =
         lease->answered ? program_cache_find(programs, (const struct digest *)taken->digest.data)
                         : NULL;
@@ -124,6 +126,7 @@ struct lease *lease_ref(struct lease *lease) {
 
 void lease_unref(struct lease *lease) {
     if (!lease || --lease->references) return;
+    offloading_remove(lease);
     lease->client->account->blobs -= lease->blob_count;
     lease->client->account->mapped -= lease->blob_bytes;
     receipt_unref(lease->receipt);

@@ -17,6 +17,8 @@ struct lease {
     struct program *program; // NULL while loading, and after a failure.
     struct receipt *receipt;
     size_t blob_count, blob_bytes; // Of its constants, as its account is charged.
+    uint64_t offload_ns;           // When they are due to move to a file, or 0. See offloading.h.
+    TAILQ_ENTRY(lease) offload_link;
 
     // While loading, these belong to the task.
     struct program *candidate;

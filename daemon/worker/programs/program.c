@@ -99,6 +99,7 @@ void program_free(struct program *program) {
     free(program->modules);
     for (size_t i = 0; i < program->blob_count; i++)
         deferred_unmap(program->blobs[i].bytes, program->blobs[i].size);
+    if (program->offload.state == WEIGHTS_IN_FILE) deferred_close(program->offload.fd);
     program->programs->memory->mappings -= program->blob_count;
     message_free(program->order);
     free(program);

@@ -22,6 +22,8 @@ struct programs {
     TAILQ_HEAD(program_list, program) cached;
     struct shrinker shrinker;
     uint64_t plans_counted; // See program_cache_bound_plans.
+
+    TAILQ_HEAD(, lease) to_offload; // In the order in which they are due. See offloading.h.
 };
 
 struct program {
@@ -33,6 +35,11 @@ struct program {
     Cld__Order *order; // Holds the graph.
     struct blob blobs[FRAME_MAX_FDS];
     size_t blob_count;
+    struct {
+        enum { WEIGHTS_IN_MEMORY, WEIGHTS_MOVING, WEIGHTS_IN_FILE, WEIGHTS_STAY } state;
+        int fd; // Of the file, once the weights are in it.
+        struct task task;
+    } offload;
     struct digest digest;
     struct model model;
     struct checkpoints *checkpoints;

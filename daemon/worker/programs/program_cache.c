@@ -27,6 +27,7 @@ void programs_init(struct programs *programs, struct memory_manager *memory,
                                   .general = {memory->worker, self_test},
                                   .shrinker = {shrink}};
     TAILQ_INIT(&programs->cached);
+    TAILQ_INIT(&programs->to_offload);
     memory->host_shrinker = &programs->shrinker;
 }
 

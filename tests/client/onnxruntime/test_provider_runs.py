@@ -248,3 +248,23 @@ def test_a_daemon_over_tls(start_daemon, tmp_path, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert negates(on_cld(daemon, NEGATE, socket=variables["CLD_SOCKET"]))
+
+
+@pytest.mark.usefixtures("needs_a_disk")
+def test_weights_leave_the_clients_memory_and_outlive_the_daemon(start_daemon, tmp_path):
+    def memfds():
+        links = map(os.path.realpath, Path("/proc/self/fd").iterdir())
+        return sum("memfd:cld-constants" in link for link in links)
+
+    def looks_up():
+        return session.run(None, {"x": np.array([5, -1])})[0].tolist() == [5, table[-1]]
+
+    config = "weights_to_disk = 1ms\ninterpreter = never"
+    daemon = start_daemon(config=config, socket_path=tmp_path / "s")
+    table = np.arange(1 << 20, dtype=np.float32)
+    others = memfds()
+    session = on_cld(daemon, parse("g (int64[2] x) => (float[2] y) { y = Gather(t, x) }", t=table))
+    wait_until(lambda: looks_up() and memfds() <= others, "the file")
+    daemon.kill()
+    start_daemon(config=config, socket_path=daemon.socket)
+    assert looks_up()
