@@ -4,11 +4,11 @@
 
 #include "common/windows.cl"
 
-// Copies 16 bytes to local memory in the background, or zeros if they are not `real`.
-INLINE void copy16(uint to, global const ushort *base, index at, bool real) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
-                 "l"(base + (real ? at : 0)), "r"(real ? 16 : 0));
-}
+// Copies 16 bytes to local memory in the background, or zeros if they are not `real`. The address
+// is then not read.
+#define copy16(to, base, at, real)                                                                 \
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(base + (at)),      \
+                 "r"((real) ? 16 : 0))
 
 #define COMMIT_COPIES asm volatile("cp.async.commit_group;")
 #define AWAIT_COPIES(still_going)                                                                  \

@@ -3,8 +3,8 @@
 #include "daemon/compiler/templates/tensor_cores.h"
 #include "daemon/compiler/templates/test_problems.h"
 #include "daemon/compiler/templates/tiling.h"
+#include "daemon/compiler/templates/warpgroups.h"
 
-enum { STEP = 64 };       // The depth of one stage in local memory.
 enum { STAGES, OVERLAP }; // A tile's parameters. The kernel explains them.
 
 // The widest tile fills a multiprocessor alone, so nothing hides its start and its epilogue unless
@@ -56,40 +56,21 @@ static void arrange(tensor product, const struct compile_options *options) {
     }
 }
 
-// Where tiles are too few to keep the device busy, several work-groups share the depth of each, and
-// add up their sums within the same launch. This is the number that share a tile.
-static int64_t groups_per_tile(const struct node *product, const struct target *target) {
-    // Tensor cores finish a shallow product before its parts could be added up.
+// Tensor cores finish a shallow product before its parts could be added up.
+static int64_t most_parts(const struct node *product) {
     enum { MOST_PARTS = 8, LEAST_DEPTH = 2048 };
-    struct product_sizes sizes = sizes_of(product);
-    // Constants are computed beside the jobs, and so may not use the jobs' counters.
-    if (product->constant || sizes.batches > 1 || sizes.depth < LEAST_DEPTH) return 1;
-    const struct tile *tile = product->matmul.tile;
-    int64_t spare = target->compute_units / tiles_in(sizes, tile->height, tile->width);
-    return MAX(MIN(MIN(spare, sizes.depth / LEAST_PART), MOST_PARTS), 1);
+    int64_t depth = product->matmul.depth;
+    return depth < LEAST_DEPTH ? 1 : MIN(depth / LEAST_PART, MOST_PARTS);
 }
 
 static void launch(struct writer *writer, const struct node *product) {
     const struct tile *tile = product->matmul.tile;
     define_operand_type(writer, product);
-    define_number(writer, "HEIGHT", tile->height);
-    define_number(writer, "WIDTH", tile->width);
     define_number(writer, "STAGES", tile->parameters[STAGES]);
     define_number(writer, "OVERLAP", tile->parameters[OVERLAP]);
     define_number(writer, "A_RUNS_IN_DEPTH", !left_runs_across(product));
     define_number(writer, "B_RUNS_IN_DEPTH", right_runs_in_depth(product));
-
-    struct product_sizes sizes = sizes_of(product);
-    int64_t parts = groups_per_tile(product, writer->planner->target);
-    int64_t span = ROUND_UP(CEIL_DIV(sizes.depth, parts), STEP);
-    sizes.batches *= CEIL_DIV(sizes.depth, span);
-    launch_tiles(writer, sizes, tile->height, tile->width, (size_t)2 * tile->height);
-    define_number(writer, "SPLIT", parts > 1);
-    if (parts > 1) {
-        pass_index(writer, "span", span);
-        pass_scratch(writer, "partials", writer->launch.groups * tile->height * tile->width);
-        pass_counters(writer);
-    }
+    launch_warpgroups(writer, product, most_parts(product));
 }
 
 const struct kernel_template matmul_wgmma_template = {
