@@ -1,5 +1,6 @@
 // For the interpreter: one vector of a product's sums, from operands as any template arranges them.
 #include "common/batches.cl"
+#include "common/triples.cl"
 
 #define CHAINS 4
 
@@ -35,7 +36,13 @@ INLINE void multiply(PARAMETERS, long batch, long row, long column, int count, R
         long from = line + i * a_2 + j * a_3 + channel * a_4, at = start + k * down;
         long length = min(taps - channel, end - k);
 #define EACH_STEP NOT_UNROLLED for (; length; length--, from += a_4, at += down)
-        if (a_type == STORED_f32 && b_type == STORED_f32 && !depthwise) {
+        if (!ON_CPU && in_triples) {
+            global const ushort *triples = (global const ushort *)b + MATRIX(b, batch);
+            long n = k;
+            EACH_STEP reals += read_real(a, a_type, from) *
+                               read_triple(triples + n / TRIPLE_STEP * b_3 + TRIPLE_AT(n, column)),
+                n++;
+        } else if (a_type == STORED_f32 && b_type == STORED_f32 && !depthwise) {
 #if LANES > 1
             // With a single sum, each multiplication would wait for the one before.
             if (across == 1 && b_count == LANES) {

@@ -19,8 +19,13 @@ void write_pack(struct planner *planner, const struct group *group) {
         define_number(&writer, "BLOCK", PANEL_DEPTH);
         pass_index(&writer, "panel", pack->panel);
         launch_items(&writer, batches * CEIL_DIV(rows, PANEL_DEPTH) * pack->shape.dims[ROW_AXIS]);
+        writer_finish(&writer, "cpu/pack_panels.cl");
+    } else if (pack->in_triples) {
+        pass_index(&writer, "batches", batches);
+        launch_items(&writer, count_of(pack) / 6); // Two triples each.
+        writer_finish(&writer, "gpu/pack_triples.cl");
     } else {
         launch_tiles(&writer, (struct product_sizes){batches, rows, columns}, TILE, TILE, 256);
+        writer_finish(&writer, "gpu/pack_rows.cl");
     }
-    writer_finish(&writer, pack->panel ? "cpu/pack_panels.cl" : "gpu/pack_rows.cl");
 }

@@ -153,6 +153,7 @@ static void pass_product(struct writer *writer, const struct node *product) {
     pass_index(writer, "panel",
                right == RIGHT_IN_PANELS ? memory_of(node->operands[1], &(struct layout){0})->panel
                                         : 0);
+    pass_index(writer, "in_triples", right == RIGHT_IN_TRIPLES);
     pass_index(writer, "features", attends ? size_of(node->operands[QUERIES], COLUMN_AXIS) : 0);
     pass_index(writer, "zeroes_empty_rows", node->matmul.zeroes_empty_rows);
     pass_geometry(writer, product);

@@ -101,10 +101,13 @@ struct node {
         } recurrence;
         struct {
             int64_t trips;
-            size_t carried; // The number of its carried values.
-        } repeat;           // LOOP_END
-        size_t loop_value;  // LOOP_RESULT: an index into its loop's values.
-        int64_t panel;      // PACK: columns per panel, or 0 for rows padded to 16 bytes.
+            size_t carried;  // The number of its carried values.
+        } repeat;            // LOOP_END
+        size_t loop_value;   // LOOP_RESULT: an index into its loop's values.
+        struct {             // PACK
+            int64_t panel;   // Columns per panel, or 0 for rows padded to 16 bytes.
+            bool in_triples; // Instead, as kernels/common/triples.cl describes.
+        };
     };
 };
 

@@ -12,6 +12,13 @@ struct product_sizes {
     int64_t batches, rows, columns, depth;
 };
 
+// A PACK in triples has a line for each step of the depth. See kernels/common/triples.cl.
+enum { TRIPLE_STEP = 32 };
+
+static inline int64_t triple_line(int64_t columns) {
+    return ROUND_UP(columns, 8) * 3 * TRIPLE_STEP;
+}
+
 // The number of matrices in a product or in one of its operands.
 int64_t batch_count(const struct node *x);
 struct product_sizes sizes_of(const struct node *product);

@@ -168,8 +168,10 @@ static const char *check_pack(const struct node *node) {
                 equal_but_along(from, &node->shape, AXIS(ROW_AXIS) | AXIS(COLUMN_AXIS)),
             "its operand has other batches");
     int64_t rows = from->dims[ROW_AXIS], columns = from->dims[COLUMN_AXIS], panel = node->panel;
-    REQUIRE(node->shape.dims[ROW_AXIS] == (panel ? CEIL_DIV(columns, panel) : rows) &&
-                node->shape.dims[COLUMN_AXIS] == (panel ? rows * panel : ROUND_UP(columns, 8)),
+    int64_t lines = rows, length = ROUND_UP(columns, 8);
+    if (panel) lines = CEIL_DIV(columns, panel), length = rows * panel;
+    if (node->in_triples) lines = CEIL_DIV(rows, TRIPLE_STEP), length = triple_line(columns);
+    REQUIRE(node->shape.dims[ROW_AXIS] == lines && node->shape.dims[COLUMN_AXIS] == length,
             "its shape is not that of its operand once packed");
     return NULL;
 }

@@ -18,6 +18,13 @@ tensor packed(tensor x, cld_type type, int64_t panel, int64_t lines, int64_t len
     return in_batches_of(graph_add(x->graph, &draft), x);
 }
 
+tensor packed_as_triples(tensor x) {
+    tensor triples = packed(x, CLD_BF16, 0, CEIL_DIV(size_of(x, ROW_AXIS), TRIPLE_STEP),
+                            triple_line(size_of(x, COLUMN_AXIS)));
+    memory_of(triples, &(struct layout){0})->in_triples = true;
+    return triples;
+}
+
 tensor with_aligned_channels(tensor image, int64_t run) {
     if (is_aligned(image, COLUMN_AXIS, run)) return image;
     int64_t channels = size_of(image, COLUMN_AXIS);

@@ -12,6 +12,8 @@ bool is_aligned(tensor operand, int along, int64_t count);
 // A PACK node that copies x as `type`, into matrices of [lines, length]. struct node explains
 // `panel`.
 tensor packed(tensor x, cld_type type, int64_t panel, int64_t lines, int64_t length);
+// A PACK node that copies the f32 matrices x as triples of bf16.
+tensor packed_as_triples(tensor x);
 
 // An image whose channels are dense and aligned, and padded with zeros to a multiple of `run`. It
 // may be the image itself.

@@ -20,6 +20,7 @@ enum right_operand {
     RIGHT_AS_GIVEN,   // [depth, columns]
     RIGHT_TRANSPOSED, // [columns, depth]
     RIGHT_IN_PANELS,  // As a PACK with a panel leaves it.
+    RIGHT_IN_TRIPLES, // See kernels/common/triples.cl.
 };
 
 // A small graph that is planned with the template. Its result is f32.
