@@ -9,7 +9,7 @@
 
 static void write_group(struct planner *planner, const struct group *group) {
     size_t first = planner->plan->launches.count;
-    if (group->product || group->result->primitive == MATMUL) write_product(planner, group);
+    if (group->product || is_product(group->result->primitive)) write_product(planner, group);
     else if (group->root) write_fused(planner, group);
     else if (group->result->primitive == PACK) write_pack(planner, group);
     else if (group->result->primitive == PACK_BLOCKS) write_pack_blocks(planner, group);

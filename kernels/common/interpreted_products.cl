@@ -72,11 +72,15 @@ INLINE void multiply(PARAMETERS, long batch, long row, long column, int count, R
 
 // softmax(scale * a * transpose(keys) + bias) * b, by an online softmax.
 INLINE Reals attend(PARAMETERS, long batch, long row, long column, int count) {
-    long query = MATRIX(a, batch) + row * a_3, key = MATRIX(keys, batch);
-    long value = MATRIX(b, batch) + column * b_4, offset = MATRIX(bias, batch) + row * bias_3;
+    long range = depth << 32; // See daemon/compiler/ir/attention.h.
+    if (ranges_type) range = ((global const long *)ranges)[MATRIX(ranges, batch) + row * ranges_3];
+    long k = range & 0x7FFFFFFF, end = min(range >> 32, depth);
+    long query = MATRIX(a, batch) + row * a_3, key = MATRIX(keys, batch) + k * keys_3;
+    long value = MATRIX(b, batch) + k * b_3 + column * b_4;
+    long offset = MATRIX(bias, batch) + row * bias_3 + k * bias_4;
     Reals sums = 0;
     float maximum = -INFINITY, total = 0;
-    NOT_UNROLLED for (long k = 0; k < depth; k++, key += keys_3, value += b_3, offset += bias_4) {
+    NOT_UNROLLED for (; k < end; k++, key += keys_3, value += b_3, offset += bias_4) {
         Reals products = 0;
         float score = 0;
         long j = 0;

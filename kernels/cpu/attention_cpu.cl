@@ -1,35 +1,51 @@
-// softmax(scale * a * transpose(keys) + bias) * b on a CPU, by an online softmax that stores no
-// scores.
+// Attention of many queries on a CPU.
 //
 // A work-item takes two vectors' worth of queries, one to a lane, and passes over the keys BLOCK at
-// a time. So the softmax needs no work across lanes, and keys and values are read as they lie.
-#include "common/batches.cl"
+// a time. So the softmax needs no work across lanes. Keys and values are read as they lie, unless
+// they are STAGED: then each block of them is first gathered and widened.
+#include "common/attention.cl"
 
 #define BLOCK (12 * TILE)
 #define EACH_VECTOR FOR_UNROLLED (int v = 0; v < 2; v++)
 #define EACH_OF_TILE FOR_UNROLLED (int t = 0; t < TILE; t++)
 
+// Names the block of x that starts at the key `first`, and its strides. Its rows are `width` long.
+#if STAGED
+#define TAKE_BLOCK(block, x, width)                                                                \
+    for (int n = 0; n < length; n++) {                                                             \
+        index at = KEY_AT(x, first + n);                                                           \
+        for (int k = 0; k < width; k += LANES)                                                     \
+            staged[n][k / LANES] = LOAD(x, at + k * x##_4, x##_4, min((int)width - k, LANES));     \
+    }                                                                                              \
+    const float *block = (const float *)staged;                                                    \
+    index block##_down = HEAD, block##_across = 1
+#else
+#define TAKE_BLOCK(block, x, width)                                                                \
+    global const float *block = x + KEY_AT(x, first);                                              \
+    index block##_down = x##_3, block##_across = x##_4
+#endif
+
 // Adds to `tile` the product of TILE lines of x with `vectors`. Lines past the end repeat the last.
-#define MULTIPLY(tile, x, start, first, lines, line_stride, length, stride, vectors)               \
+#define MULTIPLY(tile, x, first, lines, line_stride, length, stride, vectors)                      \
     __typeof__(&*x) runs[TILE];                                                                    \
-    EACH_OF_TILE runs[t] = x + (start) + min(first + t, lines - 1) * line_stride;                  \
+    EACH_OF_TILE runs[t] = x + min(first + t, lines - 1) * line_stride;                            \
     for (long k = 0; k < length; k++) {                                                            \
         EACH_OF_TILE {                                                                             \
-            float factor = PASTE(read_, TYPE_##x)(runs[t] + k * stride);                           \
+            float factor = runs[t][k * stride];                                                    \
             EACH_VECTOR tile[t][v] += factor * vectors[k][v];                                      \
         }                                                                                          \
     }
 
 KERNEL {
     UNPACK_PARAMETERS
+    // Under a causal mask the last queries take longest, so they go first.
     index bands = CEIL_DIV(rows, 2 * LANES), batch = GLOBAL_ID / bands;
-    index top = GLOBAL_ID % bands * 2 * LANES;
+    index top = (bands - 1 - GLOBAL_ID % bands) * 2 * LANES;
     int count = min(rows - top, (index)(2 * LANES));
-    a += MATRIX(a, batch);
-    keys += MATRIX(keys, batch);
-    b += MATRIX(b, batch);
+    MOVE_TO(batch);
 
     Real queries[HEAD][2], scores[BLOCK][2], sums[HEAD + TILE][2], maxima[2], totals[2];
+    Real staged[STAGED ? BLOCK : 1][HEAD / LANES];
     for (int k = 0; k < features; k++) EACH_VECTOR queries[k][v] = 0;
     for (int i = 0; i < count; i++)
         for (int k = 0; k < features; k++)
@@ -37,12 +53,21 @@ KERNEL {
     for (int j = 0; j < columns + TILE; j++) EACH_VECTOR sums[j][v] = 0;
     EACH_VECTOR maxima[v] = -INFINITY, totals[v] = 0;
 
-    for (index first = 0; first < depth; first += BLOCK) {
-        index length = min(depth - first, (index)BLOCK);
+    int4 all = union_of_ranges(ARGUMENTS, top, count);
+    Real begins[2], ends[2];
+#pragma nounroll
+    for (int i = 0; RANGED && i < 2 * LANES; i++) {
+        int4 range = range_of(ARGUMENTS, top + min(i, count - 1));
+        ((float *)begins)[i] = range.x, ((float *)ends)[i] = range.y;
+    }
+
+    for (index first = all.x; first < all.y; first += BLOCK) {
+        index length = min(all.y - first, (index)BLOCK);
+        TAKE_BLOCK(key, keys, features);
         for (index n = 0; n < length; n += TILE) {
             Real tile[TILE][2];
             EACH_OF_TILE EACH_VECTOR tile[t][v] = 0;
-            MULTIPLY(tile, keys, first * keys_3, n, length, keys_3, features, keys_4, queries);
+            MULTIPLY(tile, key, n, length, key_down, features, key_across, queries);
             EACH_OF_TILE EACH_VECTOR scores[n + t][v] = tile[t][v] * scale;
         }
 
@@ -50,16 +75,23 @@ KERNEL {
 #pragma nounroll
         for (int v = 0; v < 2; v++) {
             Real maximum = maxima[v], total = 0;
-            for (index n = 0; n < length; n++) {
 #if BIASED
-                int lead = min(v * LANES, count - 1);
-                index at = MATRIX(bias, batch) + (top + lead) * bias_3 + (first + n) * bias_4;
+            int lead = min(v * LANES, count - 1);
+            for (index n = 0; all.z && n < length; n++) {
+                index at = (top + lead) * bias_3 + (first + n) * bias_4;
                 scores[n][v] +=
                     bias_3 ? LOAD(bias, at, bias_3, min(count - lead, LANES)) : READ(bias, at);
+            }
+#endif
+            for (index n = 0; n < length; n++) {
+#if RANGED
+                float number = first + n;
+                scores[n][v] =
+                    (begins[v] <= number) & (number < ends[v]) ? scores[n][v] : -INFINITY;
 #endif
                 maximum = scores[n][v] > maximum ? scores[n][v] : maximum;
             }
-            Real offset = maximum == -INFINITY ? 0.0f : maximum;
+            Real offset = OFFSET_FOR(maximum);
             for (index n = 0; n < length; n++)
                 total += scores[n][v] = vector_exp(scores[n][v] - offset);
             rescales[v] = vector_exp(maxima[v] - offset);
@@ -67,17 +99,18 @@ KERNEL {
             maxima[v] = maximum;
         }
 
+        TAKE_BLOCK(value, b, columns);
         for (index j = 0; j < columns; j += TILE) {
             Real tile[TILE][2];
             EACH_OF_TILE EACH_VECTOR tile[t][v] = 0;
-            MULTIPLY(tile, b, first * b_3, j, columns, b_4, length, b_3, scores);
+            MULTIPLY(tile, value, j, columns, value_across, length, value_down, scores);
             EACH_OF_TILE EACH_VECTOR sums[j + t][v] = sums[j + t][v] * rescales[v] + tile[t][v];
         }
     }
 
     for (int i = 0; i < count; i++) {
         float total = ((float *)totals)[i];
-        bool empty = ZEROES_EMPTY_ROWS && !(total > 0);
+        bool empty = IS_EMPTY(total);
 #if COMPUTES_VECTORS
         for (int j = 0; j < columns; j += LANES) {
             int real = min(columns - j, (index)LANES);

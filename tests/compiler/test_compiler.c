@@ -85,18 +85,11 @@ TEST(attention_is_one_launch) {
     queries = 128, element = CLD_F32;
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu");
     element = CLD_F16;
-    assert_string_equal(launches(attention, &hopper, 0), "attention mma");
-    queries = 1;
-    assert_string_equal(launches(attention, &hopper, 0), "attention vector");
-}
-
-TEST(a_cpu_widens_keys_and_values_first_where_that_pays) {
-    queries = 1, element = CLD_F16;
-    assert_string_equal(launches(attention, &cpu, 0), "map, map, attention cpu");
-    element = CLD_BF16;
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu");
-    queries = 128;
-    assert_string_equal(launches(attention, &cpu, 0), "map, map, attention cpu");
+    assert_string_equal(launches(attention, &portable_gpu, 0), "attention tiled");
+    queries = 1;
+    assert_string_equal(launches(attention, &cpu, 0), "attention cpu vector");
+    assert_string_equal(launches(attention, &portable_gpu, 0), "attention vector");
 }
 
 static tensor few_rows(struct graph *graph) {

@@ -1,6 +1,7 @@
 // What every row of the table of templates, and of the table of passes, must hold to.
 #include "daemon/compiler/compile.h"
 #include "daemon/compiler/ir/printer.h"
+#include "daemon/compiler/ir/softmax.h"
 #include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/test_problems.h"
 #include "daemon/compiler/templates/tiling.h"
@@ -176,8 +177,15 @@ TEST(a_trial_runs_what_the_tuner_chose) {
 
 // Passes
 
+static tensor spelled_out_attention(struct graph *graph, cld_type type) {
+    tensor queries = graph_input(graph, 0, type, SHAPE(200, 56));
+    tensor keys = graph_input(graph, 1, type, SHAPE(136, 56));
+    return matmul(softmax(matmul(queries, transpose(keys)), AXIS(1)), keys);
+}
+
 static const char *listing_after(const char *name) {
-    build_problem(&(struct test_problem){attention_problem, CLD_F32});
+    clean_up(NULL);
+    set_result(unary(NEGATE, spelled_out_attention(&it.graph, CLD_F32)));
     plan(&(struct compile_options){&cpu},
          &(struct listing){&it.text, name ? find_pass(name) : NULL});
     return text_string(&it.text);
@@ -199,9 +207,9 @@ TEST(each_pass_is_found_by_its_name_and_can_be_printed_after) {
 }
 
 TEST(a_listing_shows_the_work_of_the_passes_so_far) {
-    assert_int_equal(occurrences(listing_after("filter-gradients"), "= matmul"), 2);
-    assert_int_equal(occurrences(listing_after("fuse-attention"), "= matmul"), 1);
-    assert_int_equal(occurrences(listing_after(NULL), "= matmul"), 1);
+    assert_int_equal(occurrences(listing_after("check-types"), "= matmul"), 2);
+    assert_int_equal(occurrences(listing_after("fuse-attention"), "= matmul"), 0);
+    assert_int_equal(occurrences(listing_after(NULL), "= attention"), 1);
     assert_contains(listing_after("fuse"), "over 200 row, 56 column: store t0 from 0 by 56 1\n");
 }
 

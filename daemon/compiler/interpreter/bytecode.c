@@ -132,7 +132,7 @@ static void emit_product(struct translator *translator, int32_t result) {
         emit_access(translator, (struct instruction){OPERATION_POSITION, places[i]}, &access);
     }
     const struct node *product = translator->group->product;
-    bool attends = product->matmul.kernel->fuses_attention;
+    bool attends = product->primitive == ATTENTION;
     emit(translator, (struct instruction){attends ? OPERATION_ATTENTION : OPERATION_PRODUCT, result,
                                           places[0], places[1], places[2]});
     if (!type_is_float(product->type)) emit_wrap(translator, result, result, product->type);

@@ -2,7 +2,8 @@
 
 #include "daemon/compiler/codegen/loop_layout.h"
 #include "daemon/compiler/interpreter/bytecode.h"
-#include "daemon/compiler/templates/fused_attention.h"
+#include "daemon/compiler/ir/attention.h"
+#include "daemon/compiler/templates/template.h"
 
 // Rough times, in nanoseconds of one compute unit, for a CPU's vector or a GPU's work-item.
 struct speeds {
@@ -35,7 +36,8 @@ static int interpreter_lanes(const struct target *target) {
 
 static bool can_interpret_product(const struct node *product) {
     bool can = product->matmul.kernel->right_operand && !is_filter_gradient(product) &&
-               !(product->matmul.window && product->matmul.window->filler);
+               !(product->matmul.window && product->matmul.window->filler) &&
+               !product->matmul.has_pages;
     for (size_t i = 0; can && i < product->operand_count; i++)
         can = is_interpreted_type(memory_of(product->operands[i], &(struct layout){0})->stored);
     return can;
@@ -46,7 +48,7 @@ static double product_ns(const struct node *product, const struct target *target
     double each = speeds->multiplication;
     if (product->operands[0]->type != CLD_F32 || product->operands[1]->type != CLD_F32) each *= 4;
     if (product->matmul.window && size_of(product->operands[0], COLUMN_AXIS) < 8) each *= 2;
-    if (product->matmul.kernel->fuses_attention) {
+    if (product->primitive == ATTENTION) {
         int64_t features = size_of(product->operands[QUERIES], COLUMN_AXIS);
         int64_t runs = CEIL_DIV(features, interpreter_lanes(target));
         each = each * (double)(1 + runs) + 3 * speeds->instruction;
@@ -136,16 +138,15 @@ static void pass_geometry(struct writer *writer, const struct node *product) {
 }
 
 static void pass_product(struct writer *writer, const struct node *product) {
-    static const char *const names[] = {
-        [QUERIES] = "a", [VALUES] = "b", [KEYS] = "keys", [BIAS] = "bias"};
     const struct node none = {0}, *node = product ? product : &none;
-    bool attends = product && product->matmul.kernel->fuses_attention;
+    bool attends = product && product->primitive == ATTENTION;
     enum right_operand right = product ? product->matmul.kernel->right_operand : RIGHT_UNKNOWN;
-    for (size_t i = 0; i < LENGTH(names); i++)
-        pass_any_operand(writer, names[i],
-                         i < node->operand_count && (i < KEYS || attends) ? node->operands[i]
-                                                                          : NULL,
-                         i == VALUES && right == RIGHT_TRANSPOSED);
+    const struct attention attention = attends ? attention_of(node) : (struct attention){0};
+    pass_any_operand(writer, "a", product ? product->operands[0] : NULL, false);
+    pass_any_operand(writer, "b", product ? product->operands[1] : NULL, right == RIGHT_TRANSPOSED);
+    pass_any_operand(writer, "keys", attention.keys, false);
+    pass_any_operand(writer, "bias", attention.bias, false);
+    pass_any_operand(writer, "ranges", attention.ranges, false);
     pass_batch_sizes(writer, node);
     int64_t whole = node->matmul.whole_depth;
     pass_index(writer, "depth", whole ? whole : node->matmul.depth);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <math.h>
 
+#include "daemon/compiler/ir/attention.h"
 #include "daemon/compiler/ir/blocks.h"
 #include "daemon/compiler/ir/fold.h"
 #include "daemon/compiler/ir/product.h"
@@ -40,6 +41,7 @@ static void multiply_matrices(const struct node *product, union scalar *sums) {
 
 static const union scalar *elements_of(const struct node *node) {
     if (node->primitive == COPY) return node->operands[0]->known;
+    if (node->primitive == ATTENTION) return evaluate(decompose_attention(attention_of(node)));
     if (node->primitive == LITERAL)
         return fold_bytes(node->graph, node->type, node->data.bytes, count_of(node));
     union scalar *elements = ARENA_NEW(&node->graph->arena, union scalar, count_of(node));

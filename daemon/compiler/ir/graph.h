@@ -87,9 +87,10 @@ struct node {
             int64_t whole_depth; // If not 0, each batch sums the next `depth` of this (split-K).
             const struct kernel_template *kernel; // Its template. NULL until a pass selects one.
             const struct tile *tile;              // If its template has a tiling.
-            double scale;                         // Of the scores, in fused attention.
-            bool zeroes_empty_rows;               // See struct attention.
-        } matmul;
+            // The rest is for ATTENTION. See struct attention.
+            double scale;
+            bool zeroes_empty_rows, has_bias, has_ranges, has_pages;
+        } matmul; // MATMUL and ATTENTION
         struct {
             int64_t width;
             bool descending;

@@ -73,6 +73,7 @@ const struct primitive_info primitives[PRIMITIVE_COUNT] = {
     [REDUCE] = {"reduce", 1},
     [PACK_BLOCKS] = {"pack_blocks", VARIADIC},
     [DEQUANTIZE] = {"dequantize", VARIADIC},
+    [ATTENTION] = {"attention", VARIADIC},
     [MATMUL] = {"matmul", VARIADIC},
     [SCAN] = {"scan", 1},
     [SCATTER] = {"scatter", 3},

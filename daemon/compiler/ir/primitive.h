@@ -65,6 +65,7 @@ enum primitive {
     REDUCE,
     PACK_BLOCKS, // Quantised weights in the layout of the kernels. See blocks.h.
     DEQUANTIZE,  // (packed blocks, optional lines): their floats.
+    ATTENTION,   // A product whose left operand is a softmax that is never stored. See attention.h.
     MATMUL,      // [b0,b1,b2,m,k] x [b0,b1,b2,k,n]
 
     // Hand-written kernels, over operands of three dimensions.
@@ -104,6 +105,11 @@ static inline bool is_leaf(enum primitive primitive) { return primitive < COPY; 
 
 static inline bool is_elementwise(enum primitive primitive) {
     return primitive >= COPY && primitive <= CHECK_INDEX;
+}
+
+// Whether a template computes the primitive.
+static inline bool is_product(enum primitive primitive) {
+    return primitive == ATTENTION || primitive == MATMUL;
 }
 
 static inline bool is_loop_primitive(enum primitive primitive) {

@@ -187,6 +187,7 @@ static const char *check_primitive(const struct node *node) {
     case REDUCE: return check_reduce(node);
     case PACK_BLOCKS:
     case DEQUANTIZE: return check_block_primitive(node);
+    case ATTENTION: return check_attention(node);
     case MATMUL: return check_product(node);
     case RECURRENCE: return check_recurrence(node);
     case PACK: return check_pack(node);

@@ -23,6 +23,7 @@ void validate_groups(struct graph *graph, const node_list *results, const group_
 
 const char *check_product(const struct node *product);
 const char *check_block_primitive(const struct node *node);
+const char *check_attention(const struct node *node);
 const char *check_recurrence(const struct node *node);
 const char *check_loop_primitive(const struct node *node);
 // Checks that the node is inside the loops of all its operands.

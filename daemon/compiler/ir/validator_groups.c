@@ -33,7 +33,7 @@ static bool kind_suits_node(const struct term *term) {
     case TERM_ALIAS: return primitive == VIEW;
     case TERM_COMPUTE: return is_elementwise(primitive) || primitive == GATHER;
     case TERM_REDUCE: return primitive == REDUCE && term->group->reduces;
-    case TERM_PRODUCT: return primitive == MATMUL && term->node == term->group->product;
+    case TERM_PRODUCT: return is_product(primitive) && term->node == term->group->product;
     }
     return false;
 }

@@ -4,8 +4,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "daemon/compiler/onnx/normalization.h"
-
 #include "daemon/compiler/onnx/iteration.h"
 
 enum scores_stage { RAW_SCORES, CAPPED_SCORES, MASKED_SCORES, PROBABILITIES };
@@ -36,34 +34,61 @@ void match_axis(int axis, const char *what, tensor a, tensor b) {
     graph_match(a->graph, size_of(a, axis), size_of(b, axis), what, a, b);
 }
 
-// The heads of a that share a head of b become more rows of one matrix, so b is never repeated.
-tensor grouped_matmul(struct operator_call *call, tensor a, tensor b) {
-    int64_t heads = size_of(a, HEAD), groups = size_of(b, HEAD);
+tensor in_groups(struct operator_call *call, tensor x, int64_t groups) {
+    int64_t heads = size_of(x, HEAD);
     if (groups == 0 || heads % groups)
         refuse(call, "%" PRId64 " heads of queries cannot share %" PRId64 " of keys", heads,
                groups);
-    match_axis(BATCH, "batches differ", a, b);
-    struct shape shape = a->shape;
-    shape.dims[FEATURE] = size_of(b, FEATURE);
-    a = reshape(a, SHAPE(size_of(a, BATCH), groups, heads / groups * size_of(a, TOKEN),
-                         size_of(a, FEATURE)));
-    return reshape(matmul(a, b), shape);
+    return reshape(x, SHAPE(size_of(x, BATCH), groups, heads / groups, size_of(x, TOKEN),
+                            size_of(x, FEATURE)));
 }
 
-tensor mask_unless(tensor allowed, tensor scores) {
-    return where(broadcast(allowed, scores->shape), scores, like(scores, -INFINITY));
+tensor out_of_groups(tensor x) { return merge_axes(x, HEAD, HEAD + 2); }
+
+struct attention attention_among(struct operator_call *call, struct heads heads, double scale) {
+    match_axis(HEAD, "the heads of keys and values differ", heads.keys, heads.values);
+    match_axis(BATCH, "batches differ", heads.queries, heads.keys);
+    match_axis(BATCH, "batches differ", heads.queries, heads.values);
+    return (struct attention){in_groups(call, heads.queries, size_of(heads.keys, HEAD)),
+                              unsqueeze(heads.keys, AXIS(HEAD + 1)),
+                              unsqueeze(heads.values, AXIS(HEAD + 1)), .scale = scale};
+}
+
+void add_to_bias(struct attention *attention, tensor term) {
+    if (!term) return;
+    struct shape grouped = attention->queries->shape,
+                 scores = out_of_groups(attention->queries)->shape;
+    grouped.dims[COLUMN_AXIS] = scores.dims[FEATURE] = size_of(attention->keys, ROW_AXIS);
+    term = without_repeats(reshape(broadcast(term, scores), grouped));
+    attention->bias = attention->bias ? add(widened_for(*attention, attention->bias),
+                                            widened_for(*attention, term))
+                                      : term;
+}
+
+void limit_keys(struct attention *attention, tensor begins, tensor ends) {
+    tensor ranges = key_ranges(begins, ends, size_of(attention->keys, ROW_AXIS));
+    struct shape shape =
+        SHAPE(size_of(attention->queries, BATCH), 1, size_of(attention->queries, ROW_AXIS), 1);
+    attention->ranges = unsqueeze(broadcast(ranges, shape), AXIS(HEAD));
+}
+
+tensor soft_capped(tensor scores, double cap) {
+    return cap > 0 ? times(unary(TANH, times(scores, 1 / cap)), cap) : scores;
+}
+
+tensor mix_values(struct attention attention, tensor weights) {
+    tensor values = widened_for(attention, attention.values);
+    return out_of_groups(matmul(cast(weights, values->type), values));
 }
 
 // A mask that is too short for the keys forbids the rest.
-static tensor apply_mask(tensor scores, tensor mask) {
-    bool is_boolean = mask->type == CLD_BOOL;
-    if (!is_boolean) mask = cast(mask, scores->type);
-    if (rank_of(mask) && size_of(mask, -1) != 1) {
-        int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
-        after[rank_of(mask) - 1] = MAX(0, size_of(scores, -1) - size_of(mask, -1));
-        mask = pad(mask, before, after, like(mask, is_boolean ? 0 : -INFINITY));
-    }
-    return is_boolean ? mask_unless(mask, scores) : add(scores, broadcast(mask, scores->shape));
+static tensor bias_of_mask(tensor mask, tensor keys) {
+    tensor forbidden = number(mask->graph, type_widened(keys->type), -INFINITY);
+    if (mask->type == CLD_BOOL) mask = where(mask, like(forbidden, 0), forbidden);
+    if (!type_is_float(mask->type)) mask = cast(mask, forbidden->type);
+    if (!rank_of(mask) || size_of(mask, -1) == 1) return mask;
+    return pad_axis(mask, rank_of(mask) - 1, 0, MAX(0, size_of(keys, TOKEN) - size_of(mask, -1)),
+                    like(mask, -INFINITY));
 }
 
 static int64_t window_attribute(struct operator_call *call, const char *name) {
@@ -73,74 +98,64 @@ static int64_t window_attribute(struct operator_call *call, const char *name) {
 }
 
 // Forbids the keys that are padding, or too far behind or ahead of a query.
-static tensor mask_by_position(struct operator_call *call, tensor scores, int64_t past_tokens) {
+static void mask_by_position(struct operator_call *call, struct attention *attention,
+                             int64_t past_tokens) {
     struct graph *graph = call->graph;
-    tensor key = coordinate(graph, scores->shape, 3), first_query = integer(graph, past_tokens);
-    if (optional_input(call, 6)) {
-        if (optional_input(call, 4)) refuse(call, "nonpad_kv_seqlen cannot go with past keys");
-        tensor valid =
-            reshape(cast(input(call, 6), CLD_I64), SHAPE(size_of(scores, BATCH), 1, 1, 1));
-        scores = mask_unless(less(key, valid), scores);
-        first_query = plus(valid, -size_of(scores, TOKEN));
-    }
-    tensor query = add(first_query, coordinate(graph, scores->shape, TOKEN));
+    int64_t tokens = size_of(attention->queries, ROW_AXIS),
+            keys = size_of(attention->keys, ROW_AXIS);
     int64_t behind = window_attribute(call, "left_window_size");
     int64_t ahead = window_attribute(call, "right_window_size");
     if (int_attribute(call, "is_causal", 0)) ahead = 0;
-    if (behind >= 0)
-        scores = mask_unless(less_equal(subtract(query, key), integer(graph, behind)), scores);
-    if (ahead >= 0)
-        scores = mask_unless(less_equal(subtract(key, query), integer(graph, ahead)), scores);
-    return scores;
-}
+    if (behind < 0 && ahead < 0 && !optional_input(call, 6)) return;
 
-// A softmax that gives zeros for a row that is masked out whole. Any other row sums to 1 or more
-// before the division.
-static tensor guarded_softmax(tensor scores) {
-    tensor peak = reduce(MAXIMUM, scores, AXIS(3));
-    peak = where(equal(peak, like(peak, -INFINITY)), like(peak, 0), peak);
-    tensor probabilities = unary(EXP, subtract(scores, peak));
-    probabilities =
-        divide(probabilities, maximum(reduce(ADD, probabilities, AXIS(3)), like(probabilities, 1)));
-    probabilities->softmax.zeroes_empty_rows = true;
-    return as_softmax(probabilities, scores, AXIS(3));
+    tensor begins = integer(graph, 0), ends = integer(graph, keys);
+    tensor first_query = integer(graph, past_tokens);
+    if (optional_input(call, 6)) {
+        if (optional_input(call, 4)) refuse(call, "nonpad_kv_seqlen cannot go with past keys");
+        ends = reshape(cast(input(call, 6), CLD_I64),
+                       SHAPE(size_of(attention->queries, BATCH), 1, 1, 1));
+        first_query = plus(ends, (double)-tokens);
+    }
+    tensor query = add(first_query, unsqueeze(iota(graph, tokens), AXIS(1)));
+    if (behind >= 0) begins = subtract(query, integer(graph, MIN(behind, INT32_MAX)));
+    if (ahead >= 0) ends = minimum(ends, add(query, integer(graph, MIN(ahead, INT32_MAX) + 1)));
+    limit_keys(attention, begins, ends);
 }
 
 static tensor lower_attention(struct operator_call *call) {
-    tensor queries = heads_input(call, 0, "q_num_heads");
-    tensor keys = heads_input(call, 1, "kv_num_heads");
-    tensor values = heads_input(call, 2, "kv_num_heads");
+    struct heads heads = {heads_input(call, 0, "q_num_heads"), heads_input(call, 1, "kv_num_heads"),
+                          heads_input(call, 2, "kv_num_heads")};
     int64_t past_tokens = 0;
     if (optional_input(call, 4) || optional_input(call, 5)) {
         past_tokens = size_of(ranked_input(call, 4, HEADS_RANK), TOKEN);
-        keys = CONCAT_OF(TOKEN, input(call, 4), keys);
-        values = CONCAT_OF(TOKEN, input(call, 5), values);
+        heads.keys = CONCAT_OF(TOKEN, input(call, 4), heads.keys);
+        heads.values = CONCAT_OF(TOKEN, input(call, 5), heads.values);
     }
-    match_axis(HEAD, "the heads of keys and values differ", keys, values);
-    set_output(call, 1, keys);
-    set_output(call, 2, values);
+    set_output(call, 1, heads.keys);
+    set_output(call, 2, heads.values);
 
-    double scale = float_attribute(call, "scale", 1 / sqrt(size_of(queries, FEATURE)));
-    double cap = float_attribute(call, "softcap", 0);
-    tensor stages[PROBABILITIES + 1];
-    tensor scores = times(grouped_matmul(call, widen(queries), transpose(widen(keys))), scale);
-    stages[RAW_SCORES] = scores;
-    if (cap > 0) scores = times(unary(TANH, times(scores, 1 / cap)), cap);
-    stages[CAPPED_SCORES] = scores;
-    if (optional_input(call, 3)) scores = apply_mask(scores, input(call, 3));
-    scores = stages[MASKED_SCORES] = mask_by_position(call, scores, past_tokens);
-    // Softmax is never done in less than f32.
-    if (type_attribute(call, "softmax_precision", CLD_F32) == CLD_F64)
-        scores = cast(scores, CLD_F64);
-    stages[PROBABILITIES] = guarded_softmax(scores);
+    double scale = float_attribute(call, "scale", 1 / sqrt(size_of(heads.queries, FEATURE)));
+    struct attention attention = attention_among(call, heads, scale);
+    attention.zeroes_empty_rows = true;
+    if (optional_input(call, 3)) add_to_bias(&attention, bias_of_mask(input(call, 3), heads.keys));
+    mask_by_position(call, &attention, past_tokens);
 
     int64_t mode = int_attribute(call, "qk_matmul_output_mode", RAW_SCORES);
     if (mode < RAW_SCORES || mode > PROBABILITIES)
         refuse(call, "qk_matmul_output_mode is %" PRId64 ", not from 0 to 3", mode);
-    set_output(call, 3, cast(stages[mode], queries->type));
-    values = widen(values);
-    tensor y = grouped_matmul(call, cast(stages[PROBABILITIES], values->type), values);
-    return packed_like(y, input(call, 0));
+    double cap = float_attribute(call, "softcap", 0);
+    // Softmax is never done in less than f32.
+    bool is_in_f64 = type_attribute(call, "softmax_precision", CLD_F32) == CLD_F64;
+    if (!(cap > 0) && !is_in_f64 && !wants_output(call, 3))
+        return packed_like(out_of_groups(attend(attention)), input(call, 0));
+
+    tensor stages[PROBABILITIES + 1] = {scaled_scores(attention)};
+    stages[CAPPED_SCORES] = soft_capped(stages[RAW_SCORES], cap);
+    tensor scores = stages[MASKED_SCORES] = masked_scores(attention, stages[CAPPED_SCORES]);
+    stages[PROBABILITIES] =
+        attention_weights(attention, is_in_f64 ? cast(scores, CLD_F64) : scores);
+    set_output(call, 3, as_output(call, out_of_groups(stages[mode])));
+    return packed_like(mix_values(attention, stages[PROBABILITIES]), input(call, 0));
 }
 
 // The cosines or sines for each token, as [batch, 1, tokens, pairs].
@@ -197,6 +212,14 @@ static tensor gate_input(struct operator_call *call, size_t index, bool used, in
         refuse(call, "input %zu is %s, which does not fit the heads", index,
                shape_of(input(call, index)));
     return gate;
+}
+
+// a b. The heads of a that share a head of b become more rows of one matrix.
+static tensor grouped_matmul(struct operator_call *call, tensor a, tensor b) {
+    struct shape shape = a->shape;
+    shape.dims[FEATURE] = size_of(b, FEATURE);
+    a = merge_axes(in_groups(call, a, size_of(b, HEAD)), HEAD + 1, HEAD + 3);
+    return reshape(matmul(a, b), shape);
 }
 
 // The operands of linear attention. The two gates may be NULL.

@@ -1,6 +1,7 @@
 // The parts of attention that other families build on.
 #pragma once
 
+#include "daemon/compiler/ir/attention.h"
 #include "daemon/compiler/onnx/operator.h"
 
 // The axes of queries, keys and values once their heads are split.
@@ -13,10 +14,26 @@ tensor join_heads(tensor x);
 tensor packed_like(tensor y, tensor x);
 // Fails, saying `what`, unless a and b have one size along `axis`.
 void match_axis(int axis, const char *what, tensor a, tensor b);
-// a b, where several heads of a may share a head of b, as in grouped-query attention.
-tensor grouped_matmul(struct operator_call *call, tensor a, tensor b);
-// The scores, with minus infinity where they are not `allowed`.
-tensor mask_unless(tensor allowed, tensor scores);
+// [batch, heads, ...] to [batch, groups, the heads of a group, ...], and back.
+tensor in_groups(struct operator_call *call, tensor x, int64_t groups);
+tensor out_of_groups(tensor x);
+
+// Each is [batch, heads, tokens, features]. Several heads of queries may share one of keys and
+// values.
+struct heads {
+    tensor queries, keys, values;
+};
+
+struct attention attention_among(struct operator_call *call, struct heads heads, double scale);
+// Adds `term`, which broadcasts to [batch, heads, queries, keys] and may be NULL, to the bias.
+void add_to_bias(struct attention *attention, tensor term);
+// Lets each query see the keys from `begins` to just before `ends`, which are i64 and broadcast to
+// [batch, 1, queries, 1].
+void limit_keys(struct attention *attention, tensor begins, tensor ends);
+// cap * tanh(scores / cap), if `cap` is positive.
+tensor soft_capped(tensor scores, double cap);
+// The values under these weights, as [batch, heads, tokens, features].
+tensor mix_values(struct attention attention, tensor weights);
 
 struct rotation {
     tensor cosines, sines; // [positions, pairs], or [batch, tokens, pairs] without `positions`.

@@ -1,35 +1,28 @@
-// ONNX Runtime's forms of attention, and its rotary embedding. Each builds its scores as a scaled
-// product with biases and masks added, which is the pattern that the passes fuse.
+// ONNX Runtime's forms of attention, and its rotary embedding.
 #include <inttypes.h>
 #include <math.h>
 
 #include "daemon/compiler/onnx/attention.h"
 #include "daemon/compiler/onnx/contrib_quantized.h"
-#include "daemon/compiler/onnx/normalization.h"
 
 enum { KEY = 3 }; // The last axis of scores.
-
-// Each is [batch, heads, tokens, features].
-struct heads {
-    tensor queries, keys, values;
-};
 
 // What all forms share
 
 // A `scale` of 0 asks for the default.
-static tensor scaled_scores(struct operator_call *call, struct heads heads) {
-    match_axis(HEAD, "the heads of keys and values differ", heads.keys, heads.values);
+static struct attention scaled_attention(struct operator_call *call, struct heads heads) {
     double scale = float_attribute(call, "scale", 0);
-    tensor scores = grouped_matmul(call, widen(heads.queries), transpose(widen(heads.keys)));
-    return times(scores, scale ? scale : 1 / sqrt((double)size_of(heads.queries, FEATURE)));
+    return attention_among(call, heads,
+                           scale ? scale : 1 / sqrt((double)size_of(heads.queries, FEATURE)));
 }
 
-static tensor add_to_scores(tensor scores, tensor bias) {
-    return bias ? add(scores, broadcast(cast(bias, scores->type), scores->shape)) : scores;
+static tensor joined_result(struct attention attention) {
+    return join_heads(out_of_groups(attend(attention)));
 }
 
-static tensor attend(struct operator_call *call, tensor probabilities, tensor values) {
-    return join_heads(grouped_matmul(call, probabilities, widen(values)));
+// The number of each query, as [queries, 1].
+static tensor query_numbers(struct attention attention) {
+    return unsqueeze(iota(attention.queries->graph, size_of(attention.queries, ROW_AXIS)), AXIS(1));
 }
 
 // A number for each sequence, as i64 [batch, 1, 1, 1].
@@ -38,34 +31,37 @@ static tensor per_sequence(tensor numbers, int64_t batch) {
 }
 
 // Which keys a padding mask allows. A vector gives each sequence's end, and then perhaps its start.
-static tensor unpadded_keys(struct operator_call *call, tensor mask, tensor scores) {
-    int64_t batch = size_of(scores, BATCH);
+static tensor unpadded_keys(struct operator_call *call, tensor mask, tensor keys) {
+    int64_t batch = size_of(keys, BATCH);
     if (rank_of(mask) == 2) return unsqueeze(less(like(mask, 0), mask), AXES(HEAD, KEY));
     if (rank_of(mask) == 3) return unsqueeze(less(like(mask, 0), mask), AXIS(HEAD));
     if (rank_of(mask) != 1) unsupported(call, "the mask has %d dimensions", rank_of(mask));
     if (count_of(mask) == 3 * batch + 2) unsupported(call, "the mask holds offsets of sequences");
-    tensor key = coordinate(call->graph, scores->shape, KEY);
+    tensor key = iota(call->graph, size_of(keys, TOKEN));
     if (count_of(mask) != 2 * batch) return less(key, per_sequence(mask, batch));
     return binary(AND, less(key, per_sequence(slice(mask, 0, 0, batch, 1), batch)),
                   less_equal(per_sequence(slice(mask, 0, batch, batch, 1), batch), key));
 }
 
-// The scores of Attention and MultiHeadAttention. Padding lowers a score by a finite amount, so a
-// sequence of nothing but padding still has a result. The last query sees all keys, however many.
-static tensor masked_scores(struct operator_call *call, struct heads heads, tensor bias,
-                            tensor mask, int64_t past_tokens) {
-    tensor scores = add_to_scores(scaled_scores(call, heads), bias);
+// For Attention and MultiHeadAttention. Padding lowers a score by a finite amount, so a sequence of
+// nothing but padding still has a result. The last query sees all keys, however many.
+static struct attention masked_attention(struct operator_call *call, struct heads heads,
+                                         tensor bias, tensor mask, int64_t past_tokens) {
+    struct attention attention = scaled_attention(call, heads);
+    add_to_bias(&attention, bias);
     if (mask) {
-        tensor filler = like(scores, float_attribute(call, "mask_filter_value", -10000));
-        scores = add_to_scores(scores,
-                               where(unpadded_keys(call, mask, scores), like(scores, 0), filler));
+        tensor filler = number(call->graph, type_widened(heads.queries->type),
+                               float_attribute(call, "mask_filter_value", -10000));
+        add_to_bias(&attention,
+                    where(unpadded_keys(call, mask, heads.keys), like(filler, 0), filler));
     }
-    if (!int_attribute(call, "unidirectional", 0)) return scores;
-    tensor query = coordinate(call->graph, scores->shape, TOKEN);
-    tensor key = coordinate(call->graph, scores->shape, KEY);
-    tensor is_last = equal(query, integer(call->graph, size_of(scores, TOKEN) - 1));
-    return mask_unless(binary(OR, is_last, less_equal(key, plus(query, (double)past_tokens))),
-                       scores);
+    if (!int_attribute(call, "unidirectional", 0)) return attention;
+    tensor query = query_numbers(attention);
+    tensor is_last = equal(query, integer(call->graph, size_of(heads.queries, TOKEN) - 1));
+    limit_keys(&attention, like(query, 0),
+               where(is_last, integer(call->graph, size_of(heads.keys, TOKEN)),
+                     plus(query, (double)past_tokens + 1)));
+    return attention;
 }
 
 // Cuts [batch, tokens, the three `widths`] into queries, keys and values.
@@ -102,8 +98,8 @@ static tensor self_attention(struct operator_call *call, tensor projected, tenso
     if (wants_output(call, 1))
         set_output(call, 1,
                    CONCAT_OF(0, unsqueeze(heads.keys, AXIS(0)), unsqueeze(heads.values, AXIS(0))));
-    tensor scores = masked_scores(call, heads, bias, mask, past ? size_of(past, 1 + TOKEN) : 0);
-    return cast(attend(call, softmax(scores, AXIS(KEY)), heads.values), projected->type);
+    return joined_result(
+        masked_attention(call, heads, bias, mask, past ? size_of(past, 1 + TOKEN) : 0));
 }
 
 static tensor lower_attention(struct operator_call *call) {
@@ -162,10 +158,13 @@ static tensor lower_multi_head_attention(struct operator_call *call) {
     }
     set_output(call, 1, heads.keys);
     set_output(call, 2, heads.values);
-    tensor scores =
-        masked_scores(call, heads, optional_input(call, 5), optional_input(call, 4), past_tokens);
-    if (wants_output(call, 3)) set_output(call, 3, as_output(call, scores));
-    return as_output(call, attend(call, softmax(scores, AXIS(KEY)), heads.values));
+    struct attention attention = masked_attention(call, heads, optional_input(call, 5),
+                                                  optional_input(call, 4), past_tokens);
+    if (wants_output(call, 3))
+        set_output(
+            call, 3,
+            as_output(call, out_of_groups(masked_scores(attention, scaled_scores(attention)))));
+    return joined_result(attention);
 }
 
 // GroupQueryAttention
@@ -228,31 +227,32 @@ static tensor extend_cache(tensor past, tensor fresh, tensor cached, int64_t cap
 }
 
 // `lengths` and `cached` count each sequence's tokens after and before this step.
-static tensor mask_cache(struct operator_call *call, tensor scores, tensor lengths, tensor cached) {
-    tensor key = coordinate(call->graph, scores->shape, KEY), allowed = less(key, lengths);
+static void mask_cache(struct operator_call *call, struct attention *attention, tensor lengths,
+                       tensor cached) {
     int64_t window = int_attribute(call, "local_window_size", -1);
+    bool is_causal = int_attribute(call, "causal", 1);
     if (window < -1 || window == 0) refuse(call, "local_window_size is %" PRId64, window);
-    if (!int_attribute(call, "causal", 1)) {
-        if (window > 0) refuse(call, "local_window_size needs causal attention");
-        return mask_unless(allowed, scores);
-    }
-    tensor query = coordinate(call->graph, scores->shape, TOKEN);
-    tensor last = minimum(cached ? add(cached, query) : query, plus(lengths, -1));
-    allowed = less_equal(key, last);
-    if (window > 0)
-        allowed = binary(AND, allowed, less(subtract(last, key), integer(call->graph, window)));
-    return mask_unless(allowed, scores);
+    if (window > 0 && !is_causal) refuse(call, "local_window_size needs causal attention");
+    tensor query = query_numbers(*attention);
+    tensor ends =
+        is_causal ? minimum(plus(cached ? add(cached, query) : query, 1), lengths) : lengths;
+    limit_keys(attention, window > 0 ? subtract(ends, integer(call->graph, window)) : like(ends, 0),
+               ends);
+}
+
+static bool has_sinks(struct operator_call *call) {
+    return optional_input(call, SINKS) || int_attribute(call, "smooth_softmax", 0) == 1;
 }
 
 // An attention sink is one more score in each row, whose probability goes to no key.
 static tensor softmax_with_sinks(struct operator_call *call, tensor scores) {
     tensor sinks = optional_input(call, SINKS);
-    if (!sinks && int_attribute(call, "smooth_softmax", 0) != 1) return softmax(scores, AXIS(KEY));
-    sinks = sinks ? reshape(cast(sinks, scores->type), SHAPE(size_of(scores, HEAD), 1, 1))
-                  : like(scores, 0);
-    tensor peak = maximum(reduce(MAXIMUM, scores, AXIS(KEY)), sinks);
+    struct shape heads = SHAPE(size_of(scores, HEAD), size_of(scores, HEAD + 1), 1, 1);
+    sinks = sinks ? reshape(cast(sinks, scores->type), heads) : like(scores, 0);
+    tensor peak = maximum(reduce(MAXIMUM, scores, AXIS(COLUMN_AXIS)), sinks);
     tensor weights = unary(EXP, subtract(scores, peak));
-    return divide(weights, add(reduce(ADD, weights, AXIS(KEY)), unary(EXP, subtract(sinks, peak))));
+    tensor total = reduce(ADD, weights, AXIS(COLUMN_AXIS));
+    return divide(weights, add(total, unary(EXP, subtract(sinks, peak))));
 }
 
 // A step with as many tokens as the total length is a prompt, in which shorter sequences are padded
@@ -285,7 +285,7 @@ static tensor lower_group_query_attention(struct operator_call *call) {
         struct rotation by = {input(call, COSINES), input(call, SINES), positions,
                               2 * size_of(input(call, COSINES), -1),
                               int_attribute(call, "rotary_interleaved", 0)};
-        heads.queries = rotate(call, widen(x), by);
+        heads.queries = cast(rotate(call, widen(x), by), x->type);
         heads.keys = cast(rotate(call, widen(heads.keys), by), heads.keys->type);
     }
     tensor keys = extend_cache(past_keys, heads.keys, cached, MAX(room, total));
@@ -295,12 +295,15 @@ static tensor lower_group_query_attention(struct operator_call *call) {
     heads.keys = slice(keys, TOKEN, 0, total, 1);
     heads.values = slice(values, TOKEN, 0, total, 1);
 
-    tensor scores = scaled_scores(call, heads);
+    struct attention attention = scaled_attention(call, heads);
+    add_to_bias(&attention, optional_input(call, SCORE_BIAS));
+    mask_cache(call, &attention, lengths, cached);
     double cap = float_attribute(call, "softcap", 0);
-    if (cap > 0) scores = times(unary(TANH, times(scores, 1 / cap)), cap);
-    scores = add_to_scores(scores, optional_input(call, SCORE_BIAS));
-    tensor probabilities = softmax_with_sinks(call, mask_cache(call, scores, lengths, cached));
-    return as_output(call, attend(call, probabilities, heads.values));
+    if (!(cap > 0) && !has_sinks(call)) return joined_result(attention);
+    tensor scores = masked_scores(attention, soft_capped(scaled_scores(attention), cap));
+    tensor weights =
+        has_sinks(call) ? softmax_with_sinks(call, scores) : attention_weights(attention, scores);
+    return as_output(call, join_heads(mix_values(attention, weights)));
 }
 
 // Without num_heads, the tables say how many features a head has. A single position is that of the

@@ -26,6 +26,7 @@
     X(losses)                                                                                      \
     X(ngrams)                                                                                      \
     X(normalization)                                                                               \
+    X(paged_attention)                                                                             \
     X(pooling)                                                                                     \
     X(quantization)                                                                                \
     X(random)                                                                                      \

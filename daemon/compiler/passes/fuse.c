@@ -43,7 +43,7 @@ static int argument_bytes(const struct node *node) {
 
 // A library's product can take no epilogue.
 static bool is_native_product(const struct node *node) {
-    return node->primitive == MATMUL && node->matmul.kernel->file;
+    return is_product(node->primitive) && node->matmul.kernel->file;
 }
 
 // A node follows a product if it post-dominates it: every path from the product leads through the
@@ -77,7 +77,7 @@ static void analyze(struct fuser *fuser) {
             if (node->primitive <= VIEW)
                 state->last_anchor = MAX(state->last_anchor, operand->last_anchor);
         }
-        if (node->primitive == MATMUL || node->primitive == REDUCE) state->last_anchor = n + 1;
+        if (is_product(node->primitive) || node->primitive == REDUCE) state->last_anchor = n + 1;
         follow_product(fuser, node);
     }
 }
@@ -215,7 +215,7 @@ static bool take(struct fuser *fuser, struct term *term) {
     if (primitive == IOTA) term->kind = TERM_POSITION;
     else if (primitive == VIEW) taken = take_view(fuser, term);
     else if (primitive == REDUCE) taken = take_reduction(fuser, term);
-    else if (primitive == MATMUL) taken = take_product(fuser, term);
+    else if (is_product(primitive)) taken = take_product(fuser, term);
     else taken = take_elementwise(fuser, term);
     if (taken && primitive != IOTA) term->group->argument_bytes -= argument_bytes(term->node);
     return taken;
@@ -314,7 +314,7 @@ static void place(struct fuser *fuser, struct node *node) {
 // Attention's heads and its batch are mostly two dimensions, and one if the batch is 1. On a CPU
 // the interpreter is too slow to stand in for it, so both cases get the same kernel.
 static void keep_batch_of_one(struct group *group) {
-    if (group->product && group->product->matmul.kernel->fuses_attention &&
+    if (group->product && group->product->primitive == ATTENTION &&
         last_with_role(group, ROLE_OUTER) == 0 && group->domain.rank < MAX_RANK)
         group_split_dim(group, 0, group->domain.dims[0]);
 }

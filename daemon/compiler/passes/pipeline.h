@@ -27,6 +27,8 @@ enum ir_level { NODES, GROUPS };
         "Takes the graph as lowering and the gradient and batch transforms left it")               \
     ROW("check-types", check_types, NODES,                                                         \
         "Refuses f64 on a device that lacks it, unless it is only cast to f32")                                             \
+    ROW("fuse-attention", fuse_attention, NODES,                                                   \
+        "Makes one node of two products and the softmax between them")                             \
     ROW("common-subexpressions", eliminate_common_subexpressions, NODES,                           \
         "Computes equal nodes once")                                                               \
     ROW("int8-products", make_int8_products, NODES,                                                \
@@ -37,8 +39,8 @@ enum ir_level { NODES, GROUPS };
         "Makes one product of the projections to queries, keys and values")                        \
     ROW("filter-gradients", rewrite_filter_gradients, NODES,                                       \
         "Brings the gradients of convolutions' filters to a form that a template reads")           \
-    ROW("fuse-attention", fuse_attention, NODES,                                                   \
-        "Makes one node of two products and the softmax between them")                             \
+    ROW("select-attention", select_attention, NODES,                                               \
+        "Gives attention its template and the keys that its mask leaves, or decomposes it")        \
     ROW("split-deep-products", split_deep_products, NODES,                                         \
         "Makes a sum of shallower products of each that is too deep for its template")             \
     ROW("select-templates", select_templates, NODES,                                               \

@@ -1,39 +1,36 @@
-// Fused attention for few queries, as in generating a token, on any GPU.
-#include "daemon/compiler/templates/few_rows.h"
+// Attention of few queries, as in generating a token, on any GPU.
 #include "daemon/compiler/templates/fused_attention.h"
-#include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-static bool has_aligned_rows(tensor x) { return is_aligned(x, COLUMN_AXIS, 4); }
+enum { GROUP_SIZE = 128 };
 
-static bool matches(tensor product, const struct compile_options *options) {
-    struct attention found;
-    return has_few_rows(product, options) && type_widened(product->type) == CLD_F32 &&
-           is_fusable_attention(product, &found) && has_aligned_rows(found.queries) &&
-           has_aligned_rows(found.keys) && has_aligned_rows(product->operands[VALUES]);
-}
-
-static void arrange(tensor product, const struct compile_options *options) {
+static bool matches(tensor attention, const struct compile_options *options) {
     (void)options;
-    take_attention_operands(product);
+    return type_widened(attention->type) == CLD_F32 && has_few_queries(attention) &&
+           head_of(attention) <= WIDEST_HEAD;
 }
 
-static void launch(struct writer *writer, const struct node *product) {
-    define_number(writer, "ITEMS", FEW_ROWS_GROUP_SIZE);
-    int head = pass_attention(writer, product);
-    launch_tiles(writer, sizes_of(product), 1, head, FEW_ROWS_GROUP_SIZE);
+static int power_of_2_from(int least, int64_t wanted) {
+    while (least < wanted) least *= 2;
+    return least;
+}
+
+static void launch(struct writer *writer, const struct node *attention) {
+    int head = power_of_2_from(32, head_of(attention));
+    pass_attention(writer, attention, ROUND_UP(features_of(attention), 32), head);
+    define_number(writer, "ALIGNED", has_aligned_rows(attention, 4));
+    int height = power_of_2_from(1, sizes_of(attention).rows);
+    launch_bands(writer, attention, (struct bands){height, GROUP_SIZE, head});
 }
 
 const struct kernel_template attention_vector_template = {
     .name = "attention vector",
     .file = "gpu/attention_vector.cl",
-    .needs = {GPU_ONLY, .group_size = FEW_ROWS_GROUP_SIZE},
+    .needs = {GPU_ONLY, .group_size = GROUP_SIZE},
     .matches = matches,
     .fuses_attention = true,
-    .deepest = 1 << 17,
-    .scalar_epilogue = true,
-    .arrange = arrange,
+    .deepest = MOST_KEYS,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
-    .tests = {[FORM_PRODUCT] = {one_query_problem, CLD_F32}},
+    .tests = {[FORM_PRODUCT] = {paged_attention_problem, CLD_F32}},
 };

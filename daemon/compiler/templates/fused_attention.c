@@ -2,38 +2,93 @@
 
 #include "daemon/compiler/templates/packing.h"
 
-enum { NARROWEST_HEAD = 32, WIDEST_HEAD = 128 };
-
-bool is_fusable_attention(tensor product, struct attention *found) {
-    return size_of(product, COLUMN_AXIS) <= WIDEST_HEAD && find_attention(product, found) &&
-           size_of(found->queries, COLUMN_AXIS) <= WIDEST_HEAD;
+int64_t features_of(const struct node *attention) {
+    return size_of(attention->operands[QUERIES], COLUMN_AXIS);
 }
 
-void take_attention_operands(tensor product) {
-    struct attention found;
-    find_attention(product, &found);
-    product->operands[QUERIES] = found.queries;
-    add_operand(product, found.keys);
-    if (found.bias) add_operand(product, found.bias);
-    product->matmul.scale = found.scale;
-    product->matmul.zeroes_empty_rows = found.zeroes_empty_rows;
+int64_t head_of(const struct node *attention) {
+    return MAX(features_of(attention), sizes_of(attention).columns);
 }
 
-int pass_attention(struct writer *writer, const struct node *product) {
-    struct product_sizes sizes = sizes_of(product);
-    int64_t features = size_of(product->operands[QUERIES], COLUMN_AXIS);
-    bool biased = product->operand_count > BIAS;
-    int head = NARROWEST_HEAD;
-    while (head < MAX(features, sizes.columns)) head *= 2;
-    pass_operand(writer, "keys", product->operands[KEYS]);
-    if (biased) pass_operand(writer, "bias", product->operands[BIAS]);
-    pass_index(writer, "features", features);
-    pass_scalar(writer, "scale", CLD_F32, (union scalar){product->matmul.scale});
+// A short sequence that attends to itself takes the kernel of the longer ones.
+bool has_few_queries(const struct node *attention) {
+    struct product_sizes sizes = sizes_of(attention);
+    return sizes.rows <= FEW_QUERIES && (sizes.rows == 1 || sizes.depth > sizes.rows);
+}
+
+bool has_aligned_rows(const struct node *attention, int64_t count) {
+    bool aligned = true;
+    for (int i = QUERIES; i <= KEYS; i++)
+        aligned &= is_aligned(attention->operands[i], COLUMN_AXIS, count);
+    return aligned;
+}
+
+// A launch counts each of its buffers as read whole, but pools are read only where the table leads.
+static void discount_unread_pages(struct writer *writer, struct attention attention) {
+    double share = (double)count_of(attention.pages) / (double)size_of(attention.keys, 0);
+    tensor pools[] = {attention.keys, attention.values};
+    for (size_t i = 0; i < LENGTH(pools); i++) {
+        tensor memory = memory_of(pools[i], &(struct layout){0});
+        double read = MIN(share, 1) * (double)count_of(without_repeats(pools[i]));
+        writer->launch.bytes -=
+            ((double)count_of(memory) - read) * (double)type_size(memory->stored);
+    }
+}
+
+void pass_attention(struct writer *writer, const struct node *attention, int64_t features,
+                    int64_t head) {
+    struct attention it = attention_of(attention);
+    pass_operand(writer, "keys", it.keys);
+    if (it.bias) pass_operand(writer, "bias", it.bias);
+    if (it.ranges) pass_operand(writer, "ranges", it.ranges);
+    if (it.pages) {
+        pass_operand(writer, "pages", it.pages);
+        pass_index(writer, "last_page", size_of(it.keys, 0) - 1);
+        discount_unread_pages(writer, it);
+    }
+    pass_index(writer, "features", features_of(attention));
+    pass_scalar(writer, "scale", CLD_F32, (union scalar){it.scale});
+    define_number(writer, "BIASED", it.bias != NULL);
+    define_number(writer, "RANGED", it.ranges != NULL);
+    define_number(writer, "PAGE", it.pages ? size_of(it.keys, ROW_AXIS) : 0);
+    define_number(writer, "ZEROES_EMPTY_ROWS", it.zeroes_empty_rows);
+    define_number(writer, "FEATURES", features);
     define_number(writer, "HEAD", head);
-    define_number(writer, "BIASED", biased);
-    define_number(writer, "ZEROES_EMPTY_ROWS", product->matmul.zeroes_empty_rows);
     // The product of queries and keys.
-    writer->launch.flops +=
-        flops_of((struct product_sizes){sizes.batches, sizes.rows, sizes.depth, features});
-    return head;
+    struct product_sizes sizes = sizes_of(attention);
+    sizes.columns = features_of(attention);
+    writer->launch.flops += flops_of(sizes);
+}
+
+// Fewer keys than this are done sooner than their parts would be joined.
+enum { LEAST_SPAN = 256 };
+
+// Work-groups that count their arrivals must be in a launch that is never cut, and so no more than
+// the compute units. Constants are computed beside the jobs, and may not use the jobs' counters.
+static int64_t parts_of_band(const struct node *attention, struct bands bands, int64_t count,
+                             const struct target *target) {
+    enum { MOST_PARTS = 32, GROUPS_PER_UNIT = 4 };
+    if (attention->constant) return 1;
+    int64_t groups = (int64_t)target->compute_units * (bands.joins_at_once ? 1 : GROUPS_PER_UNIT);
+    return MAX(MIN(MIN(groups / count, CEIL_DIV(attention->matmul.depth, LEAST_SPAN)), MOST_PARTS),
+               1);
+}
+
+void launch_bands(struct writer *writer, const struct node *attention, struct bands bands) {
+    struct product_sizes sizes = sizes_of(attention);
+    int64_t count = sizes.batches * CEIL_DIV(sizes.rows, bands.height);
+    int64_t parts = parts_of_band(attention, bands, count, writer->planner->target);
+    define_number(writer, "HEIGHT", bands.height);
+    define_number(writer, "ITEMS", bands.items);
+    define_number(writer, "SPLIT", parts > 1);
+    define_number(writer, "LEAST_SPAN", LEAST_SPAN);
+    pass_index(writer, "batches", sizes.batches);
+    pass_index(writer, "parts", parts);
+    writer->launch.groups = count * parts;
+    writer->launch.group_size = bands.items;
+    if (parts == 1) return;
+    pass_scratch(writer, "partials",
+                 count * parts * MIN(sizes.rows, bands.height) * (bands.head + 8));
+    if (bands.joins_at_once) pass_counters(writer);
+    else writer->launch.rounds = 2;
 }

@@ -1,18 +1,34 @@
-// What the templates for attention share. Fused attention is the product of weights and values,
-// with the weights computed on the way, as in FlashAttention. Its depth is the number of keys.
+// What the templates for ATTENTION share. Beyond what product_launch.c lists, their kernels can
+// rely on:
+//
+//   a, b, keys          the queries, values and keys, with `features` and `scale`
+//   BIASED, RANGED      whether there are `bias` and `ranges`
+//   PAGE                the keys in a page, with `pages` and `last_page`; or 0
+//   ZEROES_EMPTY_ROWS   see struct attention
+//   FEATURES, HEAD      the widths to which the kernel pads queries and keys, and values
 #pragma once
 
-#include "daemon/compiler/templates/attention_pattern.h"
+#include "daemon/compiler/ir/attention.h"
 #include "daemon/compiler/templates/template.h"
 
-// The operands of a product that has such a template. The bias may be absent.
-enum { QUERIES, VALUES, KEYS, BIAS };
+enum { WIDEST_HEAD = 256, MOST_KEYS = 1 << 17, FEW_QUERIES = 8 };
 
-// As find_attention, for heads that are narrow enough for the kernels.
-bool is_fusable_attention(tensor product, struct attention *found);
-// Gives the product the operands above, in place of the weights.
-void take_attention_operands(tensor product);
+int64_t features_of(const struct node *attention);
+// The greater of the widths of its keys and of its values.
+int64_t head_of(const struct node *attention);
+// Whether it has so few queries for each matrix of keys that reading those takes most of its time.
+bool has_few_queries(const struct node *attention);
+// Whether the rows of its queries, keys and values are all dense, and aligned to `count` elements.
+bool has_aligned_rows(const struct node *attention, int64_t count);
 
-// Passes the keys, the bias and the scale, and defines HEAD, BIASED and ZEROES_EMPTY_ROWS. Returns
-// HEAD, the width to which the kernel pads queries, keys and values.
-int pass_attention(struct writer *writer, const struct node *product);
+void pass_attention(struct writer *writer, const struct node *attention, int64_t features,
+                    int64_t head);
+
+// For kernels that include kernels/gpu/attention_bands.cl, which explains this.
+struct bands {
+    int height, items, head;
+    // Whether the last work-group of a band joins its parts. Otherwise a second round does.
+    bool joins_at_once;
+};
+
+void launch_bands(struct writer *writer, const struct node *attention, struct bands bands);

@@ -43,7 +43,7 @@ struct kernel_template {
     enum operand_class operands;
     // Which products it takes, among those of its forms and operands. NULL: all of them.
     bool (*matches)(tensor product, const struct compile_options *options);
-    // It takes the softmax and the product of scores too. See fused_attention.h.
+    // It takes ATTENTION, and no MATMUL. See fused_attention.h.
     bool fuses_attention;
     // Beyond this depth a work-group takes too long, or its sums lose too many digits.
     int64_t deepest;
@@ -77,8 +77,8 @@ extern const size_t template_count;
 
 // Whether the device has all that the template needs.
 bool template_is_available(const struct kernel_template *kernel, const struct target *target);
-// The first template that is available, matches and is not rejected. If all are rejected, this
-// fails the graph.
+// The first template that is available, matches and is not rejected. If there is none, this
+// gives NULL for ATTENTION, and otherwise fails the graph.
 const struct kernel_template *find_template(tensor product, const struct compile_options *options);
 
 // Gives the product this template and a tile, and arranges its operands. The product may become a

@@ -6,9 +6,10 @@
 #define TEMPLATE_TABLE(ROW)                                                                        \
     ROW(matmul_clblast)                                                                            \
     ROW(depthwise)                                                                                 \
+    ROW(attention_cpu_vector)                                                                      \
     ROW(attention_cpu)                                                                             \
     ROW(attention_vector)                                                                          \
-    ROW(attention_mma)                                                                             \
+    ROW(attention_tiled)                                                                           \
     ROW(int8_cpu)                                                                                  \
     ROW(int8_tiled)                                                                                \
     ROW(blocks_cpu)                                                                                \
@@ -34,10 +35,11 @@ bool template_is_available(const struct kernel_template *kernel, const struct ta
            target->max_group_size >= kernel->needs.group_size;
 }
 
-// Attention over too many keys is left as two products, which can be cut into parts.
+// Attention over too many keys becomes two products, which can be cut into parts.
 static bool takes(const struct kernel_template *kernel, tensor product,
                   const struct compile_options *options) {
     struct template_use use = {kernel, form_of(product)};
+    if (kernel->fuses_attention != (product->primitive == ATTENTION)) return false;
     if (kernel->fuses_attention && product->matmul.depth > kernel->deepest) return false;
     if (kernel->operands == (is_int8_product(product) ? ORDINARY_OPERANDS : INT8_OPERANDS))
         return false;
@@ -49,6 +51,7 @@ static bool takes(const struct kernel_template *kernel, tensor product,
 const struct kernel_template *find_template(tensor product, const struct compile_options *options) {
     for (size_t i = 0; i < template_count; i++)
         if (takes(templates[i], product, options)) return templates[i];
+    if (product->primitive == ATTENTION) return NULL;
     graph_fail(product->graph, CLD_UNSUPPORTED,
                "on %s even the plainest kernel for this fails its self-test; try another driver",
                options->target->name);

@@ -1,9 +1,11 @@
 #include "daemon/compiler/templates/test_problems.h"
 
+#include "daemon/compiler/ir/attention.h"
 #include "daemon/compiler/ir/channels.h"
 #include "daemon/compiler/ir/convolve.h"
 
 enum { ROWS = 200, DEPTH = 1096, COLUMNS = 64, NARROW_COLUMNS = 56, KEY_COUNT = 136 };
+enum { MANY_KEYS = 328 }; // Enough for a GPU to take them in parts.
 
 // A node's id is an index that no other input has, so several problems can share a graph.
 static tensor new_input(struct graph *graph, cld_type type, struct shape shape) {
@@ -70,25 +72,33 @@ tensor depthwise_problem(struct graph *graph, cld_type type) {
     return convolve_images(graph, type, true);
 }
 
-static tensor softmax_of_rows(tensor scores) {
-    tensor wide = widen(scores);
-    tensor weights = unary(EXP, subtract(wide, reduce(MAXIMUM, wide, AXIS(1))));
-    tensor result = cast(divide(weights, reduce(ADD, weights, AXIS(1))), scores->type);
-    result->softmax.scores = scores;
-    return result;
+// Each query sees a window of the keys. The scale is large enough for the weights of small
+// inputs to differ clearly.
+static struct attention sliding_attention(struct graph *graph, cld_type type, int64_t rows) {
+    int64_t ranges[ROWS];
+    for (int64_t i = 0; i < rows; i++) ranges[i] = key_range(i, MANY_KEYS - rows + i);
+    return (struct attention){.queries = new_input(graph, type, SHAPE(1, 1, 1, rows, COLUMNS)),
+                              .ranges = literal(graph, CLD_I64, SHAPE(rows, 1), ranges),
+                              .scale = 8};
 }
 
-// The scale is large enough for the weights of small inputs to differ clearly.
-static tensor attend(struct graph *graph, cld_type type, int64_t query_count) {
-    tensor queries = new_input(graph, type, SHAPE(query_count, COLUMNS));
-    tensor keys = new_input(graph, type, SHAPE(KEY_COUNT, COLUMNS));
-    tensor values = new_input(graph, type, SHAPE(KEY_COUNT, NARROW_COLUMNS));
-    return widen(matmul(softmax_of_rows(times(matmul(queries, transpose(keys)), 2)), values));
+tensor attention_problem(struct graph *graph, cld_type type) {
+    struct attention attention = sliding_attention(graph, type, 72);
+    attention.keys = new_input(graph, type, SHAPE(1, 1, 1, MANY_KEYS, COLUMNS));
+    attention.values = new_input(graph, type, SHAPE(1, 1, 1, MANY_KEYS, NARROW_COLUMNS));
+    return widen(attend(attention));
 }
 
-tensor attention_problem(struct graph *graph, cld_type type) { return attend(graph, type, ROWS); }
-
-tensor one_query_problem(struct graph *graph, cld_type type) { return attend(graph, type, 1); }
+tensor paged_attention_problem(struct graph *graph, cld_type type) {
+    enum { PAGE = 8, PAGES = MANY_KEYS / PAGE };
+    int32_t pages[PAGES];
+    for (int i = 0; i < PAGES; i++) pages[i] = 7 * i % PAGES;
+    struct attention attention = sliding_attention(graph, type, 3);
+    attention.keys = new_input(graph, type, SHAPE(PAGES, 1, 1, PAGE, COLUMNS));
+    attention.values = new_input(graph, type, SHAPE(PAGES, 1, 1, PAGE, COLUMNS));
+    attention.pages = literal(graph, CLD_I32, SHAPE(1, PAGES), pages);
+    return widen(attend(attention));
+}
 
 tensor reduction_problem(struct graph *graph, cld_type type) {
     return reduce(ADD, widen(new_input(graph, type, SHAPE(ROWS, DEPTH))), AXIS(1));

@@ -14,7 +14,8 @@ tensor one_row_problem(struct graph *graph, cld_type type);
 tensor convolution_problem(struct graph *graph, cld_type type);
 tensor depthwise_problem(struct graph *graph, cld_type type);
 tensor attention_problem(struct graph *graph, cld_type type);
-tensor one_query_problem(struct graph *graph, cld_type type);
+// Attention of few queries.
+tensor paged_attention_problem(struct graph *graph, cld_type type);
 // The sums of rows. It needs no template, and tests how work-items combine their totals.
 tensor reduction_problem(struct graph *graph, cld_type type);
 // Zeros around a matrix. It needs no template, and tests integers, comparisons and gathering.

@@ -182,6 +182,7 @@ static bool has_rule(tensor y, tensor g, tensor *gradients) {
     case SCAN: return (gradients[0] = of_scan(y, x, g));
     case CONCAT: of_concat(y, g, gradients); return true;
     case SCATTER: of_scatter(y, g, gradients); return true;
+    case ATTENTION: differentiate_attention(y, g, gradients); return true;
     case MATMUL: of_matmul(y, g, gradients); return true;
     default:
         if (y->operand_count == 1) return (gradients[0] = of_unary(y, x, g));

@@ -8,6 +8,8 @@
 void apply_gradient_rule(tensor y, tensor gradient, tensor *gradients);
 // The rule of a MATMUL that has a window.
 void differentiate_convolution(tensor product, tensor gradient, tensor *gradients);
+// The rule of ATTENTION.
+void differentiate_attention(tensor y, tensor gradient, tensor *gradients);
 
 // The gradient of a view, and where that view's elements lie in its operand.
 struct view_gradient {

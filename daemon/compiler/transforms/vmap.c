@@ -3,6 +3,7 @@
 
 #include <assert.h>
 
+#include "daemon/compiler/ir/attention.h"
 #include "daemon/compiler/ir/blocks.h"
 #include "daemon/compiler/ir/loop.h"
 
@@ -143,6 +144,34 @@ static tensor of_dequantize(const struct batcher *batcher, tensor y) {
     return concat(results, batcher->slots, 0);
 }
 
+// Merges the slots with the first axis of x, which may be NULL. If that takes a copy, the copy does
+// not repeat what x repeats along its other axes.
+static tensor in_first_axis(const struct batcher *batcher, tensor x) {
+    if (!x) return NULL;
+    tensor all = without_repeats(in_every_slot(batcher, x));
+    struct shape shape = all->shape, merged = x->shape;
+    shape.dims[0] = batcher->slots, shape.dims[1] = size_of(x, 0);
+    merged.dims[0] *= batcher->slots;
+    return broadcast(merge_axes(broadcast(all, shape), 0, 2), merged);
+}
+
+// The slots become further sequences. Their pools become one, in which each slot's table leads only
+// to the slot's own pages.
+static tensor of_attention(const struct batcher *batcher, tensor y) {
+    struct attention one = attention_of(y), all = one;
+    tensor *operands[] = {&all.queries, &all.bias, &all.ranges, &all.pages, &all.keys, &all.values};
+    bool shares_pools = one.pages && !varies(batcher, one.keys) && !varies(batcher, one.values);
+    for (size_t i = 0; i < LENGTH(operands) - (shares_pools ? 2 : 0); i++)
+        *operands[i] = in_first_axis(batcher, *operands[i]);
+    if (one.pages && !shares_pools) {
+        tensor pages = cast(all.pages, CLD_I64), count = integer(y->graph, size_of(one.keys, 0));
+        tensor slot =
+            divide(coordinate(y->graph, pages->shape, 0), integer(y->graph, size_of(y, 0)));
+        all.pages = add(clamp(pages, like(pages, 0), plus(count, -1)), multiply(slot, count));
+    }
+    return attend(all);
+}
+
 // One loop takes all slots through the same trips.
 static void batch_loop(const struct batcher *batcher, tensor end) {
     node_list carried = {0}, values = {0};
@@ -168,6 +197,7 @@ static tensor apply_batching_rule(const struct batcher *batcher, tensor y) {
     case GATHER: return of_gather(batcher, y);
     case PACK_BLOCKS: return slot_by_slot(batcher, y);
     case DEQUANTIZE: return of_dequantize(batcher, y);
+    case ATTENTION: return of_attention(batcher, y);
     case MATMUL: return of_product(batcher, y);
     case SCAN:
     case SCATTER:

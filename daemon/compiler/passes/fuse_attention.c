@@ -1,0 +1,188 @@
+// Recognises attention in its spelled-out form, softmax(scale * queries * keys + bias) * values,
+// and makes it the primitive if a template takes that.
+#include <math.h>
+
+#include "daemon/compiler/ir/attention.h"
+#include "daemon/compiler/passes/product_walk.h"
+
+// Adding a number this low to a score gives that number, so such a mask can become a bias.
+#define MASKING (-1e30)
+enum { MOST_STEPS = 8 };
+
+static bool is_number(tensor x, double *number) {
+    const union scalar *found = type_is_float(x->type) ? scalar_of(x) : NULL;
+    if (found) *number = found->real;
+    return found;
+}
+
+// where(isnan(p), 0, p), which PyTorch's exporter puts after every softmax.
+static bool replaces_nan(tensor x) {
+    double filler;
+    if (x->primitive != WHERE || !is_number(x->operands[1], &filler) || filler != 0) return false;
+    tensor test = x->operands[0], p = x->operands[2];
+    if (test->primitive != XOR) return false;
+    const union scalar *flip = scalar_of(test->operands[1]);
+    test = test->operands[0];
+    return flip && flip->whole && test->primitive == EQUAL && test->operands[0] == p &&
+           test->operands[1] == p;
+}
+
+// Takes a constant factor off x, if it has one.
+static bool take_factor(tensor *x, double *scale) {
+    enum primitive primitive = (*x)->primitive;
+    for (int side = 0; side < 2 && (primitive == MULTIPLY || primitive == DIVIDE); side++) {
+        double number;
+        if ((primitive == DIVIDE && side == 0) || !is_number((*x)->operands[side], &number))
+            continue;
+        *scale = primitive == DIVIDE ? *scale / number : *scale * number;
+        *x = (*x)->operands[!side];
+        return true;
+    }
+    return false;
+}
+
+static tensor without_factor(tensor operand, double *scale) {
+    struct layout layout;
+    tensor memory = memory_of(operand, &layout);
+    return take_factor(&memory, scale) ? view(memory, layout) : operand;
+}
+
+// Exporters of 16-bit models cast the scores to f32 for the softmax, and its result back.
+static bool is_precision_cast(tensor x) {
+    return x->primitive == CAST && type_widened(x->operands[0]->type) == type_widened(x->type);
+}
+
+static tensor under_casts(tensor x) {
+    for (x = under_reshapes(x); is_precision_cast(x);) x = under_reshapes(x->operands[0]);
+    return x;
+}
+
+static bool leads_to_product(tensor x, int steps) {
+    x = under_reshapes(x);
+    if (x->primitive == MATMUL) return true;
+    for (size_t i = 0; steps && is_elementwise(x->primitive) && i < x->operand_count; i++)
+        if (leads_to_product(x->operands[i], steps - 1)) return true;
+    return false;
+}
+
+// What is added to the scores. Each term has their elements, in any shape.
+struct bias_terms {
+    tensor terms[MOST_STEPS];
+    double factors[MOST_STEPS];
+    int count;
+};
+
+static void add_term(struct bias_terms *bias, tensor term, double factor) {
+    bias->terms[bias->count] = term;
+    bias->factors[bias->count++] = factor;
+}
+
+// Takes the outermost scale, bias or mask off the scores x.
+static bool take_step(tensor *x, double *scale, struct bias_terms *bias) {
+    tensor *operands = (*x)->operands;
+    if (take_factor(x, scale)) return true;
+    for (int side = 0; side < 2; side++) {
+        double filler;
+        if ((*x)->primitive == ADD && leads_to_product(operands[side], MOST_STEPS)) {
+            add_term(bias, operands[!side], *scale);
+            *x = operands[side];
+            return true;
+        }
+        if ((*x)->primitive == WHERE && is_number(operands[2 - side], &filler) &&
+            filler <= MASKING) {
+            tensor choices[] = {like(*x, 0), like(*x, filler)};
+            tensor mask = where(without_repeats(operands[0]), choices[side], choices[!side]);
+            add_term(bias, broadcast(mask, (*x)->shape), *scale);
+            *x = operands[1 + side];
+            return true;
+        }
+    }
+    return false;
+}
+
+// x with the batch axes of `model`.
+static tensor regrouped(const struct shape *model, tensor x) {
+    struct shape shape = *model;
+    for (int i = ROW_AXIS; i < PRODUCT_RANK; i++) shape.dims[i] = size_of(x, i);
+    return reshape(x, shape);
+}
+
+// Where one batch axis of x merges two that strides cannot, as for repeated heads of keys, x would
+// be copied with all its repeats. So this cuts that axis of the scores in two, if there is room.
+static void split_batches_for(tensor x, struct shape *scores) {
+    struct layout layout;
+    tensor memory = memory_of(regrouped(scores, x), &layout);
+    int axis, spare = 0;
+    int64_t inner;
+    while (spare < BATCH_AXES && scores->dims[spare] > 1) spare++;
+    if (spare == BATCH_AXES || memory->primitive != VIEW ||
+        !layout_find_split(&layout, memory->layout, &axis, &inner) || axis >= BATCH_AXES)
+        return;
+    for (int from = 0, to = 0; from < BATCH_AXES; from++) {
+        if (from != spare)
+            scores->dims[to++] = layout.shape.dims[from] / (from == axis ? inner : 1);
+        if (from == axis) scores->dims[to++] = inner;
+    }
+}
+
+// The sum is computed without the axes that repeat. NULL if there are no terms.
+static tensor sum_of(const struct bias_terms *bias, struct shape scores) {
+    tensor sum = NULL;
+    for (int i = 0; i < bias->count; i++) {
+        tensor term = without_repeats(reshape(bias->terms[i], scores));
+        if (bias->factors[i] != 1) term = times(widen(term), bias->factors[i]);
+        sum = sum ? add(widen(sum), widen(term)) : term;
+    }
+    return sum;
+}
+
+// The softmax that x is, or NULL.
+static tensor softmax_under(tensor x, bool *zeroes_empty_rows) {
+    for (x = under_reshapes(x); !x->softmax.scores; x = under_reshapes(x)) {
+        if (replaces_nan(x)) *zeroes_empty_rows = true, x = x->operands[2];
+        else if (is_precision_cast(x)) x = x->operands[0];
+        else return NULL;
+    }
+    *zeroes_empty_rows |= x->softmax.zeroes_empty_rows;
+    return x;
+}
+
+// Whether `product` is the weights times the values. The search may add nodes, but changes none.
+static bool find_attention(tensor product, struct attention *found) {
+    *found = (struct attention){.scale = 1};
+    tensor x = softmax_under(product->operands[0], &found->zeroes_empty_rows);
+    if (product->matmul.window || !x || size_of(x, -1) != product->matmul.depth) return false;
+
+    struct shape scores = product->operands[0]->shape;
+    struct bias_terms bias = {0};
+    x = under_casts(x->softmax.scores);
+    for (int step = 0; step < MOST_STEPS && take_step(&x, &found->scale, &bias); step++)
+        x = under_casts(x);
+    if (x->primitive != MATMUL || x->matmul.window || !shape_equal(&x->shape, &scores) ||
+        x->type != product->type || x->operands[0]->type != x->type ||
+        x->operands[1]->type != x->type || product->operands[1]->type != x->type)
+        return false;
+
+    tensor queries = without_factor(x->operands[0], &found->scale);
+    tensor keys = transpose(without_factor(x->operands[1], &found->scale));
+    split_batches_for(keys, &scores);
+    for (int i = 0; i < bias.count; i++) split_batches_for(reshape(bias.terms[i], scores), &scores);
+    found->queries = regrouped(&scores, queries);
+    found->keys = regrouped(&scores, keys);
+    found->values = regrouped(&scores, product->operands[1]);
+    found->bias = sum_of(&bias, scores);
+    return isfinite(found->scale);
+}
+
+static bool fuse_if_attention(tensor product, const struct compile_options *options) {
+    struct attention found;
+    if (!find_attention(product, &found)) return false;
+    tensor fused = attend(found);
+    if (!find_template(under_reshapes(fused), options)) return false;
+    replace_node(product, fused);
+    return true;
+}
+
+bool fuse_attention(struct compilation *compilation) {
+    return rewrite_products(compilation, fuse_if_attention);
+}

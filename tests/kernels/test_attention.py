@@ -1,0 +1,180 @@
+"""Attention's kernels against NumPy in f64: masks, grouped heads, wide heads and pages."""
+
+import numpy as np
+import onnx
+import pytest
+
+from support.inference import RefusedError, parse_model, range_error, run_model
+
+TOLERANCES = {np.float32: 3e-6, np.float16: 2e-3}
+LOWEST = np.finfo(np.float32).min
+
+
+def numbers(*shape, kind=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(kind)
+
+
+def model_of(body, feeds, **constants):
+    def type_of(x):
+        code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        return onnx.TensorProto.DataType.Name(code).lower()
+
+    ports = ", ".join(f"{type_of(x)}{list(x.shape)} {name}" for name, x in feeds.items())
+    model = parse_model(f"test ({ports}) => ({type_of(feeds['q'])}[] y) {{ {body} }}", opset=24)
+    model.opset_import.append(onnx.helper.make_opsetid("cld", 1))
+    for name, value in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def attend(q, k, v, bias=0.0):
+    """Over [..., heads, tokens, features]. A query that sees no key gives zeros."""
+    k, v = (np.repeat(x.astype(np.float64), q.shape[-3] // k.shape[-3], -3) for x in (k, v))
+    scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]) + bias
+    weights = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e300))
+    return weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1)
+
+
+def bias_of(allowed):
+    return np.where(allowed, 0, -np.inf)
+
+
+def assert_gives(daemon, model, feeds, expected):
+    (y,) = run_model(daemon, model, feeds)
+    assert range_error(y, expected) <= TOLERANCES[y.dtype.type]
+
+
+def plan_of(daemon, model, tmp_path):
+    onnx.save(model, tmp_path / "model.onnx")
+    return daemon.cldctl("explain", tmp_path / "model.onnx").stdout
+
+
+@pytest.mark.parametrize(
+    ("kind", "tokens", "features", "columns", "window"),
+    [
+        (np.float32, 150, 64, 64, -1),
+        (np.float32, 290, 18, 7, 70),
+        (np.float16, 140, 80, 80, 100),
+        (np.float16, 70, 256, 256, -1),
+    ],
+)
+def test_causal_grouped_heads(any_kernels, kind, tokens, features, columns, window):
+    feeds = {
+        "q": numbers(1, 4, tokens, features, kind=kind),
+        "k": numbers(1, 2, tokens, features, kind=kind),
+        "v": numbers(1, 2, tokens, columns, kind=kind, seed=1),
+    }
+    model = model_of(f"y = Attention<is_causal=1, left_window_size={window}>(q, k, v)", feeds)
+    allowed = np.tri(tokens) > (np.tri(tokens, k=-window - 1) if window >= 0 else 0)
+    assert_gives(any_kernels, model, feeds, attend(*feeds.values(), bias_of(allowed)))
+
+
+REPEATED_HEADS = """
+    k1 = Unsqueeze(k, two)  k2 = Expand(k1, repeated)  k3 = Reshape(k2, merged)
+    v1 = Unsqueeze(v, two)  v2 = Expand(v1, repeated)  v3 = Reshape(v2, merged)
+    keys = Transpose<perm=[0,1,3,2]>(k3)
+    s = MatMul(q, keys)  t = Mul(s, scale)  u = Add(t, mask)  p = Softmax(u)  y = MatMul(p, v3)"""
+
+
+def masks(tokens):
+    causal = np.where(np.tri(tokens), 0, LOWEST)
+    padded = np.where(np.arange(tokens) < 40, LOWEST, causal)
+    holes = np.where(np.arange(tokens) % 7 == 3, LOWEST, causal)
+    yield from (causal, padded, holes, causal + numbers(tokens, tokens))
+
+
+def test_a_spelled_out_mask_and_repeated_heads_are_part_of_attention(any_kernels, tmp_path):
+    tokens = 100
+    q, k, v = numbers(2, 6, tokens, 32), *numbers(2, 2, 2, tokens, 32)
+    feeds = {"q": q, "k": k, "v": v, "mask": numbers(tokens, tokens)}
+    shapes = {"repeated": [2, 2, 3, tokens, 32], "merged": [2, 6, tokens, 32]}
+    model = model_of(REPEATED_HEADS, feeds, two=[2], scale=np.float32(32**-0.5), **shapes)
+    for mask in masks(tokens):
+        feeds["mask"] = mask.astype(np.float32)
+        assert_gives(any_kernels, model, feeds, attend(q, k, v, feeds["mask"]))
+    plan = plan_of(any_kernels, model, tmp_path)
+    assert "attention" in plan
+    assert "matmul" not in plan
+    assert " map " not in plan
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float16])
+def test_huge_scores(any_kernels, kind):
+    q, v = numbers(2, 1, 2, 70, 64, kind=kind)
+    feeds = {"q": 1e4 * np.sign(q), "k": 1e4 * np.sign(q), "v": v}
+    assert_gives(any_kernels, model_of("y = Attention(q, k, v)", feeds), feeds, v)
+
+
+def paged_case(kind, features, lengths, counts, window=0, page=16):
+    """Sequences of these lengths, whose last `counts` tokens are queries. Spare slots hold NaN."""
+    width = -(-max(lengths) // page) + 1
+    table = np.random.default_rng(0).permutation(len(lengths) * width).reshape(-1, width)
+    pools = np.full((2, table.size, page, 2, features), np.nan, kind)
+    q = numbers(sum(counts), 6, features, kind=kind)
+    positions, expected = [], []
+    for pages, length, count in zip(table, lengths, counts, strict=True):
+        keys = np.arange(length)
+        cache = numbers(2, length, 2, features, kind=kind)
+        pools[:, pages[keys // page], keys % page] = cache
+        pages[-(-length // page) :] = -7
+        own = np.arange(length - count, length)[:, None]
+        bias = bias_of((keys <= own) & (keys > own - (window or length + count)))
+        queries = q[len(positions) : len(positions) + count].swapaxes(0, 1)
+        expected.append(attend(queries, *cache.swapaxes(1, 2), bias).swapaxes(0, 1))
+        positions.extend(own.flat)
+    feeds = {"q": q, "k": pools[0], "v": pools[1], "table": table.astype(np.int32)}
+    return feeds | {"positions": np.array(positions, np.int32)}, np.concatenate(expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "features", "lengths", "count", "window"),
+    [
+        (np.float16, 64, [700, 1, 90], 1, 0),
+        (np.float32, 128, [600], 1, 400),
+        (np.float16, 64, [300, 30], 40, 50),
+        (np.float32, 264, [40], 2, 0),
+    ],
+    ids=["decoding", "window", "prompts", "decomposed"],
+)
+def test_pages(any_kernels, kind, features, lengths, count, window):
+    feeds, expected = paged_case(kind, features, lengths, [count] * len(lengths), window)
+    model = model_of(f"y = cld.PagedAttention<window={window}>(q, k, v, table, positions)", feeds)
+    assert_gives(any_kernels, model, feeds, expected)
+
+
+def test_packed_sequences_of_unequal_lengths(daemon):
+    counts = [1, 45, 0, 7]
+    feeds, expected = paged_case(np.float32, 16, [70, 60, 5, 7], counts, page=5)
+    feeds["q"] = np.concatenate([feeds["q"], feeds["q"][:3]])
+    feeds["positions"] = np.concatenate([feeds["positions"], feeds["positions"][:3]])
+    feeds["starts"] = np.cumsum([0, *counts])
+    model = model_of("y = cld.PagedAttention(q, k, v, table, positions, starts)", feeds)
+    assert_gives(daemon, model, feeds, np.concatenate([expected, np.zeros_like(expected[:3])]))
+
+
+def test_wild_pages_and_positions_stay_inside_the_pools(any_kernels):
+    feeds, _ = paged_case(np.float16, 64, [700, 1, 90], [1] * 3)
+    feeds["k"][:], feeds["v"][:] = 1, 2
+    feeds["table"][:] = np.random.default_rng(0).integers(-(2**31), 2**31, feeds["table"].shape)
+    feeds["positions"][:] = [2**31 - 1, -(2**31), 5]
+    model = model_of("y = cld.PagedAttention<window=0>(q, k, v, table, positions)", feeds)
+    expected = np.broadcast_to(np.reshape([2, 0, 2], (3, 1, 1)), feeds["q"].shape)
+    assert_gives(any_kernels, model, feeds, expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"table": np.zeros((3, 2), np.int32)}, "3 sequences cannot share 2 queries"),
+        ({"table": np.zeros((1, 2), np.float32)}, "not i32 or i64"),
+        ({"positions": np.zeros(3, np.int32)}, "not one position for each query"),
+        ({"v": numbers(2, 8, 2, 16)}, "numbers of keys and values differ"),
+        ({"q": numbers(2, 3, 16)}, "3 heads of queries cannot share 2"),
+    ],
+)
+def test_pages_that_do_not_fit_are_refused(daemon, changes, reason):
+    feeds = paged_case(np.float32, 16, [9], [2])[0] | changes
+    with pytest.raises(RefusedError, match=reason):
+        run_model(
+            daemon, model_of("y = cld.PagedAttention(q, k, v, table, positions)", feeds), feeds
+        )
