@@ -3,7 +3,11 @@
 KERNEL {
     UNPACK_PARAMETERS
     local ulong scratch[256];
-    compute(ARGUMENTS, GROUP_ID, scratch);
+    // A team with no row goes through the barriers, but takes no step.
+    int item = get_local_id(0), shift = popcount(team - 1);
+    index row = GROUP_ID * (get_local_size(0) >> shift) + (item >> shift);
+    compute(ARGUMENTS, min(row, rows - 1), row < rows ? (item & (team - 1)) * LANES : length,
+            scratch);
 }
 #else
 KERNEL {

@@ -41,12 +41,18 @@ INLINE long4 check_indices(global struct job_header *header, uint check, long4 a
 }
 #endif
 
-// COMBINE_ACROSS combines all lanes of every work-item's `total` by an expression of a and b. The
-// work-group's size is a power of 2. Where there are subgroups, each first combines in registers.
+// COMBINE_ACROSS combines all lanes of `total` by an expression of a and b, within each team of
+// TEAM_SIZE neighbouring work-items. That is a power of 2. Where there are subgroups, each first
+// combines in registers.
+#ifndef TEAM_SIZE
+#define TEAM_SIZE ((int)get_local_size(0))
+#endif
+#define TEAM_START ((int)get_local_id(0) & -TEAM_SIZE)
 #ifdef SUBGROUP_SIZE
 #define COMBINE_ACROSS(Value, result, total, expression)                                           \
     COMBINE_LANES(Value, result, total, expression);                                               \
     FOR_UNROLLED (int apart = SUBGROUP_SIZE / 2; apart; apart /= 2) {                              \
+        if (apart >= TEAM_SIZE) continue;                                                          \
         union {                                                                                    \
             Value value;                                                                           \
             uint words[2];                                                                         \
@@ -57,12 +63,13 @@ INLINE long4 check_indices(global struct job_header *header, uint check, long4 a
         Value a = result, b = other.value;                                                         \
         result = expression;                                                                       \
     }                                                                                              \
-    if (get_local_size(0) > SUBGROUP_SIZE) {                                                       \
+    if (TEAM_SIZE > SUBGROUP_SIZE) {                                                               \
         local Value *totals = (local Value *)scratch;                                              \
         if (get_local_id(0) % SUBGROUP_SIZE == 0) totals[SUBGROUP_ID] = result;                    \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
+        totals += TEAM_START / SUBGROUP_SIZE;                                                      \
         result = totals[0];                                                                        \
-        for (int other = 1; other < (int)get_local_size(0) / SUBGROUP_SIZE; other++) {             \
+        for (int other = 1; other < TEAM_SIZE / SUBGROUP_SIZE; other++) {                          \
             Value a = result, b = totals[other];                                                   \
             result = expression;                                                                   \
         }                                                                                          \
@@ -72,11 +79,11 @@ INLINE long4 check_indices(global struct job_header *header, uint check, long4 a
 #define COMBINE_ACROSS(Value, result, total, expression)                                           \
     COMBINE_LANES(Value, result, total, expression);                                               \
     {                                                                                              \
-        local Value *totals = (local Value *)scratch;                                              \
-        int item = get_local_id(0);                                                                \
+        local Value *totals = (local Value *)scratch + TEAM_START;                                 \
+        int item = get_local_id(0) - TEAM_START;                                                   \
         totals[item] = result;                                                                     \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
-        for (int apart = get_local_size(0) / 2; apart; apart /= 2) {                               \
+        for (int apart = TEAM_SIZE / 2; apart; apart /= 2) {                                       \
             if (item < apart) {                                                                    \
                 Value a = totals[item], b = totals[item + apart];                                  \
                 totals[item] = expression;                                                         \

@@ -175,6 +175,7 @@ OPERATORS = [
     convolution("group=4, pads=[1, 1, 1, 1]", IMAGE, (4, 1, 3, 3)),
     convolution("group=4, strides=[2, 1]", IMAGE, (4, 1, 3, 2)),
     convolution("group=2, pads=[1, 0, 1, 0]", IMAGE, (6, 2, 3, 2)),
+    convolution("group=2, pads=[1, 0, 1, 0], strides=[1, 2]", (2, 8, 4, 5), (6, 4, 3, 2)),
     convolution("strides=[1, 2, 1]", (2, 2, 4, 5, 3), (3, 2, 2, 3, 2)),
     convolution("pads=[1, 1, 1, 1], strides=[2, 2]", IMAGE, (4, 3, 4, 4), "ConvTranspose"),
     convolution("output_padding=[1, 2], strides=[2, 3]", IMAGE, (4, 3, 3, 2), "ConvTranspose"),

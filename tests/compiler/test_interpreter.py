@@ -80,6 +80,7 @@ LAYERS = {
     ),
     "photo": ("y = Conv<pads=[1, 1, 1, 1]>(a, b)", floats(1, 3, 6, 7), floats(5, 3, 3, 3)),
     "deep convolution": ("y = Conv<pads=[2, 2]>(a, b)", floats(1, 300, 7), floats(6, 300, 5)),
+    "grouped": ("y = Conv<group=2, pads=[1, 1, 1, 1]>(a, b)", IMAGE, floats(8, 4, 3, 3)),
     "depthwise": (
         "y = Conv<group=20, pads=[2, 1, 2, 1]>(a, b)",
         *(floats(2, 20, 5, 6), floats(20, 1, 5, 3)),

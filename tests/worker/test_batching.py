@@ -75,6 +75,8 @@ GRAPHS = {
     "quantised dynamically": """q, scale, level = DynamicQuantizeLinear(x)
                                 y = DequantizeLinear(q, scale, level)""",
     "own filters": "y = Conv<pads = [1, 1]>(x, x)",
+    "grouped filters": """f = Constant<value = float[2, 4, 1] {1, 2, 3, 4, -5, 6, -7, 8}>()
+                          d = Neg(x)  c = Concat<axis = 1>(x, d)  y = Conv<group = 2>(c, f)""",
     "attention": """t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  p = Softmax(s)
                     y = MatMul(p, x)""",
 }

@@ -12,6 +12,7 @@ struct term_variable {
     int loop;      // The loop in which `name` was computed; 0 is outside all loops.
     axis_set axes; // The axes that its value depends on, once `has_axes`.
     bool has_axes;
+    bool is_held; // It has an array, with an element for each step through a short row.
     const char *pointer, *position,
         *lane_stride; // The text of its access, once that has been passed.
 };
@@ -24,7 +25,6 @@ struct emitter {
     axis_set inner;
     struct term_variable *variables;
     const char *sizes[MAX_RANK];
-    const char *inner_count;
     int loop, loop_count, indent, numbered;
 };
 
@@ -251,7 +251,8 @@ static const char *compute_text(struct emitter *emitter, const struct term *term
     }
 }
 
-// Computes, ahead of a loop, all of `term` that does not change inside it.
+// Computes, ahead of a loop, all of `term` that does not change inside it. In a short row the rest
+// gets arrays, so that later loops find it in registers.
 static void write_invariants(struct emitter *emitter, const struct term *term, bool *seen) {
     term = resolved(term);
     if (seen[term->index]) return;
@@ -262,6 +263,11 @@ static void write_invariants(struct emitter *emitter, const struct term *term, b
     }
     for (int i = 0; i < 3; i++)
         if (term->operands[i]) write_invariants(emitter, term->operands[i], seen);
+    struct term_variable *variable = variable_of(emitter, term);
+    if (emitter->traversal != BY_SHORT_ROW || variable->is_held) return;
+    variable->is_held = true;
+    LINE("%s %s[STEPS];", vector_type(emitter->writer, term->node->type, lanes_of(emitter, term)),
+         name_for(emitter, "v", term));
 }
 
 static void prepare_loop(struct emitter *emitter, const struct term *term) {
@@ -269,22 +275,32 @@ static void prepare_loop(struct emitter *emitter, const struct term *term) {
     write_invariants(emitter, term, ARENA_NEW(arena, bool, emitter->group->terms.count));
 }
 
-static bool group_shares_row(struct emitter *emitter) {
-    return emitter->traversal == BY_ROW && !is_cpu(emitter->writer->planner->target);
+static bool team_shares_row(struct emitter *emitter) {
+    return emitter->traversal == BY_LONG_ROW || emitter->traversal == BY_SHORT_ROW;
+}
+
+// A step beyond a short row reads its start, so that no load waits behind a branch.
+static void open_team_loop(struct emitter *emitter) {
+    bool is_short = emitter->traversal == BY_SHORT_ROW;
+    line(emitter, is_short ? "FOR_UNROLLED (int step = 0; step < STEPS; step++) {"
+                           : "for (index j = first; j < length; j += team * LANES) {");
+    emitter->indent++;
+    if (is_short) LINE("index j = first + step * team * LANES;");
+    LINE("index rest = j < length ? j : 0, count = LANES;");
+    write_coordinates(emitter, "rest", emitter->inner);
+}
+
+// The condition under which a work-item adds to a total, or stores.
+static const char *guard_text(struct emitter *emitter) {
+    if (!team_shares_row(emitter)) return "";
+    return emitter->loop ? "if (j < length) " : "if (first == 0) ";
 }
 
 static void open_loop(struct emitter *emitter) {
     assert(emitter->loop == 0);
     emitter->loop = ++emitter->loop_count;
-    if (group_shares_row(emitter)) {
-        if (!emitter->inner_count)
-            emitter->inner_count =
-                pass_index(emitter->writer, "length", group_count(emitter->group, ROLE_INNER));
-        LINE("for (index j = get_local_id(0) * LANES; j < length; j += get_local_size(0) * LANES) "
-             "{");
-        emitter->indent++;
-        LINE("index rest = j, count = LANES;");
-        write_coordinates(emitter, "rest", emitter->inner);
+    if (team_shares_row(emitter)) {
+        open_team_loop(emitter);
         return;
     }
     for (int i = 0; i < emitter->group->domain.rank; i++) {
@@ -320,14 +336,15 @@ static const char *reduce_text(struct emitter *emitter, const struct term *term)
     LINE("%s %s = %s;", vector, total, identity);
     open_loop(emitter);
     const char *operands[] = {total, value_in_lanes(emitter, term->operands[0], lanes)};
-    if (across_lanes && !group_shares_row(emitter)) {
+    if (across_lanes && !team_shares_row(emitter)) {
         LINE("%s part = %s;", vector, operands[1]);
         operands[1] = "part";
         LINE("if (count < LANES) FILL_SPARE_LANES(%s, part, %s);", value_type(type), identity);
     }
-    LINE("%s = %s;", total, formula_text(writer, combine, type, lanes, operands));
+    LINE("%s%s = %s;", guard_text(emitter), total,
+         formula_text(writer, combine, type, lanes, operands));
     close_loop(emitter);
-    if (emitter->traversal != BY_ROW) return total;
+    if (emitter->traversal == BY_POINT) return total;
 
     const char *result = name_for(emitter, "row", term);
     LINE("COMBINE_ACROSS(%s, %s, %s, %s);", value_type(type), result, total,
@@ -338,7 +355,8 @@ static const char *reduce_text(struct emitter *emitter, const struct term *term)
 static const char *value_of(struct emitter *emitter, const struct term *term) {
     term = resolved(term);
     struct term_variable *variable = variable_of(emitter, term);
-    if (variable->name && (variable->loop == 0 || variable->loop == emitter->loop))
+    if (variable->name &&
+        (variable->loop == 0 || variable->loop == emitter->loop || variable->is_held))
         return variable->name;
     int lanes = lanes_of(emitter, term);
     const char *text = NULL;
@@ -358,8 +376,13 @@ static const char *value_of(struct emitter *emitter, const struct term *term) {
     }
     variable->name = name_for(emitter, "v", term);
     variable->loop = emitter->loop;
-    LINE("%s %s = %s;", vector_type(emitter->writer, term->node->type, lanes), variable->name,
-         text);
+    if (variable->is_held) {
+        variable->name = TEXT("%s[step]", variable->name);
+        LINE("%s = %s;", variable->name, text);
+    } else {
+        LINE("%s %s = %s;", vector_type(emitter->writer, term->node->type, lanes), variable->name,
+             text);
+    }
     return variable->name;
 }
 
@@ -380,12 +403,9 @@ static void write_store(struct emitter *emitter) {
     pass_strides(emitter, &variable, pass_result(emitter->writer, group->store.offset),
                  &group->store);
     if (lanes > 1)
-        LINE("store_%s(out + (%s), %s, count, %s);", type, variable.position, variable.lane_stride,
-             value);
-    else
-        LINE("%swrite_%s(out + (%s), %s);",
-             group_shares_row(emitter) && !loops ? "if (get_local_id(0) == 0) " : "", type,
-             variable.position, value);
+        LINE("%sstore_%s(out + (%s), %s, count, %s);", guard_text(emitter), type, variable.position,
+             variable.lane_stride, value);
+    else LINE("%swrite_%s(out + (%s), %s);", guard_text(emitter), type, variable.position, value);
     if (loops) close_loop(emitter);
 }
 
@@ -402,7 +422,10 @@ static void write_opening(struct emitter *emitter) {
         write_coordinates(emitter, "column", AXIS(last));
         return;
     case BY_ROW:
-        LINE("INLINE void compute(PARAMETERS, index row, local ulong *scratch) {");
+    case BY_LONG_ROW:
+    case BY_SHORT_ROW:
+        LINE("INLINE void compute(PARAMETERS, index row, %slocal ulong *scratch) {",
+             team_shares_row(emitter) ? "index first, " : "");
         emitter->indent++;
         write_coordinates(emitter, "row", outer);
         return;

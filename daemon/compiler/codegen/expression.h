@@ -8,9 +8,13 @@
 #include "daemon/compiler/codegen/writer.h"
 
 enum traversal {
-    BY_POINT,   // compute(row, column, count): reductions, if any, are plain loops inside it.
-    BY_ROW,     // compute(row, scratch): the lanes or the work-group share a row's reductions.
-    BY_PRODUCT, // compute(batch, row, column, count, sum)
+    BY_POINT, // compute(row, column, count): reductions, if any, are plain loops inside it.
+    BY_ROW,   // compute(row, scratch): the lanes of a CPU share a row's reductions.
+    // compute(row, first, scratch): a `team` of a GPU's work-items share a row of `length`. Each
+    // takes a vector at `first`, and steps on by the whole team's vectors.
+    BY_LONG_ROW,
+    BY_SHORT_ROW, // The same in STEPS steps, with the row in registers.
+    BY_PRODUCT,   // compute(batch, row, column, count, sum)
 };
 
 // Whether vectors can run along `axis`, which may be -1. On a GPU each must be whole and aligned.

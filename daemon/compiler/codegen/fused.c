@@ -51,21 +51,30 @@ static int choose_lanes(struct writer *writer, enum role role) {
     return axis;
 }
 
+// A team is as small as can hold its row, and small teams share a work-group.
+static void launch_teams(struct writer *writer, int lane_axis, int64_t rows, int64_t length) {
+    enum { STEPS = 4, USUAL_GROUP = 128, LARGEST_GROUP = 256 };
+    int64_t limit = LARGEST_GROUP, team = 1, each = (int64_t)STEPS * writer->lanes;
+    while (limit > writer->planner->target->max_group_size) limit /= 2;
+    while (team < limit && team * each < length) team *= 2;
+    write_expression(writer, team * each < length ? BY_LONG_ROW : BY_SHORT_ROW, lane_axis);
+    define_number(writer, "STEPS", STEPS);
+    define(writer, "TEAM_SIZE", pass_index(writer, "team", team));
+    pass_index(writer, "rows", rows);
+    pass_index(writer, "length", length);
+    writer->launch.group_size = MAX(team, MIN(USUAL_GROUP, limit));
+    writer->launch.groups = CEIL_DIV(rows, writer->launch.group_size / team);
+}
+
 static void write_rows(struct writer *writer) {
-    const struct target *target = writer->planner->target;
     int64_t rows = group_count(writer->group, ROLE_OUTER);
     int64_t length = group_count(writer->group, ROLE_INNER);
-    write_expression(writer, BY_ROW, choose_lanes(writer, ROLE_INNER));
-    if (is_cpu(target)) {
+    int lane_axis = choose_lanes(writer, ROLE_INNER);
+    if (is_cpu(writer->planner->target)) {
+        write_expression(writer, BY_ROW, lane_axis);
         launch_units(writer, rows, length);
     } else {
-        // With rows to spare, each work-item takes more of its row, so fewer totals are combined.
-        int64_t each = rows >= 16 * target->compute_units ? 32 : 4;
-        size_t size = 32, limit = MIN(256, target->max_group_size);
-        while (size < limit && (int64_t)size * each < length) size *= 2;
-        while (size > limit) size /= 2;
-        writer->launch.groups = rows;
-        writer->launch.group_size = size;
+        launch_teams(writer, lane_axis, rows, length);
     }
     writer_finish(writer, "common/rows.cl");
 }

@@ -85,6 +85,12 @@ tensor split_into_groups(tensor x, int axis, int64_t groups) {
     return reshape(x, shape);
 }
 
+tensor groups_first(tensor x, int64_t groups) {
+    return move_axis(split_into_groups(x, rank_of(x) - 1, groups), -2, 0);
+}
+
+tensor groups_last(tensor x) { return merge_axes(move_axis(x, 0, -2), rank_of(x) - 2, rank_of(x)); }
+
 // Multiplies and reduces instead of using a product: with one channel per group, the matrices would
 // have a single row and a depth of a few taps.
 static tensor filter_depthwise(tensor patches, tensor filters) {
@@ -110,15 +116,21 @@ tensor filter_patches(tensor patches, tensor weights, int64_t groups) {
                                      patches->shape.dims + end, rank_of(patches) - end));
 }
 
-// The kernels take one or two spatial axes, dense or depthwise, and count pixels in an int.
+static bool is_depthwise(tensor weights, int64_t groups) {
+    return groups > 1 && size_of(weights, 0) == groups && size_of(weights, CHANNELS) == 1;
+}
+
+// The kernels take one or two spatial axes, and count pixels in an int. Very narrow groups would
+// be mostly padding.
 static bool suits_implicit_gemm(tensor x, tensor weights, const struct geometry *geometry,
                                 int64_t groups) {
-    enum { MOST_PIXELS = 1 << 20 };
+    enum { MOST_PIXELS = 1 << 20, NARROWEST_GROUP = 4 };
+    int64_t channels = size_of(weights, CHANNELS);
     bool suits = geometry->rank <= 2 && count_of(x) && count_of(weights) &&
                  x->type == weights->type && x->type != CLD_BOOL &&
-                 (groups == 1 ? size_of(x, CHANNELS) == size_of(weights, CHANNELS)
-                              : size_of(x, CHANNELS) == groups && size_of(weights, 0) == groups &&
-                                    size_of(weights, CHANNELS) == 1);
+                 size_of(x, CHANNELS) % channels == 0 &&
+                 size_of(x, CHANNELS) / channels == groups && size_of(weights, 0) % groups == 0 &&
+                 (groups == 1 || channels >= NARROWEST_GROUP || is_depthwise(weights, groups));
     for (int i = 0; suits && i < geometry->rank; i++)
         suits = geometry->kernel[i] == size_of(weights, FIRST_SPATIAL + i) &&
                 geometry->positions[i] > 0 && geometry->before[i] >= 0 &&
@@ -130,11 +142,12 @@ static bool suits_implicit_gemm(tensor x, tensor weights, const struct geometry 
 
 // One product, whose kernel finds each window in the image for itself.
 static tensor implicit_gemm(tensor x, tensor weights, const struct geometry *geometry,
-                            bool depthwise) {
+                            int64_t groups) {
     struct graph *graph = x->graph;
+    bool depthwise = is_depthwise(weights, groups);
     struct sliding_window window = {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {1, 1}, depthwise};
     struct shape shape = SHAPE(size_of(x, 0));
-    bool pointwise = !depthwise;
+    bool pointwise = groups == 1;
     for (int i = 0, at = 2 - geometry->rank; i < geometry->rank; i++, at++) {
         window.kernel[at] = geometry->kernel[i];
         window.strides[at] = geometry->strides[i];
@@ -146,24 +159,26 @@ static tensor implicit_gemm(tensor x, tensor weights, const struct geometry *geo
                      geometry->positions[i] == size_of(x, FIRST_SPATIAL + i);
     }
     tensor image = channels_last(x);
-    tensor filters = transpose(merge_axes(channels_last(weights), 1, rank_of(weights)));
-    if (pointwise) return channels_first(matmul(image, filters));
+    tensor filters = merge_axes(channels_last(weights), 1, rank_of(weights));
+    if (pointwise) return channels_first(matmul(image, transpose(filters)));
 
     if (geometry->rank == 1) image = unsqueeze(image, AXIS(1));
+    int64_t batches = depthwise ? 1 : groups, columns = size_of(weights, 0) / batches;
+    filters = unsqueeze(transpose(split_into_groups(filters, 0, batches)), AXES(1, 3));
     struct node draft = {
         .primitive = MATMUL,
         x->type,
-        .shape = SHAPE(1, 1, 1, 1, size_of(weights, 0)),
-        OPERANDS(unsqueeze(image, AXIS(0)), unsqueeze(filters, AXES(0, 3))),
-        .matmul = {size_of(filters, 0), arena_duplicate(&graph->arena, &window, sizeof window)}};
+        .shape = SHAPE(batches, 1, 1, 1, columns),
+        OPERANDS(groups_first(image, batches), filters),
+        .matmul = {size_of(filters, -2), arena_duplicate(&graph->arena, &window, sizeof window)}};
     append_dim(graph, &shape, size_of(weights, 0));
     graph_check_shape(graph, x->type, &shape);
     draft.shape.dims[3] = shape_count(&shape) / size_of(weights, 0);
-    return channels_first(reshape(graph_add(graph, &draft), shape));
+    return channels_first(reshape(groups_last(graph_add(graph, &draft)), shape));
 }
 
 tensor convolve(tensor x, tensor weights, const struct geometry *geometry, int64_t groups) {
     if (suits_implicit_gemm(x, weights, geometry, groups))
-        return implicit_gemm(x, weights, geometry, groups > 1);
+        return implicit_gemm(x, weights, geometry, groups);
     return filter_patches(patches_of(x, geometry, like(x, 0)), weights, groups);
 }

@@ -41,6 +41,9 @@ tensor overlap_patches(tensor patches, const struct geometry *geometry, const in
 
 // Makes `axis` two: [groups, size / groups].
 tensor split_into_groups(tensor x, int axis, int64_t groups);
+// Makes [..., channels] into [groups, ..., channels / groups], and back.
+tensor groups_first(tensor x, int64_t groups);
+tensor groups_last(tensor x);
 // Weights are [filters, channels / groups, kernel...]. Gives [batch, filters, positions...].
 tensor filter_patches(tensor patches, tensor weights, int64_t groups);
 tensor convolve(tensor x, tensor weights, const struct geometry *geometry, int64_t groups);

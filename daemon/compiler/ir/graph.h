@@ -21,8 +21,8 @@ enum {
 };
 
 // Makes a product a convolution, as an implicit GEMM. Its left operand is then an image
-// [1,batch,height,width,channels]. The image's windows are the rows, and the depth runs through the
-// taps of a window: [kernel y, kernel x, channels].
+// [groups,batch,height,width,channels]. The groups are the product's batches, the image's windows
+// are the rows, and the depth runs through the taps of a window: [kernel y, kernel x, channels].
 struct sliding_window {
     int64_t kernel[2], strides[2], dilations[2], before[2], positions[2];
     // Each column reads only its own channel, so the depth is just [kernel y, kernel x].

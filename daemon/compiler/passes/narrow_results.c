@@ -5,9 +5,12 @@
 
 static bool can_narrow(const struct group *group) {
     const struct node *product = group->product;
-    return product && product->matmul.kernel->on_tensor_cores && product->type == CLD_F32 &&
-           batch_count(product) == 1 && group->result->stored == CLD_F32 &&
-           !group->result->is_result;
+    if (!product || product->type != CLD_F32 || group->result->stored != CLD_F32 ||
+        group->result->is_result || product->matmul.whole_depth)
+        return false;
+    if (!product->matmul.window)
+        return product->matmul.kernel->on_tensor_cores && batch_count(product) == 1;
+    return memory_of(product->operands[0], &(struct layout){0})->stored == CLD_F16;
 }
 
 bool narrow_results(struct compilation *compilation) {

@@ -5,6 +5,7 @@
 
 #define TEMPLATE_TABLE(ROW)                                                                        \
     ROW(matmul_clblast)                                                                            \
+    ROW(convolution_direct)                                                                        \
     ROW(depthwise)                                                                                 \
     ROW(attention_cpu_vector)                                                                      \
     ROW(attention_cpu)                                                                             \

@@ -6,6 +6,7 @@
 
 enum { ROWS = 200, DEPTH = 1096, COLUMNS = 64, NARROW_COLUMNS = 56, KEY_COUNT = 136 };
 enum { MANY_KEYS = 328 }; // Enough for a GPU to take them in parts.
+enum { CHANNEL_COUNT = 24 };
 
 // A node's id is an index that no other input has, so several problems can share a graph.
 static tensor new_input(struct graph *graph, cld_type type, struct shape shape) {
@@ -48,28 +49,32 @@ static tensor new_numbers(struct graph *graph, cld_type type, struct shape shape
     return subtract(x, like(x, zero_point));
 }
 
-static tensor convolve_images(struct graph *graph, cld_type type, bool depthwise) {
-    enum { SIDE = 9, CHANNEL_COUNT = 24 };
+static tensor convolve_images(struct graph *graph, cld_type type, int64_t groups) {
+    enum { SIDE = 9 };
     static const struct geometry geometry = {.rank = 2,
                                              .kernel = {3, 3},
                                              .strides = {1, 1},
                                              .dilations = {1, 1},
                                              .before = {1, 1},
                                              .positions = {SIDE, SIDE}};
-    int64_t groups = depthwise ? CHANNEL_COUNT : 1;
     tensor image = new_numbers(graph, type, SHAPE(2, SIDE, SIDE, CHANNEL_COUNT), -3);
     tensor filters = new_numbers(
-        graph, type, SHAPE(depthwise ? groups : NARROW_COLUMNS, 3, 3, CHANNEL_COUNT / groups), 0);
+        graph, type,
+        SHAPE(groups > 1 ? CHANNEL_COUNT : NARROW_COLUMNS, 3, 3, CHANNEL_COUNT / groups), 0);
     return widen(
         channels_last(convolve(channels_first(image), channels_first(filters), &geometry, groups)));
 }
 
 tensor convolution_problem(struct graph *graph, cld_type type) {
-    return convolve_images(graph, type, false);
+    return convolve_images(graph, type, 1);
 }
 
 tensor depthwise_problem(struct graph *graph, cld_type type) {
-    return convolve_images(graph, type, true);
+    return convolve_images(graph, type, CHANNEL_COUNT);
+}
+
+tensor narrow_groups_problem(struct graph *graph, cld_type type) {
+    return convolve_images(graph, type, CHANNEL_COUNT / 4);
 }
 
 // Each query sees a window of the keys. The scale is large enough for the weights of small
@@ -101,7 +106,9 @@ tensor paged_attention_problem(struct graph *graph, cld_type type) {
 }
 
 tensor reduction_problem(struct graph *graph, cld_type type) {
-    return reduce(ADD, widen(new_input(graph, type, SHAPE(ROWS, DEPTH))), AXIS(1));
+    tensor wide = widen(new_input(graph, type, SHAPE(ROWS, DEPTH / 2 + 4)));
+    tensor narrow = widen(new_input(graph, type, SHAPE(ROWS, NARROW_COLUMNS)));
+    return CONCAT_OF(1, reduce(ADD, wide, AXIS(1)), reduce(ADD, narrow, AXIS(1)));
 }
 
 tensor padding_problem(struct graph *graph, cld_type type) {

@@ -13,6 +13,7 @@ tensor int8_problem(struct graph *graph, cld_type type);
 tensor one_row_problem(struct graph *graph, cld_type type);
 tensor convolution_problem(struct graph *graph, cld_type type);
 tensor depthwise_problem(struct graph *graph, cld_type type);
+tensor narrow_groups_problem(struct graph *graph, cld_type type);
 tensor attention_problem(struct graph *graph, cld_type type);
 // Attention of few queries.
 tensor paged_attention_problem(struct graph *graph, cld_type type);

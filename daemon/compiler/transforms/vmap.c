@@ -102,9 +102,9 @@ static tensor of_convolution(const struct batcher *batcher, tensor y) {
     struct node draft = draft_of(batcher, y);
     draft.shape = y->shape;
     draft.shape.dims[3] *= batcher->slots;
-    draft.operands[0] = unsqueeze(merge_axes(draft.operands[0], 0, 3), AXIS(0));
+    draft.operands[0] = merge_axes(move_axis(draft.operands[0], 0, 1), 1, 3);
     draft.operands[1] = y->operands[1];
-    return graph_add(y->graph, &draft);
+    return move_axis(split_axis(graph_add(y->graph, &draft), 3, size_of(y, 3)), 3, 0);
 }
 
 static tensor in_one_slot(const struct batcher *batcher, tensor y, int64_t slot) {

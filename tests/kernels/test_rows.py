@@ -1,0 +1,23 @@
+"""Reductions along rows, which teams of a GPU's work-items share."""
+
+import numpy as np
+import pytest
+
+from support.inference import parse_model, range_error, run_model
+
+NORM = """norm (float[R, N] x, float[N] scale) => (float[R, N] y, float[R, 1] mean) {
+              y = LayerNormalization(x, scale)
+              axes = Constant<value_ints=[1]>()
+              mean = ReduceMean(x, axes) }"""
+
+
+# A row for each work-item, for a team, and for a work-group; and rows too long for registers.
+@pytest.mark.parametrize("length", [8, 49, 96, 520, 4096, 1025, 4100])
+def test_rows_of_any_length(gpu_kernels, length):
+    random = np.random.default_rng(length)
+    x, scale = random.normal(3, 1, (19, length)), random.normal(0, 1, length)
+    feeds = {"x": x.astype(np.float32), "scale": scale.astype(np.float32)}
+    y, mean = run_model(gpu_kernels, parse_model(NORM), feeds)
+    centered = x - x.mean(1, keepdims=True)
+    assert range_error(y, centered / np.sqrt(x.var(1, keepdims=True) + 1e-5) * scale) <= 1e-6
+    assert range_error(mean, x.mean(1, keepdims=True)) <= 1e-6
