@@ -13,6 +13,11 @@ cld_add_layer(base base LINKS cld_proto OpenSSL::Crypto PkgConfig::BASE Threads:
 cld_add_layer(compiler compiler LINKS cld_base cld_kernels)
 file(GLOB operators CONFIGURE_DEPENDS compiler/onnx/*.c)
 set_source_files_properties(${operators} PROPERTIES COMPILE_OPTIONS -fwrapv)
+# Planning copies and clears structs of a few hundred bytes all the time. GCC's generic tuning
+# does that with x86's string instructions, which are slow to start.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-mtune=skylake TUNES_FOR_X86)
+target_compile_options(cld_compiler PRIVATE $<$<BOOL:${TUNES_FOR_X86}>:-mtune=skylake>)
 
 find_package(OpenCL REQUIRED)
 find_library(CLBLAST clblast REQUIRED)

@@ -9,7 +9,7 @@
 #include "daemon/base/log.h"
 #include "proto/recycler.h"
 
-enum { FIRST_BLOCK = 4 << 10, LARGEST_BLOCK = 256 << 10, FIRST_ITEMS = 4 };
+enum { FIRST_BLOCK = 4 << 10, LARGEST_BLOCK = 32 << 10, FIRST_ITEMS = 4 };
 
 struct arena_block {
     struct arena_block *older;
@@ -38,10 +38,9 @@ void *duplicate(const void *memory, size_t size) {
 
 static struct arena_block *block_new(size_t size) {
     size_t whole = sizeof(struct arena_block) + size;
-    struct arena_block *block = size == FIRST_BLOCK
-                                    ? memset(checked(recycler_take(&first_blocks, whole)), 0, whole)
-                                    : allocate(1, whole);
-    block->size = size;
+    struct arena_block *block =
+        checked(size == FIRST_BLOCK ? recycler_take(&first_blocks, whole) : malloc(whole));
+    *block = (struct arena_block){.size = size};
     return block;
 }
 
@@ -51,8 +50,8 @@ static void block_free(struct arena_block *block) {
     else free(block);
 }
 
-void *arena_allocate(struct arena *arena, size_t count, size_t size) {
-    if (__builtin_mul_overflow(count, size, &size)) checked(NULL);
+// The memory is not cleared.
+static inline void *arena_take(struct arena *arena, size_t size) {
     size = ROUND_UP(size, alignof(max_align_t));
     struct arena_block *block = arena->newest;
     if (!block || block->size - block->used < size) {
@@ -66,8 +65,13 @@ void *arena_allocate(struct arena *arena, size_t count, size_t size) {
     return block->bytes + block->used - size;
 }
 
+void *arena_allocate(struct arena *arena, size_t count, size_t size) {
+    if (__builtin_mul_overflow(count, size, &size)) checked(NULL);
+    return memset(arena_take(arena, size), 0, size);
+}
+
 void *arena_duplicate(struct arena *arena, const void *memory, size_t size) {
-    void *copy = arena_allocate(arena, 1, size);
+    void *copy = arena_take(arena, size);
     return size ? memcpy(copy, memory, size) : copy;
 }
 

@@ -26,7 +26,7 @@ bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
     if (!run_passes(&compilation, listing)) return false;
 
     struct planner planner;
-    planner_init(&planner, plan, graph, results, options->target);
+    planner_init(&planner, plan, graph, results, options);
     lay_out_loops(&planner, &compilation.groups);
     lay_out_updates(&planner, &compilation.groups);
     size_t count = compilation.groups.count;

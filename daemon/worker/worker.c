@@ -77,12 +77,21 @@ static uint64_t advance(struct worker_process *process) {
     return min_deadline(next, usage_report(process, now));
 }
 
+// A plan takes far longer than waking up does, and its thread may need this processor.
+static bool only_awaits_plans(const struct jobs *jobs) {
+    const struct job *job;
+    TAILQ_FOREACH (job, &jobs->all, link)
+        if (job->state != JOB_AWAITING_PLAN) return false;
+    return !TAILQ_EMPTY(&jobs->all);
+}
+
 // Waits until a source is ready or the time has come, which is never for 0.
 static void await(const struct worker_process *process, struct pollfd *sources, size_t count,
                   uint64_t time) {
     uint64_t now = monotonic_ns();
     uint64_t busy_until = min_deadline(
         time, now + busy_wait_ns(process->worker.settings, !TAILQ_EMPTY(&process->jobs.all)));
+    if (only_awaits_plans(&process->jobs)) busy_until = now;
     for (; now < busy_until; sched_yield(), now = monotonic_ns())
         if (poll(sources, count, 0)) return;
     uint64_t left = time - MIN(time, now);

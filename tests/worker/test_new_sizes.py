@@ -77,3 +77,16 @@ def test_new_sizes_run_while_no_compilation_can_end(network):
 def test_a_deterministic_program_is_never_interpreted(network):
     network.check(FIRST, "--deterministic")
     assert not network.is_interpreted((4, 1, 1), "--deterministic")
+
+
+def test_a_further_size_tells_apart_expressions_that_nearly_agree(daemon):
+    """Its plan takes the text of each kernel from the first plan's, by the form of the work."""
+    model = parse_model("""alike (float[N, N] x, float[N] v) => (float[] y) {
+        a = Sub(x, v)  b = Sub(v, x)  c = Div(x, v)  t = Transpose(x)  d = Sub(t, v)
+        half = Constant<value_float = 0.5>()  two = Constant<value_float = 2.0>()
+        e = Sub(x, half)  f = Sub(x, two)
+        y = Concat<axis = 0>(a, b, c, d, e, f) }""")
+    for size in 4, 7:
+        x, v = np.arange(size * size, dtype="f").reshape(size, -1), np.arange(size, dtype="f") + 1
+        expected = np.concatenate([x - v, v - x, x / v, x.T - v, x - 0.5, x - 2])
+        np.testing.assert_allclose(run_model(daemon, model, {"x": x, "v": v})[0], expected, 1e-6)

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "daemon/compiler/ir/fold.h"
+#include "daemon/compiler/codegen/expression_cache.h"
 
 // What a term is called in the kernel's text.
 struct term_variable {
@@ -22,6 +22,7 @@ struct emitter {
     const struct group *group;
     enum traversal traversal;
     int lane_axis;
+    expression_arguments arguments; // Those that it has passed.
     axis_set inner;
     struct term_variable *variables;
     const char *sizes[MAX_RANK];
@@ -43,9 +44,12 @@ static axis_set axes_with_role(const struct group *group, enum role role) {
     return axes;
 }
 
-static const struct term *resolved(const struct term *term) {
-    while (term->kind == TERM_ALIAS) term = term->operands[0];
-    return term;
+// `term` is NULL for an argument of the domain or of the store.
+static const char *pass(struct emitter *emitter, int kind, const char *name,
+                        const struct term *term, int axis) {
+    struct expression_argument argument = {kind, name, term ? (int)term->index : OF_STORE, axis};
+    LIST_ADD(&emitter->writer->planner->graph->arena, emitter->arguments, argument);
+    return pass_expression_argument(emitter->writer, &argument);
 }
 
 static bool is_aligned_access(const struct group *group, const struct access *access, int axis,
@@ -94,6 +98,11 @@ static const char *name_for(struct emitter *emitter, const char *prefix, const s
     return TEXT("%s%d", prefix, variable->number);
 }
 
+static const char *pass_for(struct emitter *emitter, int kind, const char *prefix,
+                            const struct term *term) {
+    return pass(emitter, kind, name_for(emitter, prefix, term), term, 0);
+}
+
 static axis_set axes_of(struct emitter *emitter, const struct term *term) {
     term = resolved(term);
     struct term_variable *variable = variable_of(emitter, term);
@@ -118,8 +127,7 @@ static int lanes_of(struct emitter *emitter, const struct term *term) {
 
 static const char *size_text(struct emitter *emitter, int axis) {
     if (!emitter->sizes[axis])
-        emitter->sizes[axis] =
-            pass_index(emitter->writer, TEXT("size%d", axis), emitter->group->domain.dims[axis]);
+        emitter->sizes[axis] = pass(emitter, ARGUMENT_SIZE, TEXT("size%d", axis), NULL, axis);
     return emitter->sizes[axis];
 }
 
@@ -140,15 +148,16 @@ static void write_coordinates(struct emitter *emitter, const char *flat, axis_se
 // Strides are arguments, with two exceptions that are written into the code: a stride of 0, and a
 // stride of 1 on the last dimension of a role.
 static void pass_strides(struct emitter *emitter, struct term_variable *variable, const char *name,
-                         const struct access *access) {
+                         const struct term *term) {
     const struct group *group = emitter->group;
+    const struct access *access = term ? &term->access : &group->store;
     variable->position = NULL;
     variable->lane_stride = "0";
     for (int i = 0; i < group->domain.rank; i++) {
         if (access->strides[i] == 0) continue;
         bool unit = access->strides[i] == 1 && i == last_with_role(group, group->roles[i]);
         const char *stride =
-            unit ? "1" : pass_index(emitter->writer, TEXT("%s_%d", name, i), access->strides[i]);
+            unit ? "1" : pass(emitter, ARGUMENT_STRIDE, TEXT("%s_%d", name, i), term, i);
         const char *part = unit ? TEXT("i%d", i) : TEXT("i%d * %s", i, stride);
         variable->position = variable->position ? TEXT("%s + %s", variable->position, part) : part;
         if (i == emitter->lane_axis) variable->lane_stride = stride;
@@ -159,9 +168,8 @@ static void pass_strides(struct emitter *emitter, struct term_variable *variable
 static const char *load_text(struct emitter *emitter, const struct term *term) {
     struct term_variable *variable = variable_of(emitter, term);
     if (!variable->pointer) {
-        variable->pointer = pass_buffer(emitter->writer, name_for(emitter, "in", term), term->node,
-                                        term->access.offset);
-        pass_strides(emitter, variable, variable->pointer, &term->access);
+        variable->pointer = pass_for(emitter, ARGUMENT_LOAD, "in", term);
+        pass_strides(emitter, variable, variable->pointer, term);
     }
     const char *type = type_name(term->node->stored);
     if (lanes_of(emitter, term) == 1)
@@ -174,10 +182,8 @@ static const char *load_text(struct emitter *emitter, const struct term *term) {
 static const char *position_text(struct emitter *emitter, const struct term *term) {
     struct term_variable *variable = variable_of(emitter, term);
     if (!variable->pointer) {
-        emitter->writer->wide |= count_of(term->node) >= INT32_MAX / 2;
-        variable->pointer =
-            pass_index(emitter->writer, name_for(emitter, "at", term), term->access.offset);
-        pass_strides(emitter, variable, variable->pointer, &term->access);
+        variable->pointer = pass_for(emitter, ARGUMENT_POSITION, "at", term);
+        pass_strides(emitter, variable, variable->pointer, term);
     }
     return TEXT("%s + %s", variable->pointer, variable->position);
 }
@@ -193,12 +199,9 @@ static const char *value_in_lanes(struct emitter *emitter, const struct term *te
 // Arguments that a term needs in every loop are passed once, and remembered in its variable.
 static void pass_gather(struct emitter *emitter, const struct term *term,
                         struct term_variable *variable) {
-    struct writer *writer = emitter->writer;
-    const struct node *node = term->node;
-    variable->pointer = pass_buffer(writer, name_for(emitter, "table", term), node->operands[0], 0);
-    variable->position =
-        pass_index(writer, name_for(emitter, "last", term), node->gather.extent - 1);
-    variable->lane_stride = pass_index(writer, name_for(emitter, "step", term), node->gather.step);
+    variable->pointer = pass_for(emitter, ARGUMENT_TABLE, "table", term);
+    variable->position = pass_for(emitter, ARGUMENT_LAST_INDEX, "last", term);
+    variable->lane_stride = pass_for(emitter, ARGUMENT_STEP, "step", term);
 }
 
 static const char *gather_text(struct emitter *emitter, const struct term *term) {
@@ -221,17 +224,11 @@ static const char *gather_text(struct emitter *emitter, const struct term *term)
 
 static const char *check_text(struct emitter *emitter, const struct term *term,
                               const char *const *operands) {
-    struct writer *writer = emitter->writer;
-    struct plan *plan = writer->planner->plan;
     struct term_variable *variable = variable_of(emitter, term);
-    if (!variable->pointer) {
-        const char *label = term->node->label;
-        LIST_ADD(&plan->arena, plan->checks, arena_format(&plan->arena, "%s", label ? label : ""));
-        variable->pointer =
-            pass_index(writer, name_for(emitter, "check", term), (int64_t)plan->checks.count);
-    }
-    return TEXT("check_%s(%s, %s, %s, %s)", lanes_of(emitter, term) > 1 ? "indices" : "index",
-                pass_header(writer), variable->pointer, operands[0], operands[1]);
+    if (!variable->pointer) variable->pointer = pass_for(emitter, ARGUMENT_CHECK, "check", term);
+    if (!emitter->writer->uses_header) pass(emitter, ARGUMENT_HEADER, NULL, NULL, 0);
+    return TEXT("check_%s(header, %s, %s, %s)", lanes_of(emitter, term) > 1 ? "indices" : "index",
+                variable->pointer, operands[0], operands[1]);
 }
 
 static const char *compute_text(struct emitter *emitter, const struct term *term) {
@@ -329,8 +326,7 @@ static const char *reduce_text(struct emitter *emitter, const struct term *term)
     int lanes = across_lanes ? writer->lanes : lanes_of(emitter, term);
     const char *vector = vector_type(writer, type, lanes),
                *total = name_for(emitter, "total", term);
-    const char *identity =
-        pass_scalar(writer, name_for(emitter, "none", term), type, identity_of(combine, type));
+    const char *identity = pass_for(emitter, ARGUMENT_IDENTITY, "none", term);
 
     prepare_loop(emitter, term->operands[0]);
     LINE("%s %s = %s;", vector, total, identity);
@@ -362,8 +358,7 @@ static const char *value_of(struct emitter *emitter, const struct term *term) {
     const char *text = NULL;
     switch (term->kind) {
     case TERM_SCALAR:
-        variable->name = pass_scalar(emitter->writer, name_for(emitter, "scalar", term),
-                                     term->node->type, *term->node->known);
+        variable->name = pass_for(emitter, ARGUMENT_SCALAR, "scalar", term);
         return variable->name;
     case TERM_PRODUCT: return variable->name = "sum";
     case TERM_REDUCE: return variable->name = reduce_text(emitter, term);
@@ -400,8 +395,7 @@ static void write_store(struct emitter *emitter) {
     const char *value = value_in_lanes(emitter, group->root, lanes);
     const char *type = type_name(group->result->stored);
     struct term_variable variable;
-    pass_strides(emitter, &variable, pass_result(emitter->writer, group->store.offset),
-                 &group->store);
+    pass_strides(emitter, &variable, pass(emitter, ARGUMENT_RESULT, NULL, NULL, 0), NULL);
     if (lanes > 1)
         LINE("%sstore_%s(out + (%s), %s, count, %s);", guard_text(emitter), type, variable.position,
              variable.lane_stride, value);
@@ -468,7 +462,8 @@ static void count_slow_flops(struct launch *launch, const struct group *group, i
     launch->slow_flops += each * (double)shape_count(&group->domain);
 }
 
-void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
+static struct written_expression emit(struct writer *writer, enum traversal traversal,
+                                      int lane_axis) {
     const struct group *group = writer->group;
     struct emitter emitter = {.writer = writer,
                               .group = group,
@@ -477,9 +472,43 @@ void write_expression(struct writer *writer, enum traversal traversal, int lane_
                               .inner = axes_with_role(group, ROLE_INNER),
                               .variables = ARENA_NEW(&writer->planner->graph->arena,
                                                      struct term_variable, group->terms.count)};
+    size_t start = writer->body.length;
     write_opening(&emitter);
     write_store(&emitter);
     TEXT_ADD_ALL(&writer->body, "}\n");
+    return (struct written_expression){writer->body.characters + start, writer->body.length - start,
+                                       emitter.arguments, writer->uses_math};
+}
+
+static void repeat(struct writer *writer, const struct written_expression *expression) {
+    text_add_bytes(&writer->body, expression->text, expression->length);
+    writer->uses_math |= expression->uses_math;
+    for (size_t i = 0; i < expression->arguments.count; i++)
+        pass_expression_argument(writer, &expression->arguments.items[i]);
+}
+
+// A program's first plans write every text, which checks that a form leaves out nothing.
+static void emit_or_repeat(struct writer *writer, enum traversal traversal, int lane_axis) {
+    const struct compile_options *options = writer->planner->options;
+    struct expression_form form = expression_form_of(writer, traversal, lane_axis);
+    const struct written_expression *known =
+        options->expressions ? expression_cache_find(options->expressions, &form) : NULL;
+    if (known && options->is_further_size) {
+        repeat(writer, known);
+        return;
+    }
+    size_t earlier = argument_count(writer);
+    struct written_expression written = emit(writer, traversal, lane_axis);
+    if (known)
+        assert(known->length == written.length &&
+               !memcmp(known->text, written.text, written.length));
+    else if (options->expressions && argument_count(writer) == earlier + written.arguments.count)
+        expression_cache_add(options->expressions, &form, &written);
+}
+
+void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
+    const struct group *group = writer->group;
+    emit_or_repeat(writer, traversal, lane_axis);
     writer->launch.flops += (double)shape_count(&group->domain) * (double)group->terms.count / 2;
     count_slow_flops(&writer->launch, group, lane_axis);
 }

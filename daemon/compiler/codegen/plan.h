@@ -124,6 +124,7 @@ enum { MOST_SCRATCH_BLOCKS = 16 };
 
 struct plan {
     struct arena arena;
+    struct arena setup_arena; // For `setup`, which a cached plan need not keep.
     LIST(struct buffer) buffers;
     launch_list setup;              // They compute constants, once.
     launch_list launches;           // They run in every job.
@@ -138,7 +139,10 @@ struct plan {
 };
 
 // plan_init is in compile.h.
-static inline void plan_deinit(struct plan *plan) { arena_deinit(&plan->arena); }
+static inline void plan_deinit(struct plan *plan) {
+    arena_deinit(&plan->arena);
+    arena_deinit(&plan->setup_arena);
+}
 
 void plan_print(struct text *text, const struct plan *plan);
 void plan_print_kernels(struct text *text, const struct plan *plan);

@@ -11,15 +11,15 @@ static size_t stored_size(const struct node *node) {
 
 static int32_t add_buffer(struct planner *planner, const struct node *node, struct buffer buffer) {
     buffer.size = stored_size(node);
-    LIST_ADD(&planner->plan->arena, planner->plan->buffers, buffer);
+    LIST_ADD(&planner->graph->arena, planner->plan->buffers, buffer);
     planner->buffers[node->id] = (int32_t)planner->plan->buffers.count;
     return planner->buffers[node->id] - 1;
 }
 
 void planner_init(struct planner *planner, struct plan *plan, struct graph *graph,
-                  const node_list *results, const struct target *target) {
-    *planner =
-        (struct planner){plan, graph, target, ARENA_NEW(&graph->arena, int32_t, graph->node_count)};
+                  const node_list *results, const struct compile_options *options) {
+    *planner = (struct planner){plan, graph, options->target, options,
+                                ARENA_NEW(&graph->arena, int32_t, graph->node_count)};
     for (size_t i = 0; i < results->count; i++) {
         const struct node *node = results->items[i];
         LIST_ADD(&plan->arena, plan->results, {node->type, node->shape, stored_size(node)});
@@ -176,7 +176,18 @@ static void finish_table(struct planner *planner) {
     text_deinit(bytes);
 }
 
+// These lists have grown in the graph's arena, which spares the plan their earlier copies.
+static void move_lists(struct plan *plan) {
+#define MOVE(arena, list)                                                                          \
+    (list).items = arena_duplicate(arena, (list).items, (list).count * sizeof *(list).items)
+    MOVE(&plan->arena, plan->buffers);
+    MOVE(&plan->arena, plan->launches);
+    MOVE(&plan->setup_arena, plan->setup);
+#undef MOVE
+}
+
 void planner_finish(struct planner *planner) {
+    move_lists(planner->plan);
     if (planner->table) finish_table(planner);
     allocate_setup_scratch(planner->plan);
     derive_keys(planner->plan);

@@ -64,4 +64,8 @@ struct compile_options {
     void *device;
     size_t fewest_interpreted; // The interpreter stands in for at least this many kernels, or none.
     bool is_first_plan;        // No earlier plan of the program has made its constants.
+    // An earlier plan of the program was validated after every pass. So this one is validated only
+    // where its nodes are final, and where its groups are.
+    bool is_further_size;
+    struct expression_cache *expressions; // The program's, or NULL. It only saves time.
 };

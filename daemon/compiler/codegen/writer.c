@@ -39,6 +39,11 @@ int lanes_for(const struct target *target, cld_type type) {
     return is_cpu(target) ? MIN(lanes, 16) : 4;
 }
 
+static struct arena *launch_arena(const struct writer *writer) {
+    struct plan *plan = writer->planner->plan;
+    return writer->group->result->constant ? &plan->setup_arena : &plan->arena;
+}
+
 void writer_init(struct writer *writer, struct planner *planner, const struct group *group,
                  const char *kind) {
     const char *label = (group->product ? group->product : group->result)->label;
@@ -46,7 +51,7 @@ void writer_init(struct writer *writer, struct planner *planner, const struct gr
     *writer = (struct writer){planner, group, .lanes = 1};
     writer->launch.kind = kind;
     writer->launch.rounds = 1;
-    writer->launch.label = arena_duplicate(&planner->plan->arena, label, strlen(label) + 1);
+    writer->launch.label = arena_duplicate(launch_arena(writer), label, strlen(label) + 1);
     struct text *texts[] = {&writer->macros, &writer->buffers, &writer->numbers, &writer->body,
                             &writer->arguments};
     for (size_t i = 0; i < LENGTH(texts); i++) text_reserve(texts[i], USUAL_TEXT);
@@ -159,16 +164,16 @@ const char *pass_result(struct writer *writer, int64_t start) {
 }
 
 // Returns 1 + the buffer's index.
-static int32_t add_buffer(struct plan *plan, struct buffer buffer) {
-    LIST_ADD(&plan->arena, plan->buffers, buffer);
-    return (int32_t)plan->buffers.count;
+static int32_t add_buffer(struct planner *planner, struct buffer buffer) {
+    LIST_ADD(&planner->graph->arena, planner->plan->buffers, buffer);
+    return (int32_t)planner->plan->buffers.count;
 }
 
 const char *pass_header(struct writer *writer) {
     struct planner *planner = writer->planner;
     if (!planner->header)
         planner->header =
-            add_buffer(planner->plan, (struct buffer){BUFFER_HEADER, sizeof(struct job_header)});
+            add_buffer(planner, (struct buffer){BUFFER_HEADER, sizeof(struct job_header)});
     if (!writer->uses_header)
         pass_memory(writer, "", "struct job_header", "header",
                     (struct argument){planner->header - 1, sizeof(struct job_header)});
@@ -178,7 +183,7 @@ const char *pass_header(struct writer *writer) {
 
 const char *pass_scratch(struct writer *writer, const char *name, size_t count) {
     int32_t buffer =
-        add_buffer(writer->planner->plan, (struct buffer){BUFFER_SCRATCH, count * sizeof(float)});
+        add_buffer(writer->planner, (struct buffer){BUFFER_SCRATCH, count * sizeof(float)});
     pass_memory(writer, "", "float", name, (struct argument){buffer - 1, sizeof(float)});
     return name;
 }
@@ -193,7 +198,7 @@ const char *pass_counters(struct writer *writer) {
                                .bytes =
                                    arena_allocate(&planner->plan->arena, SIDE_STREAM + 1, size),
                                .key = digest_of(name, sizeof name), .stream_stride = size};
-        planner->counters = add_buffer(planner->plan, zeros);
+        planner->counters = add_buffer(planner, zeros);
     }
     pass_memory(writer, "", "uint", name,
                 (struct argument){planner->counters - 1, sizeof(uint32_t)});
@@ -202,8 +207,7 @@ const char *pass_counters(struct writer *writer) {
 
 void pass_table(struct writer *writer, const char *name, const void *bytes, size_t size) {
     struct planner *planner = writer->planner;
-    if (!planner->table)
-        planner->table = add_buffer(planner->plan, (struct buffer){BUFFER_CONSTANT});
+    if (!planner->table) planner->table = add_buffer(planner, (struct buffer){BUFFER_CONSTANT});
     pass_memory(writer, "const ", "uchar", name,
                 (struct argument){planner->table - 1, 1, (int64_t)planner->table_bytes.length});
     text_add_bytes(&planner->table_bytes, bytes, size);
@@ -253,14 +257,6 @@ void launch_items(struct writer *writer, int64_t count) {
     writer->launch.groups = CEIL_DIV(count, writer->launch.group_size);
 }
 
-static const char *shared_source(struct planner *planner, const char *source) {
-    for (size_t i = 0; i < planner->sources.count; i++)
-        if (!strcmp(planner->sources.items[i], source)) return planner->sources.items[i];
-    source = arena_duplicate(&planner->plan->arena, source, strlen(source) + 1);
-    LIST_ADD(&planner->graph->arena, planner->sources, source);
-    return source;
-}
-
 static void include(struct text *text, const char *file) {
     TEXT_ADD_ALL(text, "#include \"", file, "\"\n");
 }
@@ -287,20 +283,49 @@ static const char *assemble(struct writer *writer, const char *file) {
                          types[type].value, ", ", types[type].codec, ")\n");
     TEXT_ADD_ALL(text, text_string(&writer->body));
     include(text, file);
-    return shared_source(writer->planner, text_string(text));
+    return arena_duplicate(&writer->planner->plan->arena, text->characters, text->length + 1);
+}
+
+static bool has_same_parts(const struct kernel_text *a, const struct kernel_text *b) {
+    bool same = a->flags == b->flags && !memcmp(a->lengths, b->lengths, sizeof a->lengths) &&
+                !strcmp(a->file, b->file);
+    for (size_t i = 0; same && i < LENGTH(a->parts); i++)
+        same = !memcmp(a->parts[i], b->parts[i], a->lengths[i]);
+    return same;
+}
+
+// Most launches have the source of an earlier one, which is found without assembling it.
+static const char *shared_source(struct writer *writer, const char *file) {
+    struct planner *planner = writer->planner;
+    const struct text *parts[] = {&writer->macros, &writer->buffers, &writer->numbers,
+                                  &writer->body};
+    struct kernel_text text = {.file = file,
+                               .flags = (uint64_t)writer->accessed << 32 | writer->lanes << 2 |
+                                        writer->wide << 1 | writer->uses_math};
+    for (size_t i = 0; i < LENGTH(parts); i++) {
+        text.parts[i] = text_string(parts[i]);
+        text.lengths[i] = parts[i]->length;
+    }
+    for (size_t i = 0; i < planner->texts.count; i++)
+        if (has_same_parts(&planner->texts.items[i], &text)) return planner->texts.items[i].source;
+    for (size_t i = 0; i < LENGTH(parts); i++)
+        text.parts[i] = arena_duplicate(&planner->graph->arena, text.parts[i], text.lengths[i]);
+    text.source = assemble(writer, file);
+    LIST_ADD(&planner->graph->arena, planner->texts, text);
+    return text.source;
 }
 
 void writer_finish(struct writer *writer, const char *file) {
     struct plan *plan = writer->planner->plan;
-    struct argument *arguments =
-        arena_duplicate(&plan->arena, writer->arguments.characters, writer->arguments.length);
+    struct argument *arguments = arena_duplicate(launch_arena(writer), writer->arguments.characters,
+                                                 writer->arguments.length);
     writer->launch.arguments.items = arguments;
-    writer->launch.arguments.count = writer->arguments.length / sizeof *arguments;
+    writer->launch.arguments.count = argument_count(writer);
     for (size_t i = 0; i < writer->launch.arguments.count; i++)
         if (!arguments[i].size) arguments[i].size = writer->wide ? 8 : 4;
-    if (file) writer->launch.source = assemble(writer, file);
+    if (file) writer->launch.source = shared_source(writer, file);
     launch_list *list = writer->group->result->constant ? &plan->setup : &plan->launches;
-    LIST_ADD(&plan->arena, *list, writer->launch);
+    LIST_ADD(&writer->planner->graph->arena, *list, writer->launch);
     text_deinit(&writer->macros);
     text_deinit(&writer->buffers);
     text_deinit(&writer->numbers);

@@ -29,6 +29,10 @@ void writer_init(struct writer *writer, struct planner *planner, const struct gr
 // Adds the launch to the plan, and releases the writer. `file` is NULL for a library call.
 void writer_finish(struct writer *writer, const char *file);
 
+static inline size_t argument_count(const struct writer *writer) {
+    return writer->arguments.length / sizeof(struct argument);
+}
+
 // Text that lasts as long as the graph. The pattern may hold %s, %c, %d, %zu and %%.
 const char *format(struct writer *writer, const char *pattern, ...)
     __attribute__((format(printf, 2, 3)));

@@ -26,11 +26,6 @@ struct translator {
     bool failed;
 };
 
-static const struct term *resolved(const struct term *term) {
-    while (term->kind == TERM_ALIAS) term = term->operands[0];
-    return term;
-}
-
 static int32_t take_register(struct translator *translator) {
     translator->failed |= translator->taken == UINT32_MAX;
     if (translator->failed) return 0;

@@ -258,7 +258,8 @@ void interpreter_source(struct text *text, const struct target *target) {
     struct node result = {&graph, INPUT, CLD_F32, CLD_F32};
     struct plan plan = {0};
     struct planner planner;
-    planner_init(&planner, &plan, &graph, &(node_list){0}, target);
+    const struct compile_options options = {target};
+    planner_init(&planner, &plan, &graph, &(node_list){0}, &options);
     struct interpretation work = {{{&(struct instruction){0}, 1}}, .each_ns = 1};
     write_launch(&planner, &(struct group){&result}, &work);
     planner_finish(&planner);

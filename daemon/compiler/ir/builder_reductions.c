@@ -98,12 +98,12 @@ static tensor matrix_product(tensor a, tensor b) {
 
     // One matrix on the right makes it one tall product, which reads that matrix once.
     if (count_of(b) == depth * size_of(b, -1)) {
-        a = merge_axes(a, 0, rank_of(a) - 1);
-        b = merge_axes(b, 0, rank_of(b) - 1);
-        batch = SCALAR;
+        a = reshape(a, SHAPE(1, 1, 1, count_of(a) / depth, depth));
+        b = reshape(b, SHAPE(1, 1, 1, depth, size_of(b, -1)));
+    } else {
+        a = batched(a, batch);
+        b = batched(b, batch);
     }
-    a = batched(a, batch);
-    b = batched(b, batch);
     struct node draft = {
         .primitive = MATMUL, a->type, .shape = a->shape, OPERANDS(a, b), .matmul = {depth}};
     draft.shape.dims[COLUMN_AXIS] = size_of(b, -1);

@@ -19,29 +19,39 @@ void append_dim(struct graph *graph, struct shape *shape, int64_t size) {
     shape->dims[shape->rank++] = size;
 }
 
+static bool shows_all_of(tensor x, const struct layout *layout) {
+    return shape_equal(&layout->shape, &x->shape) && layout_is_dense(layout);
+}
+
+// For a layout that is known to stay inside x. It is used up.
+static tensor view_inside(tensor x, struct layout *layout) {
+    struct graph *graph = x->graph;
+    if (shape_count(&layout->shape) == 0) return literal(graph, x->type, layout->shape, NULL);
+    for (int i = 0; i < layout->shape.rank; i++)
+        if (layout->shape.dims[i] == 1) layout->strides[i] = 0;
+
+    if (shows_all_of(x, layout)) return x;
+    // A view that knows its elements may stand on a node that does not.
+    while (x->primitive == VIEW && (!x->known || x->operands[0]->known) &&
+           layout_compose(layout, x->layout, layout))
+        x = x->operands[0];
+    if (shows_all_of(x, layout)) return x;
+    return graph_add(
+        graph, &(struct node){.primitive = VIEW,
+                              x->type,
+                              .shape = layout->shape,
+                              OPERANDS(x),
+                              .layout = arena_duplicate(&graph->arena, layout, sizeof *layout)});
+}
+
 // Kernels trust a view's strides, so this check is what keeps them inside their buffers.
 tensor view(tensor x, struct layout layout) {
     struct graph *graph = x->graph;
     graph_check_shape(graph, x->type, &layout.shape);
-    if (shape_count(&layout.shape) == 0) return literal(graph, x->type, layout.shape, NULL);
-    if (!layout_fits(&layout, count_of(x)))
+    if (shape_count(&layout.shape) && !layout_fits(&layout, count_of(x)))
         graph_fail(graph, CLD_INVALID, "%s elements reach outside a tensor of shape %s",
                    shape_text(&graph->arena, &layout.shape), shape_of(x));
-    for (int i = 0; i < layout.shape.rank; i++)
-        if (layout.shape.dims[i] == 1) layout.strides[i] = 0;
-
-    if (shape_equal(&layout.shape, &x->shape) && layout_is_dense(&layout)) return x;
-    // A view that knows its elements may stand on a node that does not.
-    while (x->primitive == VIEW && (!x->known || x->operands[0]->known) &&
-           layout_compose(&layout, x->layout, &layout))
-        x = x->operands[0];
-    if (shape_equal(&layout.shape, &x->shape) && layout_is_dense(&layout)) return x;
-    return graph_add(
-        graph, &(struct node){.primitive = VIEW,
-                              x->type,
-                              .shape = layout.shape,
-                              OPERANDS(x),
-                              .layout = arena_duplicate(&graph->arena, &layout, sizeof layout)});
+    return view_inside(x, &layout);
 }
 
 // Whether a view of all of x in this shape would be x itself. An empty view is always a new
@@ -56,7 +66,8 @@ tensor reshape(tensor x, struct shape shape) {
     if (shape_count(&shape) != count_of(x))
         graph_fail(x->graph, CLD_INVALID, "%s cannot be reshaped to %s", shape_of(x),
                    shape_text(&x->graph->arena, &shape));
-    return view(x, layout_dense(&shape));
+    struct layout layout = layout_dense(&shape);
+    return view_inside(x, &layout);
 }
 
 tensor merge_axes(tensor x, int first, int end) {
@@ -116,7 +127,8 @@ tensor broadcast(tensor x, struct shape shape) {
     if (!fits)
         graph_fail(x->graph, CLD_INVALID, "%s does not broadcast to %s", shape_of(x),
                    shape_text(&x->graph->arena, &shape));
-    return view(x, to);
+    graph_check_shape(x->graph, x->type, &shape);
+    return view_inside(x, &to);
 }
 
 tensor without_repeats(tensor x) {
@@ -149,7 +161,7 @@ tensor permute(tensor x, const int *order) {
         to.shape.dims[i] = from.shape.dims[axis];
         to.strides[i] = from.strides[axis];
     }
-    return view(x, to);
+    return view_inside(x, &to);
 }
 
 tensor move_axis(tensor x, int from, int to) {

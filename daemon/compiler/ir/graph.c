@@ -86,28 +86,36 @@ struct node *graph_new_node(struct graph *graph, const struct node *draft) {
 }
 
 // Depth first, on a stack of its own: a chain of nodes can be as long as a client likes.
-node_list graph_order_by(struct graph *graph, const node_list *results,
-                         node_list (*sources_of)(const struct node *node)) {
+static inline __attribute__((always_inline)) node_list
+order_by(struct graph *graph, const node_list *results,
+         node_list (*sources_of)(const struct node *node)) {
     struct visit {
         struct node *node;
-        node_list sources;
-        size_t next;
-    } *stack = reallocate(NULL, graph->node_count + 1, sizeof *stack);
+        struct node **next, **end; // Its sources that are still to be visited.
+    } *stack = reallocate(NULL, graph->node_count + 1, sizeof *stack), *top = stack;
     bool *seen = ARENA_NEW(&graph->arena, bool, graph->node_count);
-    node_list order = {0};
-    stack[0] = (struct visit){.sources = *results};
-    for (size_t depth = 1; depth;) {
-        struct visit *visit = &stack[depth - 1];
-        if (visit->next == visit->sources.count) {
-            if (--depth) LIST_ADD(&graph->arena, order, visit->node);
+    node_list order = {ARENA_NEW(&graph->arena, struct node *, graph->node_count)};
+    struct visit visit = {NULL, results->items, results->items + results->count};
+    while (visit.node || visit.next != visit.end) {
+        if (visit.next == visit.end) {
+            order.items[order.count++] = visit.node;
+            visit = *--top;
             continue;
         }
-        struct node *operand = visit->sources.items[visit->next++];
-        if (!seen[operand->id]) stack[depth++] = (struct visit){operand, sources_of(operand)};
-        seen[operand->id] = true;
+        struct node *source = *visit.next++;
+        if (seen[source->id]) continue;
+        seen[source->id] = true;
+        node_list sources = sources_of(source);
+        *top++ = visit;
+        visit = (struct visit){source, sources.items, sources.items + sources.count};
     }
     free(stack);
     return order;
+}
+
+node_list graph_order_by(struct graph *graph, const node_list *results,
+                         node_list (*sources_of)(const struct node *node)) {
+    return order_by(graph, results, sources_of);
 }
 
 static node_list operands_of(const struct node *node) {
@@ -115,7 +123,7 @@ static node_list operands_of(const struct node *node) {
 }
 
 node_list graph_order(struct graph *graph, const node_list *results) {
-    return graph_order_by(graph, results, operands_of);
+    return order_by(graph, results, operands_of);
 }
 
 const char *shape_of(const struct node *node) {

@@ -143,7 +143,7 @@ void graph_check_shape(struct graph *graph, cld_type type, const struct shape *s
 // Copies `draft` into the graph as it is. graph_add, in builder.h, also folds it.
 struct node *graph_new_node(struct graph *graph, const struct node *draft);
 
-// The nodes that `results` need, each after its operands.
+// The nodes that `results` need, each after its operands. The list cannot be added to.
 node_list graph_order(struct graph *graph, const node_list *results);
 // As graph_order, but it follows the edges that `sources_of` gives instead of the operands.
 node_list graph_order_by(struct graph *graph, const node_list *results,

@@ -36,6 +36,12 @@ static inline bool has_address(const struct term *term) {
     return term->kind == TERM_LOAD || term->kind == TERM_POSITION;
 }
 
+// The term under any aliases.
+static inline const struct term *resolved(const struct term *term) {
+    while (term->kind == TERM_ALIAS) term = term->operands[0];
+    return term;
+}
+
 // What a dimension of the domain is for.
 enum role {
     ROLE_OUTER,  // Independent work, and the batch of a product.

@@ -61,6 +61,16 @@ static void follow_product(struct fuser *fuser, struct node *node) {
     *open_paths += state->readers + node->is_result;
 }
 
+// Looking up rows of a small table costs a job hardly more than loading them. Which rows they are
+// mostly depends on the job's sizes, so every new plan would otherwise have a constant to compute.
+static bool is_cheap_lookup(const struct node *node) {
+    enum { SMALL_TABLE = 1 << 20 };
+    if (node->primitive != GATHER) return node->primitive == CHECK_INDEX;
+    const struct node *table = node->operands[0];
+    return count_of(node) <= count_of(table) && count_of(table) <= SMALL_TABLE &&
+           node->gather.step > 1;
+}
+
 static void analyze(struct fuser *fuser) {
     for (size_t n = 0; n < fuser->order->count; n++)
         for (size_t i = 0; i < fuser->order->items[n]->operand_count; i++)
@@ -77,6 +87,7 @@ static void analyze(struct fuser *fuser) {
             if (node->primitive <= VIEW)
                 state->last_anchor = MAX(state->last_anchor, operand->last_anchor);
         }
+        if (is_cheap_lookup(node)) state->from_weights = false;
         if (is_product(node->primitive) || node->primitive == REDUCE) state->last_anchor = n + 1;
         follow_product(fuser, node);
     }

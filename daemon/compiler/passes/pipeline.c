@@ -31,14 +31,15 @@ static void print(struct text *text, const struct compilation *compilation, enum
     else print_groups(text, &compilation->groups);
 }
 
-static void take_up_changes(struct compilation *compilation, const struct pass *pass) {
+static void validate(const struct compilation *compilation, const struct pass *pass) {
     struct graph *graph = compilation->graph;
-    if (pass->level == NODES) {
-        compilation->order = graph_order(graph, compilation->results);
+    if (pass->level == NODES)
         validate_nodes(graph, compilation->results, &compilation->order, pass->name);
-    } else {
-        validate_groups(graph, compilation->results, &compilation->groups, pass->name);
-    }
+    else validate_groups(graph, compilation->results, &compilation->groups, pass->name);
+}
+
+static bool ends_its_level(const struct pass *pass) {
+    return pass + 1 == passes + pass_count || pass[1].level != pass->level;
 }
 
 struct pipeline_run {
@@ -50,7 +51,11 @@ static void run_each_pass(void *context) {
     const struct pipeline_run *run = context;
     struct compilation *compilation = run->compilation;
     for (const struct pass *pass = passes; pass < passes + pass_count; pass++) {
-        if (pass->run(compilation)) take_up_changes(compilation, pass);
+        bool changed = pass->run(compilation);
+        if (changed && pass->level == NODES)
+            compilation->order = graph_order(compilation->graph, compilation->results);
+        if (compilation->options->is_further_size ? ends_its_level(pass) : changed)
+            validate(compilation, pass);
         if (is_listed(run->listing, pass)) print(run->listing->text, compilation, pass->level);
     }
 }

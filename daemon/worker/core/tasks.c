@@ -4,6 +4,7 @@
 
 #include "daemon/base/headroom.h"
 #include "daemon/base/processors.h"
+#include "daemon/worker/core/task_thread.h"
 
 // Threads, each with at most one plan in the making.
 enum { AWAITED_THREADS = 48, BACKGROUND_THREADS = 16 };
@@ -22,8 +23,9 @@ struct tasks {
     struct worker *worker;
     struct task_list waiting, running;
     struct fair_semaphore planning;
-    bool changed;     // Since it was last found that no waiting task can start.
-    uint64_t busy_ns; // When the worker was last seen to have jobs.
+    struct task_thread *idle_thread; // Or NULL.
+    bool changed;                    // Since it was last found that no waiting task can start.
+    uint64_t busy_ns;                // When the worker was last seen to have jobs.
 };
 
 static _Thread_local struct task *current;
@@ -37,7 +39,10 @@ struct tasks *tasks_new(struct worker *worker) {
     return tasks;
 }
 
-void tasks_free(struct tasks *tasks) { free(tasks); }
+void tasks_free(struct tasks *tasks) {
+    task_thread_free(tasks->idle_thread);
+    free(tasks);
+}
 
 bool tasks_idle(const struct tasks *tasks) {
     return TAILQ_EMPTY(&tasks->waiting) && TAILQ_EMPTY(&tasks->running);
@@ -119,7 +124,7 @@ void task_end_planning(void) {
         semaphore_release(&current->tasks->planning, &current->planning);
 }
 
-static void *run_task(void *argument) {
+static void run_task(void *argument) {
     struct task *task = current = argument;
     struct worker *worker = task->tasks->worker;
     requester_set_current(&task->requester);
@@ -128,7 +133,6 @@ static void *run_task(void *argument) {
     task_end_planning();
     task->done = true;
     worker_wake(worker);
-    return NULL;
 }
 
 // An account gets another thread only while it has fewer than are free. So one account takes half
@@ -163,7 +167,9 @@ void tasks_visit_awaited(const struct tasks *tasks,
 
 static void start(struct tasks *tasks, struct task *task) {
     TAILQ_INSERT_TAIL(&tasks->running, task, link);
-    worker_start_thread(tasks->worker, &task->thread, run_task, task);
+    task->thread = tasks->idle_thread ? tasks->idle_thread : task_thread_new(tasks->worker);
+    tasks->idle_thread = NULL;
+    task_thread_run(task->thread, run_task, task);
 }
 
 // The task may be freed, or added again, as it finishes.
@@ -182,7 +188,8 @@ static bool take_step(struct tasks *tasks) {
         if (!task->requester.background && task->client->gone && !is_wanted(task))
             task->requester.cancelled = true;
         if (!task->done) continue;
-        pthread_join(task->thread, NULL);
+        task_thread_free(tasks->idle_thread);
+        tasks->idle_thread = task->thread;
         TAILQ_REMOVE(&tasks->running, task, link);
         finish(task);
         return true;

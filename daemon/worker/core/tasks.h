@@ -26,7 +26,7 @@ struct task {
     struct requester requester;
     uint64_t assigned_ns; // When it became the task of `client`.
     struct ticket planning;
-    pthread_t thread;
+    struct task_thread *thread;
     TAILQ_ENTRY(task) link;
     _Atomic bool done;
 };

@@ -148,14 +148,16 @@ static void run_setup(struct constant_setup *setup) {
     struct plan *plan = &setup->executable->plan;
     struct queue *queue = setup->work.stream->queue;
     struct error *error = setup->error;
+    bool computes = false;
+    for (size_t n = 0; n < plan->setup.count; n++)
+        computes |= setup->missing[plan->setup.items[n].writes];
+    if (!computes) plan->setup.count = 0;
     struct launcher launcher;
     launcher_init(&launcher, &setup->arena, &plan->setup, &setup->executable->kernels);
     struct job_header header = {0};
     struct bindings bindings = {.stream = SIDE_STREAM};
     // Freeing device memory stalls the jobs, so a plan that computes nothing here allocates none.
-    bool checks = false;
-    for (size_t n = 0; n < plan->setup.count && plan->checks.count; n++)
-        checks |= setup->missing[plan->setup.items[n].writes];
+    bool checks = computes && plan->checks.count;
     if (checks) {
         bindings.header.memory = memory_new(setup->device, sizeof header, error);
         queue_zero(queue, bindings.header, sizeof header, error);
@@ -192,6 +194,8 @@ static void make_constants(struct executable *executable, struct side_stream *si
             count_readers(&setup, &plan->setup.items[n]);
     run_setup(&setup);
     arena_deinit(&setup.arena);
+    arena_deinit(&plan->setup_arena);
+    plan->setup = (launch_list){0};
     for (size_t i = 0; i < plan->buffers.count && !error->status; i++)
         if (executable->constants[i])
             executable->constants[i] = constant_offer(store, executable->constants[i]);

@@ -58,16 +58,27 @@ static size_t byte_limit(const struct program *program) {
     return CACHED_BYTES + WEIGHT_LAYOUTS * largest;
 }
 
+// Measuring all plans takes as long as making one, and their shares of the constants change slowly.
+static void measure_plans(struct program *program, size_t limit) {
+    enum { PERIOD = 32 };
+    size_t bytes = 0;
+    struct cached_plan *cached;
+    TAILQ_FOREACH (cached, &program->plans, link) bytes += cached->bytes;
+    if (bytes <= limit && program->programs->worker->counters.plans % PERIOD) return;
+    TAILQ_FOREACH (cached, &program->plans, link) cached->bytes = bytes_of(cached);
+}
+
 // Prefetched plans serve about one job each, and so get only a part of the room.
 static void trim(struct program *program) {
     size_t count = 0, prefetched = 0, bytes = 0, limit = byte_limit(program);
+    measure_plans(program, limit);
     for (struct cached_plan *cached = TAILQ_FIRST(&program->plans), *older; cached;
          cached = older) {
         older = TAILQ_NEXT(cached, link);
         bool is_prefetched = cached->is_prefetched;
         bool fits =
             count < MAX_CACHED_PLANS && (!is_prefetched || prefetched < MAX_PREFETCHED_PLANS);
-        if (fits) bytes += bytes_of(cached);
+        if (fits) bytes += cached->bytes;
         fits &= bytes <= limit || count < MIN_CACHED_PLANS;
         if (!fits && is_unused(cached)) {
             discard(cached);
@@ -180,6 +191,7 @@ static void finish_build(struct task *task) {
         cached->host_bytes = arena_bytes(&plan->arena) + LAUNCH_BYTES * plan->launches.count;
         program->programs->worker->counters.plans++;
     }
+    cached->bytes = bytes_of(cached);
     free(build);
     program->speculative_builds -= cached->speculative;
     program->programs->worker->counters.provisional -= cached->is_refinement;
@@ -203,6 +215,7 @@ static struct cached_plan *start_build(struct program *program, const struct tex
     cached->tuner_generation = tuner_generation(program->programs->tuner);
     cached->build = allocate(1, sizeof *cached->build);
     cached->build->options = program->options;
+    cached->build->options.is_further_size = program->has_last_stage;
     cached->task.run = run_build;
     cached->task.finish = finish_build;
     TAILQ_INSERT_HEAD(&program->plans, cached, link);

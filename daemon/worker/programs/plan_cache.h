@@ -25,6 +25,7 @@ struct cached_plan {
     struct executable *executable;
     struct stage stage; // How the stage ends. Its `results` are gone.
     size_t host_bytes;  // What the executable takes, apart from its constants.
+    size_t bytes;       // With its share of the constants, as last measured.
 
     bool is_provisional;
     bool is_refinement;   // It was begun to replace a provisional plan.

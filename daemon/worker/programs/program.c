@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "daemon/base/deferred_free.h"
+#include "daemon/compiler/codegen/expression_cache.h"
 #include "daemon/compiler/interpreter/interpreter.h"
 #include "daemon/compiler/onnx/shape_inference.h"
 #include "proto/unpack.h"
@@ -21,6 +22,7 @@ struct program *program_new(struct programs *programs, Cld__Order *taken, const 
                                 .setup = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&program->plans);
     program->checkpoints = allocate(1, sizeof *program->checkpoints);
+    program->expressions = expression_cache_new();
     for (size_t i = 0; i < frame->fd_count; i++) {
         struct stat status;
         if (!memory_count_mapping(programs->memory, error) || fstat(frame->fds[i], &status) ||
@@ -73,7 +75,8 @@ bool program_check(struct program *program, size_t limit, struct error *error) {
                                                 .matmul = load->matmul ? (int32_t)load->matmul
                                                                        : worker->settings->matmul,
                                                 .choose = load->deterministic ? NULL : tuner_choice,
-                                                .context = program->programs->tuner};
+                                                .context = program->programs->tuner,
+                                                .expressions = program->expressions};
     if (worker->settings->interpreter == INTERPRETER_ALWAYS)
         interpret_everything(&program->options);
     if (!model_init(&program->model, load->graph, program->blobs, program->blob_count, error))
@@ -94,6 +97,7 @@ void program_free(struct program *program) {
     free(program->batch_window);
     checkpoints_deinit(program->checkpoints);
     free(program->checkpoints);
+    expression_cache_free(program->expressions);
     model_deinit(&program->model);
     for (size_t i = 0; i < program->module_count; i++) module_free(program->modules[i]);
     free(program->modules);

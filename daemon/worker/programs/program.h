@@ -43,6 +43,7 @@ struct program {
     struct digest digest;
     struct model model;
     struct checkpoints *checkpoints;
+    struct expression_cache *expressions;
     struct target target; // As it stood when the program was loaded.
     struct compile_options options;
     struct batching batching;
