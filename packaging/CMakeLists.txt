@@ -27,7 +27,7 @@ cld_install_template(cld-onnx.pc.in ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 cld_install_template(cld-train.pc.in ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 cld_install_template(${units}/cld.service.in lib/systemd/system)
 cld_install_template(${units}/user/cld.service.in lib/systemd/user)
-install(FILES ${units}/cld.socket DESTINATION lib/systemd/system)
+install(FILES ${units}/cld.socket ${units}/cld-llm.service DESTINATION lib/systemd/system)
 install(FILES ${units}/user/cld.socket DESTINATION lib/systemd/user)
 install(FILES ${units}/cld.sysusers DESTINATION lib/sysusers.d RENAME cld.conf)
 

@@ -89,7 +89,7 @@ def test_the_units_are_valid(root, tmp_path, kind):
         f"--{kind}",
         "--man=no",
         "--recursive-errors=no",
-        *tmp_path.glob("cld.*"),
+        *tmp_path.glob("cld*"),
         XDG_RUNTIME_DIR=str(tmp_path),
     )
 

@@ -25,6 +25,7 @@ from tools.bench import (
     steps,
 )
 from tools.bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
+from tools.bench.llm.rows import f16_rows, q4_rows, smollm_rows
 from tools.bench.timing import Bench, Figures, Row
 from tools.bench.zoo.rows import zoo_rows
 
@@ -38,6 +39,7 @@ CPU_WORK: Work = {
     "MiniLM f32 1 x 32": partial(on_cpu.minilm_rows, batch=1, length=32),
     "MiniLM f32 8 x 128": partial(on_cpu.minilm_rows, batch=8, length=128),
     "ResNet-50 f32 batch 1": on_cpu.resnet_rows,
+    "LLM: SmolLM2": smollm_rows,
     "training CNN f32 batch 64": partial(steps.step_rows, subject=steps.CNN, kind="f32"),
     "planning 30,000 nodes": partial(planning_rows, layers=10000),
     "new length: 9 GRUs": partial(lengths.length_rows, make_model=lengths.recurrent_layers),
@@ -54,6 +56,8 @@ GPU_WORK: Work = {
     ),
     "zoo": zoo_rows,
     "GPT-2 f16, one token": on_gpu.generation_rows,
+    "LLM: 1B f16": f16_rows,
+    "LLM: 8B Q4_K_M": q4_rows,
     "training ResNet-18 f32 64": partial(steps.step_rows, subject=steps.RESNET, kind="f32"),
     "training ResNet-18 f16 64": partial(steps.step_rows, subject=steps.RESNET, kind="f16"),
     "sharing: ResNet-50 crowd": sharing.crowd_figures,

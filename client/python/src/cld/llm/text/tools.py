@@ -1,0 +1,92 @@
+"""The ways in which models write calls of tools."""
+
+import json
+import random
+import re
+import string
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from .grammar import json_rule
+
+Json: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ToolSyntax:
+    """A call is a JSON object with a name and arguments, after a marker."""
+
+    marker: str
+    """Empty if calls can only be the whole answer."""
+    opening: str
+    """All that comes before the first call's object."""
+    arguments_key: str = "arguments"
+
+    def start_of_calls(self, text: str) -> int | None:
+        """Where calls begin in an answer, or might once more text has come."""
+        if not self.marker:
+            return 0 if text.lstrip()[:1] in ("", "{") else None
+        return text.find(self.marker) if self.marker in text else None
+
+    def grammar(self, functions: Sequence[Json]) -> str:
+        """One call of one of the functions, from after the opening."""
+        rules = [f"start: {' | '.join(f'call_{n}' for n in range(len(functions)))}"]
+        for n, function in enumerate(functions):
+            head = f'{{"name": {json.dumps(function["name"])}, "{self.arguments_key}": '
+            schema = function.get("parameters") or {"additionalProperties": False}
+            rules.append(f'call_{n}: {json.dumps(head)} arguments_{n} "}}"')
+            rules.append(f"arguments_{n}: {json_rule({'type': 'object', **schema})}")
+        return "\n".join(rules)
+
+
+HERMES = ToolSyntax("<tool_call>", "<tool_call>\n")
+MISTRAL = ToolSyntax("[TOOL_CALLS]", "[TOOL_CALLS][")
+LLAMA = ToolSyntax("", "", "parameters")
+
+_BETWEEN_CALLS = re.compile(r"(</?tool_call>|\[TOOL_CALLS\]|[\s\[\],;])*")
+
+
+def parse_calls(text: str, names: Collection[str]) -> list[Json]:
+    """The calls in OpenAI's form, or none unless all of the text is calls of these functions."""
+    calls, decoder = [], json.JSONDecoder()
+    while text := _BETWEEN_CALLS.sub("", text, count=1):
+        try:
+            call, end = decoder.raw_decode(text)
+        except (ValueError, RecursionError):
+            return []
+        if not isinstance(call, dict) or call.get("name") not in list(names):
+            return []
+        arguments = json.dumps(
+            call.get("arguments", call.get("parameters", {})), ensure_ascii=False
+        )
+        # Mistral's template takes no other form of id.
+        identifier = "".join(random.choices(string.ascii_letters + string.digits, k=9))
+        function = {"name": call["name"], "arguments": arguments}
+        calls.append({"id": identifier, "type": "function", "function": function})
+        text = text[end:]
+    return calls
+
+
+def spell_out_tools(messages: Sequence[Json], tools: Sequence[Json]) -> list[Json]:
+    """Writes tools, calls and results into plain messages, for a template that knows no tools."""
+    plain: list[Json] = []
+    for message in messages:
+        role, parts = message["role"], [message["content"]]
+        for call in message.get("tool_calls", []):
+            parts.append(f"<tool_call>\n{json.dumps(call['function'])}\n</tool_call>")
+        if role == "tool":
+            role, parts = "user", [f"<tool_response>\n{message['content']}\n</tool_response>"]
+            if plain and plain[-1]["role"] == "user":
+                parts.insert(0, plain.pop()["content"])
+        plain.append({**message, "role": role, "content": "\n".join(filter(None, parts))})
+    if tools:
+        lines = [plain.pop(0)["content"], ""] if plain[0]["role"] == "system" else []
+        lines += [
+            "You can call these functions:",
+            *(json.dumps(tool["function"], ensure_ascii=False) for tool in tools),
+            "To call one, answer in this form:",
+            '<tool_call>\n{"name": NAME, "arguments": JSON_OBJECT}\n</tool_call>',
+        ]
+        plain.insert(0, {"role": "system", "content": "\n".join(lines)})
+    return plain

@@ -1,0 +1,77 @@
+"""Times a server of OpenAI's API, through HTTP."""
+
+import asyncio
+import itertools
+import json
+import time
+from dataclasses import dataclass
+
+import aiohttp
+import numpy as np
+
+_SEEDS = itertools.count()
+
+
+def new_prompt(length: int) -> list[int]:
+    """Tokens that no server has cached."""
+    return list(np.random.default_rng(next(_SEEDS)).integers(300, 40000, length).tolist())
+
+
+@dataclass
+class Endpoint:
+    url: str
+    model: str
+
+    async def stream(self, session: aiohttp.ClientSession, prompt: list[int], count: int) -> None:
+        body = {"model": self.model, "prompt": prompt, "max_tokens": count, "temperature": 0}
+        body |= {"ignore_eos": True, "stream": True, "stream_options": {"include_usage": True}}
+        async with session.post(f"{self.url}/completions", json=body) as response:
+            events = (await response.text()).strip().split("\n\n")
+        if not response.ok or events[-1] != "data: [DONE]":
+            raise RuntimeError(f"the server failed: {events[-1]}")
+        if json.loads(events[-2].removeprefix("data: "))["usage"]["completion_tokens"] != count:
+            raise RuntimeError(f"the server stopped early: {events[-2]}")
+
+    def seconds(self, prompts: list[list[int]], count: int) -> float:
+        """Until all of the prompts, sent at once, have their `count` tokens."""
+
+        async def measure() -> float:
+            async with aiohttp.ClientSession() as session:
+                start = time.perf_counter()
+                await asyncio.gather(*(self.stream(session, prompt, count) for prompt in prompts))
+                return time.perf_counter() - start
+
+        return asyncio.run(measure())
+
+    def step_seconds(self, prompts: list[list[int]], steps: int) -> float:
+        """The difference of a long and a short answer leaves out the prompt and the start."""
+        return (self.seconds(prompts, steps + 16) - self.seconds(prompts, 16)) / steps
+
+    def prompt_seconds(self, length: int) -> float:
+        return self.seconds([new_prompt(length)], 1)
+
+    def traffic(self, seconds: float, streams: int, long_prompt: int) -> float:
+        """Tokens per second of the streams, while a long prompt comes in every half second."""
+        count = 64
+
+        async def keep_streaming(session: aiohttp.ClientSession, end: float) -> int:
+            made = 0
+            while time.perf_counter() < end:
+                await self.stream(session, new_prompt(16), count)
+                made += count
+            return made
+
+        async def keep_prompting(session: aiohttp.ClientSession, end: float) -> int:
+            while time.perf_counter() < end - 0.5:
+                reading = self.stream(session, new_prompt(long_prompt), 1)
+                await asyncio.gather(reading, asyncio.sleep(0.5))
+            return 0
+
+        async def measure() -> float:
+            async with aiohttp.ClientSession() as session:
+                end = (start := time.perf_counter()) + seconds
+                work = [keep_streaming(session, end) for _ in range(streams)]
+                made = await asyncio.gather(*work, keep_prompting(session, end))
+                return sum(made) / (time.perf_counter() - start)
+
+        return asyncio.run(measure())

@@ -1,0 +1,137 @@
+"""Language models through cld-llm's HTTP API, beside PyTorch and llama.cpp."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import aiohttp
+
+from support import wait_until
+from tools.bench.llm import camera
+from tools.bench.llm.models import LLAMA_1B, LLAMA_8B, f16, q4_k_m, write_random
+from tools.bench.llm.requests import Endpoint, new_prompt
+from tools.bench.timing import Bench, Figures, Row, Timer, await_tuner, median_seconds, take_turns
+from tools.llm.serving import LlmServer
+
+STEPS = 128
+STREAMS, LONG_PROMPT = 8, 2048  # Beside the camera.
+
+
+@contextlib.contextmanager
+def served(bench: Bench, path: Path) -> Iterator[Endpoint]:
+    with LlmServer(bench.daemon, path) as server:
+        yield Endpoint(server.url, path.stem)
+
+
+def step_timer(endpoint: Endpoint, streams: int, cached: int) -> Timer:
+    """Over the steps that are timed, a sequence has `cached` tokens on average."""
+    prompts = [new_prompt(cached - 15 - STEPS // 2) for _ in range(streams)]
+    endpoint.seconds(prompts, STEPS + 16)
+    return partial(endpoint.step_seconds, prompts, STEPS)
+
+
+def compare(bench: Bench, subject: str, ours: Timer, peer: str, theirs: Timer) -> Row:
+    ours()
+    await_tuner(bench.daemon)
+    cld_ms, peer_ms = take_turns(ours, theirs)
+    return Row(peer, cld_ms, peer_ms, subject=subject)
+
+
+def timer_of(bench: Bench, step: Callable[[], None]) -> Timer:
+    return partial(median_seconds, step, bench.seconds / 4)
+
+
+def f16_rows(bench: Bench) -> Iterator[Row]:
+    from tools.bench.llm.torch_llama import Llama
+
+    write_random(path := bench.folder / "1b.gguf", LLAMA_1B, f16)
+    peer = Llama(LLAMA_1B)
+    with served(bench, path) as ours:
+        for streams, cached in [(1, 256), (1, 4096), (32, 1024)]:
+            theirs = timer_of(bench, peer.record(streams, 1, cached))
+            subject = f"1B f16, {streams} x {cached} cached"
+            yield compare(
+                bench, subject, step_timer(ours, streams, cached), "torch.compile", theirs
+            )
+        theirs = timer_of(bench, peer.record(1, 2048, 2048))
+        reading = partial(ours.prompt_seconds, 2048)
+        yield compare(bench, "1B f16, a prompt of 2048", reading, "torch.compile", theirs)
+
+
+def torch_traffic() -> Callable[[float], float]:
+    """As Endpoint.traffic, by the 8B model in f16: PyTorch has no 4-bit product of its own."""
+    from tools.bench.llm.torch_llama import Llama
+
+    model = Llama(LLAMA_8B)
+    decode, read = model.record(STREAMS, 1, 64), model.record(1, LONG_PROMPT, LONG_PROMPT)
+
+    def traffic(seconds: float) -> float:
+        start, prompts, made = time.perf_counter(), 0, 0
+        while (elapsed := time.perf_counter() - start) < seconds:
+            if elapsed >= prompts / 2:
+                read()
+                prompts += 1
+            decode()
+            made += STREAMS
+        return made / elapsed
+
+    return traffic
+
+
+def q4_rows(bench: Bench) -> Iterator[Row | Figures]:
+    from tools.bench.llm.torch_llama import copy_step
+
+    size = write_random(path := bench.folder / "8b.gguf", LLAMA_8B, q4_k_m)
+    seconds, settle = 5 * bench.seconds, partial(await_tuner, bench.daemon)
+    with served(bench, path) as ours:
+        copying = timer_of(bench, copy_step(size))
+        yield compare(
+            bench, "8B Q4_K_M, 1 x 256 cached", step_timer(ours, 1, 256), "a copy", copying
+        )
+        watch = partial(camera.p99_ms, camera.on_cld, bench.daemon.socket)
+        traffic = partial(ours.traffic, streams=STREAMS, long_prompt=LONG_PROMPT)
+        yield camera.beside_a_camera("cld beside a camera", watch, traffic, settle, seconds)
+    watch = partial(camera.p99_ms, camera.on_torch, bench.daemon.socket)
+    yield camera.beside_a_camera("PyTorch beside a camera", watch, torch_traffic(), settle, seconds)
+
+
+@contextlib.contextmanager
+def llama_server(path: Path) -> Iterator[Endpoint]:
+    from tools.llm import llama_cpp
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = ["-m", path, "--port", port, "-t", len(os.sched_getaffinity(0)), "-c", 2048, "-np", 1]
+    command = list(map(str, [llama_cpp.program("llama-server"), *options]))
+    endpoint = Endpoint(f"http://127.0.0.1:{port}/v1", path.stem)
+
+    def answers() -> bool:
+        if process.poll() is not None:
+            raise ChildProcessError("llama-server has ended")
+        with contextlib.suppress(aiohttp.ClientError, RuntimeError):
+            return bool(endpoint.prompt_seconds(2))
+        return False
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(answers, "llama-server to start")
+            yield endpoint
+        finally:
+            process.terminate()
+
+
+def smollm_rows(bench: Bench) -> Iterator[Row]:
+    from tools.llm import llama_cpp
+
+    for name in ["Q8_0", "Q4_K_M"]:
+        path = llama_cpp.smollm(name)
+        with served(bench, path) as ours, llama_server(path) as theirs:
+            steps = [step_timer(side, 1, 128) for side in [ours, theirs]]
+            yield compare(bench, f"SmolLM2 {name}, one token", steps[0], "llama.cpp", steps[1])
+            reads = [partial(side.prompt_seconds, 512) for side in [ours, theirs]]
+            yield compare(bench, f"SmolLM2 {name}, prompt 512", reads[0], "llama.cpp", reads[1])
