@@ -108,12 +108,39 @@ static void derive_gather_elements(const struct custom_gradient *custom, tensor 
     gradients[0] = scatter_gradient(x, axis, indices, gradient);
 }
 
-tensor gather(tensor x, tensor indices, int axis) {
-    axis = resolve_axis(x->graph, axis, rank_of(x));
-    if (is_block_matrix(x) && axis == 0) {
-        expect(indices, CLD_I64, -1);
-        return dequantize(x->operands[0], indices, x->type);
-    }
+// Indices that are clamped to `extent`, in steps that are `factor` times as short.
+static tensor in_shorter_steps(tensor indices, int64_t extent, int64_t factor) {
+    struct graph *graph = indices->graph;
+    return multiply(clamp(indices, integer(graph, 0), integer(graph, extent - 1)),
+                    integer(graph, factor));
+}
+
+// If x was itself gathered along other axes, one index can move through its table along them all,
+// and x need not be stored. Otherwise, and where that would cost vectors, this gives NULL.
+static tensor gather_again(tensor x, tensor indices, int axis) {
+    struct layout from, base;
+    tensor first = memory_of(x, &from);
+    if (first->primitive != GATHER || first->constant || rank_of(indices) != 1 ||
+        indices->type != CLD_I64)
+        return NULL;
+    tensor earlier = without_repeats(view(first->operands[1], from));
+    if (memory_of(view(first->operands[2], from), &base)->primitive != IOTA ||
+        size_of(earlier, axis) > 1)
+        return NULL;
+    int64_t step = common_divisor(llabs(first->gather.step), llabs(base.strides[axis]));
+    if (step <= 1 || first->gather.step <= 0 || base.strides[axis] <= 0) return NULL;
+
+    int64_t outer = first->gather.step / step, inner = base.strides[axis] / step;
+    tensor own = in_shorter_steps(indices, size_of(x, axis), inner);
+    tensor shift = add(in_shorter_steps(earlier, first->gather.extent, outer),
+                       unsqueeze(not_precomputed(own), AXES(1, rank_of(x) - axis)));
+    base.shape.dims[axis] = count_of(indices);
+    base.strides[axis] = 0;
+    return look_up(first->operands[0], shift, base, step,
+                   (first->gather.extent - 1) * outer + (size_of(x, axis) - 1) * inner + 1);
+}
+
+static tensor gather_once(tensor x, tensor indices, int axis) {
     struct layout from, base = {0};
     tensor table = memory_of(x, &from);
     base.offset = from.offset;
@@ -125,8 +152,18 @@ tensor gather(tensor x, tensor indices, int axis) {
         base.strides[base.shape.rank - 1] = from.strides[i];
     }
     tensor aligned = unsqueeze(indices, AXES(axis + rank_of(indices), base.shape.rank) >> axis);
+    return look_up(table, aligned, base, from.strides[axis], size_of(x, axis));
+}
+
+tensor gather(tensor x, tensor indices, int axis) {
+    axis = resolve_axis(x->graph, axis, rank_of(x));
+    if (is_block_matrix(x) && axis == 0) {
+        expect(indices, CLD_I64, -1);
+        return dequantize(x->operands[0], indices, x->type);
+    }
+    tensor y = gather_again(x, indices, axis);
     return with_custom_gradient(
-        look_up(table, aligned, base, from.strides[axis], size_of(x, axis)),
+        y ? y : gather_once(x, indices, axis),
         (struct custom_gradient){derive_gather, OPERANDS(x, indices), AXIS(axis)});
 }
 

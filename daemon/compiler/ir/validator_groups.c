@@ -5,7 +5,9 @@
 // What the groups so far have stored: by node, a number of elements.
 typedef const int64_t *stored_counts;
 
+// The pieces of a concatenation may be read before it is whole.
 static bool is_in_memory(const struct node *node, stored_counts stored) {
+    if (node->primitive == CONCAT) return stored[node->id] > 0;
     return (is_leaf(node->primitive) && node->primitive != IOTA) ||
            stored[node->id] == count_of(node);
 }

@@ -31,6 +31,8 @@ enum ir_level { NODES, GROUPS };
         "Makes one node of two products and the softmax between them")                             \
     ROW("common-subexpressions", eliminate_common_subexpressions, NODES,                           \
         "Computes equal nodes once")                                                               \
+    ROW("simplify-concatenations", simplify_concatenations, NODES,                                 \
+        "Leaves concatenations as few pieces as it can")                                           \
     ROW("int8-products", make_int8_products, NODES,                                                \
         "Multiplies 8-bit codes instead of the numbers that they stand for")                       \
     ROW("quantized-weights", keep_weights_quantized, NODES,                                        \
@@ -53,6 +55,8 @@ enum ir_level { NODES, GROUPS };
         "Decides which nodes are stored, and gathers the rest into a group for each kernel")       \
     ROW("narrow-results", narrow_results, GROUPS,                                                  \
         "Stores a product's result as f16 where its operands were narrowed")                       \
+    ROW("concatenate-in-place", concatenate_in_place, GROUPS,                                      \
+        "Computes the stored pieces of a concatenation in their places")                           \
     ROW("block-transpositions", block_transpositions, GROUPS,                                      \
         "Orders a GPU's work-items so that a transposition reads and writes whole sectors")      \
     ROW("gather-loops", gather_loop_bodies, GROUPS,                                                \
