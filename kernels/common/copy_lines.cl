@@ -2,6 +2,9 @@
 #include "common/lines.cl"
 
 KERNEL {
-    FIND_LINE(length);
-    WRITE(out, OUT(member), ALONG(x, member));
+    UNPACK_PARAMETERS
+    FOR_EACH_ITEM (item) {
+        index across = item % inner, member = item / inner % length, line = item / inner / length;
+        WRITE(out, item, ALONG(x, member));
+    }
 }

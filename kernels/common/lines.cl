@@ -8,5 +8,10 @@
     if (item >= items) return;                                                                     \
     index across = item % inner, member = item / inner % (members), line = item / inner / (members)
 
+// For items that are too small to be worth a work-item each on a CPU.
+#define FOR_EACH_ITEM(item)                                                                        \
+    for (index item = GLOBAL_ID * items_each, end_item = min(item + items_each, items);            \
+         item < end_item; item++)
+
 #define ALONG(x, i) READ(x, line *x##_0 + (i)*x##_1 + across * x##_2)
 #define OUT(i) ((line * length + (i)) * inner + across)

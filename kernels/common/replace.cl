@@ -1,23 +1,21 @@
-// Writes `count` updates into each line. A work-item takes a `run` of neighbouring lines, which
+// Writes `count` updates into each line. An item is a `run` of neighbouring lines, which
 // then share their indices. Of the updates that go to one place, the last wins. If updates are few,
 // each looks for a later one with its index. With `votes`, a first round clears `winners` at the
 // updated places, a second takes the atomic maximum of the updates' numbers there, and in the third
 // each winner writes. Lines that share their indices share a vote.
 #include "common/lines.cl"
 
-KERNEL {
-    UNPACK_PARAMETERS
-    index item = GLOBAL_ID, runs = (inner + run - 1) / run;
-    if (item >= items || HAS_FAILED) return;
+INLINE void replace(PARAMETERS, index item, index phase) {
+    index runs = (inner + run - 1) / run;
     index across = item % runs * run, member = item / runs % count, line = item / runs / count;
     long at = ALONG(indices, member);
     if (at < 0 || at >= length) return;
     if (votes) {
         global int *winner = (global int *)winners + (indices_2 ? OUT(at) : line * length + at);
         bool is_voter = indices_2 || across == 0;
-        if (ROUND == 0 && is_voter) atomic_xchg(winner, 0);
-        if (ROUND == 1 && is_voter) atomic_max(winner, (int)member);
-        if (ROUND < 2 || *winner != member) return;
+        if (phase == 0 && is_voter) atomic_xchg(winner, 0);
+        if (phase == 1 && is_voter) atomic_max(winner, (int)member);
+        if (phase < 2 || *winner != member) return;
     } else {
         bool is_last = true;
         for (index later = member + 1; later < count; later++)
@@ -28,4 +26,10 @@ KERNEL {
         Value update = ALONG(updates, member);
         WRITE(out, OUT(at), update);
     }
+}
+
+KERNEL {
+    UNPACK_PARAMETERS
+    if (HAS_FAILED) return;
+    FOR_EACH_ITEM (item) replace(ARGUMENTS, item, ROUND);
 }

@@ -267,3 +267,14 @@ def test_long_reductions(any_kernels, shape, axes):
     x = numbers(*shape, dtype=np.int32)
     (y,) = run_model(any_kernels, model, {"x": x})
     np.testing.assert_array_equal(y, x.sum(tuple(axes), keepdims=True))
+
+
+@pytest.mark.parametrize("shape", [(2, 2500, 1), (1, 1025, 3)])
+@pytest.mark.parametrize("largest", [0, 1])
+def test_long_sorts_are_stable(any_kernels, shape, largest):
+    x = np.round(numbers(*shape) * 100)
+    model = parse_model(f"""g (float[] x) => (int64[] order) {{
+        k = Constant<value_ints=[{shape[1]}]>()
+        values, order = TopK<axis=1, largest={largest}>(x, k) }}""")
+    expected = np.argsort(-x if largest else x, axis=1, kind="stable")
+    np.testing.assert_array_equal(run_model(any_kernels, model, {"x": x})[0], expected)

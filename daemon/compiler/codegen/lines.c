@@ -25,15 +25,19 @@ static int64_t steps_per_round(const struct target *target) {
     return is_cpu(target) ? 1 << 15 : 1 << 10;
 }
 
-// A work-item takes about `steps` steps.
-static void launch_lines(struct writer *writer, int64_t items, int64_t steps) {
+// Starting a work-item costs a CPU as much as dozens of simple steps.
+static int64_t points_per_item(const struct target *target) { return is_cpu(target) ? 1024 : 1; }
+
+// A work-item takes `items_each` items, and an item about `steps` steps.
+static void launch_lines(struct writer *writer, int64_t items, int64_t items_each, int64_t steps) {
     const struct target *target = writer->planner->target;
     const struct shape *shape = &writer->group->result->shape;
     pass_result(writer, 0);
     pass_index(writer, "length", shape->dims[1]);
     pass_index(writer, "inner", shape->dims[2]);
     pass_index(writer, "items", items);
-    launch_items(writer, items);
+    pass_index(writer, "items_each", items_each);
+    launch_items(writer, CEIL_DIV(items, items_each));
     // Too few work-items to fill the device take as long as enough of them would.
     int64_t ample = (int64_t)target->compute_units * (is_cpu(target) ? 1 : 256);
     writer->launch.slow_flops = (double)MAX(items, ample) * (double)steps * SLOW_OPERATION;
@@ -42,7 +46,7 @@ static void launch_lines(struct writer *writer, int64_t items, int64_t steps) {
 // Finishes the launch with `each` work-items for every line.
 static void finish_lines(struct writer *writer, int64_t each, int64_t steps, const char *file) {
     const struct shape *shape = &writer->group->result->shape;
-    launch_lines(writer, shape->dims[0] * each * shape->dims[2], steps);
+    launch_lines(writer, shape->dims[0] * each * shape->dims[2], 1, steps);
     writer_finish(writer, file);
 }
 
@@ -57,6 +61,7 @@ static void launch_replacing(struct writer *writer, bool shares_indices) {
     pass_scratch(writer, "winners", votes ? count_of(node) / (shares_indices ? inner : 1) : 1);
     if (votes) writer->launch.rounds = VOTING_ROUNDS;
     launch_lines(writer, node->shape.dims[0] * count * CEIL_DIV(inner, run),
+                 CEIL_DIV(points_per_item(writer->planner->target), votes ? run : run + count),
                  (int64_t)writer->launch.rounds * CEIL_DIV(run, STEP));
 }
 
@@ -70,7 +75,8 @@ static void write_copy(struct planner *planner, const struct group *group) {
     writer.launch.is_plain_copy = !node->loop && source->stored == node->stored &&
                                   source == memory_of(node->operands[0], &layout);
     planner->has_copies |= writer.launch.is_plain_copy;
-    finish_lines(&writer, node->shape.dims[1], 1, "common/copy_lines.cl");
+    launch_lines(&writer, count_of(node), points_per_item(planner->target), 1);
+    writer_finish(&writer, "common/copy_lines.cl");
 }
 
 static void write_scatter(struct planner *planner, const struct group *group) {
@@ -94,7 +100,7 @@ static void write_scatter(struct planner *planner, const struct group *group) {
     } else {
         define_combine(&writer, node);
         pass_rounds(&writer, count, steps_per_round(planner->target));
-        launch_lines(&writer, count_of(updates) / count, count);
+        launch_lines(&writer, count_of(updates) / count, 1, count);
     }
     writer.launch.bytes = (double)count_of(updates) * (double)(2 * type_size(node->type));
     writer_finish(&writer, replaces ? "common/replace.cl" : "common/scatter.cl");
@@ -119,7 +125,10 @@ void write_line_kernel(struct planner *planner, const struct group *group) {
         pass_operand(&writer, "order", node->operands[1]);
         pass_index(&writer, "width", node->merge.width);
         pass_index(&writer, "descending", node->merge.descending);
-        finish_lines(&writer, length, ilogb((double)node->merge.width) + 1, "common/merge.cl");
+        int64_t span = points_per_item(planner->target);
+        pass_index(&writer, "span", span);
+        finish_lines(&writer, CEIL_DIV(length, span), ilogb((double)node->merge.width) + span,
+                     "common/merge.cl");
     } else {
         pass_operand(&writer, "eligible", node->operands[1]);
         pass_operand(&writer, "overlap", node->operands[2]);
