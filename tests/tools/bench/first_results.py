@@ -8,10 +8,7 @@ from __future__ import annotations
 
 import argparse
 import os
-import subprocess
-import sys
 import time
-import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, dataclass
@@ -20,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from support import ROOT, Daemon, find_program
-from support.models import fetch
+from support import Daemon, find_program
+from support.models import fetch, models_of_package
 from support.processes import descendants
 from tools.bench.timing import await_tuner
 from tools.binding.staging import stage
@@ -47,12 +44,7 @@ def piper_sentence() -> Steps:
 
 def rapidocr_page() -> Steps:
     """Finds the lines of a page, and then turns and reads five of them."""
-    folder = ROOT / "build" / "models" / RAPIDOCR
-    if not folder.exists():
-        download = ["pip", "download", "--quiet", "--no-deps", "--dest", str(folder), RAPIDOCR]
-        subprocess.run([sys.executable, "-m", *download], check=True)
-        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-            wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith(".onnx")])
+    folder = models_of_package(RAPIDOCR)
     random = np.random.default_rng(0)
     shapes = {"det": (1, 3, 736, 800), "cls": (5, 3, 48, 192), "rec": (5, 3, 48, 803)}
     return [

@@ -39,6 +39,8 @@ CPU_WORK: Work = {
     "MiniLM f32 1 x 32": partial(on_cpu.minilm_rows, batch=1, length=32),
     "MiniLM f32 8 x 128": partial(on_cpu.minilm_rows, batch=8, length=128),
     "ResNet-50 f32 batch 1": on_cpu.resnet_rows,
+    "detector f32 640 x 640": on_cpu.detector_rows,
+    "Silero f32, one chunk": on_cpu.silero_rows,
     "LLM: SmolLM2": smollm_rows,
     "training CNN f32 batch 64": partial(steps.step_rows, subject=steps.CNN, kind="f32"),
     "planning 30,000 nodes": partial(planning_rows, layers=10000),

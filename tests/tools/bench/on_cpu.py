@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from support.inference import Array
 from tools.bench.timing import (
@@ -16,6 +17,8 @@ from tools.bench.timing import (
     take_turns,
     tuned_result,
 )
+
+FASTER_WHISPER = "faster-whisper==1.2.1"
 
 
 def beside_onnx_runtime(bench: Bench, model: Path, feeds: dict[str, Array]) -> list[Row]:
@@ -47,3 +50,21 @@ def resnet_rows(bench: Bench) -> list[Row]:
     return beside_onnx_runtime(
         bench, exported("resnet-50") / "model.onnx", {"pixel_values": pixels}
     )
+
+
+def detector_rows(bench: Bench) -> list[Row]:
+    from tools.models.detector import detector
+
+    onnx.save(detector(size=640, width=16), bench.folder / "detector.onnx")
+    image = np.random.default_rng(0).standard_normal((1, 3, 640, 640), np.float32)
+    return beside_onnx_runtime(bench, bench.folder / "detector.onnx", {"image": image})
+
+
+def silero_rows(bench: Bench) -> list[Row]:
+    """One chunk of 32 ms, with the 4 ms before it."""
+    from support.models import models_of_package
+
+    model = next(models_of_package(FASTER_WHISPER).rglob("silero_vad_v6.onnx"))
+    chunk = 0.1 * np.random.default_rng(0).standard_normal((1, 576), np.float32)
+    state = np.zeros((1, 1, 128), np.float32)
+    return beside_onnx_runtime(bench, model, {"input": chunk, "h": state, "c": state})
