@@ -1,76 +1,95 @@
-// A product on a CPU. A work-item takes a band of rows of a against one panel of b, ROWS at a time,
-// and keeps that tile of sums in vector registers. b is packed as [panel][depth][WIDTH].
-// Neighbouring work-items share their band if BAND_STAYS, and otherwise their panel.
+// A product on a CPU. A work-item takes a band of rows of a, ROWS at a time, against a `group` of
+// panels of b, which is packed as [panel][depth][WIDTH]. Taking the panels innermost writes each
+// row of the result in order. Neighbouring work-items share their band if BAND_STAYS, and otherwise
+// their panels.
 #include "common/batches.cl"
 #include "common/windows.cl"
-
-#define WIDTH (VECTORS * LANES)
-
-// The depth is taken a tap at a time. A plain product has one tap and no padding, so it never reads
-// `padding`.
-#if !WINDOWS
-#define channels depth
-#define padding a
-#endif
+#include "cpu/register_tile.cl"
 
 // int8_cpu.cl has its own way to multiply, which takes several steps of the depth at once.
 #ifndef STEP
 #define STEP 1
 #define LOAD_FIRST(at) PASTE(read_, TYPE_a)(at)
 #define LOAD_SECONDS(at) PASTE(load_, TYPE_b)(at, 1, LANES)
-#define MULTIPLY_ADD(sums, first, second) sums += first * second
+#endif
+
+#define TAKE_STEP(k, offset)                                                                       \
+    ADD_OUTER_PRODUCT(sums, LOAD_FIRST(runs[i] + (offset)),                                        \
+                      LOAD_SECONDS(panel + (k)*WIDTH + j * LANES * STEP))
+
+#if WINDOWS
+// Finding each tap's pixels takes longer than multiplying a few channels. So a shallow convolution
+// lists where each step of the depth lies in a window, for the tiles that reach no padding.
+#define MOST_LISTED 1024
+
+INLINE void list_offsets(PARAMETERS, index *offsets) {
+    struct cursor tap = {0, 0, 0, 0};
+    FOR_ROLLED (index done = 0; done < depth; done += channels) {
+        FOR_ROLLED (index k = 0; k < channels; k++) offsets[done + k] = tap.at + k * a_4;
+        ADVANCE(tap, channels);
+    }
+}
+
+// Finds the windows of a tile, dividing only where they begin a row of the result. Returns whether
+// all lie within the image. Rows past the end repeat the last one.
+INLINE bool find_windows(PARAMETERS, index row, struct cursor last_tap, struct cursor *lines) {
+    struct cursor line = LINE_AT(row);
+    bool are_inside = true;
+    index x = row % out_width;
+    FOR_ROLLED (int i = 0; i < ROWS; i++) {
+        lines[i] = line;
+        are_inside &= line.y >= 0 && line.x >= 0 && IS_INSIDE(line, last_tap);
+        if (++row >= rows) continue;
+        if (++x < out_width) line.x += stride_x, line.at += stride_x * a_3;
+        else x = 0, line = LINE_AT(row);
+    }
+    return are_inside;
+}
 #endif
 
 KERNEL {
     UNPACK_PARAMETERS
-    index bands = CEIL_DIV(rows, band), panels = CEIL_DIV(columns, WIDTH), item = GLOBAL_ID;
-    index start_row = (BAND_STAYS ? item / panels % bands : item % bands) * band;
-    index panel = BAND_STAYS ? item % panels : item / bands % panels, batch = item / bands / panels;
+    index bands = CEIL_DIV(rows, band), groups = CEIL_DIV(columns, group * WIDTH), item = GLOBAL_ID;
+    index first_row = (BAND_STAYS ? item / groups % bands : item % bands) * band;
+    index first_column = (BAND_STAYS ? item % groups : item / bands % groups) * group * WIDTH;
+    index batch = item / bands / groups, end_column = min(first_column + group * WIDTH, columns);
     a += MATRIX(a, batch);
-    b += MATRIX(b, batch) + panel * depth * WIDTH;
-
-    for (index row = start_row; row < min(start_row + band, rows); row += ROWS) {
-        // Rows past the end repeat the last one, and are dropped below.
-        struct cursor lines[ROWS], tap = {0, 0, 0, 0};
-        VECTOR(Sum) sums[ROWS][VECTORS];
-        FOR_UNROLLED (int i = 0; i < ROWS; i++) {
-            SET_CURSOR(lines[i], LINE_AT(min(row + i, rows - 1)));
-            FOR_UNROLLED (int j = 0; j < VECTORS; j++) sums[i][j] = 0;
-        }
-        for (index done = 0; done < depth; done += channels) {
-            __typeof__(&*a) runs[ROWS];
-            FOR_UNROLLED (int i = 0; i < ROWS; i++)
-                runs[i] = IS_INSIDE(lines[i], tap) ? a + (lines[i].at + tap.at) : padding;
-            for (long k = 0; k < channels; k += STEP) {
-                VECTOR(Sum) seconds[VECTORS];
-                FOR_UNROLLED (int j = 0; j < VECTORS; j++)
-                    seconds[j] = LOAD_SECONDS(b + (done + k) * WIDTH + j * LANES * STEP);
-                FOR_UNROLLED (int i = 0; i < ROWS; i++) {
-                    Sum first = LOAD_FIRST(runs[i] + k * a_4);
-                    FOR_UNROLLED (int j = 0; j < VECTORS; j++)
-                        MULTIPLY_ADD(sums[i][j], first, seconds[j]);
-                }
-            }
-            ADVANCE(tap, channels);
-        }
-
-        // A copy of the sums that may live in memory, so that the epilogue need not be unrolled.
-        VECTOR(Sum) tile[ROWS][VECTORS];
-        FOR_UNROLLED (int i = 0; i < ROWS; i++)
-            FOR_UNROLLED (int j = 0; j < VECTORS; j++) tile[i][j] = sums[i][j];
-        index start = panel * WIDTH;
-        int high = min(rows - row, (index)ROWS), wide = min(columns - start, (index)WIDTH);
-#pragma nounroll
-        for (int i = 0; i < high; i++) {
-#if COMPUTES_VECTORS
-#pragma nounroll
-            for (int j = 0; j < wide; j += LANES)
-                compute(ARGUMENTS, batch, row + i, start + j, min(wide - j, LANES),
-                        tile[i][j / LANES]);
-#else
-            for (int j = 0; j < wide; j++)
-                compute(ARGUMENTS, batch, row + i, start + j, 1, ((Sum *)tile[i])[j]);
+    b += MATRIX(b, batch);
+#if WINDOWS
+    index offsets[MOST_LISTED];
+    if (depth <= MOST_LISTED) list_offsets(ARGUMENTS, offsets);
+    struct cursor last_tap = {0, (depth / channels / window_width - 1) * dilation_y,
+                              (window_width - 1) * dilation_x, 0};
 #endif
+
+    for (index row = first_row; row < min(first_row + band, rows); row += ROWS) {
+#if WINDOWS
+        struct cursor lines[ROWS];
+        bool is_listed = find_windows(ARGUMENTS, row, last_tap, lines) && depth <= MOST_LISTED;
+#endif
+        for (index column = first_column; column < end_column; column += WIDTH) {
+            __typeof__(&*b) panel = b + column * depth;
+            __typeof__(&*a) runs[ROWS];
+            Sums sums[ROWS][VECTORS], tile[ROWS][VECTORS];
+            EACH_ROW EACH_VECTOR sums[i][j] = 0;
+#if WINDOWS
+            if (is_listed) {
+                EACH_ROW runs[i] = a + lines[i].at;
+                for (long k = 0; k < depth; k += STEP) TAKE_STEP(k, offsets[k]);
+            }
+            struct cursor tap = {0, 0, 0, 0};
+            for (index done = 0; done < depth && !is_listed; done += channels) {
+                EACH_ROW runs[i] = IS_INSIDE(lines[i], tap) ? a + (lines[i].at + tap.at) : padding;
+                for (long k = 0; k < channels; k += STEP) TAKE_STEP(done + k, k * a_4);
+                ADVANCE(tap, channels);
+            }
+#else
+            EACH_ROW runs[i] = a + min(row + i, rows - 1) * a_3;
+            for (long k = 0; k < depth; k += STEP) TAKE_STEP(k, k * a_4);
+#endif
+            EACH_ROW EACH_VECTOR tile[i][j] = sums[i][j];
+            FOR_ROLLED (int i = 0; i < min(rows - row, (index)ROWS); i++)
+                finish_row(ARGUMENTS, batch, row + i, column, tile[i]);
         }
     }
 }

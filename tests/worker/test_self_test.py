@@ -27,8 +27,8 @@ DEPTHWISE = (
 )
 SOFTMAX = ("g (float[3, 5000] x) => (float[] y) { y = Softmax(x) }", {"x": (3, 5000)})
 
-WRONG_TILES = "sums[i][j] += first\nsums[i][j] -= first\n"
-BROKEN_TILES = "sums[i][j] += first\nsums[i][j] @= first\n"
+WRONG_TILES = "sums += first\nsums -= first\n"
+BROKEN_TILES = "sums += first\nsums @= first\n"
 WRONG_WINDOWS = "tap.x += dilation_x;\ntap.x -= dilation_x;\n"
 WRONG_DEPTHWISE = "sum += READ_RUN\nsum -= READ_RUN\n"
 WRONG_PLAIN = "sum += first\nsum -= first\n"

@@ -5,7 +5,8 @@
 #include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-enum { PADDING = 2 }; // The third operand of a convolution: what a tap in the padding reads.
+enum { PADDING = 2 };      // The third operand of a convolution: what a tap in the padding reads.
+enum { FEWEST_ROWS = 64 }; // That are worth a band of their own, since each band fetches b again.
 
 void add_padding_pixel(tensor product, int64_t span) {
     tensor filler = like(product->operands[0], product->matmul.window->filler);
@@ -33,7 +34,7 @@ static void arrange_image(tensor product) {
     add_padding_pixel(product, span);
 }
 
-static void arrange(tensor product, const struct compile_options *options) {
+void arrange_matmul_cpu(tensor product, const struct compile_options *options) {
     widen_beforehand(product, 0);
     if (product->matmul.window) arrange_image(product);
     int64_t columns = size_of(product, COLUMN_AXIS), panel = panel_width(product, options->target);
@@ -43,10 +44,11 @@ static void arrange(tensor product, const struct compile_options *options) {
 
 // The height of equal bands of a's rows, each of which stays in the L2 cache while b's panels pass.
 static int64_t cached_rows(const struct node *product, int64_t rows) {
-    enum { BYTES = 128 << 10, FEWEST = 64 }; // Each band fetches all of b.
+    enum { BYTES = 128 << 10 };
     // Windows overlap, so each adds about one pixel.
     tensor a = product->operands[0];
-    int64_t most = MAX(BYTES / (size_of(a, COLUMN_AXIS) * (int64_t)type_size(a->type)), FEWEST);
+    int64_t most =
+        MAX(BYTES / (size_of(a, COLUMN_AXIS) * (int64_t)type_size(a->type)), FEWEST_ROWS);
     return CEIL_DIV(rows, CEIL_DIV(rows, most));
 }
 
@@ -57,25 +59,41 @@ static int64_t window_slowness(const struct node *product) {
     return 1 + FINDING_COST / size_of(product->operands[0], COLUMN_AXIS);
 }
 
+int64_t define_register_tile(struct writer *writer, const struct node *product) {
+    const struct target *target = writer->planner->target;
+    if (product->matmul.window)
+        pass_buffer(writer, "padding", memory_of(product->operands[PADDING], &(struct layout){0}),
+                    0);
+    int64_t panel = panel_width(product, target), lanes = lanes_for(target, product->type);
+    // Three quarters of the vector registers hold sums, and each row takes a pointer register.
+    int64_t rows = MIN((target->vector_bytes >= 64 ? 24 : 12) / (panel / lanes), 8);
+    define_number(writer, "VECTORS", panel / writer->lanes);
+    define_number(writer, "PAIRS_VECTORS", writer->lanes > lanes);
+    define_number(writer, "ROWS", rows);
+    return rows;
+}
+
+// The number of panels in equal groups, each of which stays in the L2 cache while a's rows pass.
+static int64_t cached_panels(int64_t panels, int64_t panel_bytes) {
+    enum { BYTES = 128 << 10 };
+    return CEIL_DIV(panels, CEIL_DIV(panels, MAX(BYTES / MAX(panel_bytes, 1), 1)));
+}
+
 void launch_matmul_cpu(struct writer *writer, const struct node *product) {
     const struct target *target = writer->planner->target;
     struct product_sizes sizes = sizes_of(product);
-    struct layout layout;
-    if (product->matmul.window)
-        pass_buffer(writer, "padding", memory_of(product->operands[PADDING], &layout), 0);
-    int64_t panel = panel_width(product, target);
-    int64_t vectors = panel / writer->lanes, panels = CEIL_DIV(sizes.columns, panel);
-    // Three quarters of the vector registers hold sums, and each row takes a pointer register.
-    int64_t rows = MIN((target->vector_bytes >= 64 ? 24 : 12) / vectors, 8);
-    define_number(writer, "VECTORS", vectors);
-    define_number(writer, "ROWS", rows);
+    int64_t rows = define_register_tile(writer, product), panel = panel_width(product, target);
+    int64_t panels = CEIL_DIV(sizes.columns, panel), wanted = (int64_t)8 * target->compute_units;
+    int64_t group =
+        cached_panels(panels, panel * sizes.depth * (int64_t)type_size(product->operands[1]->type));
+    group =
+        MIN(group, CEIL_DIV(sizes.batches * panels * CEIL_DIV(sizes.rows, FEWEST_ROWS), wanted));
+    int64_t groups = CEIL_DIV(panels, group);
 
-    // A panel stays in cache for a whole band, so bands are as tall as sharing the work allows.
-    int64_t bands = CEIL_DIV((int64_t)8 * target->compute_units, sizes.batches * panels);
-    int64_t band = ROUND_UP(CEIL_DIV(sizes.rows, bands), rows);
-    enum { MOST_MULTIPLICATIONS = 1 << 27 }; // Of a work-item: a few milliseconds.
+    // A group stays in cache for a whole band, so bands are as tall as sharing the work allows.
+    int64_t band = ROUND_UP(CEIL_DIV(sizes.rows, CEIL_DIV(wanted, sizes.batches * groups)), rows);
     int64_t per_row = panel * sizes.depth * window_slowness(product);
-    band = MIN(band, MIN(64, CEIL_DIV(MOST_MULTIPLICATIONS, rows * per_row)) * rows);
+    band = MIN(band, MIN(64, CEIL_DIV(MOST_MULTIPLICATIONS, rows * group * per_row)) * rows);
     writer->launch.slow_flops +=
         2.0 * (double)(sizes.batches * panels * sizes.rows) * (double)per_row - flops_of(sizes);
     // With narrow panels it is cheaper to keep the band in cache, and fetch the panels again.
@@ -83,7 +101,8 @@ void launch_matmul_cpu(struct writer *writer, const struct node *product) {
     if (band_stays) band = MIN(band, ROUND_UP(cached_rows(product, sizes.rows), rows));
     define_number(writer, "BAND_STAYS", band_stays);
     pass_index(writer, "band", band);
-    launch_items(writer, sizes.batches * panels * CEIL_DIV(sizes.rows, band));
+    pass_index(writer, "group", group);
+    launch_items(writer, sizes.batches * groups * CEIL_DIV(sizes.rows, band));
 }
 
 const struct kernel_template matmul_cpu_template = {
@@ -91,7 +110,8 @@ const struct kernel_template matmul_cpu_template = {
     .file = "cpu/matmul_cpu.cl",
     .needs = {CPU_ONLY},
     .deepest = 1 << 15,
-    .arrange = arrange,
+    .pairs_vectors = true,
+    .arrange = arrange_matmul_cpu,
     .right_operand = RIGHT_IN_PANELS,
     .launch = launch_matmul_cpu,
     .tests = {[FORM_PRODUCT] = {product_problem, CLD_F32},

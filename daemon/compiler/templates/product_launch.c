@@ -41,8 +41,27 @@ static void pass_window(struct writer *writer, const struct node *product) {
     pass_index(writer, "out_width", window->positions[1]);
 }
 
+static bool has_slow_function(const struct group *group) {
+    for (size_t i = 0; i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        enum primitive primitive = term->node->primitive;
+        if (term->kind == TERM_COMPUTE && primitive >= SQRT && primitive <= ERF) return true;
+    }
+    return false;
+}
+
+// Only a constant's columns are the same at every size of a model, and need no further kernel.
+static bool should_pair_vectors(const struct writer *writer, const struct node *product) {
+    enum { MOST_LANES = 16 };
+    int lanes = 2 * writer->lanes, axis = last_with_role(writer->group, ROLE_COLUMN);
+    return product->matmul.kernel->pairs_vectors && type_widened(product->type) == CLD_F32 &&
+           lanes <= MOST_LANES && product->operands[1]->constant && axis >= 0 &&
+           writer->group->domain.dims[axis] % lanes == 0 && has_slow_function(writer->group);
+}
+
 static void write_epilogue(struct writer *writer, const struct node *product) {
     writer->lanes = lanes_for(writer->planner->target, product->type);
+    if (should_pair_vectors(writer, product)) writer->lanes *= 2;
     int lane_axis = product->matmul.kernel->scalar_epilogue ? -1 : epilogue_lane_axis(writer);
     write_expression(writer, BY_PRODUCT, lane_axis);
     define(writer, "Sum", value_type(product->type));

@@ -57,6 +57,9 @@ struct kernel_template {
     bool on_tensor_cores;
     // It hands its sums to the epilogue one at a time, never as vectors.
     bool scalar_epilogue;
+    // Its LANES may be twice the device's, if its columns are a multiple of that. The two halves of
+    // a slow epilogue then overlap, where one vector would wait for each of its own steps.
+    bool pairs_vectors;
 
     // Brings the product's operands to the type and layout that the kernel reads. See packing.h.
     // NULL if the kernel reads any.

@@ -18,6 +18,7 @@
     ROW(matmul_vector)                                                                             \
     ROW(matmul_wgmma)                                                                              \
     ROW(matmul_mma)                                                                                \
+    ROW(winograd_cpu)                                                                              \
     ROW(matmul_cpu)   /* It takes every product on a CPU. */                                       \
     ROW(matmul_tiled) /* It takes every product on a GPU. */                                       \
     ROW(matmul_plain) /* It takes what those fail the self-test at. */

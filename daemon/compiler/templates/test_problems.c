@@ -49,7 +49,8 @@ static tensor new_numbers(struct graph *graph, cld_type type, struct shape shape
     return subtract(x, like(x, zero_point));
 }
 
-static tensor convolve_images(struct graph *graph, cld_type type, int64_t groups) {
+static tensor convolve_images(struct graph *graph, cld_type type, int64_t channels,
+                              int64_t groups) {
     enum { SIDE = 9 };
     static const struct geometry geometry = {.rank = 2,
                                              .kernel = {3, 3},
@@ -57,24 +58,27 @@ static tensor convolve_images(struct graph *graph, cld_type type, int64_t groups
                                              .dilations = {1, 1},
                                              .before = {1, 1},
                                              .positions = {SIDE, SIDE}};
-    tensor image = new_numbers(graph, type, SHAPE(2, SIDE, SIDE, CHANNEL_COUNT), -3);
+    tensor image = new_numbers(graph, type, SHAPE(2, SIDE, SIDE, channels), -3);
     tensor filters = new_numbers(
-        graph, type,
-        SHAPE(groups > 1 ? CHANNEL_COUNT : NARROW_COLUMNS, 3, 3, CHANNEL_COUNT / groups), 0);
+        graph, type, SHAPE(groups > 1 ? channels : NARROW_COLUMNS, 3, 3, channels / groups), 0);
     return widen(
         channels_last(convolve(channels_first(image), channels_first(filters), &geometry, groups)));
 }
 
 tensor convolution_problem(struct graph *graph, cld_type type) {
-    return convolve_images(graph, type, 1);
+    return convolve_images(graph, type, CHANNEL_COUNT, 1);
+}
+
+tensor wide_convolution_problem(struct graph *graph, cld_type type) {
+    return convolve_images(graph, type, 32, 1);
 }
 
 tensor depthwise_problem(struct graph *graph, cld_type type) {
-    return convolve_images(graph, type, CHANNEL_COUNT);
+    return convolve_images(graph, type, CHANNEL_COUNT, CHANNEL_COUNT);
 }
 
 tensor narrow_groups_problem(struct graph *graph, cld_type type) {
-    return convolve_images(graph, type, CHANNEL_COUNT / 4);
+    return convolve_images(graph, type, CHANNEL_COUNT, CHANNEL_COUNT / 4);
 }
 
 // Each query sees a window of the keys. The scale is large enough for the weights of small

@@ -12,6 +12,8 @@ tensor int8_problem(struct graph *graph, cld_type type);
 // Two products of one row, which read their right operands in either direction.
 tensor one_row_problem(struct graph *graph, cld_type type);
 tensor convolution_problem(struct graph *graph, cld_type type);
+// As convolution_problem, with channels that fill whole vectors of any width.
+tensor wide_convolution_problem(struct graph *graph, cld_type type);
 tensor depthwise_problem(struct graph *graph, cld_type type);
 tensor narrow_groups_problem(struct graph *graph, cld_type type);
 tensor attention_problem(struct graph *graph, cld_type type);
