@@ -83,7 +83,7 @@ INLINE void join_parts(PARAMETERS, struct band band) {
     EACH_FOUR_SUMS(band) {
         float4 sums = 0;
         float maximum = -INFINITY, total = 0;
-#pragma unroll 8
+#pragma unroll 4
         for (int part = 0; part < band.parts; part++) {
             global const float *partial = PARTIAL_ROW(band, part, row);
             float2 weight = *(global const float2 *)(partial + HEAD);

@@ -31,14 +31,69 @@ INLINE float add_products(float sum, float4 x, float4 y) {
     return sum + x.x * y.x + x.y * y.y + x.z * y.z + x.w * y.w;
 }
 
-// The greatest of 16 numbers.
-INLINE float greatest(local const float4 *numbers) {
-    float4 four = fmax(fmax(numbers[0], numbers[1]), fmax(numbers[2], numbers[3]));
-    return fmax(fmax(four.x, four.y), fmax(four.z, four.w));
+// The online softmax of a block of BLOCK keys, whose products with the queries are in local memory.
+// SHARERS work-items take each row. Rows are padded against bank conflicts.
+#define SHARERS (ITEMS / HEIGHT < 16 ? ITEMS / HEIGHT : 16)
+#define WEIGHTS_PITCH (BLOCK / 4 + 1)
+#define OWN_ROW ((int)get_local_id(0) % HEIGHT)
+#define OWN_SHARE ((int)get_local_id(0) / HEIGHT)
+#define EACH_OWN_QUAD                                                                              \
+    for (int quad = OWN_SHARE; quad < (OWN_SHARE < SHARERS ? BLOCK / 4 : 0); quad += SHARERS)
+
+// A work-item's state of its row. Its total is that of its own share of the weights.
+struct softmax {
+    index row;
+    int begin, end;
+    float maximum, total;
+};
+
+INLINE struct softmax start_softmax(PARAMETERS, struct band band, int4 all) {
+    index row = min(band.row + OWN_ROW, rows - 1);
+    int4 range = range_of(ARGUMENTS, row);
+    struct softmax softmax = {row, range.x, min(range.y, all.y), -INFINITY, 0};
+    return softmax;
 }
 
-// The score of a query and a key, from their product. `all` is the work-group's range of keys.
-INLINE float masked_score(PARAMETERS, float product, index row, int key, int2 range, int4 all) {
-    if (key < range.x || key >= min(range.y, all.y)) return -INFINITY;
-    return product * scale + (all.z ? BIAS_AT(row, key) : 0);
+// Makes scores of the products, and leaves the greatest of each share in `peaks`.
+INLINE void mask_scores(PARAMETERS, const struct softmax *softmax, int first, bool biased,
+                        local float4 *scores, local float *peaks) {
+    float4 peak = -INFINITY;
+    EACH_OWN_QUAD {
+        int4 key = first + 4 * quad + (int4)(0, 1, 2, 3);
+        float4 score = scores[OWN_ROW * WEIGHTS_PITCH + quad] * scale;
+        if (BIASED && biased) {
+            int4 at = min(key, (int)depth - 1);
+            score += (float4)(BIAS_AT(softmax->row, at.x), BIAS_AT(softmax->row, at.y),
+                              BIAS_AT(softmax->row, at.z), BIAS_AT(softmax->row, at.w));
+        }
+        score = select(score, (float4)-INFINITY, (key < softmax->begin) | (key >= softmax->end));
+        scores[OWN_ROW * WEIGHTS_PITCH + quad] = score;
+        peak = fmax(peak, score);
+    }
+    peaks[get_local_id(0)] = fmax(fmax(peak.x, peak.y), fmax(peak.z, peak.w));
+}
+
+// Makes weights of the scores, and leaves in `rescales` the factors by which the rows' sums shrink.
+INLINE void weigh_scores(struct softmax *softmax, local float4 *scores, local const float *peaks,
+                         local float *rescales) {
+    float maximum = softmax->maximum;
+    FOR_UNROLLED (int i = 0; i < SHARERS; i++) maximum = fmax(maximum, peaks[i * HEIGHT + OWN_ROW]);
+    float offset = OFFSET_FOR(maximum), rescale = exp(softmax->maximum - offset);
+    float4 total = 0;
+    EACH_OWN_QUAD {
+        local float4 *four = scores + OWN_ROW * WEIGHTS_PITCH + quad;
+        total += *four = exp(*four - offset);
+    }
+    softmax->maximum = maximum;
+    softmax->total = softmax->total * rescale + (total.x + total.y + total.z + total.w);
+    if (OWN_SHARE == 0) rescales[OWN_ROW] = rescale;
+}
+
+// Ends each row of `sums` with its maximum and its total, given all work-items' `totals`.
+INLINE void end_softmax(const struct softmax *softmax, local const float *totals,
+                        local float *sums) {
+    float total = 0;
+    FOR_UNROLLED (int i = 0; i < SHARERS; i++) total += totals[i * HEIGHT + OWN_ROW];
+    if (OWN_SHARE == 0)
+        *(local float2 *)(sums + OWN_ROW * SUMS_PITCH + HEAD) = (float2)(softmax->maximum, total);
 }

@@ -4,9 +4,9 @@
 // holds the scores of TALL queries and 4 keys, and the sums of those queries for every 16th pair of
 // columns. Queries, keys and values pass through local memory in pieces, so that 32 KiB suffice for
 // any head.
+#define BLOCK 64
 #include "gpu/attention_portable.cl"
 
-#define BLOCK 64
 #define TALL (HEIGHT / 8)
 #define PAIRS (HEAD / 32)
 #define VALUES_AT_ONCE (HEAD <= 64 ? 32 : HEAD <= 128 ? 16 : 8)
@@ -18,14 +18,14 @@
 // Local memory, in units of four floats. The weights take the place of the queries and keys, and at
 // the end the sums take the place of all. Rows are padded against bank conflicts.
 #define PIECE_PITCH 9 // For 32 features.
-#define WEIGHTS_PITCH (BLOCK / 4 + 1)
 #define VALUES_START ((HEIGHT + BLOCK) * PIECE_PITCH)
 #define VALUES_END (VALUES_START + VALUES_AT_ONCE * HEAD / 4)
 #define SUMS_END (HEIGHT * SUMS_PITCH / 4)
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
-    local float4 memory[VALUES_END > SUMS_END ? VALUES_END : SUMS_END], peaks[HEIGHT][4];
+    local float4 memory[VALUES_END > SUMS_END ? VALUES_END : SUMS_END];
+    local float peaks[ITEMS], rescales[HEIGHT];
     local float4 *queries = memory, *block = memory + HEIGHT * PIECE_PITCH;
     local float4 *weights = memory, *values = memory + VALUES_START;
     int item = get_local_id(0), x = item % 16, y = item / 16;
@@ -34,17 +34,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     int4 all = keys_of_round(ARGUMENTS, &band);
 
     float2 sums[TALL][PAIRS];
-    float maxima[TALL], totals[TALL];
-    EACH_ROW {
-        maxima[i] = -INFINITY, totals[i] = 0;
-        EACH_PAIR sums[i][j] = 0;
-    }
+    EACH_ROW EACH_PAIR sums[i][j] = 0;
+    struct softmax softmax = start_softmax(ARGUMENTS, band, all);
 
     for (int first = all.x; first < all.y; first += BLOCK) {
         float scores[TALL][4];
         EACH_ROW EACH_KEY scores[i][n] = 0;
 #pragma unroll 1
-        for (int start = 0; start < features; start += 32) {
+        for (int start = 0; start < FEATURES; start += 32) {
             int line = item / 8, k = start + item % 8 * 4;
             FOR_UNROLLED (int i = 0; i < HEIGHT; i += ITEMS / 8)
                 if (i + line < HEIGHT)
@@ -67,30 +64,17 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
             barrier(CLK_LOCAL_MEM_FENCE);
         }
 
-        EACH_ROW {
-            index row = min(band.row + ROW(i), rows - 1);
-            int2 range = range_of(ARGUMENTS, row).xy;
-            EACH_KEY scores[i][n] =
-                masked_score(ARGUMENTS, scores[i][n], row, first + x + 16 * n, range, all);
-            ((local float *)peaks[ROW(i)])[x] =
-                fmax(fmax(scores[i][0], scores[i][1]), fmax(scores[i][2], scores[i][3]));
-        }
+        EACH_ROW EACH_KEY((local float *)(weights + ROW(i) * WEIGHTS_PITCH))[x + 16 * n] =
+            scores[i][n];
         barrier(CLK_LOCAL_MEM_FENCE);
-        EACH_ROW {
-            float maximum = fmax(maxima[i], greatest(peaks[ROW(i)])), offset = OFFSET_FOR(maximum);
-            float rescale = exp(maxima[i] - offset), total = 0;
-            EACH_KEY {
-                float weight = exp(scores[i][n] - offset);
-                ((local float *)(weights + ROW(i) * WEIGHTS_PITCH))[x + 16 * n] = weight;
-                total += weight;
-            }
-            EACH_PAIR sums[i][j] *= rescale;
-            totals[i] = totals[i] * rescale + total;
-            maxima[i] = maximum;
-        }
+        mask_scores(ARGUMENTS, &softmax, first, all.z, weights, peaks);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        weigh_scores(&softmax, weights, peaks, rescales);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_ROW EACH_PAIR sums[i][j] *= rescales[ROW(i)];
 
 #pragma unroll 1
-        for (int start = 0; start < min(all.y - first, BLOCK); start += VALUES_AT_ONCE) {
+        for (int start = 0; start < BLOCK; start += VALUES_AT_ONCE) {
             FOR_UNROLLED (int done = 0; done < VALUES_AT_ONCE * HEAD / 4; done += ITEMS) {
                 int at = done + item, key = first + start + at / (HEAD / 4);
                 index from = KEY_AT(b, min(key, all.y - 1));
@@ -116,16 +100,10 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     }
 
     local float *staged = (local float *)memory;
-    EACH_ROW {
-        EACH_PAIR((local float2 *)(staged + ROW(i) * SUMS_PITCH))[x + 16 * j] = sums[i][j];
-        ((local float *)peaks[ROW(i)])[x] = totals[i];
-        if (x == 0) staged[ROW(i) * SUMS_PITCH + HEAD] = maxima[i];
-    }
+    EACH_ROW EACH_PAIR((local float2 *)(staged + ROW(i) * SUMS_PITCH))[x + 16 * j] = sums[i][j];
+    peaks[item] = softmax.total;
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (item < HEIGHT) {
-        float4 total = peaks[item][0] + peaks[item][1] + peaks[item][2] + peaks[item][3];
-        staged[item * SUMS_PITCH + HEAD + 1] = total.x + total.y + total.z + total.w;
-    }
+    end_softmax(&softmax, peaks, staged);
     barrier(CLK_LOCAL_MEM_FENCE);
     finish_round(ARGUMENTS, band, staged);
 }

@@ -84,12 +84,27 @@ static tensor attention(struct graph *graph) {
 TEST(attention_is_one_launch) {
     queries = 128, element = CLD_F32;
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu");
+    assert_string_equal(launches(attention, &hopper, 0), "attention tf32");
     element = CLD_F16;
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu");
     assert_string_equal(launches(attention, &portable_gpu, 0), "attention tiled");
+    assert_string_equal(launches(attention, &ampere, 0), "attention mma");
+    assert_string_equal(launches(attention, &hopper, 0), "attention wgmma");
     queries = 1;
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu vector");
     assert_string_equal(launches(attention, &portable_gpu, 0), "attention vector");
+    assert_string_equal(launches(attention, &hopper, 0), "attention wgmma");
+}
+
+static tensor self_attention(struct graph *graph) {
+    tensor x = graph_input(graph, 0, CLD_F32, SHAPE(12, queries, 64));
+    return matmul(softmax(matmul(x, transpose(x)), AXIS(2)), x);
+}
+
+TEST(attention_over_a_long_sequence_needs_no_scratch_memory) {
+    queries = 1 << 16;
+    assert_string_equal(launches(self_attention, &portable_gpu, 0), "attention tiled");
+    assert_int_equal(it.plan.scratch_size, 0);
 }
 
 static tensor few_rows(struct graph *graph) {

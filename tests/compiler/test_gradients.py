@@ -126,6 +126,14 @@ PRIMITIVES = [
     Case("gather", "y = Gather(x, at)", x=(3, 5), at=PLACES),
     Case("padding", "y = Pad(x, {1, -1, 0, 2}, filler)", x=(3, 5), filler=()),
     Case("product", "y = MatMul(a, b)", a=(2, 6, 5), b=(2, 5, 7)),
+    Case(
+        "attention",
+        "y = Attention<is_causal=1>(q, k, v, bias)",
+        q=(2, 4, 5, 6),
+        k=(2, 2, 7, 6),
+        v=(2, 2, 7, 3),
+        bias=(5, 7),
+    ),
     Case("second order", "t = Tanh(x) p = Mul(t, t) q = Mul(p, x) y = cld.Gradient(q, t)", x=(20,)),
 ]
 
@@ -227,9 +235,6 @@ OPERATORS = [
         x=(6, 2),
     ),
     Case(
-        "Attention", "y = Attention<is_causal=1>(q, k, v)", q=IMAGE, k=(2, 2, 7, 6), v=(2, 2, 7, 3)
-    ),
-    Case(
         "a value that is a view of another",
         "t = Transpose(x) r = Reshape(t, {-1}) e = Exp(r) f = Flatten<axis=0>(x) p = Mul(e, f)"
         " y = cld.Gradient(p, t)",
@@ -272,7 +277,7 @@ def test_every_differentiable_primitive_has_a_case(daemon, tmp_path):
     assert {"erf", "matmul"} < missing
     for case in PRIMITIVES:
         onnx.save(model_of(case.body, case.feeds), tmp_path / "model.onnx")
-        listing = daemon.cldctl("explain", tmp_path / "model.onnx", "--graph").stdout
+        listing = daemon.cldctl("explain", tmp_path / "model.onnx", "--after", "lower").stdout
         missing -= set(re.findall(r"f64\[.*?\] = (\w+)", listing))
     assert not missing
 

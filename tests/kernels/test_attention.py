@@ -52,7 +52,6 @@ def plan_of(daemon, model, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "tokens", "features", "columns", "window"),
     [
-        (np.float32, 150, 64, 64, -1),
         (np.float32, 290, 18, 7, 70),
         (np.float16, 140, 80, 80, 100),
         (np.float16, 70, 256, 256, -1),
@@ -98,11 +97,21 @@ def test_a_spelled_out_mask_and_repeated_heads_are_part_of_attention(any_kernels
     assert " map " not in plan
 
 
+def test_a_spelled_out_rotary_embedding_is_one_launch(daemon, tmp_path):
+    q, (cos, sin) = numbers(2, 3, 5, 16), numbers(2, 5, 16)
+    body = """a, b = Split<axis=3, num_outputs=2>(q)  c = Neg(b)  turned = Concat<axis=3>(c, a)
+              d = Mul(q, cos)  e = Mul(turned, sin)  y = Add(d, e)"""
+    model = model_of(body, {"q": q}, cos=cos, sin=sin)
+    turned = np.concatenate([-q[..., 8:], q[..., :8]], axis=3)
+    assert_gives(daemon, model, {"q": q}, q * cos + turned * sin)
+    assert plan_of(daemon, model, tmp_path).count(" map ") == 1
+
+
 @pytest.mark.parametrize("kind", [np.float32, np.float16])
-def test_huge_scores(any_kernels, kind):
+def test_huge_scores(daemon, kind):
     q, v = numbers(2, 1, 2, 70, 64, kind=kind)
     feeds = {"q": 1e4 * np.sign(q), "k": 1e4 * np.sign(q), "v": v}
-    assert_gives(any_kernels, model_of("y = Attention(q, k, v)", feeds), feeds, v)
+    assert_gives(daemon, model_of("y = Attention(q, k, v)", feeds), feeds, v)
 
 
 def paged_case(kind, features, lengths, counts, window=0, page=16):

@@ -120,6 +120,22 @@ def test_each_client_gets_the_result_that_it_has_alone(clients, name):
         np.testing.assert_allclose(array_of(job), expected, atol=1e-5, rtol=1e-5)
 
 
+def test_each_job_of_a_batch_attends_to_its_own_pages(clients):
+    model = with_weights(
+        """g (float[2, 2, 8] q, float[3, 1, 1, 8] pool, int64[2, 1] table) => (float[] y) {
+        y = cld.PagedAttention(q, pool, pool, table, positions) }""",
+        positions=np.zeros(2, np.int64),
+    )
+    model.opset_import.add(domain="cld", version=1)
+    tables = np.array([[[1], [5]], [[-1], [1]], [[0], [2]]])
+    pools = numbers(3, 3, 1, 1, 8)
+    runs = [run_of(q=numbers(2, 2, 8), pool=pools[i], table=tables[i]) for i in range(3)]
+    done = as_one_batch(list(zip(clients(3, model), runs, strict=True)))
+    for job, pool, table in zip(done, pools, tables, strict=True):
+        only_values = pool[np.clip(table[:, 0], 0, 2), 0]
+        np.testing.assert_allclose(array_of(job), np.repeat(only_values, 2, axis=1), rtol=1e-6)
+
+
 def test_scalars_empty_inputs_and_defaults_batch_too(clients):
     model = with_weights(
         """g (float k, float[n] past, float[2] shift) => (float[] y) {

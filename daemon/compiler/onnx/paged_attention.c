@@ -34,6 +34,8 @@ static tensor attend_to_pages(struct operator_call *call, struct sequences seque
     tensor keys = pool_input(call, KEY_POOL), values = pool_input(call, VALUE_POOL);
     match_axis(0, "the pools differ in their pages", keys, values);
     match_axis(HEAD, "the heads of keys and values differ", keys, values);
+    if (size_of(sequences.pages, 1) > INT32_MAX / size_of(keys, ROW_AXIS))
+        unsupported(call, "a sequence's pages hold 2^31 keys or more");
     int64_t window = int_attribute(call, "window", 0);
     if (window < 0) refuse(call, "window is %" PRId64 ", but must be 0 or more", window);
     tensor ends = plus(cast(sequences.positions, CLD_I64), 1);

@@ -27,6 +27,8 @@ enum ir_level { NODES, GROUPS };
         "Takes the graph as lowering and the gradient and batch transforms left it")               \
     ROW("check-types", check_types, NODES,                                                         \
         "Refuses f64 on a device that lacks it, unless it is only cast to f32")                                             \
+    ROW("view-swapped-halves", view_swapped_halves, NODES,                                         \
+        "Makes a view of two joined views of one tensor, as in a rotary embedding")                \
     ROW("fuse-attention", fuse_attention, NODES,                                                   \
         "Makes one node of two products and the softmax between them")                             \
     ROW("common-subexpressions", eliminate_common_subexpressions, NODES,                           \

@@ -9,6 +9,9 @@
     ROW(depthwise)                                                                                 \
     ROW(attention_cpu_vector)                                                                      \
     ROW(attention_cpu)                                                                             \
+    ROW(attention_wgmma)                                                                           \
+    ROW(attention_mma)                                                                             \
+    ROW(attention_tf32)                                                                            \
     ROW(attention_vector)                                                                          \
     ROW(attention_tiled)                                                                           \
     ROW(int8_cpu)                                                                                  \
