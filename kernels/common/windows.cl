@@ -11,9 +11,9 @@ struct cursor {
 };
 
 // Mesa 25 miscompiles the assignment of a whole struct to an element of an array.
-#define SET_CURSOR(cursor_, ...)                                                                   \
+#define SET_CURSOR(cursor_, value)                                                                 \
     do {                                                                                           \
-        struct cursor given = __VA_ARGS__;                                                         \
+        struct cursor given = value;                                                               \
         cursor_.at = given.at, cursor_.y = given.y, cursor_.x = given.x;                           \
         cursor_.channel = given.channel;                                                           \
     } while (0)
@@ -41,8 +41,8 @@ INLINE struct cursor window_at(index image, int y, int x, index down, index acro
               (row) / channels % window_width * dilation_x - left, a_2, a_3)
 #define LOCATE(tap) tap.at = tap.channel * a_1 + tap.y * a_2 + tap.x * a_3
 #define START_AT(tap, k)                                                                           \
-    SET_CURSOR(tap, {0, (k) / out_width % out_height * stride_y, (k) % out_width * stride_x,       \
-                     (k) / out_width / out_height});                                               \
+    SET_CURSOR(tap, ((struct cursor){0, (k) / out_width % out_height * stride_y,                   \
+                                     (k) % out_width * stride_x, (k) / out_width / out_height}));  \
     LOCATE(tap)
 #define EXPECT_STEPS(steps)                                                                        \
     struct cursor increment;                                                                       \
@@ -54,7 +54,7 @@ INLINE struct cursor window_at(index image, int y, int x, index down, index acro
     LOCATE(tap)
 #else
 #define START_AT(tap, k)                                                                           \
-    SET_CURSOR(tap, {0, 0, 0, 0});                                                                 \
+    SET_CURSOR(tap, ((struct cursor){0, 0, 0, 0}));                                                \
     ADVANCE(tap, k)
 #define EXPECT_STEPS(steps)
 #endif
