@@ -15,9 +15,9 @@ MODEL = parse_model("""two_kernels (float[N, 20] x) => (float[N, 20] y, float[N,
 X = np.linspace(-1, 1, 60, dtype=np.float32).reshape(3, 20)
 
 
-def run_once(start_daemon, folder, **options):
+def run_once(start_daemon, folder, config="", **options):
     """The counters of a daemon's whole life, and its log."""
-    daemon = start_daemon(cache_dir=folder, **options)
+    daemon = start_daemon(cache_dir=folder, config=f"{config}\ninterpreter = never", **options)
     for x in [X, X[:2]]:
         y, z = run_model(daemon, MODEL, {"x": x})
         np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)

@@ -1,5 +1,8 @@
 """After a model's first result, a job of a new size waits for no compilation."""
 
+import contextlib
+import tempfile
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -45,6 +48,13 @@ class Network:
         shape = f"--shape=x={size[0]},4,{size[1]},{size[2]}"
         return "interpreter" in self.daemon.cldctl("profile", self.path, shape, *flags).stdout
 
+    @contextlib.contextmanager
+    def without_compiler(self):
+        """No compilation can end meanwhile, so whatever waits for one never returns."""
+        self.compiler.gate.touch()
+        yield
+        self.compiler.gate.unlink()
+
     def compilations(self):
         return self.daemon.status()["workers"][0]["compilations"]
 
@@ -55,23 +65,46 @@ def network(request, tmp_path_factory):
     network = Network(tmp_path_factory.mktemp("network"), request.param)
     with network.daemon:
         network.check(FIRST)
-        wait_until(lambda: "the interpreter is ready" in network.daemon.log, "the interpreter")
         yield network
 
 
 def test_new_sizes_run_while_no_compilation_can_end(network):
     assert not network.is_interpreted(FIRST)
     before = network.compilations()
-    network.compiler.gate.touch()
-    for size in OTHERS:
-        network.check(size)
-    assert network.is_interpreted(OTHERS[0])
-    assert network.compilations() == before
+    with network.without_compiler():
+        for size in OTHERS:
+            network.check(size)
+        assert network.is_interpreted(OTHERS[0])
+        assert network.compilations() == before
 
-    network.compiler.gate.unlink()
     wait_until(lambda: not network.is_interpreted(OTHERS[0]), "the size's own kernels")
     assert network.compilations() > before
     network.check(OTHERS[0])
+
+
+def test_a_graph_of_one_operator_needs_no_compiler_for_a_first_packing(network):
+    """A product of no depth packs nothing, and no other model has packed integers."""
+    model = parse_model("""one (int32[N, K] a, int32[K, M] b) => (int32[N, M] y) {
+        y = MatMul(a, b) }""")
+
+    def check(rows, depth):
+        a, b = np.arange(rows * depth, dtype="i").reshape(rows, depth), np.ones((depth, 5), "i")
+        np.testing.assert_array_equal(run_model(network.daemon, model, {"a": a, "b": b})[0], a @ b)
+
+    check(2, 0)
+    with network.without_compiler():
+        check(3, 4)
+
+
+def test_a_warm_up_at_size_1_prepares_products_that_are_too_slow_to_interpret(network):
+    model = parse_model("""layer (float[B, T, 2048] x, float[2048, 2048] w, float[2048] b)
+        => (float[B, T, 2048] y) { p = MatMul(x, w)  y = Add(p, b) }""")
+    weights = {"w": np.eye(2048, dtype="f"), "b": np.ones(2048, "f")}
+    run_model(network.daemon, model, {"x": np.ones((1, 1, 2048), "f"), **weights})
+    with tempfile.TemporaryDirectory() as folder, network.without_compiler():
+        onnx.save(model, f"{folder}/layer.onnx")
+        plan = network.daemon.cldctl("explain", f"{folder}/layer.onnx", "--shape=x=96,96,2048")
+    assert "matmul" in plan.stdout
 
 
 def test_a_deterministic_program_is_never_interpreted(network):
@@ -90,3 +123,14 @@ def test_a_further_size_tells_apart_expressions_that_nearly_agree(daemon):
         x, v = np.arange(size * size, dtype="f").reshape(size, -1), np.arange(size, dtype="f") + 1
         expected = np.concatenate([x - v, v - x, x / v, x.T - v, x - 0.5, x - 2])
         np.testing.assert_allclose(run_model(daemon, model, {"x": x, "v": v})[0], expected, 1e-6)
+
+
+def test_a_small_graph_has_the_interpreter_by_its_first_result(start_daemon, tmp_path):
+    compiler = Compiler(tmp_path / "compiler", as_nvidia=False)
+    daemon = start_daemon(cache_dir=None, env=compiler.env)
+    model = parse_model("g (float[N, 3] x) => (float[N, 3] y) { y = Softmax(x) }")
+    for rows in 9, 1:
+        (y,) = run_model(daemon, model, {"x": np.zeros((rows, 3), "f")})
+        np.testing.assert_allclose(y, np.full((rows, 3), 1 / 3), 1e-6)
+        compiler.gate.touch()
+    compiler.gate.unlink()

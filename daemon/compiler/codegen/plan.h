@@ -136,6 +136,9 @@ struct plan {
     size_t constant_bytes;                      // Of the constants that jobs read.
     bool uses_header;
     bool is_provisional; // The interpreter stands in for some of its kernels.
+    // These two are set only if the interpreter may stand in.
+    bool awaits_compiler;   // Some kernel is neither compiled nor interpreted.
+    use_set awaits_packing; // The templates that read what such a kernel packs.
 };
 
 // plan_init is in compile.h.

@@ -187,7 +187,7 @@ static void write_launch(struct planner *planner, const struct group *group,
 // What becomes of one of the plan's kernels.
 struct verdict {
     const char *source;
-    bool stays;
+    bool is_compiled, stays;
     double interpreted_ns;
 };
 
@@ -221,6 +221,23 @@ static bool makes_large_constants(const struct plan *plan) {
     return bytes > LARGE_BYTES;
 }
 
+// A node is packed before any product reads it.
+static void note_awaited_kernels(struct planner *planner, const struct group_launch *launches,
+                                 struct verdict *const *by_launch, size_t count) {
+    struct plan *plan = planner->plan;
+    bool *is_awaited = ARENA_NEW(&planner->graph->arena, bool, planner->graph->node_count);
+    for (size_t i = 0; i < count; i++) {
+        const struct group *group = launches[i].group;
+        bool awaits = by_launch[i] && by_launch[i]->stays && !by_launch[i]->is_compiled;
+        plan->awaits_compiler |= awaits;
+        is_awaited[group->result->id] = awaits && group->result->primitive == PACK;
+        const struct node *product = plan->awaits_compiler ? group->product : NULL;
+        for (size_t j = 0; product && j < product->operand_count; j++)
+            if (is_awaited[memory_of(product->operands[j], &(struct layout){0})->id])
+                plan->awaits_packing |= launch_of(&launches[i])->use;
+    }
+}
+
 void interpret_missing_kernels(struct planner *planner, const struct group_launch *launches,
                                size_t count, const struct compile_options *options) {
     struct arena *arena = &planner->graph->arena;
@@ -233,8 +250,10 @@ void interpret_missing_kernels(struct planner *planner, const struct group_launc
         if (!source) continue;
         struct verdict *verdict = verdicts;
         while (verdict->source && verdict->source != source) verdict++;
-        if (!verdict->source)
-            *verdict = (struct verdict){source, options->is_compiled(options->device, source)};
+        if (!verdict->source) {
+            bool is_compiled = options->is_compiled(options->device, source);
+            *verdict = (struct verdict){source, is_compiled, .stays = is_compiled};
+        }
         by_launch[i] = verdict;
         verdict->stays |= keeps_setup && launches[i].list == &planner->plan->setup;
         verdict->stays =
@@ -243,6 +262,7 @@ void interpret_missing_kernels(struct planner *planner, const struct group_launc
             group_repeats(planner, launches[i].group) * (double)works[i].vectors * works[i].each_ns;
     }
     keep_slow_kernels(verdicts, options);
+    note_awaited_kernels(planner, launches, by_launch, count);
     if (count_replaced(verdicts) < options->fewest_interpreted) return;
     for (size_t i = 0; i < count; i++) {
         if (!by_launch[i] || by_launch[i]->stays) continue;

@@ -11,13 +11,15 @@ struct general_kernel {
     struct self_test *self_test;
     struct target target;
     struct task task;
-    bool is_begun, has_failed;
-    struct kernel *built;  // The task's.
-    struct kernel *kernel; // NULL until the task has finished, and if it has failed.
+    bool is_begun;
+    _Atomic bool has_failed;
+    struct kernel *_Atomic kernel; // NULL until it has passed its test.
 };
 
 // Starts building the kernel, unless that has been done.
 void general_kernel_prepare(struct general_kernel *general, const struct target *target);
+// For tasks, after general_kernel_prepare: returns once the kernel is ready, or has failed.
+void general_kernel_await(struct general_kernel *general);
 // Its task must have finished.
 void general_kernel_deinit(struct general_kernel *general);
 

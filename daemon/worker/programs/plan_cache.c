@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/compiler/onnx/shape_inference.h"
+#include "daemon/worker/programs/new_sizes.h"
 #include "proto/unpack.h"
 
 enum { MAX_CACHED_PLANS = 512, MAX_PREFETCHED_PLANS = 48, MAX_SPECULATIVE_BUILDS = 16 };
@@ -23,6 +24,7 @@ struct plan_build {
     struct error error;
     size_t constant_bytes;
     bool awaited_interpreter;
+    bool precedes_new_sizes; // It is a first plan of a program whose sizes can change.
 };
 
 // The cache
@@ -145,6 +147,8 @@ static void make_executable(void *context, struct target *target) {
     build->stage = (struct stage){0};
     program_plan(program, &options, &cached->key, cached->slots, &build->stage, &plan, NULL,
                  &build->error);
+    if (options.device && !options.is_first_plan)
+        avoid_new_packing(program, &options, &cached->key, &build->stage, &plan);
     build->constant_bytes = plan.constant_bytes;
     build->awaited_interpreter = plan.is_provisional && options.fewest_interpreted;
     if (plan.constant_bytes > cached->limit)
@@ -162,8 +166,7 @@ static void make_executable(void *context, struct target *target) {
 
 // A first plan may have counted on an interpreter that the driver then failed to build, or got
 // wrong.
-static void run_build(struct task *task) {
-    struct cached_plan *cached = CONTAINER(task, struct cached_plan, task);
+static void build_plan(struct cached_plan *cached) {
     struct plan_build *build = cached->build;
     struct self_test *self_test = cached->program->programs->self_test;
     build_for_tested_target(self_test, make_executable, cached, &build->error);
@@ -171,6 +174,14 @@ static void run_build(struct task *task) {
     build->error = (struct error){0};
     build->options.is_compiled = cached->program->options.is_compiled;
     build_for_tested_target(self_test, make_executable, cached, &build->error);
+}
+
+static void run_build(struct task *task) {
+    struct cached_plan *cached = CONTAINER(task, struct cached_plan, task);
+    build_plan(cached);
+    if (!cached->build->executable || !cached->build->precedes_new_sizes) return;
+    compile_usual_products(cached->program, &cached->key);
+    general_kernel_await(&cached->program->programs->general);
 }
 
 static void finish_build(struct task *task) {
@@ -244,13 +255,10 @@ static struct cached_plan *start_speculative_build(struct program *program, cons
 }
 
 // The interpreter takes as long to compile as several other kernels. It is begun beside the first
-// plan of a model whose sizes can change, and so is ready when that plan is. A graph of a few
-// operators would be done first, and may never meet a second size, so it waits until it does.
+// plan of a model whose sizes can change, and that plan ends only when the interpreter is ready.
 static bool expects_new_sizes(const struct cached_plan *cached) {
-    enum { FEW_OPERATORS = 8 };
     const struct program *program = cached->program;
     if (program->has_last_stage) return true;
-    if (program_block(program)->n_nodes < FEW_OPERATORS) return false;
     struct arena arena = {0};
     bool has_stages =
         plan_key_unpack(&arena, &cached->key, program_block(program)->n_inputs).readbacks_size;
@@ -267,18 +275,21 @@ static bool wants_quick_first_result(const struct program *program) {
 
 // For a plan whose task has not started. The interpreter sums in another order than the kernels do,
 // so deterministic programs go without it.
-static void allow_provisional(struct cached_plan *cached) {
+static void prepare_interpreter(struct cached_plan *cached, bool may_interpret) {
     struct program *program = cached->program;
     struct programs *programs = program->programs;
     if (programs->worker->settings->interpreter != INTERPRETER_AUTO ||
         device_info(programs->worker->device)->mistreats_interpreter ||
         programs->worker->settings->privacy || program->order->load->deterministic)
         return;
-    bool is_hurried = wants_quick_first_result(program);
-    if (is_hurried || expects_new_sizes(cached))
+    bool is_hurried = may_interpret && wants_quick_first_result(program);
+    bool sizes_change = expects_new_sizes(cached);
+    cached->build->precedes_new_sizes = sizes_change && !program->has_last_stage;
+    if (is_hurried || sizes_change)
         general_kernel_prepare(&programs->general, program->options.target);
     if (is_hurried) general_kernel_offer_first(&programs->general, &cached->build->options);
-    if (program->has_last_stage) general_kernel_offer(&programs->general, &cached->build->options);
+    if (may_interpret && program->has_last_stage)
+        general_kernel_offer(&programs->general, &cached->build->options);
 }
 
 // Using
@@ -316,7 +327,7 @@ struct cached_plan *plan_cache_acquire(struct program *program, const struct tex
         cached =
             start_build(program, key, client,
                         (struct cached_plan){.limit = client->account->limit, .task = {has_users}});
-        if (will_run && !has_failed) allow_provisional(cached);
+        prepare_interpreter(cached, will_run && !has_failed);
     } else if (cached->state == PLAN_BUILDING) {
         task_await(&cached->task, client);
     }
@@ -353,7 +364,7 @@ void plan_cache_prefetch(struct program *program, const struct text *key,
     if (find(program, key, 0, false) || !may_speculate(program)) return;
     struct cached_plan *cached = start_speculative_build(program, key, client, 0);
     cached->is_prefetched = true;
-    allow_provisional(cached);
+    prepare_interpreter(cached, true);
 }
 
 void plan_cache_release(struct cached_plan *cached) {
