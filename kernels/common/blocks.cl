@@ -44,6 +44,7 @@ struct block {
 #define BIT_OF(k) ((k) / 2 * BITS % 16)
 #define STRADDLES(k) (BIT_OF(k) + BITS > 16)
 #define ONES(count) ((1U << (count)) - 1)
+#define TWICE(bits) ((bits)*0x10001U) // In both halves of a word.
 
 #if LANES == 1
 #define OF_LINES(name) name
@@ -58,6 +59,14 @@ struct block {
 
 INLINE void fetch_words(Words *words, global const struct run *run, int line) {
     FOR_UNROLLED (int i = 0; i < BITS; i++) words[i] = FETCH(u32, &run->words[i][line]);
+}
+
+// The code k and its neighbour, each at the low end of its half, beneath bits of other codes.
+INLINE Words pair_of_codes(const Words *words, int k) {
+    Words bits = words[WORD_OF(k)] >> BIT_OF(k);
+    if (!STRADDLES(k)) return bits;
+    uint low = TWICE(ONES(16 - BIT_OF(k)));
+    return (bits & low) | (words[WORD_OF(k) + 1] << (16 - BIT_OF(k)) & ~low);
 }
 
 // weight = scale * (code - zero_point) + offset
@@ -93,14 +102,9 @@ INLINE void fetch_scaling(PARAMETERS, struct scaling *to, global const uchar *pa
 // A code stays where it is in its word, and becomes the low bits of a float's fraction, under an
 // exponent that makes its lowest bit count 1. One mask cuts out both, the exponent from all ones.
 INLINE Weights steps_of(const Words *words, int k, const struct scaling *scaling) {
-    Words bits = words[WORD_OF(k)] >> k % 2 * 16;
+    Words bits = (STRADDLES(k) ? pair_of_codes(words, k) : words[WORD_OF(k)]) >> k % 2 * 16;
 #if IS_SCALED
-    int shift = BIT_OF(k);
-    if (STRADDLES(k)) {
-        Words rest = words[WORD_OF(k) + 1] >> k % 2 * 16;
-        bits = (bits >> shift & ONES(16 - shift)) | rest << (16 - shift);
-        shift = 0;
-    }
+    int shift = STRADDLES(k) ? 0 : BIT_OF(k);
     uint exponent = (127 + 23 - shift) << 23;
     bits = (bits | 0xffff0000) & (exponent | ONES(BITS) << shift);
     return OF_LINES(as_float)(bits) - (as_float(exponent) + scaling->zero_point);
@@ -115,13 +119,3 @@ INLINE Weights weight_of(const Words *words, int k, const struct scaling *scalin
     Weights steps = steps_of(words, k, scaling);
     return OFFSETS ? steps * scaling->scale + scaling->offset : steps * scaling->scale;
 }
-
-// For a product of few rows, which saves a multiplication if it scales a part's sum rather than
-// each weight: the sum over FACTOR_OF, times SCALE_OF_SUM, is the sum over the weights.
-#if OFFSETS
-#define FACTOR_OF weight_of
-#define SCALE_OF_SUM(scaling) 1
-#else
-#define FACTOR_OF steps_of
-#define SCALE_OF_SUM(scaling) (scaling).scale
-#endif

@@ -21,27 +21,14 @@ INLINE Lanes multiply_add(Lanes sums, Lanes first, Lanes second) {
     return sums;
 }
 #else
+#include "cpu/pmaddwd.cl"
+
 typedef char __attribute__((vector_size(2 * LANES), aligned(1))) Bytes;
-typedef short __attribute__((vector_size(4 * LANES))) Pairs;
 #define LOAD_SECONDS(at)                                                                           \
     __builtin_astype(__builtin_convertvector(*(global const Bytes *)(at), Pairs), Lanes)
 
-#if LANES == 16 && defined(__AVX512BW__)
-#define PMADDWD __builtin_ia32_pmaddwd512
-#elif LANES == 8 && defined(__AVX2__)
-#define PMADDWD __builtin_ia32_pmaddwd256
-#elif LANES == 4 && defined(__SSE2__)
-#define PMADDWD __builtin_ia32_pmaddwd128
-#endif
-
 INLINE Lanes multiply_add(Lanes sums, Lanes first, Lanes second) {
-#ifdef PMADDWD
-    return sums +
-           __builtin_astype(
-               PMADDWD(__builtin_astype(first, Pairs), __builtin_astype(second, Pairs)), Lanes);
-#else
-    return sums + (first << 16 >> 16) * (second << 16 >> 16) + (first >> 16) * (second >> 16);
-#endif
+    return sums + pmaddwd(first, second);
 }
 #endif
 

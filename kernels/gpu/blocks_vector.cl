@@ -5,6 +5,7 @@
 #define TEAM_SIZE (PANEL / LANES)
 #define TEAMS (ITEMS / TEAM_SIZE)
 
+// Without offsets, scaling the sum over a part saves a multiplication for each weight.
 INLINE void multiply_run(PARAMETERS, float4 *sums, global const uchar *panel, index top, index run,
                          int line) {
     Words words[BITS];
@@ -16,7 +17,9 @@ INLINE void multiply_run(PARAMETERS, float4 *sums, global const uchar *panel, in
         FOR_UNROLLED (int i = 0; i < ROWS; i++) shares[i] = OFFSETS ? sums[i] : (float4)0;
         FOR_UNROLLED (int k = part * PART; k < (part + 1) * PART; k += 4) {
             float4 factors[4];
-            FOR_UNROLLED (int n = 0; n < 4; n++) factors[n] = FACTOR_OF(words, k + n, &scaling);
+            FOR_UNROLLED (int n = 0; n < 4; n++)
+                factors[n] =
+                    OFFSETS ? weight_of(words, k + n, &scaling) : steps_of(words, k + n, &scaling);
             FOR_UNROLLED (int i = 0; i < ROWS; i++) {
                 // Rows past the end repeat the last one, and their sums are dropped.
                 float4 x = LOAD(a, min(top + i, rows - 1) * a_3 + run * RUN + k, 1, 4);

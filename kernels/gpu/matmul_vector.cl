@@ -1,50 +1,73 @@
 // A product with few rows on any GPU, where reading b is all the work.
 //
-// A work-group takes one row of a and COLUMNS columns of b. Its work-items share the depth in
-// TEAMS teams, and are laid out so that neighbours read neighbouring memory, RUN elements each.
+// A work-group takes ROWS rows of a and COLUMNS columns of b. Its work-items share the depth in
+// TEAMS teams, and each takes EACH columns. They are laid out so that neighbours read neighbouring
+// memory, RUN elements each.
 #include "gpu/tiles.cl"
 
-#define TEAMS (B_RUNS_IN_DEPTH ? ITEMS / COLUMNS : ITEMS * RUN / COLUMNS)
+#define TEAM_SIZE (COLUMNS / EACH)
+#define TEAMS (ITEMS / TEAM_SIZE)
+#define STAGED (ROWS < 4 ? ROWS : 4) // The rows whose sums local memory holds at a time.
 
 #if RUN == 4
 #define Run PASTE(Sum, 4)
 #define READ_RUN(x, at) LOAD(x, at, 1, 4)
+#define PART_OF(run, n) (n == 0 ? run.x : n == 1 ? run.y : n == 2 ? run.z : run.w)
+#define DOT(p, q) (p.x * q.x + p.y * q.y + p.z * q.z + p.w * q.w)
 #else
 #define Run Sum
 #define READ_RUN READ
+#define PART_OF(run, n) run
+#define DOT(p, q) (p * q)
 #endif
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
-    local Run shares[ITEMS];
-    struct tile tile = find_tile(rows, columns, 1, COLUMNS);
-    int item = get_local_id(0);
-    a += MATRIX(a, tile.batch) + tile.row * a_3;
+    local Sum staged[STAGED][TEAMS][COLUMNS + 1];
+    struct tile tile = find_tile(rows, columns, ROWS, COLUMNS);
+    int item = get_local_id(0), team = B_RUNS_IN_DEPTH ? item % TEAMS : item / TEAM_SIZE;
+    int left = (B_RUNS_IN_DEPTH ? item / TEAMS : item % TEAM_SIZE) * EACH;
+    a += MATRIX(a, tile.batch);
+    b += MATRIX(b, tile.batch);
 
-    // Columns past the end repeat earlier ones, and their sums are dropped.
-    Run share = 0;
+    // Rows and columns past the end repeat earlier ones, and their sums are dropped.
+#define ROW_OF_A(i) (min(tile.row + i, rows - 1) * a_3)
+    Sum sums[ROWS][EACH];
+    FOR_UNROLLED (int n = 0; n < ROWS * EACH; n++) sums[n / EACH][n % EACH] = 0;
 #if B_RUNS_IN_DEPTH
-    b += MATRIX(b, tile.batch) + min(tile.column + item / TEAMS, columns - 1) * b_4;
-#pragma unroll 6
-    for (index k = item % TEAMS * RUN; k < depth; k += TEAMS * RUN)
-        share += READ_RUN(a, k * a_4) * READ_RUN(b, k);
-#else
-    b += MATRIX(b, tile.batch) + min(tile.column + item * RUN % COLUMNS, columns - RUN) * b_4;
-#pragma unroll 6
-    for (index k = item * RUN / COLUMNS; k < depth; k += TEAMS)
-        share += READ(a, k * a_4) * READ_RUN(b, k * b_3);
-#endif
-    shares[item] = share;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (item >= COLUMNS || tile.column + item >= columns) return;
-
-    Sum sum = 0;
-    local const Sum *parts = (local const Sum *)shares;
-#pragma unroll 16
-    for (int n = 0; n < ITEMS * RUN / COLUMNS; n++) {
-        // Each column starts at another team, and so at another bank of local memory.
-        int turn = (n + item * RUN) % (TEAMS * RUN);
-        sum += parts[B_RUNS_IN_DEPTH ? item * TEAMS * RUN + turn : n * COLUMNS + item];
+#pragma unroll UNROLLED
+    for (index k = team * RUN; k < depth; k += TEAMS * RUN) {
+        Run seconds[EACH];
+        FOR_UNROLLED (int j = 0; j < EACH; j++)
+            seconds[j] = READ_RUN(b, min(tile.column + left + j, columns - 1) * b_4 + k);
+        FOR_UNROLLED (int i = 0; i < ROWS; i++) {
+            Run first = READ_RUN(a, ROW_OF_A(i) + k * a_4);
+            FOR_UNROLLED (int j = 0; j < EACH; j++) sums[i][j] += DOT(first, seconds[j]);
+        }
     }
-    compute(ARGUMENTS, tile.batch, tile.row, tile.column + item, 1, sum);
+#else
+    b += min(tile.column + left, columns - RUN) * b_4;
+#pragma unroll UNROLLED
+    for (index k = team; k < depth; k += TEAMS) {
+        Run second = READ_RUN(b, k * b_3);
+        FOR_UNROLLED (int i = 0; i < ROWS; i++) {
+            Sum first = READ(a, ROW_OF_A(i) + k * a_4);
+            FOR_UNROLLED (int j = 0; j < EACH; j++) sums[i][j] += first * PART_OF(second, j);
+        }
+    }
+#endif
+
+    FOR_UNROLLED (int top = 0; top < ROWS; top += STAGED) {
+        if (top) barrier(CLK_LOCAL_MEM_FENCE);
+        FOR_UNROLLED (int n = 0; n < STAGED * EACH; n++)
+            staged[n / EACH][team][left + n % EACH] = sums[top + n / EACH][n % EACH];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        int i = item / COLUMNS, j = item % COLUMNS;
+        if (i < STAGED && tile.row + top + i < rows && tile.column + j < columns) {
+            Sum sum = 0;
+#pragma unroll 16
+            for (int n = 0; n < TEAMS; n++) sum += staged[i][n][j];
+            compute(ARGUMENTS, tile.batch, tile.row + top + i, tile.column + j, 1, sum);
+        }
+    }
 }

@@ -87,12 +87,71 @@ def test_products_have_the_accuracy_of_f32(any_kernels, name, rows, depth):
     assert range_error(y, x.astype(float) @ weights.T) < 1e-6
 
 
-@pytest.mark.parametrize(("name", "rows"), [("Q4_K", 1), ("Q6_K", 20)])
-def test_products_in_f16(any_kernels, name, rows):
+@pytest.mark.parametrize(("name", "rows"), [("Q4_K", 1), ("Q6_K", 3), ("Q8_0", 4)])
+def test_rows_may_be_rounded_at_precision_f16(daemon, name, rows):
     data, weights = blocks(name)
-    x = floats(rows, 512).astype(np.float16)
-    (y,) = run_model(any_kernels, product(name, data, "float16"), {"x": x})
+    x = floats(rows, 512) / 16
+    x[0, :64] = 0
+    x[3:, 5] = np.nan
+    (y,) = run_model(daemon, product(name, data), {"x": x}, "--precision", "f16")
+    assert range_error(y[:3], x[:3].astype(float) @ weights.T) < 1e-3
+    assert np.isnan(y[3:]).all()
+
+
+def assert_right_in_f16(daemon, name, rows):
+    data, weights = blocks(name, depth=1280 if name.endswith("K") else 1184)
+    x = (floats(rows, weights.shape[1]) / 16).astype(np.float16)
+    (y,) = run_model(daemon, product(name, data, "float16"), {"x": x})
     assert range_error(y, x.astype(float) @ weights.T) < 1e-3
+
+
+def test_products_in_f16(any_kernels):
+    assert_right_in_f16(any_kernels, "Q4_K", 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"), list(zip(FORMATS, [1, 2, 8, 9, 17, 32, 33, 5, 200, 70], strict=True))
+)
+def test_each_format_in_f16_on_tensor_cores(daemon, name, rows):
+    if "cl_nv_" not in daemon.cldctl("devices", "--all").stdout:
+        pytest.skip("the device has no tensor cores")
+    assert_right_in_f16(daemon, name, rows)
+    assert "fails its self-test" not in daemon.log
+
+
+@pytest.mark.parametrize(
+    ("kind", "block", "has_zero_points", "bits"),
+    [
+        ("INT8", 0, False, 8),
+        ("UINT8", None, True, 8),
+        ("INT4", 48, True, 4),
+        ("UINT4", 128, False, 4),
+    ],
+)
+def test_dequantize_linear_stays_quantized(daemon, tmp_path, kind, block, has_zero_points, bits):
+    """`block` is 0 for a scale for each column, and None for one scale."""
+    depth, columns = 200, 90
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(kind))
+    shape = () if block is None else (-(-depth // block), columns) if block else (columns,)
+    generator, least = np.random.default_rng(0), 0 if kind[0] == "U" else -(2 ** (bits - 1))
+    codes, zeros = (generator.integers(2**bits, size=s) + least for s in [(depth, columns), shape])
+    scales = np.asarray(generator.random(shape), np.float32)
+    attributes = f"axis=0, block_size={block}" if block else "axis=1"
+    model = model_of(
+        f"(float[1, {depth}] x) => (float[] y)",
+        f"w = DequantizeLinear<{attributes}>(q, s{', z' * has_zero_points}) y = MatMul(x, w)",
+        q=codes.astype(dtype),
+        s=scales,
+        z=np.asarray(zeros).astype(dtype),
+    )
+    if block:
+        scales, zeros = (np.repeat(values, block, 0)[:depth] for values in (scales, zeros))
+    x = floats(1, depth)
+    (y,) = run_model(daemon, model, {"x": x})
+    assert range_error(y, x @ ((codes - zeros * has_zero_points) * scales.astype(float))) < 1e-6
+    onnx.save(model, tmp_path / "model.onnx")
+    listing = daemon.cldctl("explain", tmp_path / "model.onnx", "--kernels").stdout
+    assert f"#define BITS {bits}" in listing
 
 
 def test_other_uses_and_gradients_see_the_floats(daemon):

@@ -53,6 +53,14 @@ def test_products_of_any_shape(any_kernels, flags):
         assert range_error(y, a.astype(float) @ b) <= (1e-3 if flags else 1e-6), (left, right)
 
 
+@pytest.mark.parametrize(("rows", "depth", "trans_b"), [(3, 70, 0), (7, 520, 1), (7, 520, 0)])
+def test_products_of_a_few_rows(gpu_kernels, rows, depth, trans_b):
+    a, b = numbers(rows, depth), numbers(depth, 20)
+    model = product_model(body=f"y = Gemm<transB={trans_b}>(a, b)")
+    (y,) = run_model(gpu_kernels, model, {"a": a, "b": b.T.copy() if trans_b else b})
+    assert range_error(y, a.astype(float) @ b) <= 1e-6
+
+
 @pytest.mark.parametrize("kind", TYPES)
 def test_large_products_of_each_type(any_kernels, kind):
     """The sizes are large enough for the widest tiles, and are multiples of no tile."""

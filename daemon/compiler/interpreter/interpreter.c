@@ -35,6 +35,7 @@ static int interpreter_lanes(const struct target *target) {
 }
 
 static bool can_interpret_product(const struct node *product) {
+    if (product->operands[1]->primitive == PACK_BLOCKS) return false;
     bool can = product->matmul.kernel->right_operand && !is_filter_gradient(product) &&
                !(product->matmul.window && product->matmul.window->filler) &&
                !product->matmul.has_pages;

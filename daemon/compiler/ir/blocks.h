@@ -23,8 +23,9 @@ struct block_format {
     cld_type scale_type; // Of offsets too.
     int zero_point;      // Of all blocks, unless each has its own.
     bool has_zero_points, has_offsets;
-    int sub_blocks; // In a run: 0, 1 or 2.
-    int gguf_bytes; // Of a block in a GGUF file. 0 if the codes and scales are tensors.
+    int sub_blocks;        // In a run: 0, 1 or 2.
+    int gguf_bytes;        // Of a block in a GGUF file. 0 if the codes and scales are tensors.
+    bool permits_rounding; // A product may round its other operand to 16 bits, at any precision.
 };
 
 // The parameters of a PACK_BLOCKS.

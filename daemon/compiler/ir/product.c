@@ -17,6 +17,12 @@ int64_t tiles_in(struct product_sizes sizes, int height, int width) {
     return sizes.batches * CEIL_DIV(sizes.rows, height) * CEIL_DIV(sizes.columns, width);
 }
 
+int rows_at_once(const struct node *product, int most) {
+    int rows = 1;
+    while (rows < most && rows < product->shape.dims[ROW_AXIS]) rows *= 2;
+    return rows;
+}
+
 tensor resized_product(tensor product, int axis, int64_t size) {
     struct node draft = {.primitive = MATMUL,
                          product->type,

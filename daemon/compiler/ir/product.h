@@ -25,6 +25,8 @@ struct product_sizes sizes_of(const struct node *product);
 double flops_of(struct product_sizes sizes);
 // The number of tiles of this size that cover all the matrices of the result.
 int64_t tiles_in(struct product_sizes sizes, int height, int width);
+// The least power of 2 that covers the product's rows, up to `most`.
+int rows_at_once(const struct node *product, int most);
 
 enum product_form { FORM_PRODUCT, FORM_CONVOLUTION, FORM_DEPTHWISE, FORM_COUNT };
 

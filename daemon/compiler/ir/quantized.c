@@ -53,6 +53,31 @@ bool find_quantized(tensor x, struct quantized *found) {
     return !is_int8(x->type) && match(x, found, MOST_STEPS);
 }
 
+static int64_t whole_or_0(const struct node *x) { return scalar_of(x) ? scalar_of(x)->whole : 0; }
+
+// `decode` masks a code, and extends a signed one as (code ^ sign) - sign.
+int bits_in_use(tensor x) {
+    bool is_signed = x->type == CLD_I8;
+    x = memory_of(x, &(struct layout){0});
+    if (scalar_of(x)) {
+        int64_t reach = is_signed ? 2 * MAX(x->known->whole, ~x->known->whole) : x->known->whole;
+        return reach < 4 ? 2 : reach < 16 ? 4 : 8;
+    }
+    int64_t sign = 0;
+    if (is_signed) {
+        if (x->primitive != SUBTRACT) return 8;
+        tensor flipped = x->operands[0];
+        sign = whole_or_0(x->operands[1]);
+        if (flipped->primitive != XOR || whole_or_0(flipped->operands[1]) != sign ||
+            flipped->operands[0]->primitive != CAST)
+            return 8;
+        x = flipped->operands[0]->operands[0];
+    }
+    int64_t mask = x->primitive == AND ? whole_or_0(x->operands[1]) : 0;
+    if (is_signed && mask != 2 * sign - 1) return 8;
+    return mask == 3 ? 2 : mask == 15 ? 4 : 8;
+}
+
 // Makes a dimension of `walk` two, both of which are among `axes` if it was.
 static void split_dim(struct layout *walk, axis_set *axes, int axis, int64_t inner) {
     for (int i = walk->shape.rank++; i > axis; i--) {

@@ -16,5 +16,9 @@ static inline bool is_int8(cld_type type) { return type == CLD_U8 || type == CLD
 // Whether x is made from 8-bit codes in that way, with any views and exact casts in between.
 bool find_quantized(tensor x, struct quantized *found);
 
+// 2 or 4 if x, which is u8 or i8, is a small number or was decoded from a type of that many bits.
+// Otherwise 8.
+int bits_in_use(tensor x);
+
 // If x does not change along `axes`, gives it without its repeats. Otherwise NULL.
 tensor uniform_along(tensor x, axis_set axes);

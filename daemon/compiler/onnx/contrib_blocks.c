@@ -90,12 +90,14 @@ static tensor block_weights(struct operator_call *call, int64_t depth, int64_t c
         zero_points = slice(code_rows(call, ZERO_POINTS, columns, blocks), 1, 0, blocks, 1);
     if (are_floats || optional_input(call, GROUPS) || !scales->constant)
         return as_output(call, irregular_weights(call, scales, zero_points, depth, block));
-    return scaled_matrix(
-        slice(code_rows(call, CODES, columns, blocks * block), 1, 0, depth, 1), scales, zero_points,
-        (struct block_format){bits, block, .zero_point = 1 << (bits - 1)}, input(call, ROWS)->type);
+    // From 2 on, accuracy_level permits the rows 16 bits or fewer.
+    struct block_format format = {bits, block, .zero_point = 1 << (bits - 1),
+                                  .permits_rounding =
+                                      int_attribute(call, "accuracy_level", 0) >= 2};
+    return scaled_matrix(slice(code_rows(call, CODES, columns, blocks * block), 1, 0, depth, 1),
+                         scales, zero_points, format, input(call, ROWS)->type);
 }
 
-// accuracy_level permits less accuracy, and demands nothing.
 static tensor lower_matmul_n_bits(struct operator_call *call) {
     int64_t depth = checked_size(call, "K", required_int(call, "K"));
     int64_t columns = checked_size(call, "N", required_int(call, "N"));

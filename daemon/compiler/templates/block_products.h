@@ -10,8 +10,6 @@
 bool has_block_weights(tensor product, int64_t deepest);
 // Makes the packed blocks the right operand, and pads the left one to whole runs.
 void arrange_blocks(tensor product, const struct compile_options *options);
-// The least power of 2 that covers the product's rows, up to `most`.
-int rows_at_once(const struct node *product, int most);
 
 // Inputs of `type` [rows, depth] times a matrix of 5-bit codes, whose last panel and run are short.
 tensor times_blocks(struct graph *graph, cld_type type, int64_t rows);

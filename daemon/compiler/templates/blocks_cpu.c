@@ -1,5 +1,5 @@
-// Products by quantised weights on a CPU, in f32. A few rows take each weight as it is decoded.
-// More rows share a piece of a panel that is decoded into the first-level cache.
+// Products by quantised weights on a CPU. They are in f32, unless a few rows may be rounded: a
+// second template then multiplies those as 16-bit integers, with a scale for each part of a run.
 #include "daemon/compiler/templates/block_products.h"
 
 enum { DEEPEST = 1 << 15, FEW_ROWS = 4, TALLEST_BAND = 120, LOWEST_BAND = 24 };
@@ -7,6 +7,13 @@ enum { DEEPEST = 1 << 15, FEW_ROWS = 4, TALLEST_BAND = 120, LOWEST_BAND = 24 };
 static bool matches(tensor product, const struct compile_options *options) {
     (void)options;
     return has_block_weights(product, DEEPEST);
+}
+
+static bool matches_rounded(tensor product, const struct compile_options *options) {
+    if (!matches(product, options) || size_of(product, ROW_AXIS) > FEW_ROWS) return false;
+    const struct block_format *format = &blocks_of_product(product)->blocks->format;
+    return format->bits < 16 &&
+           (format->permits_rounding || options->precision == CLD_PRECISION_F16);
 }
 
 // Each band decodes all the weights, so bands are as tall as sharing the work allows.
@@ -24,6 +31,7 @@ static void launch(struct writer *writer, const struct node *product) {
     int rows = is_few ? rows_at_once(product, FEW_ROWS) : target->vector_bytes >= 64 ? 8 : 6;
     int64_t band = is_few ? rows : ROUND_UP(band_height(sizes, target), rows);
     pass_block_format(writer, product->operands[1]);
+    define_number(writer, "ROUNDS", product->matmul.kernel->matches == matches_rounded);
     define_number(writer, "ROWS", rows);
     define_number(writer, "TALLEST_BAND", is_few ? rows : TALLEST_BAND);
     pass_index(writer, "band", band);
@@ -35,6 +43,10 @@ static tensor problem(struct graph *graph, cld_type type) {
     return CONCAT_OF(0, times_blocks(graph, type, 1), times_blocks(graph, type, 9));
 }
 
+static tensor rounded_problem(struct graph *graph, cld_type type) {
+    return times_blocks(graph, type, 1);
+}
+
 const struct kernel_template blocks_cpu_template = {
     .name = "blocks cpu",
     .file = "cpu/blocks_cpu.cl",
@@ -44,4 +56,15 @@ const struct kernel_template blocks_cpu_template = {
     .arrange = arrange_blocks,
     .launch = launch,
     .tests = {[FORM_PRODUCT] = {problem, CLD_F32}},
+};
+
+const struct kernel_template blocks_cpu_rounded_template = {
+    .name = "blocks cpu rounded",
+    .file = "cpu/blocks_cpu.cl",
+    .needs = {CPU_ONLY},
+    .matches = matches_rounded,
+    .deepest = DEEPEST,
+    .arrange = arrange_blocks,
+    .launch = launch,
+    .tests = {[FORM_PRODUCT] = {rounded_problem, CLD_F16}},
 };

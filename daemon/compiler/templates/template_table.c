@@ -1,6 +1,4 @@
 // The table of templates. A product gets the first that the device can run and that matches it.
-#include <assert.h>
-
 #include "daemon/compiler/templates/template_use.h"
 
 #define TEMPLATE_TABLE(ROW)                                                                        \
@@ -16,7 +14,9 @@
     ROW(attention_tiled)                                                                           \
     ROW(int8_cpu)                                                                                  \
     ROW(int8_tiled)                                                                                \
+    ROW(blocks_cpu_rounded)                                                                        \
     ROW(blocks_cpu)                                                                                \
+    ROW(matmul_skinny)                                                                             \
     ROW(blocks_vector)                                                                             \
     ROW(matmul_vector)                                                                             \
     ROW(matmul_wgmma)                                                                              \
@@ -32,7 +32,6 @@ TEMPLATE_TABLE(DECLARE_TEMPLATE)
 #define TEMPLATE_ROW(name) &name##_template,
 const struct kernel_template *const templates[] = {TEMPLATE_TABLE(TEMPLATE_ROW)};
 const size_t template_count = LENGTH(templates);
-static_assert(LENGTH(templates) * FORM_COUNT <= 8 * sizeof(use_set), "each use has a bit");
 
 bool template_is_available(const struct kernel_template *kernel, const struct target *target) {
     return kernel->needs.device != (is_cpu(target) ? GPU_ONLY : CPU_ONLY) &&

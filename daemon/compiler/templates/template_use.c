@@ -1,11 +1,17 @@
 #include "daemon/compiler/templates/template_use.h"
 
+#include <assert.h>
+
 #include "daemon/compiler/templates/tuning.h"
 
+// Only the forms that a template takes have bits, in the order of the table.
 use_set use_bit(struct template_use use) {
-    size_t row = 0;
-    while (templates[row] != use.kernel) row++;
-    return (use_set)1 << (row * FORM_COUNT + use.form);
+    if (!problem_of(use)->build) return 0;
+    size_t bit = 0;
+    for (size_t n = 0; templates[n / FORM_COUNT] != use.kernel || n % FORM_COUNT != use.form; n++)
+        bit += templates[n / FORM_COUNT]->tests[n % FORM_COUNT].build != NULL;
+    assert(bit < 8 * sizeof(use_set));
+    return (use_set)1 << bit;
 }
 
 void find_uses(const struct plan *plan, use_set by_tile[MOST_TILES]) {
@@ -17,8 +23,10 @@ void find_uses(const struct plan *plan, use_set by_tile[MOST_TILES]) {
 
 bool next_use(use_set *uses, struct template_use *use) {
     if (!*uses) return false;
-    int bit = __builtin_ctzll(*uses);
-    *use = (struct template_use){templates[bit / FORM_COUNT], bit % FORM_COUNT};
+    for (int n = 0, left = __builtin_ctzll(*uses) + 1; left; n++) {
+        *use = (struct template_use){templates[n / FORM_COUNT], n % FORM_COUNT};
+        left -= problem_of(*use)->build != NULL;
+    }
     *uses &= *uses - 1;
     return true;
 }
