@@ -31,8 +31,9 @@ def floats(*shape):
 
 
 def model_of(signature, body, **constants):
+    opsets = '["" : 21, "cld" : 1, "com.microsoft" : 1]'
     model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["" : 21, "cld" : 1]> g {signature} {{ {body} }}'
+        f"<ir_version: 10, opset_import: {opsets}> g {signature} {{ {body} }}"
     )
     model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in constants.items())
     return model
@@ -152,6 +153,36 @@ def test_dequantize_linear_stays_quantized(daemon, tmp_path, kind, block, has_ze
     onnx.save(model, tmp_path / "model.onnx")
     listing = daemon.cldctl("explain", tmp_path / "model.onnx", "--kernels").stdout
     assert f"#define BITS {bits}" in listing
+
+
+def test_tied_embeddings_of_onnx_share_one_packed_copy(start_daemon):
+    generator = np.random.default_rng(0)
+    codes = generator.integers(256, size=(8192, 512), dtype=np.uint8)
+    scales = generator.random((8192, 32), np.float32)
+    model = model_of(
+        "(int64[1] ids) => (float[] y)",
+        """x = com.microsoft.GatherBlockQuantized<block_size=32>(codes, ids, scales)
+        y = com.microsoft.MatMulNBits<K=1024, N=8192, block_size=32>(x, codes, scales)""",
+        codes=codes,
+        scales=scales,
+    )
+    daemon = start_daemon()
+    publish(daemon, "tied", model)
+    assert 1 <= daemon.status()["workers"][0]["memory"] / (codes.nbytes + scales.nbytes) < 1.3
+
+
+def test_a_table_from_dequantize_linear_is_gathered_with_its_gradient(daemon):
+    codes = np.random.default_rng(0).integers(-128, 128, (300, 70), np.int8)
+    scales = floats(300)
+    model = model_of(
+        "(int64[2, 3] ids) => (float[] y, float[] gradient)",
+        "w = DequantizeLinear<axis=0>(q, s) y = Gather(w, ids) gradient = cld.Gradient(y, s)",
+        q=codes,
+        s=scales,
+    )
+    y, gradient = run_model(daemon, model, {"ids": IDS})
+    np.testing.assert_array_equal(y, (codes * scales[:, None])[IDS])
+    np.testing.assert_array_equal(gradient, np.bincount(IDS.ravel() % 300) * codes.sum(1))
 
 
 def test_other_uses_and_gradients_see_the_floats(daemon):

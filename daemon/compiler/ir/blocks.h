@@ -59,6 +59,10 @@ static inline bool is_block_matrix(const struct node *x) {
     return x->primitive == DEQUANTIZE && x->operand_count == 1;
 }
 
+// x if it is such a matrix, or one that equals x if that is a large constant made of codes, scales
+// and zero points. Otherwise NULL.
+tensor as_block_matrix(tensor x);
+
 // The floats of the PACK_BLOCKS `blocks`, [lines, depth]. With `lines`, which is i64 and clamped to
 // its range, the axes of that take the place of the first.
 tensor dequantize(tensor blocks, tensor lines, cld_type type);

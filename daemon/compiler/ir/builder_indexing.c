@@ -157,9 +157,12 @@ static tensor gather_once(tensor x, tensor indices, int axis) {
 
 tensor gather(tensor x, tensor indices, int axis) {
     axis = resolve_axis(x->graph, axis, rank_of(x));
-    if (is_block_matrix(x) && axis == 0) {
+    tensor matrix = axis == 0 ? as_block_matrix(x) : NULL;
+    if (matrix) {
         expect(indices, CLD_I64, -1);
-        return dequantize(x->operands[0], indices, x->type);
+        return with_custom_gradient(
+            dequantize(matrix->operands[0], indices, x->type),
+            (struct custom_gradient){derive_gather, OPERANDS(x, indices), AXIS(axis)});
     }
     tensor y = gather_again(x, indices, axis);
     return with_custom_gradient(

@@ -48,16 +48,21 @@ static tensor decode_codes(tensor codes, tensor scales, tensor zero_points) {
     return multiply(subtract(cast(codes, scales->type), cast(zero_points, scales->type)), scales);
 }
 
+// The codes in `bytes` as u8 [lines, length]. Each line starts at a whole byte.
+static tensor code_rows(struct operator_call *call, tensor bytes, int64_t lines, int64_t length) {
+    int bits = bits_attribute(call);
+    bytes = reshape(bytes, SHAPE(lines, CEIL_DIV(length * bits, 8)));
+    return slice(cast(unpack(call, bytes, bits, 1), CLD_U8), 1, 0, length, 1);
+}
+
+static struct block_format format_of(struct operator_call *call, int64_t block) {
+    int bits = bits_attribute(call);
+    return (struct block_format){bits, block, .zero_point = 1 << (bits - 1)};
+}
+
 // MatMulNBits
 
 enum { ROWS, CODES, SCALES, ZERO_POINTS, GROUPS, BIAS };
-
-// An input that has a row of `length` codes for each column of the weights, as u8.
-static tensor code_rows(struct operator_call *call, size_t index, int64_t columns, int64_t length) {
-    int bits = bits_attribute(call);
-    tensor bytes = reshape(input(call, index), SHAPE(columns, CEIL_DIV(length * bits, 8)));
-    return cast(unpack(call, bytes, bits, 1), CLD_U8);
-}
 
 // Zero points that are floats, and GPTQ's reordering, which names the block of each row of the
 // weights, fit no layout of blocks. Scales that vary may need a gradient. Each job decodes such
@@ -79,23 +84,21 @@ static tensor irregular_weights(struct operator_call *call, tensor scales, tenso
 
 // The weights as [columns, depth].
 static tensor block_weights(struct operator_call *call, int64_t depth, int64_t columns) {
-    int bits = bits_attribute(call);
     int64_t block = checked_block(call, required_int(call, "block_size")),
             blocks = CEIL_DIV(depth, block);
     tensor scales = reshape(input(call, SCALES), SHAPE(columns, blocks));
     tensor zero_points = optional_input(call, ZERO_POINTS);
     bool are_floats = zero_points && type_is_float(zero_points->type);
     if (are_floats) zero_points = reshape(zero_points, scales->shape);
-    else if (zero_points)
-        zero_points = slice(code_rows(call, ZERO_POINTS, columns, blocks), 1, 0, blocks, 1);
+    else if (zero_points) zero_points = code_rows(call, zero_points, columns, blocks);
     if (are_floats || optional_input(call, GROUPS) || !scales->constant)
         return as_output(call, irregular_weights(call, scales, zero_points, depth, block));
     // From 2 on, accuracy_level permits the rows 16 bits or fewer.
-    struct block_format format = {bits, block, .zero_point = 1 << (bits - 1),
-                                  .permits_rounding =
-                                      int_attribute(call, "accuracy_level", 0) >= 2};
-    return scaled_matrix(slice(code_rows(call, CODES, columns, blocks * block), 1, 0, depth, 1),
-                         scales, zero_points, format, input(call, ROWS)->type);
+    struct block_format format = format_of(call, block);
+    format.permits_rounding = int_attribute(call, "accuracy_level", 0) >= 2;
+    return scaled_matrix(
+        slice(code_rows(call, input(call, CODES), columns, blocks * block), 1, 0, depth, 1), scales,
+        zero_points, format, input(call, ROWS)->type);
 }
 
 static tensor lower_matmul_n_bits(struct operator_call *call) {
@@ -171,6 +174,35 @@ static struct lookup read_lookup(struct operator_call *call, tensor data) {
     return lookup;
 }
 
+// Whether the table has the form of MatMulNBits's weights. Tied embeddings then share one copy.
+static bool is_like_weights(struct operator_call *call, const struct lookup *lookup) {
+    tensor data = input(call, 0), scales = input(call, 2), zero_points = optional_input(call, 3);
+    return data->type == CLD_U8 && data->constant && scales->constant && count_of(data) &&
+           (!zero_points || zero_points->constant) && type_widened(scales->type) == CLD_F32 &&
+           rank_of(data) == 2 && lookup->gather_axis == 0 && lookup->quantize_axis == 1 &&
+           int_attribute(call, "block_size", 128) && shape_equal(&scales->shape, &lookup->blocks) &&
+           (!zero_points || lookup->bits < 8 || shape_equal(&zero_points->shape, &lookup->blocks));
+}
+
+static tensor gather_weights(struct operator_call *call, const struct lookup *lookup) {
+    tensor zero_points = optional_input(call, 3);
+    int64_t lines = lookup->codes.dims[0];
+    if (zero_points) zero_points = code_rows(call, zero_points, lines, lookup->blocks.dims[1]);
+    tensor matrix =
+        scaled_matrix(code_rows(call, input(call, 0), lines, lookup->codes.dims[1]), input(call, 2),
+                      zero_points, format_of(call, lookup->block), CLD_F32);
+    return gather(matrix, lookup->indices, 0);
+}
+
+static tensor gather_by_formula(struct operator_call *call, const struct lookup *lookup) {
+    tensor data = input(call, 0), zero_points = optional_input(call, 3);
+    return decode_codes(
+        gather_codes(call, lookup, data, lookup->indices, lookup->codes),
+        gather_parameters(call, lookup, input(call, 2)),
+        zero_points ? gather_parameters(call, lookup, zero_points)
+                    : integer(call->graph, data->type == CLD_U8 ? 1 << (lookup->bits - 1) : 0));
+}
+
 // Unlike Gather, it gives zeros for an index that is out of range.
 static tensor lower_gather_block_quantized(struct operator_call *call) {
     tensor data = input(call, 0), indices = input(call, 1), scales = input(call, 2);
@@ -186,11 +218,8 @@ static tensor lower_gather_block_quantized(struct operator_call *call) {
     indices = cast(indices, CLD_I64);
     lookup.indices = where(less(indices, zero), add(indices, size), indices);
 
-    tensor codes = gather_codes(call, &lookup, data, lookup.indices, lookup.codes);
-    tensor y = decode_codes(
-        codes, gather_parameters(call, &lookup, scales),
-        zero_points ? gather_parameters(call, &lookup, zero_points)
-                    : integer(call->graph, data->type == CLD_U8 ? 1 << (lookup.bits - 1) : 0));
+    tensor y = is_like_weights(call, &lookup) ? gather_weights(call, &lookup)
+                                              : gather_by_formula(call, &lookup);
     tensor inside = binary(AND, less_equal(zero, lookup.indices), less(lookup.indices, size));
     inside = unsqueeze(inside, AXES(rank_of(indices), rank_of(y) - lookup.gather_axis));
     return cast(where(inside, y, like(y, 0)), scales->type);

@@ -142,22 +142,22 @@ def test_qlinear_reduce_mean(daemon):
     )
 
 
-def n_bits(rows, depth, columns, bits=4, zeros=None, more=(), dtype=F32, **attributes):
-    """A product with blocks of 32 weights, whose zero points are of the type `zeros`."""
-    blocks = -(-depth // 32)
+def n_bits(rows, depth, columns, bits=4, zeros=None, more=(), dtype=F32, block=32, **attributes):
+    """A product by weights whose zero points are of the type `zeros`."""
+    blocks = -(-depth // block)
     zero_points = {
         None: None,
         U8: quantized(U8, columns, -(-blocks * bits // 8)),
         F32: floats(columns, blocks) + 8,
     }[zeros]
-    codes = quantized(U8, columns, blocks, 32 * bits // 8)
+    codes = quantized(U8, columns, blocks, block * bits // 8)
     weights = codes, scales(columns, blocks).astype(dtype), zero_points, *more
     operands = (
         floats(1, rows, depth, dtype=dtype),
         *(x if x is None else constant(x) for x in weights),
     )
     return contrib(
-        "MatMulNBits", *operands, K=depth, N=columns, bits=bits, block_size=32, **attributes
+        "MatMulNBits", *operands, K=depth, N=columns, bits=bits, block_size=block, **attributes
     )
 
 
@@ -168,6 +168,8 @@ def n_bits(rows, depth, columns, bits=4, zeros=None, more=(), dtype=F32, **attri
         n_bits(9, 96, 20, more=(None, floats(20))),
         n_bits(9, 70, 20, bits=2, zeros=U8),
         n_bits(2, 96, 20, bits=8),
+        n_bits(2, 70, 20, zeros=U8, block=16),
+        n_bits(1, 200, 20, block=128),
         n_bits(9, 96, 20, dtype=np.float16),
         n_bits(9, 96, 20, zeros=F32, more=(np.arange(96, dtype=np.int32) % 3,)),
     ],
