@@ -40,6 +40,7 @@ struct device_info {
     uint64_t capacity;           // The most of its memory that cld may use. See also device_supply.
     bool shares_host_memory;
     bool has_f64;
+    bool takes_direct_calls;    // See direct_kernel_new.
     bool mistreats_interpreter; // Mesa 22 miscompiles that kernel, and Mesa 25 crashes on it.
     bool is_simulator;          // Oclgrind, which reports kernels' faults on standard error.
     bool works_in_host_memory;  // Kernels can work in a client's memory. See memory_wrap.
@@ -85,6 +86,9 @@ struct memory *memory_pin(struct device *device, void *bytes, size_t size);
 void memory_free(struct memory *memory);
 // A number that no other memory has had, or will have.
 uint64_t memory_id(const struct memory *memory);
+
+// Where the memory lies, on a device that works in the host's memory.
+char *memory_bytes(const struct memory *memory);
 
 // An address on the device: a byte of some memory.
 struct place {
@@ -165,6 +169,17 @@ struct range {
 // works in sequential rounds. `timed` is NULL, or receives an event for event_times.
 void queue_launch(struct queue *queue, struct kernel *kernel, struct range groups, size_t round,
                   size_t group_size, struct event **timed, struct error *error);
+
+// Direct calls run a kernel on the calling thread, outside the order of any queue.
+
+// For a device that takes_direct_calls, and a generated kernel whose groups have one work-item, and
+// which must outlive the result. NULL if the driver keeps its machine code elsewhere.
+struct direct_kernel *direct_kernel_new(struct device *device, const struct kernel *kernel,
+                                        const char *name);
+void direct_kernel_free(struct direct_kernel *kernel);
+// As queue_launch. `arguments` points to each argument, and a buffer's is its memory_bytes.
+void direct_kernel_call(const struct direct_kernel *kernel, const void **arguments,
+                        struct range groups, size_t round);
 
 // A batch of matrices. Strides are in elements; a line is a row or, if `transposed`, a column.
 struct matrices {

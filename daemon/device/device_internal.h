@@ -31,6 +31,7 @@ struct memory {
     cl_mem handle;
     size_t charged; // The bytes that count against the device's capacity.
     uint64_t id;
+    char *bytes;                    // On the host, or NULL if only the driver knows.
     struct sub_buffer *sub_buffers; // The latest for each index of kernel_set_sub_buffer.
     size_t sub_buffer_count;
     bool from_margin;        // Taken from the headroom's margin. See GUARANTEED_BYTES.

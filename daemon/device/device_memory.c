@@ -20,43 +20,49 @@ void *device_pin(struct device *device, size_t size) {
 
 enum { PIN_PAUSE_US = 500 }; // Between two pieces, for the threads that wait for the driver.
 
-struct host_pages {
+// A driver would unmap a large buffer in one call, which stalls every thread of the worker. So cld
+// maps a large one itself, and unmaps it in pieces.
+enum { LARGE = 32 << 20, ALIGNMENT = 128 };
+
+struct host_bytes {
     void *bytes;
     size_t size;
 };
 
-static void unmap_pages(cl_mem handle, void *argument) {
+static void free_host_bytes(cl_mem handle, void *argument) {
     (void)handle;
-    struct host_pages *pages = argument;
-    deferred_unmap(pages->bytes, pages->size);
-    free(pages);
+    struct host_bytes *host = argument;
+    if (host->size >= LARGE) deferred_unmap(host->bytes, host->size);
+    else free(host->bytes);
+    free(host);
 }
 
-// A buffer in pages that cld maps itself, and so can unmap in pieces. A driver would unmap a large
-// buffer in one call, which stalls every thread of the worker.
-static cl_mem buffer_of_own_pages(struct device *device, size_t size, cl_int *code) {
-    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+// A buffer in memory that cld allocates itself, and whose address it so knows.
+static cl_mem buffer_on_host(struct device *device, size_t size, void **bytes, cl_int *code) {
+    *bytes = size >= LARGE
+                 ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                 : aligned_alloc(ALIGNMENT, ROUND_UP(size, ALIGNMENT));
     *code = CL_OUT_OF_HOST_MEMORY;
-    if (bytes == MAP_FAILED) return NULL;
-    struct host_pages *pages = duplicate(&(struct host_pages){bytes, size}, sizeof *pages);
-    cl_mem handle = clCreateBuffer(device->context, CL_MEM_USE_HOST_PTR, size, bytes, code);
-    if (handle) clSetMemObjectDestructorCallback(handle, unmap_pages, pages);
-    else unmap_pages(NULL, pages);
+    if (!*bytes || *bytes == MAP_FAILED) return NULL;
+    struct host_bytes *host = duplicate(&(struct host_bytes){*bytes, size}, sizeof *host);
+    cl_mem handle = clCreateBuffer(device->context, CL_MEM_USE_HOST_PTR, size, *bytes, code);
+    if (handle) clSetMemObjectDestructorCallback(handle, free_host_bytes, host);
+    else free_host_bytes(NULL, host);
     return handle;
 }
 
 // Without CL_MEM_ALLOC_HOST_PTR, PoCL allocates at a buffer's first use, and aborts if that fails.
 static struct memory *make_memory(struct device *device, void *bytes, size_t size,
                                   struct error *error) {
-    enum { LARGE = 32 << 20 };
+    size_t charged = bytes ? 0 : size;
     cl_int code;
     cl_mem_flags flags = bytes ? CL_MEM_USE_HOST_PTR : is_cpu(device) ? CL_MEM_ALLOC_HOST_PTR : 0;
-    cl_mem handle = !bytes && size >= LARGE && device->info.works_in_host_memory
-                        ? buffer_of_own_pages(device, size, &code)
+    cl_mem handle = !bytes && device->info.works_in_host_memory
+                        ? buffer_on_host(device, size, &bytes, &code)
                         : clCreateBuffer(device->context, flags, size, bytes, &code);
     if (!opencl_check(code, "allocating device memory", error)) return NULL;
     struct memory *memory = allocate(1, sizeof *memory);
-    *memory = (struct memory){device, handle, bytes ? 0 : size, ++device->memory_ids};
+    *memory = (struct memory){device, handle, charged, ++device->memory_ids, bytes};
     device->memory += memory->charged;
     return memory;
 }
@@ -153,3 +159,5 @@ void memory_free(struct memory *memory) {
 }
 
 uint64_t memory_id(const struct memory *memory) { return memory->id; }
+
+char *memory_bytes(const struct memory *memory) { return memory->bytes; }

@@ -106,6 +106,16 @@ cl_program loaded_programs_publish(struct loaded_programs *programs, const struc
     return program.handle;
 }
 
+uint64_t loaded_programs_number(struct loaded_programs *programs, cl_program handle) {
+    const struct program_entry *entry;
+    pthread_mutex_lock(&programs->lock);
+    TAILQ_FOREACH (entry, &programs->entries, link)
+        if (entry->program.handle == handle) break;
+    uint64_t number = entry ? entry->program.number : 0;
+    pthread_mutex_unlock(&programs->lock);
+    return number;
+}
+
 // Whether the table has the only reference. PoCL counts a program's kernels as references, and
 // keeps a kernel until its launches are done. A driver that does not count kernels keeps their
 // program alive by itself.

@@ -20,6 +20,9 @@ cl_program loaded_programs_claim(struct loaded_programs *programs, const struct 
 cl_program loaded_programs_publish(struct loaded_programs *programs, const struct digest *key,
                                    struct loaded_program program);
 
+// The number that pocl_rename gave a loaded program, or 0.
+uint64_t loaded_programs_number(struct loaded_programs *programs, cl_program handle);
+
 // Unloads the least recently used of the unused programs, down to a limit.
 void loaded_programs_trim(struct loaded_programs *programs);
 // Trims, and then fails if the process could not hold one more program.

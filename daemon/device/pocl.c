@@ -60,6 +60,18 @@ __attribute__((visibility("default"))) int dlclose(void *handle) {
     return cld_closes_libraries ? 0 : real_dlclose()(handle);
 }
 
+// "0-0-0" is the library for work-groups of any size.
+void *pocl_open_kernel(const char *folder, uint64_t number, const char *name, void **library) {
+    struct arena arena = {0};
+    *library = dlopen(arena_format(&arena, "%s/" LOADED_FOLDER "/%" PRIu64 "/%s/0-0-0/%s.so",
+                                   folder, number, name, name),
+                      RTLD_NOW);
+    void *function =
+        *library ? dlsym(*library, arena_format(&arena, "_pocl_kernel_%s_workgroup", name)) : NULL;
+    arena_deinit(&arena);
+    return function;
+}
+
 struct library_search {
     struct arena arena;
     const char *prefix, *except; // Of the paths to find, and to skip. `except` may be NULL.

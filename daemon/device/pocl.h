@@ -19,6 +19,9 @@ bool pocl_can_rename(const void *binary, size_t size);
 // Gives the binary a name that no other has had, and returns the number in that name. 0 if the
 // format is unknown.
 uint64_t pocl_rename(void *binary, size_t size);
+// The work-group function of a kernel of the program with this number, or NULL. Close `*library`
+// with dlclose, unless it is NULL.
+void *pocl_open_kernel(const char *folder, uint64_t number, const char *name, void **library);
 // Unloads and removes the files of a program that has been released. `folder` is PoCL's cache.
 void pocl_unload(const char *folder, uint64_t number);
 // Unloads and removes all that building from source has left. No build may be under way.

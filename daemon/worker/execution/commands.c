@@ -78,6 +78,20 @@ void commands_bind_plan(struct commands *commands, struct executable *executable
         commands->header = commands_read_back(commands, bindings->header, sizeof *commands->header);
 }
 
+static bool are_small(const transfer_list *transfers) {
+    enum { SMALL = 256 << 10 };
+    size_t bytes = 0;
+    for (size_t i = 0; i < transfers->count; i++) bytes += transfers->items[i].size;
+    return bytes <= SMALL;
+}
+
+bool commands_run_directly(const struct commands *commands) {
+    return commands->executable && !commands->operation && !commands->profile &&
+           !commands->fills.count && !commands->before.count && !commands->after.count &&
+           are_small(&commands->uploads) && are_small(&commands->downloads) &&
+           executable_runs_directly(commands->executable);
+}
+
 void commands_check_indices(const struct commands *commands) {
     if (commands->header)
         plan_check_header(&commands->executable->plan, commands->header,

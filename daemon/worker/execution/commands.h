@@ -87,5 +87,7 @@ char *commands_upload_header(struct commands *commands, size_t size);
 // Adds the launches of a plan, with its scratch memory and its header. Borrows both arrays.
 void commands_bind_plan(struct commands *commands, struct executable *executable,
                         struct place *values, struct place *results);
+// Whether the commands are best carried out by the calling thread, if their stream is empty.
+bool commands_run_directly(const struct commands *commands);
 // Once the commands are done: sets the error if a kernel met an index out of range.
 void commands_check_indices(const struct commands *commands);

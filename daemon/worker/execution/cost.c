@@ -21,6 +21,21 @@ struct cost plan_cost(const struct target *target, const struct plan *plan) {
     return total;
 }
 
+bool suits_one_thread(const struct target *target, const struct plan *plan) {
+    enum { MOST_LAUNCHES = 256, WAKINGS_PER_JOB = 3 };
+    const double waking = 10e-6, brief = 500e-6;
+    double launches = 0, shared = 0;
+    for (size_t i = 0; i < plan->launches.count; i++) {
+        const struct launch *launch = &plan->launches.items[i];
+        launches += launch_repeats(launch);
+        shared +=
+            launch_repeats(launch) * work_of(target, launch, launch->flops + launch->slow_flops);
+    }
+    double alone = shared * target->compute_units;
+    return launches <= MOST_LAUNCHES && alone <= brief &&
+           alone <= shared + waking * (launches + WAKINGS_PER_JOB);
+}
+
 // A large transfer that is not pinned mostly meets pages that have yet to be faulted in.
 double transfer_seconds(size_t size, bool pinned) {
     enum { LARGE = 4 << 20 };

@@ -12,6 +12,8 @@ struct cost {
 };
 
 struct cost plan_cost(const struct target *target, const struct plan *plan);
+// Whether the plan is brief on one of a CPU's cores, and ends sooner so than by waking the others.
+bool suits_one_thread(const struct target *target, const struct plan *plan);
 // Seconds. `pinned` is for host memory that the device reaches by itself.
 double transfer_seconds(size_t size, bool pinned);
 double copy_seconds(const struct target *target, size_t size);

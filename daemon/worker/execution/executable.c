@@ -7,9 +7,6 @@
 
 #include "daemon/compiler/ir/fold.h"
 
-// Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.
-enum { MAX_BUFFERS = 128 };
-
 static struct place locate(const struct executable *executable, const struct bindings *bindings,
                            const struct argument *argument) {
     const struct buffer *buffer = &executable->plan.buffers.items[argument->buffer];
@@ -43,13 +40,24 @@ static void enqueue(const struct executable *executable, struct launcher *launch
         assert(count < MAX_BUFFERS);
         places[count++] = locate(executable, bindings, argument);
     }
-    launcher_enqueue(launcher, device_queue(executable->device, bindings->stream), index, part,
-                     places, timed, error);
+    if (bindings->is_direct) launcher_call(launcher, index, part, places);
+    else
+        launcher_enqueue(launcher, device_queue(executable->device, bindings->stream), index, part,
+                         places, timed, error);
 }
 
 void executable_launch(struct executable *executable, size_t index, struct range part,
                        const struct bindings *bindings, struct event **timed, struct error *error) {
     enqueue(executable, &executable->launcher, index, part, bindings, timed, error);
+}
+
+// Many plans run only once, so the first run is left to the driver.
+bool executable_runs_directly(struct executable *executable) {
+    if (executable->calls == CALLS_UNDECIDED && executable->latency_ns)
+        executable->calls = launcher_allow_calls(&executable->launcher, executable->device)
+                                ? CALLS_DIRECT
+                                : CALLS_ENQUEUED;
+    return executable->calls == CALLS_DIRECT;
 }
 
 static void enqueue_in_slices(const struct executable *executable, struct launcher *launcher,
@@ -225,6 +233,7 @@ struct executable *executable_new(struct side_stream *side_stream, struct plan *
     *taken = (struct plan){0};
     executable->constants = ARENA_NEW(&plan->arena, struct constant *, plan->buffers.count);
     executable->cost = plan_cost(&worker->target, plan);
+    if (!suits_one_thread(&worker->target, plan)) executable->calls = CALLS_ENQUEUED;
     executable->estimates =
         estimates_new(&plan->arena, &worker->target, plan->launches.items, plan->launches.count);
     plan_kernels_init(&executable->kernels, worker->device, plan, error);

@@ -12,6 +12,7 @@ struct bindings {
     struct memory *scratch[MOST_SCRATCH_BLOCKS];
     struct place header;
     int stream;
+    bool is_direct; // The launches run on the calling thread. See executable_runs_directly.
     int64_t trips[MAX_LOOP_DEPTH]; // The present trip of the loop at each depth.
 };
 
@@ -24,6 +25,7 @@ struct executable {
     struct cost cost;
     struct estimates *estimates;
     uint64_t latency_ns; // From the enqueuing of its latest slice to that slice's end.
+    enum { CALLS_UNDECIDED, CALLS_DIRECT, CALLS_ENQUEUED } calls;
 };
 
 // For tasks. Takes the plan. This compiles, and waits for the device. NULL on failure. Plans that
@@ -33,6 +35,9 @@ struct executable *executable_new(struct side_stream *side_stream, struct plan *
                                   struct error *error);
 void executable_free(struct executable *executable);
 
+// Whether the plan is best run by direct calls of its kernels, if the device has nothing else to
+// do.
+bool executable_runs_directly(struct executable *executable);
 // Enqueues a part of a launch, from step_part.
 void executable_launch(struct executable *executable, size_t index, struct range part,
                        const struct bindings *bindings, struct event **timed, struct error *error);

@@ -8,6 +8,7 @@
 struct bound_launch {
     const struct launch *launch;
     struct kernel *shared, *own;
+    struct direct_kernel *direct;
     bool has_run;
     struct bound_buffer {
         const struct argument *argument;
@@ -114,7 +115,10 @@ void launcher_init(struct launcher *launcher, struct arena *arena, const launch_
 }
 
 void launcher_deinit(struct launcher *launcher) {
-    for (size_t n = 0; n < launcher->list->count; n++) kernel_free(launcher->launches[n].own);
+    for (size_t n = 0; n < launcher->list->count; n++) {
+        direct_kernel_free(launcher->launches[n].direct);
+        kernel_free(launcher->launches[n].own);
+    }
 }
 
 static struct gemm gemm_of(const struct library_product *call, const struct place *places) {
@@ -163,4 +167,32 @@ void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t ind
     struct range groups = {part.first % launch->groups, part.count};
     queue_launch(queue, kernel, groups, part.first / launch->groups, launch->group_size, timed,
                  error);
+}
+
+bool launcher_allow_calls(struct launcher *launcher, struct device *device) {
+    if (!device_info(device)->takes_direct_calls) return false;
+    for (size_t n = 0; n < launcher->list->count; n++) {
+        struct bound_launch *bound = &launcher->launches[n];
+        if (bound->shared && bound->launch->group_size == 1)
+            bound->direct = direct_kernel_new(device, bound->shared, KERNEL_NAME);
+        if (!bound->direct) return false;
+    }
+    return true;
+}
+
+void launcher_call(struct launcher *launcher, size_t index, struct range part,
+                   const struct place *places) {
+    struct bound_launch *bound = &launcher->launches[index];
+    const void *addresses[MAX_BUFFERS], *arguments[MAX_BUFFERS + 1];
+    for (unsigned i = 0; i < bound->buffer_count; i++) {
+        struct bound_buffer *buffer = &bound->buffers[i];
+        addresses[i] = memory_bytes(places[i].memory);
+        arguments[i] = &addresses[i];
+        *buffer->start = places[i].offset / buffer->argument->size;
+        buffer->memory_id = 0; // The numbers are no longer those that `own` has.
+    }
+    arguments[bound->buffer_count] = bound->numbers;
+    size_t groups = bound->launch->groups;
+    direct_kernel_call(bound->direct, arguments, (struct range){part.first % groups, part.count},
+                       part.first / groups);
 }

@@ -14,6 +14,9 @@ void plan_list_sources(const struct plan *plan, struct arena *arena, source_list
 // Compiles the sources side by side, and leaves their programs in the device's caches.
 void kernels_precompile(struct device *device, const source_list *sources, struct error *error);
 
+// Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.
+enum { MAX_BUFFERS = 128 };
+
 // One kernel for each distinct source of a plan.
 struct plan_kernels {
     source_list sources;
@@ -45,3 +48,8 @@ void launcher_deinit(struct launcher *launcher);
 void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t index,
                       struct range part, const struct place *places, struct event **timed,
                       struct error *error);
+// Prepares launcher_call. False if some launch cannot be called directly.
+bool launcher_allow_calls(struct launcher *launcher, struct device *device);
+// As launcher_enqueue, but runs the part on this thread.
+void launcher_call(struct launcher *launcher, size_t index, struct range part,
+                   const struct place *places);

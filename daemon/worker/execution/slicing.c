@@ -1,5 +1,7 @@
 #include "daemon/worker/execution/slicing.h"
 
+#include <string.h>
+
 #include "daemon/worker/execution/step.h"
 
 // The slice that is being filled.
@@ -76,7 +78,10 @@ static void enqueue_transfer(struct open_slice *slice, const struct transfer *tr
     if (!take_part(slice, &step, &part)) return;
     struct place place = {transfer->place.memory, transfer->place.offset + part.first};
     char *host = transfer->host + part.first;
-    if (up) queue_write(slice->queue, place, host, part.count, slice->error);
+    if (slice->commands->bindings.is_direct) {
+        char *bytes = memory_bytes(place.memory) + place.offset;
+        memmove(up ? bytes : host, up ? host : bytes, part.count);
+    } else if (up) queue_write(slice->queue, place, host, part.count, slice->error);
     else queue_read(slice->queue, host, place, part.count, slice->error);
 }
 

@@ -102,13 +102,13 @@ struct slice *streams_open_slice(struct streams *streams, int index, void *owner
     return slice;
 }
 
-void streams_close_slice(struct streams *streams, int index, bool wait) {
+void streams_close_slice(struct streams *streams, int index, enum slice_waiter waiter) {
     struct stream *stream = &streams->all[index];
     struct slice *slice = slice_at(stream, stream->started - 1);
     struct queue *queue = device_queue(streams->worker->device, index);
     slice->enqueued_ns = monotonic_ns();
-    if (wait) {
-        queue_finish(queue, &slice->error);
+    if (waiter != WAITER_STREAM) {
+        if (waiter == WAITER_CALLER) queue_finish(queue, &slice->error);
         slice->ended_ns = monotonic_ns();
         stream->done++;
         return;

@@ -31,9 +31,15 @@ double streams_forecast(const struct streams *streams, int index);
 // When the oldest slice was enqueued, or 0 if the device has none.
 uint64_t streams_oldest_ns(struct streams *streams);
 
-// A slice's commands are enqueued between these two calls. With `wait`, which needs the stream to
-// have been empty, the caller's own thread waits for the commands.
+// Who waits for a slice's commands. All but the first need the stream to have been empty.
+enum slice_waiter {
+    WAITER_STREAM, // The stream's thread.
+    WAITER_CALLER,
+    WAITER_NONE, // The caller has carried them out itself.
+};
+
+// A slice's commands are enqueued between these two calls.
 struct slice *streams_open_slice(struct streams *streams, int index, void *owner);
-void streams_close_slice(struct streams *streams, int index, bool wait);
+void streams_close_slice(struct streams *streams, int index, enum slice_waiter waiter);
 // The finished slice that ended first, or NULL. Valid until the next streams_open_slice.
 const struct slice *streams_collect(struct streams *streams);

@@ -83,7 +83,7 @@ void scheduler_collect(struct scheduler *scheduler) {
 
 static void feed_batch(struct scheduler *scheduler, struct batch *batch, int stream) {
     if (!fill_slice(scheduler, batch->members[0], stream)) batch_drain(batch);
-    streams_close_slice(scheduler->streams, stream, false);
+    streams_close_slice(scheduler->streams, stream, WAITER_STREAM);
 }
 
 static void start_stage(struct job *job) {
@@ -118,9 +118,15 @@ static void feed_job(struct scheduler *scheduler, struct job *job, int stream) {
         scheduler->worker->counters.queued == 1 && !streams_owner(scheduler->streams, stream, 0);
     if (job->order->suspect) announce_suspect(scheduler->worker, job);
     if (job->state == JOB_READY) start_stage(job);
+    bool is_direct = is_alone && !job->error.status && commands_run_directly(&job->commands);
+    job->commands.bindings.is_direct = is_direct;
     bool has_more = fill_slice(scheduler, job, stream);
     if (!has_more) end_enqueuing(scheduler, job);
-    streams_close_slice(scheduler->streams, stream, is_alone && !has_more && is_quick(job));
+    bool waits = is_alone && !has_more && is_quick(job);
+    streams_close_slice(scheduler->streams, stream,
+                        is_direct ? WAITER_NONE
+                        : waits   ? WAITER_CALLER
+                                  : WAITER_STREAM);
 }
 
 static bool serve(struct scheduler *scheduler, struct run_queue *queue, uint64_t now,
