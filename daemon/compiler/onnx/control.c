@@ -26,8 +26,9 @@ struct body {
     struct operator_call *call;
     const Cld__Block *block;
     size_t state_count, scan_output_count;
-    bool heeds_condition; // Of a Loop.
-    node_list sequences;  // Of a Scan: its inputs, with the axis that it scans first.
+    bool heeds_condition;    // Of a Loop.
+    enum sequence_use *uses; // Of a Loop: see struct iteration.
+    node_list sequences;     // Of a Scan: its inputs, with the axis that it scans first.
 };
 
 // `others` is the number of outputs that come before the state.
@@ -61,8 +62,13 @@ static tensor empty_stack(const struct body *body, size_t index) {
 // stacks. False if no trip is made.
 static bool repeat_body(const struct body *body, void (*lower)(const void *body, struct trip *trip),
                         int64_t trips, tensor *outputs) {
-    tensor *stacks = iterate(&(struct iteration){
-        body->call, lower, body, trips, {outputs, body->state_count}, body->scan_output_count});
+    tensor *stacks = iterate(&(struct iteration){body->call,
+                                                 lower,
+                                                 body,
+                                                 trips,
+                                                 {outputs, body->state_count},
+                                                 body->scan_output_count,
+                                                 body->uses});
     for (size_t i = 0; i < body->scan_output_count; i++)
         outputs[body->state_count + i] = stacks ? stacks[i] : empty_stack(body, i);
     return stacks;
@@ -112,7 +118,12 @@ static tensor lower_loop(struct operator_call *call) {
     int64_t trips = limit ? host_int(call, limit) : INT64_MAX;
     if (trips > 0 && condition && !host_int(call, condition)) trips = 0;
     tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, body.block->n_outputs);
-    for (size_t i = 0; i < body.state_count; i++) outputs[i] = input(call, 2 + i);
+    body.uses = ARENA_NEW(&call->graph->arena, enum sequence_use, body.state_count);
+    for (size_t i = 0; i < body.state_count; i++) {
+        outputs[i] = input(call, 2 + i);
+        body.uses[i] = outputs[i]->container ? sequence_use_in(call->lowering, body.block, i)
+                                             : SEQUENCE_REPLACED;
+    }
     if (!repeat_body(&body, lower_loop_trip, trips, outputs)) describe_empty_stacks(&body, outputs);
     return set_outputs(call, outputs, body.state_count + body.scan_output_count);
 }

@@ -19,11 +19,12 @@ struct dry_run {
 static tensor placeholder(struct dry_run *run, tensor x) {
     if (x->container && !x->container->is_sequence) return empty_optional(&run->graph);
     if (x->container) {
-        node_list items = items_of(x), *copies = ARENA_NEW(&run->graph.arena, node_list, 1);
-        lowering_count_work(&run->lowering, items.count);
-        for (size_t i = 0; i < items.count; i++)
-            LIST_ADD(&run->graph.arena, *copies, placeholder(run, items.items[i]));
-        return sequence_of(&run->graph, copies);
+        node_list runs = runs_of(x);
+        tensor sequence = sequence_new(&run->graph, NULL);
+        lowering_count_work(&run->lowering, runs.count);
+        for (size_t i = 0; i < runs.count; i++)
+            sequence = with_run(sequence, placeholder(run, runs.items[i]));
+        return sequence;
     }
     struct shape shape = x->shape;
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = MAX(shape.dims[i], run->least_size);

@@ -3,6 +3,7 @@
 #include "daemon/compiler/onnx/container.h"
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
+#include "daemon/compiler/onnx/staged_sequence.h"
 #include "daemon/compiler/onnx/trip_count.h"
 
 enum { FEW_TRIPS = 4 }; // So few are unrolled, which lets them fuse and fold.
@@ -20,6 +21,14 @@ struct progress {
 
 tensor row_at(tensor x, tensor number) {
     return number->known ? pick(x, 0, number->known->whole) : gather(x, number, 0);
+}
+
+// Stands where a loop has nothing to carry or to stack.
+static tensor nothing(const struct progress *progress) { return iota(progress->graph, 0); }
+
+// Whether the state's value of this number is a sequence to which the trips append.
+static bool is_extended(const struct iteration *iteration, size_t index) {
+    return iteration->state.items[index]->container && iteration->uses[index] == SEQUENCE_EXTENDED;
 }
 
 static struct trip lower_trip(const struct progress *progress, tensor index, const tensor *state) {
@@ -85,26 +94,69 @@ static int64_t trips_in_plan(struct progress *progress, const struct loop_body *
     return trips;
 }
 
+// Adds a value of the state to those that the loop carries, and returns it as the body gets it. Of
+// a sequence that grows, the loop carries the length.
+static tensor carry_into_body(const struct progress *progress, struct loop_body *body,
+                              size_t index) {
+    struct graph *graph = progress->graph;
+    tensor x = progress->iteration->state.items[index];
+    bool grows = is_extended(progress->iteration, index);
+    tensor first = grows ? sequence_length(x) : x->container ? nothing(progress) : x;
+    tensor carried = loop_carry(body->loop, first);
+    LIST_ADD(&graph->arena, body->first, first);
+    LIST_ADD(&graph->arena, body->carried, carried);
+    if (!grows) return x->container ? x : carried;
+    struct hidden_items hidden = {carried};
+    return sequence_new(graph, arena_duplicate(&graph->arena, &hidden, sizeof hidden));
+}
+
+// Adds the next value of the state. What a trip appends to a sequence becomes one more of the
+// `rows`. False if it cannot.
+static bool carry_out_of_body(const struct progress *progress, struct loop_body *body, size_t index,
+                              tensor next, node_list *rows) {
+    struct arena *arena = &progress->graph->arena;
+    if (is_extended(progress->iteration, index)) {
+        tensor run = runs_of(next).count ? one_run_of(next) : nothing(progress);
+        if (!run) return false;
+        LIST_ADD(arena, *rows, run);
+        if (next->container->hidden->is_counted) next = sequence_length(next);
+        else next = body->first.items[index] = body->carried.items[index] = nothing(progress);
+    } else if (progress->iteration->state.items[index]->container) {
+        next = nothing(progress);
+    }
+    LIST_ADD(arena, body->next, next);
+    return true;
+}
+
 // Lowers all trips that are left, or else changes nothing but to add nodes that nothing reads.
 static void repeat_in_plan(void *context, const struct loop *loop) {
     struct progress *progress = context;
     const struct iteration *iteration = progress->iteration;
     struct arena *arena = &progress->graph->arena;
     size_t count = iteration->state.count;
-    struct loop_body body = {loop, iteration->state};
-    for (size_t i = 0; i < count; i++)
-        LIST_ADD(arena, body.carried, loop_carry(loop, body.first.items[i]));
+    struct loop_body body = {loop};
+    tensor *state = ARENA_NEW(arena, tensor, count);
+    for (size_t i = 0; i < count; i++) state[i] = carry_into_body(progress, &body, i);
     tensor number = progress->done ? plus(loop->trip, (double)progress->done) : loop->trip;
-    struct trip trip = lower_trip(progress, number, body.carried.items);
-    body.next = (node_list){trip.state, count};
+    struct trip trip = lower_trip(progress, number, state);
+    node_list rows = {0};
+    for (size_t i = 0; i < iteration->row_count; i++) LIST_ADD(arena, rows, trip.rows[i]);
+    for (size_t i = 0; i < count; i++)
+        if (!carry_out_of_body(progress, &body, i, trip.state[i], &rows)) return;
     body.goes_on = trip.goes_on;
     int64_t trips = trips_in_plan(progress, &body);
     if (trips <= FEW_TRIPS) return;
 
     node_list values = {0};
-    for (size_t i = 0; i < count + iteration->row_count; i++)
-        LIST_ADD(arena, values, i < count ? trip.state[i] : trip.rows[i - count]);
+    for (size_t i = 0; i < count + rows.count; i++)
+        LIST_ADD(arena, values, i < count ? body.next.items[i] : rows.items[i - count]);
     tensor *results = loop_end(loop, trips, &body.carried, &values);
+    tensor *appended = results + count + iteration->row_count;
+    for (size_t i = 0; i < count; i++) {
+        tensor before = iteration->state.items[i];
+        if (is_extended(iteration, i)) results[i] = with_run(before, merge_axes(*appended++, 0, 2));
+        else if (before->container) results[i] = before;
+    }
     for (size_t i = 0; i < count; i++) iteration->state.items[i] = results[i];
     for (size_t i = 0; i < iteration->row_count; i++)
         LIST_ADD(arena, progress->pieces[i], results[count + i]);
@@ -113,14 +165,16 @@ static void repeat_in_plan(void *context, const struct loop *loop) {
 
 // In stages
 
-// What the job keeps from trip to trip: these two, and then the iteration's state.
+// What the job keeps from trip to trip: these two, and then the iteration's state. A sequence that
+// grows takes two places there, and has its stacks behind those of the rows.
 enum { STATUS, NUMBER, OWN_STATE };
 // The status, which is read back, is this or else the length of the stacks. Without stacks the
 // length is 0, so that the plans after the loop are the same for any number of trips.
 enum { GOES_ON = -1 };
 
+// `sequences` has an entry for each value of the state, which counts if that value is extended.
 static node_list staged_state(const struct progress *progress, tensor done, tensor goes_on,
-                              const tensor *state) {
+                              const tensor *state, const struct staged_sequence *sequences) {
     const struct iteration *iteration = progress->iteration;
     struct graph *graph = progress->graph;
     goes_on = binary(AND, goes_on, less(done, integer(graph, iteration->trips)));
@@ -129,23 +183,60 @@ static node_list staged_state(const struct progress *progress, tensor done, tens
              where(goes_on, like(done, GOES_ON), iteration->row_count ? done : like(done, 0)));
     LIST_ADD(&graph->arena, all, done);
     for (size_t i = 0; i < iteration->state.count; i++) {
-        if (state[i]->container || state[i]->type != iteration->state.items[i]->type)
-            refuse(iteration->call, "a value that it carries changes its type");
-        LIST_ADD(&graph->arena, all, state[i]);
+        if (is_extended(iteration, i)) {
+            LIST_ADD(&graph->arena, all, sequences[i].state.totals);
+            LIST_ADD(&graph->arena, all, sequences[i].state.sample);
+        } else if (!iteration->state.items[i]->container) {
+            if (state[i]->container || state[i]->type != iteration->state.items[i]->type)
+                refuse(iteration->call, "a value that it carries changes its type");
+            LIST_ADD(&graph->arena, all, state[i]);
+        }
     }
     return all;
 }
 
-static _Noreturn void stage_trip(const struct progress *progress, const struct staged_loop *loop) {
+// The reverse of staged_state. Containers stay as they were before the loop.
+static void take_staged_state(const struct progress *progress, const struct staged_loop *loop,
+                              struct staged_sequence *sequences) {
     const struct iteration *iteration = progress->iteration;
+    const tensor *next = loop->state.items + OWN_STATE;
+    size_t stack = loop->first_value + iteration->row_count;
+    for (size_t i = 0; i < iteration->state.count; i++) {
+        tensor *x = &iteration->state.items[i];
+        if (!(*x)->container) *x = *next++;
+        if (!is_extended(iteration, i)) continue;
+        sequences[i] =
+            (struct staged_sequence){.lowering = progress->lowering, *x, stack, {next[0], next[1]}};
+        next += 2;
+        stack += SEQUENCE_STACKS;
+    }
+}
+
+static _Noreturn void stage_trip(const struct progress *progress, const struct staged_loop *loop,
+                                 struct staged_sequence *sequences) {
+    const struct iteration *iteration = progress->iteration;
+    struct arena *arena = &progress->graph->arena;
     tensor number = loop->state.items[NUMBER];
-    struct trip trip = lower_trip(progress, number, loop->state.items + OWN_STATE);
-    for (size_t i = 0; i < iteration->row_count; i++)
+    tensor *state = ARENA_NEW(arena, tensor, iteration->state.count);
+    for (size_t i = 0; i < iteration->state.count; i++)
+        state[i] =
+            is_extended(iteration, i) ? sequence_in_trip(&sequences[i]) : iteration->state.items[i];
+    struct trip trip = lower_trip(progress, number, state);
+
+    tensor *pieces = ARENA_NEW(arena, tensor, loop->stacks.count), *piece = pieces;
+    for (size_t i = 0; i < iteration->row_count; i++) {
         if (!is_like(trip.rows[i], pick(loop->stacks.items[i], 0, 0)))
             refuse(iteration->call, "a scan output changes its type or its shape, to %s %s",
                    type_name(trip.rows[i]->type), shape_of(trip.rows[i]));
-    node_list state = staged_state(progress, plus(number, 1), trip.goes_on, trip.state);
-    lowering_end_trip(progress->lowering, loop, trip.rows, &state);
+        *piece++ = trip.rows[i];
+    }
+    for (size_t i = 0; i < iteration->state.count; i++) {
+        if (!is_extended(iteration, i)) continue;
+        sequences[i].state = sequence_after_trip(&sequences[i], trip.state[i], piece);
+        piece += SEQUENCE_STACKS;
+    }
+    node_list next = staged_state(progress, plus(number, 1), trip.goes_on, trip.state, sequences);
+    lowering_end_trip(progress->lowering, loop, pieces, &next);
 }
 
 // At least one trip has been unrolled, which gives the rows their shapes.
@@ -153,15 +244,25 @@ static void repeat_in_stages(struct progress *progress) {
     const struct iteration *iteration = progress->iteration;
     struct graph *graph = progress->graph;
     node_list *pieces = progress->pieces;
-    struct staged_loop loop = {.state = staged_state(progress, integer(graph, progress->done),
-                                                     progress->goes_on, iteration->state.items)};
+    struct staged_sequence *sequences =
+        ARENA_NEW(&graph->arena, struct staged_sequence, iteration->state.count);
+    struct staged_loop loop = {0};
     for (size_t i = 0; i < iteration->row_count; i++)
         LIST_ADD(&graph->arena, loop.stacks, concat(pieces[i].items, pieces[i].count, 0));
+    for (size_t i = 0; i < iteration->state.count; i++) {
+        if (!is_extended(iteration, i)) continue;
+        sequences[i].state = first_sequence_state(graph);
+        for (int j = 0; j < SEQUENCE_STACKS; j++)
+            LIST_ADD(&graph->arena, loop.stacks, nothing(progress));
+    }
+    loop.state = staged_state(progress, integer(graph, progress->done), progress->goes_on,
+                              iteration->state.items, sequences);
     int64_t status = lowering_enter_loop(progress->lowering, &loop);
-    if (status == GOES_ON) stage_trip(progress, &loop);
+    take_staged_state(progress, &loop, sequences);
+    if (status == GOES_ON) stage_trip(progress, &loop, sequences);
 
     for (size_t i = 0; i < iteration->state.count; i++)
-        iteration->state.items[i] = loop.state.items[OWN_STATE + i];
+        if (is_extended(iteration, i)) iteration->state.items[i] = sequence_so_far(&sequences[i]);
     for (size_t i = 0; i < iteration->row_count; i++) {
         struct shape shape = loop.stacks.items[i]->shape;
         shape.dims[0] = status;
@@ -175,9 +276,13 @@ static void repeat_in_stages(struct progress *progress) {
 // The choice
 
 static bool must_unroll(const struct progress *progress) {
-    const node_list *state = &progress->iteration->state;
-    for (size_t i = 0; i < state->count; i++)
-        if (state->items[i]->container) return true;
+    const struct iteration *iteration = progress->iteration;
+    for (size_t i = 0; i < iteration->state.count; i++) {
+        const struct container *container = iteration->state.items[i]->container;
+        if (container && (!container->is_sequence || !iteration->uses ||
+                          iteration->uses[i] == SEQUENCE_REPLACED))
+            return true;
+    }
     return progress->lowering->model->has_gradients;
 }
 

@@ -106,7 +106,7 @@ static void add_result(struct lowering *lowering, tensor x) {
 }
 
 static void keep(struct lowering *lowering, tensor x) {
-    node_list items = x->container ? items_of(x) : (node_list){0};
+    node_list items = x->container ? runs_of(x) : (node_list){0};
     lowering_count_work(lowering, items.count / 16); // Keeping is far quicker than lowering.
     for (size_t i = 0; i < items.count; i++) keep(lowering, items.items[i]);
     while (x->primitive == VIEW) x = x->operands[0];
@@ -225,11 +225,12 @@ static void add_loop_results(struct lowering *lowering, const struct staged_loop
     for (size_t i = 0; i < loop->stacks.count; i++) add_result(lowering, unary(COPY, pieces[i]));
     stage->readback = lowering->job_values + stage->results.count;
     stage->readback_size = sizeof(int64_t);
-    int64_t *words = ARENA_NEW(&lowering->graph->arena, int64_t, state->count * (1 + MAX_RANK));
+    int64_t *words = ARENA_NEW(&lowering->graph->arena, int64_t, state->count * (2 + MAX_RANK));
     int64_t *word = words;
     for (size_t i = 0; i < state->count; i++) {
         tensor x = state->items[i];
         add_result(lowering, unary(COPY, x));
+        *word++ = x->type;
         *word++ = rank_of(x);
         for (int axis = 0; axis < rank_of(x); axis++) *word++ = size_of(x, axis);
     }
@@ -253,11 +254,11 @@ int64_t lowering_enter_loop(struct lowering *lowering, struct staged_loop *loop)
     int64_t readback = take_word(lowering);
     turn_results_into_inputs(lowering);
     for (size_t i = 0; i < loop->state.count; i++) {
+        cld_type type = (cld_type)take_word(lowering);
         struct shape shape = {(int)take_word(lowering)};
         for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = take_word(lowering);
         loop->state.items[i] =
-            graph_input(lowering->graph, loop->first_value + loop->stacks.count + i,
-                        loop->state.items[i]->type, shape);
+            graph_input(lowering->graph, loop->first_value + loop->stacks.count + i, type, shape);
     }
     return readback;
 }

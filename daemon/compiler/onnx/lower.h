@@ -24,8 +24,8 @@ struct stage_loop {
     // The pieces are appended to the stacks, and the state replaces all values behind the stacks.
     bool ends_trip;
     size_t stale_key_bytes; // What the trip has added to the plan key.
-    // The shapes of the state, as the plan key gets them. They lie in the graph's arena, until
-    // the worker moves them to the plan's.
+    // The types and shapes of the state, as the plan key gets them. They lie in the graph's arena,
+    // until the worker moves them to the plan's.
     const char *shapes;
     size_t shapes_size;
 };

@@ -8,149 +8,156 @@
 
 static bool is_sequence(tensor x) { return x->container && x->container->is_sequence; }
 
-static node_list sequence_input(struct operator_call *call, size_t index) {
+static int64_t length_of(tensor sequence) { return sequence->container->length; }
+
+static tensor sequence_input(struct operator_call *call, size_t index) {
     tensor x = input(call, index);
     if (!is_sequence(x)) graph_refute(call->graph, "input %zu is not a sequence", index);
-    return items_of(x);
+    // Operators may search the runs, which is far quicker than lowering.
+    lowering_count_work(call->lowering, x->container->run_count / 1024);
+    return x;
 }
 
-static node_list *new_list(struct operator_call *call) {
-    return ARENA_NEW(&call->graph->arena, node_list, 1);
-}
-
-static void append(struct operator_call *call, node_list *list, tensor item) {
-    expect_tensor(item, "an item");
-    if (list->count && item->type != list->items[0]->type)
-        graph_refute(call->graph, "a sequence of %s cannot hold %s",
-                     type_name(list->items[0]->type), type_name(item->type));
-    check_repeats(call, (int64_t)list->count + 1, "tensors in one sequence");
-    lowering_count_work(call->lowering, 1);
-    LIST_ADD(&call->graph->arena, *list, item);
-}
-
-static void append_range(struct operator_call *call, node_list *list, node_list items, size_t first,
-                         size_t end) {
-    for (size_t i = first; i < end; i++) append(call, list, items.items[i]);
-}
-
-// A position in a sequence of `count` tensors, counted from 0. It must be below `end`.
-static size_t position_in(struct operator_call *call, tensor position, size_t count, size_t end) {
+// A position in the sequence, counted from 0. It must be below `end`.
+static int64_t position_in(struct operator_call *call, tensor position, tensor sequence,
+                           int64_t end) {
     int64_t given = host_int(call, expect_tensor(position, "the position"));
-    size_t index = given < 0 ? count + given : (size_t)given;
-    if (index >= end)
-        refuse(call, "position %" PRId64 " is out of range for a sequence of %zu", given, count);
+    int64_t index = given < 0 ? length_of(sequence) + given : given;
+    if (index < 0 || index >= end)
+        refuse(call, "position %" PRId64 " is out of range for a sequence of %" PRId64, given,
+               length_of(sequence));
     return index;
 }
 
 // A sequence takes its type from its first tensor, so `dtype` has no effect.
-static tensor lower_empty(struct operator_call *call) {
-    return sequence_of(call->graph, new_list(call));
-}
+static tensor lower_empty(struct operator_call *call) { return sequence_new(call->graph, NULL); }
 
 static tensor lower_construct(struct operator_call *call) {
-    node_list *list = new_list(call);
-    for (size_t i = 0; i < call->input_count; i++) append(call, list, input(call, i));
-    return sequence_of(call->graph, list);
+    tensor sequence = lower_empty(call);
+    for (size_t i = 0; i < call->input_count; i++) sequence = with_item(sequence, input(call, i));
+    return sequence;
 }
 
 static tensor lower_length(struct operator_call *call) {
-    return integer(call->graph, (int64_t)sequence_input(call, 0).count);
+    return sequence_length(sequence_input(call, 0));
 }
 
+// Trips that share their nodes look the position up on the device, if the items are alike.
 static tensor lower_at(struct operator_call *call) {
-    node_list items = sequence_input(call, 0);
-    return items.items[position_in(call, input(call, 1), items.count, items.count)];
+    tensor sequence = revealed(sequence_input(call, 0)), position = input(call, 1);
+    bool varies = call->lowering->trip_key && !position->known && count_of(position) == 1;
+    tensor all = varies ? one_run_of(sequence) : NULL;
+    if (all) return gather(all, check_index(reshape(position, SCALAR), length_of(sequence)), 0);
+    return sequence_item(sequence, position_in(call, position, sequence, length_of(sequence)));
 }
 
 static tensor lower_insert(struct operator_call *call) {
-    node_list items = sequence_input(call, 0), *list = input(call, 0)->container->shared;
-    tensor position = optional_input(call, 2);
-    size_t at = position ? position_in(call, position, items.count, items.count + 1) : items.count;
-    if (at != list->count) {
-        list = new_list(call);
-        append_range(call, list, items, 0, at);
-    }
-    append(call, list, input(call, 1));
-    append_range(call, list, items, at, items.count);
-    return sequence_of(call->graph, list);
+    tensor sequence = sequence_input(call, 0), position = optional_input(call, 2);
+    size_t runs = runs_of(sequence).count;
+    if (position && position->known && !sequence->container->hidden && count_of(position) == 1 &&
+        host_int(call, position) == length_of(sequence))
+        position = NULL;
+    if (position || runs != sequence->container->shared->count) // The runs are then copied.
+        lowering_count_work(call->lowering, runs);
+    if (!position) return with_item(sequence, input(call, 1));
+    sequence = revealed(sequence);
+    int64_t length = length_of(sequence), at = position_in(call, position, sequence, length + 1);
+    tensor start = with_items_of(lower_empty(call), sequence, 0, at);
+    return with_items_of(with_item(start, input(call, 1)), sequence, at, length);
 }
 
 static tensor lower_erase(struct operator_call *call) {
-    node_list items = sequence_input(call, 0), *list = new_list(call);
+    tensor sequence = revealed(sequence_input(call, 0));
     tensor position = optional_input(call, 1) ? input(call, 1) : integer(call->graph, -1);
-    size_t at = position_in(call, position, items.count, items.count);
-    append_range(call, list, items, 0, at);
-    append_range(call, list, items, at + 1, items.count);
-    return sequence_of(call->graph, list);
+    int64_t length = length_of(sequence), at = position_in(call, position, sequence, length);
+    lowering_count_work(call->lowering, runs_of(sequence).count);
+    tensor start = with_items_of(lower_empty(call), sequence, 0, at);
+    return with_items_of(start, sequence, at + 1, length);
 }
 
-// The lengths of the parts of an axis of `size`. `split` lists them, or gives one length for all.
-static struct ints part_lengths(struct operator_call *call, tensor split, int64_t size) {
-    if (split && rank_of(split)) return host_ints(call, ranked_input(call, 1, 1));
-    int64_t length = split ? host_int(call, split) : 1;
-    if (length < 1) refuse(call, "the length of a part is %" PRId64, length);
-    int64_t count = size / length + (size % length != 0);
-    check_repeats(call, count, "tensors in one sequence");
-    int64_t *lengths = ARENA_NEW(&call->graph->arena, int64_t, count);
-    for (int64_t i = 0; i < count; i++) lengths[i] = MIN(length, size - i * length);
-    return (struct ints){count, lengths};
+static tensor split_by_lengths(struct operator_call *call, tensor x, int axis) {
+    struct ints lengths = host_ints(call, ranked_input(call, 1, 1));
+    tensor sequence = lower_empty(call);
+    int64_t start = 0;
+    for (size_t i = 0; i < lengths.count; start += lengths.items[i++])
+        sequence = with_item(sequence, slice(x, axis, start, lengths.items[i], 1));
+    if (start != size_of(x, axis))
+        refuse(call, "the parts add up to %" PRId64 ", not to axis %d of %s", start, axis,
+               shape_of(x));
+    return sequence;
 }
 
 static tensor lower_split(struct operator_call *call) {
     tensor x = input(call, 0), split = optional_input(call, 1);
     int axis = axis_attribute(call, "axis", 0, rank_of(x));
+    if (split && rank_of(split)) return split_by_lengths(call, x, axis);
+    int64_t length = split ? host_int(call, split) : 1;
+    if (length < 1) refuse(call, "the length of a part is %" PRId64, length);
     // ONNX says that `split` overrides `keepdims`. But PyTorch exports `unbind` with a split of 1,
     // and counts on ONNX Runtime to drop the axis.
-    bool takes_one_each = !split || (!rank_of(split) && host_int(call, split) == 1);
-    bool keeps_axis = !takes_one_each || int_attribute(call, "keepdims", 1);
-    struct ints lengths = part_lengths(call, split, size_of(x, axis));
-    node_list *list = new_list(call);
-    int64_t start = 0;
-    for (size_t i = 0; i < lengths.count; start += lengths.items[i++])
-        append(call, list,
-               keeps_axis ? slice(x, axis, start, lengths.items[i], 1) : pick(x, axis, start));
-    if (start != size_of(x, axis))
-        refuse(call, "the parts add up to %" PRId64 ", not to axis %d of %s", start, axis,
-               shape_of(x));
-    return sequence_of(call->graph, list);
+    if (length == 1 && !int_attribute(call, "keepdims", 1))
+        return with_run(lower_empty(call), move_axis(x, axis, 0));
+    int64_t rest = size_of(x, axis) % length, whole = size_of(x, axis) - rest;
+    tensor sequence = lower_empty(call);
+    if (whole)
+        sequence = with_run(
+            sequence, move_axis(split_axis(slice(x, axis, 0, whole, 1), axis, length), axis, 0));
+    return rest ? with_item(sequence, slice(x, axis, whole, rest, 1)) : sequence;
+}
+
+// Concatenates the items of a run along their `axis`. An empty item may lack that axis.
+static tensor joined_items(tensor run, int64_t named_axis) {
+    if (size_of(run, 0) == 1) return pick(run, 0, 0);
+    int rank = rank_of(run) - 1;
+    if (!count_of(run) && (named_axis < -rank || named_axis >= rank)) return pick(run, 0, 0);
+    int axis = resolve_axis(run->graph, named_axis, rank);
+    return merge_axes(move_axis(run, 0, axis), axis, axis + 2);
 }
 
 static tensor lower_concat(struct operator_call *call) {
-    node_list items = sequence_input(call, 0), *pieces = new_list(call);
-    if (!items.count) refuse(call, "the sequence is empty");
-    int64_t named = required_int(call, "axis");
-    if (!int_attribute(call, "new_axis", 0)) return concat_as_onnx(items, named);
-    int axis = resolve_axis(call->graph, named, rank_of(items.items[0]) + 1);
-    for (size_t i = 0; i < items.count; i++)
-        append(call, pieces, unsqueeze(items.items[i], AXIS(axis)));
-    return concat(pieces->items, pieces->count, axis);
+    node_list runs = runs_of(revealed(sequence_input(call, 0))), pieces = {0};
+    if (!runs.count) refuse(call, "the sequence is empty");
+    int64_t axis = required_int(call, "axis");
+    bool stacks = int_attribute(call, "new_axis", 0);
+    if (stacks) axis = resolve_axis(call->graph, axis, rank_of(runs.items[0]));
+    lowering_count_work(call->lowering, runs.count);
+    for (size_t i = 0; i < runs.count; i++)
+        LIST_ADD(&call->graph->arena, pieces,
+                 stacks ? move_axis(runs.items[i], 0, (int)axis)
+                        : joined_items(runs.items[i], axis));
+    return stacks ? concat(pieces.items, pieces.count, (int)axis) : concat_as_onnx(pieces, axis);
 }
 
 // The body's argument for one item: that item of a sequence, or the whole of a tensor.
-static tensor map_argument(struct operator_call *call, size_t index, size_t item) {
-    tensor x = input(call, index);
-    return is_sequence(x) ? items_of(x).items[item] : expect_tensor(x, "an input");
+static tensor map_argument(tensor x, int64_t item) {
+    return is_sequence(x) ? sequence_item(x, item) : expect_tensor(x, "an input");
 }
 
 static tensor lower_map(struct operator_call *call) {
     const Cld__Block *body = block_attribute(call, "body");
-    size_t length = sequence_input(call, 0).count;
-    for (size_t i = 1; i < call->input_count; i++)
-        if (is_sequence(input(call, i)) && sequence_input(call, i).count != length)
-            refuse(call, "the sequences have %zu and %zu tensors", length,
-                   sequence_input(call, i).count);
+    int64_t length = length_of(revealed(sequence_input(call, 0)));
+    for (size_t i = 0; i < call->input_count; i++) {
+        if (!is_sequence(input(call, i))) continue;
+        call->inputs[i] = revealed(call->inputs[i]);
+        if (length_of(call->inputs[i]) != length)
+            refuse(call, "the sequences have %" PRId64 " and %" PRId64 " tensors", length,
+                   length_of(call->inputs[i]));
+    }
     if (body->n_outputs < call->output_count)
         refuse(call, "its graph gives %zu outputs, not %zu", body->n_outputs, call->output_count);
+    check_repeats(call, length, "separate tensors in one sequence");
 
     tensor *arguments = ARENA_NEW(&call->graph->arena, tensor, call->input_count);
-    node_list *lists = ARENA_NEW(&call->graph->arena, node_list, call->output_count);
-    for (size_t item = 0; item < length; item++) {
-        for (size_t i = 0; i < call->input_count; i++) arguments[i] = map_argument(call, i, item);
+    tensor *outputs = ARENA_NEW(&call->graph->arena, tensor, call->output_count);
+    for (size_t i = 0; i < call->output_count; i++) outputs[i] = lower_empty(call);
+    for (int64_t item = 0; item < length; item++) {
+        for (size_t i = 0; i < call->input_count; i++)
+            arguments[i] = map_argument(call->inputs[i], item);
         tensor *results = lower_block(call, body, arguments, call->input_count);
-        for (size_t i = 0; i < call->output_count; i++) append(call, &lists[i], results[i]);
+        for (size_t i = 0; i < call->output_count; i++)
+            outputs[i] = with_item(outputs[i], results[i]);
     }
-    for (size_t i = 0; i < call->output_count; i++)
-        set_output(call, i, sequence_of(call->graph, &lists[i]));
+    for (size_t i = 0; i < call->output_count; i++) set_output(call, i, outputs[i]);
     return call->outputs[0];
 }
 

@@ -131,10 +131,11 @@ REFUSALS = {
     "the sequence is empty": "s = SequenceEmpty() y = ConcatFromSequence<axis=0>(s)",
     "the optional is empty": "o = Optional() y = OptionalGetElement(o)",
     "the length of a part is 0": "y = SplitToSequence(x, zero)",
-    "over 65536 tensors in one sequence": """
+    "over 65536 separate tensors in one sequence": """
         size = Constant<value_ints=[1000000000]>()
         long = ConstantOfShape(size)
-        y = SplitToSequence(long)""",
+        s = SplitToSequence(long)
+        y = SequenceMap(s) <body = f (float[1] a) => (float[1] b) { b = Neg(a) }>""",
     "a scan output is a sequence": """
         y = Loop(one, yes) <body = f (int64 i, bool go) => (bool on, s) {
             on = Identity(go)
