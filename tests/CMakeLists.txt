@@ -48,6 +48,7 @@ cld_add_helpers(client/onnx/failing_malloc.c cld_onnx)
 cld_add_helpers(client/train/checkpointed.c cld_train)
 cld_add_helpers(client/train/trainee.c fashion_network)
 cld_add_helpers(compiler/onnx/list_operators.c cld_compiler)
+cld_add_helpers(tools/drivers/write_kernels.c cld_compiler)
 
 find_package(OpenCL REQUIRED)
 file(GLOB benchmarks CONFIGURE_DEPENDS tools/bench/*.c)

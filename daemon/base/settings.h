@@ -6,10 +6,11 @@
 
 // Which family of kernels a device runs.
 enum kernel_family {
-    KERNELS_AUTO,     // The best for the device, vendor-specific ones included.
-    KERNELS_PORTABLE, // The best for the device in plain OpenCL C.
-    KERNELS_GPU,      // The portable GPU kernels, even on a CPU: for testing them.
-    KERNELS_SM80,     // NVIDIA's sm_80 kernels, on any device where they pass their self-test.
+    KERNELS_AUTO,        // The best for the device, vendor-specific ones included.
+    KERNELS_PORTABLE,    // The best for the device in plain OpenCL C.
+    KERNELS_GPU,         // The portable GPU kernels, even on a CPU: for testing them.
+    KERNELS_SM80,        // NVIDIA's sm_80 kernels, on any device where they pass their self-test.
+    KERNELS_COOPERATIVE, // As KERNELS_GPU, with matmul_cooperative whether or not it is the faster.
 };
 
 static inline bool wants_gpu_kernels(enum kernel_family family) { return family >= KERNELS_GPU; }

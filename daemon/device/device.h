@@ -40,10 +40,11 @@ struct device_info {
     uint64_t capacity;           // The most of its memory that cld may use. See also device_supply.
     bool shares_host_memory;
     bool has_f64;
-    bool takes_direct_calls;    // See direct_kernel_new.
-    bool mistreats_interpreter; // Mesa 22 miscompiles that kernel, and Mesa 25 crashes on it.
-    bool is_simulator;          // Oclgrind, which reports kernels' faults on standard error.
-    bool works_in_host_memory;  // Kernels can work in a client's memory. See memory_wrap.
+    bool takes_direct_calls;     // See direct_kernel_new.
+    bool mistreats_interpreter;  // Mesa 22 miscompiles that kernel, and Mesa 25 crashes on it.
+    bool is_simulator;           // Oclgrind, which reports kernels' faults on standard error.
+    bool works_in_host_memory;   // Kernels can work in a client's memory. See memory_wrap.
+    bool works_in_pinned_memory; // They can only once it is pinned. See memory_pin.
 };
 
 struct device_counters {
@@ -82,6 +83,10 @@ struct memory *memory_new(struct device *device, size_t size, struct error *erro
 struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error);
 // Pins this host memory until the result is freed, which makes transfers about ten times as fast.
 // Pinning takes 0.1 ms a megabyte. NULL if the driver has no way to pin.
+//
+// Where works_in_pinned_memory is set, kernels can use the result, and `bytes` must be whole pages.
+// Bytes must still be written to and read from their own place in it, since OpenCL lets a driver
+// keep a copy. A driver that keeps none has nothing to move.
 struct memory *memory_pin(struct device *device, void *bytes, size_t size);
 void memory_free(struct memory *memory);
 // A number that no other memory has had, or will have.

@@ -125,10 +125,10 @@ static void fault_in(const volatile char *bytes, size_t size) {
 
 // Pins by NVIDIA's extension. The portable way, to wrap the memory and map it, would let a driver
 // write to the memory while a client does.
-struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
+static struct memory *pin_in_pieces(struct device *device, void *bytes, size_t size) {
     enum { MEM_PINNED_NV = 1 << 1 };
     struct memory *pins = NULL;
-    for (size_t at = 0, count; at < size && device->create_buffer_nv; at += count) {
+    for (size_t at = 0, count; at < size; at += count) {
         if (at) usleep(PIN_PAUSE_US);
         count = bytes_in_piece((char *)bytes + at, size - at);
         fault_in((char *)bytes + at, count);
@@ -141,6 +141,14 @@ struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
         pins = duplicate(&(struct memory){device, handle, .next_pin = pins}, sizeof *pins);
     }
     return pins;
+}
+
+// Integrated GPUs share only whole cache lines or pages with the host, and copy anything else.
+struct memory *memory_pin(struct device *device, void *bytes, size_t size) {
+    if (device->create_buffer_nv) return pin_in_pieces(device, bytes, size);
+    if (!device->info.works_in_pinned_memory) return NULL;
+    fault_in(bytes, size);
+    return memory_wrap(device, bytes, ROUND_UP(size, (size_t)getpagesize()), &(struct error){0});
 }
 
 void memory_free(struct memory *memory) {

@@ -103,6 +103,9 @@ static bool open_context(struct device *device, const struct worker_settings *se
         device->info.capacity = MIN(device->info.capacity, host_memory_capacity());
     // The GPU kernels need buffers that are aligned, which a client's memory need not be.
     device->info.works_in_host_memory &= !wants_gpu_kernels(settings->kernels);
+    device->info.works_in_pinned_memory = device->info.shares_host_memory &&
+                                          !device->info.works_in_host_memory &&
+                                          !device->info.is_simulator && !device->create_buffer_nv;
     cl_int code;
     device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);
     if (!opencl_check(code, "opening the device", error)) return false;

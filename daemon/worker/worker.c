@@ -142,7 +142,9 @@ static struct target target_of(const struct device_info *info, enum kernel_famil
                            .max_group_size = info->max_group_size,
                            .features = template_features_of(info, family),
                            .has_f64 = info->has_f64,
-                           .max_allocation = info->description->max_allocation};
+                           .max_allocation = info->description->max_allocation,
+                           .has_few_registers = has_few_registers(info),
+                           .prefers_challengers = family == KERNELS_COOPERATIVE};
 }
 
 // Every plan takes and drops a few megabytes. Faulting them in afresh would double its cost.

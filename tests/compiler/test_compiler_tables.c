@@ -154,25 +154,32 @@ static void plan_trial(const struct target *target, struct forced_choice forced)
 
 static void try_each_rival(const struct kernel_template *kernel, const struct target *target) {
     cld_type type = kernel->tiling->trial_type ? kernel->tiling->trial_type : CLD_F32;
-    struct product_kind kind = {kernel, type, {1, 512, 1024, 256}};
+    struct product_kind kind = {kernel, type, {1, 512, 1024, 256}, kernel->tiling->challenger};
     for (int choice = CHOICE_CLBLAST; choice <= last_choice(&kind); choice++) {
         if (!is_rival(&kind, choice)) continue;
         plan_trial(target, (struct forced_choice){kind, choice});
         const struct tile *tile = chosen_tile(kernel, choice);
         if (tile)
-            assert_int_equal(launch_of(kernel)->groups,
-                             tiles_in(kind.sizes, tile->height, tile->width));
+            assert_int_equal(
+                launch_of(is_challenge(kernel, choice) ? kind.challenger : kernel)->groups,
+                tiles_in(kind.sizes, tile->height, tile->width));
         else assert_non_null(it.plan.launches.items[0].library);
     }
     plan_trial(target, (struct forced_choice){kind, last_choice(&kind) + 1});
     assert_non_null(launch_of(kernel));
 }
 
+// A template is tuned only where those before it in the table have given way.
 TEST(a_trial_runs_what_the_tuner_chose) {
-    for (size_t i = 0; i < template_count; i++)
-        for (size_t t = 0; t < LENGTH(targets); t++)
-            if (templates[i]->tiling && template_is_available(templates[i], targets[t]))
-                try_each_rival(templates[i], targets[t]);
+    for (size_t t = 0; t < LENGTH(targets); t++) {
+        struct target target = *targets[t];
+        for (size_t i = 0; i < template_count; i++) {
+            if (templates[i]->tiling && template_is_available(templates[i], &target))
+                try_each_rival(templates[i], &target);
+            if (templates[i]->file)
+                target.rejected |= use_bit((struct template_use){templates[i], FORM_PRODUCT});
+        }
+    }
 }
 
 // Passes

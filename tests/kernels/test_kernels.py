@@ -252,7 +252,7 @@ def test_vendor_kernels_that_fail_their_self_test_are_not_used(start_daemon, tmp
         pytest.skip("they work on this device")
     a, b = numbers(70, 48), numbers(48, 100)
     (y,) = run_model(daemon, product_model(), {"a": a, "b": b}, "--precision", "f16")
-    assert range_error(y, a.astype(float) @ b) <= 1e-6
+    assert range_error(y, a.astype("e").astype(float) @ b.astype("e")) <= 1e-6
     assert "the kernels for sm_80 are not used" in daemon.log
 
 

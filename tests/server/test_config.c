@@ -114,7 +114,8 @@ static void a_mistake_names_its_line(void **state) {
     static const char *const cases[][2] = {
         {"# one\n\ncolour = red\n", "line 3: unknown setting \"colour\""},
         {"matmul = auto\nmatmul = native\n", "line 2: matmul is set twice"},
-        {"kernels = fast\n", "line 1: kernels must be auto, portable, sm80 or gpu, not \"fast\""},
+        {"kernels = fast\n",
+         "line 1: kernels must be auto, portable, gpu, sm80 or cooperative, not \"fast\""},
         {"busy_wait = 5\n", "line 1: busy_wait must be auto, 0, or a time"},
         {"busy_wait = 1001ms\n", "line 1: busy_wait must be"},
         {"socket =\n", "line 1: socket must be a path"},

@@ -39,8 +39,10 @@ struct target {
     int max_group_size;
     feature_set features;
     bool has_f64;
-    uint64_t max_allocation; // The bytes of one buffer of the driver's, or 0 for no limit.
-    use_set rejected;        // The templates that have failed the self-test on this device.
+    uint64_t max_allocation;  // The bytes of one buffer of the driver's, or 0 for no limit.
+    use_set rejected;         // The templates that have failed the self-test on this device.
+    bool has_few_registers;   // A work-item has 64 to 128, and not 256.
+    bool prefers_challengers; // For testing them: they need not win a trial. See struct tiling.
 };
 
 static inline bool is_cpu(const struct target *target) { return target->vector_bytes > 0; }

@@ -8,8 +8,9 @@ static bool can_narrow(const struct group *group) {
     if (!product || product->type != CLD_F32 || group->result->stored != CLD_F32 ||
         group->result->is_result || product->matmul.whole_depth)
         return false;
+    const struct kernel_template *kernel = product->matmul.kernel;
     if (!product->matmul.window)
-        return product->matmul.kernel->on_tensor_cores && batch_count(product) == 1;
+        return (kernel->on_tensor_cores || kernel->narrows) && batch_count(product) == 1;
     return memory_of(product->operands[0], &(struct layout){0})->stored == CLD_F16;
 }
 

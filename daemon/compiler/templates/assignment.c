@@ -17,7 +17,11 @@ static void split_depth(tensor product, const struct target *target) {
 
 void assign_template(tensor product, const struct kernel_template *kernel,
                      const struct compile_options *options) {
+    bool is_challenged = can_challenge(product, kernel, options);
     int choice = kernel->tiling ? tuned_choice(product, kernel, options) : CHOICE_DEFAULT;
+    const struct tile *wanted = kernel->tiling ? chosen_tile(kernel, choice) : NULL;
+    if (is_challenged && (is_challenge(kernel, choice) || options->target->prefers_challengers))
+        kernel = kernel->tiling->challenger;
     struct template_use clblast = {&matmul_clblast_template, FORM_PRODUCT};
     if (choice == CHOICE_CLBLAST && form_of(product) == FORM_PRODUCT &&
         product->matmul.depth <= clblast.kernel->deepest && !is_rejected(clblast, options->target))
@@ -25,6 +29,6 @@ void assign_template(tensor product, const struct kernel_template *kernel,
     product->matmul.kernel = kernel;
     if (kernel->arrange) kernel->arrange(product, options);
     if (!kernel->tiling) return;
-    product->matmul.tile = choose_tile(product, options->target, chosen_tile(kernel, choice));
+    product->matmul.tile = choose_tile(product, options->target, wanted);
     split_depth(product, options->target);
 }

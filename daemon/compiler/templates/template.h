@@ -55,6 +55,8 @@ struct kernel_template {
     const struct tiling *tiling;
     // It multiplies 16-bit operands on matrix units, at about ten times the usual rate.
     bool on_tensor_cores;
+    // It takes f32 operands as f16 where the precision allows that, with no tensor cores.
+    bool narrows;
     // It hands its sums to the epilogue one at a time, never as vectors.
     bool scalar_epilogue;
     // Its LANES may be twice the device's, if its columns are a multiple of that. The two halves of
@@ -80,8 +82,11 @@ extern const size_t template_count;
 
 // Whether the device has all that the template needs.
 bool template_is_available(const struct kernel_template *kernel, const struct target *target);
-// The first template that is available, matches and is not rejected. If there is none, this
-// gives NULL for ATTENTION, and otherwise fails the graph.
+// Whether the template is available, matches the product and is not rejected.
+bool template_takes(const struct kernel_template *kernel, tensor product,
+                    const struct compile_options *options);
+// The first template that takes the product. If there is none, this gives NULL for ATTENTION, and
+// otherwise fails the graph.
 const struct kernel_template *find_template(tensor product, const struct compile_options *options);
 
 // Gives the product this template and a tile, and arranges its operands. The product may become a

@@ -22,6 +22,8 @@
     ROW(matmul_wgmma)                                                                              \
     ROW(matmul_mma)                                                                                \
     ROW(winograd_cpu)                                                                              \
+    ROW(matmul_tiled_16)                                                                           \
+    ROW(matmul_cooperative)                                                                        \
     ROW(matmul_cpu)   /* It takes every product on a CPU. */                                       \
     ROW(matmul_tiled) /* It takes every product on a GPU. */                                       \
     ROW(matmul_plain) /* It takes what those fail the self-test at. */
@@ -40,8 +42,8 @@ bool template_is_available(const struct kernel_template *kernel, const struct ta
 }
 
 // Attention over too many keys becomes two products, which can be cut into parts.
-static bool takes(const struct kernel_template *kernel, tensor product,
-                  const struct compile_options *options) {
+bool template_takes(const struct kernel_template *kernel, tensor product,
+                    const struct compile_options *options) {
     struct template_use use = {kernel, form_of(product)};
     if (kernel->fuses_attention != (product->primitive == ATTENTION)) return false;
     if (kernel->fuses_attention && product->matmul.depth > kernel->deepest) return false;
@@ -54,7 +56,7 @@ static bool takes(const struct kernel_template *kernel, tensor product,
 
 const struct kernel_template *find_template(tensor product, const struct compile_options *options) {
     for (size_t i = 0; i < template_count; i++)
-        if (takes(templates[i], product, options)) return templates[i];
+        if (template_takes(templates[i], product, options)) return templates[i];
     if (product->primitive == ATTENTION) return NULL;
     graph_fail(product->graph, CLD_UNSUPPORTED,
                "on %s even the plainest kernel for this fails its self-test; try another driver",

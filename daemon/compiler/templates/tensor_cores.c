@@ -36,6 +36,13 @@ void orient_for_tensor_cores(tensor product) {
     product->operands[1] = transpose(product->operands[1]);
 }
 
+void arrange_in_aligned_rows(tensor product, const struct compile_options *options) {
+    (void)options;
+    orient_for_tensor_cores(product);
+    for (int i = 0; i < 2; i++)
+        product->operands[i] = in_aligned_rows(product, product->operands[i]);
+}
+
 void define_operand_type(struct writer *writer, const struct node *product) {
     define(writer, "OPERAND", format(writer, "\"%s\"", type_name(operand_type(product))));
 }

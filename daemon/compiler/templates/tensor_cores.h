@@ -21,6 +21,8 @@ bool narrow_in_place(tensor product, tensor x, int along);
 tensor in_aligned_rows(tensor product, tensor x);
 // Aligns a convolution's channels, and transposes the right operand to [columns, depth].
 void orient_for_tensor_cores(tensor product);
+// A template's `arrange` for both operands in aligned rows that run in depth.
+void arrange_in_aligned_rows(tensor product, const struct compile_options *options);
 
 // Defines OPERAND, the operands' type as PTX spells it.
 void define_operand_type(struct writer *writer, const struct node *product);

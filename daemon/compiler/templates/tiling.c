@@ -16,7 +16,8 @@ const struct tile *choose_tile(const struct node *product, const struct target *
                                const struct tile *wanted) {
     enum { AMPLE_PART = 1024 };
     const struct tiling *tiling = product->matmul.kernel->tiling;
-    if (wanted && tiling->fits(wanted, product, target)) return wanted;
+    for (int i = 0; i < tiling->tile_count; i++)
+        if (wanted == &tiling->tiles[i] && tiling->fits(wanted, product, target)) return wanted;
     struct product_sizes sizes = sizes_of(product);
     if (may_split(product)) sizes.batches = MAX(sizes.depth / AMPLE_PART, 1);
     const struct tile *smallest = NULL;
@@ -31,6 +32,13 @@ const struct tile *choose_tile(const struct node *product, const struct target *
         smallest = tile;
     }
     return smallest;
+}
+
+void charge_whole_tiles(struct writer *writer, const struct node *product) {
+    const struct tile *tile = product->matmul.tile;
+    struct product_sizes sizes = sizes_of(product);
+    double whole = 2.0 * (double)(writer->launch.groups * tile->height * tile->width * sizes.depth);
+    writer->launch.slow_flops += whole * (product->matmul.window ? 2 : 1) - flops_of(sizes);
 }
 
 // The sums of the parts should take less memory than the operands do.

@@ -34,11 +34,23 @@ struct tiling {
     cld_type trial_type;         // Of the operands. 0: the product's own.
     bool trial_transposes_right; // The right operand lies as [columns, depth].
     bool rivals_clblast;         // CLBlast is timed too.
+    // So are the tiles of this template, which serves only where one of them wins. May be NULL.
+    const struct kernel_template *challenger;
 };
 
-// The tile for a product that has its template: `wanted` if it is given and fits, else the default.
+// The tile for a product that has its template: `wanted` if it is one of the template's and fits,
+// else the default.
 const struct tile *choose_tile(const struct node *product, const struct target *target,
                                const struct tile *wanted);
+
+// Whether a work-item can keep so many sums in registers, beside its operands.
+static inline bool has_registers_for(const struct target *target, int sums) {
+    return sums <= 32 || !target->has_few_registers;
+}
+
+// After launch_tiles: adds to the launch's cost that a tile takes as long however empty it is, and
+// longer if it gathers windows.
+void charge_whole_tiles(struct writer *writer, const struct node *product);
 
 // Whether a template with a tiling can take this product's depth in parts.
 bool can_run_in_parts(const struct node *product);

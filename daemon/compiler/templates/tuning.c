@@ -6,7 +6,7 @@
 #include "daemon/compiler/templates/tiling.h"
 
 bool product_kind_equal(const struct product_kind *a, const struct product_kind *b) {
-    return a->kernel == b->kernel && a->type == b->type &&
+    return a->kernel == b->kernel && a->challenger == b->challenger && a->type == b->type &&
            !memcmp(&a->sizes, &b->sizes, sizeof a->sizes);
 }
 
@@ -21,17 +21,33 @@ tensor trial_product(struct graph *graph, const struct product_kind *kind) {
     return matmul(a, transposes ? transpose(b) : b);
 }
 
-int last_choice(const struct product_kind *kind) { return kind->kernel->tiling->tile_count; }
+int last_choice(const struct product_kind *kind) {
+    return kind->kernel->tiling->tile_count +
+           (kind->challenger ? kind->challenger->tiling->tile_count : 0);
+}
 
 bool is_rival(const struct product_kind *kind, int choice) {
     if (choice != CHOICE_CLBLAST) return chosen_tile(kind->kernel, choice);
     return kind->kernel->tiling->rivals_clblast && clblast_takes(kind->type);
 }
 
+bool is_challenge(const struct kernel_template *kernel, int choice) {
+    const struct tiling *tiling = kernel->tiling;
+    return tiling->challenger && chosen_tile(tiling->challenger, choice - tiling->tile_count);
+}
+
 const struct tile *chosen_tile(const struct kernel_template *kernel, int choice) {
     const struct tiling *tiling = kernel->tiling;
+    if (is_challenge(kernel, choice))
+        return chosen_tile(tiling->challenger, choice - tiling->tile_count);
     return choice > CHOICE_DEFAULT && choice <= tiling->tile_count ? &tiling->tiles[choice - 1]
                                                                    : NULL;
+}
+
+bool can_challenge(tensor product, const struct kernel_template *kernel,
+                   const struct compile_options *options) {
+    const struct kernel_template *challenger = kernel->tiling ? kernel->tiling->challenger : NULL;
+    return challenger && template_takes(challenger, product, options);
 }
 
 // Rounds to `bits` significant bits.
@@ -41,7 +57,7 @@ static int64_t rounded(int64_t size, int bits) {
 }
 
 // Columns and depth are mostly those of weights, which come in few sizes and so can be kept finer.
-int tuned_choice(const struct node *product, const struct kernel_template *kernel,
+int tuned_choice(tensor product, const struct kernel_template *kernel,
                  const struct compile_options *options) {
     if (options->matmul != CLD_MATMUL_AUTO || !options->choose || product->constant ||
         is_filter_gradient(product))
@@ -53,5 +69,6 @@ int tuned_choice(const struct node *product, const struct kernel_template *kerne
         kernel->tiling->trial_type ? kernel->tiling->trial_type : product->type,
         {rounded(sizes.batches, 1), rounded(sizes.rows, 2), rounded(sizes.columns, bits),
          ROUND_UP(rounded(sizes.depth, bits), 8)}};
+    if (can_challenge(product, kernel, options)) kind.challenger = kernel->tiling->challenger;
     return options->choose(options->context, &kind);
 }

@@ -12,7 +12,7 @@ struct setting_type {
     bool (*read)(const struct setting_type *type, struct arena *arena, const char *text,
                  void *field);
     size_t size;          // The size of the field.
-    const char *words[4]; // The alternatives of a choice. The field gets the index of one.
+    const char *words[5]; // The alternatives of a choice. The field gets the index of one.
 };
 
 // Beside each type is the C type of its field.

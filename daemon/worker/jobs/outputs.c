@@ -106,7 +106,8 @@ struct place output_place_on_device(struct job *job, struct operand *output) {
     if (in_place && output->shared && output->shared->memory) return operand_home(job, output);
     struct place place = workspace_host_place(&job->workspace, output->host);
     if (place.memory) return place;
-    place = workspace_allocate(&job->workspace, output->size);
+    if (in_place) place = operand_pinned_place(job, output);
+    if (!place.memory) place = workspace_allocate(&job->workspace, output->size);
     operand_store(job, output, place);
     return place;
 }

@@ -34,6 +34,16 @@ struct place operand_home(struct job *job, const struct operand *operand) {
     return (struct place){place_of_tensor(job, operand->claim).memory, operand->view->offset};
 }
 
+// A GPU that wrote a part of a line could undo what the client has written to the rest.
+struct place operand_pinned_place(const struct job *job, const struct operand *operand) {
+    enum { CACHE_LINE = 64 };
+    const struct shared_memory *shared = operand->shared;
+    if (!shared || !shared_memory_is_pinned(shared) || !job_device(job)->works_in_pinned_memory)
+        return (struct place){0};
+    size_t offset = operand->host - shared->bytes;
+    return (struct place){(offset | operand->size) % CACHE_LINE ? NULL : shared->pin, offset};
+}
+
 void operand_will_change(struct job *job, const struct operand *operand) {
     struct claim *claim = operand->claim;
     const struct shared_memory *shared = operand->view ? claim->resident->shared : NULL;

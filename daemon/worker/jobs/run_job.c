@@ -87,6 +87,11 @@ static bool is_inline(const struct operand *input) { return input->host && !inpu
 
 // An inline input gets its place later, from upload_inline_inputs.
 static struct place place_input(struct job *job, const struct operand *input) {
+    struct place pinned = operand_pinned_place(job, input);
+    if (pinned.memory) {
+        commands_upload(&job->commands, pinned, input->host, input->size, input->shared);
+        return pinned;
+    }
     struct place home = operand_home(job, input);
     if (!input->view && !input->shared) return home;
     return home.memory && (!input->view || home.offset % BUFFER_ALIGNMENT == 0)

@@ -80,3 +80,6 @@ feature_set template_features_of(const struct device_info *info, enum kernel_fam
     if (!runs_gpu_kernels(info, family)) return has_vnni(info->vector_bytes) ? FEATURE_VNNI : 0;
     return matrix_instruction_of(info) | (info->nvidia_capability >= 61 ? FEATURE_DP4A : 0);
 }
+
+// On Intel's GPUs a subgroup of 8 or more shares 4 or 8 KiB of registers.
+bool has_few_registers(const struct device_info *info) { return info->least_subgroup_size >= 8; }

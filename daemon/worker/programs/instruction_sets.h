@@ -16,3 +16,5 @@ const struct instruction_set *instruction_set_of(const struct device_info *info,
                                                  enum kernel_family family);
 // The further features that only templates use, and that those templates' self-tests judge.
 feature_set template_features_of(const struct device_info *info, enum kernel_family family);
+// See struct target.
+bool has_few_registers(const struct device_info *info);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
+#include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/tiling.h"
 #include "daemon/compiler/templates/tuning.h"
 #include "daemon/worker/core/tasks.h"
@@ -61,13 +62,14 @@ static void name_kind(const struct product_kind *kind, char name[NAME_SIZE]) {
 
 // The key of a kind's choice in the disk cache. A choice numbers a tile, so the key lists the
 // tiles.
-static struct text cache_key(const struct product_kind *kind) {
+static struct text cache_key(const struct tuner *tuner, const struct product_kind *kind) {
     char name[NAME_SIZE];
     name_kind(kind, name);
     struct text key = {0};
-    text_add(&key, "cld " CLD_RELEASE " %s", name);
-    const struct tile *tile;
-    for (int choice = CHOICE_DEFAULT + 1; (tile = chosen_tile(kind->kernel, choice)); choice++) {
+    text_add(&key, "cld " CLD_RELEASE " %s, with features %u", name,
+             tuner->worker->target.features);
+    for (int choice = CHOICE_DEFAULT + 1; choice <= last_choice(kind); choice++) {
+        const struct tile *tile = chosen_tile(kind->kernel, choice);
         text_add(&key, ", %d x %d", tile->height, tile->width);
         for (size_t i = 0; i < LENGTH(tile->parameters); i++)
             text_add(&key, " %d", tile->parameters[i]);
@@ -76,14 +78,14 @@ static struct text cache_key(const struct product_kind *kind) {
 }
 
 static bool recall_choice(struct tuner *tuner, const struct product_kind *kind, int *choice) {
-    struct text key = cache_key(kind);
+    struct text key = cache_key(tuner, kind);
     bool found = device_cache_get(tuner->worker->device, text_string(&key), choice, sizeof *choice);
     text_deinit(&key);
     return found;
 }
 
 static void remember_choice(struct tuner *tuner, const struct product_kind *kind, int choice) {
-    struct text key = cache_key(kind);
+    struct text key = cache_key(tuner, kind);
     device_cache_put(tuner->worker->device, text_string(&key), &choice, sizeof choice);
     text_deinit(&key);
 }
@@ -121,6 +123,38 @@ static int given_choice(void *context, const struct product_kind *kind) {
     return *(int *)context;
 }
 
+struct challenge {
+    struct self_test *self_test;
+    const struct product_kind *kind;
+    struct compile_options options;
+    struct error *error;
+};
+
+static void test_challenge(void *context, struct target *target) {
+    struct challenge *challenge = context;
+    struct plan plan;
+    challenge->options.target = target;
+    if (sample_plan(&plan, add_trial_product, challenge->kind, &challenge->options,
+                    challenge->error))
+        self_test_plan(challenge->self_test, &plan, target, challenge->error);
+    plan_deinit(&plan);
+}
+
+// A challenger must pass the self-test before it is timed. If it fails, it is rejected, and the
+// trials of the other rivals go on.
+static bool may_challenge(struct tuner *tuner, const struct product_kind *kind, int choice,
+                          struct error *error) {
+    struct challenge challenge = {
+        tuner->self_test,
+        kind,
+        {NULL, CLD_PRECISION_EXACT, CLD_MATMUL_AUTO, given_choice, &choice},
+        error};
+    build_for_tested_target(tuner->self_test, test_challenge, &challenge, error);
+    struct target target = tested_target(tuner->self_test);
+    return !error->status &&
+           !is_rejected((struct template_use){kind->challenger, FORM_PRODUCT}, &target);
+}
+
 // The shortest of a few runs that had the device to themselves, in seconds.
 static double time_choice(struct tuner *tuner, const struct product_kind *kind, int choice,
                           struct error *error) {
@@ -146,11 +180,14 @@ static int fastest_choice(struct tuner *tuner, const struct product_kind *kind, 
     int winner = CHOICE_DEFAULT;
     struct text times = {0};
     for (int choice = CHOICE_CLBLAST; choice <= last_choice(kind) && !error->status; choice++) {
-        if (!is_rival(kind, choice)) continue;
+        bool challenges = is_challenge(kind->kernel, choice);
+        if (!is_rival(kind, choice) || (challenges && !may_challenge(tuner, kind, choice, error)))
+            continue;
         double seconds = time_choice(tuner, kind, choice, error);
         const struct tile *tile = chosen_tile(kind->kernel, choice);
         if (tile) text_add(&times, ", %d x %d", tile->height, tile->width);
         else text_add(&times, ", CLBlast");
+        if (challenges) text_add(&times, " on %s", kind->challenger->name);
         text_add(&times, " %.3f ms", seconds * 1e3);
         seconds = seconds * (choice == CHOICE_CLBLAST ? CLBLAST_MARGIN : TILE_MARGIN) + LEAST_GAIN;
         if (seconds < best) winner = choice;

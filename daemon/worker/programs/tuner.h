@@ -1,5 +1,5 @@
-// Decides `matmul = auto` by timing the candidates for a product: each tile of its template, and
-// CLBlast.
+// Decides `matmul = auto` by timing the candidates for a product: each tile of its template and
+// of that template's challenger, and CLBlast.
 //
 // A kind of product that has not been timed gets the default, so no job waits. Trials use the
 // device in the lowest class. The disk cache keeps the choices. A CPU is never timed, since it has

@@ -19,6 +19,7 @@ from tools.bench import (
     new_sizes,
     on_cpu,
     on_gpu,
+    portable,
     provider,
     python_workers,
     sharing,
@@ -57,6 +58,8 @@ GPU_WORK: Work = {
         matmul_rows, peer="cuBLAS", kind="f32", size=4096, kernel="clblast"
     ),
     "zoo": zoo_rows,
+    "portable f16: ResNet-50": partial(portable.precision_figures, subject=portable.RESNET),
+    "portable f16: BERT-base": partial(portable.precision_figures, subject=portable.BERT),
     "GPT-2 f16, one token": on_gpu.generation_rows,
     "LLM: 1B f16": f16_rows,
     "LLM: 8B Q4_K_M": q4_rows,

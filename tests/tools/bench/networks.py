@@ -43,8 +43,15 @@ def resnet50_of_one() -> onnx.ModelProto:
 
 
 def minilm() -> onnx.ModelProto:
+    return encoder(width=384, heads=12, layers=6)
+
+
+def bert_base() -> onnx.ModelProto:
+    return encoder(width=768, heads=12, layers=12)
+
+
+def encoder(width: int, heads: int, layers: int) -> onnx.ModelProto:
     """From `ids` and a `mask` of [batch, length] to a vector for each token."""
-    width, heads, layers = 384, 12, 6
     net = Network()
 
     def normal(x: str, output: str = "") -> str:

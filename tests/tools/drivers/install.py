@@ -36,15 +36,22 @@ def only_driver(folder: Path, library: Path | str) -> Environment:
     return {"OCL_ICD_VENDORS": str(folder / "vendors")}
 
 
-def from_conda_forge(folder: Path, package: str, library: str) -> Environment:
+def unpack_from_conda_forge(folder: Path, package: str) -> None:
     async def install() -> None:
         machine = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], [package], virtual_packages=machine)
         await rattler.install(records, folder / "prefix", show_progress=False)
+
+    asyncio.run(install())
+
+
+def from_conda_forge(folder: Path, package: str, library: str) -> Environment:
+    def install() -> None:
+        unpack_from_conda_forge(folder, package)
         (folder / "lib").mkdir()
         (folder / "lib/libstdc++.so.6").symlink_to(folder / "prefix/lib/libstdc++.so.6")
 
-    once(folder, lambda: asyncio.run(install()))
+    once(folder, install)
     # These drivers need a newer C++ library than the one that CLBlast would bring in first.
     found = next((folder / "prefix/lib").rglob(library))
     return only_driver(folder, found) | {"LD_LIBRARY_PATH": str(folder / "lib")}
@@ -55,12 +62,12 @@ def debian_mirror() -> str:
     query = ["apt-get", "indextargets", "--format=$(REPO_URI)", "Label: Debian"]
     mirrors = subprocess.check_output(query, text=True).split()
     if not mirrors:
-        raise SystemExit("Mesa's tests need a Debian system on which `apt-get update` has run")
+        raise SystemExit("these tests need a Debian system on which `apt-get update` has run")
     return mirrors[0]
 
 
-def unpack_mesa(folder: Path, suite: str) -> None:
-    """Unpacks Mesa's OpenCL from a release of Debian, with every library that it needs."""
+def unpack_from_debian(folder: Path, suite: str, name: str) -> None:
+    """Unpacks a package from a release of Debian, with every library that it needs."""
     (folder / "lists/partial").mkdir(parents=True)
     (folder / "archives/partial").mkdir(parents=True)
     (folder / "status").touch()
@@ -75,7 +82,7 @@ def unpack_mesa(folder: Path, suite: str) -> None:
     }
     apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
     run(*apt, "update")
-    run(*apt, "install", "--download-only", "--no-install-recommends", "mesa-opencl-icd")
+    run(*apt, "install", "--download-only", "--no-install-recommends", name)
     for package in (folder / "archives").glob("*.deb"):
         run("dpkg-deb", "--extract", package, folder / "root")
         package.unlink()
@@ -83,7 +90,7 @@ def unpack_mesa(folder: Path, suite: str) -> None:
 
 def rusticl(folder: Path, suite: str) -> Environment:
     """The daemon is a copy that is linked to the libraries of Mesa's release, libc among them."""
-    once(folder, lambda: unpack_mesa(folder, suite))
+    once(folder, lambda: unpack_from_debian(folder, suite, "mesa-opencl-icd"))
     root = folder / "root"
     libraries = [*root.glob("usr/lib/*-linux-gnu"), *root.glob("lib/*-linux-gnu")]
     loader = next(path for library in libraries for path in library.glob("ld-linux*"))

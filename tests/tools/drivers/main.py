@@ -1,4 +1,5 @@
-"""Runs the kernels' tests, in both families, and MiniLM on other OpenCL drivers."""
+"""Runs the kernels' tests, in both families, and MiniLM on other OpenCL drivers, and builds the
+kernels with Intel's and AMD's compilers for GPUs."""
 
 import argparse
 import os
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 from support import ROOT
+from tools.drivers.gpu_compilers import GPUS, builds_cleanly
 from tools.drivers.install import DRIVERS, FOLDER, install
 
 TESTS = [
@@ -17,6 +19,8 @@ TESTS = [
 
 
 def passes(name: str, cases: Path | None) -> bool:
+    if name in GPUS:
+        return builds_cleanly(name)
     print(f"Testing on {name}", flush=True)
     cache = FOLDER / f"{name}-cache"
     env = os.environ | install(name) | {"CLD_TEST_CACHE": str(cache)}
@@ -32,11 +36,12 @@ def passes(name: str, cases: Path | None) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev drivers", description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(DRIVERS), help=", ".join(DRIVERS))
+    names = [*DRIVERS, *GPUS]
+    parser.add_argument("names", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--cases", type=Path, help="also run the ONNX cases in this folder")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in DRIVERS]:
-        parser.error(f"there is no driver {unknown[0]}; choose from {', '.join(DRIVERS)}")
+    if unknown := [name for name in options.names if name not in names]:
+        parser.error(f"there is no driver {unknown[0]}; choose from {', '.join(names)}")
     if failed := [name for name in options.names if not passes(name, options.cases)]:
         sys.exit(f"tests fail on {', '.join(failed)}")
 
