@@ -66,21 +66,36 @@ static void allocate_setup_scratch(struct plan *plan) {
     }
 }
 
+// Most setup launches share a few kernels, whose sources are long.
+struct hashed_source {
+    const char *source;
+    struct digest digest;
+};
+
+static struct digest kernel_digest(const struct launch *launch, struct hashed_source *known,
+                                   size_t count) {
+    if (!launch->source) return digest_of(launch->library, sizeof *launch->library);
+    struct hashed_source *found = known;
+    while (found + 1 < known + count && found->source && found->source != launch->source) found++;
+    if (found->source != launch->source)
+        *found = (struct hashed_source){launch->source,
+                                        digest_of(launch->source, strlen(launch->source))};
+    return found->digest;
+}
+
 // A computed constant is known by the launches that compute it, whichever plan they are part of.
 static void derive_keys(struct plan *plan) {
     // Given bytes are hashed without this prefix. Otherwise a client could send a recipe as a
     // weight, and so take the key of that recipe's result.
     static const char computed[] = "computed";
     const struct digest prefix = digest_of(computed, sizeof computed);
-    struct digest kernel = {0};
+    struct hashed_source known[16] = {0};
+    struct text recipe = {0};
     for (size_t n = 0; n < plan->setup.count; n++) {
         const struct launch *launch = &plan->setup.items[n];
-        // Most setup launches pack a weight, with the same kernel as the launch before.
-        if (!launch->source) kernel = digest_of(launch->library, sizeof *launch->library);
-        else if (!n || launch->source != launch[-1].source)
-            kernel = digest_of(launch->source, strlen(launch->source));
+        const struct digest kernel = kernel_digest(launch, known, LENGTH(known));
         const size_t sizes[] = {launch->groups, plan->buffers.items[launch->writes].size};
-        struct text recipe = {0};
+        recipe.length = 0;
         text_add_bytes(&recipe, &kernel, sizeof kernel);
         text_add_bytes(&recipe, sizes, sizeof sizes);
         for (size_t i = 0; i < launch->arguments.count; i++) {
@@ -93,8 +108,8 @@ static void derive_keys(struct plan *plan) {
         struct digest *key = &plan->buffers.items[launch->writes].key;
         *key = prefix;
         digest_add(key, recipe.characters, recipe.length);
-        text_deinit(&recipe);
     }
+    text_deinit(&recipe);
 }
 
 static void mark_repeated_launches(struct plan *plan) {
@@ -187,6 +202,7 @@ static void move_lists(struct plan *plan) {
 }
 
 void planner_finish(struct planner *planner) {
+    for (size_t i = 0; i < LENGTH(planner->spare_texts); i++) text_deinit(&planner->spare_texts[i]);
     move_lists(planner->plan);
     if (planner->table) finish_table(planner);
     allocate_setup_scratch(planner->plan);

@@ -21,6 +21,7 @@ struct planner {
     int32_t header, counters; // 1 + the index of the job's header and of the counters, or 0.
     int32_t table;            // Likewise, of the constant that holds every launch's table.
     struct text table_bytes;
+    struct text spare_texts[5];     // Empty, with the memory that the last writer's texts had.
     bool has_copies;                // A launch is a plain copy.
     LIST(struct kernel_text) texts; // The distinct kernels so far.
     struct plan_loop **loops;       // By the node of a loop's trip. NULL if there is no loop.

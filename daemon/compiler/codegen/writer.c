@@ -9,9 +9,6 @@
 // From this size on, indices take 64 bits. It leaves a 32-bit index room to overshoot by a tile.
 #define NARROW_LIMIT (INT64_C(1) << 30)
 
-// Room for most kernels' texts, which then need not be moved as they grow.
-enum { USUAL_TEXT = 380 };
-
 // OpenCL C's names for each type in memory and in registers, and the prelude's codec between them.
 static const struct {
     const char *stored, *value, *codec;
@@ -44,6 +41,19 @@ static struct arena *launch_arena(const struct writer *writer) {
     return writer->group->result->constant ? &plan->setup_arena : &plan->arena;
 }
 
+// Hands the memory of the texts from one writer to the next, by way of the planner.
+static void move_texts(struct writer *writer, bool is_finished) {
+    struct text *own[] = {&writer->macros, &writer->buffers, &writer->numbers, &writer->body,
+                          &writer->arguments};
+    for (size_t i = 0; i < LENGTH(own); i++) {
+        struct text *spare = &writer->planner->spare_texts[i];
+        struct text *from = is_finished ? own[i] : spare, *to = is_finished ? spare : own[i];
+        if (to->characters) text_deinit(to);
+        *to = (struct text){from->characters, 0, from->capacity};
+        *from = (struct text){0};
+    }
+}
+
 void writer_init(struct writer *writer, struct planner *planner, const struct group *group,
                  const char *kind) {
     const char *label = (group->product ? group->product : group->result)->label;
@@ -52,9 +62,7 @@ void writer_init(struct writer *writer, struct planner *planner, const struct gr
     writer->launch.kind = kind;
     writer->launch.rounds = 1;
     writer->launch.label = arena_duplicate(launch_arena(writer), label, strlen(label) + 1);
-    struct text *texts[] = {&writer->macros, &writer->buffers, &writer->numbers, &writer->body,
-                            &writer->arguments};
-    for (size_t i = 0; i < LENGTH(texts); i++) text_reserve(texts[i], USUAL_TEXT);
+    move_texts(writer, false);
 }
 
 static char *write_number(char *end, int64_t number) {
@@ -326,9 +334,5 @@ void writer_finish(struct writer *writer, const char *file) {
     if (file) writer->launch.source = shared_source(writer, file);
     launch_list *list = writer->group->result->constant ? &plan->setup : &plan->launches;
     LIST_ADD(&writer->planner->graph->arena, *list, writer->launch);
-    text_deinit(&writer->macros);
-    text_deinit(&writer->buffers);
-    text_deinit(&writer->numbers);
-    text_deinit(&writer->body);
-    text_deinit(&writer->arguments);
+    move_texts(writer, true);
 }

@@ -96,6 +96,7 @@ tensor split_axis(tensor x, int axis, int64_t inner) {
 tensor flatten(tensor x) { return reshape(x, SHAPE(count_of(x))); }
 
 tensor unsqueeze(tensor x, axis_set axes) {
+    if (!axes && count_of(x)) return x;
     struct shape shape = {0};
     for (int from = 0; from < rank_of(x) || axes >> shape.rank;) {
         if (axes & AXIS(shape.rank)) append_dim(x->graph, &shape, 1);
@@ -105,6 +106,7 @@ tensor unsqueeze(tensor x, axis_set axes) {
 }
 
 tensor squeeze(tensor x, axis_set axes) {
+    if (!axes && count_of(x)) return x;
     struct shape shape = {0};
     for (int i = 0; i < rank_of(x); i++) {
         if (!(axes & AXIS(i))) append_dim(x->graph, &shape, x->shape.dims[i]);
@@ -116,13 +118,13 @@ tensor squeeze(tensor x, axis_set axes) {
 
 tensor broadcast(tensor x, struct shape shape) {
     if (has_shape(x, &shape)) return x;
-    struct layout from = layout_dense(&x->shape), to = {shape};
+    struct layout to = {shape};
     int added = shape.rank - rank_of(x);
     bool fits = added >= 0;
-    for (int i = 0; fits && i < rank_of(x); i++) {
+    for (int64_t i = rank_of(x) - 1, stride = 1; fits && i >= 0; stride *= x->shape.dims[i--]) {
         if (x->shape.dims[i] == 1) continue;
         fits = x->shape.dims[i] == shape.dims[added + i];
-        to.strides[added + i] = from.strides[i];
+        to.strides[added + i] = stride;
     }
     if (!fits)
         graph_fail(x->graph, CLD_INVALID, "%s does not broadcast to %s", shape_of(x),
@@ -142,8 +144,8 @@ tensor without_repeats(tensor x) {
 struct shape broadcast_shape(tensor a, tensor b) {
     struct shape shape = {MAX(rank_of(a), rank_of(b))};
     for (int back = 1; back <= shape.rank; back++) {
-        int64_t first = back <= rank_of(a) ? size_of(a, -back) : 1;
-        int64_t second = back <= rank_of(b) ? size_of(b, -back) : 1;
+        int64_t first = back <= rank_of(a) ? a->shape.dims[rank_of(a) - back] : 1;
+        int64_t second = back <= rank_of(b) ? b->shape.dims[rank_of(b) - back] : 1;
         if (first != 1 && second != 1)
             graph_match(a->graph, first, second, "shapes do not broadcast", a, b);
         shape.dims[shape.rank - back] = first == 1 ? second : first;

@@ -88,12 +88,9 @@ static int64_t take_digit(int64_t *number, int64_t base) {
 // Writes the offset and each stride of `walk` as digits, one per dimension of `view`. The result is
 // linear exactly when no digit can carry into its neighbour.
 bool layout_compose(const struct layout *walk, const struct layout *view, struct layout *result) {
-    int64_t strides[MAX_RANK], rests[MAX_RANK], rest = walk->offset, offset = view->offset;
+    int64_t strides[MAX_RANK] = {0}, rests[MAX_RANK], rest = walk->offset, offset = view->offset;
     int rank = walk->shape.rank;
-    for (int i = 0; i < rank; i++) {
-        strides[i] = 0;
-        rests[i] = walk->shape.dims[i] == 1 ? 0 : walk->strides[i];
-    }
+    for (int i = 0; i < rank; i++) rests[i] = walk->shape.dims[i] == 1 ? 0 : walk->strides[i];
     for (int j = view->shape.rank - 1; j >= 0;) {
         // The view's next dimensions that are contiguous count as one.
         int64_t size = 1, stride = 0;
@@ -106,14 +103,16 @@ bool layout_compose(const struct layout *walk, const struct layout *view, struct
         int64_t low = take_digit(&rest, size), high = low;
         offset += low * stride;
         for (int i = 0; i < rank; i++) {
-            int64_t digit = take_digit(&rests[i], size);
-            *(digit < 0 ? &low : &high) += digit * (walk->shape.dims[i] - 1);
+            if (!rests[i]) continue;
+            int64_t digit = take_digit(&rests[i], size), reach = digit * (walk->shape.dims[i] - 1);
+            low += MIN(reach, 0);
+            high += MAX(reach, 0);
             strides[i] += digit * stride;
         }
         if (low < 0 || high >= size) return false;
     }
     if (result != walk) result->shape = walk->shape;
-    for (int i = 0; i < MAX_RANK; i++) result->strides[i] = i < rank ? strides[i] : 0;
+    memcpy(result->strides, strides, sizeof strides);
     result->offset = offset;
     return true;
 }

@@ -96,7 +96,10 @@ static void analyze(struct fuser *fuser) {
 static struct term *new_term(struct fuser *fuser, struct group *group, struct node *node,
                              const struct access *access) {
     struct term *term = ARENA_NEW(&fuser->graph->arena, struct term, 1);
-    *term = (struct term){group, node, .access = *access, .index = group->terms.count};
+    term->group = group;
+    term->node = node;
+    term->access = *access;
+    term->index = group->terms.count;
     LIST_ADD(&fuser->graph->arena, group->terms, term);
     group->argument_bytes += argument_bytes(node);
     return term;

@@ -104,7 +104,8 @@ static bool stays_on_host(const struct constant_setup *setup, const struct buffe
 // Bytes that are used in place are unmapped with their program, so no other program may find them.
 static struct digest key_of(const struct constant_setup *setup, const struct buffer *buffer) {
     struct digest key = buffer->key;
-    if (stays_on_host(setup, buffer)) digest_add(&key, &buffer->bytes, sizeof buffer->bytes);
+    uintptr_t address = stays_on_host(setup, buffer) ? (uintptr_t)buffer->bytes : 0;
+    for (size_t i = 0; address; i++, address >>= 8) key.bytes[i] ^= (uint8_t)address;
     return key;
 }
 
