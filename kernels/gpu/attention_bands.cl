@@ -1,9 +1,13 @@
 // How a GPU's work-groups share attention, and how they finish it.
 //
-// A work-group of ITEMS work-items takes a band of HEIGHT queries. With SPLIT, up to `parts`
-// work-groups share the keys of a band (flash-decoding). How many do so follows from the ranges,
-// which are data. Each leaves its sums in `partials`, and join_parts adds those up in a fixed
-// order.
+// A work-group of ITEMS work-items takes a band of HEIGHT queries. Its keys may come in parts,
+// whose sums pass through `partials`. How many parts have keys follows from the ranges, which are
+// data.
+//
+// - With SPLIT, up to `parts` work-groups take a part each, to fill the device (flash-decoding),
+// and
+//   join_parts then adds their sums up in a fixed order.
+// - With a LONGEST_SPAN, each round takes one part, so that no work-group runs long.
 #include "common/attention.cl"
 
 // A row of sums has HEAD columns, and then the greatest of its scores and the total of its weights.
@@ -42,6 +46,10 @@ INLINE int4 take_part(PARAMETERS, struct band *band, int4 all) {
     band->parts = CEIL_DIV(length, span);
     all.x += band->part * span;
     all.y = min(all.y, all.x + span);
+#elif LONGEST_SPAN
+    band->part = ROUND, band->parts = CEIL_DIV(max(all.y - all.x, 1), LONGEST_SPAN);
+    all.x += band->part * LONGEST_SPAN;
+    all.y = min(all.y, all.x + LONGEST_SPAN);
 #endif
     return all;
 }
@@ -59,22 +67,38 @@ INLINE void finish_sums(PARAMETERS, struct band band, int row, int column, float
 #endif
 }
 
+// Rounds use two parts' memory in turn.
 #define PARTIAL_ROW(band, part, row)                                                               \
-    (partials + ((band.number * parts + (part)) * min(rows, (index)HEIGHT) + (row)) * SUMS_PITCH)
+    (partials +                                                                                    \
+     ((band.number * parts + (SPLIT ? part : (part) % 2)) * min(rows, (index)HEIGHT) + (row)) *    \
+         SUMS_PITCH)
+
+// Adds a stored row to four sums, whose `weight` is their maximum and their total.
+INLINE void add_partial(float4 *sums, float2 *weight, global const float *partial, int column) {
+    float2 other = *(global const float2 *)(partial + HEAD);
+    float maximum = fmax((*weight).x, other.x), offset = OFFSET_FOR(maximum);
+    float rescale = exp((*weight).x - offset), factor = exp(other.x - offset);
+    *sums = *sums * rescale + factor * *(global const float4 *)(partial + column);
+    *weight = (float2)(maximum, (*weight).y * rescale + factor * other.y);
+}
 
 // Finishes the band from its rows of sums, or stores those if the band has further parts.
 INLINE void finish_part(PARAMETERS, struct band band, local const float *sums) {
     if (band.part >= band.parts) return;
     EACH_FOUR_SUMS(band) {
-        local const float *line = sums + row * SUMS_PITCH;
-        float4 four = *(local const float4 *)(line + column);
-        if (band.parts == 1) finish_sums(ARGUMENTS, band, row, column, four, line[HEAD + 1]);
-#if SPLIT
-        if (band.parts == 1) continue;
-        global float *partial = PARTIAL_ROW(band, band.part, row);
-        *(global float4 *)(partial + column) = four;
-        if (column == 0) *(global float2 *)(partial + HEAD) = *(local const float2 *)(line + HEAD);
+        float4 four = *(local const float4 *)(sums + row * SUMS_PITCH + column);
+        float2 weight = *(local const float2 *)(sums + row * SUMS_PITCH + HEAD);
+#if SPLIT || LONGEST_SPAN
+        if (!SPLIT && band.part)
+            add_partial(&four, &weight, PARTIAL_ROW(band, band.part - 1, row), column);
+        if (band.parts > (SPLIT ? 1 : band.part + 1)) {
+            global float *partial = PARTIAL_ROW(band, band.part, row);
+            *(global float4 *)(partial + column) = four;
+            if (column == 0) *(global float2 *)(partial + HEAD) = weight;
+            continue;
+        }
 #endif
+        finish_sums(ARGUMENTS, band, row, column, four, weight.y);
     }
 }
 
@@ -82,18 +106,11 @@ INLINE void finish_part(PARAMETERS, struct band band, local const float *sums) {
 INLINE void join_parts(PARAMETERS, struct band band) {
     EACH_FOUR_SUMS(band) {
         float4 sums = 0;
-        float maximum = -INFINITY, total = 0;
-#pragma unroll 4
-        for (int part = 0; part < band.parts; part++) {
-            global const float *partial = PARTIAL_ROW(band, part, row);
-            float2 weight = *(global const float2 *)(partial + HEAD);
-            float higher = fmax(maximum, weight.x), offset = OFFSET_FOR(higher);
-            float rescale = exp(maximum - offset), factor = exp(weight.x - offset);
-            sums = sums * rescale + factor * *(global const float4 *)(partial + column);
-            total = total * rescale + factor * weight.y;
-            maximum = higher;
-        }
-        finish_sums(ARGUMENTS, band, row, column, sums, total);
+        float2 weight = (float2)(-INFINITY, 0);
+#pragma unroll 8
+        for (int part = 0; part < band.parts; part++)
+            add_partial(&sums, &weight, PARTIAL_ROW(band, part, row), column);
+        finish_sums(ARGUMENTS, band, row, column, sums, weight.y);
     }
 }
 #endif

@@ -1,6 +1,6 @@
 // The left operands of attention's two products in 16 bits, in the registers that tensor cores
 // read.
-#include "gpu/attention_bands.cl"
+#include "nvidia/attention_fragments.cl"
 
 typedef uint Query;
 #define QUERY_PIECES 4

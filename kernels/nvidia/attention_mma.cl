@@ -11,10 +11,11 @@
 #define ALIGNMENT 16
 #define AFTER_COPIES
 #define TEAM 16
+#include "nvidia/attention_stages.cl"
 
-INLINE void score(float *scores, Query queries[][QUERY_PIECES], uint block) {
+INLINE void score(PARAMETERS, struct blocks *blocks, float *scores, Query queries[][QUERY_PIECES]) {
     int lane = get_local_id(0) & 31;
-    block += KEY_PLACE((lane & 7) + (lane >> 4) * 8, lane >> 3 & 1);
+    uint block = blocks->keys + KEY_PLACE((lane & 7) + (lane >> 4) * 8, lane >> 3 & 1);
     FOR_UNROLLED (int n = 0; n < BLOCK / 2; n++) scores[n] = 0;
     FOR_UNROLLED (int k = 0; k < FEATURES / 16; k++)
         FOR_UNROLLED (int j = 0; j < BLOCK / 16; j++) {
@@ -25,9 +26,9 @@ INLINE void score(float *scores, Query queries[][QUERY_PIECES], uint block) {
         }
 }
 
-INLINE void mix_values(float *sums, const float *weights, uint block) {
+INLINE void mix_values(PARAMETERS, struct blocks *blocks, float *sums, const float *weights) {
     int lane = get_local_id(0) & 31;
-    block += VALUE_PLACE(lane & 15, lane >> 4);
+    uint block = blocks->values + VALUE_PLACE(lane & 15, lane >> 4);
     FOR_UNROLLED (int k = 0; k < BLOCK / 16; k++) {
         uint packed[4];
         pack_weights(packed, weights + 8 * k);

@@ -5,7 +5,7 @@
 // short, and the small products have sums of their own.
 #include "nvidia/tensor_cores.cl"
 
-#include "gpu/attention_bands.cl"
+#include "nvidia/attention_fragments.cl"
 
 // Rows are padded against bank conflicts.
 #define KEY_PLACE(row, chunk) ((row) * (4 * FEATURES | 64) + (chunk)*16)
@@ -15,6 +15,7 @@
 #define ALIGNMENT 16
 #define AFTER_COPIES
 #define TEAM 16
+#include "nvidia/attention_stages.cl"
 
 // Tensor cores ignore the low part's last digits.
 INLINE uint2 split(float x) {
@@ -52,9 +53,9 @@ INLINE void load_queries(PARAMETERS, Query queries[][QUERY_PIECES], const index 
     }
 }
 
-INLINE void score(float *scores, Query queries[][QUERY_PIECES], uint block) {
+INLINE void score(PARAMETERS, struct blocks *blocks, float *scores, Query queries[][QUERY_PIECES]) {
     int lane = get_local_id(0) & 31;
-    block += KEY_PLACE(lane >> 2, lane & 3);
+    uint block = blocks->keys + KEY_PLACE(lane >> 2, lane & 3);
     float small[BLOCK / 2];
     FOR_UNROLLED (int n = 0; n < BLOCK / 2; n++) scores[n] = small[n] = 0;
     FOR_UNROLLED (int k = 0; k < FEATURES / 16; k++) {
@@ -71,18 +72,18 @@ INLINE void score(float *scores, Query queries[][QUERY_PIECES], uint block) {
 }
 
 // Of every 8 keys a work-item takes the two whose weights it holds.
-INLINE void mix_values(float *sums, const float *weights, uint block) {
+INLINE void mix_values(PARAMETERS, struct blocks *blocks, float *sums, const float *weights) {
     int lane = get_local_id(0) & 31;
-    block += VALUE_PLACE((lane & 3) * 2, 0) + (lane >> 2) * 4;
-    uint2 parts[BLOCK / 8][4];
+    uint block = blocks->values + VALUE_PLACE((lane & 3) * 2, 0) + (lane >> 2) * 4;
+    uint2 pieces[BLOCK / 8][4];
     FOR_UNROLLED (int n = 0; n < BLOCK / 2; n++)
-        parts[n / 4][n % 2 * 2 + n / 2 % 2] = split(weights[n]);
+        pieces[n / 4][n % 2 * 2 + n / 2 % 2] = split(weights[n]);
     FOR_UNROLLED (int j = 0; j < HEAD / 8; j++) {
         float large[4] = {0}, small[4] = {0};
         FOR_UNROLLED (int k = 0; k < BLOCK / 8; k++) {
             local const float *value =
                 (local const float *)(size_t)(block + VALUE_PLACE(8 * k, 2 * j));
-            multiply(large, small, parts[k], value[0], value[VALUE_PLACE(1, 0) / 4]);
+            multiply(large, small, pieces[k], value[0], value[VALUE_PLACE(1, 0) / 4]);
         }
         FOR_UNROLLED (int n = 0; n < 4; n++) sums[4 * j + n] += joined(large[n], small[n]);
     }

@@ -1,25 +1,14 @@
 // Attention on NVIDIA's tensor cores, as in FlashAttention, whatever instructions multiply.
 //
-// Each warp takes 16 queries, and the work-group passes over its keys BLOCK at a time, through
-// STAGES stages of local memory. Element 4 * n + 2 * r + e of a work-item's scores or sums lies in
-// its warp's row lane / 4 + 8 * r, and in column 8 * n + lane % 4 * 2 + e.
-//
-// The file that includes this one defines:
-//   TEAM                   the number of queries that are multiplied together
-//   KEY_BYTES, VALUE_BYTES the sizes of a block in local memory
-//   KEY_PLACE, VALUE_PLACE where a chunk of 16 bytes of a row lies in a block
-//   ALIGNMENT              of the blocks, in bytes
-//   AFTER_COPIES           what makes copied blocks visible to its instructions
-//   Query, load_queries    FEATURES / 16 arrays of QUERY_PIECES hold a work-item's share of the
-//   queries score, mix_values      scores = queries * transpose(keys), and sums += weights * values
-#define STAGE_BYTES (KEY_BYTES + VALUE_BYTES)
+// Each warp takes 16 queries, and the work-group passes over its keys BLOCK at a time. The file
+// that includes this one defines:
+//   TEAM                       the number of queries that are multiplied together
+//   BLOCKS_BYTES, ALIGNMENT    the local memory that it needs for keys and values
+//   start_blocks, await_block  bring those there, with their state in a `struct blocks`
+//   load_queries               gives a work-item QUERY_PIECES of type Query for every 16 features
+//   score, mix_values          scores = queries * transpose(keys), and sums += weights * values
 #define SUMS_BYTES (HEIGHT * SUMS_PITCH * 4)
-#define LOCAL_BYTES (STAGES * STAGE_BYTES > SUMS_BYTES ? STAGES * STAGE_BYTES : SUMS_BYTES)
-#define PER_CHUNK ((int)(16 / sizeof *keys))
-#define ACROSS (HEAD <= 4 * PER_CHUNK ? 4 : 8) // The work-items that copy one row.
-#define EACH_ROW FOR_UNROLLED (int r = 0; r < 2; r++)
-#define EACH_IN_ROW(width) FOR_UNROLLED (int n = 0; n < (width) / 4; n++)
-#define IN_ROW (n / 2 * 4 + 2 * r + n % 2)
+#define LOCAL_BYTES (BLOCKS_BYTES > SUMS_BYTES ? BLOCKS_BYTES : SUMS_BYTES)
 
 // Four neighbouring lanes share a row.
 #define NEIGHBOUR(x, apart) as_float(shuffle_xor(as_uint(x), apart))
@@ -51,24 +40,18 @@ INLINE int4 union_by_warp(PARAMETERS, index first, int most) {
     return (int4)(begin, end, biased, 0);
 }
 
-// Starts copying the block of keys and values from `first` on, with zeros from `end` on.
-INLINE void fetch(PARAMETERS, uint stage, int first, int end) {
-    int line = get_local_id(0) / ACROSS, place = get_local_id(0) % ACROSS;
-    FOR_UNROLLED (int i = 0; i < BLOCK; i += ITEMS / ACROSS) {
-        int row = i + line, key = min(first + row, end - 1);
-        if (first >= end || (BLOCK % (ITEMS / ACROSS) && row >= BLOCK)) break;
-        global const ushort *from = (global const ushort *)(keys + KEY_AT(keys, key));
-        FOR_UNROLLED (int c = 0; c < FEATURES / PER_CHUNK; c += ACROSS)
-            if (c + ACROSS <= FEATURES / PER_CHUNK || c + place < FEATURES / PER_CHUNK)
-                copy16(stage + KEY_PLACE(row, c + place), from, 8 * (c + place),
-                       first + row < end && (c + place) * PER_CHUNK < features);
-        from = (global const ushort *)(b + KEY_AT(b, key));
-        FOR_UNROLLED (int c = 0; c < HEAD / PER_CHUNK; c += ACROSS)
-            if (c + ACROSS <= HEAD / PER_CHUNK || c + place < HEAD / PER_CHUNK)
-                copy16(stage + KEY_BYTES + VALUE_PLACE(row, c + place), from, 8 * (c + place),
-                       first + row < end && (c + place) * PER_CHUNK < columns);
+// The bias of a work-item's scores, whose first key is `key`.
+INLINE void load_bias(PARAMETERS, float *shifts, const index *row, int key) {
+#if BIAS_IN_FOURS
+    EACH_ROW FOR_UNROLLED (int first = 0; first < BLOCK / 4; first += 4) {
+        int at = min(key + KEY_OF_SCORE(first), (int)(depth - 1) & ~3);
+        float4 four = LOAD(bias, row[r] * bias_3 + at, 1, 4);
+        FOR_UNROLLED (int n = first; n < first + 4; n++, four = four.yzwx) shifts[IN_ROW] = four.x;
     }
-    COMMIT_COPIES;
+#else
+    EACH_ROW EACH_IN_ROW(BLOCK) shifts[IN_ROW] =
+        BIAS_AT(row[r], min(key + KEY_OF_SCORE(n), (int)depth - 1));
+#endif
 }
 
 INLINE bool holds_across_warp(bool condition) {
@@ -151,12 +134,13 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     }
     Query queries[FEATURES / 16][QUERY_PIECES];
     load_queries(ARGUMENTS, queries, row);
-    int4 team = union_by_warp(ARGUMENTS, band.row + top / TEAM * TEAM, TEAM);
-    int4 all = take_part(ARGUMENTS, &band, union_by_warp(ARGUMENTS, band.row, HEIGHT));
+    int4 all = union_by_warp(ARGUMENTS, band.row, HEIGHT), team = all;
+    if (TEAM < HEIGHT) team = union_by_warp(ARGUMENTS, band.row + top / TEAM * TEAM, TEAM);
+    if (BIAS_IN_FOURS) all.x &= ~3;
+    all = take_part(ARGUMENTS, &band, all);
     if (band.part >= band.parts) return;
-#pragma unroll 1
-    for (int i = 0; i < STAGES - 1; i++)
-        fetch(ARGUMENTS, base + i * STAGE_BYTES, all.x + i * BLOCK, all.y);
+    struct blocks blocks;
+    start_blocks(ARGUMENTS, &blocks, base, all.x, all.y);
 
     // The keys that need no mask for any of the warp's queries.
     int plain_begin = max(own[0].x, own[1].x), plain_end = min(own[0].y, own[1].y);
@@ -165,34 +149,29 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
 
     float sums[HEAD / 2], maxima[2] = {-INFINITY, -INFINITY}, totals[2] = {0, 0};
     FOR_UNROLLED (int n = 0; n < HEAD / 2; n++) sums[n] = 0;
-    uint now = base, last = base + (STAGES - 1) * STAGE_BYTES, vacant = last;
 #pragma unroll 1
-    for (int first = all.x; first < all.y;
-         first += BLOCK, vacant = now, now = now == last ? base : now + STAGE_BYTES) {
-        AWAIT_COPIES(STAGES - 2);
-        AFTER_COPIES;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        fetch(ARGUMENTS, vacant, first + (STAGES - 1) * BLOCK, all.y);
-        if (first >= team.y || first + BLOCK <= team.x) continue;
-
+    for (int first = all.x; first < all.y; first += BLOCK) {
+        // A bias that is always read is loaded while the keys are on their way.
         float scores[BLOCK / 2], shifts[BLOCK / 2], unit = scale;
-        int key = first + (lane & 3) * 2;
-        score(scores, queries, now);
-        if (BIASED && team.z) {
-            EACH_ROW EACH_IN_ROW(BLOCK) shifts[IN_ROW] =
-                BIAS_AT(row[r], min(key + n / 2 * 8 + n % 2, (int)depth - 1));
+        int key = first + (lane & 3) * 4;
+        if (BIASED && !RANGED) load_bias(ARGUMENTS, shifts, row, key);
+        await_block(ARGUMENTS, &blocks, first, all.y);
+        if (TEAM < HEIGHT && (first >= team.y || first + BLOCK <= team.x)) continue;
+
+        score(ARGUMENTS, &blocks, scores, queries);
+        if (BIASED && (!RANGED || team.z)) {
+            if (RANGED) load_bias(ARGUMENTS, shifts, row, key);
             FOR_UNROLLED (int n = 0; n < BLOCK / 2; n++) scores[n] = scores[n] * scale + shifts[n];
             unit = 1;
         }
         if (first < plain_begin || first + BLOCK > plain_end) {
-            EACH_ROW {
-                uint from = key - own[r].x, length = max(own[r].y - own[r].x, 0);
-                EACH_IN_ROW(BLOCK)
-                if (from + n / 2 * 8 + n % 2 >= length) scores[IN_ROW] = -INFINITY;
+            EACH_ROW EACH_IN_ROW(BLOCK) {
+                bool is_early = RANGED && KEY_OF_SCORE(n) < own[r].x - key;
+                if (is_early | (KEY_OF_SCORE(n) >= own[r].y - key)) scores[IN_ROW] = -INFINITY;
             }
         }
         weigh(scores, unit, sums, maxima, totals);
-        mix_values(sums, scores, now + KEY_BYTES);
+        mix_values(ARGUMENTS, &blocks, sums, scores);
     }
 
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -84,7 +84,8 @@ static tensor attention(struct graph *graph) {
 TEST(attention_is_one_launch) {
     queries = 128, element = CLD_F32;
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu");
-    assert_string_equal(launches(attention, &hopper, 0), "attention tf32");
+    assert_string_equal(launches(attention, &ampere, 0), "attention tf32");
+    assert_string_equal(launches(attention, &hopper, 0), "attention split");
     element = CLD_F16;
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu");
     assert_string_equal(launches(attention, &portable_gpu, 0), "attention tiled");
@@ -101,10 +102,14 @@ static tensor self_attention(struct graph *graph) {
     return matmul(softmax(matmul(x, transpose(x)), AXIS(2)), x);
 }
 
-TEST(attention_over_a_long_sequence_needs_no_scratch_memory) {
-    queries = 1 << 16;
-    assert_string_equal(launches(self_attention, &portable_gpu, 0), "attention tiled");
-    assert_int_equal(it.plan.scratch_size, 0);
+TEST(the_memory_of_attention_grows_with_its_length) {
+    size_t sizes[2];
+    for (int i = 0; i < 2; i++) {
+        queries = 1 << (15 + i);
+        assert_string_equal(launches(self_attention, &portable_gpu, 0), "attention tiled");
+        sizes[i] = it.plan.scratch_size;
+    }
+    assert_true(sizes[1] <= 2 * sizes[0]);
 }
 
 static tensor few_rows(struct graph *graph) {

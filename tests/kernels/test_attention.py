@@ -68,6 +68,14 @@ def test_causal_grouped_heads(any_kernels, kind, tokens, features, columns, wind
     assert_gives(any_kernels, model, feeds, attend(*feeds.values(), bias_of(allowed)))
 
 
+def test_many_queries_take_many_keys_in_rounds(gpu_kernels):
+    q, (k, v) = numbers(3, 6, 9, 8), numbers(2, 3, 1, 8300, 8)
+    feeds = {"q": q, "k": k, "v": v, "lengths": np.array([8300, 5000, 100])}
+    model = model_of('y = Attention(q, k, v, "", "", "", lengths)', feeds)
+    expected = [attend(q[i], k[i, :, :n], v[i, :, :n]) for i, n in enumerate(feeds["lengths"])]
+    assert_gives(gpu_kernels, model, feeds, np.stack(expected))
+
+
 REPEATED_HEADS = """
     k1 = Unsqueeze(k, two)  k2 = Expand(k1, repeated)  k3 = Reshape(k2, merged)
     v1 = Unsqueeze(v, two)  v2 = Expand(v1, repeated)  v3 = Reshape(v2, merged)
@@ -97,6 +105,18 @@ def test_a_spelled_out_mask_and_repeated_heads_are_part_of_attention(any_kernels
     assert " map " not in plan
 
 
+def test_a_mask_that_fills_in_a_finite_number_is_part_of_attention(daemon, tmp_path):
+    q, k = numbers(2, 1, 2, 30, 32)
+    feeds = {"q": 9 * q, "k": k, "hidden": np.tri(30, dtype=bool).T}
+    body = """keys = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, keys)  t = Mul(s, scale)
+              u = Where(hidden, filler, t)  p = Softmax(u)  y = MatMul(p, k)"""
+    model = model_of(body, feeds, scale=np.float32(32**-0.5), filler=np.float32(-1e9))
+    expected = attend(feeds["q"], k, k, bias_of(~feeds["hidden"]))
+    expected[:, :, 0] = k.mean(axis=2)
+    assert_gives(daemon, model, feeds, expected)
+    assert "matmul" not in plan_of(daemon, model, tmp_path)
+
+
 def test_a_spelled_out_rotary_embedding_is_one_launch(daemon, tmp_path):
     q, (cos, sin) = numbers(2, 3, 5, 16), numbers(2, 5, 16)
     body = """a, b = Split<axis=3, num_outputs=2>(q)  c = Neg(b)  turned = Concat<axis=3>(c, a)
@@ -112,6 +132,24 @@ def test_huge_scores(daemon, kind):
     q, v = numbers(2, 1, 2, 70, 64, kind=kind)
     feeds = {"q": 1e4 * np.sign(q), "k": 1e4 * np.sign(q), "v": v}
     assert_gives(daemon, model_of("y = Attention(q, k, v)", feeds), feeds, v)
+
+
+@pytest.mark.parametrize("features", [24, 64, 96])
+def test_f32_keeps_its_accuracy_over_its_whole_range(daemon, features):
+    q, k, v = numbers(3, 1, 2, 150, features)
+    scales = np.float32(2) ** np.linspace(-90, 90, features, dtype=np.float32).round()
+    v[0, 1, 77, 5] = -np.inf
+    feeds = {"q": q * scales, "k": k / scales, "v": v * scales}
+    (y,) = run_model(daemon, model_of("y = Attention(q, k, v)", feeds), feeds)
+    np.testing.assert_allclose(y / scales, attend(q, k, v), rtol=0, atol=2e-6)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float16])
+def test_windows_with_a_learned_bias(daemon, kind):
+    feeds = dict(zip("qkv", numbers(3, 4, 3, 49, 32, kind=kind), strict=True))
+    bias = numbers(3, 49, 49, kind=kind)
+    model = model_of("y = Attention(q, k, v, bias)", feeds, bias=bias)
+    assert_gives(daemon, model, feeds, attend(*feeds.values(), bias))
 
 
 def paged_case(kind, features, lengths, counts, window=0, page=16):

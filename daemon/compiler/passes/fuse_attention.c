@@ -41,10 +41,12 @@ static bool take_factor(tensor *x, double *scale) {
     return false;
 }
 
-static tensor without_factor(tensor operand, double *scale) {
+static tensor without_factors(tensor operand, double *scale, int steps) {
     struct layout layout;
     tensor memory = memory_of(operand, &layout);
-    return take_factor(&memory, scale) ? view(memory, layout) : operand;
+    return steps && take_factor(&memory, scale)
+               ? without_factors(view(memory, layout), scale, steps - 1)
+               : operand;
 }
 
 // Exporters of 16-bit models cast the scores to f32 for the softmax, and its result back.
@@ -70,11 +72,25 @@ struct bias_terms {
     tensor terms[MOST_STEPS];
     double factors[MOST_STEPS];
     int count;
+    bool is_lowered; // A mask's filler was made lower, which further terms could tell.
 };
 
 static void add_term(struct bias_terms *bias, tensor term, double factor) {
     bias->terms[bias->count] = term;
     bias->factors[bias->count++] = factor;
+}
+
+// A mask that replaces scores by `filler`, as a term. Adding -1e9, or the lowest f16, to a score
+// does not give that number, but hides the key no less than a filler that does.
+static bool add_mask(struct bias_terms *bias, tensor x, int kept, double filler, double factor) {
+    if (filler > (x->type == CLD_F16 ? -65504 : -1e9)) return false;
+    bias->is_lowered |= filler > MASKING;
+    tensor lowest =
+        number(x->graph, type_widened(x->type), filler > MASKING ? 1e5 * MASKING : filler);
+    tensor choices[] = {like(lowest, 0), lowest};
+    tensor mask = where(without_repeats(x->operands[0]), choices[kept], choices[!kept]);
+    add_term(bias, broadcast(mask, x->shape), factor);
+    return true;
 }
 
 // Takes the outermost scale, bias or mask off the scores x.
@@ -89,10 +105,7 @@ static bool take_step(tensor *x, double *scale, struct bias_terms *bias) {
             return true;
         }
         if ((*x)->primitive == WHERE && is_number(operands[2 - side], &filler) &&
-            filler <= MASKING) {
-            tensor choices[] = {like(*x, 0), like(*x, filler)};
-            tensor mask = where(without_repeats(operands[0]), choices[side], choices[!side]);
-            add_term(bias, broadcast(mask, (*x)->shape), *scale);
+            add_mask(bias, *x, side, filler, *scale)) {
             *x = operands[1 + side];
             return true;
         }
@@ -163,8 +176,10 @@ static bool find_attention(tensor product, struct attention *found) {
         x->operands[1]->type != x->type || product->operands[1]->type != x->type)
         return false;
 
-    tensor queries = without_factor(x->operands[0], &found->scale);
-    tensor keys = transpose(without_factor(x->operands[1], &found->scale));
+    if (bias.is_lowered && bias.count > 1) return false;
+
+    tensor queries = without_factors(x->operands[0], &found->scale, MOST_STEPS);
+    tensor keys = transpose(without_factors(x->operands[1], &found->scale, MOST_STEPS));
     split_batches_for(keys, &scores);
     for (int i = 0; i < bias.count; i++) split_batches_for(reshape(bias.terms[i], scores), &scores);
     found->queries = regrouped(&scores, queries);

@@ -100,13 +100,26 @@ static tensor sole_reader(const struct readers *readers, tensor x) {
     return NULL;
 }
 
+// The elementwise step that could be the epilogue of x, or NULL.
+static tensor step_after(const struct readers *readers, tensor x) {
+    tensor step = sole_reader(readers, x);
+    return step && is_elementwise(step->primitive) ? step : NULL;
+}
+
 // Applies to `all` the step that follows each of `ends`, and moves them on to it. NULL if the steps
-// differ.
+// differ. If some add a bias, the others, which have no step, add 0.
 static tensor take_step(const struct siblings *siblings, const struct readers *readers,
                         tensor *ends, tensor all) {
-    tensor steps[SIBLINGS], operands[3];
+    tensor own[SIBLINGS], steps[SIBLINGS], operands[3], model = NULL;
     for (int i = 0; i < SIBLINGS; i++)
-        if (!(steps[i] = sole_reader(readers, ends[i]))) return NULL;
+        if ((own[i] = step_after(readers, ends[i]))) model = own[i];
+    for (int i = 0; i < SIBLINGS; i++) {
+        if (!own[i] && (!model || model->primitive != ADD)) return NULL;
+        tensor zero = like(ends[i], 0);
+        steps[i] = own[i]                         ? own[i]
+                   : model->operands[0]->constant ? add(zero, ends[i])
+                                                  : add(ends[i], zero);
+    }
     if (!are_alike(steps)) return NULL;
     for (size_t n = 0; n < steps[0]->operand_count; n++) {
         tensor others[SIBLINGS];
@@ -119,7 +132,8 @@ static tensor take_step(const struct siblings *siblings, const struct readers *r
         operands[n] = chained ? all : side_by_side(siblings, others, MOST_LEVELS);
         if (!operands[n]) return NULL;
     }
-    memcpy(ends, steps, sizeof steps);
+    for (int i = 0; i < SIBLINGS; i++)
+        if (own[i]) ends[i] = own[i];
     return merged_step(siblings, steps[0], operands);
 }
 
@@ -133,14 +147,18 @@ static tensor wide_product(struct siblings *siblings) {
     return product;
 }
 
-// Steps that stay behind would each need a launch, so sums that are still to be scaled stay apart.
+// Steps that stay behind would each need a launch. So products that share none of their steps stay
+// apart, as do sums that are still to be scaled.
 static bool merge(struct siblings *siblings, const struct readers *readers) {
     tensor first = siblings->products[0], ends[SIBLINGS];
     memcpy(ends, siblings->products, sizeof ends);
     first->graph->label = first->label;
     tensor all = wide_product(siblings);
     for (tensor next; (next = take_step(siblings, readers, ends, all));) all = next;
-    if (ends[0] == first || (is_int8_product(first) && all->type == CLD_I32)) return false;
+    if (is_int8_product(first) && all->type == CLD_I32) return false;
+    for (int i = 0; i < SIBLINGS; i++)
+        if (ends[i]->is_result || (all->primitive == MATMUL && step_after(readers, ends[i])))
+            return false;
 
     int64_t start = 0;
     for (int i = 0; i < SIBLINGS; i++) {

@@ -7,6 +7,7 @@ static void launch(struct writer *writer, const struct node *attention) {
     int64_t widest = head_of(attention);
     int head = (int)ROUND_UP(sizes_of(attention).columns, 16);
     int block = widest <= 80 ? 64 : widest <= 160 ? 32 : 16;
+    define_operand_type(writer, attention);
     launch_flash_attention(writer, attention,
                            (struct flash_tile){head <= 160 ? 4 : 2, block, 2, head});
 }

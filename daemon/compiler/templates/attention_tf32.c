@@ -2,13 +2,8 @@
 #include "daemon/compiler/templates/flash_attention.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-// Under a precision of f16, a later pass may yet narrow the operands in memory.
 static bool matches(tensor attention, const struct compile_options *options) {
-    enum { WIDEST = 128 };
-    struct attention it = attention_of(attention);
-    return !suits_tensor_cores(attention, options) && attention->type == CLD_F32 &&
-           it.keys->type == CLD_F32 && it.values->type == CLD_F32 && head_of(attention) <= WIDEST &&
-           has_aligned_rows(attention, 4);
+    return attends_in_f32(attention, options) && head_of(attention) <= 128;
 }
 
 // Two stages must fit 48 KiB of local memory.
@@ -25,6 +20,7 @@ const struct kernel_template attention_tf32_template = {
     .matches = matches,
     .fuses_attention = true,
     .deepest = MOST_KEYS,
+    .arrange = align_bias,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,
     .tests = {[FORM_PRODUCT] = {attention_problem, CLD_F32}},

@@ -2,7 +2,7 @@
 #include "daemon/compiler/templates/fused_attention.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-enum { GROUP_SIZE = 128 };
+enum { GROUP_SIZE = 128, LONGEST_SPAN = 4096 };
 
 static bool matches(tensor attention, const struct compile_options *options) {
     (void)options;
@@ -15,7 +15,7 @@ static void launch(struct writer *writer, const struct node *attention) {
     pass_attention(writer, attention, ROUND_UP(features_of(attention), 32), head);
     define_number(writer, "ALIGNED", has_aligned_rows(attention, 4));
     int height = head <= 64 ? 64 : head <= 128 ? 32 : 24;
-    launch_bands(writer, attention, (struct bands){height, GROUP_SIZE, head});
+    launch_bands(writer, attention, (struct bands){height, GROUP_SIZE, head, LONGEST_SPAN});
 }
 
 const struct kernel_template attention_tiled_template = {

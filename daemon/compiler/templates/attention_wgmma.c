@@ -2,17 +2,14 @@
 #include "daemon/compiler/templates/flash_attention.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-// Values are multiplied 64 columns at a time, half of which narrow heads would waste.
-static bool matches(tensor attention, const struct compile_options *options) {
-    return attends_in_16_bits(attention, options) && head_of(attention) > 32;
-}
-
 // Few queries wait for memory rather than for the tensor cores, and so have more keys on their way.
 static void launch(struct writer *writer, const struct node *attention) {
     struct flash_tile tile = {4, 64, 2, (int)ROUND_UP(sizes_of(attention).columns, 64)};
     int64_t widest = head_of(attention);
+    if (sizes_of(attention).columns <= 32) tile.head = 32;
     if (has_few_queries(attention)) tile.stages = widest <= 64 ? 4 : 3;
     if (widest > 192) tile.block = 32;
+    define_operand_type(writer, attention);
     launch_flash_attention(writer, attention, tile);
 }
 
@@ -20,7 +17,7 @@ const struct kernel_template attention_wgmma_template = {
     .name = "attention wgmma",
     .file = "nvidia/attention_wgmma.cl",
     .needs = {GPU_ONLY, FLASH_FEATURES | FEATURE_WGMMA},
-    .matches = matches,
+    .matches = attends_in_16_bits,
     .fuses_attention = true,
     .deepest = MOST_KEYS,
     .on_tensor_cores = true,

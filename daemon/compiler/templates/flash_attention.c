@@ -2,6 +2,8 @@
 
 #include "daemon/compiler/templates/packing.h"
 
+enum { LONGEST_SPAN_IN_F32 = 8192 };
+
 static bool lies_in_16_bits(tensor attention, tensor x) {
     cld_type type = attention->type == CLD_BF16 ? CLD_BF16 : CLD_F16;
     return memory_of(x, &(struct layout){0})->stored == type &&
@@ -17,18 +19,51 @@ bool attends_in_16_bits(tensor attention, const struct compile_options *options)
 }
 
 void arrange_in_16_bits(tensor attention, const struct compile_options *options) {
-    (void)options;
+    align_bias(attention, options);
     for (int i = QUERIES; i <= KEYS; i++)
         attention->operands[i] = in_aligned_rows(attention, attention->operands[i]);
 }
 
+// Under a precision of f16, a later pass may yet narrow the operands in memory.
+bool attends_in_f32(tensor attention, const struct compile_options *options) {
+    struct attention it = attention_of(attention);
+    return !suits_tensor_cores(attention, options) && attention->type == CLD_F32 &&
+           it.keys->type == CLD_F32 && it.values->type == CLD_F32 && has_aligned_rows(attention, 4);
+}
+
+// Whether the rows of the bias are aligned, and their last four elements within its memory.
+static bool lies_in_fours(tensor bias) {
+    struct layout layout;
+    tensor memory = memory_of(bias, &layout);
+    layout.shape.dims[COLUMN_AXIS] = ROUND_UP(layout.shape.dims[COLUMN_AXIS], 4);
+    int64_t misfit = layout.offset;
+    for (int i = 0; i < COLUMN_AXIS; i++)
+        misfit |= layout.shape.dims[i] > 1 ? layout.strides[i] : 0;
+    return layout.strides[COLUMN_AXIS] == 1 && misfit % 4 == 0 &&
+           layout_fits(&layout, count_of(memory));
+}
+
+void align_bias(tensor attention, const struct compile_options *options) {
+    (void)options;
+    tensor bias = attention_of(attention).bias;
+    if (!bias || !bias->constant || lies_in_fours(bias)) return;
+    tensor distinct = without_repeats(bias);
+    int64_t keys = size_of(distinct, COLUMN_AXIS);
+    tensor padded = pad_axis(distinct, COLUMN_AXIS, 0, ROUND_UP(keys, 4) - keys, like(bias, 0));
+    attention->operands[BIAS] =
+        broadcast(slice(unary(COPY, padded), COLUMN_AXIS, 0, keys, 1), bias->shape);
+}
+
 void launch_flash_attention(struct writer *writer, const struct node *attention,
                             struct flash_tile tile) {
-    define_operand_type(writer, attention);
+    tensor bias = attention_of(attention).bias;
+    define_number(writer, "BIAS_IN_FOURS", bias && lies_in_fours(bias));
     define_number(writer, "BLOCK", tile.block);
     define_number(writer, "STAGES", tile.stages);
     pass_attention(writer, attention, ROUND_UP(features_of(attention), 16), tile.head);
-    launch_bands(
-        writer, attention,
-        (struct bands){16 * tile.warps, 32 * tile.warps, tile.head, .joins_at_once = true});
+    bool is_slow = !attention->matmul.kernel->on_tensor_cores && !has_few_queries(attention);
+    launch_bands(writer, attention,
+                 (struct bands){16 * tile.warps, 32 * tile.warps, tile.head,
+                                .longest_span = is_slow ? LONGEST_SPAN_IN_F32 : 0,
+                                .joins_at_once = true});
 }

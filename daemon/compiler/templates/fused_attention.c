@@ -69,26 +69,34 @@ static int64_t parts_of_band(const struct node *attention, struct bands bands, i
                              const struct target *target) {
     enum { MOST_PARTS = 32, GROUPS_PER_UNIT = 4 };
     if (attention->constant) return 1;
+    int64_t depth = attention->matmul.depth;
     int64_t groups = (int64_t)target->compute_units * (bands.joins_at_once ? 1 : GROUPS_PER_UNIT);
-    return MAX(MIN(MIN(groups / count, CEIL_DIV(attention->matmul.depth, LEAST_SPAN)), MOST_PARTS),
-               1);
+    int64_t parts = MAX(MIN(MIN(groups / count, CEIL_DIV(depth, LEAST_SPAN)), MOST_PARTS), 1);
+    bool needs_more = parts > 1 && !bands.joins_at_once && bands.longest_span;
+    return needs_more ? MAX(parts, CEIL_DIV(depth, bands.longest_span)) : parts;
 }
 
 void launch_bands(struct writer *writer, const struct node *attention, struct bands bands) {
     struct product_sizes sizes = sizes_of(attention);
     int64_t count = sizes.batches * CEIL_DIV(sizes.rows, bands.height);
     int64_t parts = parts_of_band(attention, bands, count, writer->planner->target);
+    bool in_rounds = parts == 1 && bands.longest_span && sizes.depth > bands.longest_span;
+    int64_t stored_parts = in_rounds ? 2 : parts;
     define_number(writer, "HEIGHT", bands.height);
     define_number(writer, "ITEMS", bands.items);
     define_number(writer, "SPLIT", parts > 1);
     define_number(writer, "LEAST_SPAN", LEAST_SPAN);
+    define_number(writer, "LONGEST_SPAN", in_rounds ? bands.longest_span : 0);
     pass_index(writer, "batches", sizes.batches);
-    pass_index(writer, "parts", parts);
+    pass_index(writer, "parts", stored_parts);
     writer->launch.groups = count * parts;
     writer->launch.group_size = bands.items;
-    if (parts == 1) return;
-    pass_scratch(writer, "partials",
-                 count * parts * MIN(sizes.rows, bands.height) * (bands.head + 8));
-    if (bands.joins_at_once) pass_counters(writer);
+    if (stored_parts == 1) return;
+
+    int64_t floats = count * stored_parts * MIN(sizes.rows, bands.height) * (bands.head + 8);
+    writer->wide |= floats > INT32_MAX;
+    pass_scratch(writer, "partials", floats);
+    if (in_rounds) writer->launch.rounds = CEIL_DIV(sizes.depth, bands.longest_span);
+    else if (bands.joins_at_once) pass_counters(writer);
     else writer->launch.rounds = 2;
 }

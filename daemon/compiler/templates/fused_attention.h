@@ -27,6 +27,7 @@ void pass_attention(struct writer *writer, const struct node *attention, int64_t
 // For kernels that include kernels/gpu/attention_bands.cl, which explains this.
 struct bands {
     int height, items, head;
+    int longest_span; // The most keys of a work-group, or 0 for any number.
     // Whether the last work-group of a band joins its parts. Otherwise a second round does.
     bool joins_at_once;
 };

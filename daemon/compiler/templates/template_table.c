@@ -9,6 +9,7 @@
     ROW(attention_cpu)                                                                             \
     ROW(attention_wgmma)                                                                           \
     ROW(attention_mma)                                                                             \
+    ROW(attention_split)                                                                           \
     ROW(attention_tf32)                                                                            \
     ROW(attention_vector)                                                                          \
     ROW(attention_tiled)                                                                           \

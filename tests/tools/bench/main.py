@@ -25,6 +25,7 @@ from tools.bench import (
     sharing,
     steps,
 )
+from tools.bench.attention import attention_rows
 from tools.bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
 from tools.bench.llm.rows import f16_rows, q4_rows, smollm_rows
 from tools.bench.timing import Bench, Figures, Row
@@ -57,6 +58,7 @@ GPU_WORK: Work = {
     "matmul f32 4096 by CLBlast": partial(
         matmul_rows, peer="cuBLAS", kind="f32", size=4096, kernel="clblast"
     ),
+    "attention": attention_rows,
     "zoo": zoo_rows,
     "portable f16: ResNet-50": partial(portable.precision_figures, subject=portable.RESNET),
     "portable f16: BERT-base": partial(portable.precision_figures, subject=portable.BERT),
