@@ -5,12 +5,16 @@ struct tile {
     index batch, row, column;
 };
 
-// Neighbouring groups cover bands of eight tile rows, which keeps their operands in cache.
-INLINE struct tile find_tile(index rows, index columns, int height, int width) {
+// Neighbouring numbers cover bands of eight tile rows, which keeps their operands in cache.
+INLINE struct tile nth_tile(index number, index rows, index columns, int height, int width) {
     index down = CEIL_DIV(rows, height), across = CEIL_DIV(columns, width);
-    index group = GROUP_ID, at = group % (down * across);
+    index at = number % (down * across);
     index top = at / (8 * across) * 8, band = min(down - top, (index)8), inside = at - top * across;
-    struct tile tile = {group / (down * across), (top + inside % band) * height,
+    struct tile tile = {number / (down * across), (top + inside % band) * height,
                         inside / band * width};
     return tile;
+}
+
+INLINE struct tile find_tile(index rows, index columns, int height, int width) {
+    return nth_tile(GROUP_ID, rows, columns, height, width);
 }

@@ -4,6 +4,14 @@
 
 #include "common/windows.cl"
 
+// NVIDIA's compiler takes a plain `unroll` as a hint. A loop that it leaves rolled sends its arrays
+// to memory.
+#undef FOR_UNROLLED
+#define FOR_UNROLLED _Pragma("clang loop unroll(full)") for
+
+// Keeps a value in its register, where the compiler would compute it again in every step of a loop.
+#define KEEP(operand) asm volatile("" : operand)
+
 // Copies 16 bytes to local memory in the background, or zeros if they are not `real`. The address
 // is then not read.
 #define copy16(to, base, at, real)                                                                 \

@@ -52,6 +52,12 @@
 #define PIN(d, count)                                                                              \
     FOR_UNROLLED (int i_ = 0; i_ < count; i_++) asm volatile("" : "+f"(d[i_])::"memory")
 
+// Tells the compiler that all lanes hold the same value.
+INLINE uint uniform(uint value) {
+    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));
+    return value;
+}
+
 // Describes an operand in local memory to wgmma: rows of 128 bytes under the 128-byte swizzle. If
 // its rows run across and not in depth, each 64 columns are a block of 8192 bytes.
 INLINE ulong descriptor(uint address, bool in_depth) {

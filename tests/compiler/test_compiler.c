@@ -66,8 +66,9 @@ TEST(bias_and_activation_join_the_product_and_weights_are_packed_once) {
     assert_int_equal(it.plan.setup.count, 4);
 }
 
-TEST(tensor_cores_are_used_only_when_asked_for) {
-    assert_string_equal(launches(two_layers, &hopper, 0), "matmul tiled, matmul tiled");
+TEST(operands_are_narrowed_only_when_asked_for) {
+    assert_string_equal(launches(two_layers, &ampere, 0), "matmul tiled, matmul tiled");
+    assert_string_equal(launches(two_layers, &hopper, 0), "matmul bf16x6, matmul bf16x6");
     assert_string_equal(launches(two_layers, &hopper, CLD_PRECISION_F16),
                         "pack, matmul wgmma, matmul wgmma");
 }
@@ -120,7 +121,9 @@ TEST(few_rows_still_fill_the_device) {
     queries = 1;
     assert_string_equal(launches(few_rows, &hopper, 0), "matmul vector");
     queries = 32;
-    assert_string_equal(launches(few_rows, &hopper, 0), "matmul tiled, reduce");
+    assert_string_equal(launches(few_rows, &ampere, 0), "matmul tiled, reduce");
+    assert_string_equal(launches(few_rows, &hopper, 0), "matmul bf16x6");
+    assert_contains(it.plan.launches.items[0].source, "#define SPLIT 1");
 }
 
 static tensor gradient_of_filters(struct graph *graph) {

@@ -25,6 +25,7 @@
     ROW(winograd_cpu)                                                                              \
     ROW(matmul_tiled_16)                                                                           \
     ROW(matmul_cooperative)                                                                        \
+    ROW(matmul_bf16x6)                                                                             \
     ROW(matmul_cpu)   /* It takes every product on a CPU. */                                       \
     ROW(matmul_tiled) /* It takes every product on a GPU. */                                       \
     ROW(matmul_plain) /* It takes what those fail the self-test at. */

@@ -8,8 +8,13 @@ bool can_run_in_parts(const struct node *product) {
 
 static bool may_split(const struct node *product) {
     const struct tiling *tiling = product->matmul.kernel->tiling;
-    return can_run_in_parts(product) &&
+    return can_run_in_parts(product) && !tiling->joins_own_parts &&
            (!tiling->gains_from_parts || tiling->gains_from_parts(product));
+}
+
+static bool fits(const struct tile *tile, const struct node *product, const struct target *target) {
+    const struct tiling *tiling = product->matmul.kernel->tiling;
+    return !tiling->fits || tiling->fits(tile, product, target);
 }
 
 const struct tile *choose_tile(const struct node *product, const struct target *target,
@@ -17,13 +22,13 @@ const struct tile *choose_tile(const struct node *product, const struct target *
     enum { AMPLE_PART = 1024 };
     const struct tiling *tiling = product->matmul.kernel->tiling;
     for (int i = 0; i < tiling->tile_count; i++)
-        if (wanted == &tiling->tiles[i] && tiling->fits(wanted, product, target)) return wanted;
+        if (wanted == &tiling->tiles[i] && fits(wanted, product, target)) return wanted;
     struct product_sizes sizes = sizes_of(product);
     if (may_split(product)) sizes.batches = MAX(sizes.depth / AMPLE_PART, 1);
     const struct tile *smallest = NULL;
     for (int i = 0; i < tiling->tile_count; i++) {
         const struct tile *tile = &tiling->tiles[i];
-        if (!tiling->fits(tile, product, target)) continue;
+        if (!fits(tile, product, target)) continue;
         double waves = (double)tiles_in(sizes, tile->height, tile->width) / target->compute_units;
         bool filled = sizes.columns > tile->width / 2 && sizes.rows > tile->height / 2;
         if (tile->least_waves == 0 ||

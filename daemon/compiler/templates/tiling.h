@@ -22,11 +22,13 @@ struct tiling {
     const struct tile *tiles;
     int tile_count;
     // Whether the tile can serve the product, whose operands are arranged. At least one must.
+    // NULL: always.
     bool (*fits)(const struct tile *tile, const struct node *product, const struct target *target);
 
     // Whether a further launch, to add parts up, can pay for itself by keeping the device busy.
     // NULL: always.
     bool (*gains_from_parts)(const struct node *product);
+    bool joins_own_parts; // It never can, since the kernel adds up parts by itself.
     // Storing a tile's sums takes as long as multiplying this much depth, and so does loading them.
     double store_cost;
 
