@@ -29,13 +29,15 @@ bool plan_init(struct plan *plan, struct graph *graph, const node_list *results,
     planner_init(&planner, plan, graph, results, options);
     lay_out_loops(&planner, &compilation.groups);
     lay_out_updates(&planner, &compilation.groups);
-    size_t count = compilation.groups.count;
-    struct group_launch *launches = ARENA_NEW(&graph->arena, struct group_launch, count);
-    for (size_t i = 0; i < count; i++) {
+    size_t count = 0;
+    struct group_launch *launches =
+        ARENA_NEW(&graph->arena, struct group_launch, compilation.groups.count);
+    for (size_t i = 0; i < compilation.groups.count; i++) {
         const struct group *group = compilation.groups.items[i];
+        if (group->is_absorbed) continue;
         launch_list *list = group->result->constant ? &plan->setup : &plan->launches;
         write_group(&planner, group);
-        launches[i] = (struct group_launch){group, list, list->count - 1};
+        launches[count++] = (struct group_launch){group, list, list->count - 1};
     }
     if (options->is_compiled) interpret_missing_kernels(&planner, launches, count, options);
     elide_copies(&planner);

@@ -3,6 +3,7 @@
 // A work-group takes ROWS rows of a and COLUMNS columns of b. Its work-items share the depth in
 // TEAMS teams, and each takes EACH columns. They are laid out so that neighbours read neighbouring
 // memory, RUN elements each.
+#include "gpu/prologue.cl"
 #include "gpu/tiles.cl"
 
 #define TEAM_SIZE (COLUMNS / EACH)
@@ -21,6 +22,17 @@
 #define DOT(p, q) (p * q)
 #endif
 
+#if !HAS_PROLOGUE
+#define READ_A(at) READ(a, at)
+#define READ_RUN_OF_A(at) READ_RUN(a, at)
+#elif RUN == 4
+#define READ_A(at) READ_HELD(, at)
+#define READ_RUN_OF_A(at) READ_HELD(4, at)
+#else
+#define READ_A(at) READ_HELD(, at)
+#define READ_RUN_OF_A READ_A
+#endif
+
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
     local Sum staged[STAGED][TEAMS][COLUMNS + 1];
@@ -29,6 +41,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     int left = (B_RUNS_IN_DEPTH ? item / TEAMS : item % TEAM_SIZE) * EACH;
     a += MATRIX(a, tile.batch);
     b += MATRIX(b, tile.batch);
+    RUN_PROLOGUE;
 
     // Rows and columns past the end repeat earlier ones, and their sums are dropped.
 #define ROW_OF_A(i) (min(tile.row + i, rows - 1) * a_3)
@@ -41,7 +54,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         FOR_UNROLLED (int j = 0; j < EACH; j++)
             seconds[j] = READ_RUN(b, min(tile.column + left + j, columns - 1) * b_4 + k);
         FOR_UNROLLED (int i = 0; i < ROWS; i++) {
-            Run first = READ_RUN(a, ROW_OF_A(i) + k * a_4);
+            Run first = READ_RUN_OF_A(ROW_OF_A(i) + k * a_4);
             FOR_UNROLLED (int j = 0; j < EACH; j++) sums[i][j] += DOT(first, seconds[j]);
         }
     }
@@ -51,7 +64,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     for (index k = team; k < depth; k += TEAMS) {
         Run second = READ_RUN(b, k * b_3);
         FOR_UNROLLED (int i = 0; i < ROWS; i++) {
-            Sum first = READ(a, ROW_OF_A(i) + k * a_4);
+            Sum first = READ_A(ROW_OF_A(i) + k * a_4);
             FOR_UNROLLED (int j = 0; j < EACH; j++) sums[i][j] += first * PART_OF(second, j);
         }
     }

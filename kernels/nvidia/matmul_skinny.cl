@@ -5,6 +5,7 @@
 // In a step, a work-item holds a slab of b: PIECES pieces of eight depths, for each of LINES
 // columns. mma sums over the pieces of four neighbouring work-items, and does not mind which depths
 // those are as long as a and b agree. So each kind of slab chooses the depths that it reads best.
+#include "gpu/prologue.cl"
 #include "nvidia/tensor_cores.cl"
 
 #define LINES (COLUMNS / 8)
@@ -62,6 +63,15 @@ INLINE void fetch_rows(PARAMETERS, uint4 (*xs)[PIECES], index row, index step, i
     }
 }
 
+INLINE void fetch_held_row(local const ushort *held, uint4 *xs, index depth, index step,
+                           int quarter) {
+    FOR_UNROLLED (int piece = 0; piece < PIECES; piece++) {
+        index k = step * STEP + DEPTH_OF_PIECE(quarter, piece);
+        xs[piece] = 0;
+        if (k < depth) xs[piece] = *(local const uint4 *)(held + k);
+    }
+}
+
 INLINE void multiply_slab(Sums *sums, const struct slab *slab, uint4 (*xs)[PIECES]) {
     FOR_UNROLLED (int piece = 0; piece < PIECES; piece++) {
         uint weights[LINES / 2][2][4];
@@ -85,14 +95,28 @@ kernel __attribute__((reqd_work_group_size(32 * WARPS, 1, 1))) void run(KERNEL_P
     int item = get_local_id(0), warp = item / 32, eighth = item % 32 / 4, quarter = item % 4;
 
     Sums sums[ROWS / 8] = {0};
+    uint4 xs[ROWS / 8][PIECES];
+    struct slab slab;
+#if HAS_PROLOGUE
+    // The first weights are on their way while the row is computed.
+    fetch_slab(ARGUMENTS, &slab, left, eighth, min((index)warp, steps - 1), quarter);
+    ISSUE_LOADS;
+    RUN_PROLOGUE;
     for (index step = warp; step < steps; step += WARPS) {
-        uint4 xs[ROWS / 8][PIECES];
-        struct slab slab;
+        fetch_held_row(held, xs[0], depth, step, quarter);
+        multiply_slab(sums, &slab, xs);
+        if (step + WARPS >= steps) break;
+        fetch_slab(ARGUMENTS, &slab, left, eighth, step + WARPS, quarter);
+        ISSUE_LOADS;
+    }
+#else
+    for (index step = warp; step < steps; step += WARPS) {
         fetch_rows(ARGUMENTS, xs, top + eighth, step, quarter);
         fetch_slab(ARGUMENTS, &slab, left, eighth, step, quarter);
         ISSUE_LOADS;
         multiply_slab(sums, &slab, xs);
     }
+#endif
 
     FOR_UNROLLED (int i = 0; i < ROWS / 8; i++)
         FOR_UNROLLED (int line = 0; line < LINES; line++)

@@ -37,6 +37,13 @@ static void line(struct emitter *emitter, const char *text) {
 #define TEXT(...) format(emitter->writer, __VA_ARGS__)
 #define LINE(...) line(emitter, TEXT(__VA_ARGS__))
 
+// A prologue shares its kernel with an epilogue, so its names end in other numbers.
+static int first_number(enum traversal traversal) { return traversal == BY_PROLOGUE ? 1000 : 0; }
+
+static bool has_short_row(const struct emitter *emitter) {
+    return emitter->traversal == BY_SHORT_ROW || emitter->traversal == BY_PROLOGUE;
+}
+
 static axis_set axes_with_role(const struct group *group, enum role role) {
     axis_set axes = 0;
     for (int i = 0; i < group->domain.rank; i++)
@@ -127,7 +134,9 @@ static int lanes_of(struct emitter *emitter, const struct term *term) {
 
 static const char *size_text(struct emitter *emitter, int axis) {
     if (!emitter->sizes[axis])
-        emitter->sizes[axis] = pass(emitter, ARGUMENT_SIZE, TEXT("size%d", axis), NULL, axis);
+        emitter->sizes[axis] =
+            pass(emitter, ARGUMENT_SIZE, TEXT("size%d", first_number(emitter->traversal) + axis),
+                 NULL, axis);
     return emitter->sizes[axis];
 }
 
@@ -261,7 +270,7 @@ static void write_invariants(struct emitter *emitter, const struct term *term, b
     for (int i = 0; i < 3; i++)
         if (term->operands[i]) write_invariants(emitter, term->operands[i], seen);
     struct term_variable *variable = variable_of(emitter, term);
-    if (emitter->traversal != BY_SHORT_ROW || variable->is_held) return;
+    if (!has_short_row(emitter) || variable->is_held) return;
     variable->is_held = true;
     LINE("%s %s[STEPS];", vector_type(emitter->writer, term->node->type, lanes_of(emitter, term)),
          name_for(emitter, "v", term));
@@ -273,12 +282,12 @@ static void prepare_loop(struct emitter *emitter, const struct term *term) {
 }
 
 static bool team_shares_row(struct emitter *emitter) {
-    return emitter->traversal == BY_LONG_ROW || emitter->traversal == BY_SHORT_ROW;
+    return emitter->traversal == BY_LONG_ROW || has_short_row(emitter);
 }
 
 // A step beyond a short row reads its start, so that no load waits behind a branch.
 static void open_team_loop(struct emitter *emitter) {
-    bool is_short = emitter->traversal == BY_SHORT_ROW;
+    bool is_short = has_short_row(emitter);
     line(emitter, is_short ? "FOR_UNROLLED (int step = 0; step < STEPS; step++) {"
                            : "for (index j = first; j < length; j += team * LANES) {");
     emitter->indent++;
@@ -395,12 +404,34 @@ static void write_store(struct emitter *emitter) {
     const char *value = value_in_lanes(emitter, group->root, lanes);
     const char *type = type_name(group->result->stored);
     struct term_variable variable;
-    pass_strides(emitter, &variable, pass(emitter, ARGUMENT_RESULT, NULL, NULL, 0), NULL);
-    if (lanes > 1)
+    bool is_held = emitter->traversal == BY_PROLOGUE;
+    pass_strides(emitter, &variable,
+                 is_held ? "held" : pass(emitter, ARGUMENT_RESULT, NULL, NULL, 0), NULL);
+    if (is_held)
+        LINE("%s*(local VECTOR(Held) *)(held + (%s)) = PASTE(HELD_CODEC, _encode)(LANES, %s);",
+             guard_text(emitter), variable.position, value);
+    else if (lanes > 1)
         LINE("%sstore_%s(out + (%s), %s, count, %s);", guard_text(emitter), type, variable.position,
              variable.lane_stride, value);
     else LINE("%swrite_%s(out + (%s), %s);", guard_text(emitter), type, variable.position, value);
+    if (group->scatter && lanes > 1)
+        LINE("%sscatter_vector(ARGUMENTS, %s, %s, %s);", guard_text(emitter), variable.position,
+             variable.lane_stride, value);
+    else if (group->scatter)
+        LINE("%sscatter_element(ARGUMENTS, %s, %s);", guard_text(emitter), variable.position,
+             value);
     if (loops) close_loop(emitter);
+}
+
+// A whole launch waits for its prologue, so all of a prologue's loads start together.
+static void write_loads(struct emitter *emitter) {
+    const struct group *group = emitter->group;
+    for (size_t i = 0; i < group->terms.count; i++)
+        if (group->terms.items[i]->kind == TERM_LOAD) prepare_loop(emitter, group->terms.items[i]);
+    open_loop(emitter);
+    for (size_t i = 0; i < group->terms.count; i++)
+        if (group->terms.items[i]->kind == TERM_LOAD) value_of(emitter, group->terms.items[i]);
+    close_loop(emitter);
 }
 
 static void write_opening(struct emitter *emitter) {
@@ -422,6 +453,11 @@ static void write_opening(struct emitter *emitter) {
              team_shares_row(emitter) ? "index first, " : "");
         emitter->indent++;
         write_coordinates(emitter, "row", outer);
+        return;
+    case BY_PROLOGUE:
+        LINE("INLINE void prologue(PARAMETERS, index first, index team, index length, local ulong "
+             "*scratch, local Held *held) {");
+        emitter->indent++;
         return;
     case BY_PRODUCT:
         LINE(
@@ -469,11 +505,13 @@ static struct written_expression emit(struct writer *writer, enum traversal trav
                               .group = group,
                               .traversal = traversal,
                               .lane_axis = writer->lanes > 1 ? lane_axis : -1,
+                              .numbered = first_number(traversal),
                               .inner = axes_with_role(group, ROLE_INNER),
                               .variables = ARENA_NEW(&writer->planner->graph->arena,
                                                      struct term_variable, group->terms.count)};
     size_t start = writer->body.length;
     write_opening(&emitter);
+    if (traversal == BY_PROLOGUE) write_loads(&emitter);
     write_store(&emitter);
     TEXT_ADD_ALL(&writer->body, "}\n");
     return (struct written_expression){writer->body.characters + start, writer->body.length - start,

@@ -14,6 +14,7 @@ enum traversal {
     // takes a vector at `first`, and steps on by the whole team's vectors.
     BY_LONG_ROW,
     BY_SHORT_ROW, // The same in STEPS steps, with the row in registers.
+    BY_PROLOGUE,  // As BY_SHORT_ROW, into local memory. See kernels/gpu/prologue.cl.
     BY_PRODUCT,   // compute(batch, row, column, count, sum)
 };
 

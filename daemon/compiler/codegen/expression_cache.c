@@ -68,7 +68,7 @@ struct expression_form expression_form_of(const struct writer *writer, int trave
     for (int i = 0; i < group->domain.rank; i++) roles = roles << 2 | group->roles[i];
     *word++ = four_bytes(traversal, writer->lanes, lane_axis + 1, group->domain.rank);
     *word++ = roles;
-    *word++ = group->result->stored;
+    *word++ = four_bytes(0, 0, group->scatter != NULL, group->result->stored);
     *word++ = stride_classes(group, &group->store);
     *word++ = (uint32_t)resolved(group->root)->index;
     for (size_t i = 0; i < group->terms.count; i++)

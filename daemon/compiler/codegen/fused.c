@@ -102,6 +102,7 @@ static void write_points(struct writer *writer) {
 void write_fused(struct planner *planner, const struct group *group) {
     struct writer writer;
     writer_init(&writer, planner, group, group->reduces ? "reduce" : "map");
+    if (group->scatter) write_scatter_epilogue(&writer);
     if (group->reduces && (memory_runs_along_rows(group) || has_long_rows(group, planner->target)))
         write_rows(&writer);
     else write_points(&writer);

@@ -51,11 +51,13 @@ static void finish_lines(struct writer *writer, int64_t each, int64_t steps, con
 }
 
 static void launch_replacing(struct writer *writer, bool shares_indices) {
-    enum { FEW = 32, VOTING_ROUNDS = 3, LONGEST_RUN = 1024, STEP = 64 };
+    enum { VOTING_ROUNDS = 3, LONGEST_RUN = 1024, STEP = 64 };
     const struct node *node = writer->group->result;
     int64_t count = node->operands[2]->shape.dims[1], inner = node->shape.dims[2];
-    int64_t run = shares_indices && is_cpu(writer->planner->target) ? MIN(inner, LONGEST_RUN) : 1;
-    bool votes = count > MAX(FEW, run);
+    // On a GPU, a short run spares many updates most of their index arithmetic.
+    int64_t longest = is_cpu(writer->planner->target) ? LONGEST_RUN : count > FEW_UPDATES ? 8 : 1;
+    int64_t run = shares_indices ? MIN(inner, longest) : 1;
+    bool votes = count > MAX(FEW_UPDATES, run);
     pass_index(writer, "run", run);
     pass_index(writer, "votes", votes);
     pass_scratch(writer, "winners", votes ? count_of(node) / (shares_indices ? inner : 1) : 1);
@@ -79,6 +81,30 @@ static void write_copy(struct planner *planner, const struct group *group) {
     writer_finish(&writer, "common/copy_lines.cl");
 }
 
+// A bad index has become 0, which must not spoil a tensor that is updated in place.
+static void define_failure(struct writer *writer) {
+    bool is_checked = writer->planner->plan->checks.count && !writer->group->result->constant;
+    define(writer, "HAS_FAILED",
+           is_checked ? format(writer, "%s->failed_check", pass_header(writer)) : "0");
+}
+
+void write_scatter_epilogue(struct writer *writer) {
+    const struct node *node = writer->group->scatter->result;
+    struct layout updates = layout_in_memory(node->operands[2]);
+    int64_t count = updates.shape.dims[1], length = updates.shape.dims[2];
+    write_copy(writer->planner, writer->group->scatter);
+    define(writer, "Update", value_type(node->type));
+    define_failure(writer);
+    pass_target(writer, "target", node);
+    pass_operand(writer, "indices", node->operands[1]);
+    pass_index(writer, "target_rows", node->shape.dims[1]);
+    pass_index(writer, "row_length", length);
+    pass_index(writer, "update_count", count);
+    pass_index(writer, "first_update", updates.offset - writer->group->store.offset);
+    pass_index(writer, "pitch", count > 1 ? updates.strides[1] : length);
+    TEXT_ADD_ALL(&writer->body, "#include \"gpu/scatter_epilogue.cl\"\n");
+}
+
 static void write_scatter(struct planner *planner, const struct group *group) {
     const struct node *node = group->result, *updates = node->operands[2];
     int64_t count = updates->shape.dims[1];
@@ -90,10 +116,7 @@ static void write_scatter(struct planner *planner, const struct group *group) {
     struct layout indices = pass_operand(&writer, "indices", node->operands[1]);
     pass_operand(&writer, "updates", node->operands[2]);
     pass_index(&writer, "count", count);
-    // A bad index has become 0, which must not spoil a tensor that is updated in place.
-    bool is_checked = planner->plan->checks.count && !node->constant;
-    define(&writer, "HAS_FAILED",
-           is_checked ? format(&writer, "%s->failed_check", pass_header(&writer)) : "0");
+    define_failure(&writer);
     bool replaces = node->combine.by == COPY && count <= INT32_MAX;
     if (replaces) {
         launch_replacing(&writer, indices.strides[2] == 0);

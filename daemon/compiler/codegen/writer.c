@@ -171,6 +171,11 @@ const char *pass_result(struct writer *writer, int64_t start) {
     return "out";
 }
 
+void pass_target(struct writer *writer, const char *name, const struct node *node) {
+    pass_node(writer, "", name, node, 0);
+    define(writer, format(writer, "TYPE_%s", name), type_name(node->stored));
+}
+
 // Returns 1 + the buffer's index.
 static int32_t add_buffer(struct planner *planner, struct buffer buffer) {
     LIST_ADD(&planner->graph->arena, planner->plan->buffers, buffer);

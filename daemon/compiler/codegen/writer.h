@@ -47,6 +47,8 @@ const char *pass_scalar(struct writer *writer, const char *name, cld_type type, 
 const char *pass_buffer(struct writer *writer, const char *name, const struct node *node,
                         int64_t start);
 const char *pass_result(struct writer *writer, int64_t start);
+// A further node that the kernel writes.
+void pass_target(struct writer *writer, const char *name, const struct node *node);
 const char *pass_header(struct writer *writer);
 // A buffer of `count` floats that only this launch uses.
 const char *pass_scratch(struct writer *writer, const char *name, size_t count);

@@ -71,6 +71,14 @@ int64_t group_count(const struct group *group, enum role role) {
     return count;
 }
 
+bool group_has_check(const struct group *group) {
+    for (size_t i = 0; i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        if (term->kind == TERM_COMPUTE && term->node->primitive == CHECK_INDEX) return true;
+    }
+    return false;
+}
+
 int last_with_role(const struct group *group, enum role role) {
     assert(group->domain.rank >= 0 && group->domain.rank <= MAX_RANK);
     int axis = group->domain.rank - 1;

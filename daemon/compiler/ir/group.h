@@ -60,6 +60,10 @@ struct group {
     struct node *product; // The node of its TERM_PRODUCT, or NULL.
     bool reduces;         // It has a TERM_REDUCE.
     int argument_bytes;   // An estimate, to keep within what a kernel may take.
+    // Groups that its kernel absorbs, and which therefore have no launch of their own.
+    const struct group *prologue; // It gives the product's left operand, which is not in memory.
+    const struct group *scatter;  // Its updates are a part of the result.
+    bool is_absorbed;
 };
 
 typedef LIST(struct group *) group_list;
@@ -72,6 +76,8 @@ struct layout group_layout(const struct group *group, const struct access *acces
 struct access group_dense_access(const struct group *group, enum role role);
 // The number of points in the dimensions that have `role`.
 int64_t group_count(const struct group *group, enum role role);
+// Whether it checks an index.
+bool group_has_check(const struct group *group);
 // The last dimension with this role, or -1.
 int last_with_role(const struct group *group, enum role role);
 

@@ -43,7 +43,8 @@ static struct addressed_slices address(struct operator_call *call, tensor x, ten
         tensor index = i < batch_rank
                            ? coordinate(call->graph, shape, i)
                            : check_index(pick(tuples, -1, i - batch_rank), size_of(x, i));
-        rows = add(multiply(rows, integer(call->graph, size_of(x, i))), index);
+        rows = i ? add(multiply(rows, integer(call->graph, size_of(x, i))), index)
+                 : broadcast(index, shape);
     }
     for (int i = addressed; i < rank_of(x); i++) append_dim(call->graph, &shape, size_of(x, i));
     return (struct addressed_slices){merge_axes(merge_axes(x, addressed, rank_of(x)), 0, addressed),

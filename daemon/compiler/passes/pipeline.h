@@ -61,6 +61,10 @@ enum ir_level { NODES, GROUPS };
         "Computes the stored pieces of a concatenation in their places")                           \
     ROW("block-transpositions", block_transpositions, GROUPS,                                      \
         "Orders a GPU's work-items so that a transposition reads and writes whole sectors")      \
+    ROW("fuse-prologues", fuse_prologues, GROUPS,                                                  \
+        "Lets a GPU's product of one row compute that row itself")                                 \
+    ROW("fuse-scatters", fuse_scatters, GROUPS,                                                    \
+        "Lets the GPU kernel that computes a few updates scatter them too")                        \
     ROW("gather-loops", gather_loop_bodies, GROUPS,                                                \
         "Makes the groups of each loop's body consecutive")
 // clang-format on

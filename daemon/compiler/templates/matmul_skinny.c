@@ -2,6 +2,7 @@
 #include "daemon/compiler/templates/block_products.h"
 #include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/tensor_cores.h"
+#include "daemon/compiler/templates/test_problems.h"
 
 enum { DEEPEST = 1 << 17, MOST_WARPS = 8, ROWS_AT_ONCE = 32, MMA_ROWS = 8, MMA_COLUMNS = 16 };
 
@@ -59,7 +60,9 @@ static tensor problem(struct graph *graph, cld_type type) {
     enum { ROWS = 3, COLUMNS = 40, DEPTH = 1096 };
     tensor x = graph_input(graph, graph->node_count, type, SHAPE(ROWS, DEPTH));
     tensor weights = graph_input(graph, graph->node_count, type, SHAPE(COLUMNS, DEPTH));
-    return CONCAT_OF(1, widen(matmul(x, transpose(weights))), times_blocks(graph, type, ROWS));
+    tensor few =
+        CONCAT_OF(1, widen(matmul(x, transpose(weights))), times_blocks(graph, type, ROWS));
+    return CONCAT_OF(0, flatten(few), flatten(prologue_problem(graph, type)));
 }
 
 const struct kernel_template matmul_skinny_template = {
@@ -70,6 +73,7 @@ const struct kernel_template matmul_skinny_template = {
     .deepest = DEEPEST,
     .on_tensor_cores = true,
     .scalar_epilogue = true,
+    .prologue_weights = 1 << 19,
     .arrange = arrange,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,

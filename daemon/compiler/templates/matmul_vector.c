@@ -53,6 +53,7 @@ const struct kernel_template matmul_vector_template = {
     .matches = matches,
     .deepest = 1 << 17,
     .scalar_epilogue = true,
+    .prologue_weights = 1 << 17,
     .arrange = arrange,
     .right_operand = RIGHT_AS_GIVEN,
     .launch = launch,

@@ -82,6 +82,22 @@ static void write_common_part(struct writer *writer, const struct node *product)
     if (type_widened(product->type) != CLD_F32) writer->launch.slow_flops += 32 * flops_of(sizes);
 }
 
+// The whole work-group is the team that shares the row.
+static void write_prologue(struct writer *writer) {
+    const struct group *group = writer->group;
+    struct group row = *group->prologue;
+    cld_type type = row.result->stored;
+    int64_t items = (int64_t)writer->launch.group_size, length = count_of(row.result);
+    for (int i = 0; i < row.domain.rank; i++) row.roles[i] = ROLE_INNER;
+    writer->group = &row;
+    write_expression(writer, BY_PROLOGUE, row.domain.rank - 1);
+    writer->group = group;
+    define(writer, "Held", type == CLD_F32 ? "float" : "ushort");
+    define(writer, "HELD_CODEC", type == CLD_F32 ? "plain" : type_name(type));
+    define_number(writer, "PROLOGUE_ITEMS", items);
+    define_number(writer, "STEPS", CEIL_DIV(length, items * writer->lanes));
+}
+
 void write_product(struct planner *planner, const struct group *group) {
     const struct node *product = group->product ? group->product : group->result;
     const struct kernel_template *kernel = product->matmul.kernel;
@@ -93,5 +109,7 @@ void write_product(struct planner *planner, const struct group *group) {
     writer.launch.flops = flops_of(sizes_of(product));
     writer.launch.on_tensor_cores = kernel->on_tensor_cores;
     kernel->launch(&writer, product);
+    if (kernel->prologue_weights) define_number(&writer, "HAS_PROLOGUE", group->prologue != NULL);
+    if (group->prologue) write_prologue(&writer);
     writer_finish(&writer, kernel->file);
 }

@@ -63,6 +63,10 @@ struct kernel_template {
     // a slow epilogue then overlap, where one vector would wait for each of its own steps.
     bool pairs_vectors;
 
+    // It can compute the only row of its left operand (see kernels/gpu/prologue.cl). Each
+    // work-group repeats that work, so it pays up to this many weights for each compute unit.
+    int64_t prologue_weights;
+
     // Brings the product's operands to the type and layout that the kernel reads. See packing.h.
     // NULL if the kernel reads any.
     void (*arrange)(tensor product, const struct compile_options *options);

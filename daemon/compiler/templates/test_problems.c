@@ -37,8 +37,15 @@ tensor int8_problem(struct graph *graph, cld_type type) {
     return matmul(x, transpose(weights));
 }
 
+tensor prologue_problem(struct graph *graph, cld_type type) {
+    tensor x = new_input(graph, CLD_F32, SHAPE(1, DEPTH));
+    tensor row = cast(multiply(x, reduce(MAXIMUM, x, AXIS(1))), type);
+    return widen(matmul(row, transpose(new_input(graph, type, SHAPE(NARROW_COLUMNS, DEPTH)))));
+}
+
 tensor one_row_problem(struct graph *graph, cld_type type) {
-    return times_both_ways(new_input(graph, type, SHAPE(1, DEPTH)));
+    tensor plain = times_both_ways(new_input(graph, type, SHAPE(1, DEPTH)));
+    return CONCAT_OF(1, plain, prologue_problem(graph, type));
 }
 
 // Inputs of i8 are the codes of a quantised model. Other inputs are the numbers themselves.

@@ -9,7 +9,9 @@ tensor product_problem(struct graph *graph, cld_type type);
 tensor transposed_problem(struct graph *graph, cld_type type);
 // As transposed_problem, of u8 codes by codes of `type`.
 tensor int8_problem(struct graph *graph, cld_type type);
-// Two products of one row, which read their right operands in either direction.
+// A product of one row, which comes from a reduction and elementwise work.
+tensor prologue_problem(struct graph *graph, cld_type type);
+// prologue_problem, and two products of one row that read their right operands in either direction.
 tensor one_row_problem(struct graph *graph, cld_type type);
 tensor convolution_problem(struct graph *graph, cld_type type);
 // As convolution_problem, with channels that fill whole vectors of any width.

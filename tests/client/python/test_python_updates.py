@@ -81,6 +81,30 @@ def test_the_plan_copies_only_what_is_read_later(daemon, finish, in_place):
     assert ("updates input0" in plan, " copy " not in plan) == (in_place, in_place)
 
 
+@pytest.mark.parametrize("divides", [False, True])
+def test_a_gpu_scatters_from_the_kernel_that_computes_the_updates(gpu_kernels, divides):
+    client = connect(gpu_kernels)
+    graph = client.graph()
+    x, places = graph.input("x", shape=[20, 4, 3]), graph.input("places", np.int64, [20, 1])
+    whole = x / (x * x).sum([1, 2], keepdims=True) if divides else x * 2
+    rows = graph.op("Slice", whole, [1], [3], [1])
+    graph.output("state", graph.op("ScatterND", graph.input("state"), places, rows))
+    graph.output("whole", whole)
+    program, tensor = graph.load(), client.tensor(STATE)
+    feed = {"x": STATE[:40].reshape(20, 4, 3), "places": draw(20)[0]}
+    whole = program.run({**feed, "state": tensor}, {"state": tensor})["whole"]
+    expected = scattered(STATE, feed["places"], whole[:, 1:3])
+    np.testing.assert_array_equal(tensor.read(), expected)
+    assert " scatter " not in program.explain(
+        {"state": STATE.shape, "x": [20, 4, 3], "places": [20, 1]}, plan=True
+    )
+
+    feed["places"][3] = 80
+    with pytest.raises(cld.InvalidError):
+        program.run({**feed, "x": -feed["x"], "state": tensor}, {"state": tensor})
+    np.testing.assert_array_equal(tensor.read(), expected)
+
+
 def test_a_bad_index_changes_nothing(daemon):
     client = connect(daemon)
     tensor, (places, rows) = client.tensor(STATE), draw(20)

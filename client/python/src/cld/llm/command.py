@@ -91,7 +91,7 @@ def _load_decoder(client: cld.Client, name: str, path: Path, settings: Settings)
         raise ModelError(f"its weights take {sizes}")
     if (settings.context or 0) > checkpoint.config.context:
         raise ModelError(f"its context is {checkpoint.config.context} tokens, less than --context")
-    log.info("loading %s, of %.0f MiB, onto %s", name, size / 2**20, device.name)
+    log.info("loading %.1f MiB of weights onto %s", size / 2**20, device.name)
     with tqdm(total=size, unit="B", unit_scale=True, leave=False, disable=None) as bar:
         model = LanguageModel(checkpoint, Engine(client, checkpoint, settings, bar.update))
     # A model that cannot run fails now, and the first request finds its kernels compiled.
@@ -112,6 +112,7 @@ def _load(options: argparse.Namespace) -> dict[str, LanguageModel | Encoder]:
             name, path = locate(given)
             if name in models:
                 raise ModelError(f'another model has the name "{name}"')
+            log.info("reading %s", path)
             if file := find_encoder(path):
                 models[name] = Encoder(client, file, options.priority)
             else:

@@ -1,6 +1,7 @@
 """A language model, from a request to the pieces of its answers."""
 
 import asyncio
+import contextlib
 import random
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
@@ -61,7 +62,8 @@ class Reply:
         self._events.append((index, event))
         if self._is_waiting or not isinstance(event, Token):
             self._is_waiting = False
-            self._wake()
+            with contextlib.suppress(RuntimeError):  # The event loop has ended.
+                self._wake()
 
     def _collect(self, unfinished: dict[int, int]) -> list[Piece]:
         """`unfinished` has, for each choice, how many tokens of its prompt are still to come."""
@@ -120,7 +122,6 @@ class Reply:
                     await ready.wait()
                 pause.cancel()
         finally:
-            self._wake = lambda: None
             for sequence, _ in self._choices:
                 sequence.is_over = True
 

@@ -193,7 +193,7 @@ class Engine:
         inputs = {
             "tokens": tokens.ravel(),
             "positions": positions.ravel(),
-            "slots": slots.reshape(-1, 1),
+            "slots": slots.reshape(-1, 1).astype(np.int64),
             "page_table": table,
             "rows": np.array(rows, np.int32),
             "sampled": self._tensors["sampled"],

@@ -40,7 +40,7 @@ class _Builder:
         self.progress, self.cache_type = progress, cache_type(checkpoint)
         self.on_cpu = client.device.kind == "cpu"
         self.positions = graph.input("positions", np.int32, ["tokens"])
-        self.slots = graph.input("slots", np.int32, ["tokens", 1])
+        self.slots = graph.input("slots", np.int64, ["tokens", 1])
         self.page_table = graph.input("page_table", np.int32, ["sequences", None])
         self.rotation = cache(self._rotation)
 
@@ -98,9 +98,10 @@ class _Builder:
         """What multiplies each half of a head, and what multiplies the other half."""
         angles = self.positions.astype(np.float32).reshape([-1, 1, 1, 1])
         angles = angles * rope.frequencies.astype(np.float32)
-        signs = np.array([[-1], [1]], np.float32)
-        cosines, sines = (self.op(name, angles) * float(rope.magnitude) for name in ["Cos", "Sin"])
-        return cosines, sines * signs
+        sines = self.op("Sin", angles) * np.array([[-1], [1]], np.float32)
+        is_sine = np.array([False, True])[:, None, None]
+        both = self.op("Where", is_sine, sines, self.op("Cos", angles)) * float(rope.magnitude)
+        return self.slice(both, 1, 0, 1), self.slice(both, 1, 1, 2)
 
     def rotate(self, x: cld.Value, block: str, rope: Rope) -> cld.Value:
         """Takes all heads of queries, keys and values at once, so that it is one launch."""
@@ -143,8 +144,9 @@ class _Builder:
 
     def mlp(self, x: cld.Value, block: str) -> cld.Value:
         config = self.config
-        gate = self.project(x, config.width, {f"{block}.ffn_gate": config.mlp_width})
-        up = self.project(x, config.width, {f"{block}.ffn_up": config.mlp_width})
+        outputs = {f"{block}.ffn_{name}": config.mlp_width for name in ["gate", "up"]}
+        both = self.project(x, config.width, outputs)
+        gate, up = self.graph.node("Split", [both], {"axis": 1, "num_outputs": 2}, outputs=2)
         if config.architecture.activation == "silu":
             hidden = gate * self.op("Sigmoid", gate) * up
         else:
@@ -207,4 +209,5 @@ def load_network(
     builder.decoder(vocabulary_of(checkpoint))
     if builder.unused:
         raise ModelError(f"its architecture has no use for the tensor {min(builder.unused)}")
-    return builder.graph.load(batching="off")
+    is_exact = builder.on_cpu or builder.cache_type == "float32"
+    return builder.graph.load(batching="off", precision="f32" if is_exact else "f16")

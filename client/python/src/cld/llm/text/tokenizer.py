@@ -59,14 +59,21 @@ class Tokenizer:
                 "added_tokens": added,
             }
         )
-        texts = "|".join(map(re.escape, self._special.values())) or "(?!)"
-        self._start_of_special = re.compile(f"(?={texts}).", re.DOTALL)
+        self._special_texts = set(filter(None, self._special.values()))
+        self._special_lengths = set(map(len, self._special_texts))
+        initials = {re.escape(text[0]) for text in self._special_texts}
+        self._initials = re.compile("|".join(initials) or "(?!)")
         self.adds_space = self.decode(self.encode("a")) == " a"
         """SentencePiece puts a space before a text, which is no part of the text."""
 
     def escape(self, text: str) -> str:
         """Makes `encode` take the special tokens in `text` as ordinary text."""
-        return self._start_of_special.sub(lambda match: match[0] + _MARK, text)
+
+        def mark(initial: re.Match[str]) -> str:
+            words = (text[initial.start() : initial.start() + n] for n in self._special_lengths)
+            return initial[0] if self._special_texts.isdisjoint(words) else initial[0] + _MARK
+
+        return self._initials.sub(mark, text)
 
     def encode(self, text: str, *, starts_document: bool = False) -> list[int]:
         # Only a batch releases the GIL in every release of the library.

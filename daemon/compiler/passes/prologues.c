@@ -1,0 +1,86 @@
+// Makes the elementwise work and the reductions that give a product its only row a prologue of that
+// product: each work-group computes the row for itself, into local memory. On a GPU that is quicker
+// than a launch. In a decoder's step it takes the norms, and the activation of the MLP.
+#include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/passes/pipeline.h"
+#include "daemon/compiler/templates/template.h"
+
+// A row may take this much local memory, or twice as much on a GPU with tensor cores.
+enum { ROW_BYTES = 16 << 10, LANES = 4, MOST_ARGUMENT_BYTES = 640 };
+
+// What is known of a node in memory.
+struct row_state {
+    struct group *producer;
+    size_t readers, takers; // The takers are the readers that could compute it themselves.
+};
+
+static struct row_state *state_of(struct row_state *states, struct node *operand) {
+    return &states[memory_of(operand, &(struct layout){0})->id];
+}
+
+static void count_readers(struct row_state *states, const struct group *group) {
+    const struct node *node = group->root ? group->product : group->result;
+    for (size_t i = 0; node && i < node->operand_count; i++)
+        state_of(states, node->operands[i])->readers++;
+    for (size_t i = 0; i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        if (term->kind == TERM_LOAD) states[term->node->id].readers++;
+        if (term->kind == TERM_COMPUTE && term->node->primitive == GATHER)
+            states[term->node->operands[0]->id].readers++;
+    }
+}
+
+static bool can_be_prologue(const struct group *group, const struct target *target) {
+    const struct node *row = group->result;
+    if (!group->root || group->product || row->constant || row->is_result ||
+        row->primitive == CONCAT || group_has_check(group) || type_widened(row->stored) != CLD_F32)
+        return false;
+    int64_t length = group_count(group, group->reduces ? ROLE_INNER : ROLE_OUTER);
+    int last = group->domain.rank - 1;
+    return length == count_of(row) && shape_count(&group->domain) == length &&
+           suits_vectors(group, target, last, LANES) && group->store.strides[last] == 1;
+}
+
+static bool takes_prologue(const struct group *group, const struct group *producer,
+                           const struct target *target) {
+    struct node *product = group->product;
+    const struct kernel_template *kernel = product->matmul.kernel;
+    size_t bytes = count_of(producer->result) * type_size(producer->result->stored);
+    return product->primitive == MATMUL && !product->matmul.window &&
+           count_of(product) == size_of(product, COLUMN_AXIS) &&
+           count_of(product) * product->matmul.depth <=
+               kernel->prologue_weights * target->compute_units &&
+           under_reshapes(product->operands[0]) == producer->result &&
+           bytes <= (size_t)(kernel->on_tensor_cores ? 2 : 1) * ROW_BYTES &&
+           group->result->loop == producer->result->loop &&
+           group->argument_bytes + producer->argument_bytes <= MOST_ARGUMENT_BYTES &&
+           can_be_prologue(producer, target);
+}
+
+bool fuse_prologues(struct compilation *compilation) {
+    struct graph *graph = compilation->graph;
+    const struct target *target = compilation->options->target;
+    const group_list *groups = &compilation->groups;
+    if (is_cpu(target)) return false;
+    struct row_state *states = ARENA_NEW(&graph->arena, struct row_state, graph->node_count);
+    bool has_takers = false;
+    for (size_t n = 0; n < groups->count; n++) {
+        struct group *group = groups->items[n];
+        states[group->result->id].producer = group;
+        if (!group->product) continue;
+        struct row_state *row = state_of(states, group->product->operands[0]);
+        if (row->producer && takes_prologue(group, row->producer, target))
+            row->takers++, has_takers = true;
+    }
+    for (size_t n = 0; has_takers && n < groups->count; n++)
+        count_readers(states, groups->items[n]);
+    for (size_t n = 0; has_takers && n < groups->count; n++) {
+        struct group *group = groups->items[n];
+        if (!group->product) continue;
+        const struct row_state *row = state_of(states, group->product->operands[0]);
+        if (!row->takers || row->takers != row->readers) continue;
+        group->prologue = row->producer;
+        row->producer->is_absorbed = true;
+    }
+    return has_takers;
+}
