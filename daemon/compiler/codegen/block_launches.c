@@ -32,7 +32,7 @@ void write_pack_blocks(struct planner *planner, const struct group *group) {
     const struct block_matrix *matrix = node->blocks;
     struct writer writer;
     writer_init(&writer, planner, group, "pack blocks");
-    for (size_t i = 0; i < node->operand_count; i++)
+    for (size_t i = 0; i < node->operand_count && i < LENGTH(names); i++)
         pass_operand(&writer, names[i], node->operands[i]);
     pass_result(&writer, 0);
     pass_block_format(&writer, node);

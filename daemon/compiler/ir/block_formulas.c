@@ -60,8 +60,10 @@ tensor as_block_matrix(tensor x) {
     int64_t scales_size = block_size_in(found.scale), zeros_size = block_size_in(found.zero_point);
     int64_t size = MIN(scales_size, zeros_size);
     if (size < SMALLEST_BLOCK) return NULL;
-    int bits = MAX(bits_in_use(found.codes), found.zero_point ? bits_in_use(found.zero_point) : 0);
-    int bias = found.codes->type == CLD_I8 ? 1 << (bits - 1) : 0;
+    int code_bits = bits_in_use(found.codes);
+    int zero_bits = found.zero_point ? bits_in_use(found.zero_point) : 2;
+    int bits = MAX(code_bits, zero_bits);
+    int bias = found.codes->type == CLD_I8 ? (1 << bits) / 2 : 0;
     return scaled_matrix(
         moved_up(found.codes, bias), first_of_each_block(before_widening(found.scale), size),
         found.zero_point ? moved_up(first_of_each_block(found.zero_point, size), bias) : NULL,
