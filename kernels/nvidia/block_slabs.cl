@@ -1,4 +1,4 @@
-// For matmul_skinny.cl: slabs of quantised weights, each one run of four lines. They are decoded to
+// For slabs.cl: slabs of quantised weights, each one run of four lines. They are decoded to
 // f16, two at a time. A pair is two f16 in a uint.
 #include "common/blocks.cl"
 
@@ -20,10 +20,13 @@ struct slab {
 };
 
 // A run past the end repeats the last one, and meets zeros of a.
+#define RUN_OF(step, quarter)                                                                      \
+    (WHOLE_STEPS ? 4 * (step) + quarter : min(4 * (step) + quarter, runs - 1))
+
 INLINE void fetch_slab(PARAMETERS, struct slab *slab, index left, int eighth, index step,
                        int quarter) {
     global const uchar *panel = b + left / PANEL * panel_bytes;
-    index number = min(4 * step + quarter, runs - 1);
+    index number = RUN_OF(step, quarter);
     global const struct run *run = RUN_AT(panel, number);
     int line = eighth * LINES;
     FOR_UNROLLED (int i = 0; i < BITS; i++) slab->words[i] = stream16(&run->words[i][line]);
@@ -47,6 +50,18 @@ INLINE void fetch_slab(PARAMETERS, struct slab *slab, index left, int eighth, in
 #endif
     }
 #endif
+}
+
+// Eight work-items share the lines of the cache that a run and its block take.
+INLINE void prefetch_slab(PARAMETERS, index left, int eighth, index step, int quarter) {
+    global const uchar *panel = b + left / PANEL * panel_bytes;
+    index number = RUN_OF(step, quarter);
+    FOR_UNROLLED (int first = 0; first < sizeof(struct run); first += 8 * 128) {
+        int at = first + eighth * 128;
+        if (at < sizeof(struct run)) prefetch_to_l2((global uchar *)RUN_AT(panel, number) + at);
+    }
+    if (IS_SCALED && eighth * 128 < sizeof(struct block))
+        prefetch_to_l2((global uchar *)BLOCK_AT(panel, number * RUN) + eighth * 128);
 }
 
 #define DEFINE_PAIR_OPERATION(name, instruction)                                                   \

@@ -1,134 +1,75 @@
-// A product of few rows on NVIDIA's tensor cores, where reading b is all the work. b goes straight
-// from global memory to registers, as mma's left operand, and eight rows of a are its right one.
-//
-// A work-group takes ROWS rows and COLUMNS columns, and its WARPS warps share the depth in steps.
-// In a step, a work-item holds a slab of b: PIECES pieces of eight depths, for each of LINES
-// columns. mma sums over the pieces of four neighbouring work-items, and does not mind which depths
-// those are as long as a and b agree. So each kind of slab chooses the depths that it reads best.
+// A product of up to eight rows on NVIDIA's tensor cores, where reading b is all the work. A
+// work-group takes COLUMNS columns, and its WARPS warps share the steps of the depth. With
+// PREFETCHES, each asks for the weights of that many steps ahead.
 #include "gpu/prologue.cl"
-#include "nvidia/tensor_cores.cl"
+#include "nvidia/slabs.cl"
 
-#define LINES (COLUMNS / 8)
-#define PIECES 4
-#define STEP (4 * PIECES * 8)
+#define STAGED_ROWS (HAS_PROLOGUE ? 1 : ROWS)
 
-// The assembler would move each load down to its first use, where it then waits alone. These loads
-// stay ahead of ISSUE_LOADS, and so are under way together.
-#define ISSUE_LOADS asm volatile("bar.warp.sync -1;" ::: "memory")
-
-INLINE uint load4(global const void *at) {
-    uint bits;
-    asm volatile("ld.global.u32 %0, [%1];" : "=r"(bits) : "l"(at));
-    return bits;
-}
-
-INLINE uint2 load8(global const void *at) {
-    uint2 bits;
-    asm volatile("ld.global.v2.u32 {%0,%1}, [%2];" : "=r"(bits.x), "=r"(bits.y) : "l"(at));
-    return bits;
-}
-
-#define DEFINE_LOAD16(name, hint)                                                                  \
-    INLINE uint4 name(global const void *at) {                                                     \
-        uint4 bits;                                                                                \
-        asm volatile("ld.global" hint ".v4.u32 {%0,%1,%2,%3}, [%4];"                               \
-                     : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)                      \
-                     : "l"(at));                                                                   \
-        return bits;                                                                               \
+// The work-item's pieces of a row, which lies in global or local memory.
+#define FETCH_PIECES(xs, row, load)                                                                \
+    FOR_UNROLLED (int piece = 0; piece < PIECES; piece++) {                                        \
+        index first = step * STEP + DEPTH_OF_PIECE(quarter, 0), k = DEPTH_OF_PIECE(0, piece);      \
+        xs[piece] = 0;                                                                             \
+        if (IS_IN_DEPTH(first + k)) xs[piece] = load(row + first + k);                             \
     }
+#define LOAD_HELD(at) *(local const uint4 *)(at)
 
-DEFINE_LOAD16(load16, "")
-// Weights are read once, and would only push a out of the first-level cache.
-DEFINE_LOAD16(stream16, ".L1::no_allocate")
+#define PREFETCH(ahead)                                                                            \
+    if (step + (ahead)*WARPS < steps)                                                              \
+    prefetch_slab(ARGUMENTS, left, eighth, step + (ahead)*WARPS, quarter)
 
-#define COMPONENT(vector, n)                                                                       \
-    ((n) == 0 ? (vector).x : (n) == 1 ? (vector).y : (n) == 2 ? (vector).z : (vector).w)
-
-#ifdef BITS
-#include "nvidia/block_slabs.cl"
-#else
-#include "nvidia/plain_slabs.cl"
-#endif
-
-typedef float Sums[LINES / 2][4]; // Of eight rows.
-
-// Rows past the end repeat the last one, and their sums are dropped.
-INLINE void fetch_rows(PARAMETERS, uint4 (*xs)[PIECES], index row, index step, int quarter) {
+INLINE void multiply_slab(float (*sums)[4], const struct slab *slab, const uint4 *xs) {
     FOR_UNROLLED (int piece = 0; piece < PIECES; piece++) {
-        index k = step * STEP + DEPTH_OF_PIECE(quarter, piece);
-        FOR_UNROLLED (int i = 0; i < ROWS / 8; i++) {
-            xs[i][piece] = 0;
-            if (k < depth) xs[i][piece] = load16(a + min(row + 8 * i, rows - 1) * a_3 + k);
-        }
-    }
-}
-
-INLINE void fetch_held_row(local const ushort *held, uint4 *xs, index depth, index step,
-                           int quarter) {
-    FOR_UNROLLED (int piece = 0; piece < PIECES; piece++) {
-        index k = step * STEP + DEPTH_OF_PIECE(quarter, piece);
-        xs[piece] = 0;
-        if (k < depth) xs[piece] = *(local const uint4 *)(held + k);
-    }
-}
-
-INLINE void multiply_slab(Sums *sums, const struct slab *slab, uint4 (*xs)[PIECES]) {
-    FOR_UNROLLED (int piece = 0; piece < PIECES; piece++) {
-        uint weights[LINES / 2][2][4];
-        FOR_UNROLLED (int line = 0; line < LINES; line++)
-            FOR_UNROLLED (int pair = 0; pair < 4; pair++)
-                weights[line / 2][pair / 2][pair % 2 * 2 + line % 2] =
-                    pair_of(slab, line, piece, pair);
-        FOR_UNROLLED (int i = 0; i < ROWS / 8; i++) {
-            uint4 x = xs[i][piece];
-            FOR_UNROLLED (int j = 0; j < LINES / 2; j++) MMA(sums[i][j], weights[j][0], x.x, x.y);
-            FOR_UNROLLED (int j = 0; j < LINES / 2; j++) MMA(sums[i][j], weights[j][1], x.z, x.w);
-        }
+        Operand operands[LINES / 2];
+        decode_piece(operands, slab, piece);
+        multiply_piece(sums, operands, xs[piece]);
     }
 }
 
 kernel __attribute__((reqd_work_group_size(32 * WARPS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
-    local float staged[WARPS][ROWS][COLUMNS + 1];
-    index down = CEIL_DIV(rows, ROWS), group = GROUP_ID, steps = CEIL_DIV(depth, STEP);
-    index top = group % down * ROWS, left = group / down * COLUMNS;
-    int item = get_local_id(0), warp = item / 32, eighth = item % 32 / 4, quarter = item % 4;
+    local float staged[WARPS][STAGED_ROWS][COLUMNS + 1];
+    uint item = get_local_id(0);
+    int warp = item / 32, eighth = item % 32 / 4, quarter = item % 4;
+    index left = GROUP_ID * COLUMNS, steps = CEIL_DIV(depth, STEP), step = warp;
 
-    Sums sums[ROWS / 8] = {0};
-    uint4 xs[ROWS / 8][PIECES];
+    // The first weights are on their way while a prologue computes the row.
     struct slab slab;
+    fetch_slab(ARGUMENTS, &slab, left, eighth, min(step, steps - 1), quarter);
+    FOR_UNROLLED (int ahead = 1; ahead <= PREFETCHES; ahead++) PREFETCH(ahead);
 #if HAS_PROLOGUE
-    // The first weights are on their way while the row is computed.
-    fetch_slab(ARGUMENTS, &slab, left, eighth, min((index)warp, steps - 1), quarter);
     ISSUE_LOADS;
-    RUN_PROLOGUE;
-    for (index step = warp; step < steps; step += WARPS) {
-        fetch_held_row(held, xs[0], depth, step, quarter);
-        multiply_slab(sums, &slab, xs);
-        if (step + WARPS >= steps) break;
-        fetch_slab(ARGUMENTS, &slab, left, eighth, step + WARPS, quarter);
-        ISSUE_LOADS;
-    }
-#else
-    for (index step = warp; step < steps; step += WARPS) {
-        fetch_rows(ARGUMENTS, xs, top + eighth, step, quarter);
-        fetch_slab(ARGUMENTS, &slab, left, eighth, step, quarter);
-        ISSUE_LOADS;
-        multiply_slab(sums, &slab, xs);
-    }
 #endif
+    RUN_PROLOGUE;
 
-    FOR_UNROLLED (int i = 0; i < ROWS / 8; i++)
-        FOR_UNROLLED (int line = 0; line < LINES; line++)
-            FOR_UNROLLED (int n = 0; n < 2; n++)
-                staged[warp][8 * i + 2 * quarter + n][eighth * LINES + line] =
-                    sums[i][line / 2][line % 2 * 2 + n];
-    barrier(CLK_LOCAL_MEM_FENCE);
-    int j = item % COLUMNS, high = min(rows - top, (index)ROWS);
-    if (left + j >= columns) return;
-    for (int i = item / COLUMNS; i < high; i += 32 * WARPS / COLUMNS) {
-        float sum = 0;
-        FOR_UNROLLED (int n = 0; n < WARPS; n++) sum += staged[n][i][j];
-        compute(ARGUMENTS, 0, top + i, left + j, 1, sum);
+    // Rows past the end repeat the last one, and their sums are dropped.
+    a += min((index)eighth, rows - 1) * a_3;
+    Sums sums = {0};
+    while (step < steps) {
+        uint4 xs[PIECES];
+#if HAS_PROLOGUE
+        FETCH_PIECES(xs, held, LOAD_HELD);
+#else
+        FETCH_PIECES(xs, a, load16);
+        ISSUE_LOADS;
+#endif
+        multiply_slab(sums, &slab, xs);
+        step += WARPS;
+        if (step >= steps) break;
+        fetch_slab(ARGUMENTS, &slab, left, eighth, step, quarter);
+        if (PREFETCHES) PREFETCH(PREFETCHES);
     }
+
+    FOR_UNROLLED (int n = 0; n < 2 * LINES; n++) {
+        int row = 2 * quarter + n / LINES, line = n % LINES;
+        if (row < STAGED_ROWS)
+            staged[warp][row][eighth * LINES + line] = SUM_OF(sums, n / LINES, line);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    int i = item / COLUMNS, j = item % COLUMNS;
+    if (i >= rows || left + j >= columns) return;
+    float sum = 0;
+    FOR_UNROLLED (int n = 0; n < WARPS; n++) sum += staged[n][i][j];
+    compute(ARGUMENTS, 0, i, left + j, 1, sum);
 }

@@ -1,4 +1,4 @@
-// For matmul_skinny.cl: slabs of 16-bit weights, which lie as [columns, depth].
+// For slabs.cl: slabs of 16-bit weights, which lie as [columns, depth].
 #define DEPTH_OF_PIECE(quarter, piece) ((piece)*32 + (quarter)*8)
 
 struct slab {
@@ -14,8 +14,15 @@ INLINE void fetch_slab(PARAMETERS, struct slab *slab, index left, int eighth, in
         FOR_UNROLLED (int piece = 0; piece < PIECES; piece++) {
             int k = DEPTH_OF_PIECE(quarter, piece);
             slab->pieces[line][piece] = 0;
-            if (step * STEP + k < depth) slab->pieces[line][piece] = stream16(LINE_OF_B(line) + k);
+            if (IS_IN_DEPTH(step * STEP + k))
+                slab->pieces[line][piece] = stream16(LINE_OF_B(line) + k);
         }
+}
+
+INLINE void prefetch_slab(PARAMETERS, index left, int eighth, index step, int quarter) {
+    if (!IS_IN_DEPTH(step * STEP + quarter * 32)) return;
+    FOR_UNROLLED (int line = 0; line < LINES; line++)
+        prefetch_to_l2(LINE_OF_B(line) + quarter * 32);
 }
 
 INLINE uint pair_of(const struct slab *slab, int line, int piece, int pair) {

@@ -111,7 +111,7 @@ def test_products_in_f16(any_kernels):
 
 
 @pytest.mark.parametrize(
-    ("name", "rows"), list(zip(FORMATS, [1, 2, 8, 9, 17, 32, 33, 5, 200, 70], strict=True))
+    ("name", "rows"), list(zip(FORMATS, [1, 2, 8, 9, 17, 32, 33, 5, 400, 70], strict=True))
 )
 def test_each_format_in_f16_on_tensor_cores(daemon, name, rows):
     if "cl_nv_" not in daemon.cldctl("devices", "--all").stdout:

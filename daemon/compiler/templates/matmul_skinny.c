@@ -1,16 +1,10 @@
 // Products of few rows on tensor cores, by weights that are quantised or in 16 bits.
 #include "daemon/compiler/templates/block_products.h"
 #include "daemon/compiler/templates/packing.h"
-#include "daemon/compiler/templates/tensor_cores.h"
+#include "daemon/compiler/templates/slabs.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-enum { DEEPEST = 1 << 17, MOST_WARPS = 8, ROWS_AT_ONCE = 32, MMA_ROWS = 8, MMA_COLUMNS = 16 };
-
-// Codes are decoded to f16.
-static bool takes_blocks(tensor product, const struct block_format *format) {
-    bool is_bf16 = format->bits == 16 && format->scale_type == CLD_BF16;
-    return (product->type == CLD_BF16) == is_bf16 && size_of(product, ROW_AXIS) <= 4 * ROWS_AT_ONCE;
-}
+enum { DEEPEST = 1 << 17, FEWEST_WARPS = 8, MOST_ROWS = 8 };
 
 // A shallow product would leave warps idle. A large one of few columns would leave compute units
 // idle, since no work-groups share a depth here.
@@ -18,18 +12,17 @@ static bool takes_floats(tensor product, const struct target *target) {
     enum { SHALLOWEST = 256, SMALL = 1 << 21 };
     struct product_sizes sizes = sizes_of(product);
     tensor b = product->operands[1];
-    return sizes.rows <= 2 * MMA_ROWS && sizes.depth >= SHALLOWEST &&
+    return sizes.depth >= SHALLOWEST &&
            (b->constant || is_aligned(b, ROW_AXIS, ELEMENTS_PER_COPY)) &&
-           (count_of(b) <= SMALL || sizes.columns / MMA_COLUMNS >= target->compute_units / 4);
+           (count_of(b) <= SMALL ||
+            sizes.columns / PLAIN_SLAB_COLUMNS >= target->compute_units / 4);
 }
 
 static bool matches(tensor product, const struct compile_options *options) {
-    if (!suits_tensor_cores(product, options) || batch_count(product) > 1 ||
-        product->matmul.depth > DEEPEST)
-        return false;
-    tensor blocks = blocks_of_product(product);
-    return blocks ? takes_blocks(product, &blocks->blocks->format)
-                  : takes_floats(product, options->target);
+    if (size_of(product, ROW_AXIS) > MOST_ROWS || product->matmul.depth > DEEPEST) return false;
+    if (blocks_of_product(product)) return decodes_for_tensor_cores(product, options);
+    return batch_count(product) == 1 && suits_tensor_cores(product, options) &&
+           takes_floats(product, options->target);
 }
 
 static void arrange(tensor product, const struct compile_options *options) {
@@ -40,20 +33,14 @@ static void arrange(tensor product, const struct compile_options *options) {
         blocks ? blocks : in_aligned_rows(product, transpose(product->operands[1]));
 }
 
+// A work-group that has its compute unit to itself asks for its next weights early, as no other
+// hides its waits.
 static void launch(struct writer *writer, const struct node *product) {
-    struct product_sizes sizes = sizes_of(product);
-    bool is_quantized = product->operands[1]->primitive == PACK_BLOCKS;
-    int rows = MAX(rows_at_once(product, ROWS_AT_ONCE), MMA_ROWS);
-    int columns = is_quantized ? PANEL_LINES : MMA_COLUMNS, warps = MOST_WARPS;
-    if (is_quantized) {
-        pass_block_format(writer, product->operands[1]);
-        count_decoding(writer, CEIL_DIV(sizes.rows, rows) * sizes.columns * sizes.depth);
-    }
-    define_operand_type(writer, product);
-    define_number(writer, "ROWS", rows);
-    define_number(writer, "COLUMNS", columns);
-    define_number(writer, "WARPS", warps);
-    launch_tiles(writer, sizes, rows, columns, (size_t)32 * warps);
+    int columns = slab_columns(product);
+    bool is_alone =
+        tiles_in(sizes_of(product), MOST_ROWS, columns) <= writer->planner->target->compute_units;
+    define_number(writer, "PREFETCHES", is_alone && columns == PANEL_LINES);
+    launch_slabs(writer, product, MOST_ROWS, columns, FEWEST_WARPS);
 }
 
 static tensor problem(struct graph *graph, cld_type type) {
@@ -68,7 +55,7 @@ static tensor problem(struct graph *graph, cld_type type) {
 const struct kernel_template matmul_skinny_template = {
     .name = "matmul skinny",
     .file = "nvidia/matmul_skinny.cl",
-    .needs = {GPU_ONLY, TENSOR_CORE_FEATURES, 32 * MOST_WARPS},
+    .needs = {GPU_ONLY, TENSOR_CORE_FEATURES, 32 * FEWEST_WARPS},
     .matches = matches,
     .deepest = DEEPEST,
     .on_tensor_cores = true,

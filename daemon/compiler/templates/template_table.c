@@ -18,6 +18,7 @@
     ROW(blocks_cpu_rounded)                                                                        \
     ROW(blocks_cpu)                                                                                \
     ROW(matmul_skinny)                                                                             \
+    ROW(blocks_mma)                                                                                \
     ROW(blocks_vector)                                                                             \
     ROW(matmul_vector)                                                                             \
     ROW(matmul_wgmma)                                                                              \

@@ -94,3 +94,12 @@ int64_t depth_of_parts(const struct node *product, const struct target *target) 
     }
     return best;
 }
+
+void split_depth(tensor product, int64_t span) {
+    if (span >= product->matmul.depth) return;
+    tensor parts = resized_product(product, 0, CEIL_DIV(product->matmul.depth, span));
+    parts->matmul.whole_depth = product->matmul.depth;
+    parts->matmul.depth = span;
+    parts->stored = type_widened(parts->type);
+    replace_node(product, sum_of_parts(parts));
+}

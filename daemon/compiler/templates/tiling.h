@@ -59,6 +59,9 @@ bool can_run_in_parts(const struct node *product);
 // The depth of each part of a product that has its tile, or its whole depth if it is not to be cut.
 // It is cut if it is too deep for its template, or has too few tiles to keep the device busy.
 int64_t depth_of_parts(const struct node *product, const struct target *target);
+// Split-K: makes the product a sum of products that are `span` deep, which run as a batch in the
+// widened type.
+void split_depth(tensor product, int64_t span);
 // The depth, up to `deepest`, of the parts of a very deep product. Shallow parts round less, but
 // their sums take more memory.
 int64_t shallow_depth(struct product_sizes sizes, int64_t deepest);
