@@ -31,6 +31,8 @@ COMPILER["daemon/compiler"] = SHARED | set(COMPILER)
 KERNELS = {
     **stack("kernels", ["common", "cpu"], set()),
     **stack("kernels", ["common", "gpu", "nvidia"], set()),
+    **stack("kernels", ["common", "gpu", "amd"], set()),
+    **stack("kernels", ["common", "gpu", "intel"], set()),
 }
 
 BELOW_WORKER = SHARED | set(COMPILER) | {"daemon/device", "kernels"}

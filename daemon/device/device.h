@@ -41,7 +41,6 @@ struct device_info {
     bool shares_host_memory;
     bool has_f64;
     bool takes_direct_calls;     // See direct_kernel_new.
-    bool mistreats_interpreter;  // Mesa 22 miscompiles that kernel, and Mesa 25 crashes on it.
     bool is_simulator;           // Oclgrind, which reports kernels' faults on standard error.
     bool works_in_host_memory;   // Kernels can work in a client's memory. See memory_wrap.
     bool works_in_pinned_memory; // They can only once it is pinned. See memory_pin.

@@ -72,7 +72,6 @@ static void read_info(struct device *device) {
     bool exact =
         opencl_number(device->id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     device->build_options = exact ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
-    info->mistreats_interpreter = !strcmp(description->platform, "rusticl");
     info->is_simulator = strstr(description->platform, "Oclgrind");
     // Oclgrind cannot run the marks that LLVM leaves where it inlines a restrict pointer.
     if (info->is_simulator) device->build_options = "-w -Drestrict=";

@@ -116,15 +116,16 @@ run(KERNEL_PARAMETERS) {
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    // The sums move up after each band, so they stay in registers though the loop is not unrolled.
+    // The sums are indexed by constants only, so they stay in registers.
 #pragma unroll 1
     for (int band = 0; band < DOWN; band++) {
         local float *block = (local float *)memory + block_row / DOWN * WIDTH + block_column;
-        FOR_UNROLLED (int j = 0; j < ACROSS; j++) {
-            FOR_UNROLLED (int n = 0; n < SUM_COUNT; n++)
-                block[SUM_ROW(lane, n) * WIDTH + j * N + SUM_COLUMN(lane, n)] =
-                    ((float *)&sums[0][j])[n];
-            FOR_UNROLLED (int i = 1; i < DOWN; i++) sums[i - 1][j] = sums[i][j];
+        FOR_UNROLLED (int i = 0; i < DOWN; i++) {
+            if (i != band) continue;
+            FOR_UNROLLED (int j = 0; j < ACROSS; j++)
+                FOR_UNROLLED (int n = 0; n < SUM_COUNT; n++)
+                    block[SUM_ROW(lane, n) * WIDTH + j * N + SUM_COLUMN(lane, n)] =
+                        ((float *)&sums[i][j])[n];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         finish_band(ARGUMENTS, tile, band, (local const float *)memory);

@@ -77,6 +77,9 @@ static void write_formula(struct writer *writer, enum primitive primitive, cld_t
                formula_text(writer, primitive, type, writer->lanes, operands));
 }
 
+// Mesa makes nested branches of a switch, and its llvmpipe goes wrong if they nest too deep.
+enum { PRIMITIVES_IN_A_SWITCH = 8 };
+
 void define_instruction_set(struct writer *writer) {
 #define DEFINE_OPERATION(name) define_number(writer, "OPERATION_" #name, OPERATION_##name);
     OPERATION_TABLE(DEFINE_OPERATION)
@@ -96,8 +99,11 @@ void define_instruction_set(struct writer *writer) {
         write_case(writer, formula_operation(CAST, casts[i].from, casts[i].to), casts[i].to,
                    cast_text(writer, casts[i].from, casts[i].to, writer->lanes,
                              register_text(writer, casts[i].from, 'x')));
-    for (enum primitive primitive = COPY; is_elementwise(primitive); primitive++)
+    for (enum primitive primitive = COPY; is_elementwise(primitive); primitive++) {
+        if (!is_cpu(writer->planner->target) && primitive % PRIMITIVES_IN_A_SWITCH == 0)
+            text_add(&writer->body, "    }\n    switch (operation) {\n");
         for (size_t i = 0; i < LENGTH(register_types); i++)
             write_formula(writer, primitive, register_types[i]);
+    }
     text_add(&writer->body, "    }\n}\n");
 }

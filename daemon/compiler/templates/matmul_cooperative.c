@@ -4,14 +4,14 @@
 #include "daemon/compiler/templates/test_problems.h"
 #include "daemon/compiler/templates/tiling.h"
 
-struct instruction {
+struct matrix_instruction {
     feature_set feature;
     const char *file;
     int subgroup_size;
 };
 
 // A device gets the first that it has.
-static const struct instruction instructions[] = {
+static const struct matrix_instruction instructions[] = {
     {FEATURE_XMX_8, "intel/xmx.cl", 8},
     {FEATURE_XMX_16, "intel/xmx.cl", 16},
     {FEATURE_WMMA_RDNA3, "amd/wmma_rdna3.cl", 32},
@@ -21,8 +21,8 @@ static const struct instruction instructions[] = {
     {0, "gpu/mixed_fma.cl", 32},
 };
 
-static const struct instruction *instruction_of(const struct target *target) {
-    const struct instruction *instruction = instructions;
+static const struct matrix_instruction *instruction_of(const struct target *target) {
+    const struct matrix_instruction *instruction = instructions;
     while (!has_features(target, instruction->feature)) instruction++;
     return instruction;
 }
@@ -57,7 +57,7 @@ static bool matches(tensor product, const struct compile_options *options) {
 
 // A subgroup's block is square, or twice as high as it is wide.
 static void launch(struct writer *writer, const struct node *product) {
-    const struct instruction *instruction = instruction_of(writer->planner->target);
+    const struct matrix_instruction *instruction = instruction_of(writer->planner->target);
     const struct tile *tile = product->matmul.tile;
     int each = tile->parameters[SUMS_EACH], block = each * instruction->subgroup_size;
     int block_width = 1 << __builtin_ctz(block) / 2;

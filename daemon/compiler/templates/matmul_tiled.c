@@ -91,7 +91,7 @@ const struct kernel_template matmul_tiled_template = {
 static const struct tile tiles_in_16_bits[] = {
     {128, 128, {8, 8, 16}, .least_waves = 3},
     {128, 64, {8, 8, 16}, .least_waves = 2},
-    {64, 64, {8, 4, 32}, .least_waves = 2},
+    {64, 64, {8, 4, 16}, .least_waves = 2},
     {64, 64, {4, 4, 32}, .least_waves = 1},
     {32, 32, {4, 4, 32}},
 };

@@ -279,7 +279,6 @@ static void prepare_interpreter(struct cached_plan *cached, bool may_interpret) 
     struct program *program = cached->program;
     struct programs *programs = program->programs;
     if (programs->worker->settings->interpreter != INTERPRETER_AUTO ||
-        device_info(programs->worker->device)->mistreats_interpreter ||
         programs->worker->settings->privacy || program->order->load->deterministic)
         return;
     bool is_hurried = may_interpret && wants_quick_first_result(program);
