@@ -1,21 +1,24 @@
 // A depthwise or narrowly grouped convolution. A work-item computes four channels of STRIP
-// neighbouring pixels. Neighbouring work-items take a `band` of such runs of channels, and then the
-// lines below. The filters b are [taps][channels of a group][all filters].
+// neighbouring pixels in each of LINES lines. Neighbouring work-items take a `band` of such runs of
+// channels, and then the lines below. The filters b are [taps][channels of a group][all filters].
 
 #define SPAN ((STRIP - 1) * STRIDE + WINDOW_WIDTH) // The pixels under a strip's windows.
 #define INPUTS (DEPTHWISE ? 1 : 4)                 // The channels that a sum reads at a step.
 
-// The padding is chosen before the numbers are decoded, so that no load waits behind a branch.
-#define Bits_f32 float4
-#define Bits_f16 ushort4
-#define Bits_bf16 ushort4
-#define f32_decode plain_decode
+// A pixel in the padding is loaded from the image's edge, so that no load waits behind a branch.
+// Its bits are cleared before they are decoded, when they are fewest.
+#define Bits_f32 uint4
+#define Bits_f16 uint2
+#define Bits_bf16 uint2
+#define DECODE_f32 as_float4
+#define DECODE_f16(bits) f16_decode(4, as_ushort4(bits))
+#define DECODE_bf16(bits) bf16_decode(4, as_ushort4(bits))
 typedef PASTE(Bits_, TYPE_a) Bits;
 
-INLINE float4 pixel_or_zeros(global const void *at, bool is_inside) {
-    Bits bits = is_inside ? *(global const Bits *)at : (Bits)0;
-    return PASTE(TYPE_a, _decode)(4, bits);
-}
+#define LOAD_LINE(line)                                                                            \
+    FOR_UNROLLED (int i = 0; i < SPAN; i++)                                                        \
+    bits[i] =                                                                                      \
+        *(global const Bits *)(a + (clamp(line, 0, (int)height - 1) * a_2 + channel + offsets[i]))
 
 INLINE float4 operand_of(float4 pixel, int input) {
     if (DEPTHWISE) return pixel;
@@ -24,49 +27,65 @@ INLINE float4 operand_of(float4 pixel, int input) {
 
 KERNEL {
     UNPACK_PARAMETERS
-    index item = GLOBAL_ID, strips = CEIL_DIV(out_width, STRIP);
+    index item = GLOBAL_ID, strips = CEIL_DIV(out_width, STRIP), down = CEIL_DIV(out_height, LINES);
     if (item >= items) return;
     index run = item % band;
     item /= band;
-    int y = item % out_height;
-    item /= out_height;
+    int y = item % down * LINES;
+    item /= down;
     int x = item % strips * STRIP;
     item /= strips;
     index filter = (item % bands * band + run) * 4, image = item / bands;
     index group = DEPTHWISE ? 0 : filter / columns, column = filter - group * columns;
     index group_width = DEPTHWISE ? 1 : channels;
 
-    int first_x = x * STRIDE - left;
     a += image * a_1 + (DEPTHWISE ? filter : group * a_0);
     b += filter;
-    float4 sums[STRIP];
-    FOR_UNROLLED (int i = 0; i < STRIP; i++) sums[i] = 0;
+    index offsets[SPAN];
+    uint masks[SPAN];
+    FOR_UNROLLED (int i = 0; i < SPAN; i++) {
+        int pixel = x * STRIDE - left + i;
+        offsets[i] = clamp(pixel, 0, (int)width - 1) * a_3;
+        masks[i] = (uint)pixel < width ? ~0u : 0;
+    }
+
+    float4 sums[LINES][STRIP];
+    FOR_UNROLLED (int i = 0; i < LINES * STRIP; i++) sums[i / STRIP][i % STRIP] = 0;
+    for (index channel = 0; channel < group_width; channel += INPUTS) {
+        int line = y * stride_y - top;
+        Bits bits[SPAN];
+        LOAD_LINE(line);
 #pragma unroll 1
-    for (int tap_y = 0; tap_y < window_height; tap_y++) {
-        int line = y * stride_y - top + tap_y * dilation_y;
-        for (index channel = 0; channel < group_width; channel += INPUTS) {
+        for (int step = 0; step < window_height + (LINES - 1) * STRIDE; step++) {
+            uint mask = (uint)line < height ? ~0u : 0;
             float4 pixels[SPAN];
             FOR_UNROLLED (int i = 0; i < SPAN; i++)
-                pixels[i] = pixel_or_zeros(a + (line * a_2 + (first_x + i) * a_3 + channel),
-                                           ((uint)line < height) & ((uint)(first_x + i) < width));
-            FOR_UNROLLED (int tap_x = 0; tap_x < WINDOW_WIDTH; tap_x++)
-                FOR_UNROLLED (int input = 0; input < INPUTS; input++) {
-                    index k = (tap_y * WINDOW_WIDTH + tap_x) * group_width + channel + input;
-                    float4 weights = LOAD(b, k * b_3, 1, 4);
-                    FOR_UNROLLED (int i = 0; i < STRIP; i++)
-                        sums[i] += operand_of(pixels[i * STRIDE + tap_x], input) * weights;
-                }
+                pixels[i] = PASTE(DECODE_, TYPE_a)(bits[i] & (mask & masks[i]));
+            line += dilation_y; // The next line is on its way while this one is multiplied.
+            LOAD_LINE(line);
+            FOR_UNROLLED (int n = 0; n < LINES; n++) {
+                int tap_y = step - n * STRIDE;
+                if (LINES > 1 && (uint)tap_y >= window_height) continue;
+                FOR_UNROLLED (int tap_x = 0; tap_x < WINDOW_WIDTH; tap_x++)
+                    FOR_UNROLLED (int input = 0; input < INPUTS; input++) {
+                        index k = (tap_y * WINDOW_WIDTH + tap_x) * group_width + channel + input;
+                        float4 weights = LOAD(b, k * b_3, 1, 4);
+                        FOR_UNROLLED (int i = 0; i < STRIP; i++)
+                            sums[n][i] += operand_of(pixels[i * STRIDE + tap_x], input) * weights;
+                    }
+            }
         }
     }
 
-    index row = (image * out_height + y) * out_width + x;
-    FOR_UNROLLED (int i = 0; i < STRIP; i++) {
-        if (x + i >= out_width) return;
+    FOR_UNROLLED (int n = 0; n < LINES; n++)
+        FOR_UNROLLED (int i = 0; i < STRIP; i++) {
+            index row = (image * out_height + y + n) * out_width + x + i;
+            if (y + n >= out_height || x + i >= out_width) continue;
 #if COMPUTES_VECTORS
-        compute(ARGUMENTS, group, row + i, column, 4, sums[i]);
+            compute(ARGUMENTS, group, row, column, 4, sums[n][i]);
 #else
-        FOR_UNROLLED (int j = 0; j < 4; j++)
-            compute(ARGUMENTS, group, row + i, column + j, 1, ((float *)&sums[i])[j]);
+            FOR_UNROLLED (int j = 0; j < 4; j++)
+                compute(ARGUMENTS, group, row, column + j, 1, ((float *)&sums[n][i])[j]);
 #endif
-    }
+        }
 }

@@ -94,3 +94,23 @@ INLINE long4 check_indices(global struct job_header *header, uint check, long4 a
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
     }
 #endif
+
+// COMBINE_DOWN combines `total` lane by lane, within each team whose members are spread evenly over
+// the work-group.
+#define COMBINE_DOWN(Vector, result, total, expression)                                            \
+    Vector result;                                                                                 \
+    {                                                                                              \
+        local Vector *totals = (local Vector *)scratch;                                            \
+        int item = get_local_id(0), width = get_local_size(0) / TEAM_SIZE;                         \
+        totals[item] = total;                                                                      \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                              \
+        for (int apart = get_local_size(0) / 2; apart >= width; apart /= 2) {                      \
+            if (item < apart) {                                                                    \
+                Vector a = totals[item], b = totals[item + apart];                                 \
+                totals[item] = expression;                                                         \
+            }                                                                                      \
+            barrier(CLK_LOCAL_MEM_FENCE);                                                          \
+        }                                                                                          \
+        result = totals[item % width];                                                             \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                              \
+    }

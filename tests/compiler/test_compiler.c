@@ -187,7 +187,8 @@ TEST(a_sum_over_a_batch_of_images_is_spread_over_the_device) {
         assert_string_equal(launches(channel_sums, targets[i], 0), "reduce, reduce");
         assert_true(it.plan.launches.items[0].groups >= (size_t)targets[i]->compute_units);
     }
-    assert_int_equal(it.plan.launches.items[1].groups, 64);
+    const struct launch *totals = &it.plan.launches.items[1];
+    assert_int_equal(totals->groups * totals->group_size, 16 * 64); // A team for each vector.
 }
 
 static tensor long_chain(struct graph *graph) {

@@ -126,7 +126,7 @@ TEST(rejected_templates_give_way_down_to_the_plain_loop_and_then_to_an_error) {
 TEST(the_problem_of_reductions_uses_shuffles_and_several_subgroups) {
     build_problem(&(struct test_problem){reduction_problem, CLD_F16});
     plan(&(struct compile_options){&hopper}, NULL);
-    assert_int_equal(it.plan.launches.count, 1);
+    assert_int_equal(it.plan.launches.count, 2);
     assert_contains(it.plan.launches.items[0].source, "#define SHUFFLES 1");
     assert_contains(it.plan.launches.items[0].source, "COMBINE_ACROSS");
     assert_true(it.plan.launches.items[0].group_size > 32);

@@ -1,4 +1,4 @@
-"""Concatenations, rolls and nearest resizing: their values, and how few launches they take."""
+"""Concatenations, rolls, resizing and group norms: their values, and how few launches they take."""
 
 import json
 
@@ -40,6 +40,13 @@ CASES = {
            left = Slice(b, zero, two, across)  right = Slice(b, two, end, across)
            c = Concat<axis=3>(right, left)  y = Conv(c, w)""",
         2,
+    ),
+    "normalised in groups": (
+        """rows = Constant<value_ints=[0, 2, -1]>()  shape = Shape(a)
+           scale = Constant<value_floats=[2.0, -3.0]>()
+           b = Reshape(a, rows)  c = InstanceNormalization(b, scale, scale)  d = Reshape(c, shape)
+           r = Relu(d)  e = Conv<pads=[1, 1, 1, 1]>(r, w16)  y = Conv(e, w8)""",
+        3,
     ),
     "resized": ('b = Resize<mode="nearest">(a, , twice)  y = Conv(b, w)', 2),
 }

@@ -42,6 +42,7 @@ def assert_agrees_in_both_precisions(daemon, model, feeds):
         ((2, 24, 9, 8), (24, 1, 3, 3), "group=24, pads=[1, 1, 1, 1], strides=[2, 1]"),
         ((1, 19, 7, 12), (19, 1, 2, 5), "group=19, pads=[0, 3, 2, 1], dilations=[3, 2]"),
         ((2, 6, 11), (6, 1, 1), "group=6"),
+        ((2, 3, 17, 24), (16, 3, 8, 8), "strides=[8, 8]"),
     ],
 )
 def test_convolution(any_kernels, image, filters, attributes):

@@ -133,6 +133,7 @@ static int lanes_of(struct emitter *emitter, const struct term *term) {
 }
 
 static const char *size_text(struct emitter *emitter, int axis) {
+    if (written_size(emitter->writer, axis)) return TEXT("%d", written_size(emitter->writer, axis));
     if (!emitter->sizes[axis])
         emitter->sizes[axis] =
             pass(emitter, ARGUMENT_SIZE, TEXT("size%d", first_number(emitter->traversal) + axis),
@@ -282,14 +283,17 @@ static void prepare_loop(struct emitter *emitter, const struct term *term) {
 }
 
 static bool team_shares_row(struct emitter *emitter) {
-    return emitter->traversal == BY_LONG_ROW || has_short_row(emitter);
+    return emitter->traversal == BY_LONG_ROW || emitter->traversal == BY_COLUMN ||
+           has_short_row(emitter);
 }
 
 // A step beyond a short row reads its start, so that no load waits behind a branch.
 static void open_team_loop(struct emitter *emitter) {
     bool is_short = has_short_row(emitter);
-    line(emitter, is_short ? "FOR_UNROLLED (int step = 0; step < STEPS; step++) {"
-                           : "for (index j = first; j < length; j += team * LANES) {");
+    if (is_short) LINE("FOR_UNROLLED (int step = 0; step < STEPS; step++) {");
+    else
+        LINE("_Pragma(\"unroll 8\") for (index j = first; j < length; j += team%s) {",
+             emitter->traversal == BY_COLUMN ? "" : " * LANES");
     emitter->indent++;
     if (is_short) LINE("index j = first + step * team * LANES;");
     LINE("index rest = j < length ? j : 0, count = LANES;");
@@ -352,8 +356,10 @@ static const char *reduce_text(struct emitter *emitter, const struct term *term)
     if (emitter->traversal == BY_POINT) return total;
 
     const char *result = name_for(emitter, "row", term);
-    LINE("COMBINE_ACROSS(%s, %s, %s, %s);", value_type(type), result, total,
-         formula_text(writer, combine, type, 1, (const char *[]){"a", "b"}));
+    int kept = lanes_of(emitter, term);
+    LINE("COMBINE_%s(%s, %s, %s, %s);", emitter->traversal == BY_COLUMN ? "DOWN" : "ACROSS",
+         vector_type(writer, type, kept), result, total,
+         formula_text(writer, combine, type, kept, (const char *[]){"a", "b"}));
     return result;
 }
 
@@ -440,7 +446,9 @@ static void write_opening(struct emitter *emitter) {
     int last = last_with_role(group, ROLE_OUTER);
     switch (emitter->traversal) {
     case BY_POINT:
-        LINE("INLINE void compute(PARAMETERS, index row, index column, int count) {");
+    case BY_COLUMN:
+        LINE("INLINE void compute(PARAMETERS, index row, index column, int count%s) {",
+             team_shares_row(emitter) ? ", index first, local ulong *scratch" : "");
         emitter->indent++;
         if (last < 0) return;
         write_coordinates(emitter, "row", outer & ~AXIS(last));
@@ -498,6 +506,24 @@ static void count_slow_flops(struct launch *launch, const struct group *group, i
     launch->slow_flops += each * (double)shape_count(&group->domain);
 }
 
+// Whether the last bit of the term's operand can make a whole step in its value.
+static bool is_discontinuous(const struct term *term) {
+    enum primitive primitive = term->node->primitive;
+    if (term->kind != TERM_COMPUTE || !type_is_float(term->node->operands[0]->type)) return false;
+    return (primitive >= FLOOR && primitive <= ROUND) || primitive == REMAINDER ||
+           primitive == EQUAL || (primitive == CAST && !type_is_float(term->node->type));
+}
+
+// The client must have chosen f16, and the group's result must be rounded to it.
+static bool allows_coarse_math(const struct writer *writer) {
+    const struct group *group = writer->group;
+    bool allows = !is_cpu(writer->planner->target) && group->result->stored == CLD_F16 &&
+                  writer->planner->options->precision == CLD_PRECISION_F16;
+    for (size_t i = 0; allows && i < group->terms.count; i++)
+        allows = !is_discontinuous(group->terms.items[i]);
+    return allows;
+}
+
 static struct written_expression emit(struct writer *writer, enum traversal traversal,
                                       int lane_axis) {
     const struct group *group = writer->group;
@@ -510,6 +536,8 @@ static struct written_expression emit(struct writer *writer, enum traversal trav
                               .variables = ARENA_NEW(&writer->planner->graph->arena,
                                                      struct term_variable, group->terms.count)};
     size_t start = writer->body.length;
+    writer->has_coarse_math = allows_coarse_math(writer);
+    if (writer->has_coarse_math) TEXT_ADD_ALL(&writer->body, "#include \"gpu/coarse_math.cl\"\n");
     write_opening(&emitter);
     if (traversal == BY_PROLOGUE) write_loads(&emitter);
     write_store(&emitter);

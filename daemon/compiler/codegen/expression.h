@@ -15,7 +15,10 @@ enum traversal {
     BY_LONG_ROW,
     BY_SHORT_ROW, // The same in STEPS steps, with the row in registers.
     BY_PROLOGUE,  // As BY_SHORT_ROW, into local memory. See kernels/gpu/prologue.cl.
-    BY_PRODUCT,   // compute(batch, row, column, count, sum)
+    // compute(row, column, count, first, scratch): a `team` share the reductions of one vector of
+    // points. Each takes the element `first`, and steps on by the team's size.
+    BY_COLUMN,
+    BY_PRODUCT, // compute(batch, row, column, count, sum)
 };
 
 // Whether vectors can run along `axis`, which may be -1. On a GPU each must be whole and aligned.

@@ -60,14 +60,16 @@ static uint32_t *add_term(uint32_t *word, const struct term *term) {
 
 struct expression_form expression_form_of(const struct writer *writer, int traversal,
                                           int lane_axis) {
-    enum { GROUP_WORDS = 5, TERM_WORDS = 5 }; // At most.
+    enum { GROUP_WORDS = 6, TERM_WORDS = 5 }; // At most.
     const struct group *group = writer->group;
     uint32_t *words = ARENA_NEW(&writer->planner->graph->arena, uint32_t,
                                 GROUP_WORDS + TERM_WORDS * group->terms.count);
-    uint32_t *word = words, roles = 0;
+    uint32_t *word = words, roles = 0, sizes = 0;
     for (int i = 0; i < group->domain.rank; i++) roles = roles << 2 | group->roles[i];
     *word++ = four_bytes(traversal, writer->lanes, lane_axis + 1, group->domain.rank);
     *word++ = roles;
+    for (int i = 0; i < group->domain.rank; i++) sizes = sizes << 2 | written_size(writer, i);
+    *word++ = sizes;
     *word++ = four_bytes(0, 0, group->scatter != NULL, group->result->stored);
     *word++ = stride_classes(group, &group->store);
     *word++ = (uint32_t)resolved(group->root)->index;

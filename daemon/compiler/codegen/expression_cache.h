@@ -16,6 +16,14 @@ struct written_expression {
     bool uses_math;
 };
 
+// The size of a dimension if it is written into the text, or else 0. A GPU's compiler then unrolls
+// the short loops of pooling and interpolation, so that their loads overlap.
+static inline int written_size(const struct writer *writer, int axis) {
+    const struct group *group = writer->group;
+    bool is_short = group->roles[axis] == ROLE_INNER && group->domain.dims[axis] <= 3;
+    return is_short && !is_cpu(writer->planner->target) ? (int)group->domain.dims[axis] : 0;
+}
+
 // All that the text of an expression depends on, as words in the graph's arena.
 struct expression_form {
     const uint32_t *words;

@@ -35,10 +35,20 @@ static const char *placeholder(struct writer *writer, char letter, cld_type type
     }
 }
 
+static const char *formula_of(const struct writer *writer, enum primitive primitive,
+                              cld_type type) {
+    static const char *const coarse[PRIMITIVE_COUNT] = {[EXP] = "coarse_exp($0)",
+                                                        [TANH] = "coarse_tanh($0)",
+                                                        [ERF] = "coarse_erf($0)",
+                                                        [DIVIDE] = "$0 * coarse_reciprocal($1)"};
+    if (!type_is_float(type)) return primitives[primitive].on_integers;
+    bool is_coarse = coarse[primitive] && type != CLD_F64 && writer->has_coarse_math;
+    return is_coarse ? coarse[primitive] : primitives[primitive].on_floats;
+}
+
 const char *formula_text(struct writer *writer, enum primitive primitive, cld_type type, int lanes,
                          const char *const *operands) {
-    const struct primitive_info *info = &primitives[primitive];
-    const char *rest = type_is_float(type) ? info->on_floats : info->on_integers;
+    const char *rest = formula_of(writer, primitive, type);
     struct text text = {0};
     for (const char *mark; (mark = strchr(rest, '$')); rest = mark + 2) {
         text_add_bytes(&text, rest, (size_t)(mark - rest));

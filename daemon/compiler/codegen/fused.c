@@ -6,8 +6,6 @@
 
 enum {
     SHORTEST_SHARED_ROW = 8,
-    LONG_ROW = 96,
-    ROWS_PER_UNIT = 4,
     CPU_ITEM_ELEMENTS = 8192, // Enough to hide the cost of starting a work-item.
     CPU_SPAN = 2048,
 };
@@ -20,17 +18,13 @@ static bool memory_runs_along_rows(const struct group *group) {
     if (group->domain.dims[inner] < SHORTEST_SHARED_ROW) return false;
     for (size_t i = 0; i < group->terms.count; i++) {
         const struct term *term = group->terms.items[i];
-        if (has_address(term) && llabs(term->access.strides[inner]) == 1) return true;
+        // Positions that reach beyond a row are those of a table, and no mere coordinates.
+        bool reads =
+            term->kind == TERM_LOAD ||
+            (term->kind == TERM_POSITION && count_of(term->node) > group_count(group, ROLE_INNER));
+        if (reads && llabs(term->access.strides[inner]) == 1) return true;
     }
     return false;
-}
-
-// Whether a GPU's work-items would take too long over a row each, or a handful of them would do all
-// the work. Such rows are mostly the totals of parts, which lie in the GPU's cache.
-static bool has_long_rows(const struct group *group, const struct target *target) {
-    int64_t length = group_count(group, ROLE_INNER);
-    bool are_few = group_count(group, ROLE_OUTER) <= (int64_t)ROWS_PER_UNIT * target->compute_units;
-    return !is_cpu(target) && (length > LONGEST_COLUMN || (are_few && length >= LONG_ROW));
 }
 
 // A CPU's work-item takes several units of work if they are small.
@@ -51,11 +45,18 @@ static int choose_lanes(struct writer *writer, enum role role) {
     return axis;
 }
 
+// Teams combine their totals in a tree, in a fixed amount of local memory.
+static int64_t largest_team(const struct target *target) {
+    int64_t size = 256;
+    while (size > target->max_group_size) size /= 2;
+    return size;
+}
+
 // A team is as small as can hold its row, and small teams share a work-group.
 static void launch_teams(struct writer *writer, int lane_axis, int64_t rows, int64_t length) {
-    enum { STEPS = 4, USUAL_GROUP = 128, LARGEST_GROUP = 256 };
-    int64_t limit = LARGEST_GROUP, team = 1, each = (int64_t)STEPS * writer->lanes;
-    while (limit > writer->planner->target->max_group_size) limit /= 2;
+    enum { STEPS = 4, USUAL_GROUP = 128 };
+    int64_t limit = largest_team(writer->planner->target), team = 1,
+            each = (int64_t)STEPS * writer->lanes;
     while (team < limit && team * each < length) team *= 2;
     write_expression(writer, team * each < length ? BY_LONG_ROW : BY_SHORT_ROW, lane_axis);
     define_number(writer, "STEPS", STEPS);
@@ -79,9 +80,35 @@ static void write_rows(struct writer *writer) {
     writer_finish(writer, "common/rows.cl");
 }
 
-static void write_points(struct writer *writer) {
+// The work-items that share a reduction across memory: enough to keep a GPU busy, as long as a
+// work-group still reads whole sectors, and always enough to keep it short.
+static int64_t team_for_columns(const struct group *group, int64_t vectors,
+                                const struct target *target) {
+    enum { LEAST_LENGTH = 32, FEWEST_STEPS = 4, ITEMS_PER_UNIT = 1024, LEAST_WIDTH = 4 };
+    int64_t length = group_count(group, ROLE_INNER), limit = largest_team(target), team = 1;
+    if (is_cpu(target) || length < LEAST_LENGTH) return 1;
+    while (2 * team * MIN(vectors, LEAST_WIDTH) <= limit && 2 * team * FEWEST_STEPS <= length &&
+           team * vectors < (int64_t)ITEMS_PER_UNIT * target->compute_units)
+        team *= 2;
+    while (team < limit && team * LONGEST_COLUMN < length) team *= 2;
+    return team;
+}
+
+static void write_columns(struct writer *writer, int lane_axis, int64_t team) {
     const struct group *group = writer->group;
-    int last = choose_lanes(writer, ROLE_OUTER);
+    int64_t points = group_count(group, ROLE_OUTER), size = largest_team(writer->planner->target);
+    write_expression(writer, BY_COLUMN, lane_axis);
+    define(writer, "TEAM_SIZE", pass_index(writer, "team", team));
+    pass_index(writer, "columns", group->domain.dims[lane_axis]);
+    pass_index(writer, "points", points);
+    pass_index(writer, "length", group_count(group, ROLE_INNER));
+    writer->launch.group_size = size;
+    writer->launch.groups = CEIL_DIV(points / writer->lanes, size / team);
+    writer_finish(writer, "gpu/columns.cl");
+}
+
+static void write_points(struct writer *writer, int last) {
+    const struct group *group = writer->group;
     int64_t points = group_count(group, ROLE_OUTER),
             columns = last < 0 ? 1 : group->domain.dims[last];
     write_expression(writer, BY_POINT, last);
@@ -103,7 +130,13 @@ void write_fused(struct planner *planner, const struct group *group) {
     struct writer writer;
     writer_init(&writer, planner, group, group->reduces ? "reduce" : "map");
     if (group->scatter) write_scatter_epilogue(&writer);
-    if (group->reduces && (memory_runs_along_rows(group) || has_long_rows(group, planner->target)))
+    if (group->reduces && memory_runs_along_rows(group)) {
         write_rows(&writer);
-    else write_points(&writer);
+        return;
+    }
+    int last = choose_lanes(&writer, ROLE_OUTER);
+    int64_t vectors = group_count(group, ROLE_OUTER) / writer.lanes;
+    int64_t team = team_for_columns(group, vectors, planner->target);
+    if (team > 1) write_columns(&writer, last, team);
+    else write_points(&writer, last);
 }

@@ -22,6 +22,7 @@ struct writer {
     uint32_t accessed;     // A bit for each type that the kernel reads or writes.
     bool wide;             // Positions need 64 bits.
     bool uses_math, uses_header;
+    bool has_coarse_math; // Formulas are to use gpu/coarse_math.cl.
 };
 
 void writer_init(struct writer *writer, struct planner *planner, const struct group *group,

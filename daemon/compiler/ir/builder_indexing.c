@@ -219,13 +219,17 @@ tensor pad(tensor x, const int64_t *before, const int64_t *after, tensor filler)
     for (int i = 0; i < shape.rank; i++)
         if (before[i] || after[i]) step = common_divisor(step, llabs(base.strides[i]));
     step = MAX(step, 1);
+    // No device is quick at 64-bit integers.
+    int64_t reach = count_of(table);
+    for (int i = 0; i < shape.rank; i++)
+        reach = MAX(reach, llabs(before[i]) + llabs(shape.dims[i]) + size_of(x, i));
+    cld_type type = reach <= INT32_MAX ? CLD_I32 : CLD_I64;
     for (int i = 0; i < shape.rank; i++) {
         if (before[i] == 0 && after[i] == 0) continue;
         int64_t last = size_of(x, i) - 1, units = base.strides[i] / step;
-        tensor at = subtract(coordinate(graph, shape, i), integer(graph, before[i]));
-        tensor nearest = clamp(at, integer(graph, 0), integer(graph, last));
-        tensor part = multiply(units < 0 ? subtract(nearest, integer(graph, last)) : nearest,
-                               integer(graph, units));
+        tensor at = plus(cast(coordinate(graph, shape, i), type), (double)-before[i]);
+        tensor nearest = clamp(at, like(at, 0), like(at, (double)last));
+        tensor part = times(units < 0 ? plus(nearest, (double)-last) : nearest, (double)units);
         inside = inside ? binary(AND, inside, equal(at, nearest)) : equal(at, nearest);
         shift = shift ? add(shift, part) : part;
         if (units < 0) base.offset += last * base.strides[i];
@@ -234,7 +238,7 @@ tensor pad(tensor x, const int64_t *before, const int64_t *after, tensor filler)
     }
     base.shape = shape;
     if (!inside) return x;
-    tensor y = where(inside, look_up(table, shift, base, step, extent), filler);
+    tensor y = where(inside, look_up(table, cast(shift, CLD_I64), base, step, extent), filler);
     if (!filler->known) return y;
     const int64_t *amounts = arena_duplicate(&graph->arena, before, shape.rank * sizeof *before);
     return with_custom_gradient(

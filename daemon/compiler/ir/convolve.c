@@ -177,8 +177,25 @@ static tensor implicit_gemm(tensor x, tensor weights, const struct geometry *geo
     return channels_first(reshape(groups_last(graph_add(graph, &draft)), shape));
 }
 
+// A vision transformer cuts a photo into patches that do not overlap. To copy those costs less than
+// to pad the photo's few channels for an implicit GEMM.
+static bool embeds_patches(tensor x, const struct geometry *geometry) {
+    enum { RUN = 8 };
+    bool embeds = size_of(x, CHANNELS) < RUN && geometry->kernel[geometry->rank - 1] >= RUN;
+    for (int i = 0; i < geometry->rank; i++) embeds &= geometry->strides[i] >= geometry->kernel[i];
+    return embeds;
+}
+
+static tensor embed_patches(tensor x, tensor weights, const struct geometry *geometry) {
+    tensor patches = patches_of(x, geometry, like(x, 0));
+    tensor rows = channels_last(merge_axes(patches, CHANNELS, end_of_taps(patches)));
+    return channels_first(matmul(rows, transpose(merge_axes(weights, 1, rank_of(weights)))));
+}
+
 tensor convolve(tensor x, tensor weights, const struct geometry *geometry, int64_t groups) {
-    if (suits_implicit_gemm(x, weights, geometry, groups))
-        return implicit_gemm(x, weights, geometry, groups);
-    return filter_patches(patches_of(x, geometry, like(x, 0)), weights, groups);
+    if (!suits_implicit_gemm(x, weights, geometry, groups))
+        return filter_patches(patches_of(x, geometry, like(x, 0)), weights, groups);
+    if (groups == 1 && geometry->rank == 2 && embeds_patches(x, geometry))
+        return embed_patches(x, weights, geometry);
+    return implicit_gemm(x, weights, geometry, groups);
 }

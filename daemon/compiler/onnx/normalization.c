@@ -2,6 +2,7 @@
 // whatever `stash_type` would permit.
 #include "daemon/compiler/onnx/normalization.h"
 
+#include "daemon/compiler/ir/channels.h"
 #include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/onnx/operator.h"
 #include "daemon/compiler/onnx/reduction.h"
@@ -134,8 +135,29 @@ static tensor lower_rms_normalization(struct operator_call *call) {
     return cast(multiply(y, per_element(call, 1, x)), input(call, 1)->type);
 }
 
+// Standardizes each of `count` groups of channels, in the order in which x lies. The inputs 1 and 2
+// scale and shift each group, or else each channel.
+static tensor normalize_groups(struct operator_call *call, tensor x, int64_t count, bool by_group) {
+    bool is_last = runs_along_channels(x);
+    int axis = is_last ? rank_of(x) - 1 : CHANNELS;
+    tensor image = is_last ? channels_last(x) : x;
+    tensor y = split_axis(image, axis, size_of(x, CHANNELS) / count);
+    y = standardize(call, y, AXES(1, rank_of(y)) & ~AXIS(axis));
+    axis_set scaled = by_group ? AXIS(axis) : AXES(axis, axis + 2);
+    y = add(multiply(y, along_axes(call, 1, y, scaled)), along_axes(call, 2, y, scaled));
+    y = as_output(call, reshape(y, image->shape));
+    return is_last ? channels_first(y) : y;
+}
+
+// PyTorch exports a group norm as this operator, on an image that is reshaped to a row for each
+// group. A convolution's result is normalised beneath that view, so that it stays channels last.
 static tensor lower_instance_normalization(struct operator_call *call) {
-    tensor x = input_with_channels(call);
+    tensor x = input_with_channels(call), given = input(call, 0);
+    tensor image =
+        given->primitive == VIEW && layout_is_dense(given->layout) ? given->operands[0] : given;
+    if (image != given && count_of(image) == count_of(x) && runs_along_channels(image) &&
+        size_of(image, 0) == size_of(x, 0) && size_of(image, CHANNELS) % size_of(x, CHANNELS) == 0)
+        return reshape(normalize_groups(call, widen(image), size_of(x, CHANNELS), true), x->shape);
     x = standardize(call, x, AXES(2, rank_of(x)));
     return as_output(call, scale_and_shift_channels(call, x));
 }
@@ -145,12 +167,8 @@ static tensor lower_group_normalization(struct operator_call *call) {
     int64_t count = required_int(call, "num_groups");
     if (count < 1 || size_of(x, 1) % count)
         refuse(call, "num_groups does not divide the channels of %s", shape_of(x));
-    tensor groups = split_axis(x, 1, size_of(x, 1) / count);
-    groups = standardize(call, groups, AXES(2, rank_of(groups)));
     // Until opset 21, scale and bias have a value per group.
-    tensor y =
-        scale_and_shift_channels(call, call->opset < 21 ? groups : reshape(groups, x->shape));
-    return as_output(call, reshape(y, x->shape));
+    return normalize_groups(call, x, count, call->opset < 21);
 }
 
 // Outputs a statistic of the batch (0 the mean, 1 the variance), and its updated running average.

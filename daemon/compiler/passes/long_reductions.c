@@ -12,7 +12,7 @@ enum { ROW_PARTS = 256, LONG_ROW = 1 << 17, LONG_LONE_ROW = 1 << 15, LONGEST_ROW
 enum {
     LONG_COLUMN = 512,
     SHORTEST_CPU_PART = 32,
-    SHORTEST_GPU_PART = 24, // Two rows of an image of 14 x 14 will do. The next even cut is seven.
+    SHORTEST_GPU_PART = 192, // A team shares it.
     FEWEST_PARTS = 4,
     CPU_PART_ELEMENTS = 4096, // They stay in cache while their columns are taken one by one.
     CPU_TOTALS = 1 << 18,
@@ -49,7 +49,8 @@ static struct part_length column_part(int64_t results, int64_t length, int64_t i
     int64_t shortest =
         is_cpu(target) ? MAX(SHORTEST_CPU_PART, CPU_PART_ELEMENTS / inner) : SHORTEST_GPU_PART;
     int64_t wanted = MAX(length / MAX(totals / results, 1), shortest);
-    if (length <= LONGEST_COLUMN) return (struct part_length){wanted, LONGEST_COLUMN};
+    if (length <= LONGEST_COLUMN)
+        return (struct part_length){is_cpu(target) ? wanted : length, LONGEST_COLUMN};
     return (struct part_length){MIN(wanted, LONGEST_COLUMN / FEWEST_PARTS), LONGEST_COLUMN, true};
 }
 

@@ -9,9 +9,9 @@ static bool can_narrow(const struct group *group) {
         group->result->is_result || product->matmul.whole_depth)
         return false;
     const struct kernel_template *kernel = product->matmul.kernel;
-    if (!product->matmul.window)
-        return (kernel->on_tensor_cores || kernel->narrows) && batch_count(product) == 1;
-    return memory_of(product->operands[0], &(struct layout){0})->stored == CLD_F16;
+    bool narrows = kernel->on_tensor_cores || kernel->narrows;
+    if (!product->matmul.window) return narrows && batch_count(product) == 1;
+    return narrows || memory_of(product->operands[0], &(struct layout){0})->stored == CLD_F16;
 }
 
 bool narrow_results(struct compilation *compilation) {

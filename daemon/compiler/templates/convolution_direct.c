@@ -6,6 +6,7 @@
 #include "daemon/compiler/templates/test_problems.h"
 
 enum { RUN = 4 }; // The channels of a work-item.
+enum { GROUP_SIZE = 128 };
 
 // The channels of the image that each sum reads.
 static int64_t group_width(const struct node *product) {
@@ -37,16 +38,26 @@ static void arrange(tensor product, const struct compile_options *options) {
     }
 }
 
-// Strips are as long as leaves the device enough work-items.
-static int64_t strip_length(const struct node *product, const struct target *target) {
-    enum { ITEMS_PER_UNIT = 512 };
-    int64_t runs = count_of(product) / RUN, width = product->matmul.window->positions[1];
-    return width >= 4 && runs / 4 >= (int64_t)ITEMS_PER_UNIT * target->compute_units ? 4 : 1;
+// The pixels of a work-item: as many as leave the device enough work-items.
+struct patch {
+    int64_t lines, strip;
+};
+
+static struct patch patch_for(const struct node *product, const struct target *target) {
+    enum { ITEMS_PER_UNIT = 256 };
+    const struct sliding_window *window = product->matmul.window;
+    int64_t ample = count_of(product) / RUN / ((int64_t)ITEMS_PER_UNIT * target->compute_units);
+    // The images of most classifiers are a multiple of 7 wide.
+    int64_t strip = window->depthwise && window->positions[1] % 7 == 0 ? 7 : 4;
+    if (window->positions[1] < strip || ample < strip) return (struct patch){1, 1};
+    bool can_stack = window->strides[0] == window->strides[1] && window->dilations[0] == 1 &&
+                     window->kernel[0] > 1;
+    return (struct patch){can_stack && ample >= 2 * strip ? 2 : 1, strip};
 }
 
 // A work-group takes a band of channels over several lines of the image, whose windows overlap.
 static int64_t runs_in_band(int64_t runs) {
-    enum { FEWEST = 8, MOST = 32 };
+    enum { FEWEST = 8, MOST = 16 };
     for (int64_t band = MOST; band >= FEWEST; band--)
         if (runs % band == 0) return band;
     return runs;
@@ -55,20 +66,22 @@ static int64_t runs_in_band(int64_t runs) {
 static void launch(struct writer *writer, const struct node *product) {
     const struct sliding_window *window = product->matmul.window;
     struct product_sizes sizes = sizes_of(product);
-    int64_t strip = strip_length(product, writer->planner->target);
-    int64_t runs = sizes.batches * sizes.columns / RUN,
-            strips = CEIL_DIV(window->positions[1], strip);
-    int64_t items = sizes.rows / window->positions[1] * strips * runs;
+    struct patch patch = patch_for(product, writer->planner->target);
+    int64_t runs = sizes.batches * sizes.columns / RUN;
+    int64_t items = size_of(product->operands[0], 1) * CEIL_DIV(window->positions[0], patch.lines) *
+                    CEIL_DIV(window->positions[1], patch.strip) * runs;
     define_number(writer, "DEPTHWISE", window->depthwise);
     define_number(writer, "WINDOW_WIDTH", window->kernel[1]);
     define_number(writer, "STRIDE", window->strides[1]);
-    define_number(writer, "STRIP", strip);
+    define_number(writer, "STRIP", patch.strip);
+    define_number(writer, "LINES", patch.lines);
     pass_index(writer, "window_height", window->kernel[0]);
     pass_index(writer, "band", runs_in_band(runs));
     pass_index(writer, "bands", runs / runs_in_band(runs));
     pass_index(writer, "items", items);
     writer->launch.slow_flops += 4 * flops_of(sizes);
-    launch_items(writer, items);
+    writer->launch.group_size = MIN(GROUP_SIZE, writer->planner->target->max_group_size);
+    writer->launch.groups = CEIL_DIV(items, writer->launch.group_size);
 }
 
 const struct kernel_template convolution_direct_template = {

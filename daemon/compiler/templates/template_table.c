@@ -21,6 +21,7 @@
     ROW(blocks_mma)                                                                                \
     ROW(blocks_vector)                                                                             \
     ROW(matmul_vector)                                                                             \
+    ROW(matmul_thin)                                                                               \
     ROW(matmul_wgmma)                                                                              \
     ROW(matmul_mma)                                                                                \
     ROW(winograd_cpu)                                                                              \

@@ -41,10 +41,11 @@ class Network:
                 parameter.add_(0.1 * torch.randn_like(parameter))
         norms = [m for m in module.modules() if isinstance(m, torch.nn.BatchNorm2d)]
         for norm in norms:
-            norm.train().momentum = 1
-        if norms:
-            module(*self.inputs(4))
-        return module.eval()
+            # Without the shift and the floor, each layer would amplify rounding errors.
+            norm.bias.add_(1)
+            norm.train().momentum, norm.eps = 1, 1e-2
+        module.cuda()(*[x.cuda() for x in self.inputs(4)])
+        return module.cpu().eval()
 
 
 def signals(*shape: int) -> Inputs:

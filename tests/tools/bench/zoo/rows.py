@@ -4,7 +4,8 @@ All networks are exported, compiled and checked side by side. Then they are time
 row that fails or is late is reported, and the others go on.
 """
 
-import multiprocessing
+import contextlib
+import multiprocessing.forkserver
 import os
 import statistics
 import time
@@ -19,7 +20,7 @@ from support.daemon import Daemon, DaemonError
 from support.inference import RefusedError, range_error, run_model
 from tools.bench.timing import Bench, Figures, Row, await_tuner, model_seconds
 
-SHARE_OF_SECONDS = 0.2  # Of the benchmark's time for a side, since there are so many rows.
+SHARE_OF_SECONDS = 0.1  # Of the benchmark's time for a side, since there are so many rows.
 ANSWER_SECONDS = 30
 FAILURES = (DaemonError, RefusedError, EOFError, OSError)
 
@@ -128,6 +129,7 @@ def all_rows(bench: Bench) -> Iterator[Row | Figures]:
     # keep the processors busy without more processes of their own.
     os.environ.update(PYTORCH_NVML_BASED_CUDA_CHECK="1", TORCHINDUCTOR_COMPILE_THREADS="1")
     multiprocessing.set_forkserver_preload(["tools.bench.zoo.peers", "onnxscript"])
+    multiprocessing.forkserver.ensure_running()
     from tools.bench.zoo.networks import NETWORKS
 
     entrants = [
@@ -139,7 +141,8 @@ def all_rows(bench: Bench) -> Iterator[Row | Figures]:
     try:
         with ThreadPoolExecutor(max(len(entrants), 1)) as threads:
             list(threads.map(lambda entrant: entrant.prepare(deadline), entrants))
-            await_tuner(bench.daemon)
+            with contextlib.suppress(TimeoutError):
+                await_tuner(bench.daemon)
             list(threads.map(Entrant.check, entrants))  # Now with the kernels that will be timed.
         for precision in ["f16", "f32"]:
             yield from contest_rows(entrants, precision)

@@ -1,4 +1,4 @@
-"""Reductions along rows, which teams of a GPU's work-items share."""
+"""Reductions along rows and down columns, which teams of a GPU's work-items share."""
 
 import numpy as np
 import pytest
@@ -21,3 +21,12 @@ def test_rows_of_any_length(gpu_kernels, length):
     centered = x - x.mean(1, keepdims=True)
     assert range_error(y, centered / np.sqrt(x.var(1, keepdims=True) + 1e-5) * scale) <= 1e-6
     assert range_error(mean, x.mean(1, keepdims=True)) <= 1e-6
+
+
+@pytest.mark.parametrize("shape", [(3, 49, 20), (1, 700, 3), (2, 4099, 8)])
+def test_columns_of_any_length(gpu_kernels, shape):
+    model = parse_model("columns (float[B, N, C] x) => (float[] y) { y = Softmax<axis=1>(x) }")
+    x = np.random.default_rng(shape).normal(0, 1, shape).astype(np.float32)
+    (y,) = run_model(gpu_kernels, model, {"x": x})
+    weights = np.exp(x.astype(float))
+    assert range_error(y, weights / weights.sum(1, keepdims=True)) <= 1e-6
