@@ -3,6 +3,7 @@
 #include "daemon/compiler/codegen/block_launches.h"
 #include "daemon/compiler/codegen/launches.h"
 #include "daemon/compiler/codegen/loop_layout.h"
+#include "daemon/compiler/codegen/recurrence_launch.h"
 #include "daemon/compiler/codegen/updates.h"
 #include "daemon/compiler/interpreter/interpreter.h"
 #include "daemon/compiler/templates/template.h"

@@ -16,7 +16,7 @@
 #endif
 
 // Moves each pointer to the work-group's direction and first row, and sets the round's steps.
-#define FIND_SEQUENCES(group)                                                                      \
+#define FIND_SEQUENCES(group, round)                                                               \
     index bands = CEIL_DIV(rows, band), first_row = (index)(group) % bands * band;                 \
     index direction = (index)(group) / bands % directions;                                         \
     index slot = (index)(group) / bands / directions, out_1 = directions * rows * size;            \
@@ -28,18 +28,19 @@
     first_cell += slot * first_cell_0 + direction * first_cell_1 + first_row * first_cell_2;       \
     lengths += slot * lengths_0 + first_row * lengths_1;                                           \
     out += slot * (steps + IS_LSTM) * out_1 + (direction * rows + first_row) * size;               \
-    index first_step = ROUND * span, end_step = min(first_step + span, steps)
+    index first_step = (round)*span, end_step = min(first_step + span, steps)
 
 #define TIME_OF(step) (direction || reversed ? steps - 1 - (step) : (step))
+
+#define FIRST_HIDDEN(row, unit) READ(first_hidden, (row)*first_hidden_2 + (unit)*first_hidden_3)
+#define FIRST_CELL(row, unit) READ(first_cell, (row)*first_cell_2 + (unit)*first_cell_3)
+#define CELL_AT(row, unit) (steps * out_1 + (row)*size + (unit))
 
 // The state of a unit as the round begins.
 #define HIDDEN_BEFORE(row, unit)                                                                   \
     (first_step ? READ(out, TIME_OF(first_step - 1) * out_1 + (row)*size + (unit))                 \
-                : READ(first_hidden, (row)*first_hidden_2 + (unit)*first_hidden_3))
-#define CELL_AT(row, unit) (steps * out_1 + (row)*size + (unit))
-#define CELL_BEFORE(row, unit)                                                                     \
-    (first_step ? READ(out, CELL_AT(row, unit))                                                    \
-                : READ(first_cell, (row)*first_cell_2 + (unit)*first_cell_3))
+                : FIRST_HIDDEN(row, unit))
+#define CELL_BEFORE(row, unit) (first_step ? READ(out, CELL_AT(row, unit)) : FIRST_CELL(row, unit))
 
 // The next hidden state, from what the input (wx) and the hidden state (rh) give to each gate.
 INLINE Units next_hidden(const Units *wx, const Units *rh, Units hidden, Units *cell) {

@@ -22,7 +22,7 @@ INLINE void multiply(Units products[VECTORS][GATES], const float *hidden, index 
 
 KERNEL {
     UNPACK_PARAMETERS
-    FIND_SEQUENCES(GLOBAL_ID);
+    FIND_SEQUENCES(GLOBAL_ID, ROUND);
     int high = min(rows - first_row, band);
     // The hidden state has a half that a step reads, and a half that it writes.
     Units hidden[2][MOST_ROWS][MAX_SIZE / LANES], cell[MOST_ROWS][MAX_SIZE / LANES];

@@ -13,8 +13,6 @@ enum { FEW_UPDATES = 32 };
 void write_fused(struct planner *planner, const struct group *group);
 // For a PACK.
 void write_pack(struct planner *planner, const struct group *group);
-// For a RECURRENCE.
-void write_recurrence(struct planner *planner, const struct group *group);
 // For a SCAN, SCATTER, MERGE or SUPPRESS.
 void write_line_kernel(struct planner *planner, const struct group *group);
 // For a group that has absorbed a scatter, before its expression is written.

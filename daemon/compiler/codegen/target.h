@@ -26,6 +26,10 @@ enum feature {
     // Dot products of four bytes.
     FEATURE_DP4A = 1 << 11, // NVIDIA's dp4a.
     FEATURE_VNNI = 1 << 12, // x86's vpdpbusd, on vectors of the device's width.
+
+    // Work-groups start in the order of their numbers, and each that has started makes progress.
+    // So a work-group may wait for an earlier one.
+    FEATURE_ORDERED_GROUPS = 1 << 16,
 };
 
 typedef uint32_t feature_set;

@@ -3,12 +3,14 @@
 #include "daemon/compiler/ir/validator.h"
 
 // Over many sequences, a matrix product for each step does better, since it shares each weight
-// among them.
-bool recurrence_suits(enum recurrent_cell cell, int64_t size, int64_t sequences) {
-    enum { MOST_WEIGHTS = 1 << 19, MOST_WEIGHT_READS = 1 << 24 };
-    if (size <= 0 || size > MAX_RECURRENT_SIZE) return false;
+// among more of them. A CPU's core takes a sequence alone, so it needs the weights in its cache.
+bool recurrence_suits(enum recurrent_cell cell, int64_t size, int64_t sequences, bool on_gpu) {
+    enum { MOST_ON_GPU = 1 << 29, MOST_ON_CPU = 1 << 24 }; // Multiplications in a step.
+    enum { MOST_CACHED_WEIGHTS = 1 << 19 };
+    if (size <= 0 || size > MAX_RECURRENT_SIZE || sequences <= 0) return false;
     int64_t weights = gates_of(cell) * size * size;
-    return weights <= MOST_WEIGHTS && sequences > 0 && sequences <= MOST_WEIGHT_READS / weights;
+    if (on_gpu) return sequences <= MOST_ON_GPU / weights;
+    return weights <= MOST_CACHED_WEIGHTS && sequences <= MOST_ON_CPU / weights;
 }
 
 tensor recurrence(enum recurrent_cell cell, bool reversed,

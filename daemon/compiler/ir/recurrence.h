@@ -1,12 +1,12 @@
 // The RECURRENCE primitive: all steps of a recurrent layer, in both its directions, as one kernel.
 //
-// A work-group keeps a sequence's state to itself and reads all the recurrent weights in each step.
-// That beats a few launches for each step as long as the weights stay in the cache.
+// On a CPU, and for a narrow layer on a GPU, a work-group keeps a sequence's state to itself. A GPU
+// shares a wider layer's units among work-groups, which pass the state on through the result.
 #pragma once
 
 #include "daemon/compiler/ir/builder.h"
 
-enum { MAX_RECURRENT_SIZE = 512 }; // Of the state. The kernels have room for this.
+enum { MAX_RECURRENT_SIZE = 1024 }; // Of the state. The kernels have room for this.
 
 // The formula of one step, with ONNX's order of the gates and its default activations.
 enum recurrent_cell {
@@ -34,7 +34,7 @@ static inline int gates_of(enum recurrent_cell cell) {
 }
 
 // Whether the primitive suits a layer. `sequences` counts each direction of each row of the batch.
-bool recurrence_suits(enum recurrent_cell cell, int64_t size, int64_t sequences);
+bool recurrence_suits(enum recurrent_cell cell, int64_t size, int64_t sequences, bool on_gpu);
 
 // Takes f32 operands without their first axis, and gives each step's hidden state as
 // [steps, directions, batch, size]. For an LSTM, one more step holds the last cell state. A second

@@ -11,6 +11,7 @@ struct plan_key {
     bool skips_kernels; // For inferring shapes: a client's kernel does not end the lowering.
     int64_t slots;      // If not 0, the last stage is for a batch of this many jobs.
     struct checkpoints *checkpoints; // The model's, or NULL. They only save time.
+    bool on_gpu; // A GPU takes larger recurrent layers as one primitive than a CPU does.
 };
 
 // One walk over a model's operators.

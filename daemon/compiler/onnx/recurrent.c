@@ -240,7 +240,8 @@ static bool suits_one_kernel(struct operator_call *call, const struct rnn_setup 
                     (call->variant != GRU || int_attribute(call, "linear_before_reset", 0));
     return is_usual && rnn->steps && rnn->sequence->type == CLD_F32 &&
            !call->lowering->model->has_gradients &&
-           recurrence_suits(kinds[call->variant].cell, rnn->size, rnn->directions * rnn->batch);
+           recurrence_suits(kinds[call->variant].cell, rnn->size, rnn->directions * rnn->batch,
+                            call->lowering->key->on_gpu);
 }
 
 static tensor run_in_one_kernel(struct operator_call *call, const struct rnn_setup *rnn,

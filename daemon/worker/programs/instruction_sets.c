@@ -6,9 +6,12 @@
 #include <cpuid.h>
 #endif
 
-enum { SM_80_FEATURES = FEATURE_SUBGROUP_SHUFFLE | FEATURE_ASYNC_COPY | FEATURE_MMA };
+enum {
+    SM_70_FEATURES = FEATURE_SUBGROUP_SHUFFLE | FEATURE_ORDERED_GROUPS,
+    SM_80_FEATURES = SM_70_FEATURES | FEATURE_ASYNC_COPY | FEATURE_MMA
+};
 
-static const struct instruction_set sm_70 = {"sm_70", FEATURE_SUBGROUP_SHUFFLE};
+static const struct instruction_set sm_70 = {"sm_70", SM_70_FEATURES};
 static const struct instruction_set sm_80 = {"sm_80", SM_80_FEATURES};
 static const struct instruction_set sm_90 = {"sm_90", SM_80_FEATURES | FEATURE_WGMMA};
 static const struct instruction_set subgroups = {"subgroups", FEATURE_SUBGROUPS};

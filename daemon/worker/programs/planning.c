@@ -31,6 +31,7 @@ bool program_plan(const struct program *program, const struct compile_options *o
     struct graph graph = {0};
     struct plan_key given = plan_key_unpack(&graph.arena, key, program_block(program)->n_inputs);
     given.slots = slots;
+    given.on_gpu = !is_cpu(options->target);
     given.checkpoints = program->checkpoints;
     bool planned = lower_stage(&graph, &program->model, &given, stage) &&
                    plan_init(plan, &graph, &stage->results, options, listing);

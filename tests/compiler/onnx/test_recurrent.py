@@ -58,7 +58,7 @@ def launches(plan):
 # The sizes lie around the widths of panels and work-groups. The long layers take several rounds.
 @pytest.mark.parametrize("op", GATES)
 @pytest.mark.parametrize(
-    ("steps", "batch", "size"), [(2, 2, 3), (7, 9, 37), (1500, 3, 16), (170, 2, 300)]
+    ("steps", "batch", "size"), [(2, 2, 3), (7, 9, 37), (1500, 3, 37), (70, 2, 300)]
 )
 def test_a_usual_layer_is_one_launch(any_kernels, op, steps, batch, size):
     node = layer(op, steps, batch, size)
@@ -66,15 +66,19 @@ def test_a_usual_layer_is_one_launch(any_kernels, op, steps, batch, size):
     assert_right(any_kernels, node)
 
 
+def test_a_wide_layer_takes_more_rows_than_a_work_group_holds(gpu_kernels):
+    assert_right(gpu_kernels, layer("LSTM", 3, 23, 300))
+
+
 @pytest.mark.parametrize("direction", ["forward", "reverse"])
 @pytest.mark.parametrize("steps", [1, 600])
 def test_a_layer_in_one_direction_with_nothing_optional(any_kernels, direction, steps):
-    assert_right(any_kernels, layer("LSTM", steps, 1, 24, direction, full=False))
+    assert_right(any_kernels, layer("LSTM", steps, 1, 37, direction, full=False))
 
 
 @pytest.mark.parametrize(
     "node",
-    [layer("GRU", 12, 3, 8, linear_before_reset=0), layer("LSTM", 11, 1, 520, "reverse", False)],
+    [layer("GRU", 12, 3, 8, linear_before_reset=0), layer("LSTM", 11, 1, 1030, "reverse", False)],
     ids=["unusual", "large"],
 )
 def test_any_other_layer_is_a_loop(daemon, node):

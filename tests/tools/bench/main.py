@@ -28,6 +28,7 @@ from tools.bench import (
 from tools.bench.attention import attention_rows
 from tools.bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
 from tools.bench.llm.rows import f16_rows, q4_rows, smollm_rows
+from tools.bench.recurrent import RECURRENT_WORK
 from tools.bench.timing import Bench, Figures, Row
 from tools.bench.zoo.rows import zoo_rows
 
@@ -60,6 +61,7 @@ GPU_WORK: Work = {
     ),
     "attention": attention_rows,
     "zoo": zoo_rows,
+    **RECURRENT_WORK,
     "portable f16: ResNet-50": partial(portable.precision_figures, subject=portable.RESNET),
     "portable f16: BERT-base": partial(portable.precision_figures, subject=portable.BERT),
     "GPT-2 f16, one token": on_gpu.generation_rows,
