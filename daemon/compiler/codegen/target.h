@@ -55,6 +55,7 @@ static inline bool has_features(const struct target *target, feature_set feature
     return (target->features & features) == features;
 }
 
+struct launch;
 struct product_kind;
 
 struct compile_options {
@@ -66,7 +67,7 @@ struct compile_options {
     int (*choose)(void *context, const struct product_kind *kind);
     void *context;
     // If set, the interpreter stands in for the kernels that this says would need the compiler.
-    bool (*is_compiled)(void *device, const char *source);
+    bool (*is_compiled)(void *device, const struct launch *launch);
     void *device;
     size_t fewest_interpreted; // The interpreter stands in for at least this many kernels, or none.
     bool is_first_plan;        // No earlier plan of the program has made its constants.

@@ -204,11 +204,12 @@ static size_t count_replaced(const struct verdict *verdicts) {
 }
 
 // Leaves to the compiler the kernels that it would build sooner than the interpreter would run
-// them. The interpreter has all compute units, but a first plan's many kernels build side by side.
+// them. The interpreter has all compute units, but on a CPU a first plan's many kernels build side
+// by side. NVIDIA's driver builds one at a time.
 static void keep_slow_kernels(struct verdict *verdicts, const struct compile_options *options) {
     enum { MOST_BUILDS = 8 };
     int units = options->target->compute_units;
-    int builds = options->is_first_plan ? MIN(units, MOST_BUILDS) : 1;
+    int builds = options->is_first_plan && is_cpu(options->target) ? MIN(units, MOST_BUILDS) : 1;
     double compiler_ns = speeds_of(options->target)->compiler * units / builds;
     for (; verdicts->source; verdicts++) verdicts->stays |= verdicts->interpreted_ns > compiler_ns;
 }
@@ -253,7 +254,7 @@ void interpret_missing_kernels(struct planner *planner, const struct group_launc
         struct verdict *verdict = verdicts;
         while (verdict->source && verdict->source != source) verdict++;
         if (!verdict->source) {
-            bool is_compiled = options->is_compiled(options->device, source);
+            bool is_compiled = options->is_compiled(options->device, launch_of(&launches[i]));
             *verdict = (struct verdict){source, is_compiled, .stays = is_compiled};
         }
         by_launch[i] = verdict;
@@ -290,8 +291,8 @@ void interpreter_source(struct text *text, const struct target *target) {
     graph_deinit(&graph);
 }
 
-static bool is_never_compiled(void *device, const char *source) {
-    (void)device, (void)source;
+static bool is_never_compiled(void *device, const struct launch *launch) {
+    (void)device, (void)launch;
     return false;
 }
 

@@ -55,24 +55,26 @@ void general_kernel_await(struct general_kernel *general) {
 
 void general_kernel_deinit(struct general_kernel *general) { kernel_free(general->kernel); }
 
-static bool is_compiled(void *device, const char *source) {
-    struct kernel_sources sources = one_source(&source);
-    return kernel_is_compiled(device, &sources, 0);
+// A template's self-test has kernels of its own, which may still be in the compiler.
+static bool is_compiled(void *context, const struct launch *launch) {
+    const struct general_kernel *general = context;
+    struct kernel_sources sources = one_source(&launch->source);
+    return kernel_is_compiled(general->worker->device, &sources, 0) &&
+           self_test_has_passed(general->self_test, launch);
 }
 
-void general_kernel_offer(const struct general_kernel *general, struct compile_options *options) {
+void general_kernel_offer(struct general_kernel *general, struct compile_options *options) {
     if (!general->kernel) return;
     options->is_compiled = is_compiled;
-    options->device = general->worker->device;
+    options->device = general;
 }
 
-void general_kernel_offer_first(const struct general_kernel *general,
-                                struct compile_options *options) {
+void general_kernel_offer_first(struct general_kernel *general, struct compile_options *options) {
     enum { KERNELS_OF_EQUAL_COST = 8 };
     options->is_first_plan = true;
     general_kernel_offer(general, options);
-    if (general->kernel || general->has_failed || !is_cpu(options->target)) return;
+    if (general->kernel || general->has_failed) return;
     options->is_compiled = is_compiled;
-    options->device = general->worker->device;
+    options->device = general;
     options->fewest_interpreted = KERNELS_OF_EQUAL_COST;
 }

@@ -24,8 +24,7 @@ void general_kernel_await(struct general_kernel *general);
 void general_kernel_deinit(struct general_kernel *general);
 
 // Lets the interpreter stand in for kernels that are not compiled, if it is ready itself.
-void general_kernel_offer(const struct general_kernel *general, struct compile_options *options);
-// The same, for a plan of a program that has given no result yet. On a CPU the plan may also wait
+void general_kernel_offer(struct general_kernel *general, struct compile_options *options);
+// The same, for a plan of a program that has given no result yet. The plan may also wait
 // for the interpreter, if that spares more compiling than it takes.
-void general_kernel_offer_first(const struct general_kernel *general,
-                                struct compile_options *options);
+void general_kernel_offer_first(struct general_kernel *general, struct compile_options *options);

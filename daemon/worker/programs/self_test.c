@@ -143,6 +143,23 @@ struct template_test {
 
 typedef LIST(struct template_test *) test_list;
 
+static const char *test_key(struct arena *arena, struct template_use use, int tile) {
+    return arena_format(arena, "%s, tile %d", use_name(arena, use), tile);
+}
+
+bool self_test_has_passed(struct self_test *self_test, const struct launch *launch) {
+    use_set untested = launch->use & ~self_test->passed[launch->tile];
+    struct template_use use;
+    if (!next_use(&untested, &use)) return true;
+    struct arena arena = {0};
+    struct target target = tested_target(self_test);
+    bool has_passed = has_cached_pass(self_test->side_stream->worker->device,
+                                      test_key(&arena, use, launch->tile), &target);
+    if (has_passed) self_test->passed[launch->tile] |= launch->use;
+    arena_deinit(&arena);
+    return has_passed;
+}
+
 static test_list tests_to_run(struct self_test *self_test, const struct plan *plan,
                               const struct target *target, struct arena *arena) {
     test_list tests = {0};
@@ -153,8 +170,7 @@ static test_list tests_to_run(struct self_test *self_test, const struct plan *pl
         for (struct template_use use; next_use(&untested, &use);) {
             struct template_test *test = ARENA_NEW(arena, struct template_test, 1);
             const char *name = use_name(arena, use);
-            *test = (struct template_test){use, tile, name,
-                                           arena_format(arena, "%s, tile %d", name, tile), *target};
+            *test = (struct template_test){use, tile, name, test_key(arena, use, tile), *target};
             test->options = options_for_test(use, &test->tile, &test->target);
             if (has_cached_pass(self_test->side_stream->worker->device, test->key, target))
                 self_test->passed[tile] |= use_bit(use);

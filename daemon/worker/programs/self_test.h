@@ -17,6 +17,8 @@ struct target tested_target(struct self_test *self_test);
 // Tests the interpreter unless it has passed already, and sets the error if it fails.
 void self_test_interpreter(struct self_test *self_test, struct error *error);
 
+// Whether the launch needs no further test. This runs none.
+bool self_test_has_passed(struct self_test *self_test, const struct launch *launch);
 // Tests the templates of the plan, and its interpreter, that have not passed yet, and sets the
 // error unless all pass. Their problems are compiled side by side with the plan's own kernels. A
 // template that fails is added to the target's `rejected`.
