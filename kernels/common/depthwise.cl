@@ -12,6 +12,16 @@
 #define READ_RUN READ
 #endif
 
+// Only in an int8 product can the padding be other than 0.
+#ifdef FILLER
+#define READ_CODES(x, at) PASTE(convert_, Run)(READ_RUN(x, at))
+#define ADD_TAP(is_inside, pixel, weight)                                                          \
+    sum += (is_inside ? READ_CODES(a, pixel) : (Run)FILLER) * READ_CODES(b, weight)
+#else
+#define ADD_TAP(is_inside, pixel, weight)                                                          \
+    if (is_inside) sum += READ_RUN(a, pixel) * READ_RUN(b, weight)
+#endif
+
 INLINE void filter(PARAMETERS, index row, struct cursor line, index column) {
     int count = min(columns - column, (index)RUN);
     Run sum = 0;
@@ -19,9 +29,8 @@ INLINE void filter(PARAMETERS, index row, struct cursor line, index column) {
     for (index k = 0; k < depth; k += window_width, tap.y += dilation_y) {
         tap.x = 0;
         for (index j = 0; j < window_width; j++, tap.x += dilation_x)
-            if (IS_INSIDE(line, tap))
-                sum += READ_RUN(a, line.at + tap.y * a_2 + tap.x * a_3 + column) *
-                       READ_RUN(b, (k + j) * b_3 + column);
+            ADD_TAP(IS_INSIDE(line, tap), line.at + tap.y * a_2 + tap.x * a_3 + column,
+                    (k + j) * b_3 + column);
     }
     compute(ARGUMENTS, 0, row, column, count, sum);
 }

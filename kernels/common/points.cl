@@ -10,7 +10,7 @@ KERNEL {
 KERNEL {
     UNPACK_PARAMETERS
     index spans = CEIL_DIV(columns, span), first = GLOBAL_ID * units_each;
-    for (index unit = first; unit < min(first + units_each, units); unit++) {
+    MANY_STORES for (index unit = first; unit < min(first + units_each, units); unit++) {
         index row = unit / spans, start = unit % spans * span, end = min(start + span, columns);
         for (index column = start; column < end; column += LANES)
             compute(ARGUMENTS, row, column, min(end - column, (index)LANES));

@@ -36,6 +36,8 @@
 #define UNPACK_PARAMETERS NUMBERS(AS_LOCAL) BUFFERS(AT_START)
 #define PARAMETERS BUFFERS(AS_POINTER) NUMBERS(AS_NUMBER) int end_of_list
 #define ARGUMENTS BUFFERS(AS_NAME) NUMBERS(AS_NAME) 0
+// Marks a statement that calls `compute` many times and does not return. See common/ranges.cl.
+#define MANY_STORES
 
 struct numbers {
     NUMBERS(AS_FIELD)

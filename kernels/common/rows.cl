@@ -6,13 +6,14 @@ KERNEL {
     // A team with no row goes through the barriers, but takes no step.
     int item = get_local_id(0), shift = popcount(team - 1);
     index row = GROUP_ID * (get_local_size(0) >> shift) + (item >> shift);
-    compute(ARGUMENTS, min(row, rows - 1), row < rows ? (item & (team - 1)) * LANES : length,
-            scratch);
+    MANY_STORES compute(ARGUMENTS, min(row, rows - 1),
+                        row < rows ? (item & (team - 1)) * LANES : length, scratch);
 }
 #else
 KERNEL {
     UNPACK_PARAMETERS
     index first = GLOBAL_ID * units_each;
-    for (index row = first; row < min(first + units_each, units); row++) compute(ARGUMENTS, row, 0);
+    MANY_STORES for (index row = first; row < min(first + units_each, units); row++)
+        compute(ARGUMENTS, row, 0);
 }
 #endif

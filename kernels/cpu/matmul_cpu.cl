@@ -49,6 +49,7 @@ INLINE bool find_windows(PARAMETERS, index row, struct cursor last_tap, struct c
 
 KERNEL {
     UNPACK_PARAMETERS
+    if (STEP > 1) a_4 = 1; // Once the compiler knows this, all rows share one offset.
     index bands = CEIL_DIV(rows, band), groups = CEIL_DIV(columns, group * WIDTH), item = GLOBAL_ID;
     index first_row = (BAND_STAYS ? item / groups % bands : item % bands) * band;
     index first_column = (BAND_STAYS ? item % groups : item / bands % groups) * group * WIDTH;
@@ -88,7 +89,7 @@ KERNEL {
             for (long k = 0; k < depth; k += STEP) TAKE_STEP(k, k * a_4);
 #endif
             EACH_ROW EACH_VECTOR tile[i][j] = sums[i][j];
-            FOR_ROLLED (int i = 0; i < min(rows - row, (index)ROWS); i++)
+            MANY_STORES FOR_ROLLED (int i = 0; i < min(rows - row, (index)ROWS); i++)
                 finish_row(ARGUMENTS, batch, row + i, column, tile[i]);
         }
     }

@@ -1,7 +1,8 @@
 // A product on NVIDIA's tensor cores, from sm_80 on. Four warps compute a 128 x 128 tile, and the
-// depth advances by 32 through three stages of local memory.
+// depth advances by 64 bytes through three stages of local memory.
 #include "nvidia/tensor_cores.cl"
 
+#define STEP (4 * CHUNK)
 #define STAGES 3
 #define STAGE_BYTES 16384
 #define B_OFFSET 8192
@@ -13,12 +14,12 @@ INLINE uint swizzle(int row, int chunk) { return row * 64 + ((chunk ^ ((row >> 1
     FOR_UNROLLED (int i = 0; i < 4; i++) {                                                         \
         int line = (item >> 2) + 32 * i;                                                           \
         uint to = base + (step) % STAGES * STAGE_BYTES + swizzle(line, item & 3);                  \
-        index k = (step)*32 + (item & 3) * 8;                                                      \
-        copy16(to, a, lines[i].at + tap.at,                                                        \
-               k < depth && line < rows - tile.row && IS_INSIDE(lines[i], tap));                   \
+        index k = (step)*STEP + (item & 3) * CHUNK;                                                \
+        copy_left(to, lines[i].at + tap.at, k < depth && line < rows - tile.row,                   \
+                  IS_INSIDE(lines[i], tap));                                                       \
         copy16(to + B_OFFSET, b, b_lines[i] + k, k < depth && line < columns - tile.column);       \
     }                                                                                              \
-    ADVANCE(tap, 32);                                                                              \
+    ADVANCE(tap, STEP);                                                                            \
     COMMIT_COPIES
 
 kernel __attribute__((reqd_work_group_size(128, 1, 1))) void run(KERNEL_PARAMETERS) {
@@ -38,12 +39,12 @@ kernel __attribute__((reqd_work_group_size(128, 1, 1))) void run(KERNEL_PARAMETE
         b_lines[i] = min(tile.column + (item >> 2) + 32 * i, columns - 1) * b_3;
     }
     struct cursor tap;
-    START_AT(tap, (item & 3) * 8);
+    START_AT(tap, (item & 3) * CHUNK);
 
-    float sums[4][8][4] = {0};
+    Accumulator sums[4][8][4] = {0};
     FETCH(0);
     FETCH(1);
-    for (int step = 0; step < CEIL_DIV(depth, 32); step++) {
+    for (int step = 0; step < CEIL_DIV(depth, STEP); step++) {
         AWAIT_COPIES(1);
         barrier(CLK_LOCAL_MEM_FENCE);
         FETCH(step + 2);
@@ -67,16 +68,16 @@ kernel __attribute__((reqd_work_group_size(128, 1, 1))) void run(KERNEL_PARAMETE
     AWAIT_COPIES(0);
 
     // Local memory has room for half of the tile's sums at a time.
-    local float *staged = (local float *)memory;
+    local Accumulator *staged = (local Accumulator *)memory;
 #pragma unroll 1
     for (int half_row = 0; half_row < 128; half_row += 64, tile.row += 64) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        local float *mine = staged + (lane >> 2) * PITCH(128) + warp_column + (lane & 3) * 2;
+        local Accumulator *mine = staged + (lane >> 2) * PITCH(128) + warp_column + (lane & 3) * 2;
         if (warp_row == half_row) {
             FOR_UNROLLED (int n = 0; n < 64; n++) {
                 int i = n / 16, j = n / 2 % 8, lower = n % 2;
-                *(local float2 *)(mine + (i * 16 + lower * 8) * PITCH(128) + j * 8) =
-                    (float2)(sums[i][j][2 * lower], sums[i][j][2 * lower + 1]);
+                *(local Accumulator2 *)(mine + (i * 16 + lower * 8) * PITCH(128) + j * 8) =
+                    (Accumulator2)(sums[i][j][2 * lower], sums[i][j][2 * lower + 1]);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);

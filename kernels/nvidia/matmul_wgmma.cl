@@ -1,8 +1,9 @@
 // A product with Hopper's wgmma instructions. Each warpgroup computes 64 rows of a HEIGHT x WIDTH
-// tile, and the depth advances by 64 through STAGES stages of local memory. With OVERLAP, one
-// step's products are still running while the next begins.
+// tile, and the depth advances by 128 bytes through STAGES stages of local memory. With OVERLAP,
+// one step's products are still running while the next begins.
 #include "nvidia/wgmma_tile.cl"
 
+#define STEP (8 * CHUNK)
 #define PASS (ITEMS / 8) // The rows that the work-items copy at once.
 #define B_OFFSET (HEIGHT * 128)
 #define STAGE_BYTES ((HEIGHT + WIDTH) * 128)
@@ -14,7 +15,7 @@
 #define A_ACROSS 0
 #define TAPS 1
 #define A_ROW(i) (tile.row + row + PASS * (i))
-#define A_DEEP(i) (chunk * 8)
+#define A_DEEP(i) (chunk * CHUNK)
 #else
 #define A_ACROSS 1
 #define TAPS (64 / PASS)
@@ -25,7 +26,7 @@
 #if B_RUNS_IN_DEPTH
 #define B_ACROSS 0
 #define B_COLUMN(i) (tile.column + row + PASS * (i))
-#define B_DEEP(i) (chunk * 8)
+#define B_DEEP(i) (chunk * CHUNK)
 #else
 #define B_ACROSS 1
 #define B_COLUMN(i) (tile.column + PASS * (i) / 64 * 64 + chunk * 8)
@@ -34,17 +35,17 @@
 
 // Lines past the end are zeros. If they repeated the last line, all would wait for one address.
 #define FETCH(step)                                                                                \
-    if ((step)*64 < depth) {                                                                       \
+    if ((step)*STEP < depth) {                                                                     \
         uint to = slot + (step) % STAGES * STAGE_BYTES;                                            \
         FOR_UNROLLED (int i = 0; i < 4; i++)                                                       \
-            copy16(to + i * PASS * 128, a, lines[i / TAPS].at + taps[i % TAPS].at,                 \
-                   (step)*64 + A_DEEP(i) < depth && A_ROW(i) < rows &&                             \
-                       IS_INSIDE(lines[i / TAPS], taps[i % TAPS]));                                \
+            copy_left(to + i * PASS * 128, lines[i / TAPS].at + taps[i % TAPS].at,                 \
+                      (step)*STEP + A_DEEP(i) < depth && A_ROW(i) < rows,                          \
+                      IS_INSIDE(lines[i / TAPS], taps[i % TAPS]));                                 \
         FOR_UNROLLED (int i = 0; i < WIDTH / PASS; i++)                                            \
-            copy16(to + B_OFFSET + i * PASS * 128, b, b_lines[i] + (step)*64 * B_STRIDE,           \
-                   B_COLUMN(i) < columns && (step)*64 + B_DEEP(i) < depth);                        \
+            copy16(to + B_OFFSET + i * PASS * 128, b, b_lines[i] + (step)*STEP * B_STRIDE,         \
+                   B_COLUMN(i) < columns && (step)*STEP + B_DEEP(i) < depth);                      \
         FOR_UNROLLED (int i = 0; i < TAPS; i++) {                                                  \
-            ADVANCE(taps[i], 64);                                                                  \
+            ADVANCE(taps[i], STEP);                                                                \
         }                                                                                          \
     }                                                                                              \
     COMMIT_COPIES
@@ -76,15 +77,15 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     FOR_UNROLLED (int i = 0; i < TAPS; i++) {
         START_AT(taps[i], skipped + A_DEEP(i));
     }
-    EXPECT_STEPS(64);
+    EXPECT_STEPS(STEP);
 
-    float sums[WIDTH / 2];
+    Accumulator sums[WIDTH / 2];
     FOR_UNROLLED (int i = 0; i < WIDTH / 2; i++) sums[i] = 0;
 #pragma unroll 1
     for (int step = 0; step < AHEAD; step++) {
         FETCH(step);
     }
-    for (int step = 0; step < CEIL_DIV(depth, 64); step++) {
+    for (int step = 0; step < CEIL_DIV(depth, STEP); step++) {
         AWAIT_COPIES(AHEAD - 1);
         asm volatile("fence.proxy.async.shared::cta;");
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -104,5 +105,5 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     }
     AWAIT_PRODUCTS(0);
     PIN(sums, WIDTH / 2);
-    finish_sums(ARGUMENTS, tile, sums, parts, (local float *)memory);
+    finish_sums(ARGUMENTS, tile, sums, parts, (local Accumulator *)memory);
 }

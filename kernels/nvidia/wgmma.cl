@@ -19,21 +19,29 @@
               ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"                   \
               ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"       \
               ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define SUMS_8(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define SUMS_8(d, i)                                                                               \
+    SUM_REGISTER(d[i]), SUM_REGISTER(d[i + 1]), SUM_REGISTER(d[i + 2]), SUM_REGISTER(d[i + 3])
 #define SUMS_32(d, i) SUMS_8(d, i), SUMS_8(d, i + 4), SUMS_8(d, i + 8), SUMS_8(d, i + 12)
 #define SUMS_64(d, i) SUMS_32(d, i), SUMS_32(d, i + 16)
 #define SUMS_128(d, i) SUMS_64(d, i), SUMS_64(d, i + 32)
 #define SUMS_256(d, i) SUMS_128(d, i), SUMS_128(d, i + 64)
 
+// Integers can be neither negated nor read across the depth.
+#ifdef INT8
+#define WGMMA_FORM "k32.s32." OPERAND ".s8"
+#define WGMMA_MODES(a_across, b_across) ""
+#else
+#define WGMMA_FORM "k16.f32." OPERAND "." OPERAND
+#define WGMMA_MODES(a_across, b_across) ", 1, 1, " QUOTE(a_across) ", " QUOTE(b_across)
+#endif
 #define WGMMA_OF(width)                                                                            \
-    "//@wgmma.mma_async.sync.aligned.m64n" QUOTE(width) "k16.f32." OPERAND "." OPERAND             \
-                                                        " {" PASTE(NAMES_, width) "}, "
+    "//@wgmma.mma_async.sync.aligned.m64n" QUOTE(width) WGMMA_FORM " {" PASTE(NAMES_, width) "}, "
 
-// d = a * b, plus d if `adds` is 1, for a depth of 16. a and b are descriptors. Each `across` is 1
-// if that operand's memory runs across the depth, and else 0.
+// d = a * b, plus d if `adds` is 1, for a depth of two chunks. a and b are descriptors. Each
+// `across` is 1 if that operand's memory runs across the depth, and else 0.
 #define WGMMA(width, d, a, b, adds, a_across, b_across)                                            \
-    asm volatile(WGMMA_OF(width) "%[left], %[right], " QUOTE(adds) ", 1, 1, " QUOTE(               \
-                     a_across) ", " QUOTE(b_across) ";"                                            \
+    asm volatile(WGMMA_OF(width) "%[left], %[right], " QUOTE(adds)                                 \
+                     WGMMA_MODES(a_across, b_across) ";"                                           \
                  : PASTE(SUMS_, width)(d, 0)                                                       \
                  : [left] "l"(a), [right] "l"(b))
 
@@ -50,7 +58,7 @@
     asm volatile("//@wgmma.wait_group.sync.aligned " QUOTE(still_going) ";")
 // Keeps the compiler from moving any use of the registers across this point.
 #define PIN(d, count)                                                                              \
-    FOR_UNROLLED (int i_ = 0; i_ < count; i_++) asm volatile("" : "+f"(d[i_])::"memory")
+    FOR_UNROLLED (int i_ = 0; i_ < count; i_++) asm volatile("" : SUM_REGISTER(d[i_])::"memory")
 
 // Tells the compiler that all lanes hold the same value.
 INLINE uint uniform(uint value) {

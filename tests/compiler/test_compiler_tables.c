@@ -10,7 +10,7 @@
 #include "tests/support/check.h"
 #include "tests/support/targets.h"
 
-static const struct target *const targets[] = {&cpu, &portable_gpu, &ampere, &hopper};
+static const struct target *const targets[] = {&cpu, &vnni_cpu, &portable_gpu, &ampere, &hopper};
 
 static struct fixture {
     struct graph graph;
@@ -152,7 +152,16 @@ static void plan_trial(const struct target *target, struct forced_choice forced)
          NULL);
 }
 
-static void try_each_rival(const struct kernel_template *kernel, const struct target *target) {
+// The target, without the templates for int8 products that it would prefer to `kernel`.
+static struct target preferring(const struct kernel_template *kernel, struct target target) {
+    for (size_t i = 0; templates[i] != kernel; i++)
+        if (templates[i]->operands == INT8_OPERANDS)
+            target.rejected |= use_bit((struct template_use){templates[i], FORM_PRODUCT});
+    return target;
+}
+
+static void try_each_rival(const struct kernel_template *kernel, const struct target *device) {
+    const struct target own = preferring(kernel, *device), *target = &own;
     cld_type type = kernel->tiling->trial_type ? kernel->tiling->trial_type : CLD_F32;
     struct product_kind kind = {kernel, type, {1, 512, 1024, 256}, kernel->tiling->challenger};
     for (int choice = CHOICE_CLBLAST; choice <= last_choice(&kind); choice++) {

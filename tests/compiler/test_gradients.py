@@ -266,7 +266,7 @@ def test_the_gradients_of_a_convolution_on_both_families_of_kernels(daemon, gpu_
 # Primitives with no operands, those through which no float flows, those that only a pass makes, and
 # those that a graph with gradients replaces by unrolling.
 NOT_DIFFERENTIABLE = """input weight literal iota nonce bitcast equal less less_equal and or xor
-    shift_left shift_right check_index merge suppress pack pack_blocks dequantize
+    shift_left shift_right clamp fma check_index merge suppress range pack pack_blocks dequantize
     recurrence trip carried loop_end loop_result"""
 
 

@@ -408,7 +408,7 @@ static void write_store(struct emitter *emitter) {
     }
     int lanes = lanes_along(emitter, axes);
     const char *value = value_in_lanes(emitter, group->root, lanes);
-    const char *type = type_name(group->result->stored);
+    const char *type = group->range ? "ranged" : type_name(group->result->stored);
     struct term_variable variable;
     bool is_held = emitter->traversal == BY_PROLOGUE;
     pass_strides(emitter, &variable,

@@ -43,6 +43,11 @@ int32_t planner_buffer(struct planner *planner, const struct node *node) {
     struct buffer buffer = {node->constant ? BUFFER_CONSTANT : BUFFER_SCRATCH};
     if (node->primitive == INPUT) buffer = (struct buffer){BUFFER_VALUE, .index = node->input};
     if (node->primitive == LITERAL) buffer = literal_buffer(planner->plan, node);
+    if (node->primitive == RANGE) {
+        struct layout zeros;
+        buffer.whole = 1 + planner_buffer(planner, memory_of(node->operands[0], &zeros));
+        buffer.offset = zeros.offset * sizeof(float);
+    }
     if (node->primitive == NONCE)
         buffer = (struct buffer){BUFFER_HEADER, .offset = offsetof(struct job_header, nonce)};
     if (node->primitive == WEIGHT) {

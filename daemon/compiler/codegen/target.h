@@ -27,6 +27,8 @@ enum feature {
     FEATURE_DP4A = 1 << 11, // NVIDIA's dp4a.
     FEATURE_VNNI = 1 << 12, // x86's vpdpbusd, on vectors of the device's width.
 
+    FEATURE_REDUX = 1 << 13, // redux.sync: the maximum over any work-items of a subgroup.
+
     // Work-groups start in the order of their numbers, and each that has started makes progress.
     // So a work-group may wait for an earlier one.
     FEATURE_ORDERED_GROUPS = 1 << 16,

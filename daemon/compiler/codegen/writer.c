@@ -289,6 +289,7 @@ static const char *assemble(struct writer *writer, const char *file) {
     if (shuffles) include(text, "nvidia/shuffle.cl");
     if (has_features(target, FEATURE_SUBGROUPS)) include(text, "gpu/subgroups.cl");
     include(text, is_cpu(target) ? "cpu/cpu_prelude.cl" : "gpu/gpu_prelude.cl");
+    if (writer->group->range) include(text, "common/ranges.cl");
     if (writer->uses_math) include(text, "common/math.cl");
     for (cld_type type = 0; type < (cld_type)LENGTH(types); type++)
         if (writer->accessed & 1U << type)
@@ -328,7 +329,18 @@ static const char *shared_source(struct writer *writer, const char *file) {
     return text.source;
 }
 
+// For common/ranges.cl.
+static void pass_range(struct writer *writer, const struct node *range) {
+    bool is_result = range == writer->group->result, has_rows = range->shape.dims[0] > 1;
+    writer->wide |= count_of(range->operands[1]) >= NARROW_LIMIT;
+    define_number(writer, "RANGE_ALONE", is_result);
+    define_number(writer, "RANGE_BY_ROW", has_rows);
+    if (!is_result) pass_node(writer, "", "widened", range, 0);
+    if (has_rows) pass_index(writer, "widened_length", range->operands[1]->shape.dims[1]);
+}
+
 void writer_finish(struct writer *writer, const char *file) {
+    if (writer->group->range) pass_range(writer, writer->group->range);
     struct plan *plan = writer->planner->plan;
     struct argument *arguments = arena_duplicate(launch_arena(writer), writer->arguments.characters,
                                                  writer->arguments.length);

@@ -60,7 +60,7 @@ static double product_ns(const struct node *product, const struct target *target
 static bool interpretation_init(struct interpretation *work, struct planner *planner,
                                 const struct group *group) {
     const struct speeds *speeds = speeds_of(planner->target);
-    if (!group->root || group->prologue || group->scatter ||
+    if (!group->root || group->range || group->prologue || group->scatter ||
         (group->product && !can_interpret_product(group->product)) ||
         !bytecode_init(&work->bytecode, planner->graph, group))
         return false;

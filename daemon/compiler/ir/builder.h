@@ -45,6 +45,8 @@ tensor nonce(struct graph *graph);
 
 tensor unary(enum primitive primitive, tensor x);
 tensor binary(enum primitive primitive, tensor a, tensor b);
+// For CLAMP and FMA, which serve quantisation and have no gradient.
+tensor ternary(enum primitive primitive, tensor a, tensor b, tensor c);
 tensor where(tensor condition, tensor a, tensor b);
 tensor cast(tensor x, cld_type type);
 // Reads the bits of x as another type of the same size, other than bool, f16 and bf16.

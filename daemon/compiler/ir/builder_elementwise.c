@@ -95,6 +95,15 @@ tensor binary(enum primitive primitive, tensor a, tensor b) {
     return apply(primitive, type, 2, (tensor[]){broadcast(a, shape), broadcast(b, shape)});
 }
 
+tensor ternary(enum primitive primitive, tensor a, tensor b, tensor c) {
+    check_same_type(a, b);
+    check_same_type(a, c);
+    check_meaning(primitive, a);
+    struct shape shape = broadcast_shape(broadcast(a, broadcast_shape(a, b)), c);
+    tensor operands[] = {broadcast(a, shape), broadcast(b, shape), broadcast(c, shape)};
+    return apply(primitive, a->type, 3, operands);
+}
+
 tensor where(tensor condition, tensor a, tensor b) {
     if (condition->type != CLD_BOOL)
         graph_refute(a->graph, "the condition is %s, not bool", type_name(condition->type));

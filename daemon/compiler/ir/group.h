@@ -42,6 +42,10 @@ static inline const struct term *resolved(const struct term *term) {
     return term;
 }
 
+static inline bool is_widening(const struct node *node) {
+    return node->primitive == CAST && type_widened(node->operands[0]->type) == node->type;
+}
+
 // What a dimension of the domain is for.
 enum role {
     ROLE_OUTER,  // Independent work, and the batch of a product.
@@ -58,8 +62,11 @@ struct group {
     enum role roles[MAX_RANK];
     LIST(struct term *) terms;
     struct node *product; // The node of its TERM_PRODUCT, or NULL.
-    bool reduces;         // It has a TERM_REDUCE.
-    int argument_bytes;   // An estimate, to keep within what a kernel may take.
+    // The RANGE that it widens to hold the values that it stores, or NULL. If that is the result
+    // itself, no value is stored, and `store` only numbers them.
+    struct node *range;
+    bool reduces;       // It has a TERM_REDUCE.
+    int argument_bytes; // An estimate, to keep within what a kernel may take.
     // Groups that its kernel absorbs, and which therefore have no launch of their own.
     const struct group *prologue; // It gives the product's left operand, which is not in memory.
     const struct group *scatter;  // Its updates are a part of the result.

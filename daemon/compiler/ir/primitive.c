@@ -65,6 +65,8 @@ const struct primitive_info primitives[PRIMITIVE_COUNT] = {
     [SHIFT_RIGHT] = {"shift_right", 2, false, NULL,
                      SHIFTS_OUT " ? ($0 < ($T)0 ? ($T)-1 : ($T)0) : $0 >> $1"},
     [WHERE] = {"where", 3, false, EITHER("convert_$S($0) != ($S)0 ? $1 : $2")},
+    [CLAMP] = {"clamp", 3, false, "$1 < $0 ? min($0, $2) : $1"},
+    [FMA] = {"fma", 3, false, "fma($0, $1, $2)"},
     [CHECK_INDEX] = {"check_index", 2},
 
     [VIEW] = {"view", 1},
@@ -84,4 +86,5 @@ const struct primitive_info primitives[PRIMITIVE_COUNT] = {
     [LOOP_END] = {"loop_end", VARIADIC},
     [LOOP_RESULT] = {"loop_result", 1},
     [PACK] = {"pack", 1},
+    [RANGE] = {"range", 2},
 };

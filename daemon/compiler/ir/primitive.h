@@ -57,6 +57,8 @@ enum primitive {
     SHIFT_LEFT, // By the width of the type or more, all bits are shifted out.
     SHIFT_RIGHT,
     WHERE,
+    CLAMP,       // (x, low, high). NaN gives `low`.
+    FMA,         // a * b + c, rounded once.
     CHECK_INDEX, // (index, size): counts a negative index from the end, or fails the job.
 
     VIEW,   // Strides over the row-major order of its operand.
@@ -82,6 +84,9 @@ enum primitive {
     LOOP_RESULT,
 
     PACK, // An operand of MATMUL in the layout of its kernel. Made by a pass, never by a lowering.
+    // (zeros, x [n, length]): -min(x, 0) and max(x, 0) of each row, as [n, 2], in the memory of the
+    // zeros. Made by a pass: see passes/ranges.c.
+    RANGE,
 
     PRIMITIVE_COUNT
 };

@@ -73,6 +73,7 @@ static void print_expression(struct text *text, const struct group *group) {
                  roles[group->roles[i]]);
     text_add(text, ": store t%zu", group->root->index);
     print_strides(text, group->store.offset, group->store.strides, group->domain.rank);
+    if (group->range) text_add(text, ", widen %%%" PRIu32, group->range->id);
     text_add(text, "\n");
     for (size_t i = 0; i < group->terms.count; i++) print_term(text, group->terms.items[i]);
 }

@@ -176,6 +176,15 @@ static const char *check_pack(const struct node *node) {
     return NULL;
 }
 
+static const char *check_range(const struct node *node) {
+    const struct node *zeros = node->operands[0], *x = node->operands[1];
+    REQUIRE(node->type == CLD_F32 && zeros->type == CLD_F32 && x->type == CLD_F32 &&
+                x->shape.rank == 2 && shape_equal(&node->shape, &SHAPE(x->shape.dims[0], 2)) &&
+                count_of(zeros) == count_of(node),
+            "it or an operand has the wrong type or shape");
+    return NULL;
+}
+
 static const char *check_primitive(const struct node *node) {
     if (is_leaf(node->primitive)) return check_leaf(node);
     if (is_elementwise(node->primitive)) return check_elementwise(node);
@@ -191,6 +200,7 @@ static const char *check_primitive(const struct node *node) {
     case MATMUL: return check_product(node);
     case RECURRENCE: return check_recurrence(node);
     case PACK: return check_pack(node);
+    case RANGE: return check_range(node);
     case SCAN:
     case SCATTER:
     case MERGE:

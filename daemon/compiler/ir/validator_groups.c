@@ -92,7 +92,11 @@ static const char *check_domain(const struct group *group) {
 static const char *check_group(const struct group *group, stored_counts stored) {
     const char *rule = check_domain(group);
     if (rule) return rule;
-    REQUIRE(stays_inside(group, &group->store, group->result), "its group stores outside it");
+    REQUIRE(group->result->primitive == RANGE || stays_inside(group, &group->store, group->result),
+            "its group stores outside it");
+    REQUIRE(!group->range ||
+                is_in_memory(memory_of(group->range->operands[0], &(struct layout){0}), stored),
+            "its group widens a range that is not cleared yet");
     if (!group->root) return check_operands_in_memory(group->result, stored);
     REQUIRE(group->root->group == group && group->root->node->type == group->result->type,
             "its group stores a term of another group or type");
@@ -119,6 +123,7 @@ void validate_groups(struct graph *graph, const node_list *results, const group_
         const char *rule = check_group(group, stored);
         if (rule) fail_validation(graph, group->result, pass, rule);
         stored[group->result->id] += elements_stored(group);
+        if (group->range) stored[group->range->id] = count_of(group->range);
     }
     for (size_t i = 0; i < results->count; i++)
         if (stored[results->items[i]->id] != count_of(results->items[i]))

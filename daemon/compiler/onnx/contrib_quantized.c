@@ -34,7 +34,7 @@ tensor dequantized_input(struct operator_call *call, size_t index) {
 tensor quantized(tensor x, tensor scale, tensor zero_point, cld_type type) {
     if (!zero_point) zero_point = number(x->graph, type, 0);
     expect_integers(zero_point, NULL);
-    return nearest_codes(divide(x, cast(single(scale), x->type)), single(zero_point));
+    return nearest_codes(x, cast(single(scale), x->type), single(zero_point));
 }
 
 tensor rounded_dynamically(tensor x) {

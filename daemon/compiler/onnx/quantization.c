@@ -24,33 +24,49 @@ static void check_quantized(struct operator_call *call, cld_type type, tensor ze
         refuse(call, "the zero point is %s, not %s", type_name(zero_point->type), type_name(type));
 }
 
+// x / scale, within the given bounds. Dividing takes a GPU a dozen instructions and a branch. By a
+// known scale, one correction of x * (1 / scale) gives the same quotient (Markstein's method).
+static tensor bounded_quotient(tensor x, tensor scale, tensor low, tensor high) {
+    const union scalar *known = scalar_of(scale);
+    if (x->type != CLD_F32 || !known || !(known->real > 0x1p-60 && known->real < 0x1p60))
+        return ternary(CLAMP, widen(divide(x, scale)), low, high);
+    x = ternary(CLAMP, x, multiply(low, scale), multiply(high, scale));
+    if (known->real == 1) return x;
+    tensor inverse = like(x, 1 / known->real), estimate = multiply(x, inverse);
+    return ternary(FMA, ternary(FMA, estimate, like(x, -known->real), x), inverse, estimate);
+}
+
 // The zero point is added after the rounding, since an odd one would change where halves go.
 //
 // This follows most products of a quantised model, and a GPU rounds and converts floats at an
 // eighth of the rate at which it adds them. Adding 1.5 * 2^23 rounds a small f32, and leaves the
 // integer in its low bits. NaN gets the lowest code, as in ONNX Runtime.
-tensor nearest_codes(tensor steps, tensor zero_point) {
-    cld_type type = zero_point->type;
-    steps = widen(steps);
-    if (steps->type != CLD_F32 || type_is_storage(type) || type_size(type) > sizeof(int16_t))
-        return saturate(add(unary(ROUND, steps), cast(zero_point, steps->type)), type);
+tensor nearest_codes(tensor x, tensor scale, tensor zero_point) {
+    cld_type type = zero_point->type, wide = type_widened(x->type);
+    if (wide != CLD_F32 || type_is_storage(type) || type_size(type) > sizeof(int16_t))
+        return saturate(add(unary(ROUND, widen(divide(x, scale))), cast(zero_point, wide)), type);
     zero_point = without_repeats(zero_point);
     tensor shift = cast(zero_point, CLD_F32);
-    tensor low = subtract(like(steps, (double)scalar_lowest(type).whole), shift);
-    tensor high = subtract(like(steps, (double)scalar_highest(type).whole), shift);
-    steps = where(less(low, steps), steps, low);
-    steps = where(less(steps, high), steps, high);
-    return cast(add(bitcast(plus(steps, 0x1.8p23), CLD_I32), cast(zero_point, CLD_I32)), type);
+    tensor low = subtract(like(shift, (double)scalar_lowest(type).whole), shift);
+    tensor high = subtract(like(shift, (double)scalar_highest(type).whole), shift);
+    tensor rounded = plus(bounded_quotient(x, scale, low, high), 0x1.8p23);
+    return cast(add(bitcast(rounded, CLD_I32), cast(zero_point, CLD_I32)), type);
 }
 
-static tensor quantize(struct operator_call *call, tensor steps, tensor zero_point) {
+static tensor quantize(struct operator_call *call, tensor x, tensor scale, tensor zero_point) {
     check_quantized(call, zero_point->type, NULL);
-    if (type_is_storage_float(zero_point->type)) {
-        steps = widen(steps);
-        return encode(add(steps, cast(zero_point, steps->type)), zero_point->type,
-                      (struct encoding){.overflows = !int_attribute(call, "saturate", 1)});
-    }
-    return nearest_codes(steps, zero_point);
+    if (!type_is_storage_float(zero_point->type)) return nearest_codes(x, scale, zero_point);
+    tensor steps = widen(divide(x, scale));
+    return encode(add(steps, cast(zero_point, steps->type)), zero_point->type,
+                  (struct encoding){.overflows = !int_attribute(call, "saturate", 1)});
+}
+
+// Marks as recomputed the elementwise nodes that x is made of, from the node `first` on.
+static tensor recomputed_since(tensor x, uint32_t first) {
+    if (x->id < first || x->primitive > VIEW) return x;
+    for (size_t i = 0; i < x->operand_count; i++) recomputed_since(x->operands[i], first);
+    x->is_recomputed = is_elementwise(x->primitive);
+    return x;
 }
 
 // q - zero point, as i32, or as f32 if q holds floats. The zero point may be NULL.
@@ -92,27 +108,33 @@ static tensor lower_quantize(struct operator_call *call) {
     check_quantized(call, type, zero_point);
     cld_type precision = chosen_type(call, "precision", scale->type);
     if (!type_is_float(precision)) precision = CLD_F32;
-    tensor steps = divide(cast(input(call, 0), precision), cast(scale, precision));
-    return quantize(call, steps, zero_point ? zero_point : number(call->graph, type, 0));
+    return quantize(call, cast(input(call, 0), precision), cast(scale, precision),
+                    zero_point ? zero_point : number(call->graph, type, 0));
 }
 
 static tensor lower_dequantize(struct operator_call *call) {
     tensor scale = spread_input(call, 1);
     cld_type type = chosen_type(call, "output_dtype", scale->type), wide = type_widened(type);
     if (!type_is_float(type)) refuse(call, "the result cannot be %s", type_name(type));
-    tensor steps = centered(call, input(call, 0), spread_input(call, 2));
-    return cast(multiply(cast(steps, wide), cast(scale, wide)), type);
+    tensor zero_point = spread_input(call, 2);
+    uint32_t first = call->graph->node_count;
+    tensor steps = centered(call, input(call, 0), zero_point);
+    return recomputed_since(cast(multiply(cast(steps, wide), cast(scale, wide)), type), first);
 }
 
 static tensor extreme(enum primitive combine, tensor x) {
-    return binary(combine, reshape(reduce(combine, flatten(x), AXIS(0)), SCALAR), like(x, 0));
+    return binary(combine, reshape(reduce(combine, x, AXIS(0)), SCALAR), like(x, 0));
 }
 
+// A few operations on scalars cost their readers less than a launch would.
 struct quantization dynamic_quantization(tensor x) {
+    x = flatten(x);
+    uint32_t first = x->graph->node_count;
     tensor low = extreme(MINIMUM, x), high = extreme(MAXIMUM, x);
     tensor scale =
         where(equal(low, high), like(x, 1), divide(subtract(high, low), like(x, UINT8_MAX)));
-    return (struct quantization){scale, saturate(divide(unary(NEGATE, low), scale), CLD_U8)};
+    tensor zero_point = nearest_codes(unary(NEGATE, low), scale, number(x->graph, CLD_U8, 0));
+    return (struct quantization){scale, recomputed_since(zero_point, first)};
 }
 
 static tensor lower_dynamic_quantize(struct operator_call *call) {
@@ -120,7 +142,7 @@ static tensor lower_dynamic_quantize(struct operator_call *call) {
     struct quantization range = dynamic_quantization(x);
     set_output(call, 1, range.scale);
     set_output(call, 2, range.zero_point);
-    return quantize(call, divide(x, range.scale), range.zero_point);
+    return quantize(call, x, range.scale, range.zero_point);
 }
 
 // Shapes a scale or zero point of a product's left operand, where a vector has one value per row.
@@ -142,7 +164,7 @@ static tensor requantize(struct operator_call *call, tensor sums, tensor first_s
     tensor scale = multiply(cast(first_scale, CLD_F32), cast(second_scale, CLD_F32));
     tensor factor = divide(scale, cast(per_tensor(input(call, 6)), CLD_F32));
     return quantize(call, multiply(cast(sums, CLD_F32), broadcast(factor, sums->shape)),
-                    per_tensor(input(call, 7)));
+                    like(factor, 1), per_tensor(input(call, 7)));
 }
 
 static tensor lower_matmul_integer(struct operator_call *call) {

@@ -7,8 +7,8 @@
 // neighbour, and integers stop at the ends of their range.
 tensor saturate(tensor x, cld_type type);
 
-// As saturate, for `steps` plus the zero point, which is an integer and gives the type.
-tensor nearest_codes(tensor steps, tensor zero_point);
+// As saturate, for x / scale plus the zero point, which is an integer and gives the type.
+tensor nearest_codes(tensor x, tensor scale, tensor zero_point);
 
 struct quantization {
     tensor scale, zero_point;

@@ -261,7 +261,19 @@ static void store_concat(struct fuser *fuser, struct node *node) {
     }
 }
 
+static void store_range(struct fuser *fuser, struct node *node) {
+    struct layout values = layout_dense(&node->operands[1]->shape);
+    struct group *group = new_group(fuser, node, &values);
+    group->range = node;
+    group->root = use(fuser, group, node->operands[1], &group->store);
+    state_of(fuser, memory_of(node->operands[0], &values))->stored = true;
+}
+
 static void store(struct fuser *fuser, struct node *node) {
+    if (node->primitive == RANGE) {
+        store_range(fuser, node);
+        return;
+    }
     if (node->primitive == CONCAT) {
         store_concat(fuser, node);
         return;
@@ -277,11 +289,6 @@ static void store(struct fuser *fuser, struct node *node) {
     assert(taken);
 }
 
-// The operand of a widening takes half the memory, so it is better stored than the result.
-static bool is_widening(const struct node *node) {
-    return node->primitive == CAST && type_widened(node->operands[0]->type) == node->type;
-}
-
 static bool worth_taking(struct fuser *fuser, const struct term *term) {
     const struct group *group = term->group;
     const struct node *node = term->node;
@@ -290,6 +297,9 @@ static bool worth_taking(struct fuser *fuser, const struct term *term) {
     if (state_of(fuser, node)->from_weights && !group->result->constant) return false;
     // Work that no trip changes is done once, before the loop.
     if (node->loop != group->result->loop && !node->constant) return false;
+    // Of another product's epilogue, the codes are the least to store.
+    if (group->product && type_size(node->type) == 1 && state_of(fuser, node)->follows_product)
+        return false;
     // A node that cannot bring its product along is better left as that product's epilogue.
     bool visits_once = !group->reduces && shape_count(&group->domain) == count_of(node);
     return visits_once || is_widening(node) || !state_of(fuser, node)->follows_product;
@@ -300,7 +310,8 @@ static bool has_room_for_view(const struct term *term) {
            group_refine(term->group, &term->access, term->node->layout);
 }
 
-// Computes the node inside every group that uses it, or inside none.
+// Computes the node inside every group that uses it, or inside none. The operand of a widening
+// takes half the memory, so it is better stored than the result.
 static bool take_all(struct fuser *fuser, struct node *node) {
     struct term *uses = state_of(fuser, node)->uses;
     if (node->primitive != VIEW && !node->is_recomputed && !is_widening(node))

@@ -131,20 +131,20 @@ static tensor scaled(tensor sums, tensor first, tensor second) {
     return first || second ? multiply(widen(first ? first : second), sums) : sums;
 }
 
-// A batch of products of floats by more than weights is attention, which would spend more on
-// transposing and summing its operands than it would save.
-static bool may_gain(tensor product) {
-    if (product->matmul.depth > DEEPEST_INT8 || is_filter_gradient(product) ||
-        form_of(product) == FORM_DEPTHWISE)
-        return false;
-    return !type_is_float(product->type) || product->operands[1]->constant ||
-           batch_count(product) == 1;
+// Attention would spend more on transposing and summing its operands than it would save, and narrow
+// groups of a convolution would leave a GPU's tiles nearly empty.
+static bool may_gain(tensor product, const struct target *target) {
+    enum { NARROW_GROUP = 8 };
+    if (product->matmul.depth > DEEPEST_INT8 || is_filter_gradient(product)) return false;
+    if (!type_is_float(product->type) || batch_count(product) == 1) return true;
+    if (!product->matmul.window) return product->operands[1]->constant;
+    return is_cpu(target) || size_of(product, COLUMN_AXIS) > NARROW_GROUP;
 }
 
 static bool make_int8(tensor product, const struct compile_options *options) {
     const struct sliding_window *window = product->matmul.window;
     struct quantized a, b;
-    if (!may_gain(product) ||
+    if (!may_gain(product, options->target) ||
         !find_operand(product->operands[0], AXES(window ? IMAGE_Y : COLUMN_AXIS, PRODUCT_RANK),
                       &a) ||
         !find_operand(product->operands[1], AXIS(ROW_AXIS), &b))

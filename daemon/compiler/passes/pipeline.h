@@ -37,6 +37,8 @@ enum ir_level { NODES, GROUPS };
         "Leaves concatenations as few pieces as it can")                                           \
     ROW("int8-products", make_int8_products, NODES,                                                \
         "Multiplies 8-bit codes instead of the numbers that they stand for")                       \
+    ROW("gather-codes", gather_codes, NODES,                                                       \
+        "Gathers from the codes of a table that is dequantised")                                   \
     ROW("quantized-weights", keep_weights_quantized, NODES,                                        \
         "Keeps the quantised weights of products from being expanded once and for all")            \
     ROW("merge-projections", merge_projections, NODES,                                             \
@@ -51,6 +53,8 @@ enum ir_level { NODES, GROUPS };
         "Gives each product a template and a tile, and packs its operands")                        \
     ROW("pack-recurrences", pack_recurrences, NODES,                                               \
         "Brings the weights of recurrent layers to the layout of their kernel")                    \
+    ROW("find-ranges", find_ranges, NODES,                                                         \
+        "Makes one node of the least and the greatest element of a tensor")                        \
     ROW("split-reductions", split_long_reductions, NODES,                                          \
         "Takes long reductions in parts")                                                          \
     ROW("fuse", fuse, GROUPS,                                                                      \
@@ -61,6 +65,8 @@ enum ir_level { NODES, GROUPS };
         "Computes the stored pieces of a concatenation in their places")                           \
     ROW("block-transpositions", block_transpositions, GROUPS,                                      \
         "Orders a GPU's work-items so that a transposition reads and writes whole sectors")      \
+    ROW("fuse-ranges", fuse_ranges, GROUPS,                                                        \
+        "Has the kernel that stores a tensor find its range too")                                  \
     ROW("fuse-prologues", fuse_prologues, GROUPS,                                                  \
         "Lets a GPU's product of one row compute that row itself")                                 \
     ROW("fuse-scatters", fuse_scatters, GROUPS,                                                    \

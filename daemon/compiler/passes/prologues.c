@@ -32,7 +32,7 @@ static void count_readers(struct row_state *states, const struct group *group) {
 
 static bool can_be_prologue(const struct group *group, const struct target *target) {
     const struct node *row = group->result;
-    if (!group->root || group->product || row->constant || row->is_result ||
+    if (!group->root || group->product || group->range || row->constant || row->is_result ||
         row->primitive == CONCAT || group_has_check(group) || type_widened(row->stored) != CLD_F32)
         return false;
     int64_t length = group_count(group, group->reduces ? ROLE_INNER : ROLE_OUTER);

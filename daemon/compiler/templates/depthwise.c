@@ -37,3 +37,14 @@ const struct kernel_template depthwise_template = {
     .launch = launch,
     .tests = {[FORM_DEPTHWISE] = {depthwise_problem, CLD_F32}},
 };
+
+const struct kernel_template int8_depthwise_template = {
+    .name = "int8 depthwise",
+    .file = "common/depthwise.cl",
+    .operands = INT8_OPERANDS,
+    .deepest = 1 << 11,
+    .arrange = arrange,
+    .right_operand = RIGHT_AS_GIVEN,
+    .launch = launch,
+    .tests = {[FORM_DEPTHWISE] = {depthwise_problem, CLD_I8}},
+};

@@ -5,8 +5,8 @@
 #include "daemon/compiler/templates/test_problems.h"
 
 // The depth that a lane takes at once.
-static int64_t step_of(const struct target *target) {
-    return has_features(target, FEATURE_VNNI) ? 4 : 2;
+static int64_t step_of(const struct node *product) {
+    return product->matmul.kernel->needs.features & FEATURE_VNNI ? 4 : 2;
 }
 
 // b as [columns / panel][depth / step][panel][step], padded with zeros.
@@ -22,7 +22,7 @@ static tensor in_panels(tensor b, int64_t panel, int64_t step) {
 }
 
 static void arrange(tensor product, const struct compile_options *options) {
-    int64_t step = step_of(options->target);
+    int64_t step = step_of(product);
     tensor a = product->operands[0];
     if (step == 2) a = in_batches_of(cast(distinct_matrices(a), CLD_I16), a);
     product->operands[0] = a;
@@ -38,9 +38,23 @@ static void arrange(tensor product, const struct compile_options *options) {
 }
 
 static void launch(struct writer *writer, const struct node *product) {
-    define_number(writer, "STEP", step_of(writer->planner->target));
+    define_number(writer, "STEP", step_of(product));
     launch_matmul_cpu(writer, product);
 }
+
+// The pass int8-products has made its left operand unsigned.
+const struct kernel_template int8_vnni_template = {
+    .name = "int8 vnni",
+    .file = "cpu/int8_cpu.cl",
+    .needs = {CPU_ONLY, FEATURE_VNNI},
+    .operands = INT8_OPERANDS,
+    .deepest = DEEPEST_INT8,
+    .pairs_vectors = true,
+    .arrange = arrange,
+    .launch = launch,
+    .tests = {[FORM_PRODUCT] = {int8_problem, CLD_I8},
+              [FORM_CONVOLUTION] = {convolution_problem, CLD_I8}},
+};
 
 const struct kernel_template int8_cpu_template = {
     .name = "int8 cpu",
@@ -48,6 +62,7 @@ const struct kernel_template int8_cpu_template = {
     .needs = {CPU_ONLY},
     .operands = INT8_OPERANDS,
     .deepest = DEEPEST_INT8,
+    .pairs_vectors = true,
     .arrange = arrange,
     .launch = launch,
     .tests = {[FORM_PRODUCT] = {int8_problem, CLD_I8},

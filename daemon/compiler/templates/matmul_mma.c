@@ -1,4 +1,5 @@
-// Products and convolutions in 16 bits on tensor cores, by mma.sync.
+// Products and convolutions in 16 or 8 bits on tensor cores, by mma.sync.
+#include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/tensor_cores.h"
 #include "daemon/compiler/templates/test_problems.h"
 
@@ -28,4 +29,18 @@ const struct kernel_template matmul_mma_template = {
     .launch = launch,
     .tests = {[FORM_PRODUCT] = {transposed_problem, CLD_F16},
               [FORM_CONVOLUTION] = {convolution_problem, CLD_F16}},
+};
+
+const struct kernel_template int8_mma_template = {
+    .name = "int8 mma",
+    .file = "nvidia/matmul_mma.cl",
+    .needs = {GPU_ONLY, TENSOR_CORE_FEATURES},
+    .operands = INT8_OPERANDS,
+    .deepest = DEEPEST_INT8,
+    .on_tensor_cores = true,
+    .arrange = arrange_int8_in_rows,
+    .right_operand = RIGHT_TRANSPOSED,
+    .launch = launch,
+    .tests = {[FORM_PRODUCT] = {int8_problem, CLD_I8},
+              [FORM_CONVOLUTION] = {convolution_problem, CLD_I8}},
 };

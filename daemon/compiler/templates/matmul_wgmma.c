@@ -1,4 +1,4 @@
-// Products and convolutions in 16 bits on tensor cores, by the warpgroup instruction wgmma.
+// Products and convolutions in 16 or 8 bits on tensor cores, by the warpgroup instruction wgmma.
 #include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/tensor_cores.h"
 #include "daemon/compiler/templates/test_problems.h"
@@ -20,7 +20,8 @@ static const struct tile tiles[] = {
 // Whether the left operand's memory runs along its rows, and so across the depth.
 static bool left_runs_across(const struct node *product) {
     if (product->matmul.window) return is_filter_gradient(product);
-    return is_aligned(product->operands[0], ROW_AXIS, ELEMENTS_PER_COPY);
+    return !is_int8_product(product) &&
+           is_aligned(product->operands[0], ROW_AXIS, ELEMENTS_PER_COPY);
 }
 
 // The right operand is [columns, depth] here.
@@ -42,6 +43,16 @@ static const struct tiling tiling = {
     .store_cost = 384,
     .trial_type = CLD_F16,
     .trial_transposes_right = true, // As packed weights lie.
+};
+
+static const struct tiling int8_tiling = {
+    tiles,
+    LENGTH(tiles),
+    fits,
+    .gains_from_parts = left_runs_across,
+    .store_cost = 768,
+    .trial_type = CLD_I8,
+    .trial_transposes_right = true,
 };
 
 // wgmma can read a matrix across the depth as well, which spares a job the packing.
@@ -87,4 +98,19 @@ const struct kernel_template matmul_wgmma_template = {
     .launch = launch,
     .tests = {[FORM_PRODUCT] = {transposed_problem, CLD_F16},
               [FORM_CONVOLUTION] = {convolution_problem, CLD_F16}},
+};
+
+const struct kernel_template int8_wgmma_template = {
+    .name = "int8 wgmma",
+    .file = "nvidia/matmul_wgmma.cl",
+    .needs = {GPU_ONLY, TENSOR_CORE_FEATURES | FEATURE_WGMMA},
+    .operands = INT8_OPERANDS,
+    .deepest = DEEPEST_INT8,
+    .tiling = &int8_tiling,
+    .on_tensor_cores = true,
+    .arrange = arrange_int8_in_rows,
+    .right_operand = RIGHT_TRANSPOSED,
+    .launch = launch,
+    .tests = {[FORM_PRODUCT] = {int8_problem, CLD_I8},
+              [FORM_CONVOLUTION] = {convolution_problem, CLD_I8}},
 };

@@ -54,8 +54,9 @@ static bool has_slow_function(const struct group *group) {
 static bool should_pair_vectors(const struct writer *writer, const struct node *product) {
     enum { MOST_LANES = 16 };
     int lanes = 2 * writer->lanes, axis = last_with_role(writer->group, ROLE_COLUMN);
-    return product->matmul.kernel->pairs_vectors && type_widened(product->type) == CLD_F32 &&
-           lanes <= MOST_LANES && product->operands[1]->constant && axis >= 0 &&
+    return product->matmul.kernel->pairs_vectors &&
+           type_size(type_widened(product->type)) == sizeof(float) && lanes <= MOST_LANES &&
+           product->operands[1]->constant && axis >= 0 &&
            writer->group->domain.dims[axis] % lanes == 0 && has_slow_function(writer->group);
 }
 

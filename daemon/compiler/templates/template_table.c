@@ -13,7 +13,11 @@
     ROW(attention_tf32)                                                                            \
     ROW(attention_vector)                                                                          \
     ROW(attention_tiled)                                                                           \
+    ROW(int8_depthwise)                                                                            \
+    ROW(int8_vnni)                                                                                 \
     ROW(int8_cpu)                                                                                  \
+    ROW(int8_wgmma)                                                                                \
+    ROW(int8_mma)                                                                                  \
     ROW(int8_tiled)                                                                                \
     ROW(blocks_cpu_rounded)                                                                        \
     ROW(blocks_cpu)                                                                                \

@@ -44,5 +44,10 @@ void arrange_in_aligned_rows(tensor product, const struct compile_options *optio
 }
 
 void define_operand_type(struct writer *writer, const struct node *product) {
-    define(writer, "OPERAND", format(writer, "\"%s\"", type_name(operand_type(product))));
+    const char *name = type_name(operand_type(product));
+    if (is_int8_product(product)) {
+        define_number(writer, "INT8", 1);
+        name = product->operands[0]->type == CLD_U8 ? "u8" : "s8";
+    }
+    define(writer, "OPERAND", format(writer, "\"%s\"", name));
 }

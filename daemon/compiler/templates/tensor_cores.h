@@ -1,5 +1,5 @@
-// What the templates that include kernels/nvidia/tensor_cores.cl share. Their operands are f16 or
-// bf16, and are copied 16 bytes at a time.
+// What the templates that include kernels/nvidia/tensor_cores.cl share. Their operands are f16,
+// bf16 or 8-bit integers, and are copied 16 bytes at a time.
 #pragma once
 
 #include "daemon/compiler/templates/template.h"
@@ -24,5 +24,5 @@ void orient_for_tensor_cores(tensor product);
 // A template's `arrange` for both operands in aligned rows that run in depth.
 void arrange_in_aligned_rows(tensor product, const struct compile_options *options);
 
-// Defines OPERAND, the operands' type as PTX spells it.
+// Defines OPERAND, the left operand's type as PTX spells it, and for an int8 product INT8.
 void define_operand_type(struct writer *writer, const struct node *product);

@@ -22,6 +22,7 @@ from tools.bench import (
     portable,
     provider,
     python_workers,
+    quantized,
     sharing,
     steps,
 )
@@ -45,6 +46,7 @@ CPU_WORK: Work = {
     "detector f32 640 x 640": on_cpu.detector_rows,
     "Silero f32, one chunk": on_cpu.silero_rows,
     "LLM: SmolLM2": smollm_rows,
+    **quantized.CPU_WORK,
     "training CNN f32 batch 64": partial(steps.step_rows, subject=steps.CNN, kind="f32"),
     "planning 30,000 nodes": partial(planning_rows, layers=10000),
     "new length: 9 GRUs": partial(lengths.length_rows, make_model=lengths.recurrent_layers),
@@ -61,6 +63,7 @@ GPU_WORK: Work = {
     ),
     "attention": attention_rows,
     "zoo": zoo_rows,
+    **quantized.GPU_WORK,
     **RECURRENT_WORK,
     "portable f16: ResNet-50": partial(portable.precision_figures, subject=portable.RESNET),
     "portable f16: BERT-base": partial(portable.precision_figures, subject=portable.BERT),
