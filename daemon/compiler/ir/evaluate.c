@@ -27,15 +27,19 @@ static double tap_of(const struct node *product, int64_t row, int64_t k, int64_t
 static void multiply_matrices(const struct node *product, union scalar *sums) {
     struct product_sizes sizes = sizes_of(product);
     const union scalar *a = product->operands[0]->known;
+    bool is_depthwise = form_of(product) == FORM_DEPTHWISE;
     assert(!is_filter_gradient(product));
     for (int64_t row = 0; row < sizes.batches * sizes.rows; row++, sums += sizes.columns) {
         const union scalar *b =
             product->operands[1]->known + row / sizes.rows * sizes.depth * sizes.columns;
-        for (int64_t k = 0; k < sizes.depth; k++)
-            for (int64_t column = 0; column < sizes.columns; column++)
-                sums[column].real += b[k * sizes.columns + column].real *
-                                     (product->matmul.window ? tap_of(product, row, k, column)
-                                                             : a[row * sizes.depth + k].real);
+        for (int64_t k = 0; k < sizes.depth; k++) {
+            double x =
+                product->matmul.window ? tap_of(product, row, k, 0) : a[row * sizes.depth + k].real;
+            for (int64_t column = 0; column < sizes.columns; column++) {
+                if (is_depthwise) x = tap_of(product, row, k, column);
+                sums[column].real += x * b[k * sizes.columns + column].real;
+            }
+        }
     }
 }
 
