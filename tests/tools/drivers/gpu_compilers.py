@@ -1,12 +1,14 @@
-"""Builds the templates' kernels with Intel's and AMD's own compilers, for GPUs that are not here.
+"""Builds the templates' kernels with the vendors' own compilers, for GPUs that are not here.
 
 A kernel must build, keep its values in registers, and hold the instruction that it was written for.
 """
 
+import ctypes
 import os
 import re
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -27,6 +29,9 @@ XMX_EXTENSIONS = [
     "cl_intel_subgroup_matrix_multiply_accumulate",
     "cl_intel_subgroup_local_block_io",
 ]
+NVIDIA_TURN = threading.Lock()
+# ptxas may spill a few words to fit one more work-group. An array in memory takes more.
+NVIDIA_STACK_BYTES = 32
 
 
 @dataclass
@@ -45,7 +50,7 @@ def compile_with(*command: object, env: Environment | None = None, cwd: str | No
     result = subprocess.run(words, capture_output=True, text=True, check=False, env=env, cwd=cwd)
     if result.returncode:
         raise BuildError(result.stdout + result.stderr)
-    return result.stdout
+    return result.stdout + result.stderr
 
 
 @cache
@@ -89,6 +94,32 @@ def by_amd(source: Path, processor: str) -> Build:
     return Build(assembly, f"{counts['vgpr_count']} registers", counts["vgpr_spill_count"] != "0")
 
 
+@cache
+def nvidia_tools() -> tuple[ctypes.CDLL, Path]:
+    """The library with which NVIDIA's driver compiles OpenCL C, and the assembler of PTX."""
+    front, back = (FOLDER.resolve() / name for name in ["nvidia-nvvm", "nvidia-ptxas"])
+    once(front, lambda: unpack_from_debian(front, "trixie", "libnvidia-nvvm4"))
+    once(back, lambda: unpack_from_conda_forge(back, "cuda-nvcc-tools"))
+    return ctypes.CDLL(str(next(front.rglob("libnvidia-nvvm.so.*.*")))), back / "prefix/bin/ptxas"
+
+
+def by_nvidia(source: Path, processor: str) -> Build:
+    library, ptxas = nvidia_tools()
+    text, log, output = source.read_bytes(), ctypes.c_char_p(), ctypes.c_char_p()
+    sources = (ctypes.c_char_p * 1)(text), 1, (ctypes.c_size_t * 1)(len(text))
+    options = f"-nv-m64 -cl-nv-arch {processor.rstrip('a')} -cl-nv-cstd=CL3.0 -w".encode()
+    with NVIDIA_TURN:
+        if library.NvCliCompileProgram(*sources, options, ctypes.byref(log), ctypes.byref(output)):
+            raise BuildError((log.value or b"").decode())
+    # As daemon/device/build.c does for Hopper.
+    ptx = re.sub(r"\.target \w+", f".target {processor}", (output.value or b"").decode())
+    path = source.with_suffix(".ptx")
+    path.write_text(ptx.replace("//@", ""))
+    report = compile_with(ptxas, "-v", "-arch", processor, path, "-o", os.devnull)
+    stack = max(map(int, re.findall(r"(\d+) bytes stack frame", report)))
+    return Build(ptx, re.findall(r"\d+ registers", report)[0], stack > NVIDIA_STACK_BYTES)
+
+
 @dataclass
 class Gpu:
     compiler: Callable[[Path, str], Build]
@@ -104,6 +135,8 @@ GPUS = {
     "rdna3": Gpu(by_amd, "gfx1100", "v_wmma_f32_16x16x16_f16"),
     "rdna4": Gpu(by_amd, "gfx1200", "v_wmma_f32_16x16x16_f16"),
     "cdna": Gpu(by_amd, "gfx90a", "v_mfma_f32_16x16x16f16"),
+    "ampere": Gpu(by_nvidia, "sm_86", "fma"),
+    "hopper": Gpu(by_nvidia, "sm_90a", "fma"),
 }
 
 

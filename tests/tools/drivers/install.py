@@ -71,7 +71,7 @@ def unpack_from_debian(folder: Path, suite: str, name: str) -> None:
     (folder / "lists/partial").mkdir(parents=True)
     (folder / "archives/partial").mkdir(parents=True)
     (folder / "status").touch()
-    (folder / "sources.list").write_text(f"deb {debian_mirror()} {suite} main\n")
+    (folder / "sources.list").write_text(f"deb {debian_mirror()} {suite} main non-free\n")
     options = {
         "Dir::State": folder,
         "Dir::State::status": folder / "status",

@@ -1,5 +1,5 @@
 """Runs the kernels' tests, in both families, and MiniLM on other OpenCL drivers, and builds the
-kernels with Intel's and AMD's compilers for GPUs."""
+kernels with the vendors' compilers for GPUs."""
 
 import argparse
 import os

@@ -8,18 +8,25 @@
 #include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/test_problems.h"
 #include "daemon/compiler/templates/tiling.h"
+#include "tests/support/targets.h"
 
-#define GPU(name, features, ...)                                                                   \
-    { name, 0, 32, 256, FEATURE_SUBGROUPS | (features), __VA_ARGS__ }
+#define INTEL(name, features)                                                                      \
+    { name, 0, 32, 256, FEATURE_SUBGROUPS | (features), .has_few_registers = true }
+#define AMD(name, features)                                                                        \
+    { name, 0, 32, 256, FEATURE_SUBGROUPS | (features) }
+#define NVIDIA(name, features)                                                                     \
+    { name, 0, 128, 1024, AMPERE_FEATURES | FEATURE_DP4A | (features) }
 
 static const struct target gpus[] = {
-    GPU("xe", 0, .has_few_registers = true),
-    GPU("arc", FEATURE_XMX_8, .has_few_registers = true),
-    GPU("xe-hpc", FEATURE_XMX_16, .has_few_registers = true),
-    GPU("rdna2", FEATURE_DOT2),
-    GPU("rdna3", FEATURE_WMMA_RDNA3),
-    GPU("rdna4", FEATURE_WMMA_RDNA4),
-    GPU("cdna", FEATURE_MFMA),
+    INTEL("xe", 0),
+    INTEL("arc", FEATURE_XMX_8),
+    INTEL("xe-hpc", FEATURE_XMX_16),
+    AMD("rdna2", FEATURE_DOT2),
+    AMD("rdna3", FEATURE_WMMA_RDNA3),
+    AMD("rdna4", FEATURE_WMMA_RDNA4),
+    AMD("cdna", FEATURE_MFMA),
+    NVIDIA("ampere", 0),
+    NVIDIA("hopper", FEATURE_WGMMA),
 };
 
 static bool write_source(const char *source, const char *path) {
