@@ -120,12 +120,12 @@ run(KERNEL_PARAMETERS) {
 #pragma unroll 1
     for (int band = 0; band < DOWN; band++) {
         local float *block = (local float *)memory + block_row / DOWN * WIDTH + block_column;
-        FOR_UNROLLED (int i = 0; i < DOWN; i++) {
-            if (i != band) continue;
-            FOR_UNROLLED (int j = 0; j < ACROSS; j++)
-                FOR_UNROLLED (int n = 0; n < SUM_COUNT; n++)
-                    block[SUM_ROW(lane, n) * WIDTH + j * N + SUM_COLUMN(lane, n)] =
-                        ((float *)&sums[i][j])[n];
+        FOR_UNROLLED (int j = 0; j < ACROSS; j++) {
+            Sums fragment = sums[0][j];
+            FOR_UNROLLED (int i = 1; i < DOWN; i++) fragment = i <= band ? sums[i][j] : fragment;
+            FOR_UNROLLED (int n = 0; n < SUM_COUNT; n++)
+                block[SUM_ROW(lane, n) * WIDTH + j * N + SUM_COLUMN(lane, n)] =
+                    ((float *)&fragment)[n];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         finish_band(ARGUMENTS, tile, band, (local const float *)memory);

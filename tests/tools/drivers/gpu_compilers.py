@@ -90,8 +90,9 @@ def by_amd(source: Path, processor: str) -> Build:
     clang = ["clang-19", "-x", "cl", "-target", "amdgcn-amd-amdhsa", f"-mcpu={processor}", "-O3"]
     libraries = f"--rocm-device-lib-path={amd_libraries()}"
     assembly = compile_with(*clang, libraries, "-w", "-S", "-o", "-", source)
-    counts = dict(re.findall(r"^ +\.(vgpr_\w*count): +(\d+)", assembly, re.MULTILINE))
-    return Build(assembly, f"{counts['vgpr_count']} registers", counts["vgpr_spill_count"] != "0")
+    counts = dict(re.findall(r"^ +\.(\w+): +(\d+)$", assembly, re.MULTILINE))
+    spills = counts["private_segment_fixed_size"] != "0"
+    return Build(assembly, f"{counts['vgpr_count']} registers", spills)
 
 
 @cache
