@@ -4,7 +4,8 @@
 #include "daemon/compiler/codegen/target.h"
 
 enum {
-    AMPERE_FEATURES = FEATURE_SUBGROUP_SHUFFLE | FEATURE_ASYNC_COPY | FEATURE_MMA | FEATURE_REDUX
+    AMPERE_FEATURES = FEATURE_SUBGROUP_SHUFFLE | FEATURE_ORDERED_GROUPS | FEATURE_ASYNC_COPY |
+                      FEATURE_MMA | FEATURE_REDUX
 };
 
 static const struct target cpu = {"a CPU", 32, 4, 4096, .has_f64 = true};

@@ -17,7 +17,8 @@ static const struct instruction_set *set_of(int capability, enum kernel_family f
 TEST(a_capability_gives_the_features_of_its_generation) {
     assert_null(set_of(0, KERNELS_AUTO));
     assert_null(set_of(61, KERNELS_AUTO));
-    assert_int_equal(set_of(75, KERNELS_AUTO)->features, FEATURE_SUBGROUP_SHUFFLE);
+    assert_int_equal(set_of(75, KERNELS_AUTO)->features,
+                     FEATURE_SUBGROUP_SHUFFLE | FEATURE_ORDERED_GROUPS);
     assert_int_equal(set_of(80, KERNELS_AUTO)->features, ampere.features);
     assert_int_equal(set_of(89, KERNELS_AUTO)->features, ampere.features);
     assert_int_equal(set_of(90, KERNELS_AUTO)->features, hopper.features);

@@ -11,6 +11,7 @@ import pytest
 from support import Daemon, wait_until
 from support.compiler import Compiler
 from support.inference import parse_model, range_error, run_model
+from support.named import numbers, with_file, with_weights
 
 pytestmark = pytest.mark.usefixtures("needs_pocl")
 
@@ -123,6 +124,22 @@ def test_a_further_size_tells_apart_expressions_that_nearly_agree(daemon):
         x, v = np.arange(size * size, dtype="f").reshape(size, -1), np.arange(size, dtype="f") + 1
         expected = np.concatenate([x - v, v - x, x / v, x.T - v, x - 0.5, x - 2])
         np.testing.assert_allclose(run_model(daemon, model, {"x": x, "v": v})[0], expected, 1e-6)
+
+
+def test_a_new_length_has_no_position_embeddings_to_compute_beforehand(daemon):
+    table, places = numbers(100, 8), np.arange(100)[::-1].copy()
+    model = with_weights(
+        """g (float[N, 8] x) => (float[N, 8] y) <int64[1] first = {0}> {
+        n = Shape<end = 1>(x)  some = Slice(places, first, n)  rows = Gather(table, some)
+        y = Add(x, rows) }""",
+        table=table,
+        places=places,
+    )
+    plan = with_file(daemon, "explain", model, "--shape=x=9,8", "--plan").stdout
+    assert "Each job: 1 launch" in plan
+    assert "on constants" not in plan
+    x = numbers(9, 8, seed=1)
+    np.testing.assert_array_equal(run_model(daemon, model, {"x": x})[0], x + table[places[:9]])
 
 
 def test_a_small_graph_has_the_interpreter_by_its_first_result(start_daemon, tmp_path):
