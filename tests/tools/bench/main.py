@@ -28,7 +28,7 @@ from tools.bench import (
 )
 from tools.bench.attention import attention_rows
 from tools.bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
-from tools.bench.llm.rows import f16_rows, q4_rows, smollm_rows
+from tools.bench.llm import rows as llm
 from tools.bench.recurrent import RECURRENT_WORK
 from tools.bench.timing import Bench, Figures, Row
 from tools.bench.zoo.rows import zoo_rows
@@ -45,7 +45,7 @@ CPU_WORK: Work = {
     "ResNet-50 f32 batch 1": on_cpu.resnet_rows,
     "detector f32 640 x 640": on_cpu.detector_rows,
     "Silero f32, one chunk": on_cpu.silero_rows,
-    "LLM: SmolLM2": smollm_rows,
+    "LLM: SmolLM2": llm.smollm_rows,
     **quantized.CPU_WORK,
     "training CNN f32 batch 64": partial(steps.step_rows, subject=steps.CNN, kind="f32"),
     "planning 30,000 nodes": partial(planning_rows, layers=10000),
@@ -68,8 +68,9 @@ GPU_WORK: Work = {
     "portable f16: ResNet-50": partial(portable.precision_figures, subject=portable.RESNET),
     "portable f16: BERT-base": partial(portable.precision_figures, subject=portable.BERT),
     "GPT-2 f16, one token": on_gpu.generation_rows,
-    "LLM: 1B f16": f16_rows,
-    "LLM: 8B Q4_K_M": q4_rows,
+    "LLM: 1B f16": llm.f16_rows,
+    "LLM: 8B Q4_K_M": llm.q4_rows,
+    "LLM: PyTorch's 8B f16": llm.torch_camera_figures,
     "training ResNet-18 f32 64": partial(steps.step_rows, subject=steps.RESNET, kind="f32"),
     "training ResNet-18 f16 64": partial(steps.step_rows, subject=steps.RESNET, kind="f16"),
     "sharing: ResNet-50 crowd": sharing.crowd_figures,

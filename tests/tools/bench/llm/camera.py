@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tools.bench import networks
-from tools.bench.timing import Figures
+from tools.bench.timing import Bench, Figures, await_tuner
 from tools.binding.staging import stage
 
 FRAME = np.random.default_rng(0).random((1, 3, 224, 224), np.float32)
@@ -58,18 +58,18 @@ def p99_ms(start: Callable[[Path], Callable[[], object]], socket: Path, seconds:
 
 
 def beside_a_camera(
+    bench: Bench,
     subject: str,
-    camera: Callable[[float], float],
+    start: Callable[[Path], Callable[[], object]],
     traffic: Callable[[float], float],
-    settle: Callable[[], None],
-    seconds: float,
 ) -> Figures:
-    """`camera` is p99_ms for one side, and `traffic` gives that side's tokens per second."""
+    """`start` is on_cld or on_torch, and `traffic` gives the same side's tokens per second."""
+    camera, seconds = partial(p99_ms, start, bench.daemon.socket), 5 * bench.seconds
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         warming = process.submit(camera, 0.1)
-        traffic(1)
+        traffic(seconds)
         warming.result()
-        settle()
+        await_tuner(bench.daemon)
         p99_alone, rate_alone = process.submit(camera, seconds).result(), traffic(seconds)
         beside = process.submit(camera, seconds)
         rate_beside = traffic(seconds)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -31,8 +32,13 @@ def served(bench: Bench, path: Path) -> Iterator[Endpoint]:
 def step_timer(endpoint: Endpoint, streams: int, cached: int) -> Timer:
     """Over the steps that are timed, a sequence has `cached` tokens on average."""
     prompts = [new_prompt(cached - 15 - STEPS // 2) for _ in range(streams)]
-    endpoint.seconds(prompts, STEPS + 16)
-    return partial(endpoint.step_seconds, prompts, STEPS)
+
+    def timer() -> float:
+        endpoint.seconds(prompts, 1)  # The cache may have let the prompts go.
+        return endpoint.step_seconds(prompts, STEPS)
+
+    timer()
+    return timer
 
 
 def compare(bench: Bench, subject: str, ours: Timer, peer: str, theirs: Timer) -> Row:
@@ -47,20 +53,24 @@ def timer_of(bench: Bench, step: Callable[[], None]) -> Timer:
 
 
 def f16_rows(bench: Bench) -> Iterator[Row]:
-    from tools.bench.llm.torch_llama import Llama
+    """Both sides get ready at the same time, since compiling takes each of them long."""
+    cases = [(1, 256), (1, 4096), (32, 1024)]
 
-    write_random(path := bench.folder / "1b.gguf", LLAMA_1B, f16)
-    peer = Llama(LLAMA_1B)
-    with served(bench, path) as ours:
-        for streams, cached in [(1, 256), (1, 4096), (32, 1024)]:
-            theirs = timer_of(bench, peer.record(streams, 1, cached))
-            subject = f"1B f16, {streams} x {cached} cached"
-            yield compare(
-                bench, subject, step_timer(ours, streams, cached), "torch.compile", theirs
-            )
-        theirs = timer_of(bench, peer.record(1, 2048, 2048))
-        reading = partial(ours.prompt_seconds, 2048)
-        yield compare(bench, "1B f16, a prompt of 2048", reading, "torch.compile", theirs)
+    def prepare() -> list[Timer]:
+        write_random(path := bench.folder / "1b.gguf", LLAMA_1B, f16)
+        ours = servers.enter_context(served(bench, path))
+        ours.prompt_seconds(2048)
+        return [*(step_timer(ours, *case) for case in cases), partial(ours.prompt_seconds, 2048)]
+
+    with contextlib.ExitStack() as servers, ThreadPoolExecutor(1) as thread:
+        timers = thread.submit(prepare)
+        from tools.bench.llm.torch_llama import Llama
+
+        peer = Llama(LLAMA_1B)
+        steps = {f"{n} x {cached} cached": peer.record(n, 1, cached) for n, cached in cases}
+        steps["a prompt of 2048"] = peer.record(1, 2048, 2048)
+        for (name, step), ours in zip(steps.items(), timers.result(), strict=True):
+            yield compare(bench, f"1B f16, {name}", ours, "torch.compile", timer_of(bench, step))
 
 
 def torch_traffic() -> Callable[[float], float]:
@@ -84,20 +94,18 @@ def torch_traffic() -> Callable[[float], float]:
 
 
 def q4_rows(bench: Bench) -> Iterator[Row | Figures]:
-    from tools.bench.llm.torch_llama import copy_step
-
     size = write_random(path := bench.folder / "8b.gguf", LLAMA_8B, q4_k_m)
-    seconds, settle = 5 * bench.seconds, partial(await_tuner, bench.daemon)
     with served(bench, path) as ours:
-        copying = timer_of(bench, copy_step(size))
-        yield compare(
-            bench, "8B Q4_K_M, 1 x 256 cached", step_timer(ours, 1, 256), "a copy", copying
-        )
-        watch = partial(camera.p99_ms, camera.on_cld, bench.daemon.socket)
+        from tools.bench.llm.torch_llama import copy_step
+
+        steps, copying = step_timer(ours, 1, 256), timer_of(bench, copy_step(size))
+        yield compare(bench, "8B Q4_K_M, 1 x 256 cached", steps, "a copy", copying)
         traffic = partial(ours.traffic, streams=STREAMS, long_prompt=LONG_PROMPT)
-        yield camera.beside_a_camera("cld beside a camera", watch, traffic, settle, seconds)
-    watch = partial(camera.p99_ms, camera.on_torch, bench.daemon.socket)
-    yield camera.beside_a_camera("PyTorch beside a camera", watch, torch_traffic(), settle, seconds)
+        yield camera.beside_a_camera(bench, "cld beside a camera", camera.on_cld, traffic)
+
+
+def torch_camera_figures(bench: Bench) -> Iterator[Figures]:
+    yield camera.beside_a_camera(bench, "beside a camera", camera.on_torch, torch_traffic())
 
 
 @contextlib.contextmanager

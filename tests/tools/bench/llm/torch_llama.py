@@ -23,9 +23,9 @@ def layer(x: Any, y: Any, weights: Any, keys: Any, values: Any, turns: Any) -> t
         functional.linear(norm(x, first_norm), qkv).view(batch, length, -1, size).transpose(1, 2)
     )
     low, high = heads[:, :-kv_heads].chunk(2, -1)
-    cos, sin = turns
+    positions, cos, sin = turns
     turned = torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
-    keys[:, :, -length:], values[:, :, -length:] = turned[:, -kv_heads:], heads[:, -kv_heads:]
+    keys[:, :, positions], values[:, :, positions] = turned[:, -kv_heads:], heads[:, -kv_heads:]
     mixed = functional.scaled_dot_product_attention(
         turned[:, :-kv_heads], keys, values, is_causal=length > 1, enable_gqa=True
     )
@@ -63,7 +63,7 @@ class Llama:
         """A step of `length` tokens for each sequence, which then has `context` tokens."""
         tokens = torch.randint(40000, (batch, length), device="cuda")
         angles = noise(length, self.size // 2, spread=1)
-        turns = angles.cos(), angles.sin()
+        turns = torch.arange(context - length, context, device="cuda"), angles.cos(), angles.sin()
         caches = [
             [noise(batch, self.kv_heads, context, self.size, spread=1) for _ in "kv"]
             for _ in self.layers

@@ -6,7 +6,7 @@ the position and the token, so a sequence's draws do not depend on the rest of i
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -34,10 +34,6 @@ class Sampling:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     alternatives: int | None = None
     """How many of the likeliest tokens to report. None asks for no log probabilities at all."""
-
-    @property
-    def truncates(self) -> bool:
-        return self.temperature > 0 and (self.top_k > 0 or self.top_p < 1 or self.min_p > 0)
 
     def adjustments(self, tokens: Sequence[int], prompt: int) -> dict[int, tuple[float, float]]:
         """For each token whose logit changes: its repetition penalty, and what is added."""
@@ -80,7 +76,9 @@ class _Steps(NamedTuple):
     adjusts: bool
     masks: bool
     is_random: bool
-    truncates: bool
+    top_k: bool
+    top_p: bool
+    min_p: bool
     scores: bool
     ranks: bool
 
@@ -141,13 +139,17 @@ class _Builder:
         result: cld.Value = low + 2.0**-15
         return result
 
-    def truncate(self, scores: cld.Value) -> cld.Value:
+    def truncate(self, scores: cld.Value, steps: _Steps) -> cld.Value:
         depths = self.reduce("ReduceMax", scores) - scores
-        cut = self.search(depths, 1.0, self.setting("top_k"))
-        chances = self.op("Where", depths <= cut, self.op("Exp", -depths), 0.0)
-        nucleus = self.reduce("ReduceSum", chances) * self.setting("top_p")
-        cut = self.op("Min", cut, self.search(depths, chances, nucleus), self.setting("deepest"))
-        return self.op("Where", depths <= cut, scores, -math.inf)
+        cuts = [self.setting("deepest")] if steps.min_p else []
+        chances = self.op("Exp", -depths)
+        if steps.top_k:
+            cuts.append(self.search(depths, 1.0, self.setting("top_k")))
+            chances = self.op("Where", depths <= cuts[-1], chances, 0.0)
+        if steps.top_p:
+            nucleus = self.reduce("ReduceSum", chances) * self.setting("top_p")
+            cuts.append(self.search(depths, chances, nucleus))
+        return self.op("Where", depths <= self.op("Min", *cuts), scores, -math.inf)
 
     def score(self, logits: cld.Value, chosen: cld.Value, ranks: bool) -> cld.Value:
         given = self.graph.input("given", np.int32, ["rows"])
@@ -169,7 +171,8 @@ class _Builder:
         if steps.is_random:
             temperature = self.setting("temperature")
             scores /= self.op("Max", temperature, 1e-5)
-            scores = self.truncate(scores) if steps.truncates else scores
+            if steps.top_k or steps.top_p or steps.min_p:
+                scores = self.truncate(scores, steps)
             scores += self.gumbel_noise() * self.op("Sign", temperature)
         # If the logits hold NaN, no score is the best, and the token lies beyond the vocabulary.
         is_best = scores == self.reduce("ReduceMax", scores)
@@ -180,6 +183,10 @@ class _Builder:
         padding = self.op("Shape", tokens) * np.array([0, -1]) + np.array([0, MOST_ROWS])
         self.graph.output("sampled", self.op("Pad", tokens, padding))
         return self.graph.load(batching="off")
+
+
+def _floats(numbers: Iterable[float]) -> npt.NDArray[np.float32]:
+    return np.fromiter(numbers, np.float32)
 
 
 class Sampler:
@@ -208,17 +215,13 @@ class Sampler:
         if steps.is_random:
             keys = [(draw.seed + draw.position * _GOLDEN) % 2**64 for draw in draws]
             inputs["key_low"], inputs["key_high"] = np.array(keys, "u8").view("u4").reshape(-1, 2).T
-            inputs["temperature"] = np.array([each.temperature for each in settings], np.float32)
-        if steps.truncates:
-            limits = [
-                (
-                    each.top_k or math.inf,
-                    each.top_p if each.top_p < 1 else math.inf,
-                    -math.log(each.min_p) if each.min_p else math.inf,
-                )
-                for each in settings
-            ]
-            inputs["top_k"], inputs["top_p"], inputs["deepest"] = np.array(limits, np.float32).T
+            inputs["temperature"] = _floats(each.temperature for each in settings)
+        if steps.top_k:
+            inputs["top_k"] = _floats(each.top_k or math.inf for each in settings)
+        if steps.top_p:
+            inputs["top_p"] = _floats(each.top_p if each.top_p < 1 else 2 for each in settings)
+        if steps.min_p:
+            inputs["deepest"] = _floats(-math.log(each.min_p or 1e-30) for each in settings)
         if steps.scores:
             inputs["given"] = np.array([draw.given for draw in draws], np.int32)
         return inputs
@@ -227,11 +230,14 @@ class Sampler:
         self, draws: Sequence[Draw], logits: cld.Tensor, sampled: cld.Tensor, **options: Any
     ) -> cld.Job[dict[str, npt.NDArray[Any]]]:
         """Makes a draw from each row. The tokens also go to `sampled`, for the next step."""
+        random = [draw.sampling for draw in draws if draw.sampling.temperature]
         steps = _Steps(
             adjusts=any(draw.adjustments for draw in draws),
             masks=any(draw.constraint for draw in draws),
-            is_random=any(draw.sampling.temperature for draw in draws),
-            truncates=any(draw.sampling.truncates for draw in draws),
+            is_random=bool(random),
+            top_k=any(each.top_k for each in random),
+            top_p=any(each.top_p < 1 for each in random),
+            min_p=any(each.min_p for each in random),
             scores=any(draw.sampling.alternatives is not None for draw in draws),
             ranks=any(draw.sampling.alternatives for draw in draws),
         )
