@@ -12,10 +12,11 @@ from cld.llm.text.answer import Answer
 from cld.llm.text.grammar import Grammars, json_rule
 from cld.llm.text.template import ChatTemplate
 from cld.llm.text.tokenizer import Tokenizer
-from cld.llm.text.tools import HERMES, LLAMA, MISTRAL
+from cld.llm.text.tools import HERMES, LLAMA, MISTRAL, ToolSyntax
 from support.language_models import CHATML, byte_tokenizer
 
 BYTES = Tokenizer(byte_tokenizer(), [])
+GRAMMARS = Grammars(BYTES, 288)
 PIECES = ["▁", "a", "b", "c", '"', "bc", "ab", "▁a", "▁ab"]
 SENTENCEPIECE = read_tokenizer(
     {
@@ -117,3 +118,23 @@ def test_calls_are_found_and_all_else_stays_text(syntax, text, content, count):
     assert "".join(parts) == (text if content is None else content)
     arguments = [json.loads(call["function"]["arguments"]) for call in calls]
     assert arguments == [{"x": "</tool_call>"}] * count
+
+
+def is_allowed(syntax, schema, text):
+    function = {"name": "f", "parameters": {"properties": {"x": {"type": "string"}}}}
+    constraint = GRAMMARS.constraint(syntax.optional_grammar([function], schema, BYTES))
+    try:
+        for token in [*BYTES.encode(text), 2]:
+            constraint.accept(token)
+    except RequestError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("syntax", [HERMES, LLAMA, ToolSyntax("<|im_start|>", "<|im_start|>[")])
+def test_a_strict_tool_may_be_called_but_only_rightly(syntax):
+    call = syntax.opening + CALL.replace("arguments", syntax.arguments_key)
+    texts = [call, call.replace('"</tool_call>"', "5"), "Plain text.", "[1]"]
+    assert [is_allowed(syntax, None, text) for text in texts] == [True, False, True, True]
+    array = {"type": "array"}
+    assert [is_allowed(syntax, array, text) for text in texts] == [True, False, False, True]

@@ -42,6 +42,11 @@ def test_the_wheel_carries_its_types_and_every_library(site):
     assert (site / "cld" / "py.typed").exists()
 
 
+def test_the_wheel_has_cld_llm(site):
+    command = [site / "bin" / "cld-llm", "--version"]
+    assert subprocess.check_output(command, env={"PYTHONPATH": site}).startswith(b"cld-llm 0.")
+
+
 def test_the_wheel_runs_minilm_from_eight_forked_workers(site, daemon):
     with crowd(sys.executable, "cld", {**daemon.env, "PYTHONPATH": str(site)}) as workers:
         connected = {client["pid"] for client in daemon.status()["clients"] if client["completed"]}

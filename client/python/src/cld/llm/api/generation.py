@@ -216,7 +216,12 @@ class LanguageModel:
         )
         reply = Reply(self.engine)
         reply.most_calls = None if request.parallel_tool_calls else 1
-        grammar = syntax.grammar(functions) if must_call else None
+        schema, grammar = request.response_format.to_schema(), None
+        is_strict = any(tool.function.strict for tool in request.tools)
+        if must_call:
+            grammar = syntax.required_grammar(functions)
+        elif functions and (is_strict or schema is not None):
+            grammar = syntax.optional_grammar(functions, schema, self.tokenizer)
         self._add_choices(reply, request, make, prompt, answer, grammar)
         return reply
 

@@ -33,6 +33,7 @@ class Function(Body):
     name: str = Field(min_length=1)
     description: str = ""
     parameters: Json = {}
+    strict: bool = Field(default=False, exclude=True)
 
 
 class Tool(Body):

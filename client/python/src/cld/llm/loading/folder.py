@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
 import numpy as np
 import numpy.typing as npt
 import safetensors
@@ -117,6 +116,8 @@ def _weight(file: Any, name: str, architecture: Architecture) -> Weight:
         raise ModelError(f"{name} has the type {form}, which is none of {', '.join(FLOAT_FORMATS)}")
 
     def read() -> npt.NDArray[Any]:
+        if form == "BF16":
+            import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, and is slow to import.
         data: npt.NDArray[Any] = file.get_tensor(name)
         is_norm = name.endswith("norm.weight")
         return data.astype(np.float32) + np.float32(architecture.norm_offset) if is_norm else data

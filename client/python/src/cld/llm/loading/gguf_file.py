@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -102,7 +101,11 @@ def _weight(tensor: gguf.ReaderTensor, architecture: Architecture, head_size: in
         raise ModelError(f"{tensor.name} has the block type {form}, which is none of {known}")
 
     def read() -> npt.NDArray[Any]:
-        data = tensor.data.view(ml_dtypes.bfloat16) if form == "BF16" else tensor.data
+        data = tensor.data
+        if form == "BF16":
+            import ml_dtypes  # It is slow to import.
+
+            data = data.view(ml_dtypes.bfloat16)
         if architecture.interleaved_in_gguf and re.search(r"\.attn_[qk]\.", tensor.name):
             pairs = data.reshape(-1, head_size // 2, 2, *data.shape[1:])
             return pairs.swapaxes(1, 2).reshape(data.shape)

@@ -1,6 +1,7 @@
 """Chat templates. They come with a model, from a stranger, so they run in Jinja's sandbox."""
 
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -30,6 +31,8 @@ class ChatTemplate:
         )
         environment.filters["tojson"] = _to_json
         environment.globals.update(raise_exception=_raise_exception, strftime_now=time.strftime)
+        # These tags only mark the assistant's turns for training.
+        source = re.sub(r"({%-?)\s*(end)?generation\s*(-?%})", r"\1 set _ = 0 \3", source)
         try:
             self._template = environment.from_string(source)
         except jinja2.TemplateError as error:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from .grammar import json_rule
+from .tokenizer import Tokenizer
 
 Json: TypeAlias = dict[str, Any]
 
@@ -29,15 +30,36 @@ class ToolSyntax:
             return 0 if text.lstrip()[:1] in ("", "{") else None
         return text.find(self.marker) if self.marker in text else None
 
-    def grammar(self, functions: Sequence[Json]) -> str:
-        """One call of one of the functions, from after the opening."""
-        rules = [f"start: {' | '.join(f'call_{n}' for n in range(len(functions)))}"]
+    def _call_rules(self, functions: Sequence[Json]) -> list[str]:
+        rules = [f"call: {' | '.join(f'call_{n}' for n in range(len(functions)))}"]
         for n, function in enumerate(functions):
             head = f'{{"name": {json.dumps(function["name"])}, "{self.arguments_key}": '
             schema = function.get("parameters") or {"additionalProperties": False}
             rules.append(f'call_{n}: {json.dumps(head)} arguments_{n} "}}"')
             rules.append(f"arguments_{n}: {json_rule({'type': 'object', **schema})}")
-        return "\n".join(rules)
+        return rules
+
+    def required_grammar(self, functions: Sequence[Json]) -> str:
+        """One call of one of the functions, from after the opening."""
+        return "\n".join(["start: call", *self._call_rules(functions)])
+
+    def optional_grammar(
+        self, functions: Sequence[Json], schema: Json | None, tokenizer: Tokenizer
+    ) -> str:
+        """One call, or else an answer: JSON that follows the schema, or any text."""
+        special = list(filter(tokenizer.is_special, tokenizer.encode(self.marker)))
+        marker = f"<[{special[0]}]>" if special else json.dumps(self.marker) if self.marker else ""
+        if schema is not None:
+            rules = [f"answer: {json_rule(schema)}", f"lead: {marker}"]
+        elif self.marker:
+            lead = "lead" if special else "lead[lazy]"  # Any text holds no special token.
+            rules = ["answer: TEXT", f"{lead}: TEXT {marker}", r"TEXT: /(.|\n)*/"]
+        else:
+            rules = [r"answer: /\s*[^{\s](.|\n)*/"]
+        start = (
+            r"start: answer | lead /[\s\[]{1,2}/? call" if self.marker else "start: answer | call"
+        )
+        return "\n".join([start, *rules, *self._call_rules(functions)])
 
 
 HERMES = ToolSyntax("<tool_call>", "<tool_call>\n")
