@@ -89,6 +89,11 @@ class Job(Generic[Result]):
             self._collected.append(self._collect(self._handle))
         return self._collected[0]
 
+    @property
+    def device_seconds(self) -> float:
+        """The job's share of its device's time, once it has ended."""
+        return float(lib.cld_job_device_time(self._handle)) / 1e9
+
     def cancel(self) -> None:
         """Asks the job to stop. It ends with CancelledError or, if too late, as it would have."""
         lib.cld_cancel(self._handle)

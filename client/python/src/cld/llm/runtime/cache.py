@@ -10,12 +10,14 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 import cld
 
 from ..loading.architectures import Config
+from .chunks import power_of_two
 from .network import PAGE
 
 FIRST_SIZE = 1024 // PAGE
@@ -47,8 +49,11 @@ def _load_grower(client: cld.Client, dtype: str) -> cld.Program:
 
 
 class Cache:
-    def __init__(self, client: cld.Client, config: Config, dtype: str) -> None:
-        self._client, self._config, self._dtype = client, config, dtype
+    def __init__(
+        self, client: cld.Client, config: Config, dtype: str, options: dict[str, Any]
+    ) -> None:
+        """`options` are those of its jobs."""
+        self._client, self._config, self._dtype, self._options = client, config, dtype, options
         self._grower = _load_grower(client, dtype)
         self.most_pages: int | None = None
         """Set once the device or the quota has refused more."""
@@ -74,7 +79,9 @@ class Cache:
                 [size, PAGE, 2 * config.kv_heads, config.head_size], self._dtype
             )
             if old_size:
-                self._grower.run({"old": self.tensors[name], "more": more}, {"new": new})
+                self._grower.run(
+                    {"old": self.tensors[name], "more": more}, {"new": new}, **self._options
+                )
             self.tensors[name] = new
         self._free += range(size - 1, max(old_size, 1) - 1, -1)  # Padding writes to page 0.
 
@@ -101,7 +108,7 @@ class Cache:
         if missing > len(self._free):
             needed = len(self._holders) + missing + 1
             if needed > self.size or self.size < max(REUSE_SIZE, 4 * needed):
-                size = max(FIRST_SIZE, 2 * self.size, 1 << (needed - 1).bit_length())
+                size = max(FIRST_SIZE, 2 * self.size, power_of_two(needed))
                 if (size := size if self.most_pages is None else self.most_pages) > self.size:
                     self._grow(size)
         if missing > len(self._free) + len(self._unheld):

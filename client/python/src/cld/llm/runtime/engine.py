@@ -12,6 +12,7 @@ to a restart of the daemon, to a worker's death and to a lack of memory.
 """
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -27,6 +28,7 @@ import cld
 from ..errors import RequestError
 from ..loading.checkpoint import Checkpoint
 from .cache import Cache
+from .chunks import Chunks, power_of_two
 from .network import MOST_ROWS, PAGE, cache_type, load_network, vocabulary_of
 from .sampler import NO_DRAW, Draw, Sampler, read_tokens
 from .sequence import Sequence
@@ -34,7 +36,6 @@ from .sequence import Sequence
 MOST_CONTEXT = 1 << 17  # PagedAttention's.
 MOST_WAITING = 1024
 PATIENCE_SECONDS = 60  # For a daemon that is gone.
-SMALLEST_CHUNK = 16
 
 log = logging.getLogger("cld-llm")
 
@@ -51,13 +52,11 @@ class Step(NamedTuple):
     """A job of the network, and the job that draws from its logits."""
 
     forward: cld.Job[Any]
+    length: int
+    """The tokens of each sequence, before padding."""
     owners: list[Sequence]
     draws: list[Draw]
     sample: cld.Job[Any] | None
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
 
 
 class Engine:
@@ -69,15 +68,13 @@ class Engine:
         progress: Callable[[int], object] = lambda _: None,
     ) -> None:
         self.vocabulary = vocabulary_of(checkpoint)
-        self.context = min(
-            settings.context or MOST_CONTEXT, checkpoint.config.context, MOST_CONTEXT
-        )
+        self.context = min(settings.context or checkpoint.config.context, MOST_CONTEXT)
         self._client, self._settings = client, settings
         self._options: dict[str, Any] = {"priority": settings.priority}
         self._network = load_network(client, checkpoint, progress)
         self._sampler = Sampler(client, self.vocabulary)
-        self._cache = Cache(client, checkpoint.config, cache_type(checkpoint))
-        self._chunk = self._best_chunk = 256 if client.device.kind == "cpu" else 2048
+        self._cache = Cache(client, checkpoint.config, cache_type(checkpoint), self._options)
+        self._chunks = Chunks(client.device)
         self._inbox: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
         self._waiting: deque[Sequence] = deque()
         self._running: list[Sequence] = []
@@ -162,19 +159,14 @@ class Engine:
             sequence.computed += reused
             if len(sequence.tokens) == sequence.prompt_length:
                 sequence.reused = min(sequence.reused + reused, sequence.computed)
-        most = max(self._chunk // 4, SMALLEST_CHUNK) if decoding else self._chunk
+        most = self._chunks.most(others_wait=bool(decoding))
         most = min(most, MOST_ROWS) if sequence.is_scoring else most
         return [sequence], min(sequence.length - sequence.computed, most)
 
     # Steps
 
-    def _padded_length(self, count: int) -> int:
-        grain = max(self._best_chunk // 8, SMALLEST_CHUNK)
-        length = min(max(_power_of_two(count), SMALLEST_CHUNK), -(-count // grain) * grain)
-        return length if count > 1 else 1
-
     def _forward(self, sequences: list[Sequence], count: int, rows: list[int]) -> cld.Job[Any]:
-        batch, length = _power_of_two(len(sequences)), self._padded_length(count)
+        batch, length = power_of_two(len(sequences)), self._chunks.padded(count)
         pages = max(len(sequence.holding.pages) for sequence in sequences)
         width = next(size for size in (128, 512, 2048, 8192) if size >= pages)
         table = np.zeros((batch, width), np.int32)
@@ -210,10 +202,10 @@ class Engine:
         # Each row of logits gives the token at a position of a sequence.
         if count == 1:
             targets = [(sequence, sequence.computed + 1) for sequence in sequences]
-            rows = list(range(_power_of_two(len(sequences))))
+            rows = list(range(power_of_two(len(sequences))))
         else:
             (sequence,) = sequences
-            rows = list(range(self._padded_length(count))) if sequence.is_scoring else [count - 1]
+            rows = list(range(self._chunks.padded(count))) if sequence.is_scoring else [count - 1]
             targets = [(sequence, sequence.computed + row + 1) for row in rows if row < count]
             self._prompt_clock += count
         forward = self._forward(sequences, count, rows)
@@ -229,7 +221,7 @@ class Engine:
         if any(draw is not NO_DRAW for draw in draws):
             padded = draws + [NO_DRAW] * (len(rows) - len(draws))
             sample = self._sampler.submit(padded, **self._tensors, **self._options)
-        self._last_step = Step(forward, [sequence for sequence, _ in targets], draws, sample)
+        self._last_step = Step(forward, count, [sequence for sequence, _ in targets], draws, sample)
         for sequence in sequences:
             self._cache.share(sequence.holding, sequence.tokens, sequence.computed)
 
@@ -239,12 +231,13 @@ class Engine:
             return
         self._last_step = None
         step.forward.result()
+        self._chunks.measure(step.length, step.forward.device_seconds)
         tokens = read_tokens(step.sample.result(), step.draws) if step.sample else []
         self._failing_since = None
         for sequence, draw, token in zip(step.owners, step.draws, tokens, strict=False):
             if draw is NO_DRAW or sequence.is_over:
                 continue
-            if token.id < self.vocabulary and token.logprob == token.logprob:
+            if token.id < self.vocabulary and not math.isnan(token.logprob or 0):
                 sequence.accept(token)
             else:
                 sequence.end(RequestError("the model's logits are not numbers", status=500))
@@ -272,7 +265,8 @@ class Engine:
             sequence.start_over()
 
     def _forget_limits(self) -> None:
-        self._cache.most_pages, self._chunk = None, self._best_chunk
+        self._cache.most_pages = None
+        self._chunks.forget_limit()
 
     def _fail_all(self, error: RequestError) -> None:
         for sequence in [*self._running, *self._waiting]:
@@ -285,7 +279,7 @@ class Engine:
         self._clear_device()
         if isinstance(error, cld.OverQuotaError | cld.NoMemoryError):
             self._cache.most_pages = size * 7 // 8
-            self._chunk = max(self._chunk // 2, min(self._chunk, 4 * SMALLEST_CHUNK))
+            self._chunks.halve_limit()
             if self._cache.most_pages < 2:
                 self._fail_all(RequestError(str(error), status=503, code="out_of_memory"))
         elif isinstance(error, cld.Error) and error.can_retry:
