@@ -61,6 +61,9 @@ KERNEL {
     if (depth <= MOST_LISTED) list_offsets(ARGUMENTS, offsets);
     struct cursor last_tap = {0, (depth / channels / window_width - 1) * dilation_y,
                               (window_width - 1) * dilation_x, 0};
+#else
+    // The next work-item's panels, of which each step of the depth prefetches `pace` bytes.
+    size_t ahead = (size_t)(b + end_column * depth);
 #endif
 
     for (index row = first_row; row < min(first_row + band, rows); row += ROWS) {
@@ -86,7 +89,11 @@ KERNEL {
             }
 #else
             EACH_ROW runs[i] = a + min(row + i, rows - 1) * a_3;
-            for (long k = 0; k < depth; k += STEP) TAKE_STEP(k, k * a_4);
+            for (long k = 0; k < depth && pace; k += STEP) {
+                __builtin_prefetch((const void *)(ahead += STEP * pace), 0, 2);
+                TAKE_STEP(k, k * a_4);
+            }
+            for (long k = 0; k < depth && !pace; k += STEP) TAKE_STEP(k, k * a_4);
 #endif
             EACH_ROW EACH_VECTOR tile[i][j] = sums[i][j];
             MANY_STORES FOR_ROLLED (int i = 0; i < min(rows - row, (index)ROWS); i++)

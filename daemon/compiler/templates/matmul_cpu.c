@@ -79,6 +79,15 @@ static int64_t cached_panels(int64_t panels, int64_t panel_bytes) {
     return CEIL_DIV(panels, CEIL_DIV(panels, MAX(BYTES / MAX(panel_bytes, 1), 1)));
 }
 
+// Few rows would wait for each panel to come from memory. So a work-item that has all the rows
+// prefetches the next group, in equal shares for its tiles.
+static int64_t prefetch_pace(const struct node *product, int64_t panel, int64_t band,
+                             int64_t rows) {
+    int64_t tiles = CEIL_DIV(sizes_of(product).rows, rows);
+    if (tiles == 1 || band < sizes_of(product).rows || !product->operands[1]->constant) return 0;
+    return CEIL_DIV(panel * (int64_t)type_size(product->operands[1]->type), tiles);
+}
+
 void launch_matmul_cpu(struct writer *writer, const struct node *product) {
     const struct target *target = writer->planner->target;
     struct product_sizes sizes = sizes_of(product);
@@ -102,6 +111,8 @@ void launch_matmul_cpu(struct writer *writer, const struct node *product) {
     define_number(writer, "BAND_STAYS", band_stays);
     pass_index(writer, "band", band);
     pass_index(writer, "group", group);
+    if (!product->matmul.window)
+        pass_index(writer, "pace", prefetch_pace(product, panel, band, rows));
     launch_items(writer, sizes.batches * groups * CEIL_DIV(sizes.rows, band));
 }
 
