@@ -76,6 +76,15 @@ def check_kernel(daemon, folder, file):
     assert "self-test" not in daemon.log
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _needs_large_groups(gpu_kernels, tmp_path_factory):
+    x = halves(20, 8)
+    path = layer(tmp_path_factory.mktemp("groups"), "MatMul", halves(8, 8))
+    run_model(gpu_kernels, path, {"x": x})
+    if "matmul plain" in kernels_of(gpu_kernels, path, x) and "self-test" not in gpu_kernels.log:
+        pytest.skip("the driver allows only small work-groups, as Mesa 22 does")
+
+
 def test_sums_stay_f32(gpu_kernels, tmp_path):
     check_kernel(gpu_kernels, tmp_path, "#define TYPE_b f16")
 
