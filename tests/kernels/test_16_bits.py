@@ -21,7 +21,10 @@ XMX = "cl_intel_subgroup_matrix_multiply_accumulate"
 AMD = "cl_amd_device_attribute_query"
 
 # Each splice starts with the line before which it goes.
-MATRICES = "#define STEP 32\n" + Path(__file__).with_name("matrix_instructions.cl").read_text()
+MATRICES = (
+    "#define DOWN (BLOCK_HEIGHT / M)\n"
+    + Path(__file__).with_name("matrix_instructions.cl").read_text()
+)
 DOT2 = """#define KERNEL_ATTRIBUTES
 #define __builtin_amdgcn_fdot2(a, b, c, clamp) (c + (float)(a).x * (b).x + (float)(a).y * (b).y)
 """
