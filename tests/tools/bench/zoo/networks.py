@@ -105,16 +105,17 @@ deeplab = partial(vision.segmentation.deeplabv3_resnet50, weights_backbone=None)
 segformer = from_config(transformers.SegformerForSemanticSegmentation, num_labels=19)
 lstm = partial(torch.nn.LSTM, 80, 256, num_layers=2, bidirectional=True, batch_first=True)
 
+# Those that PyTorch is slowest to compile come first.
 NETWORKS = {
+    "DenseNet-121": classifier(vision.densenet121),
+    "Swin-T": classifier(partial(timm.create_model, "swin_tiny_patch4_window7_224")),
     "ResNet-50": classifier(vision.resnet50),
     "ResNeXt-50": classifier(vision.resnext50_32x4d),
     "RegNetY-3.2GF": classifier(vision.regnet_y_3_2gf),
-    "DenseNet-121": classifier(vision.densenet121),
     "MobileNetV3": classifier(vision.mobilenet_v3_large, 64),
     "EfficientNet-B0": classifier(partial(timm.create_model, "efficientnet_b0"), 64),
     "ConvNeXt-T": classifier(partial(timm.create_model, "convnext_tiny")),
     "ViT-B": classifier(partial(timm.create_model, "vit_base_patch16_224")),
-    "Swin-T": classifier(partial(timm.create_model, "swin_tiny_patch4_window7_224")),
     "FCOS": Network(fcos, images(512), 8, detections),
     "DeepLabV3": Network(deeplab, images(320), 8, lambda model, x: model(x)["out"]),
     "SegFormer-B0": Network(segformer, images(512), 8, first_output),

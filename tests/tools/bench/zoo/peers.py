@@ -1,6 +1,7 @@
 """PyTorch's side of the zoo. Each network and batch size has a process of its own."""
 
 import copy
+import gc
 import logging
 import warnings
 from collections.abc import Callable
@@ -103,6 +104,8 @@ def serve(parent: Connection, name: str, batch: int, folder: Path) -> None:
         error = range_error(runs[precision]().cpu().numpy(), expected)
         torch.cuda.empty_cache()
         parent.send(error)
+    del module, expected
+    gc.collect()  # Dozens of these processes now wait together.
     while True:
         precision, seconds = parent.recv()
         parent.send(median_seconds(runs[precision], seconds))

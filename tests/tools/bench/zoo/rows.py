@@ -10,7 +10,7 @@ import os
 import statistics
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +22,8 @@ from tools.bench.timing import Bench, Figures, Row, await_tuner, model_seconds
 
 SHARE_OF_SECONDS = 0.1  # Of the benchmark's time for a side, since there are so many rows.
 ANSWER_SECONDS = 30
-FAILURES = (DaemonError, RefusedError, EOFError, OSError)
+CHECKS = 12  # At a time. Each holds a model in memory.
+FAILURES = (AssertionError, DaemonError, RefusedError, EOFError, OSError)
 
 
 @dataclass
@@ -57,11 +58,11 @@ class Entrant:
         context = multiprocessing.get_context("forkserver")
         self.peers, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, name, batch, self.folder))
-        self.process.start()
 
     def fail(self, cause: Exception, *precisions: str) -> None:
         reason = "PyTorch failed" if isinstance(cause, EOFError) else str(cause).partition("\n")[0]
-        self.failures = dict.fromkeys(precisions, reason) | self.failures
+        for precision in precisions:
+            self.failures.setdefault(precision, reason)
 
     def receive(self, deadline: float) -> Any:
         if not self.peers.poll(max(deadline - time.monotonic(), 0)):
@@ -77,15 +78,20 @@ class Entrant:
             except FAILURES as cause:
                 self.fail(cause, precision)
 
-    def prepare(self, deadline: float) -> None:
+    def prepare(self, deadline: float, checks: Executor) -> None:
         try:
+            self.process.start()
             self.receive(deadline)
             self.feeds = dict(np.load(self.folder / "feeds.npz"))
-            self.check()  # This compiles cld's kernels, and gives its tuner work.
+            checks.submit(self.check)  # This compiles cld's kernels, and gives its tuner work.
             for precision in CONTESTS:
                 self.peer_errors[precision] = self.receive(deadline)
         except FAILURES as cause:
             self.fail(cause, *CONTESTS)
+            self.stop()
+
+    def stop(self) -> None:
+        if self.process.is_alive():
             self.process.kill()
 
     def measure(self, precision: str) -> Row | None:
@@ -139,16 +145,18 @@ def all_rows(bench: Bench) -> Iterator[Row | Figures]:
         for batch in [1, network.large_batch]
     ]
     try:
-        with ThreadPoolExecutor(max(len(entrants), 1)) as threads:
-            list(threads.map(lambda entrant: entrant.prepare(deadline), entrants))
-            with contextlib.suppress(TimeoutError):
-                await_tuner(bench.daemon)
-            list(threads.map(Entrant.check, entrants))  # Now with the kernels that will be timed.
+        processors = max(len(os.sched_getaffinity(0)) - 1, 1)  # One is left to cld's compiler.
+        with ThreadPoolExecutor(CHECKS) as checks, ThreadPoolExecutor(processors) as peers:
+            list(peers.map(lambda entrant: entrant.prepare(deadline, checks), entrants))
+        with contextlib.suppress(TimeoutError):
+            await_tuner(bench.daemon)
+        with ThreadPoolExecutor(CHECKS) as checks:  # Now with the kernels that will be timed.
+            list(checks.map(Entrant.check, entrants))
         for precision in ["f16", "f32"]:
             yield from contest_rows(entrants, precision)
     finally:
         for entrant in entrants:
-            entrant.process.kill()
+            entrant.stop()
 
 
 def zoo_rows(bench: Bench) -> Iterator[Row | Figures]:
