@@ -15,7 +15,7 @@ static int64_t group_width(const struct node *product) {
 
 // The kernel holds a line of the window in registers.
 static bool matches(tensor product, const struct compile_options *options) {
-    enum { WIDEST_WINDOW = 32, LONGEST_STRIDE = 2, WIDEST_GROUP = 8 };
+    enum { WIDEST_WINDOW = 13, LONGEST_STRIDE = 2, WIDEST_GROUP = 8 };
     const struct sliding_window *window = product->matmul.window;
     int64_t columns = size_of(product, COLUMN_AXIS);
     bool is_narrow =
@@ -44,14 +44,16 @@ struct patch {
 };
 
 static struct patch patch_for(const struct node *product, const struct target *target) {
-    enum { ITEMS_PER_UNIT = 256 };
+    enum { ITEMS_PER_UNIT = 256, LONGEST_SPAN = 17 };
     const struct sliding_window *window = product->matmul.window;
     int64_t ample = count_of(product) / RUN / ((int64_t)ITEMS_PER_UNIT * target->compute_units);
     // The images of most classifiers are a multiple of 7 wide.
     int64_t strip = window->depthwise && window->positions[1] % 7 == 0 ? 7 : 4;
+    if ((strip - 1) * window->strides[1] + window->kernel[1] > LONGEST_SPAN) strip /= 2;
+    if (target->has_few_registers) strip = 2;
     if (window->positions[1] < strip || ample < strip) return (struct patch){1, 1};
     bool can_stack = window->strides[0] == window->strides[1] && window->dilations[0] == 1 &&
-                     window->kernel[0] > 1;
+                     window->kernel[0] > 1 && !target->has_few_registers;
     return (struct patch){can_stack && ample >= 2 * strip ? 2 : 1, strip};
 }
 
