@@ -42,7 +42,7 @@ enum ir_level { NODES, GROUPS };
     ROW("quantized-weights", keep_weights_quantized, NODES,                                        \
         "Keeps the quantised weights of products from being expanded once and for all")            \
     ROW("merge-projections", merge_projections, NODES,                                             \
-        "Makes one product of the projections to queries, keys and values")                        \
+        "Makes one product of the projections of attention, or of a gate")                         \
     ROW("filter-gradients", rewrite_filter_gradients, NODES,                                       \
         "Brings the gradients of convolutions' filters to a form that a template reads")           \
     ROW("select-attention", select_attention, NODES,                                               \

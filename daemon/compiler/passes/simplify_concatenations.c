@@ -23,9 +23,10 @@ static tensor joined(tensor a, tensor b, int axis) {
 // Slices that were split off one tensor, and are put together again.
 static node_list join_neighbours(tensor node) {
     node_list pieces = {0};
-    for (size_t i = 0; i < node->operand_count; i++) {
-        tensor *last = pieces.count ? &pieces.items[pieces.count - 1] : NULL;
-        tensor both = last ? joined(*last, node->operands[i], node->axis) : NULL;
+    LIST_ADD(&node->graph->arena, pieces, node->operands[0]);
+    for (size_t i = 1; i < node->operand_count; i++) {
+        tensor *last = &pieces.items[pieces.count - 1];
+        tensor both = joined(*last, node->operands[i], node->axis);
         if (both) *last = both;
         else LIST_ADD(&node->graph->arena, pieces, node->operands[i]);
     }
