@@ -120,7 +120,8 @@ static bool start_building(struct device *device, const struct worker_settings *
                            struct error *error) {
     device->is_pocl = pocl_detect(device->info.description);
     device->info.takes_direct_calls =
-        device->is_pocl && device->info.works_in_host_memory && settings->kernels == KERNELS_AUTO;
+        device->is_pocl && pocl_convention_is_known(device->info.description) &&
+        device->info.works_in_host_memory && settings->kernels == KERNELS_AUTO;
     size_t count = MIN(MIN(processor_count(), MAX(host_memory_capacity() >> 30, 1)), MOST_BUILDS);
     // Oclgrind can crash if two threads build in one context.
     if (device->info.is_simulator) count = 1;

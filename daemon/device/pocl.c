@@ -4,6 +4,7 @@
 #include <link.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/allocate.h"
@@ -24,6 +25,11 @@ bool pocl_detect(const Cld__Device *description) {
                    strstr(description->platform, "Portable Computing Language");
     cld_closes_libraries = is_pocl && strncmp(description->driver, "3.1", strlen("3.1")) == 0;
     return is_pocl;
+}
+
+bool pocl_convention_is_known(const Cld__Device *description) {
+    long release = strtol(description->driver, NULL, 10);
+    return release == 3 || release == 7;
 }
 
 // The offset of the binary's name, or 0 if the format is unknown.

@@ -13,6 +13,8 @@
 
 // Detects whether PoCL runs this device's kernels on the host. Call it once, before any build.
 bool pocl_detect(const Cld__Device *description);
+// Whether direct_calls.c has been tested with the way in which this release calls its kernels.
+bool pocl_convention_is_known(const Cld__Device *description);
 
 // Whether the format of the binary is known.
 bool pocl_can_rename(const void *binary, size_t size);
