@@ -103,7 +103,8 @@ INLINE void finish_four(PARAMETERS, index batch, index row, index column, Sum4 f
 #endif
 }
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void
+run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
     local Sum4 lefts[2][STEP * HEIGHT / 4], rights[2][STEP * WIDTH / 4];
     struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);

@@ -27,6 +27,10 @@ static void launch_tiled(struct writer *writer, const struct node *product, int 
     define_number(writer, "STEP", tile->parameters[STEP]);
     define_number(writer, "RUN", run);
     define_number(writer, "IN_16_BITS", product->matmul.kernel->narrows);
+    // The compiler for these GPUs would rather spill than give up subgroups of 32.
+    bool asks_for_16 = has_features(writer->planner->target, FEATURE_XMX_16);
+    define(writer, "KERNEL_ATTRIBUTES",
+           asks_for_16 ? "__attribute__((intel_reqd_sub_group_size(16)))" : "");
     launch_tiles(writer, sizes_of(product), tile->height, tile->width, group_size_of(tile));
     charge_whole_tiles(writer, product);
 }

@@ -47,7 +47,7 @@ def weights_mib(
     shapes = [f"--shape={port}={','.join(map(str, x.shape))}" for port, x in feeds.items()]
     with portable_daemon(bench) as daemon:
         daemon.cldctl("load", model, "--name=model", "--matmul=native", *shapes, *flags)
-        wait_until(lambda: daemon.status()["workers"][0]["programs"], "the worker's report")
+        wait_until(lambda: daemon.status()["workers"][0]["jobs"], "the worker's report")
         return float(daemon.status()["workers"][0]["memory"]) / 2**20
 
 
