@@ -54,11 +54,13 @@ KERNEL {
     EACH_VECTOR maxima[v] = -INFINITY, totals[v] = 0;
 
     int4 all = union_of_ranges(ARGUMENTS, top, count);
+    int2 plain = all.xy; // The keys that need no mask for any of the queries.
     Real begins[2], ends[2];
 #pragma nounroll
     for (int i = 0; RANGED && i < 2 * LANES; i++) {
         int4 range = range_of(ARGUMENTS, top + min(i, count - 1));
         ((float *)begins)[i] = range.x, ((float *)ends)[i] = range.y;
+        plain = (int2)(max(plain.x, range.x), min(plain.y, range.y));
     }
 
     for (index first = all.x; first < all.y; first += BLOCK) {
@@ -83,14 +85,14 @@ KERNEL {
                     bias_3 ? LOAD(bias, at, bias_3, min(count - lead, LANES)) : READ(bias, at);
             }
 #endif
-            for (index n = 0; n < length; n++) {
-#if RANGED
+            bool is_masked = RANGED && (first < plain.x || first + length > plain.y);
+            for (index n = 0; is_masked && n < length; n++) {
                 float number = first + n;
                 scores[n][v] =
                     (begins[v] <= number) & (number < ends[v]) ? scores[n][v] : -INFINITY;
-#endif
-                maximum = scores[n][v] > maximum ? scores[n][v] : maximum;
             }
+            for (index n = 0; n < length; n++)
+                maximum = scores[n][v] > maximum ? scores[n][v] : maximum;
             Real offset = OFFSET_FOR(maximum);
             for (index n = 0; n < length; n++)
                 total += scores[n][v] = vector_exp(scores[n][v] - offset);

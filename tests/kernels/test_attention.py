@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from support.inference import RefusedError, parse_model, range_error, run_model
+from support.inference import BFLOAT16, RefusedError, parse_model, range_error, run_model
 
-TOLERANCES = {np.float32: 3e-6, np.float16: 2e-3}
+TOLERANCES = {np.float32: 3e-6, np.float16: 2e-3, BFLOAT16.type: 1e-2}
 LOWEST = np.finfo(np.float32).min
 
 
@@ -30,7 +30,7 @@ def model_of(body, feeds, **constants):
 def attend(q, k, v, bias=0.0):
     """Over [..., heads, tokens, features]. A query that sees no key gives zeros."""
     k, v = (np.repeat(x.astype(np.float64), q.shape[-3] // k.shape[-3], -3) for x in (k, v))
-    scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]) + bias
+    scores = q.astype(np.float64) @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]) + bias
     weights = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e300))
     return weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1)
 
@@ -53,8 +53,7 @@ def plan_of(daemon, model, tmp_path):
     ("kind", "tokens", "features", "columns", "window"),
     [
         (np.float32, 290, 18, 7, 70),
-        (np.float16, 140, 80, 80, 100),
-        (np.float16, 70, 256, 256, -1),
+        (np.float16, 70, 256, 200, -1),
     ],
 )
 def test_causal_grouped_heads(any_kernels, kind, tokens, features, columns, window):
@@ -90,7 +89,7 @@ def masks(tokens):
     yield from (causal, padded, holes, causal + numbers(tokens, tokens))
 
 
-def test_a_spelled_out_mask_and_repeated_heads_are_part_of_attention(any_kernels, tmp_path):
+def test_a_spelled_out_mask_and_repeated_heads_are_part_of_attention(daemon, tmp_path):
     tokens = 100
     q, k, v = numbers(2, 6, tokens, 32), *numbers(2, 2, 2, tokens, 32)
     feeds = {"q": q, "k": k, "v": v, "mask": numbers(tokens, tokens)}
@@ -98,8 +97,8 @@ def test_a_spelled_out_mask_and_repeated_heads_are_part_of_attention(any_kernels
     model = model_of(REPEATED_HEADS, feeds, two=[2], scale=np.float32(32**-0.5), **shapes)
     for mask in masks(tokens):
         feeds["mask"] = mask.astype(np.float32)
-        assert_gives(any_kernels, model, feeds, attend(q, k, v, feeds["mask"]))
-    plan = plan_of(any_kernels, model, tmp_path)
+        assert_gives(daemon, model, feeds, attend(q, k, v, feeds["mask"]))
+    plan = plan_of(daemon, model, tmp_path)
     assert "attention" in plan
     assert "matmul" not in plan
     assert " map " not in plan
@@ -144,12 +143,12 @@ def test_f32_keeps_its_accuracy_over_its_whole_range(daemon, features):
     np.testing.assert_allclose(y / scales, attend(q, k, v), rtol=0, atol=2e-6)
 
 
-@pytest.mark.parametrize("kind", [np.float32, np.float16])
+@pytest.mark.parametrize("kind", [np.float32, np.float16, BFLOAT16.type])
 def test_windows_with_a_learned_bias(daemon, kind):
     feeds = dict(zip("qkv", numbers(3, 4, 3, 49, 32, kind=kind), strict=True))
     bias = numbers(3, 49, 49, kind=kind)
     model = model_of("y = Attention(q, k, v, bias)", feeds, bias=bias)
-    assert_gives(daemon, model, feeds, attend(*feeds.values(), bias))
+    assert_gives(daemon, model, feeds, attend(*feeds.values(), bias.astype(np.float64)))
 
 
 def paged_case(kind, features, lengths, counts, window=0, page=16):

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "daemon/compiler/onnx/attention.h"
+#include "daemon/compiler/onnx/attention_operators.h"
 #include "daemon/compiler/onnx/contrib_quantized.h"
 
 enum { KEY = 3 }; // The last axis of scores.

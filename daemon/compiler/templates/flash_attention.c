@@ -10,12 +10,16 @@ static bool lies_in_16_bits(tensor attention, tensor x) {
            is_aligned(x, COLUMN_AXIS, ELEMENTS_PER_COPY);
 }
 
-// Packing a cache of keys and values would take longer than attending to it.
+// Packing a cache of keys and values would take longer than attending to it. Keys or values of
+// another type than the queries' keep their precision.
 bool attends_in_16_bits(tensor attention, const struct compile_options *options) {
-    struct attention it = attention_of(attention);
-    if (!suits_tensor_cores(attention, options) || head_of(attention) > WIDEST_HEAD) return false;
-    return (lies_in_16_bits(attention, it.keys) && lies_in_16_bits(attention, it.values)) ||
-           !(it.pages || has_few_queries(attention));
+    bool suits = suits_tensor_cores(attention, options) && head_of(attention) <= WIDEST_HEAD;
+    bool reads_cache = attention->matmul.has_pages || has_few_queries(attention);
+    for (int i = VALUES; i <= KEYS; i++) {
+        tensor x = attention->operands[i];
+        suits &= lies_in_16_bits(attention, x) || (x->type == attention->type && !reads_cache);
+    }
+    return suits;
 }
 
 void arrange_in_16_bits(tensor attention, const struct compile_options *options) {

@@ -43,11 +43,9 @@ static int choose_given_tile(void *tile, const struct product_kind *kind) {
     return CHOICE_DEFAULT + 1 + *(const int *)tile;
 }
 
-// The last template stays, since the passes ask for the template of attention's scores too.
 struct compile_options options_for_test(struct template_use use, const int *tile,
                                         struct target *target) {
-    struct template_use last = {templates[template_count - 1], use.form};
-    target->rejected = ~(use_bit(use) | use_bit(last));
+    target->rejected = ~use_bit(use);
     return (struct compile_options){target, CLD_PRECISION_EXACT,
                                     use.kernel->file ? CLD_MATMUL_AUTO : CLD_MATMUL_CLBLAST,
                                     choose_given_tile, (void *)tile};
