@@ -15,7 +15,8 @@ from tqdm import tqdm
 
 import cld
 
-from .api.generation import LanguageModel, Reply
+from .api.generation import LanguageModel
+from .api.reply import Reply
 from .api.requests import ChatRequest, CompletionRequest, Message
 from .api.server import Server, is_loopback
 from .errors import ModelError, RequestError

@@ -13,7 +13,7 @@ from ..errors import RequestError
 from ..runtime.sampler import Token
 from ..text.tokenizer import Tokenizer
 from ..text.tools import Json
-from .generation import Piece, Reply
+from .reply import Piece, Reply
 from .requests import ChatRequest, CompletionRequest, EmbeddingRequest, Generation, each_text
 
 LEAST_LOGPROB = -9999.0  # JSON has no infinity.

@@ -18,7 +18,8 @@ import cld
 from ..errors import RequestError
 from ..runtime.encoder import Encoder
 from ..text.tools import Json
-from .generation import LanguageModel, Reply
+from .generation import LanguageModel
+from .reply import Reply
 from .requests import ChatRequest, CompletionRequest, EmbeddingRequest, Generation, each_text, parse
 from .responses import ChatWriter, CompletionWriter, Writer, describe_embeddings, describe_error
 
