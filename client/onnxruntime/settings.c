@@ -18,6 +18,12 @@ static const struct choice {
 };
 
 static bool read_entry(const char *key, const char *value, const char **settings, char *problem) {
+    if (!strcmp(key, "ep.context_enable") && !strcmp(value, "1")) {
+        snprintf(problem, PROBLEM_SIZE,
+                 PROVIDER_NAME " saves no context model, since the daemon keeps what it compiles: "
+                               "leave out ep.context_enable");
+        return false;
+    }
     if (strncasecmp(key, PREFIX, strlen(PREFIX)) != 0) return true;
     const char *name = key + strlen(PREFIX);
     for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {

@@ -195,6 +195,15 @@ def test_an_optimised_model_is_saved_as_without_cld(program, name):
     assert program(text, "--except", "plain-*") == 3
 
 
+def test_a_session_that_asks_for_a_context_model_runs_on_cld(program):
+    text = """
+        options = ort.SessionOptions()
+        options.add_session_config_entry("ep.context_enable", "1")
+        check(ort.InferenceSession("model.onnx", options))
+        """
+    assert program(text) == 1
+
+
 def test_threads_make_their_first_sessions_at_once(program):
     text = """
         from concurrent.futures import ThreadPoolExecutor

@@ -226,6 +226,13 @@ def test_a_wrong_setting_fails_the_session(daemon, monkeypatch, settings, variab
         on_cld(daemon, NEGATE, **settings)
 
 
+def test_a_context_model_is_refused(daemon):
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("ep.context_enable", "1")
+    with pytest.raises(Exception, match="saves no context model"):
+        on_cld(daemon, NEGATE, options)
+
+
 def test_a_device_of_the_environment_that_is_absent_gets_a_warning(daemon, monkeypatch, capfd):
     monkeypatch.setenv("CLD_DEVICE", "no such device")
     assert negates(on_cld(daemon, NEGATE))

@@ -25,6 +25,10 @@ class Call(NamedTuple):
     def chooses_providers(self) -> bool:
         return self.method.__name__.startswith(("add_provider", "set_provider"))
 
+    @property
+    def saves_context_model(self) -> bool:
+        return self.arguments == ("ep.context_enable", "1")
+
     def repeat(self, options: Options) -> None:
         self.method(options, *self.arguments, **self.keywords)
 
@@ -52,17 +56,24 @@ def provider_calls(options: Options) -> list[Call]:
     return [call for call in _calls.get(options, ()) if call.chooses_providers]
 
 
+def saves_model(options: Options) -> bool:
+    calls = _calls.get(options, ())
+    return bool(options.optimized_model_filepath) or any(call.saves_context_model for call in calls)
+
+
 def share_record(options: Options, twin: Options) -> None:
     """Lets `twin`, which ONNX Runtime has made from a copy of `options`, be copied too."""
     _calls[twin] = [call for call in _calls.get(options, ()) if not call.chooses_providers]
 
 
-def copy_without_providers(options: Options, options_class: type) -> Options:
+def copy_for_cld(options: Options, options_class: type) -> Options:
+    """A copy that names no provider, and saves no model."""
     copy = options_class()
     for name, member in vars(options_class).items():
         if isinstance(member, property) and member.fset:
             setattr(copy, name, getattr(options, name))
+    copy.optimized_model_filepath = ""
     for call in _calls.get(options, ()):
-        if not call.chooses_providers:
+        if not call.chooses_providers and not call.saves_context_model:
             call.repeat(copy)
     return copy

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import get_ep_name, get_library_path
-from .options import Options, copy_without_providers, provider_calls, record_calls, share_record
+from .options import Options, copy_for_cld, provider_calls, record_calls, saves_model, share_record
 
 OLDEST_RUNTIME = (1, 23)
 CPU = "CPUExecutionProvider"
@@ -99,18 +99,17 @@ def put_provider_first(module: Any, exceptions: list[str]) -> None:
 
         # After a mistake in the program's own list, ONNX Runtime comes back with this list.
         session._fallback_providers = [CPU]
-        known = [get_ep_name(), *runtime.get_available_providers()]
+        known = list(dict.fromkeys([get_ep_name(), *runtime.get_available_providers()]))
         lists = module.check_and_normalize_provider_args(providers, provider_options, known)
         named: Providers = dict(zip(*lists, strict=True))
         if not named.keys() & set(known) - {get_ep_name(), CPU}:
             session.disable_fallback()  # It would announce the CPU, and then fail on cld again.
 
-        copy = copy_without_providers(given, runtime.SessionOptions)
-        if given.optimized_model_filepath:
+        if saves_model(given):
             # A model with nodes on a plugin cannot be saved, so a session without cld saves it.
             others = [entry for entry in named.items() if entry[0] != get_ep_name()]
             create(session, others, None, *rest)
-            copy.optimized_model_filepath = ""
+        copy = copy_for_cld(given, runtime.SessionOptions)
         add_providers(runtime, copy, given, named)
         session._sess_options = copy
         create(session, None, None, *rest)
