@@ -15,11 +15,6 @@
 #define DECODE_bf16(bits) bf16_decode(4, as_ushort4(bits))
 typedef PASTE(Bits_, TYPE_a) Bits;
 
-#define LOAD_LINE(line)                                                                            \
-    FOR_UNROLLED (int i = 0; i < SPAN; i++)                                                        \
-    bits[i] =                                                                                      \
-        *(global const Bits *)(a + (clamp(line, 0, (int)height - 1) * a_2 + channel + offsets[i]))
-
 INLINE float4 operand_of(float4 pixel, int input) {
     if (DEPTHWISE) return pixel;
     return input == 0 ? pixel.x : input == 1 ? pixel.y : input == 2 ? pixel.z : pixel.w;
@@ -52,17 +47,16 @@ KERNEL {
     float4 sums[LINES][STRIP];
     FOR_UNROLLED (int i = 0; i < LINES * STRIP; i++) sums[i / STRIP][i % STRIP] = 0;
     for (index channel = 0; channel < group_width; channel += INPUTS) {
-        int line = y * stride_y - top;
-        Bits bits[SPAN];
-        LOAD_LINE(line);
 #pragma unroll 1
         for (int step = 0; step < window_height + (LINES - 1) * STRIDE; step++) {
+            int line = y * stride_y - top + step * dilation_y;
+            index start = clamp(line, 0, (int)height - 1) * a_2 + channel;
             uint mask = (uint)line < height ? ~0u : 0;
             float4 pixels[SPAN];
-            FOR_UNROLLED (int i = 0; i < SPAN; i++)
-                pixels[i] = PASTE(DECODE_, TYPE_a)(bits[i] & (mask & masks[i]));
-            line += dilation_y; // The next line is on its way while this one is multiplied.
-            LOAD_LINE(line);
+            FOR_UNROLLED (int i = 0; i < SPAN; i++) {
+                Bits bits = *(global const Bits *)(a + (start + offsets[i]));
+                pixels[i] = PASTE(DECODE_, TYPE_a)(bits & (mask & masks[i]));
+            }
             FOR_UNROLLED (int n = 0; n < LINES; n++) {
                 int tap_y = step - n * STRIDE;
                 if (LINES > 1 && (uint)tap_y >= window_height) continue;
