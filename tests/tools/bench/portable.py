@@ -14,7 +14,7 @@ from tools.bench import networks
 from tools.bench.timing import Bench, Figures, check, model_seconds, take_turns, tuned_result
 
 PRECISIONS = [("--precision", "f32"), ("--precision", "f16")]
-BATCHES = [1, 32]
+BATCHES = [32, 1]
 TOLERANCE = 1e-2  # Of the range of the result in f32.
 
 
@@ -37,7 +37,9 @@ RESNET, BERT = Subject(networks.resnet50, images), Subject(networks.bert_base, t
 
 
 def portable_daemon(bench: Bench) -> Daemon:
-    return Daemon(config="kernels = portable", cache_dir=bench.daemon.cache_dir)
+    """Both precisions get their default tiles, and no time goes to tuning or interpreting."""
+    config = "kernels = portable\nmatmul = native\ninterpreter = never"
+    return Daemon(config=config, cache_dir=bench.daemon.cache_dir)
 
 
 def weights_mib(
@@ -46,7 +48,7 @@ def weights_mib(
     """All that a new daemon holds on the device for a model that has run no job."""
     shapes = [f"--shape={port}={','.join(map(str, x.shape))}" for port, x in feeds.items()]
     with portable_daemon(bench) as daemon:
-        daemon.cldctl("load", model, "--name=model", "--matmul=native", *shapes, *flags)
+        daemon.cldctl("load", model, "--name=model", *shapes, *flags)
         wait_until(lambda: daemon.status()["workers"][0]["jobs"], "the worker's report")
         return float(daemon.status()["workers"][0]["memory"]) / 2**20
 
@@ -54,8 +56,6 @@ def weights_mib(
 def precision_figures(bench: Bench, subject: Subject) -> Iterator[Figures]:
     model = bench.folder / "portable.onnx"
     onnx.save(subject.model(), model)
-    wide, narrow = (weights_mib(bench, model, subject.feeds(1), flags) for flags in PRECISIONS)
-    yield Figures("weights", f32_mib=wide, f16_mib=narrow, share=narrow / wide)
     with portable_daemon(bench) as daemon:
         for batch in BATCHES:
             feeds = subject.feeds(batch)
@@ -64,3 +64,5 @@ def precision_figures(bench: Bench, subject: Subject) -> Iterator[Figures]:
             timer = partial(model_seconds, daemon, model, feeds, bench.seconds, "--resident")
             wide, narrow = take_turns(*(partial(timer, *flags) for flags in PRECISIONS))
             yield Figures(f"batch {batch}", f32_ms=wide, f16_ms=narrow, speed=wide / narrow)
+    wide, narrow = (weights_mib(bench, model, subject.feeds(1), flags) for flags in PRECISIONS)
+    yield Figures("weights", f32_mib=wide, f16_mib=narrow, share=narrow / wide)
