@@ -50,6 +50,11 @@
     }                                                                                              \
     COMMIT_COPIES
 
+// Waits for this work-item's part of the next stage, and makes it visible to wgmma.
+#define AWAIT_STAGE                                                                                \
+    AWAIT_COPIES(AHEAD - 1);                                                                       \
+    asm volatile("fence.proxy.async.shared::cta;")
+
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
     local uint4 memory[(STAGES * STAGE_BYTES + 1024) / 16];
@@ -85,9 +90,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     for (int step = 0; step < AHEAD; step++) {
         FETCH(step);
     }
+    AWAIT_STAGE;
     for (int step = 0; step < CEIL_DIV(depth, STEP); step++) {
-        AWAIT_COPIES(AHEAD - 1);
-        asm volatile("fence.proxy.async.shared::cta;");
         barrier(CLK_LOCAL_MEM_FENCE);
 
         uint stage = base + step % STAGES * STAGE_BYTES;
@@ -101,6 +105,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         }
         COMMIT_PRODUCTS;
         FETCH(step + AHEAD);
+        AWAIT_STAGE; // The fence is slow, and here hides behind the products.
         AWAIT_PRODUCTS(OVERLAP);
     }
     AWAIT_PRODUCTS(0);
