@@ -114,6 +114,15 @@ static bool open_context(struct device *device, const struct worker_settings *se
            open_queue(device, &device->side.handle, true, error);
 }
 
+// On a GPU each compiler process costs a context. They may take a sixteenth of its memory.
+static size_t spare_contexts(const struct device_info *info) {
+    enum { CONTEXT_BYTES = 512 << 20 };
+    return info->description->memory / 16 / CONTEXT_BYTES;
+}
+
+// PoCL and NVIDIA's driver build one program at a time in a process. So each build gets a process,
+// if the device has room for them. Otherwise the threads of one process do all.
+//
 // A private worker compiles by itself: it serves one client, so a driver's lock stalls nobody else.
 // Each build under way is allowed one processor, and one gigabyte of the machine.
 static bool start_building(struct device *device, const struct worker_settings *settings,
@@ -125,11 +134,15 @@ static bool start_building(struct device *device, const struct worker_settings *
     size_t count = MIN(MIN(processor_count(), MAX(host_memory_capacity() >> 30, 1)), MOST_BUILDS);
     // Oclgrind can crash if two threads build in one context.
     if (device->info.is_simulator) count = 1;
+    size_t contexts = spare_contexts(&device->info);
+    bool is_serial = device->is_pocl || device->info.is_simulator;
+    if (device->info.nvidia_capability && contexts > SPARE_PERMITS + 1) {
+        count = MIN(count, contexts - SPARE_PERMITS);
+        is_serial = true;
+    }
     semaphore_init(&device->build_permits, device->is_pocl && settings->privacy ? 1 : count);
     pthread_mutex_init(&device->building, NULL);
-    // PoCL builds one program at a time in a process. Other drivers build several, and on a GPU
-    // each process costs a context of about 500 MiB, so there one compiler process does all.
-    size_t threads = device->is_pocl || device->info.is_simulator ? 1 : count + SPARE_PERMITS;
+    size_t threads = is_serial ? 1 : count + SPARE_PERMITS;
     if (!settings->privacy)
         device->compilers = compiler_pool_new(settings, device->scratch.path, threads);
     device->programs = loaded_programs_new(device);
