@@ -1,5 +1,6 @@
 #include "daemon/device/build.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -113,20 +114,35 @@ void source_build_end(struct device *device, const struct text *binary) {
 
 bool needs_retargeting(const char *source) { return strstr(source, HOPPER_MARK); }
 
+static void insert(struct text *ptx, const char *before, const char *words) {
+    struct text changed = {0};
+    text_add(&changed, "%.*s%s%s", (int)(before - ptx->characters), ptx->characters, words, before);
+    text_add_bytes(&changed, "", 1);
+    text_deinit(ptx);
+    *ptx = changed;
+}
+
+// OpenCL C cannot limit a kernel's registers, so a kernel says in a comment how many of its
+// work-groups must fit a multiprocessor.
+static void limit_registers(struct text *ptx) {
+    static const char comment[] = "// resident work-groups:";
+    const char *head = strstr(ptx->characters, ".reqntid"),
+               *wish = strstr(ptx->characters, comment);
+    if (!head || !wish) return;
+    char directive[48];
+    snprintf(directive, sizeof directive, ".minnctapersm %ld\n",
+             strtol(wish + strlen(comment), NULL, 10));
+    insert(ptx, head, directive);
+}
+
 // Uncovers the marked lines, and changes the target from sm_90 to sm_90a.
 static void retarget_to_hopper(struct text *ptx) {
     static const char target[] = ".target sm_90";
     for (char *mark = ptx->characters; (mark = strstr(mark, HOPPER_MARK));)
         memset(mark, ' ', strlen(HOPPER_MARK));
-    const char *end = strstr(ptx->characters, target);
-    if (!end) return;
-    end += strlen(target);
-    struct text changed = {0};
-    text_add(&changed, "%.*sa%s", (int)(end - ptx->characters), ptx->characters,
-             end + (*end == 'a'));
-    text_add_bytes(&changed, "", 1);
-    text_deinit(ptx);
-    *ptx = changed;
+    const char *at = strstr(ptx->characters, target);
+    if (at && at[strlen(target)] != 'a') insert(ptx, at + strlen(target), "a");
+    limit_registers(ptx);
 }
 
 // NULL if the source is to be built with the driver's header.

@@ -1,43 +1,47 @@
 // What all kernels for attention share: softmax(scale * a * transpose(keys) + bias) * b, by an
 // online softmax that stores no scores. daemon/compiler/ir/attention.h describes the operands, and
 // daemon/compiler/templates/fused_attention.h the macros.
-#include "common/batches.cl"
+
+// Division is quicker without a sign.
+#define QUOTIENT(x, y) ((index)((unsigned index)(x) / (unsigned index)(y)))
+#define MATRIX_OF(x) (place_0 * x##_0 + place_1 * x##_1 + place_2 * x##_2)
 
 // KEY_AT is the offset of key number n in x, which is `keys` or `b`, after MOVE_TO.
 #if PAGE
-#define MOVE_KEYS(x, batch)                                                                        \
-    x += (batch) / batches_2 % batches_1 * x##_1 + (batch) % batches_2 * x##_2
-#define MOVE_PAGES(batch) pages += (batch) / batches_2 / batches_1 * pages_0
-#define PAGE_OF(n) clamp((index)pages[(uint)(n) / PAGE * pages_1], (index)0, last_page)
+#define MOVE_KEYS(x) x += place_1 * x##_1 + place_2 * x##_2
+#define MOVE_PAGES pages += place_0 * pages_0
+#define PAGE_OF(n) clamp((index)pages[QUOTIENT(n, PAGE) * pages_1], (index)0, last_page)
 #define KEY_AT(x, n) (PAGE_OF(n) * x##_0 + (index)((uint)(n) % PAGE) * x##_3)
 #else
-#define MOVE_KEYS(x, batch) x += MATRIX(x, batch)
-#define MOVE_PAGES(batch)
+#define MOVE_KEYS(x) x += MATRIX_OF(x)
+#define MOVE_PAGES
 #define KEY_AT(x, n) ((n)*x##_3)
 #endif
 
 #if BIASED
-#define MOVE_BIAS(batch) bias += MATRIX(bias, batch)
+#define MOVE_BIAS bias += MATRIX_OF(bias)
 #define BIAS_AT(row, key) READ(bias, (row)*bias_3 + (key)*bias_4)
 #else
-#define MOVE_BIAS(batch)
+#define MOVE_BIAS
 #define BIAS_AT(row, key) 0.0f
 #endif
 
 #if RANGED
-#define MOVE_RANGES(batch) ranges += MATRIX(ranges, batch)
+#define MOVE_RANGES ranges += MATRIX_OF(ranges)
 #else
-#define MOVE_RANGES(batch)
+#define MOVE_RANGES
 #endif
 
-// Moves the operands' pointers to one matrix.
+// Moves the operands' pointers to matrix number `batch`.
 #define MOVE_TO(batch)                                                                             \
-    a += MATRIX(a, batch);                                                                         \
-    MOVE_KEYS(keys, batch);                                                                        \
-    MOVE_KEYS(b, batch);                                                                           \
-    MOVE_PAGES(batch);                                                                             \
-    MOVE_BIAS(batch);                                                                              \
-    MOVE_RANGES(batch)
+    index outer = QUOTIENT(batch, batches_2), place_0 = QUOTIENT(outer, batches_1);                \
+    index place_1 = outer - place_0 * batches_1, place_2 = (batch)-outer * batches_2;              \
+    a += MATRIX_OF(a);                                                                             \
+    MOVE_KEYS(keys);                                                                               \
+    MOVE_KEYS(b);                                                                                  \
+    MOVE_PAGES;                                                                                    \
+    MOVE_BIAS;                                                                                     \
+    MOVE_RANGES
 
 // The keys that a query sees: from x to just before y. z is whether the bias must be read for them.
 // An empty range begins at the depth and ends at 0, so that it widens no union.

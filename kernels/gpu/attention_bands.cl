@@ -12,10 +12,14 @@
 
 // A row of sums has HEAD columns, and then the greatest of its scores and the total of its weights.
 #define SUMS_PITCH (HEAD + 8)
+
+// A work-item finishes the same four columns of every few rows. That lets the compiler take the
+// epilogue's index arithmetic out of the loop.
+#define ROWS_AT_ONCE (ITEMS / (HEAD / 4))
 #define EACH_FOUR_SUMS(band)                                                                       \
-    for (int i = get_local_id(0), row, column;                                                     \
-         row = (uint)i / (HEAD / 4), column = (uint)i % (HEAD / 4) * 4, row < band.count;          \
-         i += ITEMS)
+    int column = (uint)get_local_id(0) % (HEAD / 4) * 4, row = (uint)get_local_id(0) / (HEAD / 4); \
+    if (row >= ROWS_AT_ONCE || column >= columns) return;                                          \
+    for (; row < band.count; row += ROWS_AT_ONCE)
 
 struct band {
     index number, batch, row;
@@ -28,12 +32,14 @@ struct band {
 INLINE struct band find_band(PARAMETERS) {
     enum { TOGETHER = 32 };
     struct band band;
-    band.number = (index)GROUP_ID / (SPLIT ? parts : 1);
-    band.part = (index)GROUP_ID % (SPLIT ? parts : 1), band.parts = 1;
-    index bands = CEIL_DIV(rows, HEIGHT), first = band.number / (TOGETHER * bands) * TOGETHER;
-    index together = min(batches - first, (index)TOGETHER), inside = band.number - first * bands;
-    band.batch = first + inside % together;
-    band.row = (bands - 1 - inside / together) * HEIGHT;
+    band.number = SPLIT ? QUOTIENT(GROUP_ID, parts) : (index)GROUP_ID;
+    band.part = SPLIT ? (index)GROUP_ID - band.number * parts : 0, band.parts = 1;
+    index bands = CEIL_DIV(rows, HEIGHT), first = QUOTIENT(band.number, bands), together = 1;
+    if (RANGED)
+        first = first / TOGETHER * TOGETHER, together = min(batches - first, (index)TOGETHER);
+    index inside = band.number - first * bands, earlier = QUOTIENT(inside, together);
+    band.batch = first + inside - earlier * together;
+    band.row = (bands - 1 - earlier) * HEIGHT;
     band.count = min(rows - band.row, (index)HEIGHT);
     return band;
 }
@@ -59,7 +65,7 @@ INLINE void finish_sums(PARAMETERS, struct band band, int row, int column, float
                         float total) {
     float4 means = IS_EMPTY(total) ? (float4)0 : sums * (1 / total);
 #if COMPUTES_VECTORS
-    if (column < columns) compute(ARGUMENTS, band.batch, band.row + row, column, 4, means);
+    compute(ARGUMENTS, band.batch, band.row + row, column, 4, means);
 #else
 #pragma unroll 1
     for (int j = column; j < min((index)column + 4, columns); j++, means = means.yzwx)

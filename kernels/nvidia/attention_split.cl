@@ -41,12 +41,21 @@ INLINE void split(uint *pieces, int stride, float low, float high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pieces[2 * stride]) : "f"(high), "f"(low));
 }
 
+// Four floats, or zeros if they are not `real`. The compiler may not put this load off.
+INLINE float4 load_early(global const float *address, bool real) {
+    float x = 0, y = 0, z = 0, w = 0;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.f32 {%0,%1,%2,%3}, [%4]; }"
+                 : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
+                 : "l"(address), "r"((uint)real));
+    return (float4)(x, y, z, w);
+}
+
 // Starts loading the block of x from the key `first` on, whose rows are `width` long.
 #define LOAD_BLOCK(x, first, width)                                                                \
     EACH_PASS {                                                                                    \
-        int key = (first) + KEY_IN_ROW(OWN_ROW(i));                                                \
-        bool real = key < blocks->end && 4 * OWN_QUAD < width;                                     \
-        blocks->loaded[i] = real ? LOAD(x, KEY_AT(x, key) + 4 * OWN_QUAD, 1, 4) : (float4)0;       \
+        int key = (first) + i * PASS / 16 * 16 + KEY_IN_ROW(OWN_ROW(i % (16 / PASS)));             \
+        index at = KEY_AT(x, PAGE ? min(key, (int)depth - 1) : key) + 4 * OWN_QUAD;                \
+        blocks->loaded[i] = load_early(x + at, key < blocks->end && 4 * OWN_QUAD < width);         \
     }
 
 INLINE void store_parts(const struct blocks *blocks, uint to) {

@@ -7,45 +7,62 @@
 #define STAGE_BYTES (KEY_BYTES + VALUE_BYTES)
 #define BLOCKS_BYTES (STAGES * STAGE_BYTES)
 #define PER_CHUNK ((int)(16 / sizeof *keys))
-#define ACROSS (HEAD <= 4 * PER_CHUNK ? 4 : 8) // The work-items that copy one row.
+// The work-items that copy one row, and the rows that they all copy at once.
+#define ACROSS (FEATURES <= 4 * PER_CHUNK && HEAD <= 4 * PER_CHUNK ? 4 : 8)
+#define PASS (ITEMS / ACROSS)
+#define OWN_LINE ((int)((uint)get_local_id(0) / ACROSS))
+#define OWN_CHUNK ((int)((uint)get_local_id(0) % ACROSS))
 
 struct blocks {
     uint base;
     uint keys, values; // Of the present block.
+    // Without pages, the next chunks that this work-item copies.
+    global const uchar *next_key, *next_value;
 };
 
-// Starts copying the block of keys and values from `first` on, with zeros from `end` on.
-INLINE void fetch(PARAMETERS, uint stage, int first, int end) {
-    int line = get_local_id(0) / ACROSS, place = get_local_id(0) % ACROSS;
-    FOR_UNROLLED (int i = 0; i < BLOCK; i += ITEMS / ACROSS) {
-        int row = i + line, wanted = first + KEY_IN_ROW(row), key = min(wanted, end - 1);
-        if (first >= end || (BLOCK % (ITEMS / ACROSS) && row >= BLOCK)) break;
-        global const ushort *from = (global const ushort *)(keys + KEY_AT(keys, key));
-        FOR_UNROLLED (int c = 0; c < FEATURES / PER_CHUNK; c += ACROSS)
-            if (c + ACROSS <= FEATURES / PER_CHUNK || c + place < FEATURES / PER_CHUNK)
-                copy16(stage + KEY_PLACE(row, c + place), from, 8 * (c + place),
-                       wanted < end && (c + place) * PER_CHUNK < features);
-        from = (global const ushort *)(b + KEY_AT(b, key));
-        FOR_UNROLLED (int c = 0; c < HEAD / PER_CHUNK; c += ACROSS)
-            if (c + ACROSS <= HEAD / PER_CHUNK || c + place < HEAD / PER_CHUNK)
-                copy16(stage + KEY_BYTES + VALUE_PLACE(row, c + place), from, 8 * (c + place),
-                       wanted < end && (c + place) * PER_CHUNK < columns);
+#define OWN_CHUNK_OF(x, key) ((global const uchar *)(x + KEY_AT(x, key) + OWN_CHUNK * PER_CHUNK))
+
+// Starts copying a row of `width` elements to room for `padded`. A chunk of no bytes is not read,
+// and becomes zeros.
+#define FETCH_ROW(from, width, padded, to, PLACE)                                                  \
+    FOR_UNROLLED (int c = 0; c < padded / PER_CHUNK; c += ACROSS)                                  \
+        if (c + ACROSS <= padded / PER_CHUNK || c + OWN_CHUNK < padded / PER_CHUNK)                \
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(                            \
+                     to + PLACE(OWN_LINE, OWN_CHUNK) + PLACE(i, c)),                               \
+                 "l"(from + 16 * c),                                                               \
+                 "r"(real & (OWN_CHUNK * PER_CHUNK < width - c * PER_CHUNK) ? 16 : 0))
+
+// Starts copying the next block of keys and values, from `first` on, with zeros from `end` on.
+INLINE void fetch(PARAMETERS, struct blocks *blocks, uint stage, int first, int end) {
+    FOR_UNROLLED (int i = 0; i < BLOCK; i += PASS) {
+        if (first >= end || (BLOCK < PASS && OWN_LINE >= BLOCK)) break;
+        bool real = KEY_IN_ROW(OWN_LINE) < end - first - KEY_IN_ROW(i);
+        if (PAGE) {
+            int key = min(first + KEY_IN_ROW(i) + KEY_IN_ROW(OWN_LINE), end - 1);
+            blocks->next_key = OWN_CHUNK_OF(keys, key), blocks->next_value = OWN_CHUNK_OF(b, key);
+        }
+        FETCH_ROW(blocks->next_key, features, FEATURES, stage, KEY_PLACE);
+        FETCH_ROW(blocks->next_value, columns, HEAD, stage + KEY_BYTES, VALUE_PLACE);
+        long step = (KEY_IN_ROW(min(i + PASS, BLOCK)) - KEY_IN_ROW(i)) * (long)sizeof *keys;
+        blocks->next_key += step * keys_3, blocks->next_value += step * b_3;
     }
     COMMIT_COPIES;
 }
 
 INLINE void start_blocks(PARAMETERS, struct blocks *blocks, uint base, int first, int end) {
     blocks->base = base, blocks->keys = base + (STAGES - 1) * STAGE_BYTES;
+    int key = PAGE ? 0 : first + KEY_IN_ROW(OWN_LINE);
+    blocks->next_key = OWN_CHUNK_OF(keys, key), blocks->next_value = OWN_CHUNK_OF(b, key);
 #pragma unroll 1
     for (int i = 0; i < STAGES - 1; i++)
-        fetch(ARGUMENTS, base + i * STAGE_BYTES, first + i * BLOCK, end);
+        fetch(ARGUMENTS, blocks, base + i * STAGE_BYTES, first + i * BLOCK, end);
 }
 
 INLINE void await_block(PARAMETERS, struct blocks *blocks, int first, int end) {
     AWAIT_COPIES(STAGES - 2);
     AFTER_COPIES;
     barrier(CLK_LOCAL_MEM_FENCE);
-    fetch(ARGUMENTS, blocks->keys, first + (STAGES - 1) * BLOCK, end);
+    fetch(ARGUMENTS, blocks, blocks->keys, first + (STAGES - 1) * BLOCK, end);
     blocks->keys += STAGE_BYTES;
     if (blocks->keys == blocks->base + BLOCKS_BYTES) blocks->keys = blocks->base;
     blocks->values = blocks->keys + KEY_BYTES;

@@ -79,15 +79,20 @@ INLINE void weigh(float *scores, float unit, float *sums, float *maxima, float *
         is_settled &= (peaks[r] <= maxima[r] + lag) & (fabs(maxima[r]) <= large);
     }
     if (!holds_across_warp(is_settled)) {
+        bool is_small = true;
         EACH_ROW {
             float peak = fmax(peaks[r], NEIGHBOUR(peaks[r], 1));
             peak = fmax(fmax(peak, NEIGHBOUR(peak, 2)), maxima[r]);
             float offset = OFFSET_FOR(peak), rescale = power_of_2((maxima[r] - offset) * M_LOG2E_F);
-            EACH_IN_ROW(BLOCK) scores[IN_ROW] = rounded_product(scores[IN_ROW], unit) - offset;
             EACH_IN_ROW(HEAD) sums[IN_ROW] *= rescale;
-            totals[r] *= rescale, maxima[r] = peak, offsets[r] = 0;
+            totals[r] *= rescale, maxima[r] = peak, offsets[r] = offset * -M_LOG2E_F;
+            is_small &= fabs(offset) <= large;
         }
-        unit = 1;
+        if (!holds_across_warp(is_small)) {
+            EACH_ROW EACH_IN_ROW(BLOCK) scores[IN_ROW] =
+                rounded_product(scores[IN_ROW], unit) - OFFSET_FOR(maxima[r]);
+            unit = 1, offsets[0] = offsets[1] = 0;
+        }
     }
     unit *= M_LOG2E_F;
     EACH_ROW {
@@ -119,11 +124,19 @@ INLINE bool arrives_last(global uint *counter, int parts, local uint *arrivals) 
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
+#ifdef LIMIT_REGISTERS
+    LIMIT_REGISTERS;
+#endif
     local uint4 memory[(LOCAL_BYTES + ALIGNMENT) / 16];
     uint base = ((uint)(size_t)memory + ALIGNMENT - 1) & -ALIGNMENT;
     int lane = get_local_id(0) & 31, top = (get_local_id(0) >> 5) * 16;
     struct band band = find_band(ARGUMENTS);
     MOVE_TO(band.batch);
+#if PAGE
+    // The page table is on its way while the ranges are, which say what part of it is needed.
+    if (get_local_id(0) * 8 < depth / PAGE)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(pages + get_local_id(0) * 8 * pages_1));
+#endif
 
     // Rows past the end repeat the last.
     index row[2];
