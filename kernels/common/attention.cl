@@ -67,4 +67,4 @@ INLINE int4 union_of_ranges(PARAMETERS, index first, int count) {
 
 // What is taken off a row's scores before they are exponentiated, given the greatest so far.
 #define OFFSET_FOR(maximum) ((maximum) == -INFINITY ? 0.0f : (maximum))
-#define IS_EMPTY(total) (ZEROES_EMPTY_ROWS && !((total) > 0))
+#define IS_EMPTY(total) (ZEROES_NANS ? !((total) > 0) : ZEROES_EMPTY_ROWS && (total) == 0)

@@ -104,5 +104,6 @@ INLINE Reals attend(PARAMETERS, long batch, long row, long column, int count) {
         sums += weight * load_reals(b, b_type, value, b_4, count);
         total += weight;
     }
-    return zeroes_empty_rows && !(total > 0) ? (Reals)0 : sums / total;
+    bool is_empty = zeroes_nans ? !(total > 0) : zeroes_empty_rows && total == 0;
+    return is_empty ? (Reals)0 : sums / total;
 }

@@ -4,8 +4,7 @@
 // whose sums pass through `partials`. How many parts have keys follows from the ranges, which are
 // data.
 //
-// - With SPLIT, up to `parts` work-groups take a part each, to fill the device (flash-decoding),
-// and
+// - With SPLIT, up to `parts` work-groups take a part each, to fill the device (flash-decoding).
 //   join_parts then adds their sums up in a fixed order.
 // - With a LONGEST_SPAN, each round takes one part, so that no work-group runs long.
 #include "common/attention.cl"

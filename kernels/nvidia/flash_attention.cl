@@ -4,6 +4,7 @@
 // that includes this one defines:
 //   TEAM                       the number of queries that are multiplied together
 //   BLOCKS_BYTES, ALIGNMENT    the local memory that it needs for keys and values
+//   LIMIT_REGISTERS            optionally, a statement for the start of the kernel
 //   start_blocks, await_block  bring those there, with their state in a `struct blocks`
 //   load_queries               gives a work-item QUERY_PIECES of type Query for every 16 features
 //   score, mix_values          scores = queries * transpose(keys), and sums += weights * values

@@ -137,7 +137,7 @@ def test_huge_scores(daemon, kind):
 def test_f32_keeps_its_accuracy_over_its_whole_range(daemon, features):
     q, k, v = numbers(3, 1, 2, 150, features)
     scales = np.float32(2) ** np.linspace(-90, 90, features, dtype=np.float32).round()
-    v[0, 1, 77, 5] = -np.inf
+    v[0, 1, 77, 5], q[0, 0, 3, 1] = -np.inf, np.nan
     feeds = {"q": q * scales, "k": k / scales, "v": v * scales}
     (y,) = run_model(daemon, model_of("y = Attention(q, k, v)", feeds), feeds)
     np.testing.assert_allclose(y / scales, attend(q, k, v), rtol=0, atol=2e-6)

@@ -158,6 +158,7 @@ static void pass_product(struct writer *writer, const struct node *product) {
                                         : 0);
     pass_index(writer, "in_triples", right == RIGHT_IN_TRIPLES);
     pass_index(writer, "features", attends ? size_of(node->operands[QUERIES], COLUMN_AXIS) : 0);
+    pass_index(writer, "zeroes_nans", node->matmul.zeroes_nans);
     pass_index(writer, "zeroes_empty_rows", node->matmul.zeroes_empty_rows);
     pass_geometry(writer, product);
     pass_scalar(writer, "scale", CLD_F32, (union scalar){node->matmul.scale});

@@ -31,9 +31,12 @@ static struct shape key_shape(struct attention attention, tensor x) {
 
 struct attention attention_of(const struct node *node) {
     tensor *next = node->operands + BIAS;
-    struct attention attention = {node->operands[QUERIES], node->operands[KEYS],
-                                  node->operands[VALUES], .scale = node->matmul.scale,
-                                  .zeroes_empty_rows = node->matmul.zeroes_empty_rows};
+    struct attention attention = {node->operands[QUERIES],
+                                  node->operands[KEYS],
+                                  node->operands[VALUES],
+                                  .scale = node->matmul.scale,
+                                  .zeroes_empty_rows = node->matmul.zeroes_empty_rows,
+                                  .zeroes_nans = node->matmul.zeroes_nans};
     if (node->matmul.has_bias) attention.bias = *next++;
     if (node->matmul.has_ranges) attention.ranges = *next++;
     if (node->matmul.has_pages) attention.pages = *next;
@@ -50,6 +53,7 @@ void set_attention(tensor node, struct attention attention) {
     node->matmul.depth = depth_of(attention);
     node->matmul.scale = attention.scale;
     node->matmul.zeroes_empty_rows = attention.zeroes_empty_rows;
+    node->matmul.zeroes_nans = attention.zeroes_nans;
     node->matmul.has_bias = attention.bias;
     node->matmul.has_ranges = attention.ranges;
     node->matmul.has_pages = attention.pages;
@@ -187,8 +191,9 @@ tensor masked_scores(struct attention attention, tensor scores) {
 }
 
 tensor attention_weights(struct attention attention, tensor masked) {
-    return attention.zeroes_empty_rows ? softmax_or_zeros(masked)
-                                       : softmax(masked, AXIS(COLUMN_AXIS));
+    tensor weights =
+        attention.zeroes_empty_rows ? softmax_or_zeros(masked) : softmax(masked, AXIS(COLUMN_AXIS));
+    return attention.zeroes_nans ? where(is_nan(weights), like(weights, 0), weights) : weights;
 }
 
 tensor decompose_attention(struct attention attention) {

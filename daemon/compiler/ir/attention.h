@@ -20,6 +20,7 @@ struct attention {
     tensor pages;
     double scale;
     bool zeroes_empty_rows; // A row with no score above -inf gives zeros, not NaN.
+    bool zeroes_nans;       // So does any row whose weights are NaN.
 };
 
 // The first operands of the node. Those of bias, ranges and pages that it has follow.

@@ -150,20 +150,20 @@ static tensor sum_of(const struct bias_terms *bias, struct shape scores) {
 }
 
 // The softmax that x is, or NULL.
-static tensor softmax_under(tensor x, bool *zeroes_empty_rows) {
+static tensor softmax_under(tensor x, struct attention *found) {
     for (x = under_reshapes(x); !x->softmax.scores; x = under_reshapes(x)) {
-        if (replaces_nan(x)) *zeroes_empty_rows = true, x = x->operands[2];
+        if (replaces_nan(x)) found->zeroes_nans = true, x = x->operands[2];
         else if (is_precision_cast(x)) x = x->operands[0];
         else return NULL;
     }
-    *zeroes_empty_rows |= x->softmax.zeroes_empty_rows;
+    found->zeroes_empty_rows = x->softmax.zeroes_empty_rows;
     return x;
 }
 
 // Whether `product` is the weights times the values. The search may add nodes, but changes none.
 static bool find_attention(tensor product, struct attention *found) {
     *found = (struct attention){.scale = 1};
-    tensor x = softmax_under(product->operands[0], &found->zeroes_empty_rows);
+    tensor x = softmax_under(product->operands[0], found);
     if (product->matmul.window || !x || size_of(x, -1) != product->matmul.depth) return false;
 
     struct shape scores = product->operands[0]->shape;

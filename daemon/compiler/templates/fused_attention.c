@@ -52,6 +52,7 @@ void pass_attention(struct writer *writer, const struct node *attention, int64_t
     define_number(writer, "RANGED", it.ranges != NULL);
     define_number(writer, "PAGE", it.pages ? size_of(it.keys, ROW_AXIS) : 0);
     define_number(writer, "ZEROES_EMPTY_ROWS", it.zeroes_empty_rows);
+    define_number(writer, "ZEROES_NANS", it.zeroes_nans);
     define_number(writer, "FEATURES", features);
     define_number(writer, "HEAD", head);
     // The product of queries and keys.

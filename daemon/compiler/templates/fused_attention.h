@@ -4,7 +4,7 @@
 //   a, b, keys          the queries, values and keys, with `features` and `scale`
 //   BIASED, RANGED      whether there are `bias` and `ranges`
 //   PAGE                the keys in a page, with `pages` and `last_page`; or 0
-//   ZEROES_EMPTY_ROWS   see struct attention
+//   ZEROES_EMPTY_ROWS   and ZEROES_NANS: see struct attention
 //   FEATURES, HEAD      the widths to which the kernel pads queries and keys, and values
 #pragma once
 
