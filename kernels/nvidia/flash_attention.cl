@@ -133,11 +133,6 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     int lane = get_local_id(0) & 31, top = (get_local_id(0) >> 5) * 16;
     struct band band = find_band(ARGUMENTS);
     MOVE_TO(band.batch);
-#if PAGE
-    // The page table is on its way while the ranges are, which say what part of it is needed.
-    if (get_local_id(0) * 8 < depth / PAGE)
-        asm volatile("prefetch.global.L1 [%0];" ::"l"(pages + get_local_id(0) * 8 * pages_1));
-#endif
 
     // Rows past the end repeat the last.
     index row[2];

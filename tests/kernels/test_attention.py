@@ -116,6 +116,18 @@ def test_a_mask_that_fills_in_a_finite_number_is_part_of_attention(daemon, tmp_p
     assert "matmul" not in plan_of(daemon, model, tmp_path)
 
 
+def test_a_mask_replaces_the_masks_and_the_bias_before_it(daemon):
+    q, k = numbers(2, 1, 2, 30, 32)
+    feeds = {"q": q, "k": k, "seen": np.tri(30, k=-1, dtype=bool), "bias": numbers(30, 30)}
+    body = """keys = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, keys)  t = Mul(s, scale)
+              u = Add(t, bias)  v = Where(odd, u, lowest)  w = Where(seen, v, lowest)
+              p = Softmax(w)  y = MatMul(p, k)"""
+    odd = np.arange(30) % 2 == 1
+    model = model_of(body, feeds, scale=np.float32(32**-0.5), lowest=LOWEST, odd=odd)
+    expected = attend(q, k, k, np.where(odd & feeds["seen"], feeds["bias"], LOWEST))
+    assert_gives(daemon, model, feeds, expected)
+
+
 def test_a_spelled_out_rotary_embedding_is_one_launch(daemon, tmp_path):
     q, (cos, sin) = numbers(2, 3, 5, 16), numbers(2, 5, 16)
     body = """a, b = Split<axis=3, num_outputs=2>(q)  c = Neg(b)  turned = Concat<axis=3>(c, a)

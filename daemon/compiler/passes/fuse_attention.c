@@ -67,40 +67,40 @@ static bool leads_to_product(tensor x, int steps) {
     return false;
 }
 
-// What is added to the scores. Each term has their elements, in any shape.
-struct bias_terms {
-    tensor terms[MOST_STEPS];
-    double factors[MOST_STEPS];
-    int count;
-    bool is_lowered; // A mask's filler was made lower, which further terms could tell.
+// What is done to the scores: `operand` is added to them, or is a mask that replaces some by
+// `filler`. It has their elements, in any shape. The steps that follow multiply the outcome by
+// `factor`.
+struct bias_step {
+    tensor operand, filler;
+    bool hides_where_true;
+    double factor;
 };
 
-static void add_term(struct bias_terms *bias, tensor term, double factor) {
-    bias->terms[bias->count] = term;
-    bias->factors[bias->count++] = factor;
-}
+// Outermost first.
+struct bias_steps {
+    struct bias_step items[MOST_STEPS];
+    int count;
+    bool is_lowered; // A mask's filler was made lower, which further steps could tell.
+};
 
-// A mask that replaces scores by `filler`, as a term. Adding -1e9, or the lowest f16, to a score
-// does not give that number, but hides the key no less than a filler that does.
-static bool add_mask(struct bias_terms *bias, tensor x, int kept, double filler, double factor) {
-    if (filler > (x->type == CLD_F16 ? -65504 : -1e9)) return false;
-    bias->is_lowered |= filler > MASKING;
-    tensor lowest =
-        number(x->graph, type_widened(x->type), filler > MASKING ? 1e5 * MASKING : filler);
-    tensor choices[] = {like(lowest, 0), lowest};
-    tensor mask = where(without_repeats(x->operands[0]), choices[kept], choices[!kept]);
-    add_term(bias, broadcast(mask, x->shape), factor);
+// Adding -1e9, or the lowest f16, to a score does not give that number. But such a filler hides its
+// key no less than a lower one.
+static bool add_mask(struct bias_steps *bias, tensor x, int kept, double filler, double factor) {
+    if (!(filler <= (x->type == CLD_F16 ? -65504 : -1e9))) return false;
+    if (filler > MASKING) bias->is_lowered = true, filler = 1e5 * MASKING;
+    bias->items[bias->count++] = (struct bias_step){
+        x->operands[0], number(x->graph, type_widened(x->type), filler * factor), kept, factor};
     return true;
 }
 
 // Takes the outermost scale, bias or mask off the scores x.
-static bool take_step(tensor *x, double *scale, struct bias_terms *bias) {
+static bool take_step(tensor *x, double *scale, struct bias_steps *bias) {
     tensor *operands = (*x)->operands;
     if (take_factor(x, scale)) return true;
     for (int side = 0; side < 2; side++) {
         double filler;
         if ((*x)->primitive == ADD && leads_to_product(operands[side], MOST_STEPS)) {
-            add_term(bias, operands[!side], *scale);
+            bias->items[bias->count++] = (struct bias_step){operands[!side], .factor = *scale};
             *x = operands[side];
             return true;
         }
@@ -138,15 +138,22 @@ static void split_batches_for(tensor x, struct shape *scores) {
     }
 }
 
-// The sum is computed without the axes that repeat. NULL if there are no terms.
-static tensor sum_of(const struct bias_terms *bias, struct shape scores) {
-    tensor sum = NULL;
-    for (int i = 0; i < bias->count; i++) {
-        tensor term = without_repeats(reshape(bias->terms[i], scores));
-        if (bias->factors[i] != 1) term = times(widen(term), bias->factors[i]);
-        sum = sum ? add(widen(sum), widen(term)) : term;
+// The steps, done to scores of 0, and without the axes that repeat. NULL if there are none.
+static tensor bias_of(const struct bias_steps *steps, struct shape scores) {
+    tensor bias = NULL;
+    for (int i = steps->count; i--;) {
+        const struct bias_step *step = &steps->items[i];
+        tensor operand = without_repeats(reshape(step->operand, scores));
+        if (step->filler) {
+            tensor choices[] = {bias ? widen(bias) : like(step->filler, 0), step->filler};
+            bias =
+                where(operand, choices[step->hides_where_true], choices[!step->hides_where_true]);
+            continue;
+        }
+        if (step->factor != 1) operand = times(widen(operand), step->factor);
+        bias = bias ? add(widen(bias), widen(operand)) : operand;
     }
-    return sum;
+    return bias;
 }
 
 // The softmax that x is, or NULL.
@@ -167,7 +174,7 @@ static bool find_attention(tensor product, struct attention *found) {
     if (product->matmul.window || !x || size_of(x, -1) != product->matmul.depth) return false;
 
     struct shape scores = product->operands[0]->shape;
-    struct bias_terms bias = {0};
+    struct bias_steps bias = {0};
     x = under_casts(x->softmax.scores);
     for (int step = 0; step < MOST_STEPS && take_step(&x, &found->scale, &bias); step++)
         x = under_casts(x);
@@ -181,11 +188,12 @@ static bool find_attention(tensor product, struct attention *found) {
     tensor queries = without_factors(x->operands[0], &found->scale, MOST_STEPS);
     tensor keys = transpose(without_factors(x->operands[1], &found->scale, MOST_STEPS));
     split_batches_for(keys, &scores);
-    for (int i = 0; i < bias.count; i++) split_batches_for(reshape(bias.terms[i], scores), &scores);
+    for (int i = 0; i < bias.count; i++)
+        split_batches_for(reshape(bias.items[i].operand, scores), &scores);
     found->queries = regrouped(&scores, queries);
     found->keys = regrouped(&scores, keys);
     found->values = regrouped(&scores, product->operands[1]);
-    found->bias = sum_of(&bias, scores);
+    found->bias = bias_of(&bias, scores);
     return isfinite(found->scale);
 }
 
