@@ -97,7 +97,14 @@ void kernel_free(struct kernel *kernel) {
 }
 
 size_t kernel_group_limit(const struct device *device, const struct kernel *kernel) {
-    size_t limit = (size_t)device->info.max_group_size;
+    size_t limit = (size_t)device->info.max_group_size, required[3] = {0};
+    // NVIDIA's driver gives every kernel a limit of 256, and yet makes one fit the size it
+    // requires.
+    if (device->info.nvidia_capability) {
+        clGetKernelWorkGroupInfo((cl_kernel)kernel, device->id, CL_KERNEL_COMPILE_WORK_GROUP_SIZE,
+                                 sizeof required, required, NULL);
+        if (required[0]) return limit;
+    }
     clGetKernelWorkGroupInfo((cl_kernel)kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit,
                              &limit, NULL);
     return limit;

@@ -6,8 +6,8 @@
 #include "gpu/prologue.cl"
 #include "gpu/tiles.cl"
 
-#define TEAM_SIZE (COLUMNS / EACH)
-#define TEAMS (ITEMS / TEAM_SIZE)
+#define MEMBERS (COLUMNS / EACH)
+#define TEAMS (ITEMS / MEMBERS)
 #define STAGED (ROWS < 4 ? ROWS : 4) // The rows whose sums local memory holds at a time.
 
 #if RUN == 4
@@ -37,8 +37,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     UNPACK_PARAMETERS
     local Sum staged[STAGED][TEAMS][COLUMNS + 1];
     struct tile tile = find_tile(rows, columns, ROWS, COLUMNS);
-    int item = get_local_id(0), team = B_RUNS_IN_DEPTH ? item % TEAMS : item / TEAM_SIZE;
-    int left = (B_RUNS_IN_DEPTH ? item / TEAMS : item % TEAM_SIZE) * EACH;
+    int item = get_local_id(0), team = B_RUNS_IN_DEPTH ? item % TEAMS : item / MEMBERS;
+    int left = (B_RUNS_IN_DEPTH ? item / TEAMS : item % MEMBERS) * EACH;
     a += MATRIX(a, tile.batch);
     b += MATRIX(b, tile.batch);
     RUN_PROLOGUE;

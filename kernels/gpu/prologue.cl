@@ -3,7 +3,7 @@
 #if HAS_PROLOGUE
 #define RUN_PROLOGUE                                                                               \
     local Held held[STEPS * PROLOGUE_ITEMS * 4] __attribute__((aligned(16)));                      \
-    local ulong scratch[PROLOGUE_ITEMS];                                                           \
+    local ulong scratch[SHUFFLES ? PROLOGUE_ITEMS / 32 : PROLOGUE_ITEMS];                          \
     prologue(ARGUMENTS, get_local_id(0) * 4, PROLOGUE_ITEMS, depth, scratch, held);                \
     barrier(CLK_LOCAL_MEM_FENCE)
 #define READ_HELD(n, k) PASTE(HELD_CODEC, _decode)(n, *(local PASTE(Held, n) *)(held + (k)))

@@ -60,6 +60,14 @@ def lookup(name, data):
     )
 
 
+@pytest.fixture
+def nvidia(daemon):
+    if "cl_nv_" not in daemon.cldctl("devices", "--all").stdout:
+        pytest.skip("the device is not NVIDIA's")
+    yield daemon
+    assert "fails its self-test" not in daemon.log
+
+
 IDS = np.array([[0, -1, 31], [32, 7, 7]])
 
 
@@ -78,13 +86,21 @@ def test_a_gpu_gathers_alike(gpu_kernels):
 
 # Between them, the formats take every path of the decoders.
 @pytest.mark.parametrize(
-    ("name", "rows", "depth"),
-    [("Q4_K", 1, 1280), ("Q6_K", 3, 256), ("Q5_0", 11, 288), ("Q8_0", 130, 96), ("F16", 1, 70)],
+    ("kernels", "name", "rows", "depth"),
+    [
+        ("daemon", "Q4_K", 1, 1280),
+        ("daemon", "Q6_K", 3, 256),
+        ("daemon", "Q5_0", 130, 288),
+        ("daemon", "F16", 1, 70),
+        ("gpu_kernels", "Q4_K", 1, 2304),
+        ("gpu_kernels", "Q6_K", 7, 256),
+        ("gpu_kernels", "Q5_0", 130, 160),
+    ],
 )
-def test_products_have_the_accuracy_of_f32(any_kernels, name, rows, depth):
+def test_products_have_the_accuracy_of_f32(request, kernels, name, rows, depth):
     data, weights = blocks(name, depth=depth)
     x = floats(rows, depth)
-    (y,) = run_model(any_kernels, product(name, data), {"x": x})
+    (y,) = run_model(request.getfixturevalue(kernels), product(name, data), {"x": x})
     assert range_error(y, x.astype(float) @ weights.T) < 1e-6
 
 
@@ -106,18 +122,29 @@ def assert_right_in_f16(daemon, name, rows):
     assert range_error(y, x.astype(float) @ weights.T) < 1e-3
 
 
-def test_products_in_f16(any_kernels):
-    assert_right_in_f16(any_kernels, "Q4_K", 1)
+def test_products_in_f16(daemon):
+    assert_right_in_f16(daemon, "Q4_K", 1)
 
 
 @pytest.mark.parametrize(
     ("name", "rows"), list(zip(FORMATS, [1, 2, 8, 9, 17, 32, 33, 5, 400, 70], strict=True))
 )
-def test_each_format_in_f16_on_tensor_cores(daemon, name, rows):
-    if "cl_nv_" not in daemon.cldctl("devices", "--all").stdout:
-        pytest.skip("the device has no tensor cores")
-    assert_right_in_f16(daemon, name, rows)
-    assert "fails its self-test" not in daemon.log
+def test_each_format_in_f16_on_tensor_cores(nvidia, name, rows):
+    assert_right_in_f16(nvidia, name, rows)
+
+
+def test_a_prologue_and_many_columns_on_tensor_cores(nvidia):
+    data, weights = blocks("Q5_0", 9001, 2208)
+    model = model_of(
+        "(float16[1, 2208] x) => (float16[] y)",
+        """w = cld.DequantizeBlocks<format="Q5_0", to=10>(data)
+        row = Tanh(x)
+        y = Gemm<transB=1>(row, w)""",
+        data=data,
+    )
+    x = floats(1, 2208).astype(np.float16)
+    (y,) = run_model(nvidia, model, {"x": x})
+    assert range_error(y, np.tanh(x.astype(float)) @ weights.T) < 1e-3
 
 
 @pytest.mark.parametrize(

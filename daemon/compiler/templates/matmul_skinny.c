@@ -4,7 +4,7 @@
 #include "daemon/compiler/templates/slabs.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-enum { DEEPEST = 1 << 17, FEWEST_WARPS = 8, MOST_ROWS = 8 };
+enum { DEEPEST = 1 << 17, FEWEST_WARPS = 8, MOST_WARPS = 16, MOST_ROWS = 8 };
 
 // A shallow product would leave warps idle. A large one of few columns would leave compute units
 // idle, since no work-groups share a depth here.
@@ -33,14 +33,16 @@ static void arrange(tensor product, const struct compile_options *options) {
         blocks ? blocks : in_aligned_rows(product, transpose(product->operands[1]));
 }
 
-// A work-group that has its compute unit to itself asks for its next weights early, as no other
-// hides its waits.
+// No other work-group hides the waits of one that has its compute unit to itself. So it gets more
+// warps, and asks for its next blocks early, unless those would hold up its prologue's loads.
 static void launch(struct writer *writer, const struct node *product) {
+    const struct target *target = writer->planner->target;
     int columns = slab_columns(product);
-    bool is_alone =
-        tiles_in(sizes_of(product), MOST_ROWS, columns) <= writer->planner->target->compute_units;
-    define_number(writer, "PREFETCHES", is_alone && columns == PANEL_LINES);
-    launch_slabs(writer, product, MOST_ROWS, columns, FEWEST_WARPS);
+    bool is_alone = tiles_in(sizes_of(product), MOST_ROWS, columns) <= target->compute_units;
+    int warps = is_alone ? MIN(MOST_WARPS, target->max_group_size / 32) : FEWEST_WARPS;
+    define_number(writer, "PREFETCHES",
+                  is_alone && columns == PANEL_LINES && !writer->group->prologue);
+    launch_slabs(writer, product, MOST_ROWS, columns, warps);
 }
 
 static tensor problem(struct graph *graph, cld_type type) {
@@ -60,7 +62,7 @@ const struct kernel_template matmul_skinny_template = {
     .deepest = DEEPEST,
     .on_tensor_cores = true,
     .scalar_epilogue = true,
-    .prologue_weights = 1 << 19,
+    .prologue_weights = 1 << 20,
     .arrange = arrange,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,

@@ -96,6 +96,7 @@ static void write_prologue(struct writer *writer) {
     define(writer, "Held", type == CLD_F32 ? "float" : "ushort");
     define(writer, "HELD_CODEC", type == CLD_F32 ? "plain" : type_name(type));
     define_number(writer, "PROLOGUE_ITEMS", items);
+    define_number(writer, "TEAM_SIZE", items);
     define_number(writer, "STEPS", CEIL_DIV(length, items * writer->lanes));
 }
 

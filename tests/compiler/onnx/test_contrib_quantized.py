@@ -169,6 +169,7 @@ def n_bits(rows, depth, columns, bits=4, zeros=None, more=(), dtype=F32, block=3
         n_bits(9, 70, 20, bits=2, zeros=U8),
         n_bits(2, 96, 20, bits=8),
         n_bits(2, 70, 20, zeros=U8, block=16),
+        n_bits(1, 70, 20, bits=2, zeros=U8, block=16, dtype=np.float16),
         n_bits(1, 200, 20, block=128),
         n_bits(9, 96, 20, dtype=np.float16),
         n_bits(9, 96, 20, zeros=F32, more=(np.arange(96, dtype=np.int32) % 3,)),
