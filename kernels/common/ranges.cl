@@ -46,10 +46,10 @@ INLINE void flush_extremes(struct extremes *own) {
     // A range only grows, so a stale look at it does no harm.
     if ((below <= row[0]) & (above <= row[1])) return;
 #if !ON_CPU
-    // A kernel's first work-items all find the range empty, so one acts for each subgroup.
+    // A kernel's first work-items all find the range empty, so one acts for each subgroup. On a GPU
+    // a range has one row.
     uint peers, earlier;
     asm volatile("activemask.b32 %0;" : "=r"(peers));
-    if (RANGE_BY_ROW) asm volatile("match.any.sync.b64 %0, %1, %0;" : "+r"(peers) : "l"(row));
     asm volatile("redux.sync.max.s32 %0, %0, %1;" : "+r"(below) : "r"(peers));
     asm volatile("redux.sync.max.s32 %0, %0, %1;" : "+r"(above) : "r"(peers));
     asm("mov.u32 %0, %%lanemask_lt;" : "=r"(earlier));

@@ -19,12 +19,25 @@
 #define OF_i8(unsigned_form, signed_form) signed_form
 #define BY_SIGN_OF_A PASTE(OF_, TYPE_a)
 
+#ifdef __AMDGCN__
+#define HAS_AMD_BUILTIN(name) __has_builtin(name)
+#else
+#define HAS_AMD_BUILTIN(name) 0
+#endif
+
 INLINE int dot_add(uint first, uint second, int sum) {
 #if DP4A
     asm("dp4a." BY_SIGN_OF_A("u32", "s32") ".s32 %0, %1, %2, %0;"
         : "+r"(sum)
         : "r"(first), "r"(second));
     return sum;
+#elif HAS_AMD_BUILTIN(__builtin_amdgcn_sudot4)
+    return __builtin_amdgcn_sudot4(BY_SIGN_OF_A(false, true), first, true, second, sum, false);
+#elif HAS_AMD_BUILTIN(__builtin_amdgcn_sdot4)
+    // It takes only signed bytes. An unsigned one is its low seven bits, less the signed eighth.
+    if (BY_SIGN_OF_A(false, true)) return __builtin_amdgcn_sdot4(first, second, sum, false);
+    return __builtin_amdgcn_sdot4(first & 0x7F7F7F7F, second, sum, false) -
+           __builtin_amdgcn_sdot4(first & 0x80808080, second, 0, false);
 #elif defined(cl_khr_integer_dot_product) &&                                                       \
     defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
     return sum + BY_SIGN_OF_A(dot_4x8packed_us_int, dot_4x8packed_ss_int)(first, second);
@@ -95,21 +108,19 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
             }
     }
 
-    // A copy of the sums that may live in memory, so that the epilogue need not be unrolled.
-    int4 done[EACH];
-    FOR_UNROLLED (int i = 0; i < EACH; i++)
-        done[i] = (int4)(sums[i][0], sums[i][1], sums[i][2], sums[i][3]);
-    index column = tile.column + across * 4;
+    // The rows move up through the registers, so that the epilogue need not be unrolled.
+    index column = tile.column + across * 4, end = min(tile.row + HEIGHT, rows);
+    if (column >= columns) return;
 #pragma unroll 1
-    for (int i = 0; i < EACH; i++) {
-        index row = tile.row + i * TALL + down;
-        if (row >= rows || column >= columns) continue;
+    for (index row = tile.row + down; row < end; row += TALL) {
+        int4 four = (int4)(sums[0][0], sums[0][1], sums[0][2], sums[0][3]);
+        FOR_UNROLLED (int n = 0; n < EACH * 4 - 4; n++) sums[n / 4][n % 4] = sums[n / 4 + 1][n % 4];
 #if COMPUTES_VECTORS
-        compute(ARGUMENTS, tile.batch, row, column, 4, done[i]);
+        compute(ARGUMENTS, tile.batch, row, column, 4, four);
 #else
 #pragma unroll 1
-        for (int j = 0; j < min(columns - column, (index)4); j++)
-            compute(ARGUMENTS, tile.batch, row, column + j, 1, ((int *)&done[i])[j]);
+        for (index j = column; j < min(column + 4, columns); j++, four = four.yzwx)
+            compute(ARGUMENTS, tile.batch, row, j, 1, four.x);
 #endif
     }
 }

@@ -129,7 +129,7 @@ def test_a_residual_block_in_qdq_form(any_kernels):
     sums = convolved(a, filters["w"]) + numbers(16)[:, None, None] + shortcut
     expected = windows(rounded(sums, *steps["c"]), 3).max((4, 5))
     np.testing.assert_array_equal(run_model(any_kernels, model, {"x": x})[0], expected)
-    assert launches(any_kernels, model).count("int8") == 2
+    assert {"int8", "matmul"} & set(launches(any_kernels, model)) == {"int8"}
 
 
 def test_quantising_divides_exactly(daemon):

@@ -66,8 +66,14 @@ def test_extreme_codes_do_not_saturate(any_kernels, depth):
 
 @pytest.mark.parametrize(
     ("left", "right", "channels", "groups", "is_fed"),
-    [(I8, I8, 48, 1, False), (U8, U8, 3, 1, True), (U8, U8, 8, 8, False), (I8, U8, 12, 2, True)],
-    ids=["known zero point", "zero point from the job", "depthwise", "groups"],
+    [
+        (I8, I8, 48, 1, False),
+        (U8, U8, 3, 1, True),
+        (I8, I8, 3, 1, False),
+        (U8, U8, 8, 8, False),
+        (I8, U8, 12, 2, True),
+    ],
+    ids=["known zero point", "zero point from the job", "photo", "depthwise", "groups"],
 )
 def test_padding_stands_for_zero(any_kernels, left, right, channels, groups, is_fed):
     x, w = codes(left, 2, channels, 9, 8), codes(right, 8, channels // groups, 3, 3)

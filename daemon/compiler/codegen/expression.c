@@ -27,6 +27,7 @@ struct emitter {
     struct term_variable *variables;
     const char *sizes[MAX_RANK];
     int loop, loop_count, indent, numbered;
+    bool allows_coarse_math;
 };
 
 static void line(struct emitter *emitter, const char *text) {
@@ -38,7 +39,9 @@ static void line(struct emitter *emitter, const char *text) {
 #define LINE(...) line(emitter, TEXT(__VA_ARGS__))
 
 // A prologue shares its kernel with an epilogue, so its names end in other numbers.
-static int first_number(enum traversal traversal) { return traversal == BY_PROLOGUE ? 1000 : 0; }
+static int first_number(enum traversal traversal) {
+    return traversal == BY_PROLOGUE || traversal == BY_OPERAND ? 1000 : 0;
+}
 
 static bool has_short_row(const struct emitter *emitter) {
     return emitter->traversal == BY_SHORT_ROW || emitter->traversal == BY_PROLOGUE;
@@ -249,6 +252,7 @@ static const char *compute_text(struct emitter *emitter, const struct term *term
     for (size_t i = 0; i < node->operand_count; i++)
         operands[i] = value_in_lanes(emitter, term->operands[i], lanes);
     cld_type from = node->operands[node->operand_count - 1]->type;
+    emitter->writer->has_coarse_math = emitter->allows_coarse_math && !node->is_recomputed;
     switch (node->primitive) {
     case CAST: return cast_text(emitter->writer, from, node->type, lanes, operands[0]);
     case BITCAST:
@@ -408,6 +412,10 @@ static void write_store(struct emitter *emitter) {
     }
     int lanes = lanes_along(emitter, axes);
     const char *value = value_in_lanes(emitter, group->root, lanes);
+    if (emitter->traversal == BY_OPERAND) {
+        LINE("return %s;", value);
+        return;
+    }
     const char *type = group->range ? "ranged" : type_name(group->result->stored);
     struct term_variable variable;
     bool is_held = emitter->traversal == BY_PROLOGUE;
@@ -447,8 +455,13 @@ static void write_opening(struct emitter *emitter) {
     switch (emitter->traversal) {
     case BY_POINT:
     case BY_COLUMN:
-        LINE("INLINE void compute(PARAMETERS, index row, index column, int count%s) {",
-             team_shares_row(emitter) ? ", index first, local ulong *scratch" : "");
+    case BY_OPERAND:
+        if (emitter->traversal == BY_OPERAND)
+            LINE("INLINE %s prologue(PARAMETERS, index row, index column, int count) {",
+                 vector_type(emitter->writer, group->result->type, emitter->writer->lanes));
+        else
+            LINE("INLINE void compute(PARAMETERS, index row, index column, int count%s) {",
+                 team_shares_row(emitter) ? ", index first, local ulong *scratch" : "");
         emitter->indent++;
         if (last < 0) return;
         write_coordinates(emitter, "row", outer & ~AXIS(last));
@@ -506,12 +519,16 @@ static void count_slow_flops(struct launch *launch, const struct group *group, i
     launch->slow_flops += each * (double)shape_count(&group->domain);
 }
 
-// Whether the last bit of the term's operand can make a whole step in its value.
+// Whether the last bit of the term's operand can make a whole step in its value. Recomputed work,
+// such as a zero point, is never coarse.
 static bool is_discontinuous(const struct term *term) {
     enum primitive primitive = term->node->primitive;
-    if (term->kind != TERM_COMPUTE || !type_is_float(term->node->operands[0]->type)) return false;
+    if (term->kind != TERM_COMPUTE || term->node->is_recomputed ||
+        !type_is_float(term->node->operands[0]->type))
+        return false;
     return (primitive >= FLOOR && primitive <= ROUND) || primitive == REMAINDER ||
-           primitive == EQUAL || (primitive == CAST && !type_is_float(term->node->type));
+           primitive == EQUAL || primitive == BITCAST ||
+           (primitive == CAST && !type_is_float(term->node->type));
 }
 
 // The client must have chosen f16, and the group's result must be rounded to it.
@@ -536,8 +553,9 @@ static struct written_expression emit(struct writer *writer, enum traversal trav
                               .variables = ARENA_NEW(&writer->planner->graph->arena,
                                                      struct term_variable, group->terms.count)};
     size_t start = writer->body.length;
-    writer->has_coarse_math = allows_coarse_math(writer);
-    if (writer->has_coarse_math) TEXT_ADD_ALL(&writer->body, "#include \"gpu/coarse_math.cl\"\n");
+    emitter.allows_coarse_math = allows_coarse_math(writer);
+    if (emitter.allows_coarse_math)
+        TEXT_ADD_ALL(&writer->body, "#include \"gpu/coarse_math.cl\"\n");
     write_opening(&emitter);
     if (traversal == BY_PROLOGUE) write_loads(&emitter);
     write_store(&emitter);

@@ -18,6 +18,7 @@ enum traversal {
     // compute(row, column, count, first, scratch): a `team` share the reductions of one vector of
     // points. Each takes the element `first`, and steps on by the team's size.
     BY_COLUMN,
+    BY_OPERAND, // prologue(row, column, count): as BY_POINT, but it returns the value.
     BY_PRODUCT, // compute(batch, row, column, count, sum)
 };
 

@@ -48,6 +48,7 @@ static uint32_t *add_term(uint32_t *word, const struct term *term) {
     uint32_t operation = 0, stored = 0;
     if (term->kind == TERM_REDUCE) operation = node->combine.by;
     if (term->kind == TERM_COMPUTE) operation = node->primitive;
+    if (term->kind == TERM_COMPUTE && node->is_recomputed) stored = UINT8_MAX;
     if (term->kind == TERM_LOAD) stored = node->stored;
     if (operation == GATHER) stored = node->operands[0]->stored;
     *word++ = four_bytes(term->kind, operation, node->type, stored);

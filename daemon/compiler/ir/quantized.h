@@ -4,7 +4,7 @@
 
 #include "daemon/compiler/ir/builder.h"
 
-// Stands for (codes - zero point) * scale. All three have one shape, mostly by broadcasting.
+// Stands for (codes - zero point) * scale. find_quantized gives all three one shape.
 struct quantized {
     tensor codes;      // u8 or i8.
     tensor zero_point; // Of the same type. NULL for 0.

@@ -38,9 +38,8 @@ tensor quantized(tensor x, tensor scale, tensor zero_point, cld_type type) {
 }
 
 tensor rounded_dynamically(tensor x) {
-    struct quantization range = dynamic_quantization(x = cast(x, CLD_F32));
-    return dequantized(quantized(x, range.scale, range.zero_point, CLD_U8), range.scale,
-                       range.zero_point);
+    struct quantized rounded = dynamically_quantized(x);
+    return dequantized(rounded.codes, rounded.scale, rounded.zero_point);
 }
 
 static tensor lower_dynamic_quantize_matmul(struct operator_call *call) {

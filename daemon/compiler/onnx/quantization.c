@@ -3,7 +3,10 @@
 
 #include <inttypes.h>
 
+#include "daemon/compiler/ir/channels.h"
 #include "daemon/compiler/onnx/geometry.h"
+
+#define TINY_SCALE 0x1p-60
 
 tensor saturate(tensor x, cld_type type) {
     if (type_is_float(type) || type_is_storage_float(type)) return cast(x, type);
@@ -24,16 +27,21 @@ static void check_quantized(struct operator_call *call, cld_type type, tensor ze
         refuse(call, "the zero point is %s, not %s", type_name(zero_point->type), type_name(type));
 }
 
-// x / scale, within the given bounds. Dividing takes a GPU a dozen instructions and a branch. By a
-// known scale, one correction of x * (1 / scale) gives the same quotient (Markstein's method).
+// Dividing takes a GPU a dozen instructions and a branch. One correction of x * (1 / scale) gives
+// the same quotient, unless something overflows or underflows (Markstein's method).
+static tensor quotient_by_inverse(tensor x, tensor scale) {
+    tensor inverse = reciprocal(scale), estimate = multiply(x, inverse);
+    return ternary(FMA, ternary(FMA, estimate, unary(NEGATE, scale), x), inverse, estimate);
+}
+
+// x / scale, within the given bounds.
 static tensor bounded_quotient(tensor x, tensor scale, tensor low, tensor high) {
     const union scalar *known = scalar_of(scale);
-    if (x->type != CLD_F32 || !known || !(known->real > 0x1p-60 && known->real < 0x1p60))
+    if (x->type != CLD_F32 || !known || !(known->real > TINY_SCALE && known->real < 1 / TINY_SCALE))
         return ternary(CLAMP, widen(divide(x, scale)), low, high);
+    scale = without_repeats(scale);
     x = ternary(CLAMP, x, multiply(low, scale), multiply(high, scale));
-    if (known->real == 1) return x;
-    tensor inverse = like(x, 1 / known->real), estimate = multiply(x, inverse);
-    return ternary(FMA, ternary(FMA, estimate, like(x, -known->real), x), inverse, estimate);
+    return known->real == 1 ? x : quotient_by_inverse(x, scale);
 }
 
 // The zero point is added after the rounding, since an odd one would change where halves go.
@@ -126,23 +134,35 @@ static tensor extreme(enum primitive combine, tensor x) {
     return binary(combine, reshape(reduce(combine, x, AXIS(0)), SCALAR), like(x, 0));
 }
 
-// A few operations on scalars cost their readers less than a launch would.
-struct quantization dynamic_quantization(tensor x) {
-    x = flatten(x);
+// A transposed x, such as attention's result, is stored in order, as its codes will be.
+static tensor in_order(tensor x) {
+    tensor memory = x;
+    while (memory->primitive == VIEW) memory = memory->operands[0];
+    bool is_transposed = under_reshapes(x) != memory && count_of(memory) == count_of(x);
+    return is_transposed && !is_leaf(memory->primitive) && !runs_along_channels(x) ? unary(COPY, x)
+                                                                                   : x;
+}
+
+// The scale and the zero point are recomputed, since a few operations on scalars cost their readers
+// less than a launch would.
+struct quantized dynamically_quantized(tensor x) {
+    x = in_order(cast(x, CLD_F32));
+    tensor all = flatten(x);
     uint32_t first = x->graph->node_count;
-    tensor low = extreme(MINIMUM, x), high = extreme(MAXIMUM, x);
-    tensor scale =
-        where(equal(low, high), like(x, 1), divide(subtract(high, low), like(x, UINT8_MAX)));
-    tensor zero_point = nearest_codes(unary(NEGATE, low), scale, number(x->graph, CLD_U8, 0));
-    return (struct quantization){scale, recomputed_since(zero_point, first)};
+    tensor low = extreme(MINIMUM, all), high = extreme(MAXIMUM, all), one = like(x, 1);
+    tensor scale = where(equal(low, high), one, divide(subtract(high, low), like(x, UINT8_MAX)));
+    tensor zero_point = recomputed_since(
+        nearest_codes(unary(NEGATE, low), scale, number(x->graph, CLD_U8, 0)), first);
+    tensor boost = where(less(scale, like(x, TINY_SCALE)), like(x, 1 / TINY_SCALE), one);
+    tensor steps = quotient_by_inverse(multiply(x, boost), multiply(scale, boost));
+    return (struct quantized){nearest_codes(steps, one, zero_point), zero_point, scale};
 }
 
 static tensor lower_dynamic_quantize(struct operator_call *call) {
-    tensor x = cast(input(call, 0), CLD_F32);
-    struct quantization range = dynamic_quantization(x);
-    set_output(call, 1, range.scale);
-    set_output(call, 2, range.zero_point);
-    return quantize(call, x, range.scale, range.zero_point);
+    struct quantized x = dynamically_quantized(input(call, 0));
+    set_output(call, 1, x.scale);
+    set_output(call, 2, x.zero_point);
+    return x.codes;
 }
 
 // Shapes a scale or zero point of a product's left operand, where a vector has one value per row.

@@ -1,7 +1,7 @@
 // The part of quantisation that other families build on.
 #pragma once
 
-#include "daemon/compiler/ir/builder.h"
+#include "daemon/compiler/ir/quantized.h"
 
 // The value of `type` that is nearest to x, which is of a floating type. Halves go to the even
 // neighbour, and integers stop at the ends of their range.
@@ -10,9 +10,5 @@ tensor saturate(tensor x, cld_type type);
 // As saturate, for x / scale plus the zero point, which is an integer and gives the type.
 tensor nearest_codes(tensor x, tensor scale, tensor zero_point);
 
-struct quantization {
-    tensor scale, zero_point;
-};
-
-// The f32 scale and the u8 zero point that span 0 and all elements of x, which is f32.
-struct quantization dynamic_quantization(tensor x);
+// x as codes of u8, with the one f32 scale and the one zero point that span 0 and all its elements.
+struct quantized dynamically_quantized(tensor x);

@@ -68,7 +68,7 @@ enum ir_level { NODES, GROUPS };
     ROW("fuse-ranges", fuse_ranges, GROUPS,                                                        \
         "Has the kernel that stores a tensor find its range too")                                  \
     ROW("fuse-prologues", fuse_prologues, GROUPS,                                                  \
-        "Lets a GPU's product of one row compute that row itself")                                 \
+        "Lets a GPU's small product compute its left operand itself")                              \
     ROW("fuse-scatters", fuse_scatters, GROUPS,                                                    \
         "Lets the GPU kernel that computes a few updates scatter them too")                        \
     ROW("gather-loops", gather_loop_bodies, GROUPS,                                                \

@@ -1,6 +1,7 @@
 // Makes the elementwise work and the reductions that give a product its only row a prologue of that
 // product: each work-group computes the row for itself, into local memory. On a GPU that is quicker
-// than a launch. In a decoder's step it takes the norms, and the activation of the MLP.
+// than a launch. In a decoder's step it takes the norms, and the activation of the MLP. A small
+// int8 product takes the elementwise work that quantises its rows in the same way.
 #include "daemon/compiler/codegen/expression.h"
 #include "daemon/compiler/passes/pipeline.h"
 #include "daemon/compiler/templates/template.h"
@@ -31,30 +32,50 @@ static void count_readers(struct row_state *states, const struct group *group) {
 }
 
 static bool can_be_prologue(const struct group *group, const struct target *target) {
-    const struct node *row = group->result;
-    if (!group->root || group->product || group->range || row->constant || row->is_result ||
-        row->primitive == CONCAT || group_has_check(group) || type_widened(row->stored) != CLD_F32)
-        return false;
-    int64_t length = group_count(group, group->reduces ? ROLE_INNER : ROLE_OUTER);
+    const struct node *result = group->result;
     int last = group->domain.rank - 1;
-    return length == count_of(row) && shape_count(&group->domain) == length &&
+    return group->root && !group->product && !group->range && !result->constant &&
+           !result->is_result && result->primitive != CONCAT && !group_has_check(group) &&
            suits_vectors(group, target, last, LANES) && group->store.strides[last] == 1;
 }
 
-static bool takes_prologue(const struct group *group, const struct group *producer,
+static bool takes_row(const struct node *product, const struct group *producer,
+                      const struct target *target) {
+    const struct kernel_template *kernel = product->matmul.kernel;
+    const struct node *row = producer->result;
+    int64_t length = group_count(producer, producer->reduces ? ROLE_INNER : ROLE_OUTER);
+    return count_of(product) == product->shape.dims[COLUMN_AXIS] &&
+           count_of(product) * product->matmul.depth <=
+               kernel->prologue_weights * target->compute_units &&
+           type_widened(row->stored) == CLD_F32 && length == count_of(row) &&
+           shape_count(&producer->domain) == length &&
+           length * type_size(row->stored) <= (size_t)(kernel->on_tensor_cores ? 2 : 1) * ROW_BYTES;
+}
+
+// The producer's last dimension must be a row. The first product that takes it may split one off.
+static bool takes_points(const struct node *product, const struct row_state *state) {
+    struct group *producer = state->producer;
+    struct layout store = group_layout(producer, &producer->store);
+    int last = producer->domain.rank - 1;
+    int64_t length = size_of(product->operands[0], COLUMN_AXIS), size = producer->domain.dims[last];
+    if (producer->reduces || !layout_is_dense(&store)) return false;
+    if (!state->takers && size > length && size % length == 0 && last + 1 < MAX_RANK)
+        group_split_dim(producer, last++, length);
+    return producer->domain.dims[last] == length;
+}
+
+static bool takes_prologue(const struct group *group, const struct row_state *state,
                            const struct target *target) {
     struct node *product = group->product;
     const struct kernel_template *kernel = product->matmul.kernel;
-    size_t bytes = count_of(producer->result) * type_size(producer->result->stored);
-    return product->primitive == MATMUL && !product->matmul.window &&
-           count_of(product) == size_of(product, COLUMN_AXIS) &&
-           count_of(product) * product->matmul.depth <=
-               kernel->prologue_weights * target->compute_units &&
-           under_reshapes(product->operands[0]) == producer->result &&
-           bytes <= (size_t)(kernel->on_tensor_cores ? 2 : 1) * ROW_BYTES &&
+    const struct group *producer = state->producer;
+    return (kernel->prologue_weights || kernel->has_pointwise_prologue) &&
+           !product->matmul.window && under_reshapes(product->operands[0]) == producer->result &&
            group->result->loop == producer->result->loop &&
            group->argument_bytes + producer->argument_bytes <= MOST_ARGUMENT_BYTES &&
-           can_be_prologue(producer, target);
+           can_be_prologue(producer, target) &&
+           (kernel->has_pointwise_prologue ? takes_points(product, state)
+                                           : takes_row(product, producer, target));
 }
 
 bool fuse_prologues(struct compilation *compilation) {
@@ -69,8 +90,7 @@ bool fuse_prologues(struct compilation *compilation) {
         states[group->result->id].producer = group;
         if (!group->product) continue;
         struct row_state *row = state_of(states, group->product->operands[0]);
-        if (row->producer && takes_prologue(group, row->producer, target))
-            row->takers++, has_takers = true;
+        if (row->producer && takes_prologue(group, row, target)) row->takers++, has_takers = true;
     }
     for (size_t n = 0; has_takers && n < groups->count; n++)
         count_readers(states, groups->items[n]);

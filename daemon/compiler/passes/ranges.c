@@ -13,10 +13,11 @@ struct extremes {
 };
 
 // x, if the node is one of its extremes. Otherwise NULL.
-static tensor bounded_by(tensor node) {
-    enum { MOST_RANGES = 1024 }; // Many short rows are better reduced.
+static tensor bounded_by(tensor node, const struct target *target) {
+    // Many short rows are better reduced. A GPU's subgroup widens one range for all its work-items.
+    int64_t most_rows = is_cpu(target) ? 1024 : 1;
     if ((node->primitive != MINIMUM && node->primitive != MAXIMUM) || node->type != CLD_F32 ||
-        node->constant || node->loop || count_of(node) > MOST_RANGES)
+        node->constant || node->loop || count_of(node) > most_rows)
         return NULL;
     const union scalar *other = scalar_of(node->operands[1]);
     tensor reduction = under_reshapes(node->operands[0]);
@@ -55,7 +56,7 @@ bool find_ranges(struct compilation *compilation) {
     LIST(struct extremes *) pairs = {0};
     int64_t room = 0;
     for (size_t n = 0; n < compilation->order.count; n++) {
-        tensor node = compilation->order.items[n], x = bounded_by(node);
+        tensor node = compilation->order.items[n], x = bounded_by(node, target);
         if (!x) continue;
         if (!by_tensor[x->id]) by_tensor[x->id] = ARENA_NEW(&graph->arena, struct extremes, 1);
         struct extremes *extremes = by_tensor[x->id];

@@ -1,5 +1,7 @@
 #include "daemon/compiler/templates/packing.h"
 
+#include "daemon/compiler/templates/space_to_depth.h"
+
 bool is_aligned(tensor operand, int along, int64_t count) {
     struct layout layout = layout_in_memory(operand);
     int64_t misfit = layout.shape.dims[along] | layout.offset;
@@ -52,6 +54,7 @@ tensor with_aligned_rows(tensor x, int64_t run) {
 void arrange_int8_in_rows(tensor product, const struct compile_options *options) {
     enum { RUN = 16 };
     (void)options;
+    if (product->matmul.window) move_space_to_depth(product, RUN);
     if (product->matmul.window) align_channels(product, RUN);
     else product->operands[0] = with_aligned_rows(product->operands[0], RUN);
     product->operands[1] = with_aligned_rows(transpose(product->operands[1]), RUN);

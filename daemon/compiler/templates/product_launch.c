@@ -100,6 +100,13 @@ static void write_prologue(struct writer *writer) {
     define_number(writer, "STEPS", CEIL_DIV(length, items * writer->lanes));
 }
 
+static void write_pointwise_prologue(struct writer *writer) {
+    const struct group *group = writer->group;
+    writer->group = group->prologue;
+    write_expression(writer, BY_OPERAND, group->prologue->domain.rank - 1);
+    writer->group = group;
+}
+
 void write_product(struct planner *planner, const struct group *group) {
     const struct node *product = group->product ? group->product : group->result;
     const struct kernel_template *kernel = product->matmul.kernel;
@@ -111,7 +118,9 @@ void write_product(struct planner *planner, const struct group *group) {
     writer.launch.flops = flops_of(sizes_of(product));
     writer.launch.on_tensor_cores = kernel->on_tensor_cores;
     kernel->launch(&writer, product);
-    if (kernel->prologue_weights) define_number(&writer, "HAS_PROLOGUE", group->prologue != NULL);
-    if (group->prologue) write_prologue(&writer);
+    if (kernel->prologue_weights || kernel->has_pointwise_prologue)
+        define_number(&writer, "HAS_PROLOGUE", group->prologue != NULL);
+    if (group->prologue && kernel->has_pointwise_prologue) write_pointwise_prologue(&writer);
+    else if (group->prologue) write_prologue(&writer);
     writer_finish(&writer, kernel->file);
 }

@@ -66,6 +66,9 @@ struct kernel_template {
     // It can compute the only row of its left operand (see kernels/gpu/prologue.cl). Each
     // work-group repeats that work, so it pays up to this many weights for each compute unit.
     int64_t prologue_weights;
+    // It can compute any rows of its left operand, if that takes only elementwise work. With
+    // HAS_PROLOGUE, it calls the function that codegen/expression.h describes as BY_OPERAND.
+    bool has_pointwise_prologue;
 
     // Brings the product's operands to the type and layout that the kernel reads. See packing.h.
     // NULL if the kernel reads any.
