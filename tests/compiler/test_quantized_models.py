@@ -143,3 +143,15 @@ def test_quantising_divides_exactly(daemon):
     with np.errstate(over="ignore"):
         expected = np.nan_to_num(np.clip(np.rint(x / scale) + 3, -128, 127), nan=-128)
     np.testing.assert_array_equal(y, expected)
+
+
+def test_attention_finds_the_range_of_its_result(daemon):
+    model = with_weights(
+        """g (float[2, 9, 16] x) => (float[] y) {
+            t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  p = Softmax(s)  a = MatMul(p, x)
+            tokens = Transpose<perm = [1, 0, 2]>(a)  q, y, z = DynamicQuantizeLinear(tokens) }"""
+    )
+    x = numbers(2, 9, 16)
+    weights = np.exp(x @ x.transpose(0, 2, 1))
+    (scale,) = run_model(daemon, model, {"x": x})
+    np.testing.assert_allclose(scale, np.ptp(weights / weights.sum(2)[..., None] @ x) / 255, 1e-5)
