@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import statistics
 import time
 from dataclasses import dataclass
 
@@ -22,6 +23,11 @@ class Endpoint:
     url: str
     model: str
 
+    async def connect(self, session: aiohttp.ClientSession) -> None:
+        """Leaves a connection open, as OpenAI's client does between requests."""
+        async with session.get(f"{self.url}/models") as response:
+            await response.read()
+
     async def stream(self, session: aiohttp.ClientSession, prompt: list[int], count: int) -> None:
         body = {"model": self.model, "prompt": prompt, "max_tokens": count, "temperature": 0}
         body |= {"ignore_eos": True, "stream": True, "stream_options": {"include_usage": True}}
@@ -37,6 +43,7 @@ class Endpoint:
 
         async def measure() -> float:
             async with aiohttp.ClientSession() as session:
+                await asyncio.gather(*(self.connect(session) for _ in prompts))
                 start = time.perf_counter()
                 await asyncio.gather(*(self.stream(session, prompt, count) for prompt in prompts))
                 return time.perf_counter() - start
@@ -47,8 +54,8 @@ class Endpoint:
         """The difference of a long and a short answer leaves out the prompt and the start."""
         return (self.seconds(prompts, steps + 16) - self.seconds(prompts, 16)) / steps
 
-    def prompt_seconds(self, length: int) -> float:
-        return self.seconds([new_prompt(length)], 1)
+    def prompt_seconds(self, length: int, repeats: int = 1) -> float:
+        return statistics.median(self.seconds([new_prompt(length)], 1) for _ in range(repeats))
 
     def traffic(self, seconds: float, streams: int, long_prompt: int) -> float:
         """Tokens per second of the streams, while a long prompt comes in every half second."""

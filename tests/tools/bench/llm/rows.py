@@ -60,7 +60,7 @@ def f16_rows(bench: Bench) -> Iterator[Row]:
         write_random(path := bench.folder / "1b.gguf", LLAMA_1B, f16)
         ours = servers.enter_context(served(bench, path))
         ours.prompt_seconds(2048)
-        return [*(step_timer(ours, *case) for case in cases), partial(ours.prompt_seconds, 2048)]
+        return [*(step_timer(ours, *case) for case in cases), partial(ours.prompt_seconds, 2048, 9)]
 
     with contextlib.ExitStack() as servers, ThreadPoolExecutor(1) as thread:
         timers = thread.submit(prepare)

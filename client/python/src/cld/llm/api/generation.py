@@ -34,9 +34,10 @@ class LanguageModel:
         return RequestError(message, param=param, code="context_length_exceeded")
 
     def _check_tokens(self, tokens: list[int], param: str) -> None:
-        if bad := [token for token in tokens if not 0 <= token < self.engine.vocabulary]:
-            message = f"token {bad[0]} is outside the vocabulary of {self.engine.vocabulary}"
-            raise RequestError(message, param=param)
+        for token in [min(tokens, default=0), max(tokens, default=0)]:
+            if not 0 <= token < self.engine.vocabulary:
+                message = f"token {token} is outside the vocabulary of {self.engine.vocabulary}"
+                raise RequestError(message, param=param)
 
     def _limit(self, prompt: list[int], wanted: int | None, default: int, param: str) -> int:
         """The most tokens of a sequence, with its prompt."""

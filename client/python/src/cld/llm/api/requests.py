@@ -12,7 +12,9 @@ from ..text.tools import Json
 
 MOST_CHOICES = 128
 
-Texts = str | list[str] | list[int] | list[list[int]]
+Item = TypeVar("Item")
+Items = Annotated[list[Item], Field(fail_fast=True)]  # Or each token of a prompt is an error.
+Texts = str | Items[str] | Items[int] | Items[Items[int]]
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
 
 
