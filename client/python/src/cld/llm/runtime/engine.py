@@ -11,6 +11,7 @@ All that is on the device can be computed again from the sequences' tokens. That
 to a restart of the daemon, to a worker's death and to a lack of memory.
 """
 
+import contextlib
 import logging
 import math
 import queue
@@ -84,6 +85,7 @@ class Engine:
         self._failing_since: float | None = None
         self._is_closed = False
         self._last_step: Step | None = None
+        self._last_forward: cld.Job[Any] | None = None
         self._tensors: dict[str, cld.Tensor] = {}  # They pass between the network and the sampler.
         self._thread = threading.Thread(target=self._serve, name="cld-llm-engine", daemon=True)
         self._thread.start()
@@ -208,7 +210,7 @@ class Engine:
             rows = list(range(self._chunks.padded(count))) if sequence.is_scoring else [count - 1]
             targets = [(sequence, sequence.computed + row + 1) for row in rows if row < count]
             self._prompt_clock += count
-        forward = self._forward(sequences, count, rows)
+        forward = self._last_forward = self._forward(sequences, count, rows)
         for sequence in sequences:
             sequence.computed += count
 
@@ -258,6 +260,12 @@ class Engine:
     # Failures
 
     def _clear_device(self) -> None:
+        # The step after a failed one would keep the old cache, and so the room for a new cache.
+        if self._last_forward:
+            self._last_forward.cancel()
+            with contextlib.suppress(cld.Error):
+                self._last_forward.result()
+        self._last_forward = None
         self._cache.clear()
         self._tensors.clear()
         self._last_step = None
