@@ -1,11 +1,11 @@
 #include "daemon/worker/programs/lease.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/headroom.h"
 #include "daemon/worker/memory/pressure.h"
-#include "daemon/worker/programs/offloading.h"
 #include "daemon/worker/programs/program_cache.h"
 #include "proto/unpack.h"
 
@@ -95,13 +95,26 @@ static bool admit(struct lease *lease, const struct frame *frame) {
     return true;
 }
 
+static void join_offload_queue(struct lease *lease, const struct frame *frame) {
+    const struct worker_settings *settings = lease->programs->worker->settings;
+    bool has_memfd = frame->fd_count == 1 && fcntl(frame->fds[0], F_GET_SEALS) >= 0;
+    if (!has_memfd || !settings->weights_to_disk_us || settings->privacy) return;
+    lease->offload_ns = monotonic_ns() + 1000 * settings->weights_to_disk_us;
+    TAILQ_INSERT_TAIL(&lease->programs->to_offload, lease, offload_link);
+}
+
+void lease_leave_offload_queue(struct lease *lease) {
+    if (lease->offload_ns) TAILQ_REMOVE(&lease->programs->to_offload, lease, offload_link);
+    lease->offload_ns = 0;
+}
+
 struct lease *lease_new(struct programs *programs, struct worker_client *client, Cld__Order *taken,
                         const struct frame *frame) {
     struct lease *lease = allocate(1, sizeof *lease);
     *lease = (struct lease){programs, client_ref(client), taken->load->handle, 1,
                             .answered = taken->digest.len == sizeof(struct digest)};
     TAILQ_INIT(&lease->waiters);
-    offloading_add(lease, frame);
+    join_offload_queue(lease, frame);
     struct program *known =
         lease->answered ? program_cache_find(programs, (const struct digest *)taken->digest.data)
                         : NULL;
@@ -126,7 +139,7 @@ struct lease *lease_ref(struct lease *lease) {
 
 void lease_unref(struct lease *lease) {
     if (!lease || --lease->references) return;
-    offloading_remove(lease);
+    lease_leave_offload_queue(lease);
     lease->client->account->blobs -= lease->blob_count;
     lease->client->account->mapped -= lease->blob_bytes;
     receipt_unref(lease->receipt);

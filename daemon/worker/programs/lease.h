@@ -31,3 +31,5 @@ struct lease *lease_new(struct programs *programs, struct worker_client *client,
                         const struct frame *frame);
 struct lease *lease_ref(struct lease *lease);
 void lease_unref(struct lease *lease);
+// Does nothing unless the lease is waiting for its constants to move to a file.
+void lease_leave_offload_queue(struct lease *lease);

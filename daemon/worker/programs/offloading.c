@@ -1,23 +1,8 @@
 #include "daemon/worker/programs/offloading.h"
 
-#include <fcntl.h>
-
 #include "daemon/worker/programs/weight_file.h"
 
 enum { FEWEST_BYTES = 4 << 20 };
-
-void offloading_add(struct lease *lease, const struct frame *frame) {
-    const struct worker_settings *settings = lease->programs->worker->settings;
-    bool has_memfd = frame->fd_count == 1 && fcntl(frame->fds[0], F_GET_SEALS) >= 0;
-    if (!has_memfd || !settings->weights_to_disk_us || settings->privacy) return;
-    lease->offload_ns = monotonic_ns() + 1000 * settings->weights_to_disk_us;
-    TAILQ_INSERT_TAIL(&lease->programs->to_offload, lease, offload_link);
-}
-
-void offloading_remove(struct lease *lease) {
-    if (lease->offload_ns) TAILQ_REMOVE(&lease->programs->to_offload, lease, offload_link);
-    lease->offload_ns = 0;
-}
 
 static void write_file(struct task *task) {
     struct program *program = CONTAINER(task, struct program, offload.task);
@@ -68,7 +53,7 @@ uint64_t offloading_advance(struct programs *programs, uint64_t now) {
             if (program->offload.state == WEIGHTS_MOVING) return 0;
             if (program->offload.state == WEIGHTS_IN_FILE) send_file(lease, program);
         }
-        offloading_remove(lease);
+        lease_leave_offload_queue(lease);
     }
     return 0;
 }

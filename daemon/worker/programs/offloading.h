@@ -5,9 +5,5 @@
 
 #include "daemon/worker/programs/lease.h"
 
-// For a new lease, with the frame of its Load.
-void offloading_add(struct lease *lease, const struct frame *frame);
-// For any lease that is being freed.
-void offloading_remove(struct lease *lease);
 // Serves the leases that are due. Returns when the next one is, or 0.
 uint64_t offloading_advance(struct programs *programs, uint64_t now);
