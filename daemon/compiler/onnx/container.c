@@ -1,7 +1,5 @@
 #include "daemon/compiler/onnx/container.h"
 
-#include "daemon/compiler/onnx/operator.h"
-
 static tensor container_node(struct graph *graph, struct container container) {
     tensor x = literal(graph, CLD_BOOL, SHAPE(0), NULL);
     x->container = arena_duplicate(&graph->arena, &container, sizeof container);

@@ -11,8 +11,6 @@
 #include "daemon/compiler/onnx/operator_call.h"
 #include "daemon/compiler/onnx/operator_table.h"
 
-enum { MAX_REPEATS = 1 << 16 }; // The most copies that unrolling makes of anything.
-
 // Inputs and outputs
 
 // Fails if the input is omitted.

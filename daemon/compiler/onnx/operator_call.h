@@ -5,6 +5,8 @@
 #include "cld.pb-c.h"
 #include "daemon/compiler/ir/builder.h"
 
+enum { MAX_REPEATS = 1 << 16 }; // The most copies that unrolling makes of anything.
+
 struct operator_call {
     struct graph *graph;
     struct lowering *lowering;
