@@ -3,11 +3,10 @@
 KERNEL {
     UNPACK_PARAMETERS
     local ulong scratch[256];
-    // A team with no row goes through the barriers, but takes no step.
+    // A spare team repeats the last row. Without steps, its totals could fail a check of an index.
     int item = get_local_id(0), shift = popcount(team - 1);
     index row = GROUP_ID * (get_local_size(0) >> shift) + (item >> shift);
-    MANY_STORES compute(ARGUMENTS, min(row, rows - 1),
-                        row < rows ? (item & (team - 1)) * LANES : length, scratch);
+    MANY_STORES compute(ARGUMENTS, min(row, rows - 1), (item & (team - 1)) * LANES, scratch);
 }
 #else
 KERNEL {

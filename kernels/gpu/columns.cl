@@ -5,8 +5,9 @@ KERNEL {
     local ulong4 scratch[256];
     int item = get_local_id(0), width = get_local_size(0) / team;
     index point = (GROUP_ID * width + item % width) * LANES;
-    // A team with no point goes through the barriers, but takes no step.
-    index first = point < points ? item / width : length;
+    // A spare team repeats the last point. Without steps, its totals could fail a check of an
+    // index.
     point = min(point, points - LANES);
-    compute(ARGUMENTS, point / columns, point % columns, LANES, first, (local ulong *)scratch);
+    compute(ARGUMENTS, point / columns, point % columns, LANES, item / width,
+            (local ulong *)scratch);
 }

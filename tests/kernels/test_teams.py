@@ -30,3 +30,12 @@ def test_columns_of_any_length(gpu_kernels, shape):
     (y,) = run_model(gpu_kernels, model, {"x": x})
     weights = np.exp(x.astype(float))
     assert range_error(y, weights / weights.sum(1, keepdims=True)) <= 1e-6
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_spare_team_fails_no_check_of_an_index(gpu_kernels, axis):
+    model = parse_model(f"""largest (float[B, N, C] x) => (float[] y) {{
+        at = ArgMax<axis={axis}>(x)  y = GatherElements<axis={axis}>(x, at) }}""")
+    x = np.random.default_rng(0).normal(0, 1, (35, 32, 49)).astype(np.float32)
+    (y,) = run_model(gpu_kernels, model, {"x": x})
+    np.testing.assert_array_equal(y, x.max(axis, keepdims=True))
