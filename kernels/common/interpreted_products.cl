@@ -93,7 +93,8 @@ INLINE Reals attend(PARAMETERS, long batch, long row, long column, int count) {
 #endif
         NOT_UNROLLED for (; j < features; j++) score +=
             read_real(a, a_type, query + j * a_4) * read_real(keys, keys_type, key + j * keys_4);
-        score = score * scale + (bias_type ? read_real(bias, bias_type, offset) : 0);
+        float shift = bias_type ? read_real(bias, bias_type, offset) : 0;
+        score = shift <= -1e20f ? shift : score * scale + shift; // See WITH_BIAS in attention.cl.
         if (score > maximum) {
             float rescale = exp(maximum - score);
             sums *= rescale;

@@ -81,8 +81,9 @@ KERNEL {
             int lead = min(v * LANES, count - 1);
             for (index n = 0; all.z && n < length; n++) {
                 index at = (top + lead) * bias_3 + (first + n) * bias_4;
-                scores[n][v] +=
+                Real shift =
                     bias_3 ? LOAD(bias, at, bias_3, min(count - lead, LANES)) : READ(bias, at);
+                scores[n][v] = WITH_BIAS(scores[n][v], shift);
             }
 #endif
             bool is_masked = RANGED && (first < plain.x || first + length > plain.y);

@@ -27,7 +27,8 @@ KERNEL {
             Real products = 0;
             EACH_VECTOR products += query[v] * LOAD(keys, at + v * LANES, 1, LANES);
             COMBINE_ACROSS(float, score, products, a + b);
-            score = score * scale + (range.z ? BIAS_AT(row, first + n) : 0);
+            float shift = range.z ? BIAS_AT(row, first + n) : 0;
+            score = WITH_BIAS(score * scale, shift);
             ((float *)scores)[n] = score;
             maximum = score > maximum ? score : maximum;
         }

@@ -63,8 +63,9 @@ INLINE void mask_scores(PARAMETERS, const struct softmax *softmax, int first, bo
         float4 score = scores[OWN_ROW * WEIGHTS_PITCH + quad] * scale;
         if (BIASED && biased) {
             int4 at = min(key, (int)depth - 1);
-            score += (float4)(BIAS_AT(softmax->row, at.x), BIAS_AT(softmax->row, at.y),
-                              BIAS_AT(softmax->row, at.z), BIAS_AT(softmax->row, at.w));
+            float4 shift = (float4)(BIAS_AT(softmax->row, at.x), BIAS_AT(softmax->row, at.y),
+                                    BIAS_AT(softmax->row, at.z), BIAS_AT(softmax->row, at.w));
+            score = WITH_BIAS(score, shift);
         }
         score = select(score, (float4)-INFINITY, (key < softmax->begin) | (key >= softmax->end));
         scores[OWN_ROW * WEIGHTS_PITCH + quad] = score;

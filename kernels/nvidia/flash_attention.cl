@@ -170,7 +170,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         score(ARGUMENTS, &blocks, scores, queries);
         if (BIASED && (!RANGED || team.z)) {
             if (RANGED) load_bias(ARGUMENTS, shifts, row, key);
-            FOR_UNROLLED (int n = 0; n < BLOCK / 2; n++) scores[n] = scores[n] * scale + shifts[n];
+            FOR_UNROLLED (int n = 0; n < BLOCK / 2; n++)
+                scores[n] = WITH_BIAS(scores[n] * scale, shifts[n]);
             unit = 1;
         }
         if (first < plain_begin || first + BLOCK > plain_end) {

@@ -236,3 +236,18 @@ def test_pages_that_do_not_fit_are_refused(daemon, changes, reason):
         run_model(
             daemon, model_of("y = cld.PagedAttention(q, k, v, table, positions)", feeds), feeds
         )
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_a_mask_that_replaces_scores_hides_keys_that_are_not_finite(any_kernels, queries):
+    model = parse_model("""g (float[M, 16] q, float[16, 24] k, float[24, 16] v, bool[M, 24] mask)
+        => (float[] y) <float lowest = {-3.4e38}> {
+        s = MatMul(q, k)  masked = Where(mask, s, lowest)
+        p = Softmax(masked)  y = MatMul(p, v) }""")
+    random = np.random.default_rng(queries)
+    q, k, v = (random.standard_normal(s, np.float32) for s in [(queries, 16), (16, 24), (24, 16)])
+    mask = np.tile(np.arange(24) % 3 != 1, (queries, 1))
+    weights = np.exp(q.astype(float) @ k) * mask
+    k[0, 4], k[1, 7] = np.nan, np.inf
+    (y,) = run_model(any_kernels, model, {"q": q, "k": k, "v": v, "mask": mask})
+    assert range_error(y, weights / weights.sum(1, keepdims=True) @ v) <= 1e-6
