@@ -274,11 +274,12 @@ static bool wants_quick_first_result(const struct program *program) {
 }
 
 // For a plan whose task has not started. The interpreter sums in another order than the kernels do,
-// so deterministic programs go without it.
+// so deterministic programs go without it. A simulator would take minutes to test it.
 static void prepare_interpreter(struct cached_plan *cached, bool may_interpret) {
     struct program *program = cached->program;
     struct programs *programs = program->programs;
     if (programs->worker->settings->interpreter != INTERPRETER_AUTO ||
+        device_info(programs->worker->device)->is_simulator ||
         programs->worker->settings->privacy || program->order->load->deterministic)
         return;
     bool is_hurried = may_interpret && wants_quick_first_result(program);
