@@ -77,7 +77,8 @@ def compiled(module: Any, inputs: list[Any]) -> Run:
     return run
 
 
-PEERS = {"f32": (under_cuda_graph, torch.float32), "f16": (compiled, torch.float16)}
+# torch.compile goes first, since it frees the workspace of cuBLAS that an earlier graph would use.
+PEERS = {"f16": (compiled, torch.float16), "f32": (under_cuda_graph, torch.float32)}
 
 
 def serve(parent: Connection, name: str, batch: int, folder: Path) -> None:

@@ -37,8 +37,8 @@ class Contest:
 
 
 CONTESTS = {
-    "f32": Contest("TF32 CUDA graph", [], 1e-4, 0.1),
     "f16": Contest("torch.compile", ["--precision", "f16"], 1e-2, 2),
+    "f32": Contest("TF32 CUDA graph", [], 1e-4, 0.1),
 }
 
 
@@ -152,7 +152,7 @@ def all_rows(bench: Bench) -> Iterator[Row | Figures]:
             await_tuner(bench.daemon)
         with ThreadPoolExecutor(CHECKS) as checks:  # Now with the kernels that will be timed.
             list(checks.map(Entrant.check, entrants))
-        for precision in ["f16", "f32"]:
+        for precision in CONTESTS:
             yield from contest_rows(entrants, precision)
     finally:
         for entrant in entrants:
