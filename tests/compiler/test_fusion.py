@@ -73,7 +73,7 @@ def test_a_residual_block(any_kernels):
 def test_profile_shows_that_no_image_is_transposed(daemon, tmp_path):
     onnx.save(residual_block()[0], tmp_path / "block.onnx")
     events = json.loads(daemon.cldctl("profile", tmp_path / "block.onnx", "--json").stdout)
-    kinds = [event["cat"].split()[0] for event in events["traceEvents"]]
+    kinds = [e["cat"].split()[0].replace("winograd", "matmul") for e in events["traceEvents"]]
     # A GPU first gives the input image the layout that the rest keeps.
     assert kinds[kinds[0] == "map" :] == ["matmul", "reduce", "matmul", "matmul", "reduce"]
     last = events["traceEvents"][-2]

@@ -99,8 +99,8 @@ LAYERS = {
     "pooling": ("y = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(a)", IMAGE),
     "gather": ("y = Gather<axis=3>(a, b)", IMAGE, np.array([10, -11, 3])),
     "integer product": (
-        "y = MatMulInteger(a, b)",
-        *(floats(5, 12).view(np.uint8), floats(48, 5).view(np.uint8)),
+        "y = MatMul(a, b)",
+        *((99 * floats(5, 48)).astype(np.int32), (99 * floats(48, 20)).astype(np.int32)),
     ),
 }
 

@@ -61,7 +61,7 @@ def test_plans_whose_constants_depend_on_their_shapes_are_bounded_in_bytes(start
         size = ReduceProd<keepdims = 0>(shape)
         all = Range(zero, size, one)  real = Cast<to = 1>(all)  sums = CumSum(real, zero)
         table = Reshape(sums, shape)  scaled = MatMul(x, table)  y = ReduceMin(scaled) }"""
-    daemon = start_daemon()
+    daemon = start_daemon(config="interpreter = never")  # Provisional plans would be counted too.
     publish(daemon, "tables", model)
     with Connection(daemon.socket) as client:
         open_name(client, 1, "tables")
