@@ -5,11 +5,12 @@ struct tile {
     index batch, row, column;
 };
 
-// Neighbouring numbers cover bands of eight tile rows, which keeps their operands in cache.
+// Neighbouring numbers cover bands of several tile rows, which keeps their operands in cache.
 INLINE struct tile nth_tile(index number, index rows, index columns, int height, int width) {
     index down = CEIL_DIV(rows, height), across = CEIL_DIV(columns, width);
     index at = number % (down * across);
-    index top = at / (8 * across) * 8, band = min(down - top, (index)8), inside = at - top * across;
+    index most = width > height ? 16 : 8, top = at / (most * across) * most;
+    index band = min(down - top, most), inside = at - top * across;
     struct tile tile = {number / (down * across), (top + inside % band) * height,
                         inside / band * width};
     return tile;

@@ -27,6 +27,7 @@
     ROW(blocks_vector)                                                                             \
     ROW(matmul_vector)                                                                             \
     ROW(matmul_thin)                                                                               \
+    ROW(matmul_persistent)                                                                         \
     ROW(matmul_wgmma)                                                                              \
     ROW(matmul_mma)                                                                                \
     ROW(winograd_cpu)                                                                              \
