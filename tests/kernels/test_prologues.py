@@ -32,7 +32,7 @@ def row_of(body, x, scale):
 def test_two_products_share_a_row(gpu_kernels, tmp_path, body, dtype, depth, is_read_again):
     random = np.random.default_rng(depth)
     x = random.normal(size=(1, depth if body == NORM else 2 * depth)).astype(np.float32)
-    constants = {name: random.normal(size=(depth, 40)).astype(dtype) for name in "vw"}
+    constants = {name: random.normal(size=(depth, 24)).astype(dtype) for name in "vw"}
     constants["scale"] = random.normal(size=depth).astype(np.float32)
     model = parse_model(
         f"""g (float[] x) => (float[] y) {{

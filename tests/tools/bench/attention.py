@@ -52,7 +52,7 @@ def attention_row(bench: Bench, kind: str, shape: list[int], causal: bool) -> Ro
         partial(median_seconds, partial(peer, *on_gpu), bench.seconds),
     )
     flops = (2.0 if causal else 4.0) * operands[0].size * shape[2]
-    return Row("PyTorch", ours, theirs, flops, f"attention {kind} {shape[2]} x {shape[3]}")
+    return Row("PyTorch", ours, theirs, flops, subject=f"attention {kind} {shape[2]} x {shape[3]}")
 
 
 def attention_rows(bench: Bench) -> Iterator[Row]:

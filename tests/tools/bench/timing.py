@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +37,7 @@ class Row:
     cld_ms: float
     peer_ms: float
     flops: float = 0.0
+    _: KW_ONLY
     subject: str = ""  # If the work has several.
     errors: tuple[float, float] | None = None  # cld's and the peer's, as shares of the range.
 

@@ -113,7 +113,9 @@ class Entrant:
             self.fail(cause, precision)
             return None
         subject = f"{self.name} {precision}"
-        return Row(contest.peer, 1e3 * ours, 1e3 * theirs, 0, subject, (error, peer_error))
+        return Row(
+            contest.peer, 1e3 * ours, 1e3 * theirs, subject=subject, errors=(error, peer_error)
+        )
 
 
 def contest_rows(entrants: list[Entrant], precision: str) -> Iterator[Row | Figures]:
