@@ -14,8 +14,9 @@
 DEFINE_APPROXIMATION(coarse_exp2, "ex2")
 DEFINE_APPROXIMATION(coarse_reciprocal, "rcp")
 #else
-#define coarse_exp2 native_exp2
-#define coarse_reciprocal native_recip
+// OpenCL promises no accuracy of its native_ functions, and Intel's are too far off.
+#define coarse_exp2 exp2
+#define coarse_reciprocal(x) (1.0f / (x))
 #endif
 
 #define coarse_exp(x) coarse_exp2((x)*M_LOG2E_F)
