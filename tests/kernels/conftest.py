@@ -1,6 +1,10 @@
 """These tests also run on drivers that lack f64: see `./dev drivers`."""
 
+import re
+
 import pytest
+
+from support.named import with_file
 
 
 @pytest.fixture(autouse=True)
@@ -10,3 +14,13 @@ def _needs_f64_for_doubles(request):
         devices = request.getfixturevalue("daemon").cldctl("devices", "--all").stdout
         if "cl_khr_fp64" not in devices:
             pytest.skip("the device has no f64")
+
+
+@pytest.fixture
+def needs_large_groups(gpu_kernels):
+    """Skips a test of a plan's templates where kernels are limited to 32 work-items, as on Mesa 22.
+    Only a kernel that has been built tells that limit."""
+    model = "g (float[4096] x) => (float[4096] y) { y = Neg(x) }"
+    with_file(gpu_kernels, "profile", model)
+    if re.search(r"\d+ x 32 ", with_file(gpu_kernels, "explain", model, "--plan").stdout):
+        pytest.skip("the driver allows only small work-groups")

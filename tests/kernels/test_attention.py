@@ -89,6 +89,7 @@ def masks(tokens):
     yield from (causal, padded, holes, causal + numbers(tokens, tokens))
 
 
+@pytest.mark.usefixtures("needs_large_groups")
 def test_a_spelled_out_mask_and_repeated_heads_are_part_of_attention(daemon, tmp_path):
     tokens = 100
     q, k, v = numbers(2, 6, tokens, 32), *numbers(2, 2, 2, tokens, 32)
@@ -104,6 +105,7 @@ def test_a_spelled_out_mask_and_repeated_heads_are_part_of_attention(daemon, tmp
     assert " map " not in plan
 
 
+@pytest.mark.usefixtures("needs_large_groups")
 def test_a_mask_that_fills_in_a_finite_number_is_part_of_attention(daemon, tmp_path):
     q, k = numbers(2, 1, 2, 30, 32)
     feeds = {"q": 9 * q, "k": k, "hidden": np.tri(30, dtype=bool).T}

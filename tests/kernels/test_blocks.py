@@ -228,6 +228,7 @@ def test_other_uses_and_gradients_see_the_floats(daemon):
 
 
 @pytest.mark.parametrize("is_constant", [True, False])
+@pytest.mark.usefixtures("needs_large_groups")
 def test_jobs_batch(daemon, is_constant):
     data, weights = blocks("Q4_K")
     port = "" if is_constant else f", uint8[{LINES}, 288] data"
@@ -251,6 +252,7 @@ def test_jobs_batch(daemon, is_constant):
         assert range_error(array_of(job), own[feed["ids"]] @ own.T) < 1e-6
 
 
+@pytest.mark.usefixtures("needs_large_groups")
 def test_products_and_gathers_of_all_sizes_share_one_packed_copy(start_daemon):
     daemon = start_daemon()
     data, _ = blocks("Q4_K", 8192, 1024)

@@ -246,6 +246,7 @@ def test_portable_kernels_are_clean_under_oclgrind(start_daemon, tmp_path):
     assert log.read_text() == ""
 
 
+@pytest.mark.usefixtures("needs_large_groups")
 def test_vendor_kernels_that_fail_their_self_test_are_not_used(start_daemon, tmp_path):
     daemon = start_daemon(config="kernels = sm80")
     if "NVIDIA" in daemon.cldctl("devices").stdout:

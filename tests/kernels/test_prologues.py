@@ -29,6 +29,7 @@ def row_of(body, x, scale):
     ],
     ids=["norm in f16", "norm", "gate in f16", "gate that is read again"],
 )
+@pytest.mark.usefixtures("needs_large_groups")
 def test_two_products_share_a_row(gpu_kernels, tmp_path, body, dtype, depth, is_read_again):
     random = np.random.default_rng(depth)
     x = random.normal(size=(1, depth if body == NORM else 2 * depth)).astype(np.float32)

@@ -198,6 +198,8 @@ def test_a_burst_of_planning_fits_in_what_a_leak_leaves(scene, tmp_path):
         inputs = [numbers(100 + index) for index in range(len(clients))]
         done = together([(client, run_of(x=x)) for client, x in zip(clients, inputs, strict=True)])
         assert [result(job) for job in done] == [(-x).tobytes() for x in inputs]
+        # The burst ends with the final plans, which replace the interpreted ones.
+        wait_until(lambda: not daemon.status()["workers"][0]["provisional"], "the final plans")
     check()
 
 
