@@ -119,3 +119,17 @@ INLINE Weights weight_of(const Words *words, int k, const struct scaling *scalin
     Weights steps = steps_of(words, k, scaling);
     return OFFSETS ? steps * scaling->scale + scaling->offset : steps * scaling->scale;
 }
+
+#if IS_SCALED
+// As weight_of, at any depth k of a panel. It is for rare paths, whose code should be short.
+INLINE Weights weights_at(PARAMETERS, global const uchar *panel, index k, int line) {
+    global const struct run *run = RUN_AT(panel, k / RUN);
+    int place = k % RUN, word = WORD_OF(place), shift = place % 2 * 16;
+    Words low = FETCH(u32, &run->words[word][line]) >> shift & 0xffff;
+    Words high = FETCH(u32, &run->words[min(word + 1, BITS - 1)][line]) >> shift << 16;
+    Weights code = OF_LINES(convert_float)((low | high) >> BIT_OF(place) & ONES(BITS));
+    struct scaling scaling;
+    fetch_scaling(ARGUMENTS, &scaling, panel, k / RUN, place / PART, line);
+    return (code - scaling.zero_point) * scaling.scale + scaling.offset;
+}
+#endif

@@ -116,6 +116,23 @@ INLINE void multiply_run(PARAMETERS, Sums *sums, const PreparedRun *xs, global c
     }
 }
 
+// An infinity among the factors spoils `unit`, and meets itself in `total` with the other sign. So
+// sums that are not finite are computed again, from the weights.
+INLINE void mend_sums(PARAMETERS, Sums *sums, global const uchar *panel, int high) {
+#if IS_SCALED
+#pragma nounroll
+    for (uint n = 0; n < high * STRIPS * VECTORS; n++) {
+        Weights *sum = (Weights *)sums + n;
+        if (__builtin_expect(sum_of_lanes(*sum * 0) == 0, 1)) continue;
+        global const float *x = ROW_AT((index)(n * LANES / PANEL));
+        *sum = 0;
+#pragma nounroll
+        for (index k = 0; k < depth; k++)
+            *sum += x[k] * weights_at(ARGUMENTS, panel, k, n * LANES % PANEL);
+    }
+#endif
+}
+
 // One loop over both runs and strips keeps the compiler from holding a run's factors in registers,
 // of which there are too few.
 INLINE void multiply_band(PARAMETERS, Sums *sums, global const uchar *panel, index top, int high) {
@@ -132,4 +149,5 @@ INLINE void multiply_band(PARAMETERS, Sums *sums, global const uchar *panel, ind
         for (uint n = 0; n < count * STRIPS; n++)
             multiply_run(ARGUMENTS, sums, xs[n / STRIPS], panel, first + n / STRIPS, n % STRIPS);
     }
+    mend_sums(ARGUMENTS, sums, panel, high);
 }

@@ -115,6 +115,35 @@ def test_rows_may_be_rounded_at_precision_f16(daemon, name, rows):
     assert np.isnan(y[3:]).all()
 
 
+def assert_infinities_keep_their_signs(daemon, name, rows, lines=LINES, precision="f32"):
+    """Each row but the last has an infinity, and the first has two."""
+    data, weights = blocks(name, lines)
+    x = floats(rows, 512) / 16
+    x[np.arange(rows - 1), np.arange(rows - 1) * 37 % 512] = np.inf
+    x[0, 301] = -np.inf
+    (y,) = run_model(daemon, product(name, data), {"x": x}, "--precision", precision)
+    with np.errstate(invalid="ignore"):
+        expected = x.astype(float) @ weights.T
+    is_finite = np.isfinite(expected)
+    np.testing.assert_array_equal(y[~is_finite], expected[~is_finite])
+    assert range_error(y[-1], expected[-1]) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("kernels", "name", "rows", "precision"),
+    [
+        ("daemon", "Q6_K", 3, "f32"),
+        ("daemon", "Q6_K", 3, "f16"),
+        ("daemon", "Q5_K", 2, "f32"),
+        ("daemon", "Q5_0", 130, "f32"),
+        ("gpu_kernels", "Q6_K", 7, "f32"),
+    ],
+)
+def test_infinities_keep_their_signs(request, kernels, name, rows, precision):
+    daemon = request.getfixturevalue(kernels)
+    assert_infinities_keep_their_signs(daemon, name, rows, precision=precision)
+
+
 def assert_right_in_f16(daemon, name, rows):
     data, weights = blocks(name, depth=1280 if name.endswith("K") else 1184)
     x = (floats(rows, weights.shape[1]) / 16).astype(np.float16)
