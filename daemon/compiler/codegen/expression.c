@@ -1,9 +1,10 @@
 #include "daemon/compiler/codegen/expression.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
 #include "daemon/compiler/codegen/expression_cache.h"
+#include "daemon/compiler/codegen/expression_cost.h"
+#include "daemon/compiler/codegen/formula.h"
 
 // What a term is called in the kernel's text.
 struct term_variable {
@@ -60,40 +61,6 @@ static const char *pass(struct emitter *emitter, int kind, const char *name,
     struct expression_argument argument = {kind, name, term ? (int)term->index : OF_STORE, axis};
     LIST_ADD(&emitter->writer->planner->graph->arena, emitter->arguments, argument);
     return pass_expression_argument(emitter->writer, &argument);
-}
-
-static bool is_aligned_access(const struct group *group, const struct access *access, int axis,
-                              int lanes) {
-    int64_t misfit = access->offset;
-    for (int i = 0; i < group->domain.rank; i++)
-        if (i != axis) misfit |= access->strides[i];
-    return access->strides[axis] != 1 || misfit % lanes == 0;
-}
-
-bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes) {
-    if (axis < 0) return false;
-    if (is_cpu(target)) return true;
-    bool suits = group->domain.dims[axis] % lanes == 0 &&
-                 is_aligned_access(group, &group->store, axis, lanes);
-    for (size_t i = 0; suits && i < group->terms.count; i++) {
-        const struct term *term = group->terms.items[i];
-        if (term->kind == TERM_LOAD) suits = is_aligned_access(group, &term->access, axis, lanes);
-        if (term->kind != TERM_COMPUTE || term->node->primitive != GATHER) continue;
-        const struct term *base = resolved(term->operands[2]);
-        suits = base->access.strides[axis] != 1 ||
-                (is_aligned_access(group, &base->access, axis, lanes) &&
-                 term->node->gather.step % lanes == 0);
-    }
-    return suits;
-}
-
-// A vector of sums may not run across two dimensions of the result.
-int epilogue_lane_axis(const struct writer *writer) {
-    const struct group *group = writer->group;
-    int axis = last_with_role(group, ROLE_COLUMN);
-    if (!suits_vectors(group, writer->planner->target, axis, writer->lanes)) return -1;
-    int64_t size = group->domain.dims[axis];
-    return size == group_count(group, ROLE_COLUMN) || size % writer->lanes == 0 ? axis : -1;
 }
 
 static struct term_variable *variable_of(struct emitter *emitter, const struct term *term) {
@@ -492,55 +459,6 @@ static void write_opening(struct emitter *emitter) {
     }
 }
 
-static bool may_be_slow(const struct term *term, int lane_axis) {
-    enum primitive primitive = term->node->primitive;
-    if (term->kind == TERM_LOAD) return lane_axis < 0 || llabs(term->access.strides[lane_axis]) > 1;
-    return term->kind == TERM_COMPUTE &&
-           ((primitive >= SQRT && primitive <= ERF) ||
-            (primitive >= DIVIDE && primitive <= POWER) || primitive == GATHER);
-}
-
-// The remainder of floats takes a step for each bit by which their exponents differ.
-static bool loops_on_data(const struct term *term) {
-    return term->kind == TERM_COMPUTE && term->node->primitive == REMAINDER &&
-           type_is_float(term->node->type);
-}
-
-static void count_slow_flops(struct launch *launch, const struct group *group, int lane_axis) {
-    enum { QUICK_OPERATION = 8, LOOP = 128 * SLOW_OPERATION };
-    double each = 0;
-    for (size_t i = 0; i < group->terms.count; i++) {
-        const struct term *term = group->terms.items[i];
-        launch->varies |= loops_on_data(term);
-        if (loops_on_data(term)) each += LOOP;
-        else if (may_be_slow(term, lane_axis)) each += SLOW_OPERATION;
-        else if (term->kind == TERM_LOAD || term->kind == TERM_COMPUTE) each += QUICK_OPERATION;
-    }
-    launch->slow_flops += each * (double)shape_count(&group->domain);
-}
-
-// Whether the last bit of the term's operand can make a whole step in its value. Recomputed work,
-// such as a zero point, is never coarse.
-static bool is_discontinuous(const struct term *term) {
-    enum primitive primitive = term->node->primitive;
-    if (term->kind != TERM_COMPUTE || term->node->is_recomputed ||
-        !type_is_float(term->node->operands[0]->type))
-        return false;
-    return (primitive >= FLOOR && primitive <= ROUND) || primitive == REMAINDER ||
-           primitive == EQUAL || primitive == BITCAST ||
-           (primitive == CAST && !type_is_float(term->node->type));
-}
-
-// The client must have chosen f16, and the group's result must be rounded to it.
-static bool allows_coarse_math(const struct writer *writer) {
-    const struct group *group = writer->group;
-    bool allows = !is_cpu(writer->planner->target) && group->result->stored == CLD_F16 &&
-                  writer->planner->options->precision == CLD_PRECISION_F16;
-    for (size_t i = 0; allows && i < group->terms.count; i++)
-        allows = !is_discontinuous(group->terms.items[i]);
-    return allows;
-}
-
 static struct written_expression emit(struct writer *writer, enum traversal traversal,
                                       int lane_axis) {
     const struct group *group = writer->group;
@@ -591,8 +509,6 @@ static void emit_or_repeat(struct writer *writer, enum traversal traversal, int 
 }
 
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
-    const struct group *group = writer->group;
     emit_or_repeat(writer, traversal, lane_axis);
-    writer->launch.flops += (double)shape_count(&group->domain) * (double)group->terms.count / 2;
-    count_slow_flops(&writer->launch, group, lane_axis);
+    count_expression_flops(&writer->launch, writer->group, lane_axis);
 }

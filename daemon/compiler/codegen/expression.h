@@ -22,18 +22,5 @@ enum traversal {
     BY_PRODUCT, // compute(batch, row, column, count, sum)
 };
 
-// Whether vectors can run along `axis`, which may be -1. On a GPU each must be whole and aligned.
-bool suits_vectors(const struct group *group, const struct target *target, int axis, int lanes);
-
-// The axis along which the epilogue of the writer's product can take vectors of sums, or -1.
-int epilogue_lane_axis(const struct writer *writer);
-
 // `lane_axis` is -1 if the expression is to be scalar.
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis);
-
-// Fills in a formula of the primitive table.
-const char *formula_text(struct writer *writer, enum primitive primitive, cld_type type, int lanes,
-                         const char *const *operands);
-const char *cast_text(struct writer *writer, cld_type from, cld_type to, int lanes, const char *x);
-// "float16", or "float" for one lane.
-const char *vector_type(struct writer *writer, cld_type type, int lanes);

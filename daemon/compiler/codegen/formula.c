@@ -1,7 +1,6 @@
-// The text of single elementwise operations, on scalars and on vectors alike.
-#include <string.h>
+#include "daemon/compiler/codegen/formula.h"
 
-#include "daemon/compiler/codegen/expression.h"
+#include <string.h>
 
 const char *vector_type(struct writer *writer, cld_type type, int lanes) {
     return lanes > 1 ? format(writer, "%s%d", value_type(type), lanes) : value_type(type);
@@ -73,4 +72,25 @@ const char *cast_text(struct writer *writer, cld_type from, cld_type to, int lan
     if (type_widened(from) != type_widened(to)) x = format(writer, "convert_%s(%s)", type, x);
     if (type_widened(to) == to) return x;
     return format(writer, "ROUND_TO(%s, %s, %s)", type_name(to), lanes > 1 ? "LANES" : "", x);
+}
+
+// Whether the last bit of the term's operand can make a whole step in its value. Recomputed work,
+// such as a zero point, is never coarse.
+static bool is_discontinuous(const struct term *term) {
+    enum primitive primitive = term->node->primitive;
+    if (term->kind != TERM_COMPUTE || term->node->is_recomputed ||
+        !type_is_float(term->node->operands[0]->type))
+        return false;
+    return (primitive >= FLOOR && primitive <= ROUND) || primitive == REMAINDER ||
+           primitive == EQUAL || primitive == BITCAST ||
+           (primitive == CAST && !type_is_float(term->node->type));
+}
+
+bool allows_coarse_math(const struct writer *writer) {
+    const struct group *group = writer->group;
+    bool allows = !is_cpu(writer->planner->target) && group->result->stored == CLD_F16 &&
+                  writer->planner->options->precision == CLD_PRECISION_F16;
+    for (size_t i = 0; allows && i < group->terms.count; i++)
+        allows = !is_discontinuous(group->terms.items[i]);
+    return allows;
 }

@@ -3,6 +3,7 @@
 
 #include "daemon/compiler/codegen/expression.h"
 #include "daemon/compiler/codegen/launches.h"
+#include "daemon/compiler/codegen/vectorization.h"
 
 enum {
     SHORTEST_SHARED_ROW = 8,

@@ -1,7 +1,7 @@
 // Launches for the primitives that work along lines: the middle axis of [outer, length, inner].
 #include <math.h>
 
-#include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/codegen/formula.h"
 #include "daemon/compiler/codegen/launches.h"
 
 static void define_combine(struct writer *writer, const struct node *node) {

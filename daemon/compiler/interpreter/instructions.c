@@ -1,6 +1,6 @@
 #include "daemon/compiler/interpreter/instructions.h"
 
-#include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/codegen/formula.h"
 
 static const cld_type stored_types[] = {CLD_BOOL, CLD_U8,  CLD_I8,  CLD_U16,  CLD_I16, CLD_U32,
                                         CLD_I32,  CLD_U64, CLD_I64, CLD_BF16, CLD_F16, CLD_F32};

@@ -2,7 +2,7 @@
 // product: each work-group computes the row for itself, into local memory. On a GPU that is quicker
 // than a launch. In a decoder's step it takes the norms, and the activation of the MLP. A small
 // int8 product takes the elementwise work that quantises its rows in the same way.
-#include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/codegen/vectorization.h"
 #include "daemon/compiler/passes/pipeline.h"
 #include "daemon/compiler/templates/template.h"
 

@@ -1,5 +1,5 @@
 // Depthwise convolutions, in which each channel has a filter of its own, on any device.
-#include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/codegen/vectorization.h"
 #include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/template.h"
 #include "daemon/compiler/templates/test_problems.h"

@@ -9,6 +9,7 @@
 //   WINDOWS             whether it is a convolution, with the numbers for common/windows.cl
 //   FILLER              in an int8 product only: what a tap in the padding reads
 #include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/codegen/vectorization.h"
 #include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/tiling.h"
 
