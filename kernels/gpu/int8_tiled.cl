@@ -3,7 +3,6 @@
 //
 // A work-group computes a HEIGHT x WIDTH tile, and each work-item EACH x 4 sums of it. The operands
 // pass through local memory CHUNKS deep, and the next step is fetched while this one is multiplied.
-// With IN_PARTS, each batch sums the next `span` of the depth.
 #include "gpu/tiles.cl"
 
 #include "common/windows.cl"
@@ -66,14 +65,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     // The padding, and the order of b's columns, avoid bank conflicts.
     local uint4 lefts[2][CHUNKS][HEIGHT + 2], rights[2][CHUNKS][WIDTH + 2];
     struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);
-#if IN_PARTS
-    index reached = tile.batch * span;
-    depth = min(depth, reached + span);
-#else
-    index reached = 0;
-    a += MATRIX(a, tile.batch);
-    b += MATRIX(b, tile.batch);
-#endif
+    index reached = ENTER_BATCH(tile.batch);
 
     int item = get_local_id(0), chunk = item % CHUNKS, line = item / CHUNKS;
     int down = item / BROAD, across = item % BROAD;

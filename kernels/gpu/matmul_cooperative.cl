@@ -3,16 +3,17 @@
 //
 // A work-group computes a HEIGHT x WIDTH tile, and each subgroup a BLOCK_HEIGHT x BLOCK_WIDTH block
 // of it. Both operands are rows that run in depth, aligned to 16 bytes and padded to them with
-// zeros. With IN_PARTS, each batch sums the next `span` of the depth.
+// zeros.
 //
 // The file of an instruction comes before this one, and defines:
 //
-//   M, N, K         it adds the product of M x K and K x N to M x N sums
-//   Left, Right     what a work-item holds of the operands, and Sums, SUM_COUNT floats, of the sums
-//   SLICE           local memory holds an operand as [depth / SLICE][lines][SLICE]
-//   load_left, load_right   load a fragment whose first line starts at `at`; slices are `pitch`
-//   apart multiply        the instruction SUM_ROW, SUM_COLUMN     where a lane's sum number n lies
-//   in the fragment KERNEL_ATTRIBUTES
+//   M, N, K                 It adds the product of M x K and K x N to M x N sums.
+//   Left, Right, Sums       What a work-item holds of each. Sums is SUM_COUNT floats.
+//   SLICE                   Local memory holds an operand as [depth / SLICE][lines][SLICE].
+//   load_left, load_right   Load the fragment that starts at `at`. Slices are `pitch` apart.
+//   multiply                The instruction.
+//   SUM_ROW, SUM_COLUMN     Where a lane's sum number n lies in the fragment.
+//   KERNEL_ATTRIBUTES       What the kernel must declare, such as its size of subgroup.
 #include "gpu/tiles.cl"
 
 #include "common/windows.cl"
@@ -66,14 +67,7 @@ run(KERNEL_PARAMETERS) {
     local uint4 memory[OPERAND_VECTORS > BAND_VECTORS ? OPERAND_VECTORS : BAND_VECTORS];
     local ushort *lefts = (local ushort *)memory, *rights = lefts + PLACE(HEIGHT, 0, STEP);
     struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);
-#if IN_PARTS
-    index reached = tile.batch * span;
-    depth = min(depth, reached + span);
-#else
-    index reached = 0;
-    a += MATRIX(a, tile.batch);
-    b += MATRIX(b, tile.batch);
-#endif
+    index reached = ENTER_BATCH(tile.batch);
 
     int item = get_local_id(0), lane = item % SUBGROUP;
     int block_row = item / SUBGROUP / (WIDTH / BLOCK_WIDTH) * BLOCK_HEIGHT;

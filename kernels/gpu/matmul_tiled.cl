@@ -3,7 +3,6 @@
 // A work-group computes a HEIGHT x WIDTH tile, and each work-item DOWN x ACROSS sums of it. The
 // operands pass through local memory STEP deep, and the next step is fetched while this one is
 // multiplied. Work-items fetch a RUN of neighbours at a time: at once, if that operand is ALIGNED.
-// With IN_PARTS, each batch sums the next `span` of the depth.
 #include "gpu/tiles.cl"
 
 #include "common/windows.cl"
@@ -108,14 +107,7 @@ run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
     local Sum4 lefts[2][STEP * HEIGHT / 4], rights[2][STEP * WIDTH / 4];
     struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);
-#if IN_PARTS
-    index reached = tile.batch * span;
-    depth = min(depth, reached + span);
-#else
-    index reached = 0;
-    a += MATRIX(a, tile.batch);
-    b += MATRIX(b, tile.batch);
-#endif
+    index reached = ENTER_BATCH(tile.batch);
 #if IN_16_BITS
     b_4 = b_3, b_3 = 1; // It is given as [columns, depth].
 #endif

@@ -19,3 +19,11 @@ INLINE struct tile nth_tile(index number, index rows, index columns, int height,
 INLINE struct tile find_tile(index rows, index columns, int height, int width) {
     return nth_tile(GROUP_ID, rows, columns, height, width);
 }
+
+// Narrows the arguments a, b and `depth` to one batch, and gives the depth at which its sums start.
+// With IN_PARTS all batches share the operands, and each sums the next `span` of the depth.
+#if IN_PARTS
+#define ENTER_BATCH(batch) (depth = min(depth, (batch)*span + span), (batch)*span)
+#else
+#define ENTER_BATCH(batch) (a += MATRIX(a, batch), b += MATRIX(b, batch), 0)
+#endif
