@@ -16,7 +16,13 @@ static const struct tile tiles[] = {
     {64, 32, {[STAGES] = 5}},
 };
 
-static const struct tiling tiling = {tiles, LENGTH(tiles), .joins_own_parts = true,
+// The kernel adds up parts of the depth by itself, with no further launch.
+static bool gains_from_parts(const struct node *product) {
+    (void)product;
+    return false;
+}
+
+static const struct tiling tiling = {tiles, LENGTH(tiles), .gains_from_parts = gains_from_parts,
                                      .store_cost = 64};
 
 // Neither a shallow product nor a few columns could repay the splitting.

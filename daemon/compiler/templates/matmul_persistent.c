@@ -1,28 +1,22 @@
 // Large products in 16 bits on Hopper, by work-groups that stay for many tiles.
-#include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/tensor_cores.h"
 #include "daemon/compiler/templates/test_problems.h"
 
 enum { HEIGHT = 128, WIDTH = 256, GROUP_SIZE = 384, DEEPEST = 1 << 15 };
 
-extern const struct kernel_template matmul_wgmma_template;
-
 // Making its tensor maps and filling its stages pays only over many deep tiles.
-static bool is_large(struct product_sizes sizes, const struct target *target) {
+static bool is_large_enough(struct product_sizes sizes, const struct target *target) {
     enum { LEAST_DEPTH = 2048, LEAST_SIDE = 512 };
     return sizes.depth >= LEAST_DEPTH && MIN(sizes.rows, sizes.columns) >= LEAST_SIDE &&
            2 * tiles_in(sizes, HEIGHT, WIDTH) >= 3 * (int64_t)target->compute_units;
 }
 
 // The copy engine takes one matrix whose lines lie apart, with coordinates of 32 bits.
-// Small products are taken only for want of the usual template, as in the self-test.
 static bool matches(tensor product, const struct compile_options *options) {
     struct layout a = layout_in_memory(product->operands[0]),
                   b = layout_in_memory(product->operands[1]);
     struct product_sizes sizes = sizes_of(product);
-    struct template_use usual = {&matmul_wgmma_template, FORM_PRODUCT};
     return suits_tensor_cores(product, options) && sizes.batches == 1 &&
-           (is_large(sizes, options->target) || is_rejected(usual, options->target)) &&
            MAX(sizes.rows, sizes.columns) < INT32_MAX / 2 && a.strides[COLUMN_AXIS] == 1 &&
            a.strides[ROW_AXIS] > 0 && b.strides[ROW_AXIS] > 0 && b.strides[COLUMN_AXIS] > 0;
 }
@@ -61,6 +55,7 @@ const struct kernel_template matmul_persistent_template = {
     .file = "nvidia/matmul_persistent.cl",
     .needs = {GPU_ONLY, TENSOR_CORE_FEATURES | FEATURE_WGMMA, GROUP_SIZE},
     .matches = matches,
+    .is_large_enough = is_large_enough,
     .deepest = DEEPEST,
     .on_tensor_cores = true,
     .arrange = arrange,

@@ -1,9 +1,9 @@
 // A template is a hand-written kernel for matrix products, into which the elementwise work that
 // follows the product is fused as its epilogue. Convolutions and attention are products too.
 //
-// To add a template, write its kernel in kernels/, define its `struct kernel_template` in a file of
-// this folder, and give it a row in template_table.c. The passes, the tuner and the self-test know
-// templates only through that table.
+// To add a template, write its kernel in kernels/, define its `struct kernel_template` in the
+// subfolder of the same name here, and give it a row in template_table.c. The passes, the tuner and
+// the self-test know templates only through that table.
 #pragma once
 
 #include "daemon/compiler/codegen/writer.h"
@@ -43,6 +43,9 @@ struct kernel_template {
     enum operand_class operands;
     // Which products it takes, among those of its forms and operands. NULL: all of them.
     bool (*matches)(tensor product, const struct compile_options *options);
+    // Whether a product that it matches is large enough to gain. NULL: always. The self-test, whose
+    // problems are small, does not ask.
+    bool (*is_large_enough)(struct product_sizes sizes, const struct target *target);
     // It takes ATTENTION, and no MATMUL. See fused_attention.h.
     bool fuses_attention;
     // Beyond this depth a work-group takes too long, or its sums lose too many digits.

@@ -61,7 +61,9 @@ bool template_takes(const struct kernel_template *kernel, tensor product,
         return false;
     return problem_of(use)->build && template_is_available(kernel, options->target) &&
            !is_rejected(use, options->target) &&
-           (!kernel->matches || kernel->matches(product, options));
+           (!kernel->matches || kernel->matches(product, options)) &&
+           (!kernel->is_large_enough || is_under_test(use, options->target) ||
+            kernel->is_large_enough(sizes_of(product), options->target));
 }
 
 const struct kernel_template *find_template(tensor product, const struct compile_options *options) {

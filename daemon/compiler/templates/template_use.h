@@ -23,6 +23,11 @@ static inline bool is_rejected(struct template_use use, const struct target *tar
     return target->rejected && target->rejected & use_bit(use);
 }
 
+// See options_for_test.
+static inline bool is_under_test(struct template_use use, const struct target *target) {
+    return target->rejected == ~use_bit(use);
+}
+
 // Its `build` is NULL if the template does not take the form.
 static inline const struct test_problem *problem_of(struct template_use use) {
     return &use.kernel->tests[use.form];

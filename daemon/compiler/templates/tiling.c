@@ -8,7 +8,7 @@ bool can_run_in_parts(const struct node *product) {
 
 static bool may_split(const struct node *product) {
     const struct tiling *tiling = product->matmul.kernel->tiling;
-    return can_run_in_parts(product) && !tiling->joins_own_parts &&
+    return can_run_in_parts(product) &&
            (!tiling->gains_from_parts || tiling->gains_from_parts(product));
 }
 

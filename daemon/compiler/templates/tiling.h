@@ -28,7 +28,6 @@ struct tiling {
     // Whether a further launch, to add parts up, can pay for itself by keeping the device busy.
     // NULL: always.
     bool (*gains_from_parts)(const struct node *product);
-    bool joins_own_parts; // It never can, since the kernel adds up parts by itself.
     // Storing a tile's sums takes as long as multiplying this much depth, and so does loading them.
     double store_cost;
 
