@@ -11,7 +11,7 @@ pkg_check_modules(BASE REQUIRED IMPORTED_TARGET libutf8proc libseccomp)
 cld_add_layer(base base LINKS cld_proto OpenSSL::Crypto PkgConfig::BASE Threads::Threads m)
 
 cld_add_layer(compiler compiler LINKS cld_base cld_kernels)
-file(GLOB operators CONFIGURE_DEPENDS compiler/onnx/*.c)
+file(GLOB_RECURSE operators CONFIGURE_DEPENDS compiler/onnx/*.c)
 set_source_files_properties(${operators} PROPERTIES COMPILE_OPTIONS -fwrapv)
 # Planning copies and clears structs of a few hundred bytes all the time. GCC's generic tuning
 # does that with x86's string instructions, which are slow to start.

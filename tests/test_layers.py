@@ -26,6 +26,11 @@ COMPILER = {
         SHARED | {"daemon/compiler/ir", "kernels"},
     ),
 }
+for folder, subfolders in {
+    "daemon/compiler/onnx": ["operators"],
+    "daemon/compiler/templates": ["common", "cpu", "gpu", "nvidia"],
+}.items():
+    COMPILER |= {f"{folder}/{name}": COMPILER[folder] | {folder} for name in subfolders}
 COMPILER["daemon/compiler"] = SHARED | set(COMPILER)
 
 KERNELS = {

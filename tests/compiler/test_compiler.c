@@ -5,7 +5,7 @@
 #include "daemon/compiler/compile.h"
 #include "daemon/compiler/ir/channels.h"
 #include "daemon/compiler/ir/convolve.h"
-#include "daemon/compiler/onnx/normalization.h"
+#include "daemon/compiler/onnx/operators/normalization.h"
 #include "daemon/compiler/transforms/gradient.h"
 #include "tests/support/check.h"
 #include "tests/support/targets.h"

@@ -1,6 +1,6 @@
 // The launches that quantised layers get on GPUs.
 #include "daemon/compiler/compile.h"
-#include "daemon/compiler/onnx/contrib_quantized.h"
+#include "daemon/compiler/onnx/operators/contrib_quantized.h"
 #include "tests/support/check.h"
 #include "tests/support/targets.h"
 

@@ -2,8 +2,8 @@
 // passes fuse them again in their own way.
 #include <math.h>
 
-#include "daemon/compiler/onnx/activations.h"
 #include "daemon/compiler/onnx/operator.h"
+#include "daemon/compiler/onnx/operators/activations.h"
 
 // The Gelu family
 

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "daemon/compiler/onnx/attention_operators.h"
-#include "daemon/compiler/onnx/contrib_quantized.h"
+#include "daemon/compiler/onnx/operators/attention_operators.h"
+#include "daemon/compiler/onnx/operators/contrib_quantized.h"
 
 enum { KEY = 3 }; // The last axis of scores.
 

@@ -1,5 +1,5 @@
 // Attention in its softmax and its linear form, and rotary position embedding.
-#include "daemon/compiler/onnx/attention_operators.h"
+#include "daemon/compiler/onnx/operators/attention_operators.h"
 
 #include <inttypes.h>
 #include <math.h>

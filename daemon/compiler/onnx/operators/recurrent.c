@@ -6,10 +6,10 @@
 
 #include "daemon/base/text.h"
 #include "daemon/compiler/ir/recurrence.h"
-#include "daemon/compiler/onnx/activations.h"
 #include "daemon/compiler/onnx/iteration.h"
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
+#include "daemon/compiler/onnx/operators/activations.h"
 
 enum { SEQUENCE, WEIGHTS, RECURRENT_WEIGHTS, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
 enum rnn_kind { RNN, GRU, LSTM };

@@ -1,5 +1,5 @@
 // Operators that rearrange, cut, join and pad tensors. Most are views, and copy nothing.
-#include "daemon/compiler/onnx/shapes.h"
+#include "daemon/compiler/onnx/operators/shapes.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "daemon/compiler/onnx/attention_operators.h"
+#include "daemon/compiler/onnx/operators/attention_operators.h"
 
 enum { PACKED_QUERIES, KEY_POOL, VALUE_POOL, PAGE_TABLE, POSITIONS, QUERY_STARTS };
 

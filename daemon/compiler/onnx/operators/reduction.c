@@ -1,5 +1,5 @@
 // The Reduce operators, ArgMax and ArgMin, and running totals.
-#include "daemon/compiler/onnx/reduction.h"
+#include "daemon/compiler/onnx/operators/reduction.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 // Tensors made from attributes and from shapes.
-#include "daemon/compiler/onnx/creation.h"
+#include "daemon/compiler/onnx/operators/creation.h"
 
 #include <math.h>
 

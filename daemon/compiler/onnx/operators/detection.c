@@ -1,8 +1,8 @@
 // Pooling over regions of interest, and non-maximum suppression.
 #include <inttypes.h>
 
-#include "daemon/compiler/onnx/geometry.h"
-#include "daemon/compiler/onnx/interpolation.h"
+#include "daemon/compiler/onnx/operators/geometry.h"
+#include "daemon/compiler/onnx/operators/interpolation.h"
 
 // RoiAlign and MaxRoiPool both sample in a frame of these axes, and then reduce the last two.
 enum { REGION, CHANNEL, BIN_ROW, BIN_COLUMN, SAMPLE_ROW, SAMPLE_COLUMN, FRAME_RANK };

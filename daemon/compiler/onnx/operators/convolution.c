@@ -1,9 +1,9 @@
 // Conv, ConvTranspose, DeformConv, Col2Im and CausalConvWithState.
 #include <inttypes.h>
 
-#include "daemon/compiler/onnx/activations.h"
-#include "daemon/compiler/onnx/geometry.h"
-#include "daemon/compiler/onnx/interpolation.h"
+#include "daemon/compiler/onnx/operators/activations.h"
+#include "daemon/compiler/onnx/operators/geometry.h"
+#include "daemon/compiler/onnx/operators/interpolation.h"
 
 static tensor lower_conv(struct operator_call *call) {
     tensor x = image_input(call, 0), weights = input(call, 1);

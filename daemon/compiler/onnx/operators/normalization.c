@@ -1,11 +1,11 @@
 // Softmax and its kin, and the normalisation layers. Statistics are always taken in f32 at least,
 // whatever `stash_type` would permit.
-#include "daemon/compiler/onnx/normalization.h"
+#include "daemon/compiler/onnx/operators/normalization.h"
 
 #include "daemon/compiler/ir/channels.h"
 #include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/onnx/operator.h"
-#include "daemon/compiler/onnx/reduction.h"
+#include "daemon/compiler/onnx/operators/reduction.h"
 
 // Before opset 13, a row is all the axes from `axis` on.
 static axis_set row_axes(struct operator_call *call) {

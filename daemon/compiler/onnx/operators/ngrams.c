@@ -1,6 +1,6 @@
 // TfIdfVectorizer: every window of the tokens is compared with every n-gram of the pool.
-#include "daemon/compiler/onnx/creation.h"
 #include "daemon/compiler/onnx/operator.h"
+#include "daemon/compiler/onnx/operators/creation.h"
 
 // How often each of `grams` [g,n] occurs in each row of `tokens`, as f32 [rows,g].
 static tensor occurrences(tensor tokens, tensor grams, int64_t max_skip) {

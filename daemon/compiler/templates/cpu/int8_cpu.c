@@ -1,6 +1,6 @@
 // Int8 products and convolutions on a CPU. Each lane of a vector sums a few neighbouring products
 // at once: four of bytes with VNNI, and otherwise two of 16-bit integers.
-#include "daemon/compiler/templates/matmul_cpu.h"
+#include "daemon/compiler/templates/cpu/matmul_cpu.h"
 #include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/test_problems.h"
 

@@ -1,8 +1,8 @@
 // ONNX Runtime's products of 8-bit operands whose results are scaled as floats. Each is written as
 // a product of dequantised operands, which the pass int8-products then computes in integers.
-#include "daemon/compiler/onnx/contrib_quantized.h"
+#include "daemon/compiler/onnx/operators/contrib_quantized.h"
 
-#include "daemon/compiler/onnx/quantization.h"
+#include "daemon/compiler/onnx/operators/quantization.h"
 
 static void expect_integers(tensor q, tensor zero_point) {
     if (type_is_float(q->type) || q->type == CLD_BOOL)

@@ -2,8 +2,8 @@
 // QOperator form. Most dequantise their operands, apply one of ONNX's operators, and quantise.
 #include <string.h>
 
-#include "daemon/compiler/onnx/contrib_quantized.h"
-#include "daemon/compiler/onnx/geometry.h"
+#include "daemon/compiler/onnx/operators/contrib_quantized.h"
+#include "daemon/compiler/onnx/operators/geometry.h"
 
 // The opset of the operators that these stand for.
 enum { OPSET = 13 };

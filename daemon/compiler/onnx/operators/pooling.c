@@ -1,7 +1,7 @@
 // Pooling: a reduction over each window, or over the whole image.
 #include <float.h>
 
-#include "daemon/compiler/onnx/geometry.h"
+#include "daemon/compiler/onnx/operators/geometry.h"
 
 enum pooling_kind { MAX_POOL, AVERAGE_POOL, LP_POOL };
 

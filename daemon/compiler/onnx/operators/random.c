@@ -7,7 +7,7 @@
 
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
-#include "daemon/compiler/onnx/reduction.h"
+#include "daemon/compiler/onnx/operators/reduction.h"
 
 static tensor word(struct graph *graph, uint64_t bits) {
     return scalar(graph, CLD_U64, (union scalar){.whole = (int64_t)bits});

@@ -1,10 +1,10 @@
 // Linear quantisation, where an integer q stands for (q - zero point) * scale.
-#include "daemon/compiler/onnx/quantization.h"
+#include "daemon/compiler/onnx/operators/quantization.h"
 
 #include <inttypes.h>
 
 #include "daemon/compiler/ir/channels.h"
-#include "daemon/compiler/onnx/geometry.h"
+#include "daemon/compiler/onnx/operators/geometry.h"
 
 #define TINY_SCALE 0x1p-60
 

@@ -1,7 +1,7 @@
 // ONNX Runtime's layer norms, which take in the sum or the embeddings that come before them. A
 // "simplified" norm is an RMS norm: it subtracts no mean.
-#include "daemon/compiler/onnx/contrib_quantized.h"
-#include "daemon/compiler/onnx/normalization.h"
+#include "daemon/compiler/onnx/operators/contrib_quantized.h"
+#include "daemon/compiler/onnx/operators/normalization.h"
 
 enum norm_form { CENTERED, SIMPLIFIED };
 enum table_form { PLAIN, QUANTIZED };

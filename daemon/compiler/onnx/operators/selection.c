@@ -2,9 +2,9 @@
 // that count is read back to the host.
 #include <inttypes.h>
 
-#include "daemon/compiler/onnx/creation.h"
 #include "daemon/compiler/onnx/operator.h"
-#include "daemon/compiler/onnx/reduction.h"
+#include "daemon/compiler/onnx/operators/creation.h"
+#include "daemon/compiler/onnx/operators/reduction.h"
 
 static tensor lower_top_k(struct operator_call *call) {
     tensor x = input(call, 0);

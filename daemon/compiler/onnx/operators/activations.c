@@ -1,5 +1,5 @@
 // Activation functions, in forms that neither overflow nor cancel for large arguments.
-#include "daemon/compiler/onnx/activations.h"
+#include "daemon/compiler/onnx/operators/activations.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 // 3 x 3 convolutions of stride 1 on a CPU, by Winograd's F(2 x 2, 3 x 3). The kernel transforms the
 // filters as it goes, so they are packed as for any product, and take no more memory.
-#include "daemon/compiler/templates/matmul_cpu.h"
+#include "daemon/compiler/templates/cpu/matmul_cpu.h"
 #include "daemon/compiler/templates/test_problems.h"
 
 // These size the arrays on the kernel's stack, which come to about a megabyte.

@@ -4,7 +4,7 @@
 #include "daemon/compiler/onnx/container.h"
 #include "daemon/compiler/onnx/lower.h"
 #include "daemon/compiler/onnx/operator.h"
-#include "daemon/compiler/onnx/shapes.h"
+#include "daemon/compiler/onnx/operators/shapes.h"
 
 static bool is_sequence(tensor x) { return x->container && x->container->is_sequence; }
 

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "daemon/compiler/onnx/geometry.h"
-#include "daemon/compiler/onnx/interpolation.h"
-#include "daemon/compiler/onnx/quantization.h"
+#include "daemon/compiler/onnx/operators/geometry.h"
+#include "daemon/compiler/onnx/operators/interpolation.h"
+#include "daemon/compiler/onnx/operators/quantization.h"
 
 // The longest resized axis. Positions are f32, and would lose their fractions on a longer one.
 enum { MAX_RESIZED = 1 << 22 };

@@ -1,6 +1,6 @@
 // Classification losses, over scores [batch, class, ...] and labels [batch, ...].
-#include "daemon/compiler/onnx/normalization.h"
 #include "daemon/compiler/onnx/operator.h"
+#include "daemon/compiler/onnx/operators/normalization.h"
 
 static tensor total(tensor x) { return reshape(reduce(ADD, x, AXES(0, rank_of(x))), SCALAR); }
 

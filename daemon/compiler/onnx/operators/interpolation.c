@@ -1,4 +1,4 @@
-#include "daemon/compiler/onnx/interpolation.h"
+#include "daemon/compiler/onnx/operators/interpolation.h"
 
 #include <math.h>
 

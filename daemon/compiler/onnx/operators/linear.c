@@ -1,6 +1,6 @@
 // Matrix products and determinants.
 #include "daemon/compiler/onnx/operator.h"
-#include "daemon/compiler/onnx/reduction.h"
+#include "daemon/compiler/onnx/operators/reduction.h"
 
 static tensor lower_mat_mul(struct operator_call *call) {
     return matmul(input(call, 0), input(call, 1));

@@ -1,6 +1,6 @@
 // Products and convolutions on a CPU, by tiles of sums that stay in vector registers. The right
 // operand is packed in panels, as in GotoBLAS.
-#include "daemon/compiler/templates/matmul_cpu.h"
+#include "daemon/compiler/templates/cpu/matmul_cpu.h"
 
 #include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/test_problems.h"

@@ -1,4 +1,4 @@
-#include "daemon/compiler/onnx/geometry.h"
+#include "daemon/compiler/onnx/operators/geometry.h"
 
 #include <inttypes.h>
 #include <string.h>
