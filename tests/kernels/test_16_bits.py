@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from support import preloading, wait_until
 from support.inference import parse_model, range_error, run_model
+from support.named import numbers, publish, with_weights
 
 F16 = ("--precision", "f16")
 NAME, DRIVER, EXTENSIONS, SUBGROUP_SIZES = 0x102B, 0x102D, 0x1030, 0x4108
@@ -103,6 +104,33 @@ def test_f16_halves_the_weights(start_daemon, tmp_path):
         lambda: (worker := daemon.status()["workers"][0])["plans"] == 2 and worker["memory"]
     )
     assert w.nbytes / 2 <= held < 0.6 * w.nbytes
+
+
+EMBEDDING = """g (int64[9] ids) => (float[] y) {
+    rows = Gather(table, ids)
+    normal = LayerNormalization(rows, gain)
+    y = MatMul(normal, w)
+}"""
+
+
+def test_f16_halves_a_table_of_embeddings(start_daemon):
+    table, w, ids = numbers(1 << 15, 40), numbers(40, 24), np.arange(-4, 5) * 8000
+    model = with_weights(EMBEDDING, table=table, gain=np.full(40, 2, "f"), w=w)
+    daemon = start_daemon(config=f"kernels = gpu\n{UNTUNED}")
+    publish(daemon, "model", model, *F16)
+    held = wait_until(
+        lambda: (worker := daemon.status()["workers"][0])["plans"] and worker["memory"]
+    )
+    assert table.nbytes / 2 <= held < 0.6 * table.nbytes
+    rows = table[ids] - table[ids].mean(1, keepdims=True)
+    exact = 2 * rows / rows.std(1, keepdims=True) @ w
+    assert range_error(run_model(daemon, model, {"ids": ids}, *F16)[0], exact) <= 1e-3
+
+
+def test_a_table_that_goes_into_no_product_keeps_its_digits(gpu_kernels):
+    table, ids = 1e6 * numbers(1 << 15, 40), np.arange(9)
+    model = with_weights("g (int64[9] ids) => (float[] y) { y = Gather(table, ids) }", table=table)
+    np.testing.assert_array_equal(run_model(gpu_kernels, model, {"ids": ids}, *F16)[0], table[ids])
 
 
 def test_mixed_arithmetic(start_daemon, tmp_path):

@@ -41,6 +41,8 @@ enum ir_level { NODES, GROUPS };
         "Gathers from the codes of a table that is dequantised")                                   \
     ROW("quantized-weights", keep_weights_quantized, NODES,                                        \
         "Keeps the quantised weights of products from being expanded once and for all")            \
+    ROW("narrow-embeddings", narrow_embeddings, NODES,                                             \
+        "Holds a GPU's large tables of embeddings in f16, if the precision is f16")                \
     ROW("merge-projections", merge_projections, NODES,                                             \
         "Makes one product of the projections of attention, or of a gate")                         \
     ROW("filter-gradients", rewrite_filter_gradients, NODES,                                       \
