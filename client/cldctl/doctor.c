@@ -2,14 +2,17 @@
 // machine, since a GPU can be missing while a CPU works.
 #include <dlfcn.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <grp.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/cldctl/commands.h"
@@ -131,19 +134,56 @@ static bool check_daemon(cld_client *client) {
 
 // Drivers
 
-// Adds the library that the file names to `named`.
+struct fault {
+    char text[PATH_MAX]; // Empty if there is none.
+};
+
+static const char *load_driver(const char *library) {
+    // The daemon has CLBlast, and with it the system's C++ library, before it loads any driver. A
+    // driver that brings a newer C++ library then does not load.
+    (void)!dlopen("libclblast.so.1", RTLD_LAZY);
+    void *driver = dlopen(library, RTLD_LAZY);
+    if (!driver) return dlerror();
+    bool has_entry =
+        dlsym(driver, "clGetExtensionFunctionAddress") || dlsym(driver, "clIcdGetPlatformIDsKHR");
+    return has_entry ? "" : "it is no OpenCL driver";
+}
+
+// A child process loads the library, since a driver may crash or hang.
+static struct fault fault_of_driver(const char *library) {
+    enum { MOST_SECONDS = 30 };
+    struct fault *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    shared = or_die(shared == MAP_FAILED ? NULL : shared);
+    *shared = (struct fault){"it crashes or hangs"};
+    fflush(stdout);
+    pid_t child = fork();
+    if (!child) {
+        alarm(MOST_SECONDS);
+        snprintf(shared->text, sizeof shared->text, "%s", load_driver(library));
+        _exit(EXIT_SUCCESS);
+    }
+    if (child > 0) waitpid(child, NULL, 0);
+    else snprintf(shared->text, sizeof shared->text, "no process can be started to try it: %m");
+    struct fault fault = *shared;
+    munmap(shared, sizeof *shared);
+    return fault;
+}
+
+// Adds the library that the file names to `named`, which may be NULL.
 static bool check_icd_file(const char *path, FILE *named) {
     char library[PATH_MAX] = "";
     FILE *file = fopen(path, "re");
     if (!file) return problem("%s cannot be read: %m", path);
     if (fgets(library, sizeof library, file)) library[strcspn(library, "\n")] = '\0';
     fclose(file);
-    fprintf(named, "%s\n", library);
+    if (named) fprintf(named, "%s\n", library);
     if (!*library) return problem("%s names no library: install its driver again", path);
-    return dlopen(library, RTLD_LAZY) ? fine("%s names %s, which loads", path, library)
-                                      : problem("%s names a library that does not load (%s): "
-                                                "install its driver again, or remove the file",
-                                                path, dlerror());
+    struct fault fault = fault_of_driver(library);
+    return *fault.text ? problem("%s names a library that does not load (%s): install its driver "
+                                 "again, or remove the file",
+                                 path, fault.text)
+                       : fine("%s names %s, which loads", path, library);
 }
 
 static bool check_drivers(void) {
@@ -151,9 +191,8 @@ static bool check_drivers(void) {
                                             "libigdrcl.so", "libRusticlOpenCL.so.1",
                                             "libpocl.so.2"};
     const char *folder = variable("OCL_ICD_VENDORS") ? variable("OCL_ICD_VENDORS") : SYSTEM_VENDORS;
-    // The daemon has CLBlast, and with it the system's C++ library, before it loads any driver. A
-    // driver that brings a newer C++ library then does not load.
-    (void)!dlopen("libclblast.so.1", RTLD_LAZY);
+    // The variable can also choose one driver, by its file.
+    if (!fnmatch("*.icd", folder, 0)) return check_icd_file(folder, NULL);
     glob_t files = find_files(folder, "*.icd");
     char *names;
     size_t size;
@@ -164,7 +203,7 @@ static bool check_drivers(void) {
     for (size_t i = 0; i < files.gl_pathc; i++) good &= check_icd_file(files.gl_pathv[i], named);
     fclose(named);
     for (size_t i = 0; i < sizeof libraries / sizeof *libraries; i++)
-        if (!strstr(names, libraries[i]) && dlopen(libraries[i], RTLD_LAZY))
+        if (!strstr(names, libraries[i]) && !*fault_of_driver(libraries[i]).text)
             good = problem("%s is installed, but no ICD file names it: `echo %s >%s/%.*s.icd`",
                            libraries[i], libraries[i], folder, (int)strcspn(libraries[i], "."),
                            libraries[i]);
@@ -214,7 +253,7 @@ static bool check_cache(const char *given) {
 }
 
 bool command_doctor(cld_client *client, const struct options *options) {
-    if (options->full && cld_client_status(client) == CLD_OK) return report_devices(client);
+    if (options->full) return report_devices(client);
     bool good = check_daemon(client);
     good &= check_drivers();
     cld_status status = cld_client_status(client);

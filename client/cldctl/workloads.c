@@ -5,6 +5,7 @@
 
 // Sizes at which a GPU is busy, and a CPU takes a fraction of a second.
 enum { SIZE = 1024, SIDE = 112, CHANNELS = 64, TAPS = 9, HEADS = 8, LENGTH = 512, FEATURES = 64 };
+enum { STEPS = 64 }; // Of 8-bit numbers, from 0 to 1.
 #define PIXELS ((int64_t)SIDE * SIDE)
 
 static cld_value product(cld_graph *graph, const cld_value *x) {
@@ -16,6 +17,25 @@ static double product_answer(const float *const *x, int64_t index) {
     for (int64_t k = 0; k < SIZE; k++)
         sum += (double)x[0][index / SIZE * SIZE + k] * x[1][k * SIZE + index % SIZE];
     return sum;
+}
+
+static cld_value in_8_bits(cld_graph *graph, cld_value x) {
+    cld_value scale = cld_f32(graph, 1.0f / STEPS);
+    cld_value zero = cld_constant(graph, CLD_I8, CLD_SCALAR, &(int8_t){0});
+    return CLD_OP(graph, "DequantizeLinear", CLD_OP(graph, "QuantizeLinear", x, scale, zero),
+                  scale);
+}
+
+static cld_value int8_product(cld_graph *graph, const cld_value *x) {
+    return cld_matmul(graph, in_8_bits(graph, x[0]), in_8_bits(graph, x[1]));
+}
+
+static double int8_product_answer(const float *const *x, int64_t index) {
+    double sum = 0;
+    for (int64_t k = 0; k < SIZE; k++)
+        sum += rint(STEPS * (double)x[0][index / SIZE * SIZE + k]) *
+               rint(STEPS * (double)x[1][k * SIZE + index % SIZE]);
+    return sum / STEPS / STEPS;
 }
 
 static cld_value convolution(cld_graph *graph, const cld_value *x) {
@@ -83,6 +103,11 @@ const struct workload workloads[] = {
      product_answer,
      2.0 * SIZE *SIZE,
      {{1, 1, 1, SIZE}, {1, 1, SIZE, SIZE}}},
+    {"product in 8 bits",
+     int8_product,
+     int8_product_answer,
+     2.0 * SIZE *SIZE *SIZE,
+     {{1, 1, SIZE, SIZE}, {1, 1, SIZE, SIZE}}},
     {"convolution",
      convolution,
      convolution_answer,

@@ -294,6 +294,11 @@ static void prepare_interpreter(struct cached_plan *cached, bool may_interpret) 
 
 // Using
 
+static void count_as_refinement(struct cached_plan *better) {
+    better->is_refinement = true;
+    better->program->programs->worker->counters.provisional++;
+}
+
 // If the tuner has since found a faster kernel, the plan is built again. No job waits for that.
 static struct cached_plan *use(struct cached_plan *cached) {
     promote(cached);
@@ -302,8 +307,9 @@ static struct cached_plan *use(struct cached_plan *cached) {
     if (cached->state == PLAN_BUILT && !cached->is_provisional &&
         cached->tuner_generation != generation) {
         cached->tuner_generation = generation;
-        start_build(cached->program, &cached->key, NULL,
-                    (struct cached_plan){.slots = cached->slots, .limit = cached->limit});
+        count_as_refinement(
+            start_build(cached->program, &cached->key, NULL,
+                        (struct cached_plan){.slots = cached->slots, .limit = cached->limit}));
     }
     return cached;
 }
@@ -341,8 +347,7 @@ void plan_cache_refine(struct cached_plan *cached, struct worker_client *client)
     if (cached->program->speculative_builds >= most) return;
     struct cached_plan *final = start_speculative_build(cached->program, &cached->key, client, 0);
     cached->refinements++;
-    final->is_refinement = true;
-    cached->program->programs->worker->counters.provisional++;
+    count_as_refinement(final);
     if (!cached->is_first) return;
     // All of a model's kernels would take the processors from its first result. They are compiled
     // even if the client has left by then, or a program that runs once would never get them.

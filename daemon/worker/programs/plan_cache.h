@@ -28,7 +28,7 @@ struct cached_plan {
     size_t bytes;       // With its share of the constants, as last measured.
 
     bool is_provisional;
-    bool is_refinement;   // It was begun to replace a provisional plan.
+    bool is_refinement;   // It was begun to replace a provisional or an untuned plan.
     bool is_first;        // It was begun before its program had given a result.
     unsigned refinements; // Of a provisional plan: how often its final plan has been begun.
 

@@ -6,17 +6,17 @@ import subprocess
 
 import pytest
 
-from support import find_program
+from support import build_folder, find_program
 
 
 @pytest.fixture
 def without_daemon(tmp_path):
     """Runs `cldctl doctor` with no daemon, and with a folder of ICD files of the test's own."""
 
-    def examine(*flags):
+    def examine(*flags, vendors=tmp_path):
         env = {
             "CLD_SOCKET": f"{tmp_path}/none",
-            "OCL_ICD_VENDORS": str(tmp_path),
+            "OCL_ICD_VENDORS": str(vendors),
             "HOME": str(tmp_path),
             "ASAN_OPTIONS": "detect_leaks=0",
         }
@@ -60,8 +60,10 @@ def test_doctor_builds_a_new_kernel_each_time_and_so_sees_a_broken_cache(start_d
 def test_the_full_report_checks_and_times_and_holds_nothing_private(daemon):
     said = daemon.cldctl("doctor", "--full").stdout
     rows = re.findall(r"^ok +(.+?) +f(32|16) +error (\S+) +\S+ ms +(\S+) GFLOP/s$", said, re.M)
-    assert {"product", "convolution", "attention"} < {name for name, *_ in rows}
-    assert all(0 < float(error) < 4e-3 and float(speed) >= 0 for *_, error, speed in rows)
+    assert {"product", "product in 8 bits", "convolution", "attention"} < {
+        name for name, *_ in rows
+    }
+    assert all(0 <= float(error) < 4e-3 and float(speed) >= 0 for *_, error, speed in rows)
     assert "has passed its self-test" in said
     assert not re.search(r"(^|\s)/\w|[0-9a-f]{8}-[0-9a-f]{4}-", said)
 
@@ -80,6 +82,25 @@ def test_an_icd_file_whose_library_is_gone(without_daemon, tmp_path):
     said = without_daemon()
     assert "gone.icd names a library that does not load" in said
     assert "libpocl" not in said
+
+
+def test_a_driver_that_crashes_and_a_library_that_is_no_driver(without_daemon, tmp_path):
+    (tmp_path / "a.icd").write_text(str(build_folder() / "lib/libcrashing_driver.so"))
+    (tmp_path / "b.icd").write_text("libm.so.6\n")
+    said = without_daemon()
+    assert "a.icd names a library that does not load (it crashes or hangs)" in said
+    assert "b.icd names a library that does not load (it is no OpenCL driver)" in said
+
+
+def test_the_loader_may_be_given_one_icd_file(without_daemon, tmp_path):
+    (tmp_path / "pocl.icd").write_text("libpocl.so.2\n")
+    assert "ICD" not in without_daemon(vendors=tmp_path / "pocl.icd")
+
+
+def test_with_no_daemon_the_full_report_is_empty_and_so_names_no_path(daemon, tmp_path):
+    done = daemon.cldctl("doctor", "--full", check=False, env={"CLD_SOCKET": f"{tmp_path}/none"})
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"{tmp_path}/none" in done.stderr
 
 
 def test_a_cache_folder_that_cannot_be_made(without_daemon, tmp_path):
