@@ -118,6 +118,17 @@ def test_a_mask_that_fills_in_a_finite_number_is_part_of_attention(daemon, tmp_p
     assert "matmul" not in plan_of(daemon, model, tmp_path)
 
 
+@pytest.mark.parametrize("factor", [1e-9, 0.25, 1e4])
+def test_a_factor_after_a_mask_scales_its_filler_too(daemon, factor):
+    q, k = numbers(2, 1, 2, 30, 32)
+    feeds = {"q": q / np.float32(max(factor, 1)), "k": k, "seen": np.tri(30, k=-1, dtype=bool)}
+    body = """keys = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, keys)  t = Where(seen, s, filler)
+              u = Mul(t, factor)  p = Softmax(u)  y = MatMul(p, k)"""
+    model = model_of(body, feeds, filler=np.float32(-1e9), factor=np.float32(factor))
+    scores = np.where(feeds["seen"], feeds["q"].astype(float) @ k.swapaxes(2, 3), -1e9) * factor
+    assert_gives(daemon, model, feeds, attend(0 * q, k, k, scores))
+
+
 def test_a_mask_replaces_the_masks_and_the_bias_before_it(daemon):
     q, k = numbers(2, 1, 2, 30, 32)
     feeds = {"q": q, "k": k, "seen": np.tri(30, k=-1, dtype=bool), "bias": numbers(30, 30)}

@@ -84,12 +84,14 @@ struct bias_steps {
 };
 
 // Adding -1e9, or the lowest f16, to a score does not give that number. But such a filler hides its
-// key no less than a lower one.
+// key no less than a lower one, unless the factor that follows brings it near to the other scores.
 static bool add_mask(struct bias_steps *bias, tensor x, int kept, double filler, double factor) {
-    if (!(filler <= (x->type == CLD_F16 ? -65504 : -1e9))) return false;
-    if (filler > MASKING) bias->is_lowered = true, filler = 1e5 * MASKING;
+    enum { HIGHEST_HIDDEN = -1000 };
+    double scaled = filler * factor;
+    if (!(filler <= (x->type == CLD_F16 ? -65504 : -1e9) && scaled <= HIGHEST_HIDDEN)) return false;
+    if (scaled > MASKING) bias->is_lowered = true, scaled = 1e5 * MASKING;
     bias->items[bias->count++] = (struct bias_step){
-        x->operands[0], number(x->graph, type_widened(x->type), filler * factor), kept, factor};
+        x->operands[0], number(x->graph, type_widened(x->type), scaled), kept, factor};
     return true;
 }
 
