@@ -2,15 +2,16 @@
 
 import os
 import tempfile
+from typing import Any
 
 import numpy as np
 import onnx
 
-from support import wait_until
+from support import Daemon, wait_until
 from support.inference import Array, parse_model
 from support.processes import frozen
 from support.serving import completions, ready_worker
-from support.wire import memfd, status_of
+from support.wire import Connection, Fields, memfd, status_of
 
 WIRE_TYPES = {np.dtype(np.float32): 1, np.dtype(np.uint8): 2, np.dtype(np.int64): 7}
 ARRAY_TYPES = {number: dtype for dtype, number in WIRE_TYPES.items()}
@@ -46,11 +47,13 @@ def with_file(daemon, command, model, *flags, **options):
         return daemon.cldctl(command, file.name, *flags, **options)
 
 
-def publish(daemon, name, model, *flags, **options):
+def publish(
+    daemon: Daemon, name: str, model: onnx.ModelProto | str, *flags: str, **options: Any
+) -> Any:
     return with_file(daemon, "load", model, "--name", name, *flags, **options)
 
 
-def open_name(client, handle, name, **fields):
+def open_name(client: Connection, handle: int, name: str, **fields: Any) -> Any:
     client.send(load={"handle": handle, "name": name, **fields})
     return client.receive("loaded")
 
@@ -59,7 +62,7 @@ def described(name, x):
     return {"name": name, "type": WIRE_TYPES[x.dtype], "dims": x.shape}
 
 
-def run_of(program=1, **feeds):
+def run_of(program: int = 1, **feeds: Array) -> Fields:
     inputs = [{**described(name, x), "data": x.tobytes()} for name, x in feeds.items()]
     return {"run": {"program": program, "inputs": inputs}}
 
@@ -71,13 +74,13 @@ def share_array(client, handle, x):
     return {"shared": handle, "size": x.nbytes}, fd
 
 
-def array_of(completion, index=0):
+def array_of(completion: Any, index: int = 0) -> Array:
     assert status_of(completion) == "OK", completion.message
     output = completion.outputs[index]
     return np.frombuffer(output.data, ARRAY_TYPES[output.type]).reshape(output.dims)
 
 
-def together(jobs, device=0):
+def together(jobs: list[tuple[Connection, Fields]], device: int = 0) -> list[Any]:
     """Runs pairs of a client and a job so that the worker finds them all waiting at once.
 
     Returns their Completions, in the order of the pairs.
