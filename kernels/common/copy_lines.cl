@@ -4,7 +4,8 @@
 KERNEL {
     UNPACK_PARAMETERS
     FOR_EACH_ITEM (item) {
-        index across = item % inner, member = item / inner % length, line = item / inner / length;
+        index row = quotient(item, inner), line = quotient(row, length);
+        index across = item - row * inner, member = row - line * length;
         WRITE(out, item, ALONG(x, member));
     }
 }

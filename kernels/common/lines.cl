@@ -13,5 +13,10 @@
     for (index item = GLOBAL_ID * items_each, end_item = min(item + items_each, items);            \
          item < end_item; item++)
 
+// Most lines have no neighbours, or are the only one. A CPU finds that out sooner than it divides.
+INLINE index quotient(index a, index b) {
+    return ON_CPU && b == 1 ? a : ON_CPU && a < b ? 0 : a / b;
+}
+
 #define ALONG(x, i) READ(x, line *x##_0 + (i)*x##_1 + across * x##_2)
 #define OUT(i) ((line * length + (i)) * inner + across)

@@ -15,19 +15,21 @@ DEFINE_COMMON_BUILTINS(float, vector_)
 // polynomials are least-squares fits on Chebyshev nodes.
 typedef VECTOR(float) Real;
 
+// Adding this rounds to an integer, and leaves that integer in the low bits as f32's exponent would
+// hold it. POWER_OF_2 makes a float of those bits.
+#define BIASED_ROUNDER (0x1.8p23f + 127)
+#define POWER_OF_2(rounded) VECTOR(as_float)(VECTOR(as_uint)(rounded) << 23)
+
 // Results below the smallest normal number are 0.
 INLINE Real vector_exp(Real x) {
-    Real capped = x > 89.0f ? 89.0f : x < -88.0f ? -88.0f : x;
-    // Adding 1.5 * 2^23 rounds to an integer, and leaves that integer in the low bits.
-    Real shifted = capped * M_LOG2E_F + 0x1.8p23f, n = shifted - 0x1.8p23f;
-    Real r = capped - n * 0.693359375f + n * 2.12194440e-4f;
-    Real p = 8.369078013e-03f + r * 1.394608842e-03f;
-    p = 5.000000078e-01f + r * (1.666651680e-01f + r * (4.166626961e-02f + r * p));
-    p = 1.0f + (r + r * r * p);
-    // The power of 2 is applied as two factors, since 2^128 is no float.
-    VECTOR(int) power = VECTOR(as_int)(shifted) - 0x4B400000, first = power >> 1;
-    p *= VECTOR(as_float)((first + 127) << 23);
-    return x < -87.33f ? 0.0f : p * VECTOR(as_float)((power - first + 127) << 23);
+    Real capped = x > 89.0f ? 89.0f : x;
+    Real rounded = capped * M_LOG2E_F + BIASED_ROUNDER, n = rounded - BIASED_ROUNDER;
+    Real r = capped - n * 0.693359375f + n * 2.12194440e-4f, s = r * r;
+    Real p = (4.166626961e-02f + r * 8.369078013e-03f) + s * 1.394608842e-03f;
+    p = 1.0f + (r + s * ((5.000000078e-01f + r * 1.666651680e-01f) + s * p));
+    // 2^128 is no float, so there p is doubled instead.
+    Real lower = rounded > BIASED_ROUNDER + 127 ? BIASED_ROUNDER + 127 : rounded;
+    return x < -87.33f ? 0.0f : (p + p * (rounded - lower)) * POWER_OF_2(lower);
 }
 
 INLINE Real magnitude(Real x) { return VECTOR(as_float)(VECTOR(as_int)(x) & 0x7FFFFFFF); }
@@ -38,12 +40,17 @@ INLINE Real vector_erf(Real x) {
     near = 1.128358225e-01f + s * (-2.685369110e-02f + s * near);
     near = x * (1.128379166e+00f + s * (-3.761262557e-01f + s * near));
 
-    // Beyond 1, the logarithm of 1 - erf is nearly a parabola.
-    Real t = size > 4.0f ? 3.0f : size - 1.0f;
-    Real far = 9.460006989e-03f + t * (-1.550092276e-03f + t * 1.245784766e-04f);
-    far = -8.431932393e-01f + t * (-4.121913783e-02f + t * far);
-    far = 1.0f - vector_exp(-1.849605597e+00f + t * (-2.638960311e+00f + t * far));
-    return size < 1.0f ? near : x < 0.0f ? -far : far;
+    // Beyond 1, the logarithm of 1 - erf is nearly a parabola. These two fits are minimax ones.
+    Real t = (size > 4.0f ? 4.0f : size) - 1.0f, u = t * t;
+    Real power =
+        (-1.216519243f - t * 5.918816027e-02f) + u * (1.302202689e-02f - t * 1.65978477e-03f);
+    power = (-2.668416838f - t * 3.807212406f) + u * power;
+    Real rounded = power + BIASED_ROUNDER, r = power - (rounded - BIASED_ROUNDER), v = r * r;
+    Real p =
+        (2.402211961e-01f + r * 5.550713511e-02f) + v * (9.675548561e-03f + r * 1.327640559e-03f);
+    Real far = 1.0f - ((1.000000072f + r * 6.931469669e-01f) + v * p) * POWER_OF_2(rounded);
+    VECTOR(int) sign = VECTOR(as_int)(x) ^ VECTOR(as_int)(size);
+    return size >= 1.0f ? VECTOR(as_float)(VECTOR(as_int)(far) | sign) : near;
 }
 
 INLINE Real vector_tanh(Real x) {

@@ -6,8 +6,8 @@
 #include "common/lines.cl"
 
 INLINE void replace(PARAMETERS, index item, index phase) {
-    index runs = (inner + run - 1) / run;
-    index across = item % runs * run, member = item / runs % count, line = item / runs / count;
+    index runs = (inner + run - 1) / run, row = quotient(item, runs), line = quotient(row, count);
+    index across = (item - row * runs) * run, member = row - line * count;
     long at = ALONG(indices, member);
     if (at < 0 || at >= length) return;
     if (votes) {

@@ -17,10 +17,7 @@ INLINE float intersection_over_union(float4 a, float4 b) {
 }
 
 #define IS_KEPT(i) (out[OUT(i)] & 1)
-#define STRIKE_OUT(i, from, end)                                                                   \
-    for (index j = from; j < end; j++)                                                             \
-        if (out[OUT(j)] && intersection_over_union(BOX(i), BOX(j)) > ALONG(overlap, 0))            \
-    out[OUT(j)] = 0
+#define OVERLAP(i, j) (intersection_over_union(BOX(i), BOX(j)) > ALONG(overlap, 0))
 
 KERNEL {
     FIND_LINE(CEIL_DIV(length, span));
@@ -29,11 +26,12 @@ KERNEL {
     for (index i = first; i < end && !settled; i++) out[OUT(i)] = ALONG(eligible, i);
     long kept = settled ? out[OUT(settled - 1)] / 2 : 0, most = ALONG(limit, 0);
     for (index i = max(settled - span, (index)0); i < settled && kept < most; i++)
-        if (IS_KEPT(i)) STRIKE_OUT(i, first, end);
+        for (index j = IS_KEPT(i) ? first : end; j < end; j++)
+            if (out[OUT(j)] && OVERLAP(i, j)) out[OUT(j)] = 0;
     for (index i = first; i < end && first == settled; i++) {
         bool keeps = kept < most && out[OUT(i)];
+        for (index j = first; j < i && keeps; j++) keeps = !(IS_KEPT(j) && OVERLAP(j, i));
         kept += keeps;
         out[OUT(i)] = 2 * kept + keeps;
-        if (keeps) STRIKE_OUT(i, i + 1, end);
     }
 }

@@ -13,9 +13,10 @@
 #define LOAD_SECONDS(at) PASTE(load_, TYPE_b)(at, 1, LANES)
 #endif
 
-#define TAKE_STEP(k, offset)                                                                       \
-    ADD_OUTER_PRODUCT(sums, LOAD_FIRST(runs[i] + (offset)),                                        \
+#define TAKE_ROWS_STEP(height, k, offset)                                                          \
+    ADD_OUTER_PRODUCT(sums, height, LOAD_FIRST(runs[i] + (offset)),                                \
                       LOAD_SECONDS(panel + (k)*WIDTH + j * LANES * STEP))
+#define TAKE_STEP(k, offset) TAKE_ROWS_STEP(ROWS, k, offset)
 
 #if WINDOWS
 // Finding each tap's pixels takes longer than multiplying a few channels. So a shallow convolution
@@ -89,11 +90,16 @@ KERNEL {
             }
 #else
             EACH_ROW runs[i] = a + min(row + i, rows - 1) * a_3;
-            for (long k = 0; k < depth && pace; k += STEP) {
+            bool is_half = rows - row <= ROWS / 2;
+            for (long k = 0; k < depth && is_half; k += STEP) {
+                __builtin_prefetch((const void *)(ahead += STEP * pace), 0, 2);
+                TAKE_ROWS_STEP(ROWS / 2, k, k * a_4);
+            }
+            for (long k = 0; k < depth && !is_half && pace; k += STEP) {
                 __builtin_prefetch((const void *)(ahead += STEP * pace), 0, 2);
                 TAKE_STEP(k, k * a_4);
             }
-            for (long k = 0; k < depth && !pace; k += STEP) TAKE_STEP(k, k * a_4);
+            for (long k = 0; k < depth && !is_half && !pace; k += STEP) TAKE_STEP(k, k * a_4);
 #endif
             EACH_ROW EACH_VECTOR tile[i][j] = sums[i][j];
             MANY_STORES FOR_ROLLED (int i = 0; i < min(rows - row, (index)ROWS); i++)

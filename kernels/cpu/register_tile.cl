@@ -11,12 +11,13 @@
 #define MULTIPLY_ADD(sums, first, second) sums += first * second
 #endif
 
-// One step of the depth. `first` is an expression of the row i, and `second` of the vector j.
-#define ADD_OUTER_PRODUCT(sums, first, second)                                                     \
+// One step of the depth, for the first `height` rows. `first` is an expression of the row i, and
+// `second` of the vector j.
+#define ADD_OUTER_PRODUCT(sums, height, first, second)                                             \
     do {                                                                                           \
         Sums seconds[VECTORS];                                                                     \
         EACH_VECTOR seconds[j] = second;                                                           \
-        EACH_ROW {                                                                                 \
+        FOR_UNROLLED (int i = 0; i < height; i++) {                                                \
             Sum factor = first;                                                                    \
             EACH_VECTOR MULTIPLY_ADD(sums[i][j], factor, seconds[j]);                              \
         }                                                                                          \

@@ -73,7 +73,7 @@ INLINE void multiply(const float *pixels, long pitch, const Sums *filters, long 
     Sums sums[ROWS][VECTORS];
     EACH_ROW EACH_VECTOR sums[i][j] = 0;
     for (long k = 0; k < length; k++)
-        ADD_OUTER_PRODUCT(sums, pixels[i * pitch + k], filters[k * VECTORS + j]);
+        ADD_OUTER_PRODUCT(sums, ROWS, pixels[i * pitch + k], filters[k * VECTORS + j]);
     EACH_ROW EACH_VECTOR results[i][point][j] = sums[i][j];
 }
 

@@ -278,7 +278,7 @@ def test_long_reductions(any_kernels, shape, axes):
     np.testing.assert_array_equal(y, x.sum(tuple(axes), keepdims=True))
 
 
-@pytest.mark.parametrize("shape", [(2, 2500, 1), (1, 1025, 3)])
+@pytest.mark.parametrize("shape", [(2, 17000, 1), (1, 1025, 3), (2, 30, 1)])
 @pytest.mark.parametrize("largest", [0, 1])
 def test_long_sorts_are_stable(any_kernels, shape, largest):
     x = np.round(numbers(*shape) * 100)
@@ -287,3 +287,15 @@ def test_long_sorts_are_stable(any_kernels, shape, largest):
         values, order = TopK<axis=1, largest={largest}>(x, k) }}""")
     expected = np.argsort(-x if largest else x, axis=1, kind="stable")
     np.testing.assert_array_equal(run_model(any_kernels, model, {"x": x})[0], expected)
+
+
+@pytest.mark.parametrize("kind", ["float32", "float64", "int8", "int64", "uint32"])
+def test_sorts_order_extreme_keys(daemon, kind):
+    x = np.random.default_rng(0).integers(0, 256, 800, np.uint8).view(kind)[:100].copy()
+    if x.dtype.kind == "f":
+        x[:9] = [0, -0.0, np.inf, -np.nan, -np.inf, 0, np.nan, -1e-40, -0.0]
+    name = {"float32": "float", "float64": "double"}.get(kind, kind)
+    model = parse_model(f"""g ({name}[100] x) => (int64[] order) {{
+        k = Constant<value_ints=[100]>()  values, order = TopK<largest=0>(x, k) }}""")
+    expected = np.argsort(x, kind="stable")
+    np.testing.assert_array_equal(run_model(daemon, model, {"x": x})[0], expected)

@@ -17,3 +17,5 @@ void write_pack(struct planner *planner, const struct group *group);
 void write_line_kernel(struct planner *planner, const struct group *group);
 // For a group that has absorbed a scatter, before its expression is written.
 void write_scatter_epilogue(struct writer *writer);
+
+enum { LONGEST_RADIX_RUN = 1 << 14 }; // It sizes arrays on the stack of cpu/radix_sort.cl.

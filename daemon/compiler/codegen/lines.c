@@ -129,6 +129,24 @@ static void write_scatter(struct planner *planner, const struct group *group) {
     writer_finish(&writer, replaces ? "common/replace.cl" : "common/scatter.cl");
 }
 
+static void write_merge(struct writer *writer, const struct node *node) {
+    int64_t length = node->shape.dims[1], width = node->merge.width;
+    pass_operand(writer, "order", node->operands[1]);
+    pass_index(writer, "width", width);
+    pass_index(writer, "descending", node->merge.descending);
+    if (node->merge.by_radix) {
+        cld_type type = node->operands[0]->type;
+        define(writer, "Bits", type_size(type) > sizeof(uint32_t) ? "ulong" : "uint");
+        define_number(writer, "IS_REAL", type_is_float(type));
+        define_number(writer, "LONGEST_RUN", LONGEST_RADIX_RUN);
+        finish_lines(writer, CEIL_DIV(length, 2 * width), 4 * width, "cpu/radix_sort.cl");
+        return;
+    }
+    int64_t span = points_per_item(writer->planner->target);
+    pass_index(writer, "span", span);
+    finish_lines(writer, CEIL_DIV(length, span), ilogb((double)width) + span, "common/merge.cl");
+}
+
 void write_line_kernel(struct planner *planner, const struct group *group) {
     const struct node *node = group->result;
     if (node->primitive == SCATTER) {
@@ -145,13 +163,7 @@ void write_line_kernel(struct planner *planner, const struct group *group) {
         pass_rounds(&writer, length, steps_per_round(planner->target));
         finish_lines(&writer, 1, length, "common/scan.cl");
     } else if (node->primitive == MERGE) {
-        pass_operand(&writer, "order", node->operands[1]);
-        pass_index(&writer, "width", node->merge.width);
-        pass_index(&writer, "descending", node->merge.descending);
-        int64_t span = points_per_item(planner->target);
-        pass_index(&writer, "span", span);
-        finish_lines(&writer, CEIL_DIV(length, span), ilogb((double)node->merge.width) + span,
-                     "common/merge.cl");
+        write_merge(&writer, node);
     } else {
         pass_operand(&writer, "eligible", node->operands[1]);
         pass_operand(&writer, "overlap", node->operands[2]);

@@ -94,7 +94,8 @@ struct node {
         struct {
             int64_t width;
             bool descending;
-        } merge; // MERGE: the length of the runs that are sorted already.
+            bool by_radix; // Its runs need not be sorted already. See passes/radix_sorts.c.
+        } merge;           // MERGE: the length of the runs that are sorted already.
         struct {
             int cell; // An enum recurrent_cell.
             bool reversed;

@@ -55,6 +55,8 @@ enum ir_level { NODES, GROUPS };
         "Gives each product a template and a tile, and packs its operands")                        \
     ROW("pack-recurrences", pack_recurrences, NODES,                                               \
         "Brings the weights of recurrent layers to the layout of their kernel")                    \
+    ROW("radix-sorts", sort_by_radix, NODES,                                                       \
+        "Makes one launch of the first rounds of a CPU's merge sort")                              \
     ROW("find-ranges", find_ranges, NODES,                                                         \
         "Makes one node of the least and the greatest element of a tensor")                        \
     ROW("split-reductions", split_long_reductions, NODES,                                          \
