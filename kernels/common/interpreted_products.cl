@@ -6,7 +6,8 @@
 
 // A plain product has no `channels`, and its depth is one run. A convolution has a run for each tap
 // of its window: see windows.cl. With a `span`, each batch sums only the next span of the depth.
-// With a `panel`, b lies as [columns / panel][depth][panel].
+// With a `panel`, b lies as [columns / panel][depth][panel], where an element may be a word of
+// `word_bytes` codes. In an int8 product, a tap in the padding reads `filler`.
 INLINE void multiply(PARAMETERS, long batch, long row, long column, int count, Reals *real_sums,
                      Wholes *whole_sums) {
     long k = batch * span, end = span ? min(k + span, depth) : depth;
@@ -32,7 +33,8 @@ INLINE void multiply(PARAMETERS, long batch, long row, long column, int count, R
     for (; k < end; k += taps - channel, channel = 0) {
         int i = y + tap_y * dilation_y, j = x + tap_x * dilation_x;
         if (++tap_x == window_width) tap_x = 0, tap_y++;
-        if (channels && ((uint)i >= (uint)height || (uint)j >= (uint)width)) continue;
+        bool is_outside = channels && ((uint)i >= (uint)height || (uint)j >= (uint)width);
+        if (is_outside && !filler) continue;
         long from = line + i * a_2 + j * a_3 + channel * a_4, at = start + k * down;
         long length = min(taps - channel, end - k);
 #define EACH_STEP NOT_UNROLLED for (; length; length--, from += a_4, at += down)
@@ -59,11 +61,23 @@ INLINE void multiply(PARAMETERS, long batch, long row, long column, int count, R
         } else if (IS_REAL(a_type)) {
             EACH_STEP reals += load_reals(a, a_type, from, a_across, count) *
                                load_reals(b, b_type, at, across, count);
+        } else if (ON_CPU && word_bytes) {
+            at = (start - column % panel + k * panel) / word_bytes + column % panel;
+            NOT_UNROLLED for (; length > 0; length -= word_bytes, at += panel) {
+                Wholes words = gather_wholes(b, word_bytes == 4 ? STORED_i32 : STORED_i16,
+                                             POSITIONS(at, 1, count));
+                NOT_UNROLLED for (int n = 0; n < word_bytes; n++, from += a_4) {
+                    int code = is_outside ? filler : read_whole(a, a_type, from);
+                    wholes += CONVERT(long)(code * CONVERT(int)(CONVERT(char)(words >> 8 * n)));
+                }
+            }
         } else {
-            EACH_STEP wholes =
-                AS(long)(AS(ulong)(wholes) +
-                         AS(ulong)(gather_wholes(a, a_type, POSITIONS(from, a_across, count))) *
-                             AS(ulong)(gather_wholes(b, b_type, POSITIONS(at, across, count))));
+            EACH_STEP {
+                Wholes first = filler;
+                if (!is_outside) first = gather_wholes(a, a_type, POSITIONS(from, a_across, count));
+                Wholes second = gather_wholes(b, b_type, POSITIONS(at, across, count));
+                wholes = AS(long)(AS(ulong)(wholes) + AS(ulong)(first) * AS(ulong)(second));
+            }
         }
     }
     *real_sums = reals;

@@ -19,6 +19,13 @@ INLINE bool advance(long *coordinates, global const long *sizes, int first, int 
     return false;
 }
 
+// See ranges.cl.
+INLINE void widen_range(global int *range, float value) {
+    int bits = as_int(value), size = bits & INT_MAX;
+    range += bits >= 0;
+    if (size > *range) atomic_max(range, size);
+}
+
 #define INPUT_CASE(n)                                                                              \
     case n: memory = in##n; break;
 
@@ -72,6 +79,12 @@ KERNEL {
                 else wholes[result] = gather_wholes(memory, now->type, places);
                 break;
             }
+            case OPERATION_WIDEN:
+                FOR_LANES(count) {
+                    long row = widened_length ? (at + lane * stride) / widened_length : 0;
+                    widen_range((global int *)widened + 2 * row, REAL(reals[x]));
+                }
+                break;
             case OPERATION_STORE:
                 if (IS_REAL(now->type)) store_reals(out, now->type, at, stride, count, reals[x]);
                 else store_wholes(out, now->type, at, stride, count, wholes[x]);

@@ -98,6 +98,19 @@ LAYERS = {
     "total": ("y = ReduceSum(a)", np.abs(floats(30001)) + 100),
     "pooling": ("y = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(a)", IMAGE),
     "gather": ("y = Gather<axis=3>(a, b)", IMAGE, np.array([10, -11, 3])),
+    "dynamic quantisation": (
+        """t = Neg(a)  q, s, z = DynamicQuantizeLinear(t)  sums = MatMulInteger(q, b, z)
+           f = Cast<to=1>(sums)  codes, y, zero = DynamicQuantizeLinear(f)""",
+        *(floats(5, 37), (40 * floats(37, 21)).astype(np.int8)),
+    ),
+    "range of an input": ("y, s, z = DynamicQuantizeLinear(a)", IMAGE),
+    "int8 convolution": (
+        "z = Constant<value=uint8 {9}>()  y = ConvInteger<pads=[1, 1, 1, 1]>(a, b, z)",
+        *(
+            (40 * abs(floats(2, 5, 6, 7))).astype(np.uint8),
+            (40 * abs(floats(19, 5, 3, 3))).astype(np.uint8),
+        ),
+    ),
     "integer product": (
         "y = MatMul(a, b)",
         *((99 * floats(5, 48)).astype(np.int32), (99 * floats(48, 20)).astype(np.int32)),

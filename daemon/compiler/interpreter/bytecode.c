@@ -255,7 +255,12 @@ static void translate_store(struct translator *translator) {
     count_uses(translator, group->root);
     struct instruction store = {OPERATION_STORE, .x = evaluate(translator, group->root),
                                 .type = memory_type(group->result->stored)};
-    emit_access(translator, store, &group->store);
+    if (group->range != group->result) emit_access(translator, store, &group->store);
+    if (group->range) {
+        struct access from_start = group->store;
+        from_start.offset = 0;
+        emit_access(translator, (struct instruction){OPERATION_WIDEN, .x = store.x}, &from_start);
+    }
     bool loops = false;
     for (int i = 0; i < group->domain.rank; i++)
         loops |= group->roles[i] == ROLE_INNER && group->store.strides[i];

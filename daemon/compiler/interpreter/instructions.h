@@ -17,6 +17,7 @@ enum { REGISTERS = 32, INTERPRETED_RANK = 8, INTERPRETED_INPUTS = 20 };
     ROW(WHOLE)        /* `value`. */                                                               \
     ROW(POSITION)     /* `value`, plus each coordinate times its stride. */                        \
     ROW(LOAD)         /* The element of `input` at that position. */                               \
+    ROW(WIDEN)        /* Widens a RANGE to hold x, which lies at that position. */                 \
     ROW(STORE)        /* Writes x to that position of the result. */                               \
     ROW(GATHER)       /* The element of `input` at y + clamp(x, 0, last) * step. */                \
     ROW(CHECK)        /* The index x into y elements, or the failure of check number `value`. */   \

@@ -37,7 +37,6 @@ static int interpreter_lanes(const struct target *target) {
 static bool can_interpret_product(const struct node *product) {
     if (product->operands[1]->primitive == PACK_BLOCKS) return false;
     bool can = product->matmul.kernel->right_operand && !is_filter_gradient(product) &&
-               !(product->matmul.window && product->matmul.window->filler) &&
                !product->matmul.has_pages;
     for (size_t i = 0; can && i < product->operand_count; i++)
         can = is_interpreted_type(memory_of(product->operands[i], &(struct layout){0})->stored);
@@ -60,7 +59,7 @@ static double product_ns(const struct node *product, const struct target *target
 static bool interpretation_init(struct interpretation *work, struct planner *planner,
                                 const struct group *group) {
     const struct speeds *speeds = speeds_of(planner->target);
-    if (!group->root || group->range || group->prologue || group->scatter ||
+    if (!group->root || group->prologue || group->scatter ||
         (group->product && !can_interpret_product(group->product)) ||
         !bytecode_init(&work->bytecode, planner->graph, group))
         return false;
@@ -134,9 +133,28 @@ static void pass_geometry(struct writer *writer, const struct node *product) {
                    {"stride_y", window.strides[0]},     {"stride_x", window.strides[1]},
                    {"dilation_y", window.dilations[0]}, {"dilation_x", window.dilations[1]},
                    {"out_height", window.positions[0]}, {"out_width", window.positions[1]},
-                   {"depthwise", window.depthwise}};
+                   {"depthwise", window.depthwise},     {"filler", window.filler}};
     for (size_t i = 0; i < LENGTH(numbers); i++)
         pass_scalar(writer, numbers[i].name, CLD_I32, (union scalar){.whole = numbers[i].value});
+}
+
+static void pass_panels(struct writer *writer, const struct node *product,
+                        enum right_operand right) {
+    int64_t panel = 0, word = 0;
+    if (right == RIGHT_IN_PANELS)
+        panel = memory_of(product->operands[1], &(struct layout){0})->panel;
+    if (right == RIGHT_IN_WORDS) {
+        panel = size_of(product->operands[1], COLUMN_AXIS) / MAX(product->matmul.depth, 1);
+        word = sizeof(int32_t) / type_size(product->operands[0]->type);
+    }
+    pass_index(writer, "panel", panel);
+    pass_index(writer, "word_bytes", word);
+}
+
+static void pass_range(struct writer *writer, const struct node *range) {
+    pass_bytes(writer, "uchar", "widened", range, 0);
+    bool has_rows = range && range->shape.dims[0] > 1;
+    pass_index(writer, "widened_length", has_rows ? range->operands[1]->shape.dims[1] : 0);
 }
 
 static void pass_product(struct writer *writer, const struct node *product) {
@@ -153,9 +171,7 @@ static void pass_product(struct writer *writer, const struct node *product) {
     int64_t whole = node->matmul.whole_depth;
     pass_index(writer, "depth", whole ? whole : node->matmul.depth);
     pass_index(writer, "span", whole ? node->matmul.depth : 0);
-    pass_index(writer, "panel",
-               right == RIGHT_IN_PANELS ? memory_of(node->operands[1], &(struct layout){0})->panel
-                                        : 0);
+    pass_panels(writer, node, right);
     pass_index(writer, "in_triples", right == RIGHT_IN_TRIPLES);
     pass_index(writer, "features", attends ? size_of(node->operands[QUERIES], COLUMN_AXIS) : 0);
     pass_index(writer, "zeroes_nans", node->matmul.zeroes_nans);
@@ -167,8 +183,11 @@ static void pass_product(struct writer *writer, const struct node *product) {
 static void write_launch(struct planner *planner, const struct group *group,
                          const struct interpretation *work) {
     const struct target *target = planner->target;
+    // The writer would give the kernel of a group with a range a text of its own.
+    struct group plain = *group;
+    plain.range = NULL;
     struct writer writer;
-    writer_init(&writer, planner, group, "interpreter");
+    writer_init(&writer, planner, &plain, "interpreter");
     writer.lanes = interpreter_lanes(target);
     writer.wide = true;
     define_instruction_set(&writer);
@@ -179,6 +198,7 @@ static void write_launch(struct planner *planner, const struct group *group,
     pass_index(&writer, "vectors", work->vectors);
     pass_index(&writer, "vectors_each", each);
     pass_product(&writer, group->product);
+    pass_range(&writer, group->range);
     // Some GPUs allow only small work-groups to a kernel that needs many registers.
     writer.launch.group_size = is_cpu(target) ? 1 : MIN(64, target->max_group_size);
     writer.launch.groups = CEIL_DIV(CEIL_DIV(work->vectors, each), writer.launch.group_size);

@@ -20,6 +20,9 @@ enum right_operand {
     RIGHT_AS_GIVEN,   // [depth, columns]
     RIGHT_TRANSPOSED, // [columns, depth]
     RIGHT_IN_PANELS,  // As a PACK with a panel leaves it.
+    // In panels too, but each column has a word of neighbouring 8-bit codes: as many as 32 bits
+    // hold of the left operand's.
+    RIGHT_IN_WORDS,
     RIGHT_IN_TRIPLES, // See kernels/common/triples.cl.
 };
 
