@@ -66,10 +66,10 @@ void *streams_owner(const struct streams *streams, int index, int position) {
                : NULL;
 }
 
-double streams_forecast(const struct streams *streams, int index) {
+double streams_forecast(const struct streams *streams, int index, int position) {
     const struct stream *stream = &streams->all[index];
     double seconds = 0;
-    for (uint64_t n = stream->collected; n < stream->started; n++)
+    for (uint64_t n = stream->collected + position; n < stream->started; n++)
         seconds += stream->slices[n % STREAM_DEPTH].forecast.total;
     return seconds;
 }

@@ -1,14 +1,14 @@
 // The slices that are on the device, and how much of the device's time each takes.
 //
-// A stream is an in-order queue with up to two slices: one running and one behind it. A thread for
-// each stream waits for its slices, because OpenCL's callbacks are slow and do not fire on failure.
+// A stream is an in-order queue of a few slices, of which the oldest is running. A thread for each
+// stream waits for its slices, because OpenCL's callbacks are slow and do not fire on failure.
 // While several streams are busy, the device's time is split evenly among them.
 #pragma once
 
 #include "daemon/worker/core/context.h"
 #include "daemon/worker/execution/cost.h"
 
-enum { STREAM_DEPTH = 2 };
+enum { STREAM_DEPTH = 4 };
 
 // Commands that are enqueued together. Nothing on the device can be interrupted, so a slice's
 // length bounds how long more urgent work must wait.
@@ -26,8 +26,8 @@ void streams_free(struct streams *streams);
 
 // The owner of a stream's slice, counted from the oldest. NULL past the last.
 void *streams_owner(const struct streams *streams, int index, int position);
-// The seconds that the slices in a stream were expected to take.
-double streams_forecast(const struct streams *streams, int index);
+// The seconds that a stream's slices, from that position on, were expected to take.
+double streams_forecast(const struct streams *streams, int index, int position);
 // When the oldest slice was enqueued, or 0 if the device has none.
 uint64_t streams_oldest_ns(struct streams *streams);
 

@@ -29,10 +29,21 @@ static struct device_load load_for(const struct streams *streams, const struct t
     return load;
 }
 
+// One slice waits behind the one that runs.
 static int if_room(const struct streams *streams, const struct time_limits *limits, int stream) {
-    bool is_full = streams_owner(streams, stream, STREAM_DEPTH - 1) ||
-                   streams_forecast(streams, stream) > limits->queuing;
+    bool is_full = streams_owner(streams, stream, 1) ||
+                   streams_forecast(streams, stream, 0) > limits->queuing;
     return is_full ? NO_STREAM : stream;
+}
+
+// Jobs with tensors rely on the order of one stream, so no other stream keeps the device busy while
+// the worker learns that a slice has ended. Brief slices, such as a language model's sampling
+// between two steps, would not last until then. So more may wait behind those.
+static int if_room_in_order(const struct streams *streams, const struct time_limits *limits) {
+    bool is_full = streams_owner(streams, 0, STREAM_DEPTH - 1) ||
+                   streams_forecast(streams, 0, 0) > limits->queuing ||
+                   streams_forecast(streams, 0, 1) > limits->queuing / 4;
+    return is_full ? NO_STREAM : 0;
 }
 
 // Two runs keep the device busy. Neither an urgent job nor another program's job is kept waiting
@@ -56,10 +67,10 @@ int choose_stream(struct streams *streams, const struct run_queues *queues, cons
     if (job->order->suspect) return streams_oldest_ns(streams) ? NO_STREAM : 0;
     // All kernels print to one file.
     if (job_prints(job) && streams_oldest_ns(streams)) return NO_STREAM;
+    if (job->operands.claims.count) return if_room_in_order(streams, limits);
     if (job->state == JOB_RUNNING) return if_room(streams, limits, job->commands.bindings.stream);
-    // Jobs with tensors rely on the order of one stream, and only the first stream can be timed.
-    if (job->operands.claims.count || job->commands.profile || job->kind->first_stream)
-        return if_room(streams, limits, 0);
+    // Only the first stream can be timed.
+    if (job->commands.profile || job->kind->first_stream) return if_room(streams, limits, 0);
 
     struct device_load load = load_for(streams, limits, job);
     if (waits_for_batch(queues, job, load.own_runs, retry_ns)) return NO_STREAM;

@@ -24,6 +24,8 @@ class Tensor:
 
     def __init__(self, client: Client, handle: Pointer) -> None:
         self._client, self._handle = client, handle
+        # A job may bind dozens of tensors, and each call of the library gives up the GIL.
+        self._data = lib.cld_in_tensor(handle)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -78,7 +80,7 @@ def data_of(value: object, kept: list[object]) -> Any:
     """What initialises a `cld_data`. What that points to is added to `kept`."""
     if isinstance(value, Tensor):
         kept.append(value)
-        return lib.cld_in_tensor(value._handle)
+        return value._data
     return host_data(value, kept)
 
 

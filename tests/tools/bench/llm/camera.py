@@ -10,10 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from tools.bench import networks
-from tools.bench.timing import Bench, Figures, await_tuner
+from tools.bench.timing import Bench, Figures
 from tools.binding.staging import stage
 
 FRAME = np.random.default_rng(0).random((1, 3, 224, 224), np.float32)
+RATE = 30
+
+Start = Callable[[Path], Callable[[], object]]
+"""Takes the daemon's socket, and gives what classifies one frame."""
 
 
 @cache
@@ -46,37 +50,46 @@ def on_torch(_: Path) -> Callable[[], object]:
     return run
 
 
-def p99_ms(start: Callable[[Path], Callable[[], object]], socket: Path, seconds: float) -> float:
+def frame_ms(start: Start, socket: Path, frames: int) -> list[float]:
     run, waits = start(socket), []
     run()
-    for _ in range(round(30 * seconds)):
+    for _ in range(frames):
         before = time.perf_counter()
         run()
         waits.append(time.perf_counter() - before)
-        time.sleep(max(1 / 30 - waits[-1], 0))
-    return 1e3 * float(np.percentile(waits, 99))
+        time.sleep(max(1 / RATE - waits[-1], 0))
+    return [1e3 * wait for wait in waits]
 
 
-def beside_a_camera(
-    bench: Bench,
-    subject: str,
-    start: Callable[[Path], Callable[[], object]],
-    traffic: Callable[[float], float],
-) -> Figures:
-    """`start` is on_cld or on_torch, and `traffic` gives the same side's tokens per second."""
-    camera, seconds = partial(p99_ms, start, bench.daemon.socket), 5 * bench.seconds
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        warming = process.submit(camera, 0.1)
-        traffic(seconds)
-        warming.result()
-        await_tuner(bench.daemon)
-        p99_alone, rate_alone = process.submit(camera, seconds).result(), traffic(seconds)
-        beside = process.submit(camera, seconds)
-        rate_beside = traffic(seconds)
+class Camera:
+    """A context manager. The camera gets ready while its neighbour does."""
+
+    def __init__(self, bench: Bench, start: Start) -> None:
+        """`start` is on_cld or on_torch."""
+        self._seconds = 10 * bench.seconds  # By default, three frames lie above the p99.
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._film = partial(self._process.submit, frame_ms, start, bench.daemon.socket)
+        self.ready = self._film(3)
+
+    def beside(self, subject: str, traffic: Callable[[float], float]) -> Figures:
+        """`traffic` runs the warm neighbour for some seconds, and gives its tokens per second."""
+        frames = round(RATE * self._seconds)
+        alone, rate_alone = self._film(frames).result(), traffic(self._seconds / 2)
+        filming = self._film(frames)
+        rate_beside = traffic(self._seconds)
+        beside = filming.result()
         return Figures(
             subject,
-            p99_alone_ms=p99_alone,
-            p99_beside_ms=beside.result(),
+            p50_alone_ms=float(np.median(alone)),
+            p50_beside_ms=float(np.median(beside)),
+            p99_alone_ms=float(np.percentile(alone, 99)),
+            p99_beside_ms=float(np.percentile(beside, 99)),
             tokens_per_second_alone=rate_alone,
             tokens_per_second_beside=rate_beside,
         )
+
+    def __enter__(self) -> "Camera":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._process.shutdown()

@@ -68,17 +68,17 @@ class Endpoint:
                 made += count
             return made
 
-        async def keep_prompting(session: aiohttp.ClientSession, end: float) -> int:
-            while time.perf_counter() < end - 0.5:
-                reading = self.stream(session, new_prompt(long_prompt), 1)
-                await asyncio.gather(reading, asyncio.sleep(0.5))
-            return 0
+        async def stream_all(session: aiohttp.ClientSession) -> float:
+            end = (start := time.perf_counter()) + seconds
+            made = await asyncio.gather(*(keep_streaming(session, end) for _ in range(streams)))
+            return sum(made) / (time.perf_counter() - start)
 
         async def measure() -> float:
             async with aiohttp.ClientSession() as session:
-                end = (start := time.perf_counter()) + seconds
-                work = [keep_streaming(session, end) for _ in range(streams)]
-                made = await asyncio.gather(*work, keep_prompting(session, end))
-                return sum(made) / (time.perf_counter() - start)
+                rate = asyncio.create_task(stream_all(session))
+                while not rate.done():
+                    reading = self.stream(session, new_prompt(long_prompt), 1)
+                    await asyncio.gather(reading, asyncio.wait([rate], timeout=0.5))
+                return rate.result()
 
         return asyncio.run(measure())

@@ -1,9 +1,11 @@
 """Language models through cld-llm's HTTP API, beside PyTorch and llama.cpp."""
 
 import contextlib
+import importlib
 import os
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ from pathlib import Path
 import aiohttp
 
 from support import wait_until
-from tools.bench.llm import camera
+from tools.bench.llm.camera import Camera, on_cld, on_torch
 from tools.bench.llm.models import LLAMA_1B, LLAMA_8B, f16, q4_k_m, write_random
 from tools.bench.llm.requests import Endpoint, new_prompt
 from tools.bench.timing import Bench, Figures, Row, Timer, await_tuner, median_seconds, take_turns
@@ -93,19 +95,41 @@ def torch_traffic() -> Callable[[float], float]:
     return traffic
 
 
-def q4_rows(bench: Bench) -> Iterator[Row | Figures]:
-    size = write_random(path := bench.folder / "8b.gguf", LLAMA_8B, q4_k_m)
-    with served(bench, path) as ours:
-        from tools.bench.llm.torch_llama import copy_step
+def warm_up(bench: Bench, endpoint: Endpoint, traffic: Callable[[float], float]) -> None:
+    """Until the cache has stopped growing, and every size of a step has its final plan."""
+    for _ in range(3):
+        for quarters in range(1, 5):
+            endpoint.prompt_seconds(quarters * LONG_PROMPT // 4)
+    for _ in range(10):
+        before = bench.daemon.status()["workers"][0]["plans"]
+        traffic(1)
+        await_tuner(bench.daemon)
+        if bench.daemon.status()["workers"][0]["plans"] == before:
+            return
+    sys.exit("cld-llm keeps making plans")
 
-        steps, copying = step_timer(ours, 1, 256), timer_of(bench, copy_step(size))
-        yield compare(bench, "8B Q4_K_M, 1 x 256 cached", steps, "a copy", copying)
-        traffic = partial(ours.traffic, streams=STREAMS, long_prompt=LONG_PROMPT)
-        yield camera.beside_a_camera(bench, "cld beside a camera", camera.on_cld, traffic)
+
+def q4_rows(bench: Bench) -> Iterator[Row | Figures]:
+    with Camera(bench, on_cld) as camera, ThreadPoolExecutor(1) as thread:
+        peer = thread.submit(importlib.import_module, "tools.bench.llm.torch_llama")
+        size = write_random(path := bench.folder / "8b.gguf", LLAMA_8B, q4_k_m)
+        with served(bench, path) as ours:
+            traffic = partial(ours.traffic, streams=STREAMS, long_prompt=LONG_PROMPT)
+            camera.ready.result()
+            warm_up(bench, ours, traffic)
+            yield camera.beside("cld beside a camera", traffic)
+            steps, copying = step_timer(ours, 1, 256), peer.result().copy_step(size)
+            yield compare(
+                bench, "8B Q4_K_M, 1 x 256 cached", steps, "a copy", timer_of(bench, copying)
+            )
 
 
 def torch_camera_figures(bench: Bench) -> Iterator[Figures]:
-    yield camera.beside_a_camera(bench, "beside a camera", camera.on_torch, torch_traffic())
+    with Camera(bench, on_torch) as camera:
+        traffic = torch_traffic()
+        traffic(1)
+        camera.ready.result()
+        yield camera.beside("beside a camera", traffic)
 
 
 @contextlib.contextmanager
