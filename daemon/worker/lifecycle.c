@@ -5,6 +5,7 @@
 #include "daemon/worker/jobs/handles.h"
 #include "daemon/worker/jobs/host_memory.h"
 #include "daemon/worker/jobs/kinds.h"
+#include "daemon/worker/jobs/length_buckets.h"
 #include "daemon/worker/programs/program_cache.h"
 #include "daemon/worker/scheduling/batch.h"
 
@@ -45,7 +46,6 @@ static bool acquire_plan(struct scheduler *scheduler, struct job *job) {
         program_cache_touch(job->program);
         job->program->awaits_kernels |= !job->kind->bind || job->commands.profile;
         job->plan = plan_cache_acquire(job->program, &job->plan_key, job->client, job->kind->bind);
-        if (!job->started_ns && job->kind->plan_acquired) job->kind->plan_acquired(job);
     }
     switch (job->plan->state) {
     case PLAN_BUILDING:
@@ -53,6 +53,7 @@ static bool acquire_plan(struct scheduler *scheduler, struct job *job) {
         wait_queue_add(&job->plan->waiters, &job->waiter);
         return false;
     case PLAN_FAILED:
+        if (job_leave_bucket(job)) return acquire_plan(scheduler, job);
         if (admission_retry(&scheduler->admission, job)) return false;
         job->error = job->plan->error;
         return true;

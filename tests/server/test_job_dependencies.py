@@ -170,21 +170,3 @@ def test_two_devices(start_daemon):
         assert_fails(ended[13], "CANCELLED", "device 0")
         assert result(client.job(**read(4))) == bytes(16)
         assert client.report().workers[1].restarts == 0
-
-
-def test_plans_are_made_ahead_of_inputs_that_keep_growing(start_daemon):
-    graph = adder(dims=[], data=floats(1))
-    graph["blocks"][0]["inputs"][0]["dims"] = [-1]
-    with Connection(start_daemon().socket) as client:
-        client.load(1, graph=graph)
-
-        def plans_after(*counts):
-            for count in counts:
-                ones = add_one(count=count, data=floats(1) * count)
-                assert result(client.job(**ones)) == floats(2) * count
-            return ready_worker(client).counters.plans
-
-        assert plans_after(20, 21, 30, 32, 34) == 5
-        plans_after(100, 101, 102, 103)
-        wait_until(lambda: plans_after() == 5 + 4 + 2, "the plans for 104 and 105")
-        assert plans_after(105, 104) == 5 + 4 + 2

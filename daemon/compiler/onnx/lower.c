@@ -6,6 +6,7 @@
 #include "daemon/base/text.h"
 #include "daemon/compiler/ir/custom_gradient.h"
 #include "daemon/compiler/ir/fold.h"
+#include "daemon/compiler/onnx/buckets/bucket.h"
 #include "daemon/compiler/onnx/checkpoints.h"
 #include "daemon/compiler/onnx/container.h"
 #include "daemon/compiler/onnx/excess_precision.h"
@@ -46,7 +47,9 @@ static void lower_node(struct lowering *lowering, const Cld__Node *node,
     for (size_t i = 0; i < node->n_inputs; i++)
         call.inputs[i] = lowering_value(lowering, node->inputs[i]);
     check_input_kinds(&call, info);
-    set_output(&call, 0, lower_with_excess_precision(&call, info));
+    set_output(&call, 0,
+               lowering->bucket ? bucket_lower(lowering->bucket, &call, info)
+                                : lower_with_excess_precision(&call, info));
     for (size_t i = 0; i < node->n_outputs; i++) {
         if (!wants_output(&call, i)) continue;
         if (!call.outputs[i]) refuse(&call, "it has no output %zu in this form", i);
@@ -124,6 +127,8 @@ static void keep_live_values(struct lowering *lowering) {
 }
 
 static void count_stage(struct lowering *lowering) {
+    if (lowering->bucket)
+        graph_fail(lowering->graph, CLD_UNSUPPORTED, "a bucket's plan cannot wait for the host");
     if (++lowering->stages >= MAX_STAGES)
         graph_fail(lowering->graph, CLD_OVER_QUOTA,
                    "the graph has to wait for its own results over %d times", MAX_STAGES);
@@ -316,6 +321,8 @@ static void lower_program(void *context) {
                           : lowering_value(lowering, port->default_value);
     }
     lowering->job_values = program->n_inputs;
+    if (lowering->key->padded_axes)
+        lowering->bucket = bucket_new(graph, lowering->model, inputs, lowering->key->padded_axes);
 
     tensor *outputs = lowering_block(lowering, program, inputs);
     for (size_t i = 0; i < program->n_outputs; i++) {
@@ -324,11 +331,17 @@ static void lower_program(void *context) {
     }
     int64_t slots = lowering->key->slots;
     if (slots) outputs = batch_values(graph, &(node_list){outputs, program->n_outputs}, slots);
-    *lowering->stage = (struct stage){.is_last = true};
+    struct stage *stage = lowering->stage;
+    *stage = (struct stage){.is_last = true};
+    if (lowering->bucket)
+        stage->padded_axes = ARENA_NEW(&graph->arena, axis_set, program->n_outputs);
     for (size_t i = 0; i < program->n_outputs; i++) {
         graph->label = output_label(graph, program, i);
         if (rank_of(outputs[i]) - (slots > 0) > MAX_WIRE_RANK)
             graph_fail(graph, CLD_UNSUPPORTED, "it has over %d dimensions", MAX_WIRE_RANK);
+        if (lowering->bucket)
+            outputs[i] = bucket_result(lowering->bucket, program->outputs[i]->value, outputs[i],
+                                       &stage->padded_axes[i]);
         add_result(lowering, outputs[i]);
     }
 }

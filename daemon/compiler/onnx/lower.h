@@ -40,6 +40,7 @@ struct stage {
     // call's `program` is the index of the source, and an operand's `tensor` numbers a job's value.
     Cld__Call *call;
     struct stage_loop loop; // All 0 for any other stage.
+    axis_set *padded_axes;  // By result, if the plan is for a bucket. In the graph's arena.
 };
 
 // Makes a key, which ends in its `readbacks`, that of the stage after `stage`. `readback` has the

@@ -12,6 +12,7 @@ struct plan_key {
     int64_t slots;      // If not 0, the last stage is for a batch of this many jobs.
     struct checkpoints *checkpoints; // The model's, or NULL. They only save time.
     bool on_gpu; // A GPU takes larger recurrent layers as one primitive than a CPU does.
+    const axis_set *padded_axes; // By input, if the plan is for a bucket (buckets/bucket.h).
 };
 
 // One walk over a model's operators.
@@ -27,6 +28,7 @@ struct lowering {
     uint64_t random_keys;    // How many operators have drawn random numbers with no seed.
     const struct loop *loop; // The loop of lowering_try_loop whose body is being lowered, or NULL.
     tensor trip_key;         // An i64 that tells apart the trips that share nodes, or NULL.
+    struct bucket *bucket;   // If the key has padded axes.
 };
 
 // Whether the value is defined, and some operator from the present one on may read it.

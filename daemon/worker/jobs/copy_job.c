@@ -71,7 +71,7 @@ static void demand_memory(const struct job *job, struct demand *demand) {
 }
 
 static struct place place_target(struct job *job, struct operand *target) {
-    if (!is_written_in_place(job, target)) return output_place_on_device(job, target);
+    if (!is_written_in_place(job, target)) return output_place_on_device(job, target, target->size);
     struct place place = operand_home(job, target);
     operand_will_change(job, target);
     return place;

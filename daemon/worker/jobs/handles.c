@@ -15,11 +15,6 @@ const struct handle *handle_find(const struct worker_client *client, uint32_t nu
     return handle ? handle : &unused;
 }
 
-struct shape_history *handle_history(struct worker_client *client, uint32_t number) {
-    struct handle *handle = id_map_find(&client->handles, number);
-    return handle && handle->lease ? &handle->history : NULL;
-}
-
 static struct handle *find_or_add(struct worker_client *client, uint32_t number) {
     struct handle *handle = id_map_find(&client->handles, number);
     if (handle) return handle;
@@ -41,7 +36,6 @@ void handle_release(struct worker_client *client, uint32_t number) {
     if (handle->bytes) client->account->mapped -= HANDLE_BYTES;
     id_map_remove(&client->handles, &handle->entry);
     lease_unref(handle->lease);
-    text_deinit(&handle->history.key);
     receipt_unref(handle->receipt);
     resident_unref(handle->resident);
     shared_memory_unref(handle->shared);

@@ -3,13 +3,11 @@
 
 #include "daemon/worker/memory/resident.h"
 #include "daemon/worker/programs/lease.h"
-#include "daemon/worker/programs/plan_prefetch.h"
 
 // One of `lease`, `resident`, `shared` and `job` is set.
 struct handle {
     struct id_map_entry entry;
     struct lease *lease;
-    struct shape_history history; // Of the jobs of that program.
     struct resident *resident;
     struct receipt *receipt; // For that tensor.
     struct shared_memory *shared;
@@ -19,8 +17,6 @@ struct handle {
 
 // A number that is not in use gives a handle that names nothing.
 const struct handle *handle_find(const struct worker_client *client, uint32_t number);
-// NULL unless the handle still names a program.
-struct shape_history *handle_history(struct worker_client *client, uint32_t number);
 // Jobs under way keep alive what the handle named.
 void handle_release(struct worker_client *client, uint32_t number);
 

@@ -19,8 +19,6 @@ struct job_kind {
     // plan by setting the job's `program` and `plan_key`, and may call job_start_task. NULL for a
     // kind whose jobs are done as soon as they are no longer held.
     void (*check)(struct job *job);
-    // Optional: the job has acquired its first plan, which may still be building.
-    void (*plan_acquired)(struct job *job);
 
     // These four are for a kind that gives the device work, and are called for each stage.
 

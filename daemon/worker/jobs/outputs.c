@@ -94,20 +94,23 @@ void outputs_place_on_host(struct job *job) {
 }
 
 // An output that overwrites an input is computed elsewhere. A tensor then swaps its block.
-struct place output_place_on_device(struct job *job, struct operand *output) {
+struct place output_place_on_device(struct job *job, struct operand *output, size_t room) {
     bool in_place = !output_overwrites_input(job, output);
     if (output->resident) {
         struct block *own = output->resident->block;
-        output->block = block_is_writable(own) && in_place && output->size == output->resident->size
+        output->block = block_is_writable(own) && in_place && room == output->resident->size
                             ? block_ref(own)
-                            : block_take(job->jobs->memory->pool, output->size, &job->error);
+                            : block_take(job->jobs->memory->pool, room, &job->error);
         return workspace_keep(&job->workspace, output->block);
     }
-    if (in_place && output->shared && output->shared->memory) return operand_home(job, output);
-    struct place place = workspace_host_place(&job->workspace, output->host);
-    if (place.memory) return place;
-    if (in_place) place = operand_pinned_place(job, output);
-    if (!place.memory) place = workspace_allocate(&job->workspace, output->size);
+    struct place place = {0};
+    if (room == output->size) {
+        if (in_place && output->shared && output->shared->memory) return operand_home(job, output);
+        place = workspace_host_place(&job->workspace, output->host);
+        if (place.memory) return place;
+        if (in_place) place = operand_pinned_place(job, output);
+    }
+    if (!place.memory) place = workspace_allocate(&job->workspace, room);
     operand_store(job, output, place);
     return place;
 }

@@ -15,8 +15,8 @@ const struct operand *output_updates_in_place(const struct job *job, size_t inde
 // Finds room on the host for the outputs that the client gave no place.
 void outputs_place_on_host(struct job *job);
 // Where on the device a plan or a copy is to write an output. Later commands take the output from
-// there to where it belongs.
-struct place output_place_on_device(struct job *job, struct operand *output);
+// there to where it belongs. The place has `room` bytes, of which the output is the first.
+struct place output_place_on_device(struct job *job, struct operand *output, size_t room);
 
 // Gives the results' blocks to their tensors. Call it only once all commands are enqueued, or a job
 // that is cancelled would leave a tensor with a block that is half written.

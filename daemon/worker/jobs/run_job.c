@@ -4,9 +4,9 @@
 
 #include "daemon/compiler/codegen/lifetimes.h"
 #include "daemon/worker/jobs/demand.h"
-#include "daemon/worker/jobs/handles.h"
 #include "daemon/worker/jobs/job_values.h"
 #include "daemon/worker/jobs/kernel_call.h"
+#include "daemon/worker/jobs/length_buckets.h"
 #include "daemon/worker/jobs/outputs.h"
 #include "daemon/worker/jobs/places.h"
 #include "daemon/worker/jobs/ports.h"
@@ -44,16 +44,12 @@ static void hold(struct job *job) {
 static void check(struct job *job) {
     ports_match_inputs(job, job->submit->run->n_inputs, OPERAND_INPUT);
     if (!job->error.status) ports_match_outputs(job, job->submit->run->n_inputs);
-}
-
-static void plan_acquired(struct job *job) {
-    struct shape_history *history = handle_history(job->client, job->submit->run->program);
-    if (history) prefetch_plans(history, job->program, &job->plan_key, job->client);
+    if (!job->error.status) job_enter_bucket(job);
 }
 
 static bool can_batch(const struct job *job) {
     if (job->operands.claims.count || job->commands.profile || !is_first_stage(job) ||
-        !job->plan->stage.is_last || job->program->batching.obstacle)
+        !job->plan->stage.is_last || job->plan->is_bucket || job->program->batching.obstacle)
         return false;
     // A job that overwrites its input could not run again if the batch failed.
     for (size_t i = 0; i < job->operands.output_count; i++)
@@ -118,12 +114,11 @@ static void upload_inline_inputs(struct job *job) {
 }
 
 void run_job_place_outputs(struct job *job) {
-    const struct plan *plan = &job->plan->executable->plan;
     if (run_of(job)->outputs_placed) return;
     run_of(job)->outputs_placed = true;
     for (size_t i = 0; i < job->operands.output_count; i++) {
-        const struct result *result = &plan->results.items[i];
-        output_accept(job, &job->operands.outputs[i], result->type, &result->shape, result->size);
+        struct result result = job_result(job, i);
+        output_accept(job, &job->operands.outputs[i], result.type, &result.shape, result.size);
     }
     if (!job->error.status) outputs_place_on_host(job);
 }
@@ -141,7 +136,8 @@ static struct place *place_results(struct job *job) {
     for (size_t i = 0; i < plan->results.count && !job->error.status; i++) {
         const struct operand *origin = output_updates_in_place(job, i);
         results[i] = origin ? operand_home(job, origin)
-                            : output_place_on_device(job, &job->operands.outputs[i]);
+                            : output_place_on_device(job, &job->operands.outputs[i],
+                                                     plan->results.items[i].size);
     }
     return results;
 }
@@ -208,7 +204,6 @@ const struct job_kind run_job_kind = {
     .size = sizeof(struct run_job),
     .hold = hold,
     .check = check,
-    .plan_acquired = plan_acquired,
     .can_batch = can_batch,
     .demand = demand_memory,
     .bind = bind,

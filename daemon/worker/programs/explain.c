@@ -34,15 +34,17 @@ const struct pass *explain_find_pass(const char *name, struct error *error) {
     return NULL;
 }
 
-void program_explain(const struct program *program, const struct text *key, uint32_t parts,
-                     const struct pass *after, struct text *text, struct error *error) {
+static bool explain_plan(const struct program *program, const struct text *key, uint32_t parts,
+                         const struct pass *after, struct text *text, struct error *error) {
     struct stage stage = {0};
     struct plan plan = {0};
     struct target target = tested_target(program->programs->self_test);
     struct compile_options options = program->options;
     options.target = &target;
-    if (program_plan(program, &options, key, 0, &stage, &plan,
-                     parts & CLD_EXPLAIN_GRAPH ? &(struct listing){text, after} : NULL, error)) {
+    bool planned =
+        program_plan(program, &options, key, 0, &stage, &plan,
+                     parts & CLD_EXPLAIN_GRAPH ? &(struct listing){text, after} : NULL, error);
+    if (planned) {
         if (parts & CLD_EXPLAIN_PLAN) plan_print(text, &plan);
         if (parts & CLD_EXPLAIN_KERNELS) plan_print_kernels(text, &plan);
         if (stage.call)
@@ -51,8 +53,26 @@ void program_explain(const struct program *program, const struct text *key, uint
                      stage.call->kernel);
         else if (!stage.is_last)
             text_add(text, "The rest depends on data, and is planned when a job gets this far.\n");
-        if (parts & CLD_EXPLAIN_BATCHING) explain_batching(program, key, text);
     }
     message_free(stage.call);
     plan_deinit(&plan);
+    return planned;
+}
+
+void program_explain(const struct program *program, const struct text *key,
+                     const struct text *bucket_key, uint32_t parts, const struct pass *after,
+                     struct text *text, struct error *error) {
+    struct error reason = {0};
+    if (bucket_key->length && explain_plan(program, bucket_key, parts, after, text, &reason)) {
+        text_add(
+            text,
+            "The plan is for a bucket of %d lengths of the cache, and its jobs do not batch.\n",
+            BUCKET_SIZE);
+        return;
+    }
+    text->length = 0;
+    if (!explain_plan(program, key, parts, after, text, error)) return;
+    if (reason.status)
+        text_add(text, "Each length of the cache needs a plan: %s.\n", reason.message);
+    if (parts & CLD_EXPLAIN_BATCHING) explain_batching(program, key, text);
 }

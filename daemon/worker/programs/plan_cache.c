@@ -7,7 +7,7 @@
 #include "daemon/worker/programs/new_sizes.h"
 #include "proto/unpack.h"
 
-enum { MAX_CACHED_PLANS = 512, MAX_PREFETCHED_PLANS = 48, MAX_SPECULATIVE_BUILDS = 16 };
+enum { MAX_CACHED_PLANS = 512, MAX_SPECULATIVE_BUILDS = 16 };
 // A program's plans may take CACHED_BYTES, and the constants of its largest plan a few times over,
 // since small and large shapes pack weights in different ways. The latest few stay in any case.
 enum { CACHED_BYTES = 64 << 20, WEIGHT_LAYOUTS = 3, MIN_CACHED_PLANS = 4 };
@@ -70,24 +70,17 @@ static void measure_plans(struct program *program, size_t limit) {
     TAILQ_FOREACH (cached, &program->plans, link) cached->bytes = bytes_of(cached);
 }
 
-// Prefetched plans serve about one job each, and so get only a part of the room.
 static void trim(struct program *program) {
-    size_t count = 0, prefetched = 0, bytes = 0, limit = byte_limit(program);
+    size_t count = 0, bytes = 0, limit = byte_limit(program);
     measure_plans(program, limit);
     for (struct cached_plan *cached = TAILQ_FIRST(&program->plans), *older; cached;
          cached = older) {
         older = TAILQ_NEXT(cached, link);
-        bool is_prefetched = cached->is_prefetched;
-        bool fits =
-            count < MAX_CACHED_PLANS && (!is_prefetched || prefetched < MAX_PREFETCHED_PLANS);
+        bool fits = count < MAX_CACHED_PLANS;
         if (fits) bytes += cached->bytes;
         fits &= bytes <= limit || count < MIN_CACHED_PLANS;
-        if (!fits && is_unused(cached)) {
-            discard(cached);
-        } else {
-            count++;
-            prefetched += is_prefetched;
-        }
+        if (!fits && is_unused(cached)) discard(cached);
+        else count++;
     }
 }
 
@@ -102,8 +95,15 @@ static bool may_be_provisional(const struct cached_plan *cached) {
                                           : cached->is_provisional;
 }
 
-// A newer plan with the same key hides an older one, which running jobs go on using. A batch's plan
-// that failed is found too, so that it is not tried again for every job.
+// Jobs can do without the plan of a batch or a bucket. If that fails, the failure is kept, so that
+// the plan is not tried again for every job.
+static bool keeps_failure(const struct cached_plan *cached) {
+    cld_status status = cached->error.status;
+    if (cached->slots) return status;
+    return cached->is_bucket && (status == CLD_UNSUPPORTED || status == CLD_INVALID);
+}
+
+// A newer plan with the same key hides an older one, which running jobs go on using.
 static struct cached_plan *find(struct program *program, const struct text *key, int64_t slots,
                                 bool must_be_final) {
     struct cached_plan *cached, *unfinished = NULL, *provisional = NULL;
@@ -111,7 +111,8 @@ static struct cached_plan *find(struct program *program, const struct text *key,
         if (!has_key(cached, key, slots) || (must_be_final && may_be_provisional(cached))) continue;
         if (cached->state == PLAN_BUILT && !cached->is_provisional) return cached;
         if (cached->state == PLAN_BUILT) provisional = cached;
-        else if (!cached->task.requester.cancelled && (!cached->error.status || slots))
+        else if (!cached->task.requester.cancelled &&
+                 (!cached->error.status || keeps_failure(cached)))
             unfinished = cached;
     }
     if (provisional && (unfinished || provisional->refinements < MAX_REFINEMENTS))
@@ -221,6 +222,9 @@ static struct cached_plan *start_build(struct program *program, const struct tex
     struct cached_plan *cached = duplicate(&wanted, sizeof wanted);
     cached->program = program_ref(program);
     text_add_bytes(&cached->key, key->characters, key->length);
+    struct arena arena = {0};
+    cached->is_bucket = plan_key_unpack(&arena, key, program_block(program)->n_inputs).padded_axes;
+    arena_deinit(&arena);
     cached->state = PLAN_BUILDING;
     TAILQ_INIT(&cached->waiters);
     cached->tuner_generation = tuner_generation(program->programs->tuner);
@@ -238,10 +242,6 @@ static struct cached_plan *start_build(struct program *program, const struct tex
 static bool is_still_loaded(struct task *task) {
     const struct program *program = CONTAINER(task, struct cached_plan, task)->program;
     return program->references > program->speculative_builds;
-}
-
-static bool may_speculate(const struct program *program) {
-    return program->speculative_builds < MAX_SPECULATIVE_BUILDS;
 }
 
 static struct cached_plan *start_speculative_build(struct program *program, const struct text *key,
@@ -359,22 +359,14 @@ struct cached_plan *plan_cache_acquire_batch(struct program *program, const stru
                                              int64_t slots, struct worker_client *client,
                                              bool wanted) {
     struct cached_plan *cached = find(program, key, slots, true);
-    if (!cached && wanted && may_speculate(program))
+    if (!cached && wanted && program->speculative_builds < MAX_SPECULATIVE_BUILDS)
         start_speculative_build(program, key, client, slots);
     return cached && cached->state == PLAN_BUILT ? use(cached) : NULL;
 }
 
-void plan_cache_prefetch(struct program *program, const struct text *key,
-                         struct worker_client *client) {
-    if (find(program, key, 0, false) || !may_speculate(program)) return;
-    struct cached_plan *cached = start_speculative_build(program, key, client, 0);
-    cached->is_prefetched = true;
-    prepare_interpreter(cached, true);
-}
-
 void plan_cache_release(struct cached_plan *cached) {
     if (!cached || --cached->users) return;
-    if (cached->state == PLAN_FAILED && !(cached->slots && cached->error.status)) discard(cached);
+    if (cached->state == PLAN_FAILED && !keeps_failure(cached)) discard(cached);
 }
 
 bool plan_cache_evict(struct program *program) {

@@ -13,8 +13,9 @@ struct cached_plan {
     struct program *program;
     unsigned users;
     struct text key;
-    int64_t slots; // The plan is for a batch of this many jobs. 0 for a job alone.
-    size_t limit;  // It is built only if its constants take no more bytes.
+    int64_t slots;  // The plan is for a batch of this many jobs. 0 for a job alone.
+    bool is_bucket; // Its key has padded axes.
+    size_t limit;   // It is built only if its constants take no more bytes.
 
     enum { PLAN_BUILDING, PLAN_BUILT, PLAN_FAILED } state;
     struct wait_queue waiters; // Woken when building ends.
@@ -34,7 +35,6 @@ struct cached_plan {
 
     unsigned failed_batches;   // In a row.
     bool speculative;          // It was begun before any job asked for it.
-    bool is_prefetched;        // It was begun for a size that no job had met.
     uint64_t tuner_generation; // When it was built.
     struct plan_build *build;
     struct task task;
@@ -53,8 +53,5 @@ struct cached_plan *plan_cache_acquire_batch(struct program *program, const stru
                                              bool wanted);
 // Accepts NULL.
 void plan_cache_release(struct cached_plan *cached);
-// Starts building a plan that a job is likely to want soon.
-void plan_cache_prefetch(struct program *program, const struct text *key,
-                         struct worker_client *client);
 // Drops the plans that are not in use. False if that frees nothing.
 bool plan_cache_evict(struct program *program);

@@ -9,6 +9,8 @@
 // turn, followed by what the job's earlier stages have read back. `shape` is NULL for an input that
 // is left out.
 void plan_key_add_input(struct text *key, const struct shape *shape);
+// For a bucket's key, whose shapes are the greatest of the bucket.
+void plan_key_add_padded_input(struct text *key, const struct shape *shape, axis_set padded_axes);
 struct plan_key plan_key_unpack(struct arena *arena, const struct text *key, size_t input_count);
 
 // `slots` is the size of a batch, or 0 for a job alone. `listing` may be NULL.

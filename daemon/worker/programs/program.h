@@ -2,6 +2,7 @@
 // (program_cache.h), with one cache of plans (plan_cache.h).
 #pragma once
 
+#include "daemon/compiler/onnx/buckets/bucket.h"
 #include "daemon/compiler/onnx/checkpoints.h"
 #include "daemon/device/module.h"
 #include "daemon/worker/memory/manager.h"
@@ -47,6 +48,7 @@ struct program {
     struct target target; // As it stood when the program was loaded.
     struct compile_options options;
     struct batching batching;
+    struct cache_axis cache_axis;
 
     struct module **modules; // The client's own OpenCL C, by source.
     size_t module_count;

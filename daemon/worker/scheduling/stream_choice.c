@@ -31,8 +31,8 @@ static struct device_load load_for(const struct streams *streams, const struct t
 
 // One slice waits behind the one that runs.
 static int if_room(const struct streams *streams, const struct time_limits *limits, int stream) {
-    bool is_full = streams_owner(streams, stream, 1) ||
-                   streams_forecast(streams, stream, 0) > limits->queuing;
+    bool is_full =
+        streams_owner(streams, stream, 1) || streams_forecast(streams, stream, 0) > limits->queuing;
     return is_full ? NO_STREAM : stream;
 }
 

@@ -130,3 +130,18 @@ def test_a_tensor_that_fills_the_quota_can_be_updated(start_daemon):
     tensor, (places, rows) = client.zeros([250_000, 2, 3]), draw(20)
     updater(client, plain).run({"state": tensor, "places": places, "rows": rows}, {"state": tensor})
     np.testing.assert_array_equal(tensor.read()[:80], scattered(STATE * 0, places, rows))
+
+
+def test_a_growing_cache_needs_a_plan_for_each_bucket_of_lengths(daemon):
+    client = connect(daemon)
+    graph = client.graph()
+    past, token = graph.input("past", shape=[2, None, 4]), graph.input("token", shape=[2, 1, 4])
+    graph.output("present", graph.op("Concat", past, token, axis=1))
+    program, whole = graph.load(), np.arange(2 * 132 * 4, dtype=np.float32).reshape(2, 132, 4)
+    cache = client.zeros([2, 124, 4], resizable=True)
+    cache.write(whole[:, :124])
+    before = daemon.status()["workers"][0]["plans"]
+    for length in range(124, 132):
+        program.run({"past": cache, "token": whole[:, length, None]}, {"present": cache})
+        np.testing.assert_array_equal(cache.read(), whole[:, : length + 1])
+    assert daemon.status()["workers"][0]["plans"] == before + 2
