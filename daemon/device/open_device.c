@@ -92,6 +92,12 @@ static bool open_context(struct device *device, const struct worker_settings *se
         return false;
     configure_drivers(device, settings);
     device->id = opencl_find_device(settings->device_identity);
+    if (!device->id && settings->privacy)
+        return error_set(
+            error, CLD_DEVICE_LOST,
+            "the sandbox does not show the device (%s). If its driver lies outside the "
+            "system's folders, add the driver's folders to the daemon's LD_LIBRARY_PATH",
+            settings->device_identity);
     if (!device->id)
         return error_set(error, CLD_DEVICE_LOST, "the device (%s) is no longer there",
                          settings->device_identity);

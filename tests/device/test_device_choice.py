@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import struct
 import subprocess
@@ -102,6 +103,22 @@ def test_a_worker_never_takes_another_device_for_its_own(
         wait_until(lambda: "is no longer there" in daemon.log)
         assert_fails(client.job(**add_one()), "DEVICE_LOST", "")
     assert_serves(daemon, stays)
+
+
+def test_a_driver_that_the_sandbox_hides_gives_way_to_no_other(
+    start_daemon, two_drivers, tmp_path_factory
+):
+    icd_file = Path(two_drivers["OCL_ICD_VENDORS"]) / "oclgrind.icd"
+    elsewhere = tmp_path_factory.mktemp("driver")
+    icd_file.write_text(f"{shutil.copy(icd_file.read_text().strip(), elsewhere)}\n")
+    (elsewhere / "k.cl").write_text("kernel void k(void) {}")
+
+    def build(**env):
+        daemon = start_daemon(env=two_drivers | env)
+        return daemon.cldctl("kernel", elsewhere / "k.cl", "--device=1", check=False)
+
+    assert "add the driver's folders to the daemon's LD_LIBRARY_PATH" in build().stderr
+    assert build(LD_LIBRARY_PATH=str(elsewhere)).returncode == 0
 
 
 def test_a_driver_that_needs_a_newer_cxx_library_is_explained(start_daemon, tmp_path):
