@@ -24,8 +24,10 @@ def passes(name: str, cases: Path | None) -> bool:
     print(f"Testing on {name}", flush=True)
     cache = FOLDER / f"{name}-cache"
     env = os.environ | install(name) | {"CLD_TEST_CACHE": str(cache)}
-    # Oclgrind's test brings its own driver. Mesa's own family of kernels is the GPU's.
-    wanted = "not oclgrind and not [daemon" if name.startswith("mesa") else "not oclgrind"
+    wanted = "not oclgrind"  # That test brings its own driver.
+    if name.startswith("mesa"):
+        # Its own family of kernels is the GPU's, and its jobs are too slow to be batched.
+        wanted += " and not [daemon and not jobs_batch"
     commands = [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "-k", wanted, *TESTS]]
     if cases:
         conformance = "tests/tools/conformance/conformance.py"
