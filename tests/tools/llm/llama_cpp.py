@@ -1,39 +1,38 @@
-"""conda-forge's llama.cpp, and SmolLM2 as its GGUF files."""
+"""Debian's llama.cpp, and SmolLM2 as its GGUF files."""
 
-import asyncio
 import json
 import subprocess
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
-import rattler
 import safetensors.numpy
 
 from support import ROOT
 from support.language_models import GgufFile, Json
 from support.models import fetch
-from tools.drivers.install import once
+from tools.drivers.install import once, unpack_from_debian
 
 FOLDER = ROOT / "build" / "llm"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def program(name: str) -> Path:
-    async def install() -> None:
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(
-            ["conda-forge"], ["llama.cpp=*=cpu*"], virtual_packages=machine
-        )
-        await rattler.install(records, FOLDER / "llama.cpp" / "prefix", show_progress=False)
+def invocation(name: str, *arguments: object) -> dict[str, Any]:
+    """What `subprocess` needs to run a program on the libraries of its release, libc among them.
 
-    once(FOLDER / "llama.cpp", lambda: asyncio.run(install()))
-    return FOLDER / "llama.cpp" / "prefix" / "bin" / name
+    ggml has a library for each kind of processor, and looks for them in the working folder.
+    """
+    folder = FOLDER / "llama.cpp"
+    once(folder, lambda: unpack_from_debian(folder, "forky", "llama.cpp-tools-extra"))
+    (libraries,) = folder.glob("root/usr/lib/*-linux-gnu")
+    loader = next(libraries.glob("ld-linux*")), "--library-path", f"{libraries}:{libraries}/llama"
+    command = [*loader, folder / "root/usr/bin" / name, *arguments]
+    return {"args": list(map(str, command)), "cwd": next(libraries.glob("ggml/backends*"))}
 
 
 def run(name: str, *arguments: object) -> subprocess.CompletedProcess[str]:
-    command = list(map(str, [program(name), *arguments]))
-    return subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
+    options = invocation(name, *arguments)
+    return subprocess.run(**options, check=True, capture_output=True, text=True, errors="replace")
 
 
 def smollm_json(name: str) -> Any:

@@ -139,7 +139,7 @@ def llama_server(path: Path) -> Iterator[Endpoint]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = ["-m", path, "--port", port, "-t", len(os.sched_getaffinity(0)), "-c", 2048, "-np", 1]
-    command = list(map(str, [llama_cpp.program("llama-server"), *options]))
+    command = llama_cpp.invocation("llama-server", *options)
     endpoint = Endpoint(f"http://127.0.0.1:{port}/v1", path.stem)
 
     def answers() -> bool:
@@ -149,7 +149,9 @@ def llama_server(path: Path) -> Iterator[Endpoint]:
             return bool(endpoint.prompt_seconds(2))
         return False
 
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        **command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             wait_until(answers, "llama-server to start")
             yield endpoint
