@@ -37,6 +37,14 @@ static void free_host_bytes(cl_mem handle, void *argument) {
     free(host);
 }
 
+// Reading weights is a sixth faster from huge pages, which many systems give only on request.
+static void ask_for_huge_pages(char *bytes, size_t size) {
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t skipped = -(uintptr_t)bytes % HUGE_PAGE;
+    if (size >= skipped + HUGE_PAGE)
+        madvise(bytes + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 // A buffer in memory that cld allocates itself, and whose address it so knows.
 static cl_mem buffer_on_host(struct device *device, size_t size, void **bytes, cl_int *code) {
     *bytes = size >= LARGE
@@ -44,6 +52,7 @@ static cl_mem buffer_on_host(struct device *device, size_t size, void **bytes, c
                  : aligned_alloc(ALIGNMENT, ROUND_UP(size, ALIGNMENT));
     *code = CL_OUT_OF_HOST_MEMORY;
     if (!*bytes || *bytes == MAP_FAILED) return NULL;
+    ask_for_huge_pages(*bytes, size);
     struct host_bytes *host = duplicate(&(struct host_bytes){*bytes, size}, sizeof *host);
     cl_mem handle = clCreateBuffer(device->context, CL_MEM_USE_HOST_PTR, size, *bytes, code);
     if (handle) clSetMemObjectDestructorCallback(handle, free_host_bytes, host);

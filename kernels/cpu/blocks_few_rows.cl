@@ -1,15 +1,16 @@
 // For blocks_cpu.cl: a band of so few rows that decoding is most of the work. So the rows, prepared
 // to suit, multiply the bare codes. Scale, zero point and offset are applied to the sum over a
 // part.
-#define PREPARED_RUNS 32
-#define PREFETCH_BYTES 2048 // A processor's own prefetching stops at the end of each page.
+#define PREPARED_RUNS (128 / ROWS)
+#define RUNS_AHEAD CEIL_DIV(3072, (int)sizeof(struct run))
 
 // A part of one row. It stands for `unit` times its factors.
 struct prepared {
-    union {
-        float factors[PART];
-        int pairs[PART / 2];
-    };
+#if ROUNDS
+    int pairs[PART / 2];
+#else
+    float factors[PART];
+#endif
     float unit, total;
 };
 
@@ -91,11 +92,23 @@ INLINE PartSums add_step(PartSums sums, const struct prepared *x, const Words *w
 
 typedef struct prepared PreparedRun[PARTS];
 
+INLINE void prefetch_bytes(global const void *start, int size) {
+    FOR_UNROLLED (int at = 0; at < size; at += 64)
+        __builtin_prefetch((const void *)((size_t)start + at));
+}
+
+// A processor's own prefetching stops at the end of each page. Each strip takes a share of the run,
+// which may lie in the next panel.
+INLINE void prefetch_run(PARAMETERS, global const uchar *panel, index run, int strip) {
+    if (run >= runs) run -= runs, panel += panel_bytes;
+    int share = sizeof(struct run) / STRIPS;
+    prefetch_bytes((global const uchar *)RUN_AT(panel, run) + strip * share, share);
+    if (IS_SCALED) prefetch_bytes(BLOCK_AT(panel, run * RUN), sizeof(struct block));
+}
+
 INLINE void multiply_run(PARAMETERS, Sums *sums, const PreparedRun *xs, global const uchar *panel,
                          index run, int strip) {
-    size_t share = sizeof(struct run) / STRIPS, start = (size_t)RUN_AT(panel, run) + strip * share;
-    FOR_UNROLLED (int at = 0; at < share; at += 64)
-        __builtin_prefetch((const void *)(start + PREFETCH_BYTES + at));
+    prefetch_run(ARGUMENTS, panel, run + RUNS_AHEAD, strip);
     Words words[VECTORS][BITS];
     FOR_UNROLLED (int j = 0; j < VECTORS; j++)
         fetch_words(words[j], RUN_AT(panel, run), LINE(strip, j));
@@ -135,7 +148,8 @@ INLINE void mend_sums(PARAMETERS, Sums *sums, global const uchar *panel, int hig
 
 // One loop over both runs and strips keeps the compiler from holding a run's factors in registers,
 // of which there are too few.
-INLINE void multiply_band(PARAMETERS, Sums *sums, global const uchar *panel, index top, int high) {
+INLINE void multiply_band(PARAMETERS, BandSums *sums, global const uchar *start, int panels,
+                          index top, int high) {
     PreparedRun xs[PREPARED_RUNS][ROWS];
     for (index first = 0; first < runs; first += PREPARED_RUNS) {
         uint count = min(runs - first, (index)PREPARED_RUNS);
@@ -146,8 +160,12 @@ INLINE void multiply_band(PARAMETERS, Sums *sums, global const uchar *panel, ind
                 prepare(&xs[n / ROWS][n % ROWS][k / PART], x + k, k);
         }
 #pragma nounroll
-        for (uint n = 0; n < count * STRIPS; n++)
-            multiply_run(ARGUMENTS, sums, xs[n / STRIPS], panel, first + n / STRIPS, n % STRIPS);
+        for (int p = 0; p < panels; p++)
+#pragma nounroll
+            for (uint n = 0; n < count * STRIPS; n++)
+                multiply_run(ARGUMENTS, sums[p], xs[n / STRIPS], start + p * panel_bytes,
+                             first + n / STRIPS, n % STRIPS);
     }
-    mend_sums(ARGUMENTS, sums, panel, high);
+#pragma nounroll
+    for (int p = 0; p < panels; p++) mend_sums(ARGUMENTS, sums[p], start + p * panel_bytes, high);
 }

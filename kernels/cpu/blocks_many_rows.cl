@@ -1,5 +1,5 @@
-// For blocks_cpu.cl: a band of many rows, which share weights that are decoded into the first-level
-// cache.
+// For blocks_cpu.cl: a band of many rows, which share one panel's weights, decoded into the
+// first-level cache.
 
 // The runs of a strip that are decoded at a time: 16 KiB of weights.
 #define DECODED_RUNS (4096 / (RUN * VECTORS * LANES))
@@ -19,7 +19,8 @@ INLINE void decode_run(PARAMETERS, Weights (*weights)[VECTORS], global const uch
     }
 }
 
-INLINE void multiply_band(PARAMETERS, Sums *sums, global const uchar *panel, index top, int high) {
+INLINE void multiply_band(PARAMETERS, BandSums *sums, global const uchar *panel, int panels,
+                          index top, int high) {
     Weights weights[DECODED_RUNS * RUN][VECTORS];
     for (index first = 0; first < runs; first += DECODED_RUNS) {
         int count = min(runs - first, (index)DECODED_RUNS);
@@ -35,7 +36,7 @@ INLINE void multiply_band(PARAMETERS, Sums *sums, global const uchar *panel, ind
                 for (long k = 0; k < count * RUN; k += 4)
                     FOR_UNROLLED (int n = 0; n < 4; n++)
                         FOR_TILE (i, j) tile[i][j] += lines[i][k + n] * weights[k + n][j];
-                FOR_TILE (i, j) sums[row + i][strip][j] += tile[i][j];
+                FOR_TILE (i, j) sums[0][row + i][strip][j] += tile[i][j];
             }
         }
     }

@@ -115,6 +115,13 @@ def test_rows_may_be_rounded_at_precision_f16(daemon, name, rows):
     assert np.isnan(y[3:]).all()
 
 
+def test_a_work_item_takes_several_panels_of_a_deep_matrix(daemon):
+    data, weights = blocks("Q4_K", lines=32 * 11 + 5, depth=4352)
+    x = floats(1, 4352)
+    (y,) = run_model(daemon, product("Q4_K", data), {"x": x})
+    assert range_error(y, x.astype(float) @ weights.T) < 1e-6
+
+
 def assert_infinities_keep_their_signs(daemon, name, rows, lines=LINES, precision="f32"):
     """Each row but the last has an infinity, and the first has two."""
     data, weights = blocks(name, lines)

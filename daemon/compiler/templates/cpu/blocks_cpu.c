@@ -2,7 +2,7 @@
 // second template then multiplies those as 16-bit integers, with a scale for each part of a run.
 #include "daemon/compiler/templates/block_products.h"
 
-enum { DEEPEST = 1 << 15, FEW_ROWS = 4, TALLEST_BAND = 120, LOWEST_BAND = 24 };
+enum { DEEPEST = 1 << 15, FEW_ROWS = 4, MOST_PANELS = 16, TALLEST_BAND = 120, LOWEST_BAND = 24 };
 
 static bool matches(tensor product, const struct compile_options *options) {
     (void)options;
@@ -23,6 +23,16 @@ static int64_t band_height(struct product_sizes sizes, const struct target *targ
     return CEIL_DIV(sizes.rows, bands);
 }
 
+// The work-items among which a band of few rows is shared. Each prepares the rows for itself, so
+// they are few, but enough to keep each brief and all cores busy.
+static int64_t shares_of_few_rows(struct product_sizes sizes, const struct target *target) {
+    enum { MOST_PRODUCTS = 1 << 20 };
+    int64_t panels = CEIL_DIV(sizes.columns, PANEL_LINES), units = target->compute_units;
+    int64_t least = MAX(CEIL_DIV(panels, MOST_PANELS),
+                        sizes.rows * sizes.columns * sizes.depth / MOST_PRODUCTS);
+    return MIN(ROUND_UP(least, 2 * units), panels);
+}
+
 static void launch(struct writer *writer, const struct node *product) {
     const struct target *target = writer->planner->target;
     struct product_sizes sizes = sizes_of(product);
@@ -30,13 +40,17 @@ static void launch(struct writer *writer, const struct node *product) {
     // Three quarters of the vector registers hold sums, and each row takes a pointer register.
     int rows = is_few ? rows_at_once(product, FEW_ROWS) : target->vector_bytes >= 64 ? 8 : 6;
     int64_t band = is_few ? rows : ROUND_UP(band_height(sizes, target), rows);
+    int64_t shares =
+        is_few ? shares_of_few_rows(sizes, target) : CEIL_DIV(sizes.columns, PANEL_LINES);
     pass_block_format(writer, product->operands[1]);
     define_number(writer, "ROUNDS", product->matmul.kernel->matches == matches_rounded);
     define_number(writer, "ROWS", rows);
     define_number(writer, "TALLEST_BAND", is_few ? rows : TALLEST_BAND);
+    define_number(writer, "MOST_PANELS", is_few ? MOST_PANELS : 1);
     pass_index(writer, "band", band);
+    pass_index(writer, "shares", shares);
     count_decoding(writer, CEIL_DIV(sizes.rows, band) * sizes.columns * sizes.depth);
-    launch_tiles(writer, sizes, (int)band, PANEL_LINES, 1);
+    launch_items(writer, CEIL_DIV(sizes.rows, band) * shares);
 }
 
 static tensor problem(struct graph *graph, cld_type type) {

@@ -209,5 +209,5 @@ def load_network(
     builder.decoder(vocabulary_of(checkpoint))
     if builder.unused:
         raise ModelError(f"its architecture has no use for the tensor {min(builder.unused)}")
-    is_exact = builder.on_cpu or builder.cache_type == "float32"
+    is_exact = builder.cache_type == "float32"
     return builder.graph.load(batching="off", precision="f32" if is_exact else "f16")
