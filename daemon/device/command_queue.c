@@ -22,7 +22,7 @@ void queue_set_timed(struct queue *queue, bool timed, struct error *error) {
     cl_event last = (cl_event)queue_record_event(queue, error);
     if (last && opencl_check(clEnqueueBarrierWithWaitList(queue->other, 1, &last, NULL),
                              "changing queues", error))
-        *queue = (struct queue){queue->other, queue->handle, timed};
+        *queue = (struct queue){queue->other, queue->handle, timed, queue->threads};
     if (last) clReleaseEvent(last);
 }
 

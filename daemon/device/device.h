@@ -174,16 +174,33 @@ struct range {
 void queue_launch(struct queue *queue, struct kernel *kernel, struct range groups, size_t round,
                   size_t group_size, struct event **timed, struct error *error);
 
-// Direct calls run a kernel on the calling thread, outside the order of any queue.
+// Direct calls run a kernel's machine code without the driver.
 
 // For a device that takes_direct_calls, and a generated kernel whose groups have one work-item, and
 // which must outlive the result. NULL if the driver keeps its machine code elsewhere.
 struct direct_kernel *direct_kernel_new(struct device *device, const struct kernel *kernel,
                                         const char *name);
 void direct_kernel_free(struct direct_kernel *kernel);
-// As queue_launch. `arguments` points to each argument, and a buffer's is its memory_bytes.
-void direct_kernel_call(const struct direct_kernel *kernel, const void **arguments,
-                        struct range groups, size_t round);
+
+// Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.
+enum { MAX_KERNEL_BUFFERS = 128 };
+
+struct direct_call {
+    const struct direct_kernel *kernel;
+    char *const *buffers; // The memory_bytes of each. The last argument is `numbers`.
+    const void *numbers;
+    size_t buffer_count, numbers_size;
+    struct range groups; // With `round`, as for queue_launch.
+    size_t round;
+    bool is_shared; // In a queue, several threads may share its groups.
+};
+
+// Runs the call on this thread, outside the order of any queue.
+void direct_call_run(const struct direct_call *call);
+// Collects calls, which queue_submit_calls then enqueues as one command. It must do so before any
+// other command of the queue. Unlike a launch, a call does not keep its kernel or its memory alive.
+void queue_call(struct queue *queue, const struct direct_call *call, struct error *error);
+void queue_submit_calls(struct queue *queue, struct error *error);
 
 // A batch of matrices. Strides are in elements; a line is a row or, if `transposed`, a column.
 struct matrices {

@@ -16,6 +16,8 @@ struct queue {
     // queue in use, and queue_set_timed swaps the two.
     cl_command_queue handle, other;
     bool timed;
+    struct thread_pool *threads; // The device's.
+    struct call_list *calls;     // Those that queue_call has collected, or NULL.
 };
 
 // From now on, only one thread at a time starts a queue or waits for one.
@@ -76,6 +78,7 @@ struct device {
     struct fair_semaphore build_permits;
     struct compiler_pool *compilers; // NULL if this process compiles by itself.
     struct housekeeping *housekeeping;
+    struct thread_pool *threads;      // NULL unless it takes direct calls.
     _Atomic uint64_t kernel_requests; // Calls of kernels_new.
     _Atomic uint32_t ready_routines;  // A bit for each routine and type that CLBlast has built.
 

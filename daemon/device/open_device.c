@@ -14,6 +14,7 @@
 #include "daemon/device/housekeeping.h"
 #include "daemon/device/loaded_programs.h"
 #include "daemon/device/pocl.h"
+#include "daemon/device/thread_pool.h"
 
 bool device_make_folders(const struct worker_settings *settings, struct error *error) {
     char scratch[PATH_MAX];
@@ -134,9 +135,6 @@ static size_t spare_contexts(const struct device_info *info) {
 static bool start_building(struct device *device, const struct worker_settings *settings,
                            struct error *error) {
     device->is_pocl = pocl_detect(device->info.description);
-    device->info.takes_direct_calls =
-        device->is_pocl && pocl_convention_is_known(device->info.description) &&
-        device->info.works_in_host_memory && settings->kernels == KERNELS_AUTO;
     size_t count = MIN(MIN(processor_count(), MAX(host_memory_capacity() >> 30, 1)), MOST_BUILDS);
     // Oclgrind can crash if two threads build in one context.
     if (device->info.is_simulator) count = 1;
@@ -156,16 +154,32 @@ static bool start_building(struct device *device, const struct worker_settings *
     return device->housekeeping;
 }
 
+static void start_direct_calls(struct device *device, const struct worker_settings *settings) {
+    struct device_info *info = &device->info;
+    info->takes_direct_calls =
+        device->is_pocl && pocl_convention_is_known(info->description) &&
+        info->works_in_host_memory && settings->kernels == KERNELS_AUTO &&
+        opencl_number(device->id, CL_DEVICE_EXECUTION_CAPABILITIES) & CL_EXEC_NATIVE_KERNEL;
+    if (!info->takes_direct_calls) return;
+    // PoCL counts the machine's processors, even those that this process may not use.
+    device->threads = thread_pool_new(MIN((size_t)info->multiprocessors, processor_count()));
+    for (int stream = 0; stream < STREAM_COUNT; stream++)
+        device->streams[stream].threads = device->threads;
+}
+
 struct device *device_open(const struct worker_settings *settings, struct error *error) {
     struct device *device = allocate(1, sizeof *device);
-    if (open_context(device, settings, error) && start_building(device, settings, error))
-        return device;
-    device_close(device);
-    return NULL;
+    if (!open_context(device, settings, error) || !start_building(device, settings, error)) {
+        device_close(device);
+        return NULL;
+    }
+    start_direct_calls(device, settings);
+    return device;
 }
 
 void device_close(struct device *device) {
     if (!device) return;
+    thread_pool_free(device->threads);
     housekeeping_stop(device->housekeeping);
     compiler_pool_free(device->compilers);
     blas_release();

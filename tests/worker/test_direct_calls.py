@@ -1,4 +1,6 @@
-"""On PoCL, a small warm job runs on the worker's own thread, and gives what the driver would."""
+"""On PoCL, the worker calls a warm job's kernels itself, and gives what the driver would."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -64,11 +66,49 @@ def test_direct_calls_and_launches_take_turns(watched, tmp_path):
 
 
 @pytest.mark.parametrize(("config", "count"), [("kernels = portable", 45), ("", 100_000)])
-def test_other_jobs_go_through_the_driver(watched, tmp_path, config, count):
+def test_only_portable_kernels_keep_to_the_driver(watched, tmp_path, config, count):
     x = np.arange(count) % 50
     with watched(config) as client:
         open_name(client, 1, "model")
-        for _ in range(2):
+        for turn in range(2):
             completion, launched = run(client, tmp_path, x)
-            assert launched
+            assert launched == (turn == 0 or bool(config))
             np.testing.assert_allclose(array_of(completion), expected(x), atol=1e-5)
+
+
+def test_calls_that_cannot_be_enqueued_cost_only_their_job(watched, tmp_path):
+    x = np.arange(100_000) % 50
+    with watched() as client:
+        open_name(client, 1, "model")
+        first = array_of(client.job(**run_of(x=x)))
+        (tmp_path / "clEnqueueNativeKernel").touch()
+        assert status_of(client.job(**run_of(x=x))) == "NO_MEMORY"
+        np.testing.assert_array_equal(array_of(client.job(**run_of(x=x))), first)
+
+
+def test_threads_share_long_chains_of_calls_among_jobs_that_overtake_each_other(start_daemon):
+    """Every row of a trip's result needs all work-groups of the trip before."""
+    turn = np.linalg.qr(numbers(96, 96))[0].astype(np.float32)
+    model = with_weights(
+        """g (float[96, 96] x) => (float[] y) {
+            z = Loop(trips, , x) <body = trip (int64 n, bool c, float[] a) => (bool d, float[] b) {
+                d = Identity(c) t = Transpose(a) b = MatMul(t, turn) }>
+            y = ReduceSum(z, axes) }""",
+        axes=np.array([0]),
+        trips=np.array(300),
+        turn=turn,
+    )
+    daemon = start_daemon(config="interpreter = never\nmatmul = native")
+    publish(daemon, "model", model, "--batching", "off")
+
+    def serve(priority):
+        x = numbers(96, 96, seed=len(priority))
+        power = np.linalg.matrix_power(turn.astype(float), 150)
+        with Connection(daemon.socket) as client:
+            open_name(client, 1, "model")
+            for _ in range(4):
+                y = array_of(client.job(**run_of(x=x), priority=f"PRIORITY_{priority}"))
+                np.testing.assert_allclose(y[0], (power.T @ x @ power).sum(0), atol=1e-3)
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(serve, ["LOW", "NORMAL", "HIGH"]))

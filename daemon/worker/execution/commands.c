@@ -85,11 +85,15 @@ static bool are_small(const transfer_list *transfers) {
     return bytes <= SMALL;
 }
 
-bool commands_run_directly(const struct commands *commands) {
-    return commands->executable && !commands->operation && !commands->profile &&
-           !commands->fills.count && !commands->before.count && !commands->after.count &&
-           are_small(&commands->uploads) && are_small(&commands->downloads) &&
-           executable_runs_directly(commands->executable);
+void commands_choose_way(struct commands *commands, bool is_alone) {
+    struct executable *executable = commands->executable;
+    bool calls = executable && !commands->profile && executable_takes_calls(executable);
+    bool is_brief = calls && executable->suits_one_thread && !commands->operation &&
+                    !commands->fills.count && !commands->before.count && !commands->after.count &&
+                    are_small(&commands->uploads) && are_small(&commands->downloads);
+    commands->bindings.way = is_brief && is_alone ? ON_THIS_THREAD
+                             : calls              ? BY_QUEUED_CALLS
+                                                  : BY_DRIVER;
 }
 
 void commands_check_indices(const struct commands *commands) {

@@ -87,7 +87,8 @@ char *commands_upload_header(struct commands *commands, size_t size);
 // Adds the launches of a plan, with its scratch memory and its header. Borrows both arrays.
 void commands_bind_plan(struct commands *commands, struct executable *executable,
                         struct place *values, struct place *results);
-// Whether the commands are best carried out by the calling thread, if their stream is empty.
-bool commands_run_directly(const struct commands *commands);
+// Sets how the next slice's launches are run. If the commands are alone on the device, and brief,
+// the calling thread carries all of them out.
+void commands_choose_way(struct commands *commands, bool is_alone);
 // Once the commands are done: sets the error if a kernel met an index out of range.
 void commands_check_indices(const struct commands *commands);

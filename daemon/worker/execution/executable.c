@@ -33,17 +33,23 @@ static void enqueue(const struct executable *executable, struct launcher *launch
                     struct error *error) {
     if (error->status) return;
     const struct launch *launch = &launcher->list->items[index];
-    struct place places[MAX_BUFFERS];
+    struct place places[MAX_KERNEL_BUFFERS];
     for (size_t i = 0, count = 0; i < launch->arguments.count; i++) {
         const struct argument *argument = &launch->arguments.items[i];
         if (argument->buffer == NOT_A_BUFFER) continue;
-        assert(count < MAX_BUFFERS);
+        assert(count < MAX_KERNEL_BUFFERS);
         places[count++] = locate(executable, bindings, argument);
     }
-    if (bindings->is_direct) launcher_call(launcher, index, part, places);
-    else
-        launcher_enqueue(launcher, device_queue(executable->device, bindings->stream), index, part,
-                         places, timed, error);
+    struct queue *queue = device_queue(executable->device, bindings->stream);
+    if (bindings->way == BY_DRIVER) {
+        launcher_enqueue(launcher, queue, index, part, places, timed, error);
+        return;
+    }
+    char *addresses[MAX_KERNEL_BUFFERS];
+    struct direct_call call = launcher_call(launcher, index, part, places, addresses);
+    call.is_shared = !executable->suits_one_thread;
+    if (bindings->way == BY_QUEUED_CALLS) queue_call(queue, &call, error);
+    else direct_call_run(&call);
 }
 
 void executable_launch(struct executable *executable, size_t index, struct range part,
@@ -52,12 +58,12 @@ void executable_launch(struct executable *executable, size_t index, struct range
 }
 
 // Many plans run only once, so the first run is left to the driver.
-bool executable_runs_directly(struct executable *executable) {
+bool executable_takes_calls(struct executable *executable) {
     if (executable->calls == CALLS_UNDECIDED && executable->latency_ns)
         executable->calls = launcher_allow_calls(&executable->launcher, executable->device)
-                                ? CALLS_DIRECT
-                                : CALLS_ENQUEUED;
-    return executable->calls == CALLS_DIRECT;
+                                ? CALLS_ALLOWED
+                                : CALLS_REFUSED;
+    return executable->calls == CALLS_ALLOWED;
 }
 
 static void enqueue_in_slices(const struct executable *executable, struct launcher *launcher,
@@ -234,7 +240,7 @@ struct executable *executable_new(struct side_stream *side_stream, struct plan *
     *taken = (struct plan){0};
     executable->constants = ARENA_NEW(&plan->arena, struct constant *, plan->buffers.count);
     executable->cost = plan_cost(&worker->target, plan);
-    if (!suits_one_thread(&worker->target, plan)) executable->calls = CALLS_ENQUEUED;
+    executable->suits_one_thread = suits_one_thread(&worker->target, plan);
     executable->estimates =
         estimates_new(&plan->arena, &worker->target, plan->launches.items, plan->launches.count);
     plan_kernels_init(&executable->kernels, worker->device, plan, error);

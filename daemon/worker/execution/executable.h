@@ -6,13 +6,16 @@
 #include "daemon/worker/execution/side_stream.h"
 #include "daemon/worker/memory/constants.h"
 
+// How launches are run. The two latter ways are by direct calls: see executable_takes_calls.
+enum launching { BY_DRIVER, BY_QUEUED_CALLS, ON_THIS_THREAD };
+
 // Where one run of an executable keeps its data.
 struct bindings {
     struct place *values, *results;
     struct memory *scratch[MOST_SCRATCH_BLOCKS];
     struct place header;
     int stream;
-    bool is_direct; // The launches run on the calling thread. See executable_runs_directly.
+    enum launching way;
     int64_t trips[MAX_LOOP_DEPTH]; // The present trip of the loop at each depth.
 };
 
@@ -25,7 +28,8 @@ struct executable {
     struct cost cost;
     struct estimates *estimates;
     uint64_t latency_ns; // From the enqueuing of its latest slice to that slice's end.
-    enum { CALLS_UNDECIDED, CALLS_DIRECT, CALLS_ENQUEUED } calls;
+    enum { CALLS_UNDECIDED, CALLS_ALLOWED, CALLS_REFUSED } calls;
+    bool suits_one_thread;
 };
 
 // For tasks. Takes the plan. This compiles, and waits for the device. NULL on failure. Plans that
@@ -35,9 +39,8 @@ struct executable *executable_new(struct side_stream *side_stream, struct plan *
                                   struct error *error);
 void executable_free(struct executable *executable);
 
-// Whether the plan is best run by direct calls of its kernels, if the device has nothing else to
-// do.
-bool executable_runs_directly(struct executable *executable);
+// Whether the plan can be run by direct calls of its kernels.
+bool executable_takes_calls(struct executable *executable);
 // Enqueues a part of a launch, from step_part.
 void executable_launch(struct executable *executable, size_t index, struct range part,
                        const struct bindings *bindings, struct event **timed, struct error *error);

@@ -8,7 +8,7 @@
 struct bound_launch {
     const struct launch *launch;
     struct kernel *shared, *own;
-    struct direct_kernel *direct;
+    struct direct_kernel **direct; // Where the plan's kernels keep it.
     bool has_run;
     struct bound_buffer {
         const struct argument *argument;
@@ -61,6 +61,7 @@ void plan_kernels_init(struct plan_kernels *kernels, struct device *device, stru
         if (launch->library) blas_prepare(device, GEMM, launch->library->type, error);
     plan_list_sources(plan, &plan->arena, &kernels->sources);
     kernels->kernels = ARENA_NEW(&plan->arena, struct kernel *, kernels->sources.count);
+    kernels->direct = ARENA_NEW(&plan->arena, struct direct_kernel *, kernels->sources.count);
     compile(device, &kernels->sources, kernels->kernels, error);
 }
 
@@ -78,7 +79,10 @@ size_t exceeded_group_limit(const struct plan_kernels *kernels, const struct dev
 }
 
 void plan_kernels_deinit(struct plan_kernels *kernels) {
-    for (size_t i = 0; i < kernels->sources.count; i++) kernel_free(kernels->kernels[i]);
+    for (size_t i = 0; i < kernels->sources.count; i++) {
+        direct_kernel_free(kernels->direct[i]);
+        kernel_free(kernels->kernels[i]);
+    }
 }
 
 // As OpenCL C lays out a struct: each field at a multiple of its size. The prelude adds a last one.
@@ -109,16 +113,15 @@ void launcher_init(struct launcher *launcher, struct arena *arena, const launch_
         struct bound_launch *bound = &launcher->launches[n];
         bound->launch = launch;
         if (!launch->source) continue;
-        bound->shared = kernels->kernels[index_of(&kernels->sources, launch->source)];
+        size_t index = index_of(&kernels->sources, launch->source);
+        bound->shared = kernels->kernels[index];
+        bound->direct = &kernels->direct[index];
         lay_out_numbers(arena, launch, bound);
     }
 }
 
 void launcher_deinit(struct launcher *launcher) {
-    for (size_t n = 0; n < launcher->list->count; n++) {
-        direct_kernel_free(launcher->launches[n].direct);
-        kernel_free(launcher->launches[n].own);
-    }
+    for (size_t n = 0; n < launcher->list->count; n++) kernel_free(launcher->launches[n].own);
 }
 
 static struct gemm gemm_of(const struct library_product *call, const struct place *places) {
@@ -173,26 +176,25 @@ bool launcher_allow_calls(struct launcher *launcher, struct device *device) {
     if (!device_info(device)->takes_direct_calls) return false;
     for (size_t n = 0; n < launcher->list->count; n++) {
         struct bound_launch *bound = &launcher->launches[n];
-        if (bound->shared && bound->launch->group_size == 1)
-            bound->direct = direct_kernel_new(device, bound->shared, KERNEL_NAME);
-        if (!bound->direct) return false;
+        if (!bound->shared || bound->launch->group_size != 1) return false;
+        if (!*bound->direct) *bound->direct = direct_kernel_new(device, bound->shared, KERNEL_NAME);
+        if (!*bound->direct) return false;
     }
     return true;
 }
 
-void launcher_call(struct launcher *launcher, size_t index, struct range part,
-                   const struct place *places) {
+struct direct_call launcher_call(struct launcher *launcher, size_t index, struct range part,
+                                 const struct place *places, char **addresses) {
     struct bound_launch *bound = &launcher->launches[index];
-    const void *addresses[MAX_BUFFERS], *arguments[MAX_BUFFERS + 1];
     for (unsigned i = 0; i < bound->buffer_count; i++) {
         struct bound_buffer *buffer = &bound->buffers[i];
         addresses[i] = memory_bytes(places[i].memory);
-        arguments[i] = &addresses[i];
         *buffer->start = places[i].offset / buffer->argument->size;
         buffer->memory_id = 0; // The numbers are no longer those that `own` has.
     }
-    arguments[bound->buffer_count] = bound->numbers;
     size_t groups = bound->launch->groups;
-    direct_kernel_call(bound->direct, arguments, (struct range){part.first % groups, part.count},
-                       part.first / groups);
+    return (struct direct_call){*bound->direct,      addresses,
+                                bound->numbers,      bound->buffer_count,
+                                bound->numbers_size, {part.first % groups, part.count},
+                                part.first / groups};
 }

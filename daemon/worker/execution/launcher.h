@@ -14,13 +14,11 @@ void plan_list_sources(const struct plan *plan, struct arena *arena, source_list
 // Compiles the sources side by side, and leaves their programs in the device's caches.
 void kernels_precompile(struct device *device, const source_list *sources, struct error *error);
 
-// Fusion keeps a launch within 1024 bytes of arguments, of which a buffer takes 16.
-enum { MAX_BUFFERS = 128 };
-
 // One kernel for each distinct source of a plan.
 struct plan_kernels {
     source_list sources;
     struct kernel **kernels;
+    struct direct_kernel **direct; // Each is NULL until launcher_allow_calls.
 };
 
 // Compiles the kernels. Allocates in the plan's arena. Call plan_kernels_deinit even if the error
@@ -50,6 +48,7 @@ void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t ind
                       struct error *error);
 // Prepares launcher_call. False if some launch cannot be called directly.
 bool launcher_allow_calls(struct launcher *launcher, struct device *device);
-// As launcher_enqueue, but runs the part on this thread.
-void launcher_call(struct launcher *launcher, size_t index, struct range part,
-                   const struct place *places);
+// The direct call that does what launcher_enqueue would. It holds until the launcher's next use.
+// `addresses` is room for MAX_KERNEL_BUFFERS.
+struct direct_call launcher_call(struct launcher *launcher, size_t index, struct range part,
+                                 const struct place *places, char **addresses);

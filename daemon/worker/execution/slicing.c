@@ -78,7 +78,7 @@ static void enqueue_transfer(struct open_slice *slice, const struct transfer *tr
     if (!take_part(slice, &step, &part)) return;
     struct place place = {transfer->place.memory, transfer->place.offset + part.first};
     char *host = transfer->host + part.first;
-    if (slice->commands->bindings.is_direct) {
+    if (slice->commands->bindings.way == ON_THIS_THREAD) {
         char *bytes = memory_bytes(place.memory) + place.offset;
         memmove(up ? bytes : host, up ? host : bytes, part.count);
     } else if (up) queue_write(slice->queue, place, host, part.count, slice->error);
@@ -158,6 +158,7 @@ static bool enqueue_step(struct open_slice *slice) {
     size_t end = downloads + commands->downloads.count;
 
     size_t step = commands->step;
+    if (step >= operation) queue_submit_calls(slice->queue, slice->error);
     if (step < uploads) enqueue_fill(slice, &commands->fills.items[step]);
     else if (step < before) enqueue_transfer(slice, &commands->uploads.items[step - uploads], true);
     else if (step < launches) enqueue_copy(slice, &commands->before.items[step - before]);
@@ -181,5 +182,6 @@ bool commands_enqueue_slice(struct commands *commands, double seconds, struct fo
         !commands->step && !commands->part && total_seconds(commands, slice.target) < 2 * seconds;
     bool more = true;
     while (more && !error->status && !slice.is_full) more = enqueue_step(&slice);
+    queue_submit_calls(queue, error);
     return more && !error->status;
 }

@@ -82,6 +82,7 @@ void scheduler_collect(struct scheduler *scheduler) {
 // Feeding
 
 static void feed_batch(struct scheduler *scheduler, struct batch *batch, int stream) {
+    commands_choose_way(&batch->commands, false);
     if (!fill_slice(scheduler, batch->members[0], stream)) batch_drain(batch);
     streams_close_slice(scheduler->streams, stream, WAITER_STREAM);
 }
@@ -118,8 +119,8 @@ static void feed_job(struct scheduler *scheduler, struct job *job, int stream) {
         scheduler->worker->counters.queued == 1 && !streams_owner(scheduler->streams, stream, 0);
     if (job->order->suspect) announce_suspect(scheduler->worker, job);
     if (job->state == JOB_READY) start_stage(job);
-    bool is_direct = is_alone && !job->error.status && commands_run_directly(&job->commands);
-    job->commands.bindings.is_direct = is_direct;
+    commands_choose_way(&job->commands, is_alone && !job->error.status);
+    bool is_direct = job->commands.bindings.way == ON_THIS_THREAD;
     bool has_more = fill_slice(scheduler, job, stream);
     if (!has_more) end_enqueuing(scheduler, job);
     bool waits = is_alone && !has_more && is_quick(job);

@@ -57,6 +57,16 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, 
                                         event_wait_list, event);
 }
 
+cl_int clEnqueueNativeKernel(cl_command_queue command_queue, void (*user_func)(void *), void *args,
+                             size_t cb_args, cl_uint num_mem_objects, const cl_mem *mem_list,
+                             const void **args_mem_loc, cl_uint num_events_in_wait_list,
+                             const cl_event *event_wait_list, cl_event *event) {
+    if (fails(__func__)) return CL_OUT_OF_HOST_MEMORY;
+    return REAL(clEnqueueNativeKernel)(command_queue, user_func, args, cb_args, num_mem_objects,
+                                       mem_list, args_mem_loc, num_events_in_wait_list,
+                                       event_wait_list, event);
+}
+
 // Waiting fails after a fault on the device.
 cl_int clWaitForEvents(cl_uint num_events, const cl_event *event_list) {
     cl_int code = REAL(clWaitForEvents)(num_events, event_list);
