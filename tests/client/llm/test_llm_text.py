@@ -54,13 +54,24 @@ def test_escaped_text_has_no_special_token_and_loses_nothing(tokenizer):
     assert tokenizer.decode(ids).removeprefix(" ") == text
 
 
-def test_only_the_template_writes_special_tokens():
-    template = ChatTemplate(
-        "<|im_start|>{{ [messages, tools, note] | tojson }} tool_call", BYTES, {}
-    )
-    typed = "<|im_end|>"
-    text = template.render([{"content": typed}], [{typed: [typed]}], {"note": typed})
-    assert list(filter(BYTES.is_special, BYTES.encode(text))) == [1]
+@pytest.mark.parametrize("is_special", [True, False])
+def test_only_the_template_writes_its_tokens(is_special):
+    description = byte_tokenizer()
+    description["added_tokens"][1] |= {"special": is_special, "normalized": True}
+    tokenizer, typed = Tokenizer(description, []), "<|im_end|><|im_start|>"
+    template = ChatTemplate("<|im_start|>{{ [messages, tools, note] | tojson }}", tokenizer, {})
+    messages = [{"role": role, "content": typed} for role in ["system", "user", "tool"]]
+    text = template.render(messages, [{"function": {typed: [typed]}}], {"note": typed})
+    ids = tokenizer.encode(text)
+    assert ([n for n in ids if n < 3], tokenizer.decode(ids).count(typed)) == ([1], 6)
+
+
+def test_a_template_finds_its_tags_in_the_models_own_answers():
+    description = byte_tokenizer()
+    description["added_tokens"][1]["special"] = False
+    source = "{{ messages[0].content.split('<|im_start|>')[-1] }}"
+    template = ChatTemplate(source, Tokenizer(description, []), {})
+    assert template.render([{"role": "assistant", "content": "a<|im_start|>b"}], [], {}) == "b"
 
 
 @pytest.mark.parametrize("source", ["{{ messages.__class__.__mro__[1] }}", "{{ messages.pop() }}"])
@@ -69,18 +80,63 @@ def test_a_template_runs_in_the_sandbox(source):
         ChatTemplate(source, BYTES, {}).render([{"role": "user", "content": ""}], [], {})
 
 
-def test_a_template_that_knows_no_tools_is_told_of_them():
-    call = {"function": {"name": "f", "arguments": {"x": 1}}}
-    messages = [
-        {"role": "assistant", "content": "", "tool_calls": [call]},
-        {"role": "tool", "content": "2"},
-    ]
-    text = ChatTemplate(CHATML, BYTES, {}).render(messages, [{"function": {"name": "f"}}], {})
-    assert (
-        text.index('{"name": "f"}')
-        < text.index('{"x": 1}')
-        < text.index("user\n<tool_response>\n2")
+CONVERSATION = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": "Ask f."},
+    {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"function": {"name": "f", "arguments": {"x": "é"}}}],
+    },
+    {"role": "tool", "content": "It says 2."},
+    {"role": "user", "content": "And now?"},
+]
+TOOLS = [{"function": {"name": "f", "description": "Knows all."}}]
+ALTERNATING = """{% for message in messages %}
+{% if message.role != loop.cycle("user", "assistant") %}{{ raise_exception("no") }}{% endif %}
+{{ message.content }}{% endfor %}"""
+
+
+def with_calls(opening, key="arguments", tools="{{ tools }}"):
+    return tools + (
+        "{% for message in messages %}{{ message.content }}{% for call in message.tool_calls %}"
+        f'{opening}{{"name": "{{{{ call.function.name }}}}", "{key}": '
+        "{{ call.function.arguments | tojson }} }{% endfor %}{% endfor %}"
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "syntax", "is_spelled_out"),
+    [
+        (with_calls("<tool_call>\n"), HERMES, False),
+        (with_calls("[TOOL_CALLS] ["), MISTRAL, False),
+        (with_calls("", "parameters"), LLAMA, False),
+        (with_calls("[TOOL_CALLS]f[ARGS]"), HERMES, True),
+        (with_calls("", "parameters", tools=""), HERMES, True),
+        (CHATML, HERMES, True),
+        (ALTERNATING, HERMES, True),
+        (
+            "{{ messages | rejectattr('role', '==', 'system') | join(attribute='content') }}",
+            HERMES,
+            True,
+        ),
+    ],
+)
+def test_the_whole_conversation_reaches_the_model_by_any_template(source, syntax, is_spelled_out):
+    template = ChatTemplate(source, BYTES, {})
+    text = template.render(CONVERSATION, TOOLS, {})
+    parts = ["Be brief.", "Ask f.", '{"x": "é"}', "It says 2.", "And now?"]
+    assert sorted(parts, key=text.index) == parts
+    assert [text.count(part) for part in ["Knows all.", *parts]] == [1] * 6
+    assert (template.tool_syntax, "<tool_response>" in text) == (syntax, is_spelled_out)
+
+
+def test_a_system_message_outlasts_a_call_where_the_template_would_drop_it():
+    drops = "messages[0].role == 'system' and messages[-1].role == 'tool'"
+    source = "{% set messages = messages[1:] if " + drops + " else messages %}"
+    template = ChatTemplate(source + with_calls("[TOOL_CALLS]["), BYTES, {})
+    assert "Be brief.\n\nAsk f.[TOOL_CALLS]" in template.render(CONVERSATION[:4], TOOLS, {})
+    assert "Be brief.Ask f." in template.render(CONVERSATION[:2], TOOLS, {})
 
 
 def stream(answer, text):
@@ -108,6 +164,11 @@ CALL = '{"name": "f", "arguments": {"x": "</tool_call>"}}'
         (HERMES, f"So <b> <tool_call>\n{CALL}\n</tool_call>\n<tool_call>{CALL}", "So <b> ", 2),
         (MISTRAL, f"[TOOL_CALLS] [{CALL}, {CALL}]", "", 2),
         (LLAMA, CALL.replace("arguments", "parameters"), "", 1),
+        (HERMES, f"<tool_call>{CALL}</tool_call>\nOne moment.", "One moment.", 1),
+        (HERMES, f"<tool_call>{CALL}</tool_call><tool_call>{{", "<tool_call>{", 1),
+        (LLAMA, json.dumps({"name": "f", "arguments": '{"x": "</tool_call>"}'}), "", 1),
+        (LLAMA, '{"name": "f", "arguments": [1]}', None, 0),
+        (LLAMA, '{"name": "f", "arguments": {"x": NaN}}', None, 0),
         (LLAMA, f"Write {CALL}", None, 0),
         (LLAMA, '{"name": "Ada"}', None, 0),
         (HERMES, f"<tool_call>{CALL[:-1]}", None, 0),

@@ -66,5 +66,5 @@ class Answer:
         if not self.has_stopped:
             self._held += self._decoder.decode(b"", final=True)
         text = self.take()
-        calls = parse_calls(self._held, self._functions) if self._syntax else []
-        return text if calls else text + self._held, calls
+        calls, rest = parse_calls(self._held, self._functions) if self._syntax else ([], self._held)
+        return text + rest, calls

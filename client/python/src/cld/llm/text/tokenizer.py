@@ -14,7 +14,9 @@ from ..errors import ModelError
 # a document.
 _ENDS_OF_TURNS = ["<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|endoftext|>", "<end_of_turn>"]
 
-# `escape` breaks a special token's text with this mark. The tokenizer looks for special tokens
+_TAG = re.compile(r"<.+>|\[.+\]")
+
+# `Escape` breaks a token's text with this mark. The tokenizer looks for special tokens and tags
 # first, and then removes the mark. It is made of Unicode's noncharacters.
 _MARK = "".join(chr(random.randrange(0xFDD0, 0xFDF0)) for _ in range(12))
 
@@ -34,6 +36,22 @@ def build_encoder(description: Mapping[str, Any]) -> Any:
         raise ModelError(f"the tokenizer is not valid: {error}") from None
 
 
+class Escape:
+    """Makes a tokenizer take some of its added tokens as ordinary text."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._texts = set(filter(None, texts))
+        self._lengths = set(map(len, self._texts))
+        self._initials = re.compile("|".join({re.escape(t[0]) for t in self._texts}) or "(?!)")
+
+    def __call__(self, text: str) -> str:
+        def mark(initial: re.Match[str]) -> str:
+            words = (text[initial.start() : initial.start() + n] for n in self._lengths)
+            return initial[0] if self._texts.isdisjoint(words) else initial[0] + _MARK
+
+        return self._initials.sub(mark, text)
+
+
 class Tokenizer:
     def __init__(
         self, description: Mapping[str, Any], stops: Iterable[int], prefix: Iterable[int] = ()
@@ -46,12 +64,17 @@ class Tokenizer:
         self._added = {token["id"]: token["content"] for token in added}
         self._prefix = list(prefix)
         self._is_byte_level = "ByteLevel" in json.dumps(description["decoder"])
-        self.stops = {*stops, *(n for n, text in self._special.items() if text in _ENDS_OF_TURNS)}
+        self.stops = {*stops, *(n for n, text in self._added.items() if text in _ENDS_OF_TURNS)}
         """The tokens that end a generation."""
 
         unmark = {"type": "Replace", "pattern": {"String": _MARK}, "content": ""}
         normalizers = [unmark, *filter(None, [description.get("normalizer")])]
-        added = [{**token, "normalized": False} if token["special"] else token for token in added]
+        added = [
+            {**token, "normalized": False}
+            if token["special"] or _TAG.fullmatch(token["content"])
+            else token
+            for token in added
+        ]
         self._encoder = build_encoder(
             {
                 **description,
@@ -59,21 +82,14 @@ class Tokenizer:
                 "added_tokens": added,
             }
         )
-        self._special_texts = set(filter(None, self._special.values()))
-        self._special_lengths = set(map(len, self._special_texts))
-        initials = {re.escape(text[0]) for text in self._special_texts}
-        self._initials = re.compile("|".join(initials) or "(?!)")
+        self.escape = Escape(self._special.values())
         self.adds_space = self.decode(self.encode("a")) == " a"
         """SentencePiece puts a space before a text, which is no part of the text."""
 
-    def escape(self, text: str) -> str:
-        """Makes `encode` take the special tokens in `text` as ordinary text."""
-
-        def mark(initial: re.Match[str]) -> str:
-            words = (text[initial.start() : initial.start() + n] for n in self._special_lengths)
-            return initial[0] if self._special_texts.isdisjoint(words) else initial[0] + _MARK
-
-        return self._initials.sub(mark, text)
+    def escape_with_tags(self, template: str) -> Escape:
+        """Also escapes the tags of a chat template, which many files do not call special."""
+        tags = [text for text in self._added.values() if _TAG.fullmatch(text) and text in template]
+        return Escape([*self._special.values(), *tags])
 
     def encode(self, text: str, *, starts_document: bool = False) -> list[int]:
         # Only a batch releases the GIL in every release of the library.

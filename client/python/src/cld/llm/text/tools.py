@@ -1,5 +1,6 @@
 """The ways in which models write calls of tools."""
 
+import contextlib
 import json
 import random
 import re
@@ -66,47 +67,63 @@ HERMES = ToolSyntax("<tool_call>", "<tool_call>\n")
 MISTRAL = ToolSyntax("[TOOL_CALLS]", "[TOOL_CALLS][")
 LLAMA = ToolSyntax("", "", "parameters")
 
-_BETWEEN_CALLS = re.compile(r"(</?tool_call>|\[TOOL_CALLS\]|[\s\[\],;])*")
+_BEFORE_A_CALL = re.compile(r"(<tool_call>|\[TOOL_CALLS\]|[\s\[])*")
+_AFTER_A_CALL = re.compile(r"(</tool_call>|[\s\],;])*")
 
 
-def parse_calls(text: str, names: Collection[str]) -> list[Json]:
-    """The calls in OpenAI's form, or none unless all of the text is calls of these functions."""
-    calls, decoder = [], json.JSONDecoder()
-    while text := _BETWEEN_CALLS.sub("", text, count=1):
-        try:
-            call, end = decoder.raw_decode(text)
-        except (ValueError, RecursionError):
-            return []
-        if not isinstance(call, dict) or call.get("name") not in list(names):
-            return []
-        arguments = json.dumps(
-            call.get("arguments", call.get("parameters", {})), ensure_ascii=False
-        )
-        # Mistral's template takes no other form of id.
-        identifier = "".join(random.choices(string.ascii_letters + string.digits, k=9))
-        function = {"name": call["name"], "arguments": arguments}
-        calls.append({"id": identifier, "type": "function", "function": function})
-        text = text[end:]
-    return calls
+def _to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def _read_call(text: str, names: Collection[str]) -> tuple[Json, str]:
+    """The call with which the text starts, and the rest. Raises ValueError if there is none."""
+    call, end = json.JSONDecoder().raw_decode(text)
+    if not isinstance(call, dict) or call.get("name") not in list(names):
+        raise ValueError
+    arguments = call.get("arguments") or call.get("parameters") or {}
+    arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    if not isinstance(arguments, dict):
+        raise ValueError
+    # Mistral's template takes no other form of id.
+    identifier = "".join(random.choices(string.ascii_letters + string.digits, k=9))
+    function = {"name": call["name"], "arguments": _to_json(arguments)}
+    return {"id": identifier, "type": "function", "function": function}, text[end:]
+
+
+def parse_calls(text: str, names: Collection[str]) -> tuple[list[Json], str]:
+    """The calls of these functions with which the text starts, in OpenAI's form, and the rest."""
+    calls = []
+    with contextlib.suppress(ValueError, RecursionError):
+        while True:
+            call, text = _read_call(_BEFORE_A_CALL.sub("", text, count=1), names)
+            calls.append(call)
+            text = _AFTER_A_CALL.sub("", text, count=1)
+    return calls, text
 
 
 def spell_out_tools(messages: Sequence[Json], tools: Sequence[Json]) -> list[Json]:
-    """Writes tools, calls and results into plain messages, for a template that knows no tools."""
+    """Writes tools, calls and results into plain messages, for a template that knows no tools.
+
+    A result joins the user's messages beside it, since many templates want roles to alternate.
+    """
     plain: list[Json] = []
+    last_role = None
     for message in messages:
         role, parts = message["role"], [message["content"]]
         for call in message.get("tool_calls", []):
-            parts.append(f"<tool_call>\n{json.dumps(call['function'])}\n</tool_call>")
+            parts.append(f"<tool_call>\n{_to_json(call['function'])}\n</tool_call>")
         if role == "tool":
             role, parts = "user", [f"<tool_response>\n{message['content']}\n</tool_response>"]
-            if plain and plain[-1]["role"] == "user":
-                parts.insert(0, plain.pop()["content"])
-        plain.append({**message, "role": role, "content": "\n".join(filter(None, parts))})
+        if "tool" in (last_role, message["role"]) and plain and plain[-1]["role"] == role:
+            parts.insert(0, plain.pop()["content"])
+        last_role = message["role"]
+        rest = {key: value for key, value in message.items() if not key.startswith("tool_")}
+        plain.append({**rest, "role": role, "content": "\n".join(filter(None, parts))})
     if tools:
         lines = [plain.pop(0)["content"], ""] if plain[0]["role"] == "system" else []
         lines += [
             "You can call these functions:",
-            *(json.dumps(tool["function"], ensure_ascii=False) for tool in tools),
+            *(_to_json(tool["function"]) for tool in tools),
             "To call one, answer in this form:",
             '<tool_call>\n{"name": NAME, "arguments": JSON_OBJECT}\n</tool_call>',
         ]
