@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import numpy as np
 import onnxruntime
@@ -313,11 +314,27 @@ def run(daemon, *arguments, **options):
 def test_the_network_needs_a_key(interpreted, model, tmp_path):
     refused = run(interpreted, "serve", tmp_path / "absent.gguf", "--host", "0.0.0.0")
     assert (refused.returncode, "--keys" in refused.stderr) == (1, True)
-    (tmp_path / "keys").write_text("first\nsecond\n")
+    (tmp_path / "keys").write_text("\ufefffirst # Alice\r\n\r\n#third\r\nsecond\r\n")
     with LlmServer(interpreted, model, "--keys", tmp_path / "keys") as server:
-        assert client_of(server, "second").models.list().data
-        with pytest.raises(openai.AuthenticationError):
-            client_of(server, "third").models.list()
+        assert all(client_of(server, key).models.list().data for key in ["first", "second"])
+        for key in ["Alice", "#", "#third"]:
+            with pytest.raises(openai.AuthenticationError):
+                client_of(server, key).models.list()
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("key Alice", "utf-8"), ("key", "utf-16")])
+def test_a_line_that_is_not_just_a_key_is_refused(tmp_path, text, encoding):
+    from cld.llm.api.access import read_keys
+    from cld.llm.errors import ModelError
+
+    (tmp_path / "keys").write_text(text, encoding)
+    with pytest.raises(ModelError, match="keys:1: a key is one word"):
+        read_keys(tmp_path / "keys")
+
+
+def test_a_port_that_is_taken_is_reported_before_a_model_is_read(interpreted, server):
+    refused = run(interpreted, "serve", "absent.gguf", "--port", urlsplit(server.url).port)
+    assert (refused.returncode, "already in use" in refused.stderr) == (1, True)
 
 
 def test_chat_answers_each_line(interpreted, model, client):

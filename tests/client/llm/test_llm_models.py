@@ -1,6 +1,7 @@
 """Each architecture and each kind of file, beside a decoder in NumPy."""
 
 import json
+import shutil
 import subprocess
 
 import gguf
@@ -107,6 +108,12 @@ BAD_MODELS = {
     "safetensors is cut off": lambda folder: (
         cut(folder_with(folder) / "model.safetensors", 9000).parent
     ),
+    "name their folder": lambda folder: folder_with(folder) / "model.safetensors",
+    "GGUF files, so name one, such as .*model.gguf": lambda folder: gguf_with(folder).parent,
+    "lacks the tensor lm_head": lambda folder: write_folder(
+        folder / "model", CONFIG, {k: v for k, v in WEIGHTS.items() if k != "lm_head.weight"}
+    ),
+    "unknown kind.*NoneType": lambda folder: folder_with(folder, num_attention_heads=None),
     "m-00002-of-00003.gguf": lacking_a_part,
     "block type MXFP4": lambda folder: gguf_with(folder, lambda _: "MXFP4"),
     'architecture "mamba"': lambda folder: folder_with(folder, model_type="mamba"),
@@ -127,6 +134,50 @@ def test_a_bad_model_is_refused_with_its_cause(daemon, tmp_path, monkeypatch, ca
     monkeypatch.setattr("sys.argv", ["cld-llm", "chat", str(BAD_MODELS[cause](tmp_path))])
     with pytest.raises(SystemExit, match=cause):
         run()
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """The folder of the hub's one repository. Its downloads go to the folder `cache`."""
+    import huggingface_hub.utils
+
+    def download(repository, allow_patterns):
+        names = [
+            str(file.relative_to(tmp_path / "model")) for file in tmp_path.glob("model/**/*.*")
+        ]
+        for name in huggingface_hub.utils.filter_repo_objects(names, allow_patterns=allow_patterns):
+            (tmp_path / "cache" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(tmp_path / "model" / name, tmp_path / "cache" / name)
+        return tmp_path / "cache"
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    return tmp_path / "model"
+
+
+def test_the_hub_gives_all_parts_of_one_quantization(hub):
+    from cld.llm.errors import ModelError
+    from cld.llm.loading.sources import locate, read_checkpoint
+
+    (hub / "F32").mkdir(parents=True)
+    write_gguf(hub / "F32/m-F32.gguf", CONFIG, WEIGHTS, split_max_tensors=8)
+    (hub / "m-Q8_0.gguf").touch()
+    (hub / "config.json").write_text(json.dumps(CONFIG))
+    name, path = locate("owner/name:f32")
+    assert (name, len(read_checkpoint(path).weights)) == ("owner/name:f32", len(WEIGHTS))
+    assert not (hub.parent / "cache/m-Q8_0.gguf").exists()
+    with pytest.raises(ModelError, match="add the quantisation, as in owner/name:Q4_K_M"):
+        locate("owner/name")
+
+
+def test_an_unknown_decoder_is_refused_before_its_weights_are_downloaded(hub):
+    from cld.llm.errors import ModelError
+    from cld.llm.loading.sources import locate
+
+    folder_with(hub.parent, model_type="gpt2", architectures=["GPT2LMHeadModel"])
+    (hub / "model.onnx").touch()
+    with pytest.raises(ModelError, match='architecture "gpt2"'):
+        locate("owner/name")
+    assert not list(hub.parent.glob("cache/model.*"))
 
 
 def test_a_model_over_the_quota_is_refused(start_daemon, tmp_path):

@@ -15,12 +15,13 @@ from tqdm import tqdm
 
 import cld
 
+from .api.access import is_loopback, read_keys
 from .api.generation import LanguageModel
 from .api.reply import Reply
 from .api.requests import ChatRequest, CompletionRequest, Message
-from .api.server import Server, is_loopback
+from .api.server import Server
 from .errors import ModelError, RequestError
-from .loading.sources import find_encoder, locate, read_checkpoint
+from .loading.sources import blaming_the_files, find_encoder, locate, read_checkpoint
 from .runtime.encoder import Encoder
 from .runtime.engine import Engine, Settings
 from .runtime.network import MOST_ROWS
@@ -110,14 +111,15 @@ def _load(options: argparse.Namespace) -> dict[str, LanguageModel | Encoder]:
     models: dict[str, LanguageModel | Encoder] = {}
     for given in options.models:
         try:
-            name, path = locate(given)
-            if name in models:
-                raise ModelError(f'another model has the name "{name}"')
-            log.info("reading %s", path)
-            if file := find_encoder(path):
-                models[name] = Encoder(client, file, options.priority)
-            else:
-                models[name] = _load_decoder(client, name, path, settings)
+            with blaming_the_files():
+                name, path = locate(given)
+                if name in models:
+                    raise ModelError(f'another model has the name "{name}"')
+                log.info("reading %s", path)
+                if file := find_encoder(path):
+                    models[name] = Encoder(client, file, options.priority)
+                else:
+                    models[name] = _load_decoder(client, name, path, settings)
         except (ModelError, RequestError, OSError, cld.Error) as error:
             raise ModelError(f"{given}: {error}") from None
     return models
@@ -140,14 +142,20 @@ async def _listen(server: Server, host: str, port: int, names: str) -> None:
         await runner.cleanup()
 
 
+async def _try_address(host: str, port: int) -> None:
+    """Loading can take minutes, so a port that is taken is reported first."""
+    try:
+        (await asyncio.get_running_loop().create_server(asyncio.Protocol, host, port)).close()
+    except OSError as error:
+        raise ModelError(f"cannot listen on port {port} of {host}: {error.strerror}") from None
+
+
 def _serve(options: argparse.Namespace) -> None:
     keys = os.environ.get("CLD_LLM_API_KEY", "").split()
-    if options.keys:
-        keys += options.keys.read_text(errors="replace").split()
-        if not keys:
-            raise ModelError(f"{options.keys} holds no key")
+    keys += read_keys(options.keys) if options.keys else []
     if not keys and not is_loopback(options.host):
         raise ModelError(f"to listen on {options.host}, give --keys FILE or set $CLD_LLM_API_KEY")
+    asyncio.run(_try_address(options.host, options.port))
     models = _load(options)
     sys.setswitchinterval(0.0002)  # The engine's thread needs the GIL several times in a step.
     asyncio.run(_listen(Server(models, keys), options.host, options.port, ", ".join(models)))

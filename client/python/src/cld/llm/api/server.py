@@ -2,14 +2,11 @@
 
 import asyncio
 import contextlib
-import hashlib
-import ipaddress
 import json
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 from aiohttp import web
 
@@ -18,6 +15,7 @@ import cld
 from ..errors import RequestError
 from ..runtime.encoder import Encoder
 from ..text.tools import Json
+from .access import Access, key_of
 from .generation import LanguageModel
 from .reply import Reply
 from .requests import ChatRequest, CompletionRequest, EmbeddingRequest, Generation, each_text, parse
@@ -30,22 +28,6 @@ Model = TypeVar("Model", LanguageModel, Encoder)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 log = logging.getLogger("cld-llm")
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
-
-
-def _key_of(request: web.Request) -> str:
-    return request.headers.get("Authorization", "").removeprefix("Bearer ").strip()
-
-
-def _digest(key: str) -> bytes:
-    """Keys are compared by their digests, so that the time of a comparison tells nothing."""
-    return hashlib.sha256(key.encode(errors="surrogatepass")).digest()
 
 
 def _as_request_error(error: Exception) -> RequestError:
@@ -99,8 +81,7 @@ class Server:
     def __init__(
         self, models: Mapping[str, LanguageModel | Encoder], keys: Collection[str]
     ) -> None:
-        """With no keys, any key will do, but only for requests that are meant for this machine."""
-        self._models, self._keys = models, set(map(_digest, keys))
+        self._models, self._access = models, Access(keys)
         self._started = int(time.time())
         self.application = web.Application(middlewares=[self._guard], client_max_size=LARGEST_BODY)
         self.application.add_routes(
@@ -113,24 +94,10 @@ class Server:
             ]
         )
 
-    def _authorize(self, request: web.Request) -> None:
-        if self._keys and _digest(_key_of(request)) not in self._keys:
-            raise RequestError(
-                "the API key is missing or wrong", status=401, code="invalid_api_key"
-            )
-        # A web page can make its visitor's browser send requests to the loopback interface.
-        origin = request.headers.get("Origin", "//localhost")
-        with contextlib.suppress(ValueError):
-            if self._keys or all(
-                is_loopback(urlsplit(u).hostname) for u in [origin, f"//{request.host}"]
-            ):
-                return
-        raise RequestError("without an API key, Host and Origin must be this machine", status=403)
-
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            self._authorize(request)
+            self._access.check(request)
             return await handler(request)
         except Exception as failure:
             error = _as_request_error(failure)
@@ -160,13 +127,13 @@ class Server:
     async def _chat(self, request: web.Request) -> web.StreamResponse:
         body = parse(ChatRequest, await request.read())
         model = self._find(body.model, LanguageModel)
-        reply = await asyncio.to_thread(model.chat, body, _key_of(request))
+        reply = await asyncio.to_thread(model.chat, body, key_of(request))
         return await _respond(request, body, reply, ChatWriter(body, reply, model.tokenizer))
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         body = parse(CompletionRequest, await request.read())
         model = self._find(body.model, LanguageModel)
-        reply = await asyncio.to_thread(model.complete, body, _key_of(request))
+        reply = await asyncio.to_thread(model.complete, body, key_of(request))
         return await _respond(request, body, reply, CompletionWriter(body, reply, model.tokenizer))
 
     async def _embed(self, request: web.Request) -> web.Response:

@@ -141,7 +141,7 @@ def _weights(folder: Path, architecture: Architecture) -> dict[str, Weight]:
 
 def _template_source(folder: Path, settings: Mapping[str, Any]) -> str | None:
     if (folder / "chat_template.jinja").exists():
-        return (folder / "chat_template.jinja").read_text("utf-8")
+        return (folder / "chat_template.jinja").read_text("utf-8-sig")
     holder = read_json(folder / "chat_template.json", optional=True) or settings
     source = holder.get("chat_template")
     if isinstance(source, list):
@@ -155,6 +155,8 @@ def read_folder(folder: Path) -> Checkpoint:
     weights = _weights(folder, config.architecture)
     if given.get("tie_word_embeddings"):
         weights.pop("output.weight", None)
+    elif "tie_word_embeddings" in given and "output.weight" not in weights:
+        raise ModelError("it lacks the tensor lm_head.weight, and its embeddings are not tied")
 
     description = read_json(folder / "tokenizer.json")
     settings = read_json(folder / "tokenizer_config.json", optional=True)
