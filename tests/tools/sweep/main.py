@@ -7,6 +7,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -126,6 +127,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="of the first case of each family")
     parser.add_argument("--count", type=int, default=20, help="cases of each family")
     parser.add_argument("--scale", type=float, default=1, help="of the largest sizes")
+    parser.add_argument("--jobs", type=int, default=1, help="cases at a time")
     parser.add_argument("--batches", action="store_true", help="also run small cases as batches")
     parser.add_argument("--config", default="interpreter = never", help="the daemon's settings")
     parser.add_argument("--cache-dir", type=Path, default=ROOT / "build" / "test-cache")
@@ -133,22 +135,29 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def is_right(daemon: Daemon, options: argparse.Namespace, family: str, seed: int) -> bool:
+    case = case_number(family, seed, options.scale)
+    modes = [mode for mode in options.modes if MODES[mode][0] == F32 or not case.rounds] or ["f32"]
+    mode, verdict = modes[seed % len(modes)], "right"
+    try:
+        check(daemon, case, mode, options.batches)
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        verdict = f"WRONG, {error}"
+    if options.verbose or verdict != "right":
+        print(f"{family} {seed} in {mode}: {verdict}: {case.summary}\n", end="", flush=True)
+    return verdict == "right"
+
+
 def main() -> None:
-    options, failures = parse_arguments(), 0
-    seeds = range(options.seed, options.seed + options.count)
-    with Daemon(config=options.config, cache_dir=options.cache_dir) as daemon:
-        for seed, family in itertools.product(seeds, options.families):
-            case = case_number(family, seed, options.scale)
-            modes = [mode for mode in options.modes if MODES[mode][0] == F32 or not case.rounds]
-            mode, verdict = modes[seed % len(modes)] if modes else "f32", "right"
-            try:
-                check(daemon, case, mode, options.batches)
-            except Exception as error:  # ONNX Runtime's errors share no narrower base.
-                verdict, failures = f"WRONG, {error}", failures + 1
-            if options.verbose or verdict != "right":
-                print(f"{family} {seed} in {mode}: {verdict}: {case.summary}", flush=True)
-    print(f"{failures} of {len(seeds) * len(options.families)} cases are wrong")
-    sys.exit(1 if failures else 0)
+    options = parse_arguments()
+    cases = itertools.product(range(options.seed, options.seed + options.count), options.families)
+    with (
+        Daemon(config=options.config, cache_dir=options.cache_dir) as daemon,
+        ThreadPoolExecutor(options.jobs) as clients,
+    ):
+        verdicts = list(clients.map(lambda at: is_right(daemon, options, at[1], at[0]), cases))
+    print(f"{verdicts.count(False)} of {len(verdicts)} cases are wrong")
+    sys.exit(0 if all(verdicts) else 1)
 
 
 if __name__ == "__main__":
