@@ -6,7 +6,7 @@ import pytest
 from nodes import run_onnx_runtime
 
 from support import Daemon
-from support.inference import RefusedError, run_model
+from support.inference import RefusedError, parse_model, run_model
 
 BUCKET = 128
 LENGTHS = [2, 64, BUCKET - 1]
@@ -142,6 +142,17 @@ def test_a_bucket_has_one_plan(interpreting, case):
 @pytest.mark.parametrize("case", IN_MANY_PLANS)
 def test_what_padding_would_change_has_a_plan_for_each_length(interpreting, case):
     assert plans_for(interpreting, IN_MANY_PLANS[case], LENGTHS) == len(LENGTHS)
+
+
+def test_an_input_that_is_given_back_is_not_read_beyond_its_end(daemon):
+    """So an encoder's keys pass through a decoder, whose cache is at one step just as long."""
+    model = parse_model("""g (float[1, p, 1] past, float[1, 1, 1] x, int64[1, e, w] encoded)
+        => (float[] present, int64[] y) {
+        present = Concat<axis = 1>(past, x)  y = Identity(encoded) }""")
+    feeds = {"past": np.ones((1, 2, 1), "f4"), "x": np.ones((1, 1, 1), "f4")}
+    encoded = np.arange(1 << 18).reshape(1, 2, -1)  # With padding it would be 127 MiB.
+    _, y = run_model(daemon, model, feeds | {"encoded": encoded})
+    np.testing.assert_array_equal(y, encoded)
 
 
 def test_an_index_into_the_padding_is_out_of_range(interpreting):

@@ -134,5 +134,7 @@ tensor bucket_result(struct bucket *bucket, uint32_t id, tensor x, axis_set *axe
     *axes = value.axes;
     if (__builtin_popcount(value.axes) > 1)
         graph_fail(x->graph, CLD_UNSUPPORTED, "it has several padded axes");
+    // A result is copied whole, and the memory of an input ends with the job's own elements.
+    if (value.packed && value.packed->primitive == INPUT) value.packed = NULL;
     return value.axes ? packed_form(bucket, value) : numbers_at(value, bucket->slack);
 }
