@@ -23,6 +23,17 @@ def kernel_cache():
     return Path(os.environ.get("CLD_TEST_CACHE") or build_folder() / "test-cache")
 
 
+@pytest.fixture
+def untuned_cache(kernel_cache, request):
+    """A cache folder for one test. Of its earlier runs it keeps the compiled kernels, and drops the
+    tiny entries, which are the tuner's choices and the passes of self-tests."""
+    folder = kernel_cache / "untuned" / request.node.name
+    for entry in folder.glob("programs/*"):
+        if entry.stat().st_size < 100:
+            entry.unlink()
+    return folder
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _pocl_only(tmp_path_factory):
     """Tests see PoCL alone, unless $OCL_ICD_VENDORS chooses other drivers."""

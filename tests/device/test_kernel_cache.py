@@ -114,13 +114,18 @@ def test_another_client_is_served_while_one_compiles(start_daemon, tmp_path):
             slow.kill()
 
 
-def test_auto_times_the_candidates_after_the_job_and_remembers(start_daemon, tmp_path):
+def test_auto_times_the_candidates_after_the_job_and_remembers(start_daemon, untuned_cache):
     model = parse_model("product (float[256, 256] a) => (float[256, 256] y) { y = MatMul(a, a) }")
     a = np.random.default_rng(0).uniform(-1, 1, (256, 256)).astype(np.float32)
-    daemon = start_daemon(cache_dir=tmp_path, config="kernels = gpu")
+    daemon = start_daemon(cache_dir=untuned_cache, config="kernels = gpu")
     assert range_error(run_model(daemon, model, {"a": a})[0], a @ a) <= 1e-6
     assert "CLBlast" not in daemon.log
     wait_until(lambda: daemon.status()["workers"][0]["measurements"] == 1, "the measurement")
     assert re.search("ms, CLBlast .* ms, 128 x 128 .* ms, 64 x 64", daemon.log)
     assert range_error(run_model(daemon, model, {"a": a})[0], a @ a) <= 1e-6
-    assert min(entry.stat().st_size for entry in entries(tmp_path)) < 100  # The tuner's choice.
+    daemon.stop()
+
+    daemon = start_daemon(cache_dir=untuned_cache, config="kernels = gpu")
+    assert range_error(run_model(daemon, model, {"a": a})[0], a @ a) <= 1e-6
+    wait_until(lambda: not daemon.status()["workers"][0]["unmeasured"], "the tuner")
+    assert daemon.status()["workers"][0]["measurements"] == 0

@@ -30,6 +30,7 @@ class Keys:
         self._issue("laptop", "alice's laptop", "authority")
         self._issue("nobody", "nobody", "authority")
         self._issue("forged", "alice's laptop", "impostor")
+        self.trust = ssl.create_default_context(cafile=folder / "authority.pem")
         self.tokens = {name: secrets.token_hex(16) for name in ["alice", "shop", "owner"]}
         for name, token in self.tokens.items():
             (folder / f"{name}.token").write_bytes(f"\ufeff{token}\r\n".encode())
@@ -131,8 +132,7 @@ class RemoteConnection(Connection):
         self.socket = socket.create_connection(("127.0.0.1", port_of(daemon)), PATIENCE / 2)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if keys:
-            context = ssl.create_default_context(cafile=keys.folder / "authority.pem")
-            self.socket = context.wrap_socket(self.socket, server_hostname="127.0.0.1")
+            self.socket = keys.trust.wrap_socket(self.socket, server_hostname="127.0.0.1")
         if user:
             self.send(hello={"version": 1, "credentials": keys.tokens[user].encode()})
             self.welcome = self.receive("welcome")

@@ -64,10 +64,9 @@ def test_the_first_result_comes_before_the_kernels_and_they_follow_unasked(cold,
     check(cold, model)
 
 
-def test_every_stage_of_a_first_job_gets_its_final_plan(cold, model):
-    """Each NonZero ends a stage, and the interpreter is at hand from the other model."""
-    check(cold, model)
-    wait_until(lambda: not worker(cold)["provisional"], "the final plan")
+def test_every_stage_of_a_first_job_gets_its_final_plan(cold):
+    """Each NonZero ends a stage, and the interpreter is at hand from a model of open size."""
+    run_model(cold, parse_model("g (float[N, M] x0) => (float[N, M] y) { y = Neg(x0) }"), FEEDS)
     stages = "".join(f"n{i} = NonZero(y{i}) y{i + 1} = Squeeze(n{i}) " for i in range(STAGES))
     staged = parse_model(f"g (int64[64] y0) => (int64[N] y{STAGES}) {{ {stages} }}")
     (y,) = run_model(cold, staged, {"y0": np.arange(64)})

@@ -116,8 +116,8 @@ def test_a_job_gets_no_more_than_the_job_time(start_daemon):
         assert done.device_ns > 200e6
 
 
-def test_a_daemon_that_is_never_idle_gets_tuned(start_daemon, tmp_path):
-    daemon = start_daemon(config="kernels = gpu", cache_dir=tmp_path)
+def test_a_daemon_that_is_never_idle_gets_tuned(start_daemon, untuned_cache):
+    daemon = start_daemon(config="kernels = gpu", cache_dir=untuned_cache)
     sums = "t = Transpose(x)  d = Sub(t, x)  e = Exp(d)  y = ReduceSum(e)"
     publish(
         daemon,
