@@ -94,13 +94,14 @@ def test_the_units_are_valid(root, tmp_path, kind):
     )
 
 
-def test_the_service_is_hardened(root):
+@pytest.mark.parametrize("unit", ["cld.service", "cld-llm.service"])
+def test_the_service_is_hardened(root, unit):
     run(
         "systemd-analyze",
         "security",
         "--offline=true",
         "--threshold=30",
-        root / "usr/lib/systemd/system/cld.service",
+        root / "usr/lib/systemd/system" / unit,
     )
 
 

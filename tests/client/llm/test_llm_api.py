@@ -249,6 +249,9 @@ def test_embeddings_equal_onnx_runtimes(client, minilm):
     assert (made[0].usage.prompt_tokens, len(made[0].data)) == (20, 2)
     with pytest.raises(openai.BadRequestError, match="602 tokens"):
         client.embeddings.create(model="model.onnx", input="cat " * 600)
+    for token in [-1, 2**70]:
+        with pytest.raises(openai.BadRequestError, match="outside the vocabulary"):
+            client.embeddings.create(model="model.onnx", input=[101, token])
 
 
 @pytest.mark.parametrize(
@@ -271,6 +274,7 @@ def test_embeddings_equal_onnx_runtimes(client, minilm):
             "context is 4096",
         ),
         ({"max_tokens": 4090}, 400, "messages", "4090 more"),
+        ({"stop": ""}, 400, "stop", "at least 1 character"),
         ({"temperature": "hot"}, 400, "temperature", "number"),
         ({"logit_bias": {"288": 1}}, 400, "logit_bias", "outside the vocabulary"),
         ({"tool_choice": "required"}, 400, "tool_choice", "none of the tools"),
@@ -339,6 +343,8 @@ def test_a_port_that_is_taken_is_reported_before_a_model_is_read(interpreted, se
 
 def test_chat_answers_each_line(interpreted, model, client):
     options = "--temperature", 0, "--max-tokens", 12
-    printed = run(interpreted, "chat", model, *options, input="Hello\n", errors="replace")
-    expected = chat(client).choices[0].message.content.replace("\r", "\n")
-    assert (printed.returncode, printed.stdout) == (0, expected + "\n")
+    printed = run(
+        interpreted, "chat", model, *options, input="H\udce9llo\n", errors="surrogateescape"
+    )
+    answer = chat(client, [{"role": "user", "content": "H\ufffdllo"}]).choices[0].message.content
+    assert (printed.returncode, printed.stdout) == (0, answer.replace("\r", "\n") + "\n")

@@ -169,6 +169,7 @@ CALL = '{"name": "f", "arguments": {"x": "</tool_call>"}}'
         (LLAMA, json.dumps({"name": "f", "arguments": '{"x": "</tool_call>"}'}), "", 1),
         (LLAMA, '{"name": "f", "arguments": [1]}', None, 0),
         (LLAMA, '{"name": "f", "arguments": {"x": NaN}}', None, 0),
+        (HERMES, f"I need a <tool_call> tag.<tool_call>{CALL}", "I need a <tool_call> tag.", 1),
         (LLAMA, f"Write {CALL}", None, 0),
         (LLAMA, '{"name": "Ada"}', None, 0),
         (HERMES, f"<tool_call>{CALL[:-1]}", None, 0),

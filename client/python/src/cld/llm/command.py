@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import io
 import logging
 import os
 import signal
@@ -174,6 +175,10 @@ def _chat(options: argparse.Namespace) -> None:
         texts.append(text)
         print(text, end="", flush=True)
 
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")
+    if sys.stdin.isatty():
+        import readline  # noqa: F401  It lets `input` edit a line, and recall earlier ones.
     while True:
         try:
             line = input("> " if sys.stdin.isatty() else "")

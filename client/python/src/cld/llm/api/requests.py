@@ -181,8 +181,10 @@ def parse(kind: type[SomeBody], body: bytes) -> SomeBody:
     try:
         return kind.model_validate_json(body)
     except pydantic.ValidationError as failure:
-        # Of the ways in which a union failed, the deepest says most.
-        error = max(failure.errors(), key=lambda each: len(each["loc"]))
+        # Of the ways in which a union failed, the deepest with the right type says most.
+        error = max(
+            failure.errors(), key=lambda e: (len(e["loc"]), not e["type"].endswith("_type"))
+        )
         path = [str(step) for step in error["loc"] if str(step).replace("_", "").isalnum()]
         param = ".".join(step for step in path if step not in ("str", "Tool"))
         reason = "it is not supported" if error["type"] == "none_required" else error["msg"]

@@ -30,9 +30,12 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 log = logging.getLogger("cld-llm")
 
 
-def _as_request_error(error: Exception) -> RequestError:
+def _as_request_error(request: web.Request, error: Exception) -> RequestError:
     if isinstance(error, RequestError):
         return error
+    if isinstance(error, web.HTTPNotFound):
+        paths = "/v1/models, /v1/chat/completions, /v1/completions and /v1/embeddings"
+        return RequestError(f"{request.path} is none of {paths}", status=404)
     if isinstance(error, web.HTTPException):
         return RequestError(error.text or error.reason, status=error.status)
     if isinstance(error, cld.Error):
@@ -100,7 +103,7 @@ class Server:
             self._access.check(request)
             return await handler(request)
         except Exception as failure:
-            error = _as_request_error(failure)
+            error = _as_request_error(request, failure)
             return web.json_response(describe_error(error), status=error.status)
 
     def _describe(self, name: str) -> Json:

@@ -8,6 +8,7 @@ from typing import Any
 import gguf
 import numpy as np
 import numpy.typing as npt
+from gguf import GGUFValueType
 
 from ..errors import ModelError
 from ..text.template import ChatTemplate
@@ -24,6 +25,23 @@ class _Reader(gguf.GGUFReader):
         if int(offset) + int(count) * np.dtype(dtype).itemsize > self.data.size:
             raise EOFError
         return np.frombuffer(self.data, dtype, int(count), int(offset))
+
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        """The library takes seconds over a vocabulary, with several arrays for each item."""
+        if raw_type != GGUFValueType.ARRAY:
+            return super()._get_field_parts(orig_offs, raw_type)
+        kind, count = self._get(orig_offs, "<u4, <u8").item()
+        types, start = [GGUFValueType.ARRAY, GGUFValueType(kind)], orig_offs + 12
+        if kind != GGUFValueType.STRING:
+            numbers = self._get(start, self.gguf_scalar_to_np[types[1]], count)
+            return 12 + numbers.nbytes, [numbers], [0], types
+        texts, data, end = [], self.data.data, start
+        for _ in range(count):
+            start = end + 8
+            if (end := start + int.from_bytes(data[end:start], "little")) > len(data):
+                raise EOFError
+            texts.append(data[start:end])
+        return end - orig_offs, texts, list(range(count)), types
 
 
 def _open(path: Path) -> _Reader:

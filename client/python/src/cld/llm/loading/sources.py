@@ -20,7 +20,7 @@ _PART = r"-\d{5}-of-\d{5}"
 def _is_decoder(folder: Path) -> bool:
     config = read_json(folder / "config.json", optional=True)
     if classes := config.get("architectures"):
-        return classes[0].endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"))
+        return str(classes[0]).endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"))
     return config.get("model_type", "").removesuffix("_text") in ARCHITECTURES
 
 

@@ -24,6 +24,7 @@ class Encoder:
         settings = read_json(folder / "tokenizer_config.json", optional=True)
         limits = config.get("max_position_embeddings", 512), settings.get("model_max_length", 1e9)
         self.context = int(min(limits))
+        self._vocabulary = config.get("vocab_size", 2**31)
         self._padding = config.get("pad_token_id") or 0
 
         alone = client.load(file)
@@ -50,6 +51,9 @@ class Encoder:
             if not 0 < len(ids) <= self.context:
                 message = f"input {number} has {len(ids)} tokens, and must have 1 to {self.context}"
                 raise RequestError(message, param="input", code="context_length_exceeded")
+            if min(ids) < 0 or max(ids) >= self._vocabulary:
+                message = f"input {number} has a token that is outside the vocabulary"
+                raise RequestError(message, param="input")
         order = sorted(range(len(texts)), key=lambda number: len(texts[number]))
         vectors: dict[int, npt.NDArray[np.float32]] = {}
         for start in range(0, len(order), MOST_TEXTS):

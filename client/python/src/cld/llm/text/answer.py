@@ -66,5 +66,7 @@ class Answer:
         if not self.has_stopped:
             self._held += self._decoder.decode(b"", final=True)
         text = self.take()
-        calls, rest = parse_calls(self._held, self._functions) if self._syntax else ([], self._held)
+        if not self._syntax:
+            return text + self._held, []
+        calls, rest = parse_calls(self._held, self._syntax.marker, self._functions)
         return text + rest, calls

@@ -1,6 +1,5 @@
 """The ways in which models write calls of tools."""
 
-import contextlib
 import json
 import random
 import re
@@ -90,15 +89,23 @@ def _read_call(text: str, names: Collection[str]) -> tuple[Json, str]:
     return {"id": identifier, "type": "function", "function": function}, text[end:]
 
 
-def parse_calls(text: str, names: Collection[str]) -> tuple[list[Json], str]:
-    """The calls of these functions with which the text starts, in OpenAI's form, and the rest."""
-    calls = []
-    with contextlib.suppress(ValueError, RecursionError):
-        while True:
+def parse_calls(text: str, marker: str, names: Collection[str]) -> tuple[list[Json], str]:
+    """The calls of these functions in OpenAI's form, and all else as text.
+
+    A call starts the text, or follows a marker or another call.
+    """
+    calls, others = [], []
+    while text:
+        try:
             call, text = _read_call(_BEFORE_A_CALL.sub("", text, count=1), names)
+        except (ValueError, RecursionError):
+            end = text.find(marker, 1) if marker and marker in text[1:] else len(text)
+            others.append(text[:end])
+            text = text[end:]
+        else:
             calls.append(call)
             text = _AFTER_A_CALL.sub("", text, count=1)
-    return calls, text
+    return calls, "".join(others)
 
 
 def spell_out_tools(messages: Sequence[Json], tools: Sequence[Json]) -> list[Json]:
