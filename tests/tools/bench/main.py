@@ -29,6 +29,7 @@ from tools.bench import (
 from tools.bench.attention import attention_rows
 from tools.bench.basics import launch_rows, matmul_rows, planning_rows, round_trip_rows
 from tools.bench.llm import rows as llm
+from tools.bench.llm.on_cpu import smollm_rows
 from tools.bench.recurrent import RECURRENT_WORK
 from tools.bench.timing import Bench, Figures, Row
 from tools.bench.zoo.rows import zoo_rows
@@ -45,7 +46,7 @@ CPU_WORK: Work = {
     "ResNet-50 f32 batch 1": on_cpu.resnet_rows,
     "detector f32 640 x 640": on_cpu.detector_rows,
     "Silero f32, one chunk": on_cpu.silero_rows,
-    "LLM: SmolLM2": llm.smollm_rows,
+    "LLM: SmolLM2": smollm_rows,
     **quantized.CPU_WORK,
     "training CNN f32 batch 64": partial(steps.step_rows, subject=steps.CNN, kind="f32"),
     "planning 30,000 nodes": partial(planning_rows, layers=10000),

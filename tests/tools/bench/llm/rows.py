@@ -1,10 +1,7 @@
-"""Language models through cld-llm's HTTP API, beside PyTorch and llama.cpp."""
+"""Language models through cld-llm's HTTP API, beside PyTorch."""
 
 import contextlib
 import importlib
-import os
-import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,9 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import aiohttp
-
-from support import wait_until
 from tools.bench.llm.camera import Camera, on_cld, on_torch
 from tools.bench.llm.models import LLAMA_1B, LLAMA_8B, f16, q4_k_m, write_random
 from tools.bench.llm.requests import Endpoint, new_prompt
@@ -130,42 +124,3 @@ def torch_camera_figures(bench: Bench) -> Iterator[Figures]:
         traffic(1)
         camera.ready.result()
         yield camera.beside("beside a camera", traffic)
-
-
-@contextlib.contextmanager
-def llama_server(path: Path) -> Iterator[Endpoint]:
-    from tools.llm import llama_cpp
-
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = ["-m", path, "--port", port, "-t", len(os.sched_getaffinity(0)), "-c", 2048, "-np", 1]
-    command = llama_cpp.invocation("llama-server", *options)
-    endpoint = Endpoint(f"http://127.0.0.1:{port}/v1", path.stem)
-
-    def answers() -> bool:
-        if process.poll() is not None:
-            raise ChildProcessError("llama-server has ended")
-        with contextlib.suppress(aiohttp.ClientError, RuntimeError):
-            return bool(endpoint.prompt_seconds(2))
-        return False
-
-    with subprocess.Popen(
-        **command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            wait_until(answers, "llama-server to start")
-            yield endpoint
-        finally:
-            process.terminate()
-
-
-def smollm_rows(bench: Bench) -> Iterator[Row]:
-    from tools.llm import llama_cpp
-
-    for name in ["Q8_0", "Q4_K_M"]:
-        path = llama_cpp.smollm(name)
-        with served(bench, path) as ours, llama_server(path) as theirs:
-            steps = [step_timer(side, 1, 128) for side in [ours, theirs]]
-            yield compare(bench, f"SmolLM2 {name}, one token", steps[0], "llama.cpp", steps[1])
-            reads = [partial(side.prompt_seconds, 512) for side in [ours, theirs]]
-            yield compare(bench, f"SmolLM2 {name}, prompt 512", reads[0], "llama.cpp", reads[1])
