@@ -161,6 +161,12 @@ class CompletionRequest(Generation):
     best_of: Literal[1] = 1
     suffix: Literal[""] = ""
 
+    @property
+    def is_ready_to_run(self) -> bool:
+        """It has one prompt of token ids, and no grammar to compile."""
+        (first, *others), is_plain = each_text(self.prompt), self.response_format.type == "text"
+        return is_plain and not others and not isinstance(first, str)
+
 
 class EmbeddingRequest(Body):
     model: str

@@ -6,6 +6,7 @@ import json
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 from typing import TypeVar
 
 from aiohttp import web
@@ -136,7 +137,8 @@ class Server:
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         body = parse(CompletionRequest, await request.read())
         model = self._find(body.model, LanguageModel)
-        reply = await asyncio.to_thread(model.complete, body, key_of(request))
+        complete = partial(model.complete, body, key_of(request))
+        reply = complete() if body.is_ready_to_run else await asyncio.to_thread(complete)
         return await _respond(request, body, reply, CompletionWriter(body, reply, model.tokenizer))
 
     async def _embed(self, request: web.Request) -> web.Response:
