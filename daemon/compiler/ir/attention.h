@@ -23,6 +23,13 @@ struct attention {
     bool zeroes_nans;       // So does any row whose weights are NaN.
 };
 
+// Marks a node as the padded copy of keys or values that also lie in a pool, for a pass to find.
+struct paged_cache {
+    tensor pool;   // [pages,1,1,rows,features]
+    tensor pages;  // A table for each head of each sequence.
+    tensor length; // An i64 scalar. Any attention to the copy hides the keys from there on.
+};
+
 // The first operands of the node. Those of bias, ranges and pages that it has follow.
 enum { QUERIES, VALUES, KEYS, BIAS };
 

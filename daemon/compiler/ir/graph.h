@@ -61,6 +61,7 @@ struct node {
         bool zeroes_empty_rows;
     } softmax;
     const struct custom_gradient *custom_gradient; // NULL: its primitive's rule applies.
+    const struct paged_cache *paged_cache;         // See attention.h. Only in a graph of one stage.
     struct node *unrounded;            // For lowering only. See onnx/excess_precision.h.
     const struct container *container; // For lowering only. See onnx/container.h.
 

@@ -31,6 +31,8 @@ enum ir_level { NODES, GROUPS };
         "Makes a view of two joined views of one tensor, as in a rotary embedding")                \
     ROW("fuse-attention", fuse_attention, NODES,                                                   \
         "Makes one node of two products and the softmax between them")                             \
+    ROW("page-caches", page_caches, NODES,                                                         \
+        "Has attention read a decoder's growing cache where it lies, and not a padded copy")       \
     ROW("common-subexpressions", eliminate_common_subexpressions, NODES,                           \
         "Computes equal nodes once")                                                               \
     ROW("simplify-concatenations", simplify_concatenations, NODES,                                 \

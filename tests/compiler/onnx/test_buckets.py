@@ -1,5 +1,7 @@
 """A decoder's cache grows with each token, and one plan serves a bucket of its lengths."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -155,6 +157,13 @@ def test_an_input_that_is_given_back_is_not_read_beyond_its_end(daemon):
     np.testing.assert_array_equal(y, encoded)
 
 
+def test_a_sequence_is_not_spoilt_by_the_one_that_lies_behind_it(interpreting):
+    model, inputs = decoder(IN_ONE_PLAN["attention"]), inputs_at(40)
+    inputs["past"][1] = np.nan
+    results = run_model(interpreting, model, inputs), run_onnx_runtime(model, inputs)
+    np.testing.assert_allclose(*(y[0] for y, _ in results), atol=1e-5, equal_nan=False)
+
+
 def test_an_index_into_the_padding_is_out_of_range(interpreting):
     with pytest.raises(RefusedError, match=r"index 41 .* 41"):
         run_model(interpreting, decoder("y = Gather<axis = 2>(present, total)"), inputs_at(40))
@@ -175,5 +184,6 @@ def test_explain_tells_whether_a_token_needs_a_plan(interpreting, tmp_path):
 
     text = explain(IN_ONE_PLAN["attention"])
     assert "a bucket of 128 lengths" in text
-    assert "= attention" in text
+    # Attention reads the cache where it lies.
+    assert int(re.search(r"(\d+) bytes of scratch", text)[1]) < inputs_at(BUCKET)["past"].nbytes
     assert "Each length of the cache needs a plan: ReduceMean" in explain(IN_MANY_PLANS["a mean"])

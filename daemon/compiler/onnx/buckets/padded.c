@@ -1,5 +1,6 @@
 #include "daemon/compiler/onnx/buckets/padded.h"
 
+#include "daemon/compiler/ir/attention.h"
 #include "daemon/compiler/onnx/excess_precision.h"
 
 enum { MOST_SHARED_IOTAS = 32 };
@@ -103,8 +104,23 @@ tensor packed_form(struct bucket *bucket, struct padded value) {
     return reshape(gather(as_rows(value.x, axis), rows, 0), value.x->shape);
 }
 
-// The packed form is made first, since it is mostly an output. Attention then finds it in the cache
-// of the processor, and the padded form is needed for one layer at a time.
+// A page may begin at any row. The last pages of a line run on into the next, or into the rows
+// beyond the job's own, which an input would not have.
+static void offer_as_pages(struct bucket *bucket, struct padded cache, int axis) {
+    enum { PAGE_ROWS = 16 };
+    if (size_of(cache.x, axis) % PAGE_ROWS) return;
+    tensor rows = as_rows(cache.packed, axis), length = true_size(bucket, cache, axis);
+    tensor pool =
+        move_axis(windows(rows, 0, size_of(rows, 0) - PAGE_ROWS + 1, 1, PAGE_ROWS, 1), 2, 1);
+    tensor lines = unsqueeze(shared_iota(bucket, line_count(cache.x, axis)), AXIS(1));
+    tensor starts = slice(shared_iota(bucket, size_of(cache.x, axis)), 0, 0,
+                          size_of(cache.x, axis) / PAGE_ROWS, PAGE_ROWS);
+    struct paged_cache paged = {unsqueeze(pool, AXES(1, BATCH_AXES)),
+                                add(multiply(lines, length), starts), length};
+    cache.x->paged_cache = arena_duplicate(&rows->graph->arena, &paged, sizeof paged);
+}
+
+// The packed form is made first, since it is mostly an output, and is all that attention needs.
 struct padded append_to_past(struct bucket *bucket, struct padded past, tensor fresh) {
     int axis = __builtin_ctz(past.axes);
     double added = (double)size_of(fresh, axis);
@@ -122,5 +138,7 @@ struct padded append_to_past(struct bucket *bucket, struct padded past, tensor f
     tensor new = gather(as_rows(fresh, axis), new_rows, 0);
     tensor packed = where(reshape(broadcast(is_old, old->shape), shape), reshape(old, shape),
                           reshape(new, shape));
-    return unpacked(bucket, packed, axis);
+    struct padded cache = unpacked(bucket, packed, axis);
+    offer_as_pages(bucket, cache, axis);
+    return cache;
 }
