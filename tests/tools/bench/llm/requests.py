@@ -69,9 +69,9 @@ class Endpoint:
     def seconds(self, prompts: list[list[int]], count: int) -> float:
         return self.times(prompts, count)[1]
 
-    def step_seconds(self, prompts: list[list[int]], steps: int) -> float:
+    def step_seconds(self, prompts: list[list[int]], skipped: int, steps: int) -> float:
         """The difference of a long and a short answer leaves out the prompt and the start."""
-        return (self.seconds(prompts, steps + 16) - self.seconds(prompts, 16)) / steps
+        return (self.seconds(prompts, skipped + steps) - self.seconds(prompts, skipped)) / steps
 
     def prompt_seconds(self, length: int, repeats: int = 1) -> float:
         """The time to the first token."""

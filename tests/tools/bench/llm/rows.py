@@ -27,11 +27,12 @@ def served(bench: Bench, path: Path) -> Iterator[Endpoint]:
 
 def step_timer(endpoint: Endpoint, streams: int, cached: int) -> Timer:
     """Over the steps that are timed, a sequence has `cached` tokens on average."""
-    prompts = [new_prompt(cached - 15 - STEPS // 2) for _ in range(streams)]
+    skipped = streams + 15  # Streams join one by one, and even short answers must fill the batch.
+    prompts = [new_prompt(cached + 1 - skipped - STEPS // 2) for _ in range(streams)]
 
     def timer() -> float:
         endpoint.seconds(prompts, 1)  # The cache may have let the prompts go.
-        return endpoint.step_seconds(prompts, STEPS)
+        return endpoint.step_seconds(prompts, skipped, STEPS)
 
     timer()
     return timer
