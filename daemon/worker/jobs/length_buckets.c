@@ -30,6 +30,16 @@ static void write_key(struct job *job, int64_t length, int64_t slack) {
     }
 }
 
+// A job reads all its weights anyway. Padding that outweighs them would cost more than a plan.
+static bool has_light_padding(const struct job *job, int64_t length, int64_t slack) {
+    enum { ALWAYS_LIGHT = 32 << 20 };
+    double bytes = 0;
+    for (size_t i = 0; i < job->operands.input_count; i++)
+        if (growing_axis(job, i, length))
+            bytes += (double)job->operands.inputs[i].size * (double)slack / (double)length;
+    return bytes <= (double)MAX(job->program->model.weight_bytes, ALWAYS_LIGHT);
+}
+
 // With the new token, a bucket's greatest length is a round number, as are the limits of models.
 // A client that has jobs padded for batches keeps its batches.
 bool job_enter_bucket(struct job *job) {
@@ -39,6 +49,7 @@ bool job_enter_bucket(struct job *job) {
     int64_t length = operands->inputs[cache.input].shape.dims[cache.axis];
     if (!operands->inputs[cache.input].wire || length < LEAST_PADDED_SIZE) return false;
     int64_t slack = ROUND_UP(length + 1, BUCKET_SIZE) - (length + 1);
+    if (!has_light_padding(job, length, slack)) return false;
     write_key(job, length, slack);
 
     struct operand *inputs = ARENA_NEW(&job->arena, struct operand, operands->input_count + 1);

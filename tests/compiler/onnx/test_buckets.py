@@ -71,6 +71,7 @@ IN_ONE_PLAN = {
     "a mask that is assigned to": """
         t = Transpose(ones)  back = Sub(length, key)  tuples = Unsqueeze(back, last)
         h = Mul(t, half)  s = ScatterND(t, tuples, h)  y = Transpose(s)""",
+    "the past as it came": "y = Identity(past)",
     "halves": "y, z = Split<axis = 3, num_outputs = 2>(present)",
     "Attention on the keys": """
         s = Unsqueeze(shown, middle)  y = Attention(x, present, present, s)""",
@@ -152,7 +153,7 @@ def test_an_input_that_is_given_back_is_not_read_beyond_its_end(daemon):
         => (float[] present, int64[] y) {
         present = Concat<axis = 1>(past, x)  y = Identity(encoded) }""")
     feeds = {"past": np.ones((1, 2, 1), "f4"), "x": np.ones((1, 1, 1), "f4")}
-    encoded = np.arange(1 << 18).reshape(1, 2, -1)  # With padding it would be 127 MiB.
+    encoded = np.arange(60000).reshape(1, 2, -1)  # With padding it would be 29 MiB.
     _, y = run_model(daemon, model, feeds | {"encoded": encoded})
     np.testing.assert_array_equal(y, encoded)
 
@@ -162,6 +163,15 @@ def test_a_sequence_is_not_spoilt_by_the_one_that_lies_behind_it(interpreting):
     inputs["past"][1] = np.nan
     results = run_model(interpreting, model, inputs), run_onnx_runtime(model, inputs)
     np.testing.assert_allclose(*(y[0] for y, _ in results), atol=1e-5, equal_nan=False)
+
+
+def test_heavy_padding_is_not_worth_a_bucket(interpreting, tmp_path):
+    graph = """g (float[1, p, w] past, float[1, 1, w] x) => (float[] y) {
+        y = Concat<axis = 1>(past, x) }"""
+    onnx.save(parse_model(graph), path := tmp_path / "stream.onnx")
+    for width, is_light in [(1000, True), (1000000, False)]:
+        text = interpreting.cldctl("explain", path, f"--shape=past=1,2,{width}").stdout
+        assert ("a bucket of" in text) == is_light
 
 
 def test_an_index_into_the_padding_is_out_of_range(interpreting):
