@@ -3,7 +3,7 @@
 import multiprocessing
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
@@ -68,8 +68,11 @@ class Camera:
         """`start` is on_cld or on_torch."""
         self._seconds = 10 * bench.seconds  # By default, three frames lie above the p99.
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._film = partial(self._process.submit, frame_ms, start, bench.daemon.socket)
+        self._frame_ms = partial(frame_ms, start, bench.daemon.socket)
         self.ready = self._film(3)
+
+    def _film(self, frames: int) -> Future[list[float]]:
+        return self._process.submit(self._frame_ms, frames)
 
     def beside(self, subject: str, traffic: Callable[[float], float]) -> Figures:
         """`traffic` runs the warm neighbour for some seconds, and gives its tokens per second."""
