@@ -52,18 +52,6 @@ INLINE void fetch_slab(PARAMETERS, struct slab *slab, index left, int eighth, in
 #endif
 }
 
-// Eight work-items share the lines of the cache that a run and its block take.
-INLINE void prefetch_slab(PARAMETERS, index left, int eighth, index step, int quarter) {
-    global const uchar *panel = b + left / PANEL * panel_bytes;
-    index number = RUN_OF(step, quarter);
-    FOR_UNROLLED (int first = 0; first < sizeof(struct run); first += 8 * 128) {
-        int at = first + eighth * 128;
-        if (at < sizeof(struct run)) prefetch_to_l2((global uchar *)RUN_AT(panel, number) + at);
-    }
-    if (IS_SCALED && eighth * 128 < sizeof(struct block))
-        prefetch_to_l2((global uchar *)BLOCK_AT(panel, number * RUN) + eighth * 128);
-}
-
 #define DEFINE_PAIR_OPERATION(name, instruction)                                                   \
     INLINE uint name(uint x, uint y) {                                                             \
         asm(instruction " %0, %0, %1;" : "+r"(x) : "r"(y));                                        \
@@ -126,3 +114,16 @@ INLINE uint pair_of(const struct slab *slab, int line, int piece, int pair) {
 #endif
     return bits;
 }
+
+#if IS_SCALED
+// For each of four lines, the weights at the depths k and k + 1, rounded only once.
+INLINE uint4 exact_pairs(PARAMETERS, index left, int eighth, index k) {
+    global const uchar *panel = b + left / PANEL * panel_bytes;
+    uint4 pairs = 0;
+    FOR_UNROLLED (int n = 0; n < 2; n++) {
+        float4 weights = weights_at(ARGUMENTS, panel, k + n, eighth * LINES);
+        pairs |= convert_uint4(f16_encode(4, weights)) << 16 * n;
+    }
+    return pairs;
+}
+#endif

@@ -32,12 +32,13 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     // A warp past the last column repeats the last panel, and its sums are dropped.
     index left = tile.column + item / 32 * COLUMNS, panel_left = min(left, columns - 1);
 #if IN_PARTS
-    index step = tile.batch * span / STEP, end = min((tile.batch + 1) * span, depth);
+    index first_step = tile.batch * span / STEP, end = min((tile.batch + 1) * span, depth);
 #else
-    index step = 0, end = depth;
+    index first_step = 0, end = depth;
 #endif
 
-    Sums sums[ROWS / 8] = {0};
+    index step = first_step;
+    Sums sums[EIGHTS] = {0};
     struct slab next;
     fetch_slab(ARGUMENTS, &next, panel_left, eighth, step, quarter);
     FOR_UNROLLED (int n = 0; n < STAGES - 1; n++)
@@ -56,11 +57,12 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
             decode_piece(operands, &slab, piece);
             local const uint4 *x =
                 stages[turn] + place_of(eighth, DEPTH_OF_PIECE(quarter, piece) / 8);
-            FOR_UNROLLED (int i = 0; i < ROWS / 8; i++)
+            FOR_UNROLLED (int i = 0; i < EIGHTS; i++)
                 multiply_piece(sums[i], operands, x[i * 8 * CHUNKS]);
         }
     }
     AWAIT_COPIES(0);
+    mend_sums(ARGUMENTS, sums, a, tile.row, panel_left, first_step, step, 1);
 
     // Local memory has room for half of the sums at a time.
     barrier(CLK_LOCAL_MEM_FENCE);

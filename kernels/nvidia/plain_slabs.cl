@@ -19,12 +19,6 @@ INLINE void fetch_slab(PARAMETERS, struct slab *slab, index left, int eighth, in
         }
 }
 
-INLINE void prefetch_slab(PARAMETERS, index left, int eighth, index step, int quarter) {
-    if (!IS_IN_DEPTH(step * STEP + quarter * 32)) return;
-    FOR_UNROLLED (int line = 0; line < LINES; line++)
-        prefetch_to_l2(LINE_OF_B(line) + quarter * 32);
-}
-
 INLINE uint pair_of(const struct slab *slab, int line, int piece, int pair) {
     return COMPONENT(slab->pieces[line][piece], pair);
 }

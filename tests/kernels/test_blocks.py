@@ -151,6 +151,11 @@ def test_infinities_keep_their_signs(request, kernels, name, rows, precision):
     assert_infinities_keep_their_signs(daemon, name, rows, precision=precision)
 
 
+@pytest.mark.parametrize("rows", [8, 70])
+def test_infinities_meet_tiny_weights_on_tensor_cores(nvidia, rows):
+    assert_infinities_keep_their_signs(nvidia, "Q4_K", rows, 2000, "f16")
+
+
 def assert_right_in_f16(daemon, name, rows):
     data, weights = blocks(name, depth=1280 if name.endswith("K") else 1184)
     x = (floats(rows, weights.shape[1]) / 16).astype(np.float16)
@@ -167,6 +172,31 @@ def test_products_in_f16(daemon):
 )
 def test_each_format_in_f16_on_tensor_cores(nvidia, name, rows):
     assert_right_in_f16(nvidia, name, rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "lines", "depth"),
+    [
+        (None, 29, 1001, 5000),
+        (None, 12, 9000, 1032),
+        (None, 3, 13004, 264),
+        (None, 1, 70, 30000),
+        ("Q5_0", 7, 5101, 4000),
+        ("Q8_0", 5, 90004, 96),
+    ],
+)
+def test_work_groups_share_ragged_products_on_tensor_cores(nvidia, name, rows, lines, depth):
+    plain = (floats(lines, depth) / 16).astype(np.float16)
+    data, weights = blocks(name, lines, depth) if name else (plain, plain)
+    decode = f'cld.DequantizeBlocks<format="{name}", to=10>' if name else "Identity"
+    model = model_of(
+        f"(float16[{rows}, {depth}] x, float16[{rows}, {lines}] bias) => (float16[] y)",
+        f"w = {decode}(data) y = Gemm<transB=1>(x, w, bias)",
+        data=data,
+    )
+    x, bias = ((floats(rows, size) / 16).astype(np.float16) for size in (depth, lines))
+    (y,) = run_model(nvidia, model, {"x": x, "bias": bias})
+    assert range_error(y, x.astype(float) @ weights.T + bias) < 1e-3
 
 
 def test_a_prologue_and_many_columns_on_tensor_cores(nvidia):

@@ -4,12 +4,16 @@
 #include "daemon/compiler/templates/tensor_cores.h"
 
 enum { SLAB_STEP = 128 }; // The depth that a warp takes at once.
-enum { PLAIN_SLAB_COLUMNS = 16 };
+
+// The work of one work-group.
+struct slab_tile {
+    int rows, warps;
+    int strips, strip_columns; // A warp takes the columns of one strip.
+};
 
 // Whether tensor cores can take the product, with its quantised weights decoded in registers.
 bool decodes_for_tensor_cores(tensor product, const struct compile_options *options);
-// The columns that a warp takes, of a product whose operands are arranged.
-int slab_columns(const struct node *product);
-// Launches a work-group of `warps` warps for each tile of this height and width.
-void launch_slabs(struct writer *writer, const struct node *product, int height, int width,
-                  int warps);
+// Of a product whose operands are arranged.
+bool has_quantized_slabs(const struct node *product);
+// Launches a work-group for each tile.
+void launch_slabs(struct writer *writer, const struct node *product, struct slab_tile tile);

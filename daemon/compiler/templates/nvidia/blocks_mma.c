@@ -29,7 +29,8 @@ static void arrange(tensor product, const struct compile_options *options) {
 }
 
 static void launch(struct writer *writer, const struct node *product) {
-    launch_slabs(writer, product, height_of(product), WARPS * PANEL_LINES, WARPS);
+    launch_slabs(writer, product,
+                 (struct slab_tile){height_of(product), WARPS, WARPS, PANEL_LINES});
 }
 
 static tensor problem(struct graph *graph, cld_type type) { return times_blocks(graph, type, 20); }
