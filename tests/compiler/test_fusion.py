@@ -8,19 +8,11 @@ import onnx
 import onnxruntime
 import pytest
 
-from support.inference import BFLOAT16, parse_model, range_error, run_model
+from support.inference import BFLOAT16, model_of, range_error, run_model
 
 
 def numbers(*shape):
     return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
-
-
-def model_of(body, feeds, **constants):
-    ports = ", ".join(f"float{list(x.shape)} {name}" for name, x in feeds.items())
-    model = parse_model(f"test ({ports}) => (float[] y) {{ {body} }}", opset=23)
-    for name, value in constants.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
-    return model
 
 
 def assert_agrees_in_both_precisions(daemon, model, feeds):

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support.inference import BFLOAT16, RefusedError, parse_model, range_error, run_model
+from support.inference import BFLOAT16, RefusedError, model_of, parse_model, range_error, run_model
 
 TOLERANCES = {np.float32: 3e-6, np.float16: 2e-3, BFLOAT16.type: 1e-2}
 LOWEST = np.finfo(np.float32).min
@@ -12,19 +12,6 @@ LOWEST = np.finfo(np.float32).min
 
 def numbers(*shape, kind=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype(kind)
-
-
-def model_of(body, feeds, **constants):
-    def type_of(x):
-        code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
-        return onnx.TensorProto.DataType.Name(code).lower()
-
-    ports = ", ".join(f"{type_of(x)}{list(x.shape)} {name}" for name, x in feeds.items())
-    model = parse_model(f"test ({ports}) => ({type_of(feeds['q'])}[] y) {{ {body} }}", opset=24)
-    model.opset_import.append(onnx.helper.make_opsetid("cld", 1))
-    for name, value in constants.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
-    return model
 
 
 def attend(q, k, v, bias=0.0):

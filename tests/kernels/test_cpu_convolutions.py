@@ -3,25 +3,16 @@
 import numpy as np
 import onnx
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 
 from support import preloading
 from support.inference import parse_model, range_error, run_model
+from support.references import convolved
 
 NATIVE_VECTOR_WIDTH_FLOAT = 0x103A
 
 
 def numbers(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
-
-def convolved(x, w, pads=(1, 1, 1, 1), stride=1, dilation=1):
-    padded = np.pad(x.astype(float), [(0, 0), (0, 0), pads[::2], pads[1::2]])
-    extent = [dilation * (size - 1) + 1 for size in w.shape[2:]]
-    windows = sliding_window_view(padded, extent, (2, 3))
-    return np.einsum(
-        "ncyxij,fcij->nfyx", windows[..., ::stride, ::stride, ::dilation, ::dilation], w
-    )
 
 
 def model_of(w, pads=(1, 1, 1, 1), stride=1, dilation=1, then="Identity"):

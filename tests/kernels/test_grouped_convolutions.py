@@ -2,21 +2,13 @@
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 
 from support.inference import parse_model, range_error, run_model
+from support.references import convolved
 
 
 def numbers(*shape):
     return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
-
-
-def convolved(x, w, stride, pads):
-    padded = np.pad(x.astype(float), [(0, 0), (0, 0), pads[::2], pads[1::2]])
-    windows = sliding_window_view(padded, w.shape[2:], (2, 3))[:, :, ::stride, ::stride]
-    groups = x.shape[1] // w.shape[1]
-    parts = zip(np.split(windows, groups, 1), np.split(w, groups), strict=True)
-    return np.concatenate([np.einsum("ncyxij,fcij->nfyx", *part) for part in parts], 1)
 
 
 def model_of(kind, groups, stride, pads):
@@ -45,7 +37,7 @@ def test_values(any_kernels, case, kind, tolerance):
     x, w = numbers(*image).astype(dtype), numbers(*filters).astype(dtype)
     model = model_of(kind, image[1] // filters[1], stride, pads)
     (y,) = run_model(any_kernels, model, {"x": x, "w": w})
-    expected = np.maximum(convolved(x, w, stride, pads), 0).transpose(0, 2, 3, 1)
+    expected = np.maximum(convolved(x, w, pads, stride), 0).transpose(0, 2, 3, 1)
     assert range_error(y, expected) <= tolerance
 
 

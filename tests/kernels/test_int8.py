@@ -1,11 +1,10 @@
 """Products and convolutions of 8-bit integers, in each form of quantised model, against NumPy."""
 
 import numpy as np
-import onnx
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 
-from support.inference import parse_model, run_model
+from support.inference import model_of, run_model
+from support.references import convolved
 
 U8, I8 = np.uint8, np.int8
 
@@ -19,29 +18,12 @@ def scales(*shape):
     return np.random.default_rng(shape).uniform(0.002, 0.004, shape).astype(np.float32)
 
 
-def model_of(body, feeds, **constants):
-    names = {"uint8": "uint8", "int8": "int8", "float32": "float"}
-    ports = ", ".join(f"{names[x.dtype.name]}{list(x.shape)} {name}" for name, x in feeds.items())
-    model = parse_model(f"test ({ports.replace('[]', '')}) => (float[] y) {{ {body} }}")
-    model.graph.output[0].ClearField("type")
-    for name, value in constants.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
-    return model
-
-
 def run(daemon, body, feeds, **constants):
     return run_model(daemon, model_of(body, feeds, **constants), feeds)[0]
 
 
 def centered(x, zero_point):
     return x.astype(np.int64) - zero_point
-
-
-def convolved(x, w, pad=0, stride=1, groups=1):
-    x = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
-    windows = sliding_window_view(x, w.shape[2:], (2, 3))[:, :, ::stride, ::stride]
-    parts = zip(np.split(windows, groups, 1), np.split(w, groups), strict=True)
-    return np.concatenate([np.einsum("ncyxij,fcij->nfyx", *part) for part in parts], 1)
 
 
 @pytest.mark.parametrize(
@@ -81,5 +63,5 @@ def test_padding_stands_for_zero(any_kernels, left, right, channels, groups, is_
     feeds, constants = ({"x": x} | zeros, {}) if is_fed else ({"x": x}, zeros)
     body = f"y = ConvInteger<pads=[1, 1, 1, 1], strides=[2, 2], group={groups}>(x, w, zx, zw)"
     weights = centered(w, zeros["zw"][:, None, None, None])
-    expected = convolved(centered(x, zeros["zx"]), weights, 1, 2, groups)
+    expected = convolved(centered(x, zeros["zx"]), weights, stride=2)
     np.testing.assert_array_equal(run(any_kernels, body, feeds, w=w, **constants), expected)

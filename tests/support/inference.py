@@ -88,3 +88,18 @@ def range_error(actual: Array, expected: Array) -> float:
 def parse_model(graph: str, opset: int = 20) -> onnx.ModelProto:
     """A model from a graph in ONNX's text form."""
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]>\n{graph}')
+
+
+def model_of(
+    body: str, feeds: Mapping[str, Array], opset: int = 24, /, **constants: Any
+) -> onnx.ModelProto:
+    """A model whose nodes, in ONNX's text form, compute y from the feeds and the constants."""
+    model = parse_model(f"test () => (y) {{ {body} }}", opset)
+    for domain in ["cld", "com.microsoft"]:
+        model.opset_import.add(domain=domain, version=1)
+    for name, x in feeds.items():
+        code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, x.shape))
+    for name, value in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return model

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 
-from support.inference import Array, parse_model
+from support.inference import Array, model_of
 
 T = TypeVar("T")
 Feeds = dict[str, Array]
@@ -54,12 +54,8 @@ class Dice:
 
 
 def case_of(body: str, feeds: Feeds, opset: int = 20, /, **constants: Any) -> Case:
-    """`body` computes y, in f32, from the feeds and the constants."""
-    model = parse_model(f"case () => (float[] y) {{ {body} }}", opset)
-    for name, x in feeds.items():
-        code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, x.shape))
-    arrays = {name: np.asarray(x) for name, x in constants.items()}
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in arrays.items())
-    shapes = " ".join(f"{name}{list(x.shape)}" for name, x in (feeds | arrays).items() if x.ndim)
+    arrays = feeds | {name: np.asarray(x) for name, x in constants.items()}
+    shapes = " ".join(f"{name}{list(x.shape)}" for name, x in arrays.items() if x.ndim)
+    model = model_of(body, feeds, opset, **constants)
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     return Case(f"{shapes}: {' '.join(body.split())}", model, feeds)

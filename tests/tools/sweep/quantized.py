@@ -79,12 +79,9 @@ def blocks(dice: Dice) -> Case:
     }
     if dice.chance(0.5):
         constants["zeros"] = codes(columns, -(-count * bits // 8))
-    case = case_of(
+    return case_of(
         f"""y = com.microsoft.MatMulNBits<K={depth}, N={columns}, bits={bits}, block_size={block}>
             (x, {", ".join(constants)})""",
         {"x": dice.numbers(rows, depth)},
-        20,
         **constants,
     )
-    case.model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    return case
