@@ -40,7 +40,7 @@ static void pass_operands(struct writer *writer, const struct node *node) {
 }
 
 // Each work-group takes all units of `band` rows through a round of steps.
-static void launch_bands(struct writer *writer, const struct layer *layer, int64_t band) {
+static void launch_sequences(struct writer *writer, const struct layer *layer, int64_t band) {
     const struct target *target = writer->planner->target;
     int64_t products = band * layer->gates * layer->size * layer->size + STEP_OVERHEAD;
     int64_t span = CEIL_DIV(ROUND_PRODUCTS, products);
@@ -62,7 +62,7 @@ static void write_for_cpu(struct writer *writer, const struct layer *layer) {
     define_number(writer, "MOST_ROWS", MOST_ROWS);
     writer->lanes = lanes_for(target, CLD_F32);
     writer->uses_math = true;
-    launch_bands(writer, layer, MIN(share, MIN(layer->rows, MOST_ROWS)));
+    launch_sequences(writer, layer, MIN(share, MIN(layer->rows, MOST_ROWS)));
     writer_finish(writer, "cpu/recurrence_cpu.cl");
 }
 
@@ -80,7 +80,7 @@ static void define_panel(struct writer *writer, const struct layer *layer) {
 
 static void write_narrow(struct writer *writer, const struct layer *layer) {
     define_panel(writer, layer);
-    launch_bands(writer, layer, 1);
+    launch_sequences(writer, layer, 1);
     writer_finish(writer, "gpu/recurrence_narrow.cl");
 }
 

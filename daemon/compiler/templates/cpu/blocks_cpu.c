@@ -33,7 +33,7 @@ static int64_t shares_of_few_rows(struct product_sizes sizes, const struct targe
     return MIN(ROUND_UP(least, 2 * units), panels);
 }
 
-static void launch(struct writer *writer, const struct node *product) {
+static void launch_either(struct writer *writer, const struct node *product, bool rounds) {
     const struct target *target = writer->planner->target;
     struct product_sizes sizes = sizes_of(product);
     bool is_few = sizes.rows <= FEW_ROWS;
@@ -43,7 +43,7 @@ static void launch(struct writer *writer, const struct node *product) {
     int64_t shares =
         is_few ? shares_of_few_rows(sizes, target) : CEIL_DIV(sizes.columns, PANEL_LINES);
     pass_block_format(writer, product->operands[1]);
-    define_number(writer, "ROUNDS", product->matmul.kernel->matches == matches_rounded);
+    define_number(writer, "ROUNDS", rounds);
     define_number(writer, "ROWS", rows);
     define_number(writer, "TALLEST_BAND", is_few ? rows : TALLEST_BAND);
     define_number(writer, "MOST_PANELS", is_few ? MOST_PANELS : 1);
@@ -51,6 +51,14 @@ static void launch(struct writer *writer, const struct node *product) {
     pass_index(writer, "shares", shares);
     count_decoding(writer, CEIL_DIV(sizes.rows, band) * sizes.columns * sizes.depth);
     launch_items(writer, CEIL_DIV(sizes.rows, band) * shares);
+}
+
+static void launch(struct writer *writer, const struct node *product) {
+    launch_either(writer, product, false);
+}
+
+static void launch_rounded(struct writer *writer, const struct node *product) {
+    launch_either(writer, product, true);
 }
 
 static tensor problem(struct graph *graph, cld_type type) {
@@ -79,6 +87,6 @@ const struct kernel_template blocks_cpu_rounded_template = {
     .matches = matches_rounded,
     .deepest = DEEPEST,
     .arrange = arrange_blocks,
-    .launch = launch,
+    .launch = launch_rounded,
     .tests = {[FORM_PRODUCT] = {rounded_problem, CLD_F16}},
 };
