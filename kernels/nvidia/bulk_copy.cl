@@ -11,6 +11,11 @@ INLINE void barrier_arrive(uint at) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(at) : "memory");
 }
 
+// Arrives once the copy16s that this work-item has begun are done.
+INLINE void barrier_arrive_after_copies(uint at) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(at) : "memory");
+}
+
 // Arrives, and makes the phase wait for this many bytes of copies too.
 INLINE void barrier_expect(uint at, uint bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(at), "r"(bytes)

@@ -183,12 +183,29 @@ TEST(a_trial_runs_what_the_tuner_chose) {
     for (size_t t = 0; t < LENGTH(targets); t++) {
         struct target target = *targets[t];
         for (size_t i = 0; i < template_count; i++) {
-            if (templates[i]->tiling && template_is_available(templates[i], &target))
+            if (templates[i]->tiling && !templates[i]->tiling->estimate &&
+                template_is_available(templates[i], &target))
                 try_each_rival(templates[i], &target);
             if (templates[i]->file)
                 target.rejected |= use_bit((struct template_use){templates[i], FORM_PRODUCT});
         }
     }
+}
+
+static const struct launch *large_product(int64_t rows, int64_t depth, int64_t columns) {
+    clean_up(NULL);
+    tensor weights = graph_input(&it.graph, 1, CLD_F16, SHAPE(columns, depth));
+    set_result(matmul(graph_input(&it.graph, 0, CLD_F16, SHAPE(rows, depth)), transpose(weights)));
+    plan(&(struct compile_options){&hopper}, NULL);
+    return &it.plan.launches.items[0];
+}
+
+TEST(large_products_get_the_tile_that_fills_whole_waves) {
+    assert_contains(large_product(6304, 3072, 768)->source, "HEIGHT 192\n#define WIDTH 192");
+    assert_contains(large_product(4096, 3072, 768)->source, "HEIGHT 128\n#define WIDTH 192");
+    assert_contains(large_product(4096, 4096, 4096)->source, "HEIGHT 128\n#define WIDTH 256");
+    assert_string_equal(large_product(20000, 4096, 64)->kind, "matmul persistent");
+    assert_string_not_equal(large_product(20000, 4096, 56)->kind, "matmul persistent");
 }
 
 // Passes

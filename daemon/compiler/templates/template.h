@@ -48,7 +48,7 @@ struct kernel_template {
     bool (*matches)(tensor product, const struct compile_options *options);
     // Whether a product that it matches is large enough to gain. NULL: always. The self-test, whose
     // problems are small, does not ask.
-    bool (*is_large_enough)(struct product_sizes sizes, const struct target *target);
+    bool (*is_large_enough)(const struct node *product, const struct target *target);
     // It takes ATTENTION, and no MATMUL. See fused_attention.h.
     bool fuses_attention;
     // Beyond this depth a work-group takes too long, or its sums lose too many digits.

@@ -63,7 +63,7 @@ bool template_takes(const struct kernel_template *kernel, tensor product,
            !is_rejected(use, options->target) &&
            (!kernel->matches || kernel->matches(product, options)) &&
            (!kernel->is_large_enough || is_under_test(use, options->target) ||
-            kernel->is_large_enough(sizes_of(product), options->target));
+            kernel->is_large_enough(product, options->target));
 }
 
 const struct kernel_template *find_template(tensor product, const struct compile_options *options) {

@@ -6,7 +6,7 @@
 
 enum { ROWS = 200, DEPTH = 1096, COLUMNS = 64, NARROW_COLUMNS = 56, KEY_COUNT = 136 };
 enum { MANY_KEYS = 328 }; // Enough for a GPU to take them in parts.
-enum { CHANNEL_COUNT = 24 };
+enum { CHANNEL_COUNT = 24, BROAD_COLUMNS = 264 };
 
 // A node's id is an index that no other input has, so several problems can share a graph.
 static tensor new_input(struct graph *graph, cld_type type, struct shape shape) {
@@ -28,6 +28,12 @@ tensor product_problem(struct graph *graph, cld_type type) {
 tensor transposed_problem(struct graph *graph, cld_type type) {
     tensor x = new_input(graph, type, SHAPE(ROWS, DEPTH));
     return widen(matmul(x, transpose(new_input(graph, type, SHAPE(NARROW_COLUMNS, DEPTH)))));
+}
+
+tensor broad_problem(struct graph *graph, cld_type type) {
+    enum { SHALLOW = 520 };
+    tensor x = new_input(graph, type, SHAPE(ROWS, SHALLOW));
+    return widen(matmul(x, transpose(new_input(graph, type, SHAPE(BROAD_COLUMNS, SHALLOW)))));
 }
 
 tensor int8_problem(struct graph *graph, cld_type type) {
@@ -56,8 +62,8 @@ static tensor new_numbers(struct graph *graph, cld_type type, struct shape shape
     return subtract(x, like(x, zero_point));
 }
 
-static tensor convolve_images(struct graph *graph, cld_type type, int64_t channels,
-                              int64_t groups) {
+static tensor convolve_images(struct graph *graph, cld_type type, int64_t images, int64_t channels,
+                              int64_t filter_count, int64_t groups) {
     enum { SIDE = 9 };
     static const struct geometry geometry = {.rank = 2,
                                              .kernel = {3, 3},
@@ -65,27 +71,30 @@ static tensor convolve_images(struct graph *graph, cld_type type, int64_t channe
                                              .dilations = {1, 1},
                                              .before = {1, 1},
                                              .positions = {SIDE, SIDE}};
-    tensor image = new_numbers(graph, type, SHAPE(2, SIDE, SIDE, channels), -3);
-    tensor filters = new_numbers(
-        graph, type, SHAPE(groups > 1 ? channels : NARROW_COLUMNS, 3, 3, channels / groups), 0);
+    tensor image = new_numbers(graph, type, SHAPE(images, SIDE, SIDE, channels), -3);
+    tensor filters = new_numbers(graph, type, SHAPE(filter_count, 3, 3, channels / groups), 0);
     return widen(
         channels_last(convolve(channels_first(image), channels_first(filters), &geometry, groups)));
 }
 
 tensor convolution_problem(struct graph *graph, cld_type type) {
-    return convolve_images(graph, type, CHANNEL_COUNT, 1);
+    return convolve_images(graph, type, 2, CHANNEL_COUNT, NARROW_COLUMNS, 1);
+}
+
+tensor broad_convolution_problem(struct graph *graph, cld_type type) {
+    return convolve_images(graph, type, 3, CHANNEL_COUNT, BROAD_COLUMNS, 1);
 }
 
 tensor wide_convolution_problem(struct graph *graph, cld_type type) {
-    return convolve_images(graph, type, 32, 1);
+    return convolve_images(graph, type, 2, 32, NARROW_COLUMNS, 1);
 }
 
 tensor depthwise_problem(struct graph *graph, cld_type type) {
-    return convolve_images(graph, type, CHANNEL_COUNT, CHANNEL_COUNT);
+    return convolve_images(graph, type, 2, CHANNEL_COUNT, CHANNEL_COUNT, CHANNEL_COUNT);
 }
 
 tensor narrow_groups_problem(struct graph *graph, cld_type type) {
-    return convolve_images(graph, type, CHANNEL_COUNT, CHANNEL_COUNT / 4);
+    return convolve_images(graph, type, 2, CHANNEL_COUNT, CHANNEL_COUNT, CHANNEL_COUNT / 4);
 }
 
 // Each query sees a window of the keys. The scale is large enough for the weights of small

@@ -7,6 +7,8 @@
 tensor product_problem(struct graph *graph, cld_type type);
 // A deep product whose right operand lies as [columns, depth], as weights do for tensor cores.
 tensor transposed_problem(struct graph *graph, cld_type type);
+// As transposed_problem, but shallow, with more rows and columns than any tile has.
+tensor broad_problem(struct graph *graph, cld_type type);
 // As transposed_problem, of u8 codes by codes of `type`.
 tensor int8_problem(struct graph *graph, cld_type type);
 // A product of one row, which comes from a reduction and elementwise work.
@@ -16,6 +18,8 @@ tensor one_row_problem(struct graph *graph, cld_type type);
 tensor convolution_problem(struct graph *graph, cld_type type);
 // As convolution_problem, with channels that fill whole vectors of any width.
 tensor wide_convolution_problem(struct graph *graph, cld_type type);
+// As convolution_problem, with more positions and filters than any tile has.
+tensor broad_convolution_problem(struct graph *graph, cld_type type);
 tensor depthwise_problem(struct graph *graph, cld_type type);
 tensor narrow_groups_problem(struct graph *graph, cld_type type);
 tensor attention_problem(struct graph *graph, cld_type type);

@@ -8,7 +8,7 @@ bool can_run_in_parts(const struct node *product) {
 
 static bool may_split(const struct node *product) {
     const struct tiling *tiling = product->matmul.kernel->tiling;
-    return can_run_in_parts(product) &&
+    return can_run_in_parts(product) && !tiling->estimate &&
            (!tiling->gains_from_parts || tiling->gains_from_parts(product));
 }
 
@@ -17,12 +17,25 @@ static bool fits(const struct tile *tile, const struct node *product, const stru
     return !tiling->fits || tiling->fits(tile, product, target);
 }
 
+const struct tile *tile_by_estimate(const struct tiling *tiling, const struct node *product,
+                                    const struct target *target) {
+    const struct tile *quickest = NULL;
+    double least = INFINITY;
+    for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->tile_count;
+         tile++) {
+        double time = tiling->estimate(tile, sizes_of(product), target);
+        if (time < least && tiling->fits(tile, product, target)) quickest = tile, least = time;
+    }
+    return quickest;
+}
+
 const struct tile *choose_tile(const struct node *product, const struct target *target,
                                const struct tile *wanted) {
     enum { AMPLE_PART = 1024 };
     const struct tiling *tiling = product->matmul.kernel->tiling;
     for (int i = 0; i < tiling->tile_count; i++)
         if (wanted == &tiling->tiles[i] && fits(wanted, product, target)) return wanted;
+    if (tiling->estimate) return tile_by_estimate(tiling, product, target);
     struct product_sizes sizes = sizes_of(product);
     if (may_split(product)) sizes.batches = MAX(sizes.depth / AMPLE_PART, 1);
     const struct tile *smallest = NULL;

@@ -24,6 +24,11 @@ struct tiling {
     // Whether the tile can serve the product, whose operands are arranged. At least one must.
     // NULL: always.
     bool (*fits)(const struct tile *tile, const struct node *product, const struct target *target);
+    // The time that a tile takes over a product, in any unit. The least then decides, in place of
+    // the tuner, whose rounded sizes hide how the tiles divide among the compute units. The depth
+    // is not cut into parts. May be NULL.
+    double (*estimate)(const struct tile *tile, struct product_sizes sizes,
+                       const struct target *target);
 
     // Whether a further launch, to add parts up, can pay for itself by keeping the device busy.
     // NULL: always.
@@ -43,6 +48,10 @@ struct tiling {
 // else the default.
 const struct tile *choose_tile(const struct node *product, const struct target *target,
                                const struct tile *wanted);
+
+// The tile of the least estimate, among those that fit. The tiling has both functions.
+const struct tile *tile_by_estimate(const struct tiling *tiling, const struct node *product,
+                                    const struct target *target);
 
 // Whether a work-item can keep so many sums in registers, beside its operands.
 static inline bool has_registers_for(const struct target *target, int sums) {
