@@ -103,9 +103,9 @@ struct verdict {
 // The first run has the default kernel, and starts the tuner, which also self-tests a GPU's matrix
 // instructions. The second has the plan rebuilt with the tuner's choice, and the third uses it.
 static struct verdict check_runs(const struct trial *trial) {
-    enum { RUNS = 3 };
+    int runs = trial->device->kind == CLD_DEVICE_CPU ? 1 : 3; // A CPU is not tuned.
     struct verdict verdict = {CLD_OK, .is_tuned = true};
-    for (int run = 0; run < RUNS && verdict.status == CLD_OK; run++) {
+    for (int run = 0; run < runs && verdict.status == CLD_OK; run++) {
         if (run) verdict.is_tuned = verdict.is_tuned && await_worker(trial);
         cld_job *job = cld_run(trial->program, cld_bind(trial->operand_count, trial->operands));
         const cld_result *result = cld_job_output(job, NULL);
