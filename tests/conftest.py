@@ -15,6 +15,8 @@ from support.wire import Connection
 POCL_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
 # Which kernel a test of the shared daemons exercises must not depend on what is compiled so far.
 INTERPRETER = f"interpreter = {os.environ.get('CLD_TEST_INTERPRETER', 'never')}"
+# A template that fails its self-test gives way to another, and so would fail no test.
+WRONG_TEMPLATE = "fails its self-test, and is not used: the device gives"
 
 
 @pytest.fixture(scope="session")
@@ -54,6 +56,7 @@ def daemon(kernel_cache):
     assert "another starts" not in shared.log, shared.log
     # kernels/cpu/declarations.cl must declare every built-in function that a CPU's kernels call.
     assert "needs the driver's header" not in shared.log, shared.log
+    assert WRONG_TEMPLATE not in shared.log, shared.log
 
 
 @pytest.fixture(scope="session")
@@ -95,6 +98,7 @@ def gpu_kernels(kernel_cache):
     config = f"kernels = {os.environ.get('CLD_TEST_KERNELS', 'gpu')}\nmatmul = native"
     with Daemon(cache_dir=kernel_cache, config=f"{config}\n{INTERPRETER}") as shared:
         yield shared
+    assert WRONG_TEMPLATE not in shared.log, shared.log
 
 
 @pytest.fixture(params=["daemon", "gpu_kernels"])
