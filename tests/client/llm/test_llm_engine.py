@@ -80,6 +80,15 @@ def test_the_cache_grows_under_a_stream_and_is_given_back(start_daemon, start_en
     wait_until(lambda: memory_of(daemon) < weights + 100 * TOKEN_BYTES, "the cache to go")
 
 
+def test_a_token_needs_no_plan(start_daemon, start_engine):
+    daemon = start_daemon(config=INTERPRETED)
+    engine, plans = start_engine(daemon), []
+    for seed, count in enumerate([3, 100]):
+        Greedy(engine, random_tokens(10, seed), count).check()
+        plans.append(daemon.status()["workers"][0]["plans"])
+    assert plans[0] == plans[1]
+
+
 def test_sequences_take_turns_within_a_small_quota(start_daemon, start_engine):
     weights = sum(data.nbytes for data in WEIGHTS.values())
     quota = f"[everyone]\ndevice_memory = {2 * weights + 400 * TOKEN_BYTES}"
