@@ -45,6 +45,18 @@ tensor in_groups(struct operator_call *call, tensor x, int64_t groups) {
 
 tensor out_of_groups(tensor x) { return merge_axes(x, HEAD, HEAD + 2); }
 
+int64_t prepend_past(struct operator_call *call, struct heads *heads, size_t index) {
+    int64_t tokens = 0;
+    if (optional_input(call, index) || optional_input(call, index + 1)) {
+        tokens = size_of(ranked_input(call, index, HEADS_RANK), TOKEN);
+        heads->keys = CONCAT_OF(TOKEN, input(call, index), heads->keys);
+        heads->values = CONCAT_OF(TOKEN, input(call, index + 1), heads->values);
+    }
+    set_output(call, 1, heads->keys);
+    set_output(call, 2, heads->values);
+    return tokens;
+}
+
 struct attention attention_among(struct operator_call *call, struct heads heads, double scale) {
     match_axis(HEAD, "the heads of keys and values differ", heads.keys, heads.values);
     match_axis(BATCH, "batches differ", heads.queries, heads.keys);
@@ -125,15 +137,7 @@ static void mask_by_position(struct operator_call *call, struct attention *atten
 static tensor lower_attention(struct operator_call *call) {
     struct heads heads = {heads_input(call, 0, "q_num_heads"), heads_input(call, 1, "kv_num_heads"),
                           heads_input(call, 2, "kv_num_heads")};
-    int64_t past_tokens = 0;
-    if (optional_input(call, 4) || optional_input(call, 5)) {
-        past_tokens = size_of(ranked_input(call, 4, HEADS_RANK), TOKEN);
-        heads.keys = CONCAT_OF(TOKEN, input(call, 4), heads.keys);
-        heads.values = CONCAT_OF(TOKEN, input(call, 5), heads.values);
-    }
-    set_output(call, 1, heads.keys);
-    set_output(call, 2, heads.values);
-
+    int64_t past_tokens = prepend_past(call, &heads, 4);
     double scale = float_attribute(call, "scale", 1 / sqrt(size_of(heads.queries, FEATURE)));
     struct attention attention = attention_among(call, heads, scale);
     attention.zeroes_empty_rows = true;

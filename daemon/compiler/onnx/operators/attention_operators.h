@@ -24,6 +24,9 @@ struct heads {
     tensor queries, keys, values;
 };
 
+// Puts past keys and values, which are the optional inputs from `index` on, before the new ones,
+// and gives both as the outputs 1 and 2. Returns the number of past tokens.
+int64_t prepend_past(struct operator_call *call, struct heads *heads, size_t index);
 struct attention attention_among(struct operator_call *call, struct heads heads, double scale);
 // Adds `term`, which broadcasts to [batch, heads, queries, keys] and may be NULL, to the bias.
 void add_to_bias(struct attention *attention, tensor term);

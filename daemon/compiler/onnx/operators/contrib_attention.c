@@ -150,14 +150,7 @@ static struct heads multi_head_inputs(struct operator_call *call) {
 
 static tensor lower_multi_head_attention(struct operator_call *call) {
     struct heads heads = multi_head_inputs(call);
-    int64_t past_tokens = 0;
-    if (optional_input(call, 6) || optional_input(call, 7)) {
-        past_tokens = size_of(ranked_input(call, 6, HEADS_RANK), TOKEN);
-        heads.keys = CONCAT_OF(TOKEN, input(call, 6), heads.keys);
-        heads.values = CONCAT_OF(TOKEN, input(call, 7), heads.values);
-    }
-    set_output(call, 1, heads.keys);
-    set_output(call, 2, heads.values);
+    int64_t past_tokens = prepend_past(call, &heads, 6);
     struct attention attention = masked_attention(call, heads, optional_input(call, 5),
                                                   optional_input(call, 4), past_tokens);
     if (wants_output(call, 3))
