@@ -1,8 +1,8 @@
 // Writes `count` updates into each line. An item is a `run` of neighbouring lines, which
 // then share their indices. Of the updates that go to one place, the last wins. If updates are few,
-// each looks for a later one with its index. With `votes`, a first round clears `winners` at the
-// updated places, a second takes the atomic maximum of the updates' numbers there, and in the third
-// each winner writes. Lines that share their indices share a vote.
+// each looks for a later one with its index, among the first `rivals`. With `votes`, a first round
+// clears `winners` at the updated places, a second takes the atomic maximum of the updates' numbers
+// there, and in the third each winner writes. Lines that share their indices share a vote.
 #include "common/lines.cl"
 
 INLINE void replace(PARAMETERS, index item, index phase) {
@@ -18,7 +18,7 @@ INLINE void replace(PARAMETERS, index item, index phase) {
         if (phase < 2 || *winner != member) return;
     } else {
         bool is_last = true;
-        for (index later = member + 1; later < count; later++)
+        for (index later = member + 1; later < rivals; later++)
             is_last &= ALONG(indices, later) != at;
         if (!is_last) return;
     }

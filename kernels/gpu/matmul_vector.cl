@@ -3,6 +3,7 @@
 // A work-group takes ROWS rows of a and COLUMNS columns of b. Its work-items share the depth in
 // TEAMS teams, and each takes EACH columns. They are laid out so that neighbours read neighbouring
 // memory, RUN elements each.
+#include "gpu/pairs.cl"
 #include "gpu/prologue.cl"
 #include "gpu/tiles.cl"
 
@@ -75,12 +76,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         FOR_UNROLLED (int n = 0; n < STAGED * EACH; n++)
             staged[n / EACH][team][left + n % EACH] = sums[top + n / EACH][n % EACH];
         barrier(CLK_LOCAL_MEM_FENCE);
-        int i = item / COLUMNS, j = item % COLUMNS;
+        int i = item / (COLUMNS >> HALVED), j = NTH_COMPUTED(item % (COLUMNS >> HALVED));
         if (i < STAGED && tile.row + top + i < rows && tile.column + j < columns) {
-            Sum sum = 0;
+            Sum sum = 0, partner = 0;
 #pragma unroll 16
-            for (int n = 0; n < TEAMS; n++) sum += staged[i][n][j];
-            compute(ARGUMENTS, tile.batch, tile.row + top + i, tile.column + j, 1, sum);
+            for (int n = 0; n < TEAMS; n++)
+                sum += staged[i][n][j], partner += PAIRED ? staged[i][n][j ^ PAIR] : 0;
+            compute(ARGUMENTS, tile.batch, tile.row + top + i, tile.column + j, 1,
+                    sum AND_PARTNER(partner));
         }
     }
 }

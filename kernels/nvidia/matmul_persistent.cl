@@ -96,7 +96,7 @@ INLINE uint staged_at(uint row, uint column) { return row * PIECE + (column ^ ro
 // Runs the epilogue on a warp's sums, a piece at a time, so that it reads and writes along rows.
 INLINE void finish_rows(PARAMETERS, index row, index column, const float *sums,
                         local float *staged) {
-    uint lane = get_local_id(0) % 32, lanes = COMPUTES_VECTORS ? 4 : 1;
+    uint lane = get_local_id(0) % 32, lanes = COMPUTES_VECTORS ? 4 : 1, across = PIECE >> HALVED;
     MANY_STORES
     FOR_UNROLLED (int first = 0; first < WIDTH; first += PIECE) {
         SYNC_WARP;
@@ -105,13 +105,16 @@ INLINE void finish_rows(PARAMETERS, index row, index column, const float *sums,
                 (float2)(sums[first / 2 + 2 * n], sums[first / 2 + 2 * n + 1]);
         SYNC_WARP;
 #pragma unroll 8
-        for (uint n = 0; n < 16 * PIECE; n += 32 * lanes) {
-            uint i = n / PIECE + lane * lanes / PIECE, j = n % PIECE + lane * lanes % PIECE;
+        for (uint n = 0; n < 16 * across; n += 32 * lanes) {
+            uint i = n / across + lane * lanes / across;
+            uint j = NTH_COMPUTED(n % across + lane * lanes % across);
 #if COMPUTES_VECTORS
             compute(ARGUMENTS, 0, row + i, column + first + j, 4,
-                    *(local float4 *)(staged + staged_at(i, j)));
+                    *(local float4 *)(staged + staged_at(i, j))
+                        AND_PARTNER(*(local float4 *)(staged + staged_at(i, j ^ PAIR))));
 #else
-            compute(ARGUMENTS, 0, row + i, column + first + j, 1, staged[staged_at(i, j)]);
+            compute(ARGUMENTS, 0, row + i, column + first + j, 1,
+                    staged[staged_at(i, j)] AND_PARTNER(staged[staged_at(i, j ^ PAIR)]));
 #endif
         }
     }

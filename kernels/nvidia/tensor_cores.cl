@@ -1,6 +1,7 @@
 // What the kernels for NVIDIA's tensor cores share. Operands are rows that are aligned to 16 bytes,
 // which is a chunk, and padded to them with zeros. OPERAND names their type, which has 16 bits
 // unless INT8 is defined.
+#include "gpu/pairs.cl"
 #include "gpu/tiles.cl"
 
 #include "common/windows.cl"
@@ -67,18 +68,22 @@
 // Runs the epilogue on sums in local memory, so that warps read and write along rows.
 INLINE void finish_tile(PARAMETERS, struct tile tile, local const Accumulator *sums, int tile_rows,
                         int tile_columns, int items) {
-    int lanes = COMPUTES_VECTORS ? LANES : 1, teams = items * lanes / tile_columns;
-    int j = get_local_id(0) * lanes % tile_columns, end = min(rows - tile.row, (index)tile_rows);
+    int lanes = COMPUTES_VECTORS ? LANES : 1, across = (tile_columns >> HALVED) / lanes,
+        teams = items / across;
+    int j = NTH_COMPUTED(get_local_id(0) % across * lanes),
+        end = min(rows - tile.row, (index)tile_rows);
     if (tile.column + j >= columns) return;
     MANY_STORES
 #pragma unroll 4
-    for (int i = get_local_id(0) * lanes / tile_columns; i < end; i += teams) {
-        local const Accumulator *sum = sums + i * PITCH(tile_columns) + j;
+    for (int i = get_local_id(0) / across; i < end; i += teams) {
+        local const Accumulator *line = sums + i * PITCH(tile_columns);
 #if COMPUTES_VECTORS
         compute(ARGUMENTS, tile.batch, tile.row + i, tile.column + j, 4,
-                *(local const Accumulator4 *)sum);
+                *(local const Accumulator4 *)(line + j)
+                    AND_PARTNER(*(local const Accumulator4 *)(line + (j ^ PAIR))));
 #else
-        compute(ARGUMENTS, tile.batch, tile.row + i, tile.column + j, 1, *sum);
+        compute(ARGUMENTS, tile.batch, tile.row + i, tile.column + j, 1,
+                line[j] AND_PARTNER(line[j ^ PAIR]));
 #endif
     }
 }

@@ -5,6 +5,7 @@
 #include "daemon/compiler/codegen/expression_cache.h"
 #include "daemon/compiler/codegen/expression_cost.h"
 #include "daemon/compiler/codegen/formula.h"
+#include "daemon/compiler/ir/product.h"
 
 // What a term is called in the kernel's text.
 struct term_variable {
@@ -87,7 +88,7 @@ static axis_set axes_of(struct emitter *emitter, const struct term *term) {
     for (int i = 0; i < 3; i++)
         if (term->operands[i]) variable->axes |= axes_of(emitter, term->operands[i]);
     for (int i = 0; i < emitter->group->domain.rank; i++)
-        if (term->kind == TERM_PRODUCT || (has_address(term) && term->access.strides[i]))
+        if (is_sum(term) || (has_address(term) && term->access.strides[i]))
             variable->axes |= AXIS(i);
     if (term->kind == TERM_REDUCE) variable->axes &= ~emitter->inner;
     variable->has_axes = true;
@@ -347,6 +348,7 @@ static const char *value_of(struct emitter *emitter, const struct term *term) {
         variable->name = pass_for(emitter, ARGUMENT_SCALAR, "scalar", term);
         return variable->name;
     case TERM_PRODUCT: return variable->name = "sum";
+    case TERM_PARTNER: return variable->name = "partner";
     case TERM_REDUCE: return variable->name = reduce_text(emitter, term);
     case TERM_LOAD: text = load_text(emitter, term); break;
     case TERM_POSITION:
@@ -415,6 +417,20 @@ static void write_loads(struct emitter *emitter) {
     close_loop(emitter);
 }
 
+static void write_epilogue_opening(struct emitter *emitter) {
+    const struct group *group = emitter->group;
+    const char *type =
+        vector_type(emitter->writer, group->product->type, lanes_along(emitter, ~(axis_set)0));
+    LINE("INLINE void compute(PARAMETERS, index batch, index row, index column, int count, "
+         "%s sum%s) {",
+         type, group->pairing ? TEXT(", %s partner", type) : "");
+    emitter->indent++;
+    if (group->pairing == HALVED) LINE("column = (column + (column & %d)) >> 1;", PAIR - 1);
+    write_coordinates(emitter, "batch", axes_with_role(group, ROLE_OUTER));
+    write_coordinates(emitter, "row", axes_with_role(group, ROLE_ROW));
+    write_coordinates(emitter, "column", axes_with_role(group, ROLE_COLUMN));
+}
+
 static void write_opening(struct emitter *emitter) {
     const struct group *group = emitter->group;
     axis_set outer = axes_with_role(group, ROLE_OUTER);
@@ -447,15 +463,7 @@ static void write_opening(struct emitter *emitter) {
              "*scratch, local Held *held) {");
         emitter->indent++;
         return;
-    case BY_PRODUCT:
-        LINE(
-            "INLINE void compute(PARAMETERS, index batch, index row, index column, int count, "
-            "%s sum) {",
-            vector_type(emitter->writer, group->product->type, lanes_along(emitter, ~(axis_set)0)));
-        emitter->indent++;
-        write_coordinates(emitter, "batch", outer);
-        write_coordinates(emitter, "row", axes_with_role(group, ROLE_ROW));
-        write_coordinates(emitter, "column", axes_with_role(group, ROLE_COLUMN));
+    case BY_PRODUCT: write_epilogue_opening(emitter);
     }
 }
 

@@ -19,7 +19,7 @@ enum traversal {
     // points. Each takes the element `first`, and steps on by the team's size.
     BY_COLUMN,
     BY_OPERAND, // prologue(row, column, count): as BY_POINT, but it returns the value.
-    BY_PRODUCT, // compute(batch, row, column, count, sum)
+    BY_PRODUCT, // compute(batch, row, column, count, sum), perhaps with a partner.
 };
 
 // `lane_axis` is -1 if the expression is to be scalar.

@@ -71,7 +71,8 @@ struct expression_form expression_form_of(const struct writer *writer, int trave
     *word++ = roles;
     for (int i = 0; i < group->domain.rank; i++) sizes = sizes << 2 | written_size(writer, i);
     *word++ = sizes;
-    *word++ = four_bytes(0, group->range != NULL, group->scatter != NULL, group->result->stored);
+    *word++ = four_bytes(group->pairing, group->range != NULL, group->scatter != NULL,
+                         group->result->stored);
     *word++ = stride_classes(group, &group->store);
     *word++ = (uint32_t)resolved(group->root)->index;
     for (size_t i = 0; i < group->terms.count; i++)

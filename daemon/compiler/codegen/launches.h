@@ -6,9 +6,6 @@
 // The most elements that one work-item reduces. A whole work-group shares a longer reduction.
 enum { LONGEST_COLUMN = 4096 };
 
-// The most updates of a scatter that are simply compared, to find those with equal indices.
-enum { FEW_UPDATES = 32 };
-
 // For a group of elementwise work and reductions.
 void write_fused(struct planner *planner, const struct group *group);
 // For a PACK.

@@ -4,6 +4,9 @@
 #include "daemon/compiler/codegen/formula.h"
 #include "daemon/compiler/codegen/launches.h"
 
+// The most updates of a scatter that are simply compared, to find those with equal indices.
+enum { FEW_UPDATES = 32 };
+
 static void define_combine(struct writer *writer, const struct node *node) {
     const char *operands[] = {"(a)", "(b)"};
     define(writer, "COMBINE(a, b)",
@@ -57,9 +60,10 @@ static void launch_replacing(struct writer *writer, bool shares_indices) {
     // On a GPU, a short run spares many updates most of their index arithmetic.
     int64_t longest = is_cpu(writer->planner->target) ? LONGEST_RUN : count > FEW_UPDATES ? 8 : 1;
     int64_t run = shares_indices ? MIN(inner, longest) : 1;
-    bool votes = count > MAX(FEW_UPDATES, run);
+    bool votes = !node->combine.has_unique_indices && count > MAX(FEW_UPDATES, run);
     pass_index(writer, "run", run);
     pass_index(writer, "votes", votes);
+    pass_index(writer, "rivals", node->combine.has_unique_indices ? 0 : count);
     pass_scratch(writer, "winners", votes ? count_of(node) / (shares_indices ? inner : 1) : 1);
     if (votes) writer->launch.rounds = VOTING_ROUNDS;
     launch_lines(writer, node->shape.dims[0] * count * CEIL_DIV(inner, run),
@@ -100,8 +104,11 @@ void write_scatter_epilogue(struct writer *writer) {
     pass_index(writer, "target_rows", node->shape.dims[1]);
     pass_index(writer, "row_length", length);
     pass_index(writer, "update_count", count);
-    pass_index(writer, "first_update", updates.offset - writer->group->store.offset);
-    pass_index(writer, "pitch", count > 1 ? updates.strides[1] : length);
+    int64_t first = updates.offset - writer->group->store.offset;
+    int64_t pitch = count > 1 ? updates.strides[1] : length;
+    pass_index(writer, "first_update", first);
+    pass_index(writer, "update_pitch", pitch);
+    define_number(writer, "ROWS_OF_VECTORS", (first | pitch | length) % 4 == 0);
     TEXT_ADD_ALL(&writer->body, "#include \"gpu/scatter_epilogue.cl\"\n");
 }
 

@@ -118,11 +118,20 @@ static void set_input(struct translator *translator, struct instruction *instruc
     instruction->type = memory_type(node->stored);
 }
 
-static void emit_product(struct translator *translator, int32_t result) {
+// The columns that the term reads, which in a paired epilogue are not simply those of the domain.
+static struct access columns_of(const struct term *term) {
+    struct access access = term->access;
+    for (int i = 0; i < term->group->domain.rank; i++)
+        if (term->group->roles[i] != ROLE_COLUMN) access.strides[i] = 0;
+    return access;
+}
+
+static void emit_product(struct translator *translator, const struct term *term, int32_t result) {
     static const enum role roles[] = {ROLE_OUTER, ROLE_ROW, ROLE_COLUMN};
     int32_t places[LENGTH(roles)];
     for (size_t i = 0; i < LENGTH(roles); i++) {
-        struct access access = group_dense_access(translator->group, roles[i]);
+        struct access access =
+            roles[i] == ROLE_COLUMN ? columns_of(term) : group_dense_access(term->group, roles[i]);
         places[i] = take_register(translator);
         emit_access(translator, (struct instruction){OPERATION_POSITION, places[i]}, &access);
     }
@@ -204,7 +213,8 @@ static int32_t evaluate(struct translator *translator, const struct term *term) 
         emit_access(translator, instruction, &term->access);
         break;
     case TERM_POSITION: emit_access(translator, instruction, &term->access); break;
-    case TERM_PRODUCT: emit_product(translator, known->number); break;
+    case TERM_PRODUCT:
+    case TERM_PARTNER: emit_product(translator, term, known->number); break;
     default: emit_computation(translator, term->node, instruction);
     }
     return known->number;

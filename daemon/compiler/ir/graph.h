@@ -81,6 +81,7 @@ struct node {
         struct {  // REDUCE, SCAN and SCATTER
             enum primitive by;
             axis_set axes;
+            bool has_unique_indices; // Of a SCATTER, where they are in range.
         } combine;
         struct {
             int64_t depth;

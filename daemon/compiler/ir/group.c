@@ -142,7 +142,8 @@ static bool merges_with_next(const struct group *group, int axis) {
         return false;
     for (size_t i = 0; i < group->terms.count; i++) {
         const struct term *term = group->terms.items[i];
-        if (has_address(term) && !is_contiguous(group, &term->access, axis)) return false;
+        if ((has_address(term) || is_sum(term)) && !is_contiguous(group, &term->access, axis))
+            return false;
     }
     return true;
 }

@@ -19,6 +19,7 @@ enum term_kind {
     TERM_COMPUTE,  // Elementwise, or a gather.
     TERM_REDUCE,   // One loop over the group's inner dimensions.
     TERM_PRODUCT,  // The sums of the group's matrix product.
+    TERM_PARTNER,  // The same, of the other column of a pair.
 };
 
 struct term {
@@ -34,6 +35,10 @@ struct term {
 // Whether the kernel uses the term's access. Other terms need theirs only during fusion.
 static inline bool has_address(const struct term *term) {
     return term->kind == TERM_LOAD || term->kind == TERM_POSITION;
+}
+
+static inline bool is_sum(const struct term *term) {
+    return term->kind == TERM_PRODUCT || term->kind == TERM_PARTNER;
 }
 
 // The term under any aliases.
@@ -62,6 +67,8 @@ struct group {
     enum role roles[MAX_RANK];
     LIST(struct term *) terms;
     struct node *product; // The node of its TERM_PRODUCT, or NULL.
+    // Whether it also has a TERM_PARTNER, and then whether a pair has two points or one.
+    enum pairing { UNPAIRED, PAIRED, HALVED } pairing;
     // The RANGE that it widens to hold the values that it stores, or NULL. If that is the result
     // itself, no value is stored, and `store` only numbers them.
     struct node *range;

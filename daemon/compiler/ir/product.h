@@ -19,6 +19,9 @@ static inline int64_t triple_line(int64_t columns) {
     return ROUND_UP(columns, 8) * 3 * TRIPLE_STEP;
 }
 
+// A paired epilogue reads the sums of two columns, this far apart in a run of twice as many.
+enum { PAIR = 8 };
+
 // The number of matrices in a product or in one of its operands.
 int64_t batch_count(const struct node *x);
 struct product_sizes sizes_of(const struct node *product);

@@ -35,6 +35,7 @@ static bool kind_suits_node(const struct term *term) {
     case TERM_ALIAS: return primitive == VIEW;
     case TERM_COMPUTE: return is_elementwise(primitive) || primitive == GATHER;
     case TERM_REDUCE: return primitive == REDUCE && term->group->reduces;
+    case TERM_PARTNER: return term->group->pairing && term->node == term->group->product;
     case TERM_PRODUCT: return is_product(primitive) && term->node == term->group->product;
     }
     return false;
@@ -63,6 +64,7 @@ static const char *check_term(const struct term *term, stored_counts stored) {
         return is_in_memory(term->node, stored) ? NULL
                                                 : "its group loads what is not in memory yet";
     case TERM_SCALAR:
+    case TERM_PARTNER:
     case TERM_POSITION: return NULL;
     case TERM_PRODUCT: return check_operands_in_memory(term->node, stored);
     default: return check_term_operands(term, stored);
@@ -84,7 +86,7 @@ static const char *check_domain(const struct group *group) {
     REQUIRE(!group->reduces, "its group holds both a product and a reduction");
     REQUIRE(group_count(group, ROLE_OUTER) == sizes.batches &&
                 group_count(group, ROLE_ROW) == sizes.rows &&
-                group_count(group, ROLE_COLUMN) == sizes.columns,
+                group_count(group, ROLE_COLUMN) << (group->pairing == HALVED) == sizes.columns,
             "its group does not visit each sum of its product once");
     return NULL;
 }

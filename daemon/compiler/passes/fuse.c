@@ -147,11 +147,13 @@ static bool take_elementwise(struct fuser *fuser, struct term *term) {
     return true;
 }
 
-// The group must visit each sum exactly once, in any order.
-static bool take_product(struct fuser *fuser, struct term *term) {
+// The group must visit each sum exactly once, in any order. If it halves pairs, it visits the first
+// sum of each.
+static bool take_product(struct fuser *fuser, struct term *term, enum pairing pairing) {
     struct group *group = term->group;
     struct node *node = term->node;
-    if (group->product || group->reduces || shape_count(&group->domain) != count_of(node))
+    if (group->product || group->reduces ||
+        shape_count(&group->domain) << (pairing == HALVED) != count_of(node))
         return false;
     int64_t rows = node->shape.dims[ROW_AXIS], columns = node->shape.dims[COLUMN_AXIS];
     // These strides never merge, so composing with them keeps batch, rows and columns apart.
@@ -159,12 +161,15 @@ static bool take_product(struct fuser *fuser, struct term *term) {
     if (!group_refine(group, &term->access, &apart)) return false;
     group_sort_by(group, &term->access);
     struct access dense = group_dense_access(group, ROLE_OUTER);
+    for (int i = 0; pairing == HALVED && i < group->domain.rank; i++)
+        if (dense.strides[i] >= PAIR) dense.strides[i] *= 2;
     if (memcmp(&dense, &term->access, sizeof dense) != 0) return false;
 
     for (int i = 0; i < group->domain.rank; i++) {
         if (dense.strides[i] < columns) group->roles[i] = ROLE_COLUMN;
         else if (dense.strides[i] < rows * columns) group->roles[i] = ROLE_ROW;
     }
+    group->pairing = pairing;
     term->kind = TERM_PRODUCT;
     group->product = node;
     store_operands(fuser, node);
@@ -229,7 +234,7 @@ static bool take(struct fuser *fuser, struct term *term) {
     if (primitive == IOTA) term->kind = TERM_POSITION;
     else if (primitive == VIEW) taken = take_view(fuser, term);
     else if (primitive == REDUCE) taken = take_reduction(fuser, term);
-    else if (is_product(primitive)) taken = take_product(fuser, term);
+    else if (is_product(primitive)) taken = take_product(fuser, term, UNPAIRED);
     else taken = take_elementwise(fuser, term);
     if (taken && primitive != IOTA) term->group->argument_bytes -= argument_bytes(term->node);
     return taken;
@@ -289,14 +294,18 @@ static void store(struct fuser *fuser, struct node *node) {
     assert(taken);
 }
 
+// Work that no trip changes is done once, before the loop.
+static bool has_room_for(const struct group *group, const struct node *node) {
+    return group->terms.count <= MAX_TERMS && group->argument_bytes <= MAX_ARGUMENT_BYTES &&
+           (node->loop == group->result->loop || node->constant);
+}
+
 static bool worth_taking(struct fuser *fuser, const struct term *term) {
     const struct group *group = term->group;
     const struct node *node = term->node;
-    if (group->terms.count > MAX_TERMS || group->argument_bytes > MAX_ARGUMENT_BYTES) return false;
+    if (!has_room_for(group, node)) return false;
     // Work on weights alone is done once, not in every job.
     if (state_of(fuser, node)->from_weights && !group->result->constant) return false;
-    // Work that no trip changes is done once, before the loop.
-    if (node->loop != group->result->loop && !node->constant) return false;
     // Of another product's epilogue, the codes are the least to store.
     if (group->product && type_size(node->type) == 1 && state_of(fuser, node)->follows_product)
         return false;
@@ -310,12 +319,48 @@ static bool has_room_for_view(const struct term *term) {
            group_refine(term->group, &term->access, term->node->layout);
 }
 
+// How one access reads the partners of what the other reads. Within a run of 2 * PAIR elements,
+// each then has one dimension for PAIR of them, and if PAIRED another for the two halves.
+static enum pairing pairing_of(const struct term *own, const struct term *partner) {
+    const struct group *group = own->group;
+    bool fits = partner->group == group && !own->access.offset && partner->access.offset == PAIR;
+    int runs = 0, halves = 0;
+    for (int i = 0; fits && i < group->domain.rank; i++) {
+        int64_t size = group->domain.dims[i], stride = own->access.strides[i];
+        bool is_run = stride == 1 && size == PAIR, is_half = stride == PAIR && size == 2;
+        fits = (is_run || is_half || stride % (2 * PAIR) == 0) &&
+               partner->access.strides[i] == (is_half ? -stride : stride);
+        runs += is_run, halves += is_half;
+    }
+    return !fits || runs != 1 || halves > 1 ? UNPAIRED : halves ? PAIRED : HALVED;
+}
+
+// Takes a product, or a step after it, that one group reads in both columns of each pair.
+static bool take_pair(struct fuser *fuser, struct node *node) {
+    const struct node_state *state = state_of(fuser, node);
+    struct term *own = state->uses, *partner = own->next_use;
+    if (partner->next_use || !state->follows_product) return false;
+    if (own->access.offset) own = partner, partner = state->uses;
+    const struct node *product = fuser->order->items[state->last_anchor - 1];
+    const struct group *group = own->group;
+    enum pairing pairing = pairing_of(own, partner);
+    if (!pairing || !product->matmul.kernel->pairs_columns || group->product || group->reduces ||
+        product->shape.dims[COLUMN_AXIS] % (2 * PAIR) || !has_room_for(group, node) ||
+        node->constant)
+        return false;
+    if (node != product) return take(fuser, own) && take(fuser, partner);
+    if (!take_product(fuser, own, pairing)) return false;
+    partner->kind = TERM_PARTNER;
+    return true;
+}
+
 // Computes the node inside every group that uses it, or inside none. The operand of a widening
 // takes half the memory, so it is better stored than the result.
 static bool take_all(struct fuser *fuser, struct node *node) {
     struct term *uses = state_of(fuser, node)->uses;
     if (node->primitive != VIEW && !node->is_recomputed && !is_widening(node))
-        return !uses->next_use && worth_taking(fuser, uses) && take(fuser, uses);
+        return uses->next_use ? take_pair(fuser, node)
+                              : worth_taking(fuser, uses) && take(fuser, uses);
     for (struct term *term = uses; term; term = term->next_use)
         if (!(node->primitive == VIEW ? has_room_for_view(term) : worth_taking(fuser, term)))
             return false;

@@ -1,19 +1,20 @@
-// Lets the kernel that computes a scatter's few updates also write them to their places, which
-// saves a GPU a launch. In a decoder's step, the kernel that rotates the keys fills the cache.
-#include "daemon/compiler/codegen/launches.h"
+// Lets the kernel that computes a scatter's rows of updates also write them to their places, which
+// saves a GPU a launch. In a decoder, the kernel that projects and rotates the keys fills the
+// cache.
 #include "daemon/compiler/passes/pipeline.h"
+#include "daemon/compiler/templates/template.h"
 
 static bool can_absorb(const struct group *producer, const struct node *scatter) {
     struct layout target, indices, updates;
     const struct node *source = memory_of(scatter->operands[2], &updates);
     int64_t count = updates.shape.dims[1], inner = updates.shape.dims[2];
-    return producer->result == source && producer->root && !producer->product &&
+    return producer->result == source && producer->root && scatter->combine.has_unique_indices &&
+           (!producer->product || producer->product->matmul.kernel->pairs_columns) &&
            source->primitive != CONCAT && !source->constant && source->loop == scatter->loop &&
            source->stored == scatter->stored && !group_has_check(producer) &&
            memory_of(scatter->operands[0], &target) != source &&
-           memory_of(scatter->operands[1], &indices) != source && indices.strides[2] == 0 &&
-           scatter->combine.by == COPY && updates.shape.dims[0] == 1 && count <= FEW_UPDATES &&
-           updates.strides[2] == 1 && (count == 1 || updates.strides[1] >= inner);
+           memory_of(scatter->operands[1], &indices) != source && updates.strides[2] == 1 &&
+           (count == 1 || updates.strides[1] >= inner);
 }
 
 // The two groups are neighbours, so the scatter's other operands are ready for the first.

@@ -47,6 +47,10 @@ enum ir_level { NODES, GROUPS };
         "Holds a GPU's large tables of embeddings in f16, if the precision is f16")                \
     ROW("merge-projections", merge_projections, NODES,                                             \
         "Makes one product of the projections of attention, or of a gate")                         \
+    ROW("pair-columns", pair_columns, NODES,                                                       \
+        "Interleaves a projection's weights, so that a gate or a rotation can be its epilogue")    \
+    ROW("unique-updates", make_updates_unique, NODES,                                              \
+        "Drops the rows that a GPU's scatter would overwrite")                                     \
     ROW("filter-gradients", rewrite_filter_gradients, NODES,                                       \
         "Brings the gradients of convolutions' filters to a form that a template reads")           \
     ROW("select-attention", select_attention, NODES,                                               \
@@ -76,7 +80,7 @@ enum ir_level { NODES, GROUPS };
     ROW("fuse-prologues", fuse_prologues, GROUPS,                                                  \
         "Lets a GPU's small product compute its left operand itself")                              \
     ROW("fuse-scatters", fuse_scatters, GROUPS,                                                    \
-        "Lets the GPU kernel that computes a few updates scatter them too")                        \
+        "Lets the GPU kernel that computes rows of updates scatter them too")                      \
     ROW("gather-loops", gather_loop_bodies, GROUPS,                                                \
         "Makes the groups of each loop's body consecutive")
 // clang-format on

@@ -3,6 +3,7 @@
 // that follow all of them alike, such as scaling and adding a bias, become its epilogue.
 #include <assert.h>
 
+#include "daemon/compiler/ir/matching.h"
 #include "daemon/compiler/ir/product.h"
 #include "daemon/compiler/ir/quantized.h"
 #include "daemon/compiler/passes/pipeline.h"
@@ -24,45 +25,10 @@ struct readers {
     tensor last;
 };
 
-static tensor under_views(tensor x) {
-    while (x->primitive == VIEW) x = x->operands[0];
-    return x;
-}
-
-// An operand of the elementwise node beneath the views of x, under the same views.
-static tensor operand_in_view(tensor x, size_t index) {
-    if (x->primitive != VIEW) return x->operands[index];
-    return view(operand_in_view(x->operands[0], index), *x->layout);
-}
-
-static bool is_same(tensor a, tensor b, int levels) {
-    if (a == b) return true;
-    if (a->type != b->type || !shape_equal(&a->shape, &b->shape)) return false;
-    if (scalar_of(a) && scalar_of(b)) return scalar_of(a)->whole == scalar_of(b)->whole;
-    bool same = levels && a->primitive == b->primitive &&
-                (a->primitive == VIEW     ? layout_equal(a->layout, b->layout)
-                 : a->primitive == REDUCE ? a->combine.by == b->combine.by
-                                          : is_elementwise(a->primitive));
-    for (size_t i = 0; same && i < a->operand_count; i++)
-        same = is_same(a->operands[i], b->operands[i], levels - 1);
-    return same;
-}
-
 static bool are_alike(const struct siblings *siblings, const tensor *nodes) {
     bool alike = true;
-    for (int i = 0; alike && i < siblings->count; i++)
-        alike = is_elementwise(nodes[i]->primitive) && nodes[i]->primitive != CHECK_INDEX &&
-                nodes[i]->primitive == nodes[0]->primitive && nodes[i]->type == nodes[0]->type &&
-                nodes[i]->operands[0]->type == nodes[0]->operands[0]->type;
+    for (int i = 0; alike && i < siblings->count; i++) alike = is_same_step(nodes[i], nodes[0]);
     return alike;
-}
-
-static tensor merged_step(const struct siblings *siblings, tensor original, tensor *operands) {
-    return graph_add(original->graph, &(struct node){.primitive = original->primitive,
-                                                     original->type,
-                                                     .shape = siblings->merged,
-                                                     operands,
-                                                     original->operand_count});
 }
 
 // Values in the shapes of the products, side by side. NULL unless they are made of constants
@@ -88,7 +54,7 @@ static tensor side_by_side(const struct siblings *siblings, const tensor *values
         for (int i = 0; i < siblings->count; i++) parts[i] = operand_in_view(values[i], n);
         if (!(operands[n] = side_by_side(siblings, parts, levels - 1))) return NULL;
     }
-    return merged_step(siblings, nodes[0], operands);
+    return repeated_step(nodes[0], operands);
 }
 
 // The one node that reads x, or a reshaping of it. NULL if there are more.
@@ -136,7 +102,7 @@ static tensor take_step(const struct siblings *siblings, const struct readers *r
     }
     for (int i = 0; i < siblings->count; i++)
         if (own[i]) ends[i] = own[i];
-    return merged_step(siblings, steps[0], operands);
+    return repeated_step(steps[0], operands);
 }
 
 static tensor wide_product(struct siblings *siblings) {
@@ -170,7 +136,8 @@ static bool is_worth_merging(const struct siblings *siblings, const struct reade
     bool leaves_steps = false, shares_steps = false;
     for (int i = 0; i < siblings->count; i++) {
         if (ends[i]->is_result) return false;
-        leaves_steps |= step_after(readers, ends[i]) != NULL;
+        tensor step = step_after(readers, ends[i]);
+        leaves_steps |= step && !is_widening(step);
         leaves_steps |= siblings->count == 2 && !sole_reader(readers, ends[i]);
         shares_steps |= ends[i] != siblings->products[i];
     }

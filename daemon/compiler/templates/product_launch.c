@@ -9,6 +9,7 @@
 //   WINDOWS             whether it is a convolution, with the numbers for common/windows.cl
 //   FILLER              in an int8 product only: what a tap in the padding reads
 #include "daemon/compiler/codegen/expression.h"
+#include "daemon/compiler/codegen/launches.h"
 #include "daemon/compiler/codegen/vectorization.h"
 #include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/tiling.h"
@@ -65,7 +66,12 @@ static void write_epilogue(struct writer *writer, const struct node *product) {
     writer->lanes = lanes_for(writer->planner->target, product->type);
     if (should_pair_vectors(writer, product)) writer->lanes *= 2;
     int lane_axis = product->matmul.kernel->scalar_epilogue ? -1 : epilogue_lane_axis(writer);
+    if (writer->group->scatter) write_scatter_epilogue(writer);
     write_expression(writer, BY_PRODUCT, lane_axis);
+    if (writer->group->pairing) {
+        define_number(writer, "PAIRED", 1);
+        define_number(writer, "HALVED", writer->group->pairing == HALVED);
+    }
     define(writer, "Sum", value_type(product->type));
     define_number(writer, "COMPUTES_VECTORS", lane_axis >= 0);
 }

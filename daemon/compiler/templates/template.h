@@ -69,6 +69,9 @@ struct kernel_template {
     // a slow epilogue then overlap, where one vector would wait for each of its own steps.
     bool pairs_vectors;
 
+    // Its epilogue can read two columns' sums at once. See kernels/gpu/pairs.cl.
+    bool pairs_columns;
+
     // It can compute the only row of its left operand (see kernels/gpu/prologue.cl). Each
     // work-group repeats that work, so it pays up to this many weights for each compute unit.
     int64_t prologue_weights;

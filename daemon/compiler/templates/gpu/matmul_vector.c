@@ -35,7 +35,8 @@ static void launch(struct writer *writer, const struct node *product) {
     bool aligned = in_depth ? is_aligned(a, COLUMN_AXIS, RUN) && is_aligned(b, ROW_AXIS, RUN)
                             : is_aligned(b, COLUMN_AXIS, RUN);
     int rows = takes_rows_at_once(product) ? rows_at_once(product, ROWS_AT_ONCE) : 1;
-    int run = aligned ? RUN : 1, columns = in_depth && rows == 1 ? 8 : 16;
+    int run = aligned ? RUN : 1,
+        columns = in_depth && rows == 1 && !writer->group->pairing ? 8 : 16;
     define_number(writer, "ROWS", rows);
     define_number(writer, "EACH", !in_depth ? run : rows == 1 ? 1 : 4);
     define_number(writer, "UNROLLED", in_depth && rows > 1 ? 2 : 6);
@@ -53,6 +54,7 @@ const struct kernel_template matmul_vector_template = {
     .matches = matches,
     .deepest = 1 << 17,
     .scalar_epilogue = true,
+    .pairs_columns = true,
     .prologue_weights = 1 << 17,
     .arrange = arrange,
     .right_operand = RIGHT_AS_GIVEN,
