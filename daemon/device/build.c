@@ -11,6 +11,8 @@
 
 // Marks a line of inline PTX that only sm_90a accepts: see kernels/nvidia/matmul_wgmma.cl.
 #define HOPPER_MARK "//@"
+// Starts a comment in inline PTX: see limit_registers.
+#define RESIDENTS_MARK "// resident work-groups:"
 // A source that tests this macro can do without the driver's header: see
 // kernels/cpu/declarations.cl.
 #define DECLARING_MACRO "DECLARE_BUILTINS"
@@ -112,7 +114,9 @@ void source_build_end(struct device *device, const struct text *binary) {
     pthread_mutex_unlock(&device->building);
 }
 
-bool needs_retargeting(const char *source) { return strstr(source, HOPPER_MARK); }
+bool needs_retargeting(const char *source) {
+    return strstr(source, HOPPER_MARK) || strstr(source, RESIDENTS_MARK);
+}
 
 static void insert(struct text *ptx, const char *before, const char *words) {
     struct text changed = {0};
@@ -125,13 +129,12 @@ static void insert(struct text *ptx, const char *before, const char *words) {
 // OpenCL C cannot limit a kernel's registers, so a kernel says in a comment how many of its
 // work-groups must fit a multiprocessor.
 static void limit_registers(struct text *ptx) {
-    static const char comment[] = "// resident work-groups:";
     const char *head = strstr(ptx->characters, ".reqntid"),
-               *wish = strstr(ptx->characters, comment);
+               *wish = strstr(ptx->characters, RESIDENTS_MARK);
     if (!head || !wish) return;
     char directive[48];
     snprintf(directive, sizeof directive, ".minnctapersm %ld\n",
-             strtol(wish + strlen(comment), NULL, 10));
+             strtol(wish + strlen(RESIDENTS_MARK), NULL, 10));
     insert(ptx, head, directive);
 }
 

@@ -17,12 +17,7 @@
 #define ALIGNMENT 1024
 #define AFTER_COPIES asm volatile("fence.proxy.async.shared::cta;")
 #define TEAM 64
-
-// Work-groups hide each other's waits, and a few registers too many would leave room for one less.
-// See daemon/device/build.c.
-#define WIDEST (FEATURES > HEAD ? FEATURES : HEAD)
-#define RESIDENTS (STAGES > 2 || WIDEST > 128 ? 1 : WIDEST > 64 ? 3 : 4)
-#define LIMIT_REGISTERS asm volatile("// resident work-groups: %0" ::"n"(RESIDENTS))
+#define RESIDENTS (WIDEST > 128 ? 1 : WIDEST > 64 ? 3 : 4)
 
 #include "nvidia/attention_stages.cl"
 

@@ -4,41 +4,19 @@
 // that includes this one defines:
 //   TEAM                       the number of queries that are multiplied together
 //   BLOCKS_BYTES, ALIGNMENT    the local memory that it needs for keys and values
-//   LIMIT_REGISTERS            optionally, a statement for the start of the kernel
+//   RESIDENTS                  optionally, the work-groups that must fit a multiprocessor
 //   start_blocks, await_block  bring those there, with their state in a `struct blocks`
 //   load_queries               gives a work-item QUERY_PIECES of type Query for every 16 features
 //   score, mix_values          scores = queries * transpose(keys), and sums += weights * values
+#include "nvidia/attention_warps.cl"
+
 #define SUMS_BYTES (HEIGHT * SUMS_PITCH * 4)
 #define LOCAL_BYTES (BLOCKS_BYTES > SUMS_BYTES ? BLOCKS_BYTES : SUMS_BYTES)
-
-// Four neighbouring lanes share a row.
-#define NEIGHBOUR(x, apart) as_float(shuffle_xor(as_uint(x), apart))
-#define ACROSS_WARP(operation, x) asm volatile("redux.sync." operation ".s32 %0, %0, -1;" : "+r"(x))
-
-INLINE float power_of_2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
 
 // A product that is rounded, and so is never part of a fused multiply-add.
 INLINE float rounded_product(float x, float y) {
     asm("mul.rn.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
     return x;
-}
-
-// As union_of_ranges, by all lanes of a warp, for up to `most` queries.
-INLINE int4 union_by_warp(PARAMETERS, index first, int most) {
-    int begin = depth, end = 0, biased = 0;
-    if (!RANGED) return first < rows ? range_of(ARGUMENTS, 0) : (int4)(begin, end, biased, 0);
-    FOR_UNROLLED (int i = 0; i < most; i += 32) {
-        index row = first + i + (get_local_id(0) & (min(most, 32) - 1));
-        int4 range = range_of(ARGUMENTS, min(row, rows - 1));
-        if (row < rows) begin = min(begin, range.x), end = max(end, range.y), biased |= range.z;
-    }
-    ACROSS_WARP("min", begin);
-    ACROSS_WARP("max", end);
-    if (BIASED) ACROSS_WARP("max", biased);
-    return (int4)(begin, end, biased, 0);
 }
 
 // The bias of a work-item's scores, whose first key is `key`.
@@ -106,27 +84,10 @@ INLINE void weigh(float *scores, float unit, float *sums, float *maxima, float *
     }
 }
 
-#if SPLIT
-// Whether this work-group is the last of its band to store its part.
-INLINE bool arrives_last(global uint *counter, int parts, local uint *arrivals) {
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    if (get_local_id(0) == 0) {
-        uint before; // The last arrival wraps the counter back to 0.
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                     : "=r"(before)
-                     : "l"(counter), "r"(parts - 1)
-                     : "memory");
-        *arrivals = before + 1;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    return *arrivals == parts;
-}
-#endif
-
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
-#ifdef LIMIT_REGISTERS
-    LIMIT_REGISTERS;
+#ifdef RESIDENTS
+    MAKE_ROOM_FOR(RESIDENTS);
 #endif
     local uint4 memory[(LOCAL_BYTES + ALIGNMENT) / 16];
     uint base = ((uint)(size_t)memory + ALIGNMENT - 1) & -ALIGNMENT;
@@ -180,7 +141,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
                 if (is_early | (KEY_OF_SCORE(n) >= own[r].y - key)) scores[IN_ROW] = -INFINITY;
             }
         }
-        weigh(scores, unit, sums, maxima, totals);
+        if (top < band.count) weigh(scores, unit, sums, maxima, totals);
         mix_values(ARGUMENTS, &blocks, sums, scores);
     }
 
@@ -195,9 +156,5 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         if (lane % 4 == 0) line[HEAD / 2] = (float2)(maxima[r], totals[r]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    finish_part(ARGUMENTS, band, staged);
-#if SPLIT
-    if (band.parts > 1 && arrives_last(counters + band.number, band.parts, (local uint *)memory))
-        join_parts(ARGUMENTS, band);
-#endif
+    finish_band(ARGUMENTS, band, staged);
 }

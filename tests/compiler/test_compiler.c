@@ -95,7 +95,7 @@ TEST(attention_is_one_launch) {
     queries = 1;
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu vector");
     assert_string_equal(launches(attention, &portable_gpu, 0), "attention vector");
-    assert_string_equal(launches(attention, &hopper, 0), "attention wgmma");
+    assert_string_equal(launches(attention, &hopper, 0), "attention skinny");
 }
 
 static tensor self_attention(struct graph *graph) {

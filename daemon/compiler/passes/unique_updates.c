@@ -11,7 +11,8 @@ static bool scatters_rows(tensor x) {
     if (x->primitive != SCATTER || x->combine.by != COPY || x->constant) return false;
     struct layout indices = layout_in_memory(x->operands[1]);
     return indices.shape.dims[0] == 1 && indices.shape.dims[1] <= MOST_UPDATES &&
-           indices.shape.dims[1] / COMPARISONS_PER_ELEMENT <= indices.shape.dims[2] && indices.strides[2] == 0;
+           indices.shape.dims[1] / COMPARISONS_PER_ELEMENT <= indices.shape.dims[2] &&
+           indices.strides[2] == 0;
 }
 
 static tensor last_of_each(tensor indices) {

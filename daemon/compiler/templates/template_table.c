@@ -7,6 +7,7 @@
     ROW(depthwise)                                                                                 \
     ROW(attention_cpu_vector)                                                                      \
     ROW(attention_cpu)                                                                             \
+    ROW(attention_skinny)                                                                          \
     ROW(attention_wgmma)                                                                           \
     ROW(attention_mma)                                                                             \
     ROW(attention_split)                                                                           \

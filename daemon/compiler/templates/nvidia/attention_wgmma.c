@@ -2,13 +2,10 @@
 #include "daemon/compiler/templates/flash_attention.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-// Few queries wait for memory rather than for the tensor cores, and so have more keys on their way.
 static void launch(struct writer *writer, const struct node *attention) {
     struct flash_tile tile = {4, 64, 2, (int)ROUND_UP(sizes_of(attention).columns, 64)};
-    int64_t widest = head_of(attention);
     if (sizes_of(attention).columns <= 32) tile.head = 32;
-    if (has_few_queries(attention)) tile.stages = widest <= 64 ? 4 : 3;
-    if (widest > 192) tile.block = 32;
+    if (head_of(attention) > 192) tile.block = 32;
     define_operand_type(writer, attention);
     launch_flash_attention(writer, attention, tile);
 }
