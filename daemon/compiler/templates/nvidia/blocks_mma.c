@@ -42,6 +42,7 @@ const struct kernel_template blocks_mma_template = {
     .matches = matches,
     .deepest = DEEPEST,
     .on_tensor_cores = true,
+    .pairs_columns = true,
     .arrange = arrange,
     .launch = launch,
     .tests = {[FORM_PRODUCT] = {problem, CLD_F16}},

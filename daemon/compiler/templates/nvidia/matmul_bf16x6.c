@@ -54,6 +54,7 @@ const struct kernel_template matmul_bf16x6_template = {
     .matches = matches,
     .deepest = 1 << 14,
     .tiling = &tiling,
+    .pairs_columns = true,
     .arrange = arrange,
     .right_operand = RIGHT_IN_TRIPLES,
     .launch = launch,

@@ -24,6 +24,7 @@ const struct kernel_template matmul_mma_template = {
     .matches = suits_tensor_cores,
     .deepest = 1 << 15,
     .on_tensor_cores = true,
+    .pairs_columns = true,
     .arrange = arrange,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,

@@ -112,6 +112,7 @@ const struct kernel_template matmul_persistent_template = {
     .deepest = DEEPEST,
     .tiling = &tiling,
     .on_tensor_cores = true,
+    .pairs_columns = true,
     .arrange = arrange,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,

@@ -128,6 +128,7 @@ const struct kernel_template matmul_skinny_template = {
     .deepest = DEEPEST,
     .on_tensor_cores = true,
     .prologue_weights = 1 << 20,
+    .pairs_columns = true,
     .arrange = arrange,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,

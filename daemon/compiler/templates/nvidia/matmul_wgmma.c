@@ -93,6 +93,7 @@ const struct kernel_template matmul_wgmma_template = {
     .filter_gradient_channels = ELEMENTS_PER_COPY,
     .tiling = &tiling,
     .on_tensor_cores = true,
+    .pairs_columns = true,
     .arrange = arrange,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,
