@@ -1,21 +1,26 @@
 """OpenAI's own client, against a tiny Llama."""
 
+import asyncio
 import json
 import subprocess
+import threading
 import urllib.error
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import numpy as np
 import onnxruntime
 import openai
 import pytest
+from aiohttp import test_utils
 from llm_package import CONFIG, INTERPRETED, WEIGHTS, client_of, random_tokens
 from reference_decoder import logits, logprobs, softmax
 
 from support import Daemon
+from support.daemon import PATIENCE
 from support.language_models import write_folder
 from tools.llm.serving import LlmServer, command, environment
 
@@ -252,6 +257,29 @@ def test_embeddings_equal_onnx_runtimes(client, minilm):
     for token in [-1, 2**70]:
         with pytest.raises(openai.BadRequestError, match="outside the vocabulary"):
             client.embeddings.create(model="model.onnx", input=[101, token])
+
+
+def test_a_backlog_of_embeddings_holds_up_no_chat():
+    from cld.llm.api.server import Encoder, LanguageModel, RequestError, Server
+
+    encoder, decoder, answered = Mock(Encoder), Mock(LanguageModel), threading.Event()
+    encoder.embed = lambda _: answered.wait() and [np.ones(1, np.float32)]
+    decoder.chat.side_effect = RequestError("it was reached", status=418)
+
+    async def overtake():
+        application = Server({"e": encoder, "d": decoder}, []).application
+        async with test_utils.TestClient(test_utils.TestServer(application)) as http:
+            body = {"model": "e", "input": [1]}
+            backlog = asyncio.gather(*(http.post("/v1/embeddings", json=body) for _ in range(40)))
+            await asyncio.sleep(0.2)
+            try:
+                reply = http.post("/v1/chat/completions", json={"model": "d", "messages": HELLO})
+                status = (await asyncio.wait_for(reply, PATIENCE)).status
+            finally:
+                answered.set()
+            return status, {each.status for each in await backlog}
+
+    assert asyncio.run(overtake()) == (418, {200})
 
 
 @pytest.mark.parametrize(

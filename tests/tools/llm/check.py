@@ -98,7 +98,8 @@ def perplexities(daemon: Daemon, models: list[Path], limit: float) -> Iterator[V
     with LlmServer(daemon, *models) as server:
         for model in models:
             options = "-f", PROSE, "-c", CHUNK, "-b", CHUNK, "--chunks", CHUNKS, "--no-warmup"
-            printed = llama_cpp.run("llama-perplexity", "-m", model, *options)
+            one_thread = "-t", 1  # Its threads spin, which on a busy machine takes minutes.
+            printed = llama_cpp.run("llama-perplexity", "-m", model, *options, *one_thread)
             theirs = float(re.findall(r"PPL = ([\d.]+)", printed.stdout + printed.stderr)[0])
             chunks = np.reshape(our_ids(model, PROSE)[: CHUNK * CHUNKS], (CHUNKS, -1)).tolist()
             scores = [server.score(model.stem, chunk)["token_logprobs"] for chunk in chunks]

@@ -24,7 +24,7 @@ from .api.server import Server
 from .errors import ModelError, RequestError
 from .loading.sources import blaming_the_files, find_encoder, locate, read_checkpoint
 from .runtime.encoder import Encoder
-from .runtime.engine import Engine, Settings
+from .runtime.engine import MOST_CONTEXT, Engine, Settings
 from .runtime.network import MOST_ROWS
 
 log = logging.getLogger("cld-llm")
@@ -56,12 +56,12 @@ def _parser() -> argparse.ArgumentParser:
     chat.add_argument("models", metavar="MODEL", nargs=1, help=model)
     chat.add_argument("--system", metavar="TEXT", help="the system message")
     chat.add_argument("--temperature", type=float, default=0.7)
-    chat.add_argument("--max-tokens", type=_number(1, 1 << 17), help="of each answer")
+    chat.add_argument("--max-tokens", type=_number(1, MOST_CONTEXT), help="of each answer")
     chat.set_defaults(batch=1)
 
     for command in [serve, chat]:
         command.add_argument(
-            "--context", type=_number(2, 1 << 30), help="the most tokens of a text"
+            "--context", type=_number(2, MOST_CONTEXT), help="the most tokens of a text"
         )
         command.add_argument(
             "--idle",

@@ -6,6 +6,7 @@ import json
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -86,6 +87,8 @@ class Server:
         self, models: Mapping[str, LanguageModel | Encoder], keys: Collection[str]
     ) -> None:
         self._models, self._access = models, Access(keys)
+        # Embeddings hold their threads for long, and must not take those that prepare chats.
+        self._embedders = ThreadPoolExecutor()
         self._started = int(time.time())
         self.application = web.Application(middlewares=[self._guard], client_max_size=LARGEST_BODY)
         self.application.add_routes(
@@ -155,4 +158,4 @@ class Server:
                 raise RequestError(message, param="dimensions")
             return describe_embeddings(body, vectors, sum(map(len, ids)))
 
-        return web.json_response(await asyncio.to_thread(embed))
+        return web.json_response(await asyncio.wrap_future(self._embedders.submit(embed)))
