@@ -8,10 +8,10 @@ from tools.sweep.case import Case, Dice, case_of
 def product(dice: Dice) -> Case:
     batches = dice.one_of((), (), (), (dice.between(2, 5),), (2, 3))
     most = 400 if batches else 3000
-    rows = dice.one_of(dice.size(most), dice.size(most), dice.between(1, 17))
+    rows = dice.one_of(dice.size(most), dice.size(most), dice.between(1, 33))
     depth, columns = dice.size(2 * most), dice.size(most)
-    if not batches and dice.scale >= 1 and dice.chance(0.08):
-        rows, depth, columns = (dice.between(2050, 3300) for _ in range(3))
+    if not batches and dice.scale >= 1 and dice.chance(0.3):
+        rows, depth, columns = (dice.size(2500, scales=False) + 704 for _ in range(3))
     body, a, b = "", "a", "b"
     feeds = {"a": dice.numbers(*batches, rows, depth)}
     right = dice.numbers(*dice.one_of((), batches), depth, columns, scale=depth**-0.5)
@@ -32,6 +32,7 @@ def product(dice: Dice) -> Case:
 def convolution(dice: Dice) -> Case:
     groups, each, filters = dice.one_of(
         (1, dice.size(300), dice.size(300)),
+        (1, 112 + dice.size(200), 128 + dice.size(300)),
         (1, dice.between(1, 4), dice.size(100)),
         (dice.size(300), 1, dice.one_of(1, 1, 1, 2)),
         (dice.between(2, 12), dice.one_of(2, 4, 8, 12, 24), dice.one_of(3, 4, 8, 16, 24)),

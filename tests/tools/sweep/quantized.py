@@ -65,7 +65,7 @@ def int8(dice: Dice) -> Case:
 
 
 def blocks(dice: Dice) -> Case:
-    rows = dice.one_of(1, dice.between(1, 17), dice.size(400))
+    rows = dice.one_of(1, dice.between(1, 33), dice.size(400))
     depth, columns = dice.size(5000), dice.size(2500)
     bits, block = dice.one_of(4, 4, 8), dice.one_of(16, 32, 32, 64, 128, 256)
     count = -(-depth // block)
