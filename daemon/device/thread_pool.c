@@ -73,7 +73,8 @@ static void share_call(struct call_list *list, const struct direct_call *call, s
     for (struct range claim; claim_groups(list, end, &claim);) {
         part.groups = (struct range){call->groups.first + claim.first - start, claim.count};
         direct_call_run(&part);
-        if ((list->done += claim.count) < end || !pool->sleepers) continue;
+        size_t done = atomic_fetch_add(&list->done, claim.count) + claim.count;
+        if (done < end || !pool->sleepers) continue;
         pthread_mutex_lock(&pool->lock);
         pthread_cond_broadcast(&pool->call_ended);
         pthread_mutex_unlock(&pool->lock);
@@ -147,7 +148,9 @@ struct call_list *call_list_new(struct thread_pool *pool) {
     if (!list) list = allocate(1, sizeof *list);
     list->pool = pool;
     list->users = list->threads = 1;
-    list->count = list->used_words = list->groups = list->claimed = list->done = 0;
+    list->count = list->used_words = list->groups = 0;
+    list->claimed = 0;
+    list->done = 0;
     return list;
 }
 
