@@ -1,7 +1,7 @@
 // Widens a RANGE (see daemon/compiler/passes/ranges.c) to hold the values that a kernel stores. The
 // kernel's expression calls write_ranged and store_ranged, which note the work-item's own extremes
-// in registers. Those go to the range at once, or else at the end of a statement that MANY_STORES
-// marks.
+// in registers. Those go to the range at once, or else at the end of the outermost statement that
+// MANY_STORES or GROUP_STORES marks.
 //
 // A range's two floats are never negative, and so are ordered as their bits are, with NaN above
 // all.
@@ -30,7 +30,8 @@ struct extremes {
     Extreme below, above;
     global int *ranges;
     index row;
-    bool are_held;
+    int holds;          // The marked statements that it is within.
+    local int2 *shared; // On a GPU, with room for each subgroup's extremes.
 };
 
 INLINE int largest_lane(const Extreme *bits) {
@@ -59,28 +60,58 @@ INLINE void flush_extremes(struct extremes *own) {
     atomic_max(row + 1, above);
 }
 
+#if !ON_CPU
+// The work-items of a short launch all end at about the same time, and atomic operations on one
+// address take turns. So one work-item acts for its whole work-group, and waits for no answer.
+INLINE void flush_group_extremes(struct extremes *own) {
+    enum { FEW_GROUPS = 1024 };
+    int item = get_local_id(0), below = own->below, above = own->above;
+    asm volatile("redux.sync.max.s32 %0, %0, -1;" : "+r"(below));
+    asm volatile("redux.sync.max.s32 %0, %0, -1;" : "+r"(above));
+    if (item % 32 == 0) own->shared[item / 32] = (int2)(below, above);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (item >= 32) return;
+    int2 both = item < get_local_size(0) / 32 ? own->shared[item] : 0;
+    below = both.x, above = both.y;
+    asm volatile("redux.sync.max.s32 %0, %0, -1;" : "+r"(below));
+    asm volatile("redux.sync.max.s32 %0, %0, -1;" : "+r"(above));
+    int most = item ? above : below;
+    if (item < 2 && (get_num_groups(0) <= FEW_GROUPS || most > own->ranges[item]))
+        atomic_max(own->ranges + item, most);
+}
+#endif
+
 // Each kernel and each function that it calls gains `extremes`, and none need know.
 #undef UNPACK_PARAMETERS
 #undef PARAMETERS
 #undef ARGUMENTS
 #undef MANY_STORES
+#undef GROUP_STORES
+#if ON_CPU
+#define SHARE_EXTREMES
+#else
+#define SHARE_EXTREMES                                                                             \
+    local int2 shared_extremes[32];                                                                \
+    extremes->shared = shared_extremes;
+#endif
 #define UNPACK_PARAMETERS                                                                          \
     NUMBERS(AS_LOCAL)                                                                              \
     BUFFERS(AT_START)                                                                              \
-    struct extremes own_extremes = {0, 0, (global int *)widened, 0, false},                        \
-                    *extremes = &own_extremes;
+    struct extremes own_extremes = {.ranges = (global int *)widened}, *extremes = &own_extremes;   \
+    SHARE_EXTREMES
 #define PARAMETERS BUFFERS(AS_POINTER) NUMBERS(AS_NUMBER) struct extremes *extremes
 #define ARGUMENTS BUFFERS(AS_NAME) NUMBERS(AS_NAME) extremes
-#define MANY_STORES                                                                                \
-    for (extremes->are_held = true; extremes->are_held;                                            \
-         extremes->are_held = false, flush_extremes(extremes))
+#define HOLDING_UNTIL(flush)                                                                       \
+    for (bool once = ++extremes->holds; once; once = false, --extremes->holds ? (void)0 : flush)
+#define MANY_STORES HOLDING_UNTIL(flush_extremes(extremes))
+#define GROUP_STORES HOLDING_UNTIL(flush_group_extremes(extremes))
 
 INLINE void note_extremes(struct extremes *own, index row, Extreme below, Extreme above) {
-    if (own->are_held && row != own->row) flush_extremes(own);
+    if (own->holds && row != own->row) flush_extremes(own);
     own->row = row;
     own->below = max(own->below, below);
     own->above = max(own->above, above);
-    if (!own->are_held) flush_extremes(own);
+    if (!own->holds) flush_extremes(own);
 }
 
 // `at` is the value's position, and `length` that of a row.

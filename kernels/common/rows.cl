@@ -6,7 +6,7 @@ KERNEL {
     // A spare team repeats the last row. Without steps, its totals could fail a check of an index.
     int item = get_local_id(0), shift = popcount(team - 1);
     index row = GROUP_ID * (get_local_size(0) >> shift) + (item >> shift);
-    MANY_STORES compute(ARGUMENTS, min(row, rows - 1), (item & (team - 1)) * LANES, scratch);
+    GROUP_STORES compute(ARGUMENTS, min(row, rows - 1), (item & (team - 1)) * LANES, scratch);
 }
 #else
 KERNEL {

@@ -41,6 +41,9 @@ INLINE long4 check_indices(global struct job_header *header, uint check, long4 a
 }
 #endif
 
+// As MANY_STORES, for a statement that all of a work-group's items reach together, once.
+#define GROUP_STORES
+
 // COMBINE_ACROSS combines all lanes of `total` by an expression of a and b, within each team of
 // TEAM_SIZE neighbouring work-items. That is a power of 2. Where there are subgroups, each first
 // combines in registers.

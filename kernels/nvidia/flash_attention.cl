@@ -156,5 +156,5 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         if (lane % 4 == 0) line[HEAD / 2] = (float2)(maxima[r], totals[r]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    finish_band(ARGUMENTS, band, staged);
+    GROUP_STORES finish_band(ARGUMENTS, band, staged);
 }

@@ -60,5 +60,5 @@ INLINE void finish_sums(PARAMETERS, struct tile tile, Accumulator *sums, int par
         *(local Accumulator2 *)(mine + n % 2 * 8 * PITCH(WIDTH) + n / 2 * 8) =
             (Accumulator2)(sums[2 * n], sums[2 * n + 1]);
     barrier(CLK_LOCAL_MEM_FENCE);
-    finish_tile(ARGUMENTS, tile, staged, HEIGHT, WIDTH, ITEMS);
+    GROUP_STORES finish_tile(ARGUMENTS, tile, staged, HEIGHT, WIDTH, ITEMS);
 }

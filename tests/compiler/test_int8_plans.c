@@ -44,6 +44,10 @@ TEST(a_small_layer_is_one_launch) {
     assert_string_equal(launches_for(&ampere, 128), "map, map, int8 skinny, int8 skinny");
 }
 
+TEST(hopper_holds_a_layers_whole_depth) {
+    assert_string_equal(launches_for(&hopper, 1024), "map, map, int8 dynamic, int8 dynamic");
+}
+
 TEST(a_large_layer_has_one_more_for_its_codes) {
     assert_string_equal(launches_for(&hopper, 1 << 16),
                         "map, map, map, int8 wgmma, map, int8 wgmma");

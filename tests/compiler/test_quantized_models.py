@@ -145,6 +145,19 @@ def test_quantising_divides_exactly(daemon):
     np.testing.assert_array_equal(y, expected)
 
 
+def test_coarse_codes_are_the_nearest_ones(gpu_kernels):
+    """Under the precision f16, where only the halves may go either way."""
+    scale = np.float32(0.0377)
+    steps = np.arange(-140, 140, dtype=np.float32)
+    odd = np.array([np.inf, -np.inf, 3e38, np.nan], np.float32)
+    x = np.concatenate([(steps + 0.499) * scale, (steps - 0.499) * scale, odd], dtype=np.float32)
+    text = "g (float[n] x) => (int8[] y) { y = QuantizeLinear(x, s, z) }"
+    model = with_weights(text, s=scale, z=np.int8(3))
+    (y,) = run_model(gpu_kernels, model, {"x": x}, "--precision", "f16")
+    expected = np.clip(steps + 3, -128, 127)
+    np.testing.assert_array_equal(y, [*expected, *expected, 127, -128, 127, -128])
+
+
 def test_attention_finds_the_range_of_its_result(daemon):
     model = with_weights(
         """g (float[2, 9, 16] x) => (float[] y) {

@@ -41,6 +41,8 @@ static const char *formula_of(const struct writer *writer, enum primitive primit
                                                         [ERF] = "coarse_erf($0)",
                                                         [DIVIDE] = "$0 * coarse_reciprocal($1)"};
     if (!type_is_float(type)) return primitives[primitive].on_integers;
+    // A GPU has an instruction for each of these functions, and a CPU for neither.
+    if (primitive == CLAMP && !is_cpu(writer->planner->target)) return "fmin(fmax($0, $1), $2)";
     bool is_coarse = coarse[primitive] && type != CLD_F64 && writer->has_coarse_math;
     return is_coarse ? coarse[primitive] : primitives[primitive].on_floats;
 }

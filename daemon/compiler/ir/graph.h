@@ -121,7 +121,8 @@ struct graph {
     struct arena arena;
     size_t set_aside_bytes; // The part of the arena for which headroom has been set aside.
     uint32_t node_count;
-    const char *label; // Given to new nodes, and to errors.
+    const char *label;       // Given to new nodes, and to errors.
+    bool quantizes_coarsely; // See coarse_codes in onnx/operators/quantization.c.
     jmp_buf *escape;
     struct error error;
     int64_t conflict[2]; // The two sizes that disagreed, if the error is of that kind.

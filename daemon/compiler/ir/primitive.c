@@ -65,7 +65,7 @@ const struct primitive_info primitives[PRIMITIVE_COUNT] = {
     [SHIFT_RIGHT] = {"shift_right", 2, false, NULL,
                      SHIFTS_OUT " ? ($0 < ($T)0 ? ($T)-1 : ($T)0) : $0 >> $1"},
     [WHERE] = {"where", 3, false, EITHER("convert_$S($0) != ($S)0 ? $1 : $2")},
-    [CLAMP] = {"clamp", 3, false, "$1 < $0 ? min($0, $2) : $1"},
+    [CLAMP] = {"clamp", 3, false, "min($1 < $0 ? $0 : $1, $2)"},
     [FMA] = {"fma", 3, false, "fma($0, $1, $2)"},
     [CHECK_INDEX] = {"check_index", 2},
 

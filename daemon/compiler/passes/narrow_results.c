@@ -1,5 +1,6 @@
 // Where a product narrowed its f32 operands to f16, its result is stored as f16 too. Batched
 // products are left out: they are mostly attention scores, whose masks lie beyond the range of f16.
+// Under the precision f16, a GPU also narrows the tensors that it quantises dynamically.
 #include "daemon/compiler/passes/pipeline.h"
 #include "daemon/compiler/templates/template.h"
 
@@ -20,10 +21,23 @@ static bool can_narrow(const struct group *group, const struct compile_options *
     return narrows || memory_of(product->operands[0], &(struct layout){0})->stored == CLD_F16;
 }
 
+// A tensor whose range is wanted is on its way to 8 bits, and is then an operand of a product.
+static bool narrow_ranged(const struct group *group, const struct compile_options *options) {
+    if (group->result->primitive != RANGE || options->precision != CLD_PRECISION_F16 ||
+        is_cpu(options->target))
+        return false;
+    struct node *x = memory_of(group->result->operands[1], &(struct layout){0});
+    if (x->stored != CLD_F32 || x->primitive < COPY || x->primitive > MATMUL || x->is_result)
+        return false;
+    x->stored = CLD_F16;
+    return true;
+}
+
 bool narrow_results(struct compilation *compilation) {
     bool changed = false;
     for (size_t i = 0; i < compilation->groups.count; i++) {
         const struct group *group = compilation->groups.items[i];
+        changed |= narrow_ranged(group, compilation->options);
         if (!can_narrow(group, compilation->options)) continue;
         group->result->stored = CLD_F16;
         changed = true;

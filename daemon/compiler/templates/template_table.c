@@ -17,6 +17,7 @@
     ROW(int8_depthwise)                                                                            \
     ROW(int8_vnni)                                                                                 \
     ROW(int8_cpu)                                                                                  \
+    ROW(int8_dynamic)                                                                              \
     ROW(int8_skinny)                                                                               \
     ROW(int8_wgmma)                                                                                \
     ROW(int8_mma)                                                                                  \

@@ -7,6 +7,9 @@
 #include "daemon/compiler/onnx/operators/geometry.h"
 
 #define TINY_SCALE 0x1p-60
+// Adding this rounds a small f32, and leaves the integer in its low bits. A GPU rounds and converts
+// floats at an eighth of the rate at which it adds them.
+#define ROUNDER 0x1.8p23
 
 tensor saturate(tensor x, cld_type type) {
     if (type_is_float(type) || type_is_storage_float(type)) return cast(x, type);
@@ -44,20 +47,34 @@ static tensor bounded_quotient(tensor x, tensor scale, tensor low, tensor high) 
     return known->real == 1 ? x : quotient_by_inverse(x, scale);
 }
 
-// The zero point is added after the rounding, since an odd one would change where halves go.
-//
-// This follows most products of a quantised model, and a GPU rounds and converts floats at an
-// eighth of the rate at which it adds them. Adding 1.5 * 2^23 rounds a small f32, and leaves the
-// integer in its low bits. NaN gets the lowest code, as in ONNX Runtime.
+// As nearest_codes, in a third of the instructions. A value that lies half-way between two codes,
+// or within f32's rounding of that, may get either. Rounding it to f16 would move it much further.
+static tensor coarse_codes(tensor x, tensor scale, tensor zero_point) {
+    cld_type type = zero_point->type;
+    tensor rounded = ternary(FMA, x, reciprocal(without_repeats(scale)),
+                             plus(cast(without_repeats(zero_point), CLD_F32), ROUNDER));
+    rounded = ternary(CLAMP, rounded, like(x, ROUNDER + (double)scalar_lowest(type).whole),
+                      like(x, ROUNDER + (double)scalar_highest(type).whole));
+    return cast(bitcast(rounded, CLD_I32), type);
+}
+
+static bool may_be_coarse(tensor x, cld_type type) {
+    return x->graph->quantizes_coarsely && !x->constant && count_of(x) > 1 && x->type == CLD_F32 &&
+           is_int8(type);
+}
+
+// The zero point is added after the rounding, since an odd one would change where halves go. NaN
+// gets the lowest code, as in ONNX Runtime.
 tensor nearest_codes(tensor x, tensor scale, tensor zero_point) {
     cld_type type = zero_point->type, wide = type_widened(x->type);
+    if (may_be_coarse(x, type)) return coarse_codes(x, scale, zero_point);
     if (wide != CLD_F32 || type_is_storage(type) || type_size(type) > sizeof(int16_t))
         return saturate(add(unary(ROUND, widen(divide(x, scale))), cast(zero_point, wide)), type);
     zero_point = without_repeats(zero_point);
     tensor shift = cast(zero_point, CLD_F32);
     tensor low = subtract(like(shift, (double)scalar_lowest(type).whole), shift);
     tensor high = subtract(like(shift, (double)scalar_highest(type).whole), shift);
-    tensor rounded = plus(bounded_quotient(x, scale, low, high), 0x1.8p23);
+    tensor rounded = plus(bounded_quotient(x, scale, low, high), ROUNDER);
     return cast(add(bitcast(rounded, CLD_I32), cast(zero_point, CLD_I32)), type);
 }
 
@@ -153,6 +170,8 @@ struct quantized dynamically_quantized(tensor x) {
     tensor scale = where(equal(low, high), one, divide(subtract(high, low), like(x, UINT8_MAX)));
     tensor zero_point = recomputed_since(
         nearest_codes(unary(NEGATE, low), scale, number(x->graph, CLD_U8, 0)), first);
+    if (may_be_coarse(x, CLD_U8))
+        return (struct quantized){coarse_codes(x, scale, zero_point), zero_point, scale};
     tensor boost = where(less(scale, like(x, TINY_SCALE)), like(x, 1 / TINY_SCALE), one);
     tensor steps = quotient_by_inverse(multiply(x, boost), multiply(scale, boost));
     return (struct quantized){nearest_codes(steps, one, zero_point), zero_point, scale};

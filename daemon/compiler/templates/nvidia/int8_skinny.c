@@ -2,7 +2,7 @@
 // so this template spares them another: it quantises its left operand itself, as a prologue.
 #include <math.h>
 
-#include "daemon/compiler/ir/quantized.h"
+#include "daemon/compiler/templates/dynamic_quantization.h"
 #include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/tensor_cores.h"
 #include "daemon/compiler/templates/tiling.h"
@@ -35,23 +35,10 @@ static const struct tile *quickest_tile(const struct node *product, const struct
     return best;
 }
 
-// Whether the last steps that make x read a value for each row, such as a zero point that the job
-// has found. Those steps can then be no epilogue of the kernel before.
-static bool reads_row_values(tensor x, int steps) {
-    bool reads = false;
-    for (size_t i = 0; steps && is_elementwise(x->primitive) && i < x->operand_count; i++) {
-        tensor operand = x->operands[i];
-        reads |=
-            !operand->constant && rank_of(x) &&
-            (uniform_along(operand, AXIS(rank_of(x) - 1)) || reads_row_values(operand, steps - 1));
-    }
-    return reads;
-}
-
 static bool matches(tensor product, const struct compile_options *options) {
     enum { MOST_CYCLES = 12000 };
     const struct target *target = options->target;
-    return batch_count(product) == 1 && reads_row_values(under_reshapes(product->operands[0]), 2) &&
+    return is_dynamically_quantized(product) &&
            cycles_with(quickest_tile(product, target), product, target) <= MOST_CYCLES;
 }
 
@@ -69,15 +56,6 @@ static void launch(struct writer *writer, const struct node *product) {
     launch_tiles(writer, sizes_of(product), tile->height, tile->width, GROUP_SIZE);
 }
 
-// Its left operand has a prologue.
-static tensor problem(struct graph *graph, cld_type type) {
-    enum { ROWS = 21, DEPTH = 560, COLUMNS = 72 };
-    tensor x = graph_input(graph, graph->node_count, CLD_U8, SHAPE(ROWS, DEPTH));
-    tensor weights = graph_input(graph, graph->node_count, type, SHAPE(COLUMNS, DEPTH));
-    tensor shift = graph_input(graph, graph->node_count, CLD_U8, SCALAR);
-    return matmul(cast(add(x, shift), CLD_F32), transpose(cast(weights, CLD_F32)));
-}
-
 const struct kernel_template int8_skinny_template = {
     .name = "int8 skinny",
     .file = "nvidia/int8_skinny.cl",
@@ -90,5 +68,5 @@ const struct kernel_template int8_skinny_template = {
     .arrange = arrange_int8_in_rows,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,
-    .tests = {[FORM_PRODUCT] = {problem, CLD_I8}},
+    .tests = {[FORM_PRODUCT] = {dynamic_int8_problem, CLD_I8}},
 };
