@@ -44,6 +44,11 @@ static struct lineage state_of(const struct pairer *pairer, tensor x) {
     return (struct lineage){.latest_place = x->constant ? 0 : SIZE_MAX};
 }
 
+static bool is_from_projection(const struct pairer *pairer, tensor x) {
+    const struct projection *projection = state_of(pairer, under_views(x)).projection;
+    return projection && projection == pairer->projection;
+}
+
 static int64_t columns_of(const struct projection *projection) {
     return size_of(projection->product, COLUMN_AXIS);
 }
@@ -64,7 +69,7 @@ static tensor interleaved(const struct pairer *pairer, tensor x, int64_t width) 
     }
     for (size_t i = 0; i < x->operand_count; i++) {
         tensor operand = x->operands[i];
-        operands[i] = state_of(pairer, operand).projection == pairer->projection
+        operands[i] = is_from_projection(pairer, operand)
                           ? reshape(interleaved(pairer, under_reshapes(operand), width), x->shape)
                           : with_runs_swapped(operand, 2, width / 2 / PAIR);
     }
@@ -94,7 +99,7 @@ static bool is_columns(const struct projection *projection, tensor x, int64_t fi
 // Bit 0 or 1 is set if x reads that half of the columns, and bit 2 if it reads them otherwise.
 static int halves_read(const struct pairer *pairer, tensor x, int levels) {
     const struct projection *projection = pairer->projection;
-    if (state_of(pairer, x).projection != projection) return 0;
+    if (!is_from_projection(pairer, x)) return 0;
     int64_t half = columns_of(projection) / 2;
     int read = is_columns(projection, x, 0, half) | is_columns(projection, x, half, half) << 1;
     if (read) return read;
@@ -121,7 +126,7 @@ static void pair_gate(const struct pairer *pairer) {
 
 // The width of the heads whose halves x reads in reverse, or 0.
 static int64_t swapped_width(const struct pairer *pairer, tensor x, int levels) {
-    if (state_of(pairer, x).projection != pairer->projection) return 0;
+    if (!is_from_projection(pairer, x)) return 0;
     struct layout layout = layout_in_memory(x);
     int64_t width = 0;
     for (int i = 0; i < layout.shape.rank; i++) width = MAX(width, -2 * layout.strides[i]);
@@ -130,10 +135,6 @@ static int64_t swapped_width(const struct pairer *pairer, tensor x, int levels) 
          i++)
         width = swapped_width(pairer, x->operands[i], levels - 1);
     return width;
-}
-
-static bool is_from_projection(const struct pairer *pairer, tensor x) {
-    return state_of(pairer, under_views(x)).projection == pairer->projection;
 }
 
 // Finds how x reads the projection where it does not reverse the halves.
@@ -154,7 +155,7 @@ static bool find_own(const struct pairer *pairer, tensor x, int levels, struct l
 static tensor by_heads(const struct pairer *pairer, tensor x, struct layout own, int64_t width) {
     int64_t columns = columns_of(pairer->projection);
     int64_t rows = count_of(pairer->projection->end) / columns;
-    int order[MAX_RANK];
+    int order[MAX_RANK] = {0};
     for (int i = 0, at; i < rank_of(x); order[at] = i, i++)
         for (at = i; at && own.strides[order[at - 1]] < own.strides[i]; at--)
             order[at] = order[at - 1];
