@@ -15,12 +15,31 @@
 
 struct blocks {
     uint base;
-    uint keys, values; // Of the present block.
-    // Without pages, the next chunks that this work-item copies.
-    global const uchar *next_key, *next_value;
+    uint keys, values;                         // Of the present block.
+    global const uchar *next_key, *next_value; // The next chunks that this work-item copies.
+    index page;                                // Of its SHARED_KEY of the next block.
 };
 
-#define OWN_CHUNK_OF(x, key) ((global const uchar *)(x + KEY_AT(x, key) + OWN_CHUNK * PER_CHUNK))
+#define OWN_CHUNK_OF(x, at) ((global const uchar *)(x + ((at) + OWN_CHUNK * PER_CHUNK)))
+
+#if PAGE
+// The work-items that copy a row share the lookups of all their rows, one pass each. They look a
+// block ahead, so that no copy waits for the page table.
+#define SHARED_KEY(first, end)                                                                     \
+    max(min(first + KEY_IN_ROW(OWN_CHUNK % CEIL_DIV(BLOCK, PASS) * PASS) + KEY_IN_ROW(OWN_LINE),   \
+            end - 1),                                                                              \
+        0)
+#define LOOK_UP(first, end) blocks->page = pages[QUOTIENT(SHARED_KEY(first, end), PAGE) * pages_1]
+
+INLINE index of_pass(PARAMETERS, index offset, int pass) {
+    uint words[2] = {offset, (long)offset >> 32};
+    FOR_UNROLLED (int n = 0; n < sizeof offset / 4; n++)
+        asm volatile("shfl.sync.idx.b32 %0, %0, %1, %2, -1;"
+                     : "+r"(words[n])
+                     : "r"(pass), "r"((32 - ACROSS) << 8 | 31));
+    return upsample(words[1], words[0]);
+}
+#endif
 
 // Starts copying a row of `width` elements to room for `padded`. A chunk of no bytes is not read,
 // and becomes zeros.
@@ -34,13 +53,19 @@ struct blocks {
 
 // Starts copying the next block of keys and values, from `first` on, with zeros from `end` on.
 INLINE void fetch(PARAMETERS, struct blocks *blocks, uint stage, int first, int end) {
+#if PAGE
+    index page = clamp(blocks->page, (index)0, last_page),
+          slot = (uint)SHARED_KEY(first, end) % PAGE;
+    index key_at = page * keys_0 + slot * keys_3, value_at = page * b_0 + slot * b_3;
+    LOOK_UP(first + BLOCK, end);
+#endif
     FOR_UNROLLED (int i = 0; i < BLOCK; i += PASS) {
         if (first >= end || (BLOCK < PASS && OWN_LINE >= BLOCK)) break;
         bool real = KEY_IN_ROW(OWN_LINE) < end - first - KEY_IN_ROW(i);
-        if (PAGE) {
-            int key = min(first + KEY_IN_ROW(i) + KEY_IN_ROW(OWN_LINE), end - 1);
-            blocks->next_key = OWN_CHUNK_OF(keys, key), blocks->next_value = OWN_CHUNK_OF(b, key);
-        }
+#if PAGE
+        blocks->next_key = OWN_CHUNK_OF(keys, of_pass(ARGUMENTS, key_at, i / PASS));
+        blocks->next_value = OWN_CHUNK_OF(b, of_pass(ARGUMENTS, value_at, i / PASS));
+#endif
         FETCH_ROW(blocks->next_key, features, FEATURES, stage, KEY_PLACE);
         FETCH_ROW(blocks->next_value, columns, HEAD, stage + KEY_BYTES, VALUE_PLACE);
         long step = (KEY_IN_ROW(min(i + PASS, BLOCK)) - KEY_IN_ROW(i)) * (long)sizeof *keys;
@@ -51,8 +76,13 @@ INLINE void fetch(PARAMETERS, struct blocks *blocks, uint stage, int first, int 
 
 INLINE void start_blocks(PARAMETERS, struct blocks *blocks, uint base, int first, int end) {
     blocks->base = base, blocks->keys = base + (STAGES - 1) * STAGE_BYTES;
-    int key = PAGE ? 0 : first + KEY_IN_ROW(OWN_LINE);
-    blocks->next_key = OWN_CHUNK_OF(keys, key), blocks->next_value = OWN_CHUNK_OF(b, key);
+#if PAGE
+    LOOK_UP(first, end);
+#else
+    int key = first + KEY_IN_ROW(OWN_LINE);
+    blocks->next_key = OWN_CHUNK_OF(keys, key * keys_3),
+    blocks->next_value = OWN_CHUNK_OF(b, key * b_3);
+#endif
 #pragma unroll 1
     for (int i = 0; i < STAGES - 1; i++)
         fetch(ARGUMENTS, blocks, base + i * STAGE_BYTES, first + i * BLOCK, end);

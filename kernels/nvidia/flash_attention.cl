@@ -94,6 +94,10 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     int lane = get_local_id(0) & 31, top = (get_local_id(0) >> 5) * 16;
     struct band band = find_band(ARGUMENTS);
     MOVE_TO(band.batch);
+#if PAGE
+    KEEP("+l"(keys));
+    KEEP("+l"(b));
+#endif
 
     // Rows past the end repeat the last.
     index row[2];
@@ -141,7 +145,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
                 if (is_early | (KEY_OF_SCORE(n) >= own[r].y - key)) scores[IN_ROW] = -INFINITY;
             }
         }
-        if (top < band.count) weigh(scores, unit, sums, maxima, totals);
+        weigh(scores, unit, sums, maxima, totals);
         mix_values(ARGUMENTS, &blocks, sums, scores);
     }
 
