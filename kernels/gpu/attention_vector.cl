@@ -2,6 +2,7 @@
 //
 // A work-group passes over its keys ITEMS at a time. First each work-item scores one key for all
 // the queries. Then teams of HEAD / 4 work-items share the values, four columns to each.
+// A work-item has KEY_LOADS or VALUE_LOADS loads under way at once.
 #define BLOCK ITEMS
 #include "gpu/attention_portable.cl"
 
@@ -30,7 +31,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         float products[HEIGHT];
         index at = KEY_AT(keys, min(first + item, all.y - 1));
         EACH_ROW products[i] = 0;
-#pragma unroll 8
+#pragma unroll KEY_LOADS
         for (int k = 0; k < FEATURES; k += 4) {
             float4 key = FOUR(keys, at, k, features);
             EACH_ROW products[i] = add_products(products[i], queries[i][k / 4], key);
@@ -44,10 +45,12 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
 
         float4 mixed[HEIGHT];
         EACH_ROW mixed[i] = 0;
-#pragma unroll 4
-        for (int n = team; n < min(all.y - first, BLOCK); n += TEAMS) {
-            index from = KEY_AT(b, first + n);
+#pragma unroll VALUE_LOADS
+        for (int step = 0; step < BLOCK; step += TEAMS) {
+            int n = step + team;
+            index from = KEY_AT(b, min(first + n, all.y - 1));
             float4 value = FOUR(b, from, 4 * quad, columns);
+            value = first + n < all.y ? value : (float4)0;
             EACH_ROW mixed[i] += WEIGHT(i, n) * value;
         }
         EACH_ROW sums[i] = sums[i] * rescales[i] + mixed[i];
