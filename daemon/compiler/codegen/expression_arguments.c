@@ -8,6 +8,22 @@ static const char *pass_check(struct writer *writer, const char *name, const cha
     return pass_index(writer, name, (int64_t)plan->checks.count);
 }
 
+// A GPU's driver spends time on each buffer of every launch, so a node that is loaded again gets
+// only its distance from the first load.
+static const char *pass_load(struct writer *writer, struct load_argument load) {
+    for (size_t i = 0; i < writer->loads.count; i++) {
+        const struct load_argument *first = &writer->loads.items[i];
+        if (first->node != load.node) continue;
+        const char *distance =
+            pass_index(writer, format(writer, "%s_distance", load.name), load.start - first->start);
+        define(writer, load.name, format(writer, "(%s + %s)", first->name, distance));
+        return load.name;
+    }
+    if (!is_cpu(writer->planner->target))
+        LIST_ADD(&writer->planner->graph->arena, writer->loads, load);
+    return pass_buffer(writer, load.name, load.node, load.start);
+}
+
 const char *pass_expression_argument(struct writer *writer,
                                      const struct expression_argument *argument) {
     const struct group *group = writer->group;
@@ -19,7 +35,8 @@ const char *pass_expression_argument(struct writer *writer,
     switch (argument->kind) {
     case ARGUMENT_SIZE: return pass_index(writer, name, group->domain.dims[argument->axis]);
     case ARGUMENT_STRIDE: return pass_index(writer, name, access->strides[argument->axis]);
-    case ARGUMENT_LOAD: return pass_buffer(writer, name, node, access->offset);
+    case ARGUMENT_LOAD:
+        return pass_load(writer, (struct load_argument){node, name, access->offset});
     case ARGUMENT_POSITION:
         writer->wide |= count_of(node) >= INT32_MAX / 2;
         return pass_index(writer, name, access->offset);

@@ -12,15 +12,23 @@
 // sin.
 enum { SLOW_OPERATION = 512 };
 
+// A buffer that an expression loads from.
+struct load_argument {
+    const struct node *node;
+    const char *name;
+    int64_t start;
+};
+
 struct writer {
     struct planner *planner;
     const struct group *group;
     struct launch launch;
     struct text macros, buffers, numbers, body;
     struct text arguments; // Of struct argument. An index has no size until `wide` is known.
-    int lanes;             // Of the vectors in this kernel; 1 for none.
-    uint32_t accessed;     // A bit for each type that the kernel reads or writes.
-    bool wide;             // Positions need 64 bits.
+    LIST(struct load_argument) loads;
+    int lanes;         // Of the vectors in this kernel; 1 for none.
+    uint32_t accessed; // A bit for each type that the kernel reads or writes.
+    bool wide;         // Positions need 64 bits.
     bool uses_math, uses_header;
     bool has_coarse_math; // Formulas are to use gpu/coarse_math.cl.
 };

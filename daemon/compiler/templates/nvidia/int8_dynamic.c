@@ -9,7 +9,7 @@
 
 enum { STEP = 128, WARPS = 16, GROUP_SIZE = 32 * WARPS + 128, MOST_BYTES = 193 << 10 };
 
-static const struct tile tiles[] = {{16, 64}, {32, 96}, {64, 192}};
+static const struct tile tiles[] = {{16, 64}, {32, 96}, {64, 128}, {64, 192}};
 
 // The columns that one warpgroup multiplies.
 static int share_of(const struct tile *tile) {
