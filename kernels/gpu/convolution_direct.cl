@@ -1,9 +1,14 @@
 // A depthwise or narrowly grouped convolution. A work-item computes four channels of STRIP
-// neighbouring pixels in each of LINES lines. Neighbouring work-items take a `band` of such runs of
-// channels, and then the lines below. The filters b are [taps][channels of a group][all filters].
+// neighbouring pixels, and loads AHEAD lines of their windows at once. Neighbouring work-items take
+// a `band` of such runs of channels, and then the lines below. The filters b are [taps][channels of
+// a group][all filters].
+#ifndef ISSUE_LOADS
+#define ISSUE_LOADS
+#endif
 
 #define SPAN ((STRIP - 1) * STRIDE + WINDOW_WIDTH) // The pixels under a strip's windows.
 #define INPUTS (DEPTHWISE ? 1 : 4)                 // The channels that a sum reads at a step.
+#define TAPS (WINDOW_WIDTH * INPUTS)               // The weights of a line at a step.
 
 // A pixel in the padding is loaded from the image's edge, so that no load waits behind a branch.
 // Its bits are cleared before they are decoded, when they are fewest.
@@ -22,13 +27,14 @@ INLINE float4 operand_of(float4 pixel, int input) {
 
 KERNEL {
     UNPACK_PARAMETERS
-    index item = GLOBAL_ID, strips = CEIL_DIV(out_width, STRIP), down = CEIL_DIV(out_height, LINES);
+    index item = GLOBAL_ID, strips = CEIL_DIV(out_width, STRIP);
     if (item >= items) return;
     index run = item % band;
     item /= band;
-    int y = item % down * LINES;
-    item /= down;
-    int x = item % strips * STRIP;
+    int y = item % out_height;
+    item /= out_height;
+    // The last strip overlaps the one before it, so that no store needs a branch.
+    int x = min(item % strips * STRIP, out_width - STRIP);
     item /= strips;
     index filter = (item % bands * band + run) * 4, image = item / bands;
     index group = DEPTHWISE ? 0 : filter / columns, column = filter - group * columns;
@@ -44,42 +50,46 @@ KERNEL {
         masks[i] = (uint)pixel < width ? ~0u : 0;
     }
 
-    float4 sums[LINES][STRIP];
-    FOR_UNROLLED (int i = 0; i < LINES * STRIP; i++) sums[i / STRIP][i % STRIP] = 0;
+#define LINE_OF(tap_y) (int)(y * stride_y - top + (tap_y)*dilation_y)
+    float4 sums[STRIP];
+    FOR_UNROLLED (int i = 0; i < STRIP; i++) sums[i] = 0;
     for (index channel = 0; channel < group_width; channel += INPUTS) {
 #pragma unroll 1
-        for (int step = 0; step < window_height + (LINES - 1) * STRIDE; step++) {
-            int line = y * stride_y - top + step * dilation_y;
-            index start = clamp(line, 0, (int)height - 1) * a_2 + channel;
-            uint mask = (uint)line < height ? ~0u : 0;
-            float4 pixels[SPAN];
-            FOR_UNROLLED (int i = 0; i < SPAN; i++) {
-                Bits bits = *(global const Bits *)(a + (start + offsets[i]));
-                pixels[i] = PASTE(DECODE_, TYPE_a)(bits & (mask & masks[i]));
+        for (int first = 0; first < window_height; first += AHEAD) {
+            Bits bits[AHEAD][SPAN];
+            float4 weights[AHEAD][TAPS];
+            FOR_UNROLLED (int n = 0; n < AHEAD; n++) {
+                int tap_y = min(first + n, (int)window_height - 1);
+                index start = clamp(LINE_OF(tap_y), 0, (int)height - 1) * a_2 + channel;
+                FOR_UNROLLED (int i = 0; i < SPAN; i++)
+                    bits[n][i] = *(global const Bits *)(a + (start + offsets[i]));
+                FOR_UNROLLED (int tap = 0; tap < TAPS; tap++) {
+                    index k = (tap_y * WINDOW_WIDTH + tap / INPUTS) * group_width + channel;
+                    weights[n][tap] = LOAD(b, (k + tap % INPUTS) * b_3, 1, 4);
+                }
             }
-            FOR_UNROLLED (int n = 0; n < LINES; n++) {
-                int tap_y = step - n * STRIDE;
-                if (LINES > 1 && (uint)tap_y >= window_height) continue;
-                FOR_UNROLLED (int tap_x = 0; tap_x < WINDOW_WIDTH; tap_x++)
-                    FOR_UNROLLED (int input = 0; input < INPUTS; input++) {
-                        index k = (tap_y * WINDOW_WIDTH + tap_x) * group_width + channel + input;
-                        float4 weights = LOAD(b, k * b_3, 1, 4);
-                        FOR_UNROLLED (int i = 0; i < STRIP; i++)
-                            sums[n][i] += operand_of(pixels[i * STRIDE + tap_x], input) * weights;
-                    }
+            ISSUE_LOADS;
+            FOR_UNROLLED (int n = 0; n < AHEAD; n++) {
+                uint mask = (uint)LINE_OF(first + n) < height ? ~0u : 0;
+                float4 pixels[SPAN];
+                FOR_UNROLLED (int i = 0; i < SPAN; i++)
+                    pixels[i] = PASTE(DECODE_, TYPE_a)(bits[n][i] & (mask & masks[i]));
+                if (AHEAD > 1 && (uint)(first + n) >= window_height) continue;
+                FOR_UNROLLED (int tap = 0; tap < TAPS; tap++)
+                    FOR_UNROLLED (int i = 0; i < STRIP; i++)
+                        sums[i] += operand_of(pixels[i * STRIDE + tap / INPUTS], tap % INPUTS) *
+                                   weights[n][tap];
             }
         }
     }
 
-    FOR_UNROLLED (int n = 0; n < LINES; n++)
-        FOR_UNROLLED (int i = 0; i < STRIP; i++) {
-            index row = (image * out_height + y + n) * out_width + x + i;
-            if (y + n >= out_height || x + i >= out_width) continue;
+    FOR_UNROLLED (int i = 0; i < STRIP; i++) {
+        index row = (image * out_height + y) * out_width + x + i;
 #if COMPUTES_VECTORS
-            compute(ARGUMENTS, group, row, column, 4, sums[n][i]);
+        compute(ARGUMENTS, group, row, column, 4, sums[i]);
 #else
-            FOR_UNROLLED (int j = 0; j < 4; j++)
-                compute(ARGUMENTS, group, row, column + j, 1, ((float *)&sums[n][i])[j]);
+        FOR_UNROLLED (int j = 0; j < 4; j++)
+            compute(ARGUMENTS, group, row, column + j, 1, ((float *)&sums[i])[j]);
 #endif
-        }
+    }
 }

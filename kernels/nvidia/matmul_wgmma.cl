@@ -1,7 +1,10 @@
 // A product with Hopper's wgmma instructions. Each warpgroup computes 64 rows of a HEIGHT x WIDTH
 // tile, and the depth advances by 128 bytes through STAGES stages of local memory. With OVERLAP,
-// one step's products are still running while the next begins.
+// one step's products are still running while the next begins. Each of the SLICES of the depth has
+// its own warpgroups and stages.
 #include "nvidia/wgmma_tile.cl"
+
+#include "nvidia/pointwise_prologue.cl"
 
 #define STEP (8 * CHUNK)
 #define PASS (ITEMS / 8) // The rows that the work-items copy at once.
@@ -33,17 +36,31 @@
 #define B_DEEP(i) ((row + PASS * (i)) % 64)
 #endif
 
+#if HAS_PROLOGUE
+#define FETCH_LEFT(to, k)                                                                          \
+    uint chunks[4][4];                                                                             \
+    FOR_UNROLLED (int i = 0; i < 4; i++)                                                           \
+        compute_chunk(ARGUMENTS, chunks[i], min(A_ROW(i), rows - 1), skipped + k + A_DEEP(i),      \
+                      k + A_DEEP(i) < depth);                                                      \
+    FOR_UNROLLED (int i = 0; i < 4; i++)                                                           \
+    asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(to + i * PASS * 128),               \
+                 "r"(chunks[i][0]), "r"(chunks[i][1]), "r"(chunks[i][2]), "r"(chunks[i][3]))
+#else
+#define FETCH_LEFT(to, k)                                                                          \
+    FOR_UNROLLED (int i = 0; i < 4; i++)                                                           \
+    copy_left(to + i * PASS * 128, lines[i / TAPS].at + taps[i % TAPS].at,                         \
+              k + A_DEEP(i) < depth && A_ROW(i) < rows,                                            \
+              IS_INSIDE(lines[i / TAPS], taps[i % TAPS]))
+#endif
+
 // Lines past the end are zeros. If they repeated the last line, all would wait for one address.
 #define FETCH(step)                                                                                \
     if ((step)*STEP < depth) {                                                                     \
         uint to = slot + (step) % STAGES * STAGE_BYTES;                                            \
-        FOR_UNROLLED (int i = 0; i < 4; i++)                                                       \
-            copy_left(to + i * PASS * 128, lines[i / TAPS].at + taps[i % TAPS].at,                 \
-                      (step)*STEP + A_DEEP(i) < depth && A_ROW(i) < rows,                          \
-                      IS_INSIDE(lines[i / TAPS], taps[i % TAPS]));                                 \
         FOR_UNROLLED (int i = 0; i < WIDTH / PASS; i++)                                            \
             copy16(to + B_OFFSET + i * PASS * 128, b, b_lines[i] + (step)*STEP * B_STRIDE,         \
                    B_COLUMN(i) < columns && (step)*STEP + B_DEEP(i) < depth);                      \
+        FETCH_LEFT(to, (step)*STEP);                                                               \
         FOR_UNROLLED (int i = 0; i < TAPS; i++) {                                                  \
             ADVANCE(taps[i], STEP);                                                                \
         }                                                                                          \
@@ -55,22 +72,29 @@
     AWAIT_COPIES(AHEAD - 1);                                                                       \
     asm volatile("fence.proxy.async.shared::cta;")
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
+kernel __attribute__((reqd_work_group_size(ALL_ITEMS, 1, 1))) void run(KERNEL_PARAMETERS) {
     UNPACK_PARAMETERS
-    local uint4 memory[(STAGES * STAGE_BYTES + 1024) / 16];
-    uint base = ((uint)(size_t)memory + 1023) & ~1023u;
-    int item = get_local_id(0), warpgroup = item >> 7;
+    local uint4 memory[(SLICES * STAGES * STAGE_BYTES + 1024) / 16];
+    int slice = SLICES > 1 ? uniform(get_local_id(0) / ITEMS) : 0;
+    uint base = (((uint)(size_t)memory + 1023) & ~1023u) + slice * STAGES * STAGE_BYTES;
+    int item = get_local_id(0) - slice * ITEMS, warpgroup = item >> 7;
     struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);
+    PREFETCH_EPILOGUE(tile, WIDTH)
 #if SPLIT || IN_PARTS
     index parts = CEIL_DIV(depth, span), skipped = tile.batch * span;
     depth = min(depth - skipped, span);
     if (SPLIT) tile.batch = 0;
-    b += skipped * B_STRIDE;
 #else
     index parts = 1, skipped = 0;
     a += MATRIX(a, tile.batch);
     b += MATRIX(b, tile.batch);
 #endif
+#if SLICES > 1
+    index each = CEIL_DIV(depth, SLICES * STEP) * STEP;
+    skipped += slice * each;
+    depth = min(depth - slice * each, each);
+#endif
+    b += skipped * B_STRIDE;
 
     int row = item >> 3, chunk = item & 7;
     uint slot = base + row * 128 + ((chunk ^ (row & 7)) << 4);
@@ -92,7 +116,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     }
     AWAIT_STAGE;
     for (int step = 0; step < CEIL_DIV(depth, STEP); step++) {
-        barrier(CLK_LOCAL_MEM_FENCE);
+        if (SLICES == 1) barrier(CLK_LOCAL_MEM_FENCE);
+        else asm volatile("bar.sync %0, %1;" ::"r"(1 + slice), "n"(ITEMS) : "memory");
 
         uint stage = base + step % STAGES * STAGE_BYTES;
         BEGIN_PRODUCTS;

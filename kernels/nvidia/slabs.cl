@@ -13,10 +13,6 @@
 #define STEP (4 * PIECES * 8)
 #define IS_IN_DEPTH(k) (WHOLE_STEPS || (k) < depth)
 
-// The assembler would move each load down to its first use, where it then waits alone. These loads
-// stay ahead of ISSUE_LOADS, and so are under way together.
-#define ISSUE_LOADS asm volatile("bar.warp.sync -1;" ::: "memory")
-
 INLINE uint load4(global const void *at) {
     uint bits;
     asm volatile("ld.global.u32 %0, [%1];" : "=r"(bits) : "l"(at));

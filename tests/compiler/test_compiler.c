@@ -70,7 +70,7 @@ TEST(operands_are_narrowed_only_when_asked_for) {
     assert_string_equal(launches(two_layers, &ampere, 0), "matmul tiled, matmul tiled");
     assert_string_equal(launches(two_layers, &hopper, 0), "matmul bf16x6, matmul bf16x6");
     assert_string_equal(launches(two_layers, &hopper, CLD_PRECISION_F16),
-                        "pack, matmul wgmma, matmul wgmma");
+                        "pack, matmul persistent, matmul persistent");
 }
 
 static int64_t queries;
@@ -167,6 +167,26 @@ static tensor residual_norm(struct graph *graph) {
 TEST(the_reductions_of_a_row_share_a_kernel) {
     assert_string_equal(launches(group_norm, &cpu, 0), "reduce");
     assert_string_equal(launches(residual_norm, &cpu, 0), "matmul cpu, reduce");
+}
+
+static tensor norm_and_layer(struct graph *graph) {
+    return layer(normalized(graph_input(graph, 0, CLD_F32, SHAPE(queries, 1024)), AXIS(1)), 0);
+}
+
+// The product of squeeze-and-excitation, and a narrow layer.
+static tensor scaled_channels(struct graph *graph) {
+    tensor x = graph_input(graph, 0, CLD_F16, SHAPE(4, queries, 256));
+    tensor scaled = multiply(x, graph_input(graph, 1, CLD_F16, SHAPE(4, 1, 256)));
+    return matmul(scaled, transpose(graph_input(graph, 2, CLD_F16, SHAPE(64, 256))));
+}
+
+TEST(a_product_computes_its_rows_where_that_is_quicker_than_a_launch) {
+    queries = 40;
+    assert_string_equal(launches(norm_and_layer, &ampere, CLD_PRECISION_F16), "matmul sliced");
+    assert_string_equal(launches(scaled_channels, &hopper, CLD_PRECISION_F16), "matmul sliced");
+    queries = 4000;
+    assert_string_equal(launches(norm_and_layer, &ampere, CLD_PRECISION_F16), "reduce, matmul mma");
+    assert_string_equal(launches(scaled_channels, &hopper, CLD_PRECISION_F16), "matmul wgmma");
 }
 
 static tensor many_views(struct graph *graph) {

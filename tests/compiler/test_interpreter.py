@@ -66,6 +66,14 @@ MASK[3] = -np.inf
 LAYERS = {
     "product": ("t = MatMul(a, b) y = Add(t, c)", floats(7, 19), floats(19, 75), floats(75)),
     "one row": ("y = Gemm<transB=1>(a, b)", floats(1, 40), floats(21, 40)),
+    "prologues, before and in a loop": (
+        """s = Softmax(a) p = MatMul(s, b) n = Constant<value_int=6>()
+        y = Loop<body = trip (int64 i, bool go, float[1, 24] x) => (bool on, float[1, 24] z) {
+            on = Identity(go) e = Softmax(x) z = MatMul(e, b)
+        }>(n, "", p)""",
+        floats(1, 24),
+        floats(24, 24),
+    ),
     "one column": ("y = MatMul(a, b)", floats(3, 20, 9), floats(3, 9, 1)),
     "batches": ("y = MatMul(a, b)", floats(2, 1, 3, 6, 5), floats(4, 1, 5, 18)),
     "deep, in parts": ("y = MatMul(a, b)", floats(6, 5000), floats(5000, 9)),

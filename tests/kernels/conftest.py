@@ -24,3 +24,11 @@ def needs_large_groups(gpu_kernels):
     with_file(gpu_kernels, "profile", model)
     if re.search(r"\d+ x 32 ", with_file(gpu_kernels, "explain", model, "--plan").stdout):
         pytest.skip("the driver allows only small work-groups")
+
+
+@pytest.fixture
+def nvidia(daemon):
+    if "cl_nv_" not in daemon.cldctl("devices", "--all").stdout:
+        pytest.skip("the device is not NVIDIA's")
+    yield daemon
+    assert "fails its self-test" not in daemon.log

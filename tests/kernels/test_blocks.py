@@ -60,14 +60,6 @@ def lookup(name, data):
     )
 
 
-@pytest.fixture
-def nvidia(daemon):
-    if "cl_nv_" not in daemon.cldctl("devices", "--all").stdout:
-        pytest.skip("the device is not NVIDIA's")
-    yield daemon
-    assert "fails its self-test" not in daemon.log
-
-
 IDS = np.array([[0, -1, 31], [32, 7, 7]])
 
 

@@ -46,7 +46,8 @@ static int first_number(enum traversal traversal) {
 }
 
 static bool has_short_row(const struct emitter *emitter) {
-    return emitter->traversal == BY_SHORT_ROW || emitter->traversal == BY_PROLOGUE;
+    return emitter->traversal == BY_SHORT_ROW || emitter->traversal == BY_EAGER_ROW ||
+           emitter->traversal == BY_PROLOGUE;
 }
 
 static axis_set axes_with_role(const struct group *group, enum role role) {
@@ -259,15 +260,17 @@ static bool team_shares_row(struct emitter *emitter) {
            has_short_row(emitter);
 }
 
-// A step beyond a short row reads its start, so that no load waits behind a branch.
+// Steps come in unrolled runs. One beyond the row reads its start, so that no load waits behind a
+// branch.
 static void open_team_loop(struct emitter *emitter) {
-    bool is_short = has_short_row(emitter);
-    if (is_short) LINE("FOR_UNROLLED (int step = 0; step < STEPS; step++) {");
-    else
-        LINE("_Pragma(\"unroll 8\") for (index j = first; j < length; j += team%s) {",
-             emitter->traversal == BY_COLUMN ? "" : " * LANES");
+    const char *stride = emitter->traversal == BY_COLUMN ? "team" : "team * LANES";
+    if (!has_short_row(emitter)) {
+        LINE("for (index start = first; start < length; start += STEPS * %s) {", stride);
+        emitter->indent++;
+    }
+    LINE("FOR_UNROLLED (int step = 0; step < STEPS; step++) {");
     emitter->indent++;
-    if (is_short) LINE("index j = first + step * team * LANES;");
+    LINE("index j = %s + step * %s;", has_short_row(emitter) ? "first" : "start", stride);
     LINE("index rest = j < length ? j : 0, count = LANES;");
     write_coordinates(emitter, "rest", emitter->inner);
 }
@@ -388,15 +391,17 @@ static void write_store(struct emitter *emitter) {
     const char *type = group->range ? "ranged" : type_name(group->result->stored);
     struct term_variable variable;
     bool is_held = emitter->traversal == BY_PROLOGUE;
+    // A step beyond the row stores its start again. Its loads would sink behind a guard.
+    const char *guard = loops ? "" : guard_text(emitter);
     pass_strides(emitter, &variable,
                  is_held ? "held" : pass(emitter, ARGUMENT_RESULT, NULL, NULL, 0), NULL);
     if (is_held)
         LINE("%s*(local VECTOR(Held) *)(held + (%s)) = PASTE(HELD_CODEC, _encode)(LANES, %s);",
              guard_text(emitter), variable.position, value);
     else if (lanes > 1)
-        LINE("%sstore_%s(out + (%s), %s, count, %s);", guard_text(emitter), type, variable.position,
+        LINE("%sstore_%s(out + (%s), %s, count, %s);", guard, type, variable.position,
              variable.lane_stride, value);
-    else LINE("%swrite_%s(out + (%s), %s);", guard_text(emitter), type, variable.position, value);
+    else LINE("%swrite_%s(out + (%s), %s);", guard, type, variable.position, value);
     if (group->scatter && lanes > 1)
         LINE("%sscatter_vector(ARGUMENTS, %s, %s, %s);", guard_text(emitter), variable.position,
              variable.lane_stride, value);
@@ -406,7 +411,7 @@ static void write_store(struct emitter *emitter) {
     if (loops) close_loop(emitter);
 }
 
-// A whole launch waits for its prologue, so all of a prologue's loads start together.
+// Where no other work hides a work-item's waits, all its loads start together.
 static void write_loads(struct emitter *emitter) {
     const struct group *group = emitter->group;
     for (size_t i = 0; i < group->terms.count; i++)
@@ -453,15 +458,17 @@ static void write_opening(struct emitter *emitter) {
     case BY_ROW:
     case BY_LONG_ROW:
     case BY_SHORT_ROW:
+    case BY_EAGER_ROW:
         LINE("INLINE void compute(PARAMETERS, index row, %slocal ulong *scratch) {",
              team_shares_row(emitter) ? "index first, " : "");
         emitter->indent++;
         write_coordinates(emitter, "row", outer);
         return;
     case BY_PROLOGUE:
-        LINE("INLINE void prologue(PARAMETERS, index first, index team, index length, local ulong "
-             "*scratch, local Held *held) {");
+        LINE("INLINE void prologue(PARAMETERS, index row, index first, index team, index length, "
+             "local ulong *scratch, local Held *held) {");
         emitter->indent++;
+        write_coordinates(emitter, "row", outer);
         return;
     case BY_PRODUCT: write_epilogue_opening(emitter);
     }
@@ -483,7 +490,7 @@ static struct written_expression emit(struct writer *writer, enum traversal trav
     if (emitter.allows_coarse_math)
         TEXT_ADD_ALL(&writer->body, "#include \"gpu/coarse_math.cl\"\n");
     write_opening(&emitter);
-    if (traversal == BY_PROLOGUE) write_loads(&emitter);
+    if (traversal == BY_EAGER_ROW || traversal == BY_PROLOGUE) write_loads(&emitter);
     write_store(&emitter);
     TEXT_ADD_ALL(&writer->body, "}\n");
     return (struct written_expression){writer->body.characters + start, writer->body.length - start,
@@ -498,14 +505,15 @@ static void repeat(struct writer *writer, const struct written_expression *expre
 }
 
 // A program's first plans write every text, which checks that a form leaves out nothing.
-static void emit_or_repeat(struct writer *writer, enum traversal traversal, int lane_axis) {
+static expression_arguments emit_or_repeat(struct writer *writer, enum traversal traversal,
+                                           int lane_axis) {
     const struct compile_options *options = writer->planner->options;
     struct expression_form form = expression_form_of(writer, traversal, lane_axis);
     const struct written_expression *known =
         options->expressions ? expression_cache_find(options->expressions, &form) : NULL;
     if (known && options->is_further_size) {
         repeat(writer, known);
-        return;
+        return known->arguments;
     }
     size_t earlier = argument_count(writer);
     struct written_expression written = emit(writer, traversal, lane_axis);
@@ -514,9 +522,27 @@ static void emit_or_repeat(struct writer *writer, enum traversal traversal, int 
                !memcmp(known->text, written.text, written.length));
     else if (options->expressions && argument_count(writer) == earlier + written.arguments.count)
         expression_cache_add(options->expressions, &form, &written);
+    return written.arguments;
+}
+
+// Lists the constants that run along a product's columns alone, as a bias does.
+static void define_column_vectors(struct writer *writer, expression_arguments arguments) {
+    const struct group *group = writer->group;
+    int last = last_with_role(group, ROLE_COLUMN);
+    const char *list = "";
+    for (size_t i = 0; last >= 0 && i < arguments.count; i++) {
+        if (arguments.items[i].kind != ARGUMENT_LOAD) continue;
+        const struct term *term = group->terms.items[arguments.items[i].term];
+        if (term->node->constant && term->access.strides[last] == 1 &&
+            count_of(term->node) == group_count(group, ROLE_COLUMN))
+            list = format(writer, "%s X(%s)", list, arguments.items[i].name);
+    }
+    define(writer, "COLUMN_VECTORS(X)", list);
 }
 
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
-    emit_or_repeat(writer, traversal, lane_axis);
+    expression_arguments arguments = emit_or_repeat(writer, traversal, lane_axis);
+    if (has_features(writer->planner->target, FEATURE_MMA) && traversal == BY_PRODUCT)
+        define_column_vectors(writer, arguments);
     count_expression_flops(&writer->launch, writer->group, lane_axis);
 }

@@ -14,7 +14,8 @@ enum traversal {
     // takes a vector at `first`, and steps on by the whole team's vectors.
     BY_LONG_ROW,
     BY_SHORT_ROW, // The same in STEPS steps, with the row in registers.
-    BY_PROLOGUE,  // As BY_SHORT_ROW, into local memory. See kernels/gpu/prologue.cl.
+    BY_EAGER_ROW, // As BY_SHORT_ROW, with all loads first, which takes more registers.
+    BY_PROLOGUE,  // As BY_EAGER_ROW, into local memory. See kernels/gpu/prologue.cl.
     // compute(row, column, count, first, scratch): a `team` share the reductions of one vector of
     // points. Each takes the element `first`, and steps on by the team's size.
     BY_COLUMN,

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static bool may_be_slow(const struct term *term, int lane_axis) {
+bool may_be_slow(const struct term *term, int lane_axis) {
     enum primitive primitive = term->node->primitive;
     if (term->kind == TERM_LOAD) return lane_axis < 0 || llabs(term->access.strides[lane_axis]) > 1;
     return term->kind == TERM_COMPUTE &&

@@ -9,6 +9,7 @@ enum {
     SHORTEST_SHARED_ROW = 8,
     CPU_ITEM_ELEMENTS = 8192, // Enough to hide the cost of starting a work-item.
     CPU_SPAN = 2048,
+    STEPS_AT_ONCE = 8, // Of a GPU's work-item through a long reduction.
 };
 
 // Work-items do well to share a row when memory runs along it. Otherwise neighbours should take
@@ -55,12 +56,19 @@ static int64_t largest_team(const struct target *target) {
 
 // A team is as small as can hold its row, and small teams share a work-group.
 static void launch_teams(struct writer *writer, int lane_axis, int64_t rows, int64_t length) {
-    enum { STEPS = 4, USUAL_GROUP = 128 };
-    int64_t limit = largest_team(writer->planner->target), team = 1,
-            each = (int64_t)STEPS * writer->lanes;
+    enum { STEPS = 4, USUAL_GROUP = 128, FEW_TERMS = 48, FEW_ITEMS_PER_UNIT = 768 };
+    const struct target *target = writer->planner->target;
+    int64_t limit = largest_team(target), team = 1, each = (int64_t)STEPS * writer->lanes;
     while (team < limit && team * each < length) team *= 2;
-    write_expression(writer, team * each < length ? BY_LONG_ROW : BY_SHORT_ROW, lane_axis);
-    define_number(writer, "STEPS", STEPS);
+    bool is_long = team * each < length;
+    bool is_eager = !target->has_few_registers && writer->group->terms.count <= FEW_TERMS &&
+                    rows * team <= (int64_t)FEW_ITEMS_PER_UNIT * target->compute_units;
+    write_expression(writer,
+                     is_long    ? BY_LONG_ROW
+                     : is_eager ? BY_EAGER_ROW
+                                : BY_SHORT_ROW,
+                     lane_axis);
+    define_number(writer, "STEPS", is_long ? STEPS_AT_ONCE : STEPS);
     define(writer, "TEAM_SIZE", pass_index(writer, "team", team));
     pass_index(writer, "rows", rows);
     pass_index(writer, "length", length);
@@ -99,6 +107,7 @@ static void write_columns(struct writer *writer, int lane_axis, int64_t team) {
     const struct group *group = writer->group;
     int64_t points = group_count(group, ROLE_OUTER), size = largest_team(writer->planner->target);
     write_expression(writer, BY_COLUMN, lane_axis);
+    define_number(writer, "STEPS", STEPS_AT_ONCE);
     define(writer, "TEAM_SIZE", pass_index(writer, "team", team));
     pass_index(writer, "columns", group->domain.dims[lane_axis]);
     pass_index(writer, "points", points);

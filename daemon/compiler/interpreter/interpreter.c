@@ -28,6 +28,7 @@ struct interpretation {
     int lanes;       // The points that a whole vector holds.
     int64_t vectors; // The number of times that the bytecode runs.
     double each_ns;
+    struct interpretation *prologue; // The group's prologue gets a launch of its own.
 };
 
 static int interpreter_lanes(const struct target *target) {
@@ -59,7 +60,7 @@ static double product_ns(const struct node *product, const struct target *target
 static bool interpretation_init(struct interpretation *work, struct planner *planner,
                                 const struct group *group) {
     const struct speeds *speeds = speeds_of(planner->target);
-    if (!group->root || group->prologue || group->scatter ||
+    if (!group->root || group->scatter ||
         (group->product && !can_interpret_product(group->product)) ||
         !bytecode_init(&work->bytecode, planner->graph, group))
         return false;
@@ -74,6 +75,10 @@ static bool interpretation_init(struct interpretation *work, struct planner *pla
         work->each_ns += product_ns(group->product, planner->target);
     }
     work->vectors = points / columns * CEIL_DIV(columns, work->lanes);
+    if (group->prologue) {
+        work->prologue = ARENA_NEW(&planner->graph->arena, struct interpretation, 1);
+        if (!interpretation_init(work->prologue, planner, group->prologue)) return false;
+    }
     return work->each_ns * speeds->overlap <= LONGEST_ITEM_NS;
 }
 
@@ -262,6 +267,17 @@ static void note_awaited_kernels(struct planner *planner, const struct group_lau
     }
 }
 
+// Puts the last launch of a job before the one at `index`, and in the same loops.
+static void move_last_launch(struct plan *plan, size_t index) {
+    struct launch *items = plan->launches.items, last = items[plan->launches.count - 1];
+    for (size_t n = plan->launches.count - 1; n > index; n--) items[n] = items[n - 1];
+    items[index] = last;
+    for (size_t i = 0; i < plan->loops.count; i++) {
+        plan->loops.items[i]->first += plan->loops.items[i]->first > index;
+        plan->loops.items[i]->end += plan->loops.items[i]->end > index;
+    }
+}
+
 void interpret_missing_kernels(struct planner *planner, const struct group_launch *launches,
                                size_t count, const struct compile_options *options) {
     struct arena *arena = &planner->graph->arena;
@@ -288,11 +304,16 @@ void interpret_missing_kernels(struct planner *planner, const struct group_launc
     keep_slow_kernels(verdicts, options);
     note_awaited_kernels(planner, launches, by_launch, count);
     if (count_replaced(verdicts) < options->fewest_interpreted) return;
-    for (size_t i = 0; i < count; i++) {
+    // Going backwards keeps the places of the earlier launches.
+    for (size_t i = count; i--;) {
         if (!by_launch[i] || by_launch[i]->stays) continue;
         launch_list *list = launches[i].list;
         write_launch(planner, launches[i].group, &works[i]);
         *launch_of(&launches[i]) = list->items[--list->count];
+        if (works[i].prologue) {
+            write_launch(planner, launches[i].group->prologue, works[i].prologue);
+            move_last_launch(planner->plan, launches[i].index);
+        }
         planner->plan->is_provisional = true;
     }
 }

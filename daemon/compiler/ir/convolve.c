@@ -188,7 +188,9 @@ static bool embeds_patches(tensor x, const struct geometry *geometry) {
 
 static tensor embed_patches(tensor x, tensor weights, const struct geometry *geometry) {
     tensor patches = patches_of(x, geometry, like(x, 0));
-    tensor rows = channels_last(merge_axes(patches, CHANNELS, end_of_taps(patches)));
+    int end = end_of_taps(patches);
+    for (int axis = CHANNELS; axis < end; axis++) patches = move_axis(patches, CHANNELS, -1);
+    tensor rows = merge_axes(patches, CHANNELS + geometry->rank, rank_of(patches));
     return channels_first(matmul(rows, transpose(merge_axes(weights, 1, rank_of(weights)))));
 }
 

@@ -33,12 +33,28 @@ static bool narrow_ranged(const struct group *group, const struct compile_option
     return true;
 }
 
+// A residual's sum that could not be a product's epilogue, as where a roll comes between them.
+static bool adds_narrowed_results(const struct group *group) {
+    const struct node *result = group->result;
+    bool adds = result->primitive == ADD && result->stored == CLD_F32 && !result->is_result;
+    for (size_t i = 0; adds && i < group->terms.count; i++) {
+        const struct term *term = group->terms.items[i];
+        const struct node *node = term->node;
+        if (!type_is_float(node->type) || term->kind == TERM_ALIAS) continue;
+        if (term->kind == TERM_COMPUTE && node->primitive == ADD) continue;
+        if (term->kind == TERM_COMPUTE && node->primitive == GATHER) node = node->operands[0];
+        else adds = term->kind == TERM_LOAD;
+        adds = adds && node->type == CLD_F32 && node->stored == CLD_F16;
+    }
+    return adds;
+}
+
 bool narrow_results(struct compilation *compilation) {
     bool changed = false;
     for (size_t i = 0; i < compilation->groups.count; i++) {
         const struct group *group = compilation->groups.items[i];
         changed |= narrow_ranged(group, compilation->options);
-        if (!can_narrow(group, compilation->options)) continue;
+        if (!can_narrow(group, compilation->options) && !adds_narrowed_results(group)) continue;
         group->result->stored = CLD_F16;
         changed = true;
     }

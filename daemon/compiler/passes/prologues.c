@@ -1,10 +1,12 @@
 // Makes the elementwise work and the reductions that give a product its only row a prologue of that
 // product: each work-group computes the row for itself, into local memory. On a GPU that is quicker
 // than a launch. In a decoder's step it takes the norms, and the activation of the MLP. A small
-// int8 product takes the elementwise work that quantises its rows in the same way.
+// int8 product takes the elementwise work that quantises its rows in the same way, and a small or
+// narrow product on tensor cores takes the work that gives it many rows.
 #include "daemon/compiler/codegen/vectorization.h"
 #include "daemon/compiler/passes/pipeline.h"
-#include "daemon/compiler/templates/template.h"
+#include "daemon/compiler/templates/template_use.h"
+#include "daemon/compiler/templates/tiling.h"
 
 // A row may take this much local memory, or twice as much on a GPU with tensor cores.
 enum { ROW_BYTES = 16 << 10, LANES = 4, MOST_ARGUMENT_BYTES = 640 };
@@ -52,16 +54,42 @@ static bool takes_row(const struct node *product, const struct group *producer,
            length * type_size(row->stored) <= (size_t)(kernel->on_tensor_cores ? 2 : 1) * ROW_BYTES;
 }
 
+// A producer that reduces must do so along the product's rows.
+static bool takes_rows(const struct node *product, const struct group *producer) {
+    struct layout store = group_layout(producer, &producer->store);
+    return layout_is_dense(&store) &&
+           group_count(producer, ROLE_INNER) == size_of(product->operands[0], COLUMN_AXIS);
+}
+
 // The producer's last dimension must be a row. The first product that takes it may split one off.
 static bool takes_points(const struct node *product, const struct row_state *state) {
     struct group *producer = state->producer;
     struct layout store = group_layout(producer, &producer->store);
     int last = producer->domain.rank - 1;
     int64_t length = size_of(product->operands[0], COLUMN_AXIS), size = producer->domain.dims[last];
-    if (producer->reduces || !layout_is_dense(&store)) return false;
+    if (!layout_is_dense(&store)) return false;
     if (!state->takers && size > length && size % length == 0 && last + 1 < MAX_RANK)
         group_split_dim(producer, last++, length);
     return producer->domain.dims[last] == length;
+}
+
+// Gives the product the template that would compute its rows. False if none would.
+static bool find_template_for_rows(struct node *product, const struct group *producer,
+                                   const struct target *target) {
+    const struct kernel_template *own = product->matmul.kernel, *taker = own->prologue_taker;
+    if (taker && template_is_available(taker, target) &&
+        !is_rejected((struct template_use){taker, FORM_PRODUCT}, target)) {
+        struct node taken = *product;
+        taken.matmul.kernel = taker;
+        taken.matmul.tile = taker->tiling ? choose_tile(&taken, target, NULL) : NULL;
+        if (find_template_for_rows(&taken, producer, target)) {
+            product->matmul = taken.matmul;
+            return true;
+        }
+    }
+    return own->has_pointwise_prologue &&
+           (own->suits_prologue ? own->suits_prologue(product, producer, target)
+                                : !producer->reduces);
 }
 
 static bool takes_prologue(const struct group *group, const struct row_state *state,
@@ -69,13 +97,15 @@ static bool takes_prologue(const struct group *group, const struct row_state *st
     struct node *product = group->product;
     const struct kernel_template *kernel = product->matmul.kernel;
     const struct group *producer = state->producer;
-    return (kernel->prologue_weights || kernel->has_pointwise_prologue) &&
-           !product->matmul.window && under_reshapes(product->operands[0]) == producer->result &&
-           group->result->loop == producer->result->loop &&
-           group->argument_bytes + producer->argument_bytes <= MOST_ARGUMENT_BYTES &&
-           can_be_prologue(producer, target) &&
-           (kernel->has_pointwise_prologue ? takes_points(product, state)
-                                           : takes_row(product, producer, target));
+    if (product->matmul.window || under_reshapes(product->operands[0]) != producer->result ||
+        group->result->loop != producer->result->loop ||
+        group->argument_bytes + producer->argument_bytes > MOST_ARGUMENT_BYTES ||
+        !can_be_prologue(producer, target))
+        return false;
+    if (kernel->prologue_weights) return takes_row(product, producer, target);
+    struct node trial = *product;
+    return batch_count(product) == 1 && find_template_for_rows(&trial, producer, target) &&
+           (producer->reduces ? takes_rows(product, producer) : takes_points(product, state));
 }
 
 bool fuse_prologues(struct compilation *compilation) {
@@ -99,6 +129,7 @@ bool fuse_prologues(struct compilation *compilation) {
         if (!group->product) continue;
         const struct row_state *row = state_of(states, group->product->operands[0]);
         if (!row->takers || row->takers != row->readers) continue;
+        find_template_for_rows(group->product, row->producer, target);
         group->prologue = row->producer;
         row->producer->is_absorbed = true;
     }

@@ -90,21 +90,22 @@ static void write_common_part(struct writer *writer, const struct node *product)
     if (type_widened(product->type) != CLD_F32) writer->launch.slow_flops += 32 * flops_of(sizes);
 }
 
-// The whole work-group is the team that shares the row.
-static void write_prologue(struct writer *writer) {
+// A team of work-items computes a row into local memory.
+static void write_row_prologue(struct writer *writer, int64_t team) {
     const struct group *group = writer->group;
     struct group row = *group->prologue;
     cld_type type = row.result->stored;
-    int64_t items = (int64_t)writer->launch.group_size, length = count_of(row.result);
-    for (int i = 0; i < row.domain.rank; i++) row.roles[i] = ROLE_INNER;
+    for (int i = 0; i < row.domain.rank; i++) {
+        if (!row.reduces) row.roles[i] = ROLE_INNER;
+        if (row.roles[i] != ROLE_INNER) row.store.strides[i] = 0;
+    }
     writer->group = &row;
     write_expression(writer, BY_PROLOGUE, row.domain.rank - 1);
     writer->group = group;
     define(writer, "Held", type == CLD_F32 ? "float" : "ushort");
     define(writer, "HELD_CODEC", type == CLD_F32 ? "plain" : type_name(type));
-    define_number(writer, "PROLOGUE_ITEMS", items);
-    define_number(writer, "TEAM_SIZE", items);
-    define_number(writer, "STEPS", CEIL_DIV(length, items * writer->lanes));
+    define_number(writer, "TEAM_SIZE", team);
+    define_number(writer, "STEPS", CEIL_DIV(group_count(&row, ROLE_INNER), team * writer->lanes));
 }
 
 static void write_pointwise_prologue(struct writer *writer) {
@@ -112,6 +113,15 @@ static void write_pointwise_prologue(struct writer *writer) {
     writer->group = group->prologue;
     write_expression(writer, BY_OPERAND, group->prologue->domain.rank - 1);
     writer->group = group;
+}
+
+static void write_prologue(struct writer *writer, const struct kernel_template *kernel) {
+    bool reduces = writer->group->prologue->reduces;
+    define_number(writer, "PROLOGUE_REDUCES", reduces);
+    if (!kernel->has_pointwise_prologue)
+        write_row_prologue(writer, (int64_t)writer->launch.group_size);
+    else if (reduces) write_row_prologue(writer, ROW_TEAM);
+    else write_pointwise_prologue(writer);
 }
 
 void write_product(struct planner *planner, const struct group *group) {
@@ -127,7 +137,6 @@ void write_product(struct planner *planner, const struct group *group) {
     kernel->launch(&writer, product);
     if (kernel->prologue_weights || kernel->has_pointwise_prologue)
         define_number(&writer, "HAS_PROLOGUE", group->prologue != NULL);
-    if (group->prologue && kernel->has_pointwise_prologue) write_pointwise_prologue(&writer);
-    else if (group->prologue) write_prologue(&writer);
+    if (group->prologue) write_prologue(&writer, kernel);
     writer_finish(&writer, kernel->file);
 }

@@ -26,6 +26,8 @@ enum right_operand {
     RIGHT_IN_TRIPLES, // See kernels/common/triples.cl.
 };
 
+enum { ROW_TEAM = 16 }; // See suits_prologue.
+
 // A small graph that is planned with the template. Its result is f32.
 struct test_problem {
     tensor (*build)(struct graph *graph, cld_type type);
@@ -78,6 +80,14 @@ struct kernel_template {
     // It can compute any rows of its left operand, if that takes only elementwise work. With
     // HAS_PROLOGUE, it calls the function that codegen/expression.h describes as BY_OPERAND.
     bool has_pointwise_prologue;
+    // Whether it should compute those rows, for a product that is arranged. If it accepts a group
+    // that reduces, it gets PROLOGUE_REDUCES, and BY_PROLOGUE for teams of ROW_TEAM work-items.
+    // NULL: for any elementwise work.
+    bool (*suits_prologue)(const struct node *product, const struct group *producer,
+                           const struct target *target);
+    // A template that reads the operands as this one arranges them, and takes the product over
+    // if it has a prologue that suits it. May be NULL.
+    const struct kernel_template *prologue_taker;
 
     // Brings the product's operands to the type and layout that the kernel reads. See packing.h.
     // NULL if the kernel reads any.

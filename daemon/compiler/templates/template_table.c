@@ -31,6 +31,7 @@
     ROW(matmul_thin)                                                                               \
     ROW(matmul_persistent)                                                                         \
     ROW(matmul_wgmma)                                                                              \
+    ROW(matmul_sliced)                                                                             \
     ROW(matmul_mma)                                                                                \
     ROW(winograd_cpu)                                                                              \
     ROW(matmul_tiled_16)                                                                           \

@@ -4,7 +4,7 @@
 
 #include "daemon/compiler/templates/template.h"
 
-enum { MOST_TILES = 8 }; // Of one template.
+enum { MOST_TILES = 12 }; // Of one template.
 
 struct template_use {
     const struct kernel_template *kernel;

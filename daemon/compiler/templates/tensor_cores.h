@@ -24,5 +24,8 @@ void orient_for_tensor_cores(tensor product);
 // A template's `arrange` for both operands in aligned rows that run in depth.
 void arrange_in_aligned_rows(tensor product, const struct compile_options *options);
 
+// Whether a large product gains by computing its left operand, again in each tile of this width.
+bool repays_repeating(const struct group *producer, const struct node *product, int width);
+
 // Defines OPERAND, the left operand's type as PTX spells it, and for an int8 product INT8.
 void define_operand_type(struct writer *writer, const struct node *product);

@@ -46,7 +46,7 @@ const struct tile *choose_tile(const struct node *product, const struct target *
         bool filled = sizes.columns > tile->width / 2 && sizes.rows > tile->height / 2;
         if (tile->least_waves == 0 ||
             (filled && waves >= tile->least_waves && sizes.depth >= tile->least_depth))
-            return tile;
+            return tiling->refine ? tiling->refine(tile, product, target) : tile;
         smallest = tile;
     }
     return smallest;

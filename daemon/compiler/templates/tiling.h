@@ -30,6 +30,10 @@ struct tiling {
     double (*estimate)(const struct tile *tile, struct product_sizes sizes,
                        const struct target *target);
 
+    // May put a better tile in the place of the default. May be NULL.
+    const struct tile *(*refine)(const struct tile *usual, const struct node *product,
+                                 const struct target *target);
+
     // Whether a further launch, to add parts up, can pay for itself by keeping the device busy.
     // NULL: always.
     bool (*gains_from_parts)(const struct node *product);

@@ -38,23 +38,34 @@ static void arrange(tensor product, const struct compile_options *options) {
     }
 }
 
-// The pixels of a work-item: as many as leave the device enough work-items.
+// The pixels of a work-item, and the lines of their windows that it loads at once.
 struct patch {
-    int64_t lines, strip;
+    int64_t strip, ahead;
 };
 
+static int64_t span_of(const struct sliding_window *window, int64_t strip) {
+    return (strip - 1) * window->strides[1] + window->kernel[1];
+}
+
+// Where the work-items are few, each one's waits for memory add up to the launch's time. Strips are
+// then short, and their loads fill the registers.
 static struct patch patch_for(const struct node *product, const struct target *target) {
-    enum { ITEMS_PER_UNIT = 256, LONGEST_SPAN = 17 };
+    enum { ITEMS_PER_UNIT = 256, LONGEST_SPAN = 17, LONG_STRIP = 7, REGISTERS = 176 };
     const struct sliding_window *window = product->matmul.window;
     int64_t ample = count_of(product) / RUN / ((int64_t)ITEMS_PER_UNIT * target->compute_units);
+    int64_t strip = ample < 2 || target->has_few_registers ? 2 : 4;
     // The images of most classifiers are a multiple of 7 wide.
-    int64_t strip = window->depthwise && window->positions[1] % 7 == 0 ? 7 : 4;
-    if ((strip - 1) * window->strides[1] + window->kernel[1] > LONGEST_SPAN) strip /= 2;
-    if (target->has_few_registers) strip = 2;
-    if (window->positions[1] < strip || ample < strip) return (struct patch){1, 1};
-    bool can_stack = window->strides[0] == window->strides[1] && window->dilations[0] == 1 &&
-                     window->kernel[0] > 1 && !target->has_few_registers;
-    return (struct patch){can_stack && ample >= 2 * strip ? 2 : 1, strip};
+    if (strip > 2 && ample >= LONG_STRIP && window->depthwise &&
+        window->positions[1] % LONG_STRIP == 0)
+        strip = LONG_STRIP;
+    if (span_of(window, strip) > LONGEST_SPAN) strip /= 2;
+    if (window->positions[1] < strip) strip = 1;
+    if (ample >= LONG_STRIP || target->has_few_registers) return (struct patch){strip, 1};
+
+    size_t pixel = type_size(memory_of(product->operands[0], &(struct layout){0})->stored);
+    int64_t weights = window->kernel[1] * (window->depthwise ? 1 : RUN);
+    int64_t most = MAX(REGISTERS / (span_of(window, strip) * (int64_t)pixel + weights * RUN), 1);
+    return (struct patch){strip, CEIL_DIV(window->kernel[0], CEIL_DIV(window->kernel[0], most))};
 }
 
 // A work-group takes a band of channels over several lines of the image, whose windows overlap.
@@ -70,13 +81,13 @@ static void launch(struct writer *writer, const struct node *product) {
     struct product_sizes sizes = sizes_of(product);
     struct patch patch = patch_for(product, writer->planner->target);
     int64_t runs = sizes.batches * sizes.columns / RUN;
-    int64_t items = size_of(product->operands[0], 1) * CEIL_DIV(window->positions[0], patch.lines) *
+    int64_t items = size_of(product->operands[0], 1) * window->positions[0] *
                     CEIL_DIV(window->positions[1], patch.strip) * runs;
     define_number(writer, "DEPTHWISE", window->depthwise);
     define_number(writer, "WINDOW_WIDTH", window->kernel[1]);
     define_number(writer, "STRIDE", window->strides[1]);
     define_number(writer, "STRIP", patch.strip);
-    define_number(writer, "LINES", patch.lines);
+    define_number(writer, "AHEAD", patch.ahead);
     pass_index(writer, "window_height", window->kernel[0]);
     pass_index(writer, "band", runs_in_band(runs));
     pass_index(writer, "bands", runs / runs_in_band(runs));

@@ -44,7 +44,10 @@ static void launch(struct writer *writer, const struct node *product) {
     enum { MOST_PARTS = 8, LEAST_SPAN = 256 };
     define(writer, "OPERAND", "\"bf16\"");
     define_number(writer, "STAGES", product->matmul.tile->parameters[STAGES]);
-    launch_warpgroups(writer, product, MIN(product->matmul.depth / LEAST_SPAN, MOST_PARTS));
+    int64_t parts =
+        part_count(product, product->matmul.tile, writer->planner->target->compute_units,
+                   MIN(product->matmul.depth / LEAST_SPAN, MOST_PARTS));
+    launch_warpgroups(writer, product, 1, parts);
 }
 
 const struct kernel_template matmul_bf16x6_template = {

@@ -9,6 +9,8 @@ enum {
     EPILOGUE_DEPTH = 512
 }; // A tile's epilogue takes as long as the tensor cores for this depth.
 
+extern const struct kernel_template matmul_wgmma_template;
+
 // Several shapes, so that the last wave of tiles can fill the device.
 static const struct tile tiles[] = {
     {128, 256, {[STAGES] = 4, [PIECE] = 64}}, {192, 192, {[STAGES] = 4, [PIECE] = 32}},
@@ -113,6 +115,7 @@ const struct kernel_template matmul_persistent_template = {
     .tiling = &tiling,
     .on_tensor_cores = true,
     .pairs_columns = true,
+    .prologue_taker = &matmul_wgmma_template,
     .arrange = arrange,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,

@@ -1,7 +1,6 @@
 // Shallow or narrow products and convolutions in 16 bits on tensor cores. They are bound by memory,
 // and a pipeline through local memory would spend its time on starting and ending.
-#include "daemon/compiler/templates/packing.h"
-#include "daemon/compiler/templates/tensor_cores.h"
+#include "daemon/compiler/templates/register_operands.h"
 #include "daemon/compiler/templates/test_problems.h"
 
 enum { WARP_ROWS = 32, WARPS = 4, COLUMN_GRAIN = 16, WIDEST = 64 };
@@ -25,41 +24,23 @@ static bool is_thin(tensor product, const struct target *target) {
 }
 
 static bool matches(tensor product, const struct compile_options *options) {
-    tensor b = product->operands[1];
-    return suits_tensor_cores(product, options) && !is_filter_gradient(product) &&
-           is_thin(product, options->target) &&
-           (b->constant || product->matmul.window || is_aligned(b, ROW_AXIS, ELEMENTS_PER_COPY));
+    return suits_register_operands(product, options) && is_thin(product, options->target);
 }
 
-// A left operand that is not in aligned rows of 16 bits is gathered as it lies.
-static void arrange(tensor product, const struct compile_options *options) {
-    (void)options;
-    narrow_in_place(product, product->operands[0], COLUMN_AXIS);
-    product->operands[1] = in_aligned_rows(product, transpose(product->operands[1]));
-}
-
-static void pass_inverse(struct writer *writer, const char *name, int64_t divisor) {
-    pass_scalar(writer, name, CLD_U32, (union scalar){.whole = (INT64_C(1) << 31) / divisor + 1});
+static bool suits_prologue(const struct node *product, const struct group *producer,
+                           const struct target *target) {
+    (void)target;
+    return !gathers_left_operand(product) && repays_repeating(producer, product, WIDEST);
 }
 
 static void launch(struct writer *writer, const struct node *product) {
     struct product_sizes sizes = sizes_of(product);
-    tensor a = product->operands[0];
-    bool gathers = !is_aligned(a, COLUMN_AXIS, ELEMENTS_PER_COPY) ||
-                   type_size(memory_of(a, &(struct layout){0})->stored) != 2;
     int64_t blocks = CEIL_DIV(sizes.columns, WIDEST);
     int width = (int)ROUND_UP(CEIL_DIV(sizes.columns, blocks), COLUMN_GRAIN);
-    define_operand_type(writer, product);
+    define_register_operands(writer, product);
     define_number(writer, "WIDTH", width);
-    define_number(writer, "GATHERS", gathers);
-    pass_index(writer, "batches", sizes.batches);
-    if (product->matmul.window) {
-        pass_inverse(writer, "channels_inverse", size_of(a, COLUMN_AXIS));
-        pass_inverse(writer, "window_width_inverse", product->matmul.window->kernel[1]);
-    }
     writer->launch.groups = CEIL_DIV(tiles_in(sizes, WARP_ROWS, width), WARPS);
     writer->launch.group_size = (size_t)32 * WARPS;
-    writer->launch.slow_flops += flops_of(sizes) * (gathers ? 2 : 0.25);
 }
 
 static tensor shallow_problem(struct graph *graph, cld_type type) {
@@ -76,7 +57,9 @@ const struct kernel_template matmul_thin_template = {
     .matches = matches,
     .deepest = 1 << 12,
     .on_tensor_cores = true,
-    .arrange = arrange,
+    .has_pointwise_prologue = true,
+    .suits_prologue = suits_prologue,
+    .arrange = arrange_register_operands,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,
     .tests = {[FORM_PRODUCT] = {shallow_problem, CLD_F16},

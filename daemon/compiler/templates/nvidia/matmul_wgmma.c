@@ -1,20 +1,34 @@
 // Products and convolutions in 16 or 8 bits on tensor cores, by the warpgroup instruction wgmma.
+#include <math.h>
+
 #include "daemon/compiler/templates/packing.h"
 #include "daemon/compiler/templates/tensor_cores.h"
 #include "daemon/compiler/templates/test_problems.h"
 #include "daemon/compiler/templates/tiling.h"
 #include "daemon/compiler/templates/warpgroups.h"
 
-enum { STAGES, OVERLAP }; // A tile's parameters. The kernel explains them.
+enum { STAGES, OVERLAP, SLICES }; // A tile's parameters. The kernel explains them.
+enum { PLAIN_TILES = 6, STEP = 64 };
+
+extern const struct kernel_template matmul_sliced_template;
 
 // The widest tile fills a multiprocessor alone, so nothing hides its start and its epilogue unless
 // the product is deep.
 static const struct tile tiles[] = {
-    {128, 256, {[STAGES] = 4, [OVERLAP] = 1}, .least_waves = 0.7, .least_depth = 2048},
-    {128, 128, {[STAGES] = 3, [OVERLAP] = 0}, .least_waves = 0.7},
-    {128, 64, {[STAGES] = 3, [OVERLAP] = 0}, .least_waves = 1.4},
-    {64, 64, {[STAGES] = 4, [OVERLAP] = 1}, .least_waves = 0.9},
-    {64, 32, {[STAGES] = 8, [OVERLAP] = 1}},
+    {128,
+     256,
+     {[STAGES] = 4, [OVERLAP] = 1, [SLICES] = 1},
+     .least_waves = 0.7,
+     .least_depth = 2048},
+    {128, 128, {[STAGES] = 3, [OVERLAP] = 0, [SLICES] = 1}, .least_waves = 0.7},
+    {128, 64, {[STAGES] = 3, [OVERLAP] = 0, [SLICES] = 1}, .least_waves = 1.4},
+    {64, 64, {[STAGES] = 4, [OVERLAP] = 1, [SLICES] = 1}, .least_waves = 0.9},
+    {64, 32, {[STAGES] = 4, [OVERLAP] = 1, [SLICES] = 1}, .least_waves = 2},
+    {64, 32, {[STAGES] = 8, [OVERLAP] = 1, [SLICES] = 1}},
+    // These fill a multiprocessor alone too, and serve deep products that take only one wave.
+    {64, 128, {[STAGES] = 4, [OVERLAP] = 1, [SLICES] = 2}},
+    {64, 96, {[STAGES] = 5, [OVERLAP] = 1, [SLICES] = 2}},
+    {64, 64, {[STAGES] = 6, [OVERLAP] = 1, [SLICES] = 2}},
 };
 
 // Whether the left operand's memory runs along its rows, and so across the depth.
@@ -32,13 +46,63 @@ static bool right_runs_in_depth(const struct node *product) {
 // A right operand that runs across the depth is read in blocks of 64 columns.
 static bool fits(const struct tile *tile, const struct node *product, const struct target *target) {
     (void)target;
-    return right_runs_in_depth(product) || tile->width >= 64;
+    return right_runs_in_depth(product) || tile->width % 64 == 0;
+}
+
+// Tensor cores finish a shallow product before its parts could be added up.
+static int64_t most_parts(const struct node *product) {
+    enum { MOST_PARTS = 8, LEAST_DEPTH = 2048 };
+    int64_t depth = product->matmul.depth;
+    return depth < LEAST_DEPTH ? 1 : MIN(depth / LEAST_PART, MOST_PARTS);
+}
+
+// The microseconds of a product whose tiles are 64 high and take one wave, as fitted on an H200.
+// Without slices a step waits for its own instructions, and with them for its bytes.
+static double time_of_wave(const struct node *product, const struct tile *tile, int64_t parts,
+                           int units) {
+    if (parts * tiles_in(sizes_of(product), tile->height, tile->width) > units) return INFINITY;
+    double width = tile->width, step = tile->parameters[SLICES] > 1 ? 0.12 + width / 900 : 0.2;
+    double join = parts > 1 ? 1.3 + (double)parts * width / 210 : 0;
+    if (product->matmul.window) step *= 1.25;
+    int64_t steps = CEIL_DIV(product->matmul.depth, parts * STEP);
+    return width / 64 + (double)steps * step + join;
+}
+
+// Whether the tile is small and the product deep, so that time_of_wave is a fair estimate.
+static bool is_estimated(const struct node *product, const struct tile *tile) {
+    enum { SHALLOWEST = 640 };
+    return tile->height == 64 && product->matmul.depth >= SHALLOWEST && !is_int8_product(product) &&
+           !left_runs_across(product);
+}
+
+static int64_t parts_for(const struct node *product, const struct tile *tile, int units) {
+    enum { MOST_PARTS = 16 };
+    if (!is_estimated(product, tile)) return part_count(product, tile, units, most_parts(product));
+    int64_t best = 1;
+    for (int64_t parts = 2; can_join_parts(product) && parts <= MOST_PARTS; parts++)
+        if (time_of_wave(product, tile, parts, units) < time_of_wave(product, tile, best, units))
+            best = parts;
+    return best;
+}
+
+static const struct tile *refine(const struct tile *usual, const struct node *product,
+                                 const struct target *target) {
+    if (!is_estimated(product, usual)) return usual;
+    int units = target->compute_units;
+    const struct tile *best = usual;
+    double least = time_of_wave(product, usual, parts_for(product, usual, units), units);
+    for (const struct tile *tile = tiles + PLAIN_TILES; tile < tiles + LENGTH(tiles); tile++) {
+        double time = time_of_wave(product, tile, parts_for(product, tile, units), units);
+        if (time < least && fits(tile, product, target)) best = tile, least = time;
+    }
+    return best;
 }
 
 static const struct tiling tiling = {
     tiles,
     LENGTH(tiles),
     fits,
+    .refine = refine,
     .gains_from_parts = left_runs_across, // Those are the very deep gradients of weights.
     .store_cost = 384,
     .trial_type = CLD_F16,
@@ -47,7 +111,7 @@ static const struct tiling tiling = {
 
 static const struct tiling int8_tiling = {
     tiles,
-    LENGTH(tiles),
+    PLAIN_TILES,
     fits,
     .gains_from_parts = left_runs_across,
     .store_cost = 768,
@@ -67,11 +131,17 @@ static void arrange(tensor product, const struct compile_options *options) {
     }
 }
 
-// Tensor cores finish a shallow product before its parts could be added up.
-static int64_t most_parts(const struct node *product) {
-    enum { MOST_PARTS = 8, LEAST_DEPTH = 2048 };
-    int64_t depth = product->matmul.depth;
-    return depth < LEAST_DEPTH ? 1 : MIN(depth / LEAST_PART, MOST_PARTS);
+// With a prologue each step waits for memory. That costs less than storing the rows only if the
+// steps are few, or many work-groups wait side by side.
+static bool suits_prologue(const struct node *product, const struct group *producer,
+                           const struct target *target) {
+    enum { SHALLOW = 256, ROWS_PER_UNIT = 90 };
+    const struct tile *tile = product->matmul.tile;
+    struct product_sizes sizes = sizes_of(product);
+    int64_t slices = tile->parameters[SLICES];
+    return !left_runs_across(product) && repays_repeating(producer, product, tile->width) &&
+           (sizes.depth <= SHALLOW * slices ||
+            sizes.rows * slices >= (int64_t)ROWS_PER_UNIT * target->compute_units);
 }
 
 static void launch(struct writer *writer, const struct node *product) {
@@ -81,7 +151,8 @@ static void launch(struct writer *writer, const struct node *product) {
     define_number(writer, "OVERLAP", tile->parameters[OVERLAP]);
     define_number(writer, "A_RUNS_IN_DEPTH", !left_runs_across(product));
     define_number(writer, "B_RUNS_IN_DEPTH", right_runs_in_depth(product));
-    launch_warpgroups(writer, product, most_parts(product));
+    launch_warpgroups(writer, product, tile->parameters[SLICES],
+                      parts_for(product, tile, writer->planner->target->compute_units));
 }
 
 const struct kernel_template matmul_wgmma_template = {
@@ -94,6 +165,9 @@ const struct kernel_template matmul_wgmma_template = {
     .tiling = &tiling,
     .on_tensor_cores = true,
     .pairs_columns = true,
+    .has_pointwise_prologue = true,
+    .suits_prologue = suits_prologue,
+    .prologue_taker = &matmul_sliced_template,
     .arrange = arrange,
     .right_operand = RIGHT_TRANSPOSED,
     .launch = launch,
