@@ -37,8 +37,12 @@ INLINE float add_products(float sum, float4 x, float4 y) {
 #define WEIGHTS_PITCH (BLOCK / 4 + 1)
 #define OWN_ROW ((int)get_local_id(0) % HEIGHT)
 #define OWN_SHARE ((int)get_local_id(0) / HEIGHT)
+#ifndef SOFTMAX_LOOP
+#define SOFTMAX_LOOP for // The compiler may unroll it, unless registers are few.
+#endif
 #define EACH_OWN_QUAD                                                                              \
-    for (int quad = OWN_SHARE; quad < (OWN_SHARE < SHARERS ? BLOCK / 4 : 0); quad += SHARERS)
+    SOFTMAX_LOOP(int quad = OWN_SHARE; quad < (OWN_SHARE < SHARERS ? BLOCK / 4 : 0);               \
+                 quad += SHARERS)
 
 // A work-item's state of its row. Its total is that of its own share of the weights.
 struct softmax {

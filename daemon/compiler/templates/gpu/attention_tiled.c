@@ -15,7 +15,9 @@ static void launch(struct writer *writer, const struct node *attention) {
     pass_attention(writer, attention, ROUND_UP(features_of(attention), 32), head);
     define_number(writer, "ALIGNED", has_aligned_rows(attention, 4));
     int height = head <= 64 ? 64 : head <= 128 ? 32 : 24;
-    if (writer->planner->target->has_few_registers) height = height / 16 * 8;
+    bool saves_registers = writer->planner->target->has_few_registers;
+    if (saves_registers) height = MIN(height / 16 * 8, 24);
+    if (saves_registers) define(writer, "SOFTMAX_LOOP", "_Pragma(\"unroll 1\") for");
     launch_bands(writer, attention, (struct bands){height, GROUP_SIZE, head, LONGEST_SPAN});
 }
 
