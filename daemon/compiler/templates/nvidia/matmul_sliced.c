@@ -43,11 +43,13 @@ static bool is_quick(const struct node *product, bool holds_rows, double most_cy
     return tile && time_of(tile, sizes, target) <= most_cycles;
 }
 
+// It must beat one wave of the large tiles of matmul_mma, each of which takes the whole depth.
 static bool matches(tensor product, const struct compile_options *options) {
-    enum { MOST_CYCLES = 8000 };
-    return suits_register_operands(product, options) &&
+    enum { START = 1500, CYCLES_PER_DEPTH = 16 };
+    int64_t depth = product->matmul.depth;
+    return suits_register_operands(product, options) && depth <= DEEPEST_IN_REGISTERS &&
            is_aligned(product->operands[0], COLUMN_AXIS, ELEMENTS_PER_COPY) &&
-           is_quick(product, false, MOST_CYCLES, options->target);
+           is_quick(product, false, (double)(START + CYCLES_PER_DEPTH * depth), options->target);
 }
 
 // Each tile computes its rows again, which soon costs more than a launch.
