@@ -189,6 +189,22 @@ TEST(a_product_computes_its_rows_where_that_is_quicker_than_a_launch) {
     assert_string_equal(launches(scaled_channels, &hopper, CLD_PRECISION_F16), "matmul wgmma");
 }
 
+// A residual connection around a layer whose rows are rolled, as in shifted windows.
+static tensor rolled_residual(struct graph *graph) {
+    tensor x = layer(graph_input(graph, 0, CLD_F32, SHAPE(4096, 1024)), 0);
+    tensor order = graph_input(graph, 1, CLD_I64, SHAPE(4096));
+    tensor y = layer(gather(normalized(x, AXIS(1)), order, 0), 1);
+    tensor sum = add(x, gather(y, order, 0));
+    return add(sum, layer(normalized(sum, AXIS(1)), 2));
+}
+
+TEST(what_only_moves_or_adds_narrowed_results_is_narrowed_too) {
+    launches(rolled_residual, &hopper, CLD_PRECISION_F16);
+    assert_true(it.plan.launches.count > 5);
+    for (size_t i = 0; i + 1 < it.plan.launches.count; i++)
+        assert_contains(it.plan.launches.items[i].source, "#define TYPE_out f16");
+}
+
 static tensor many_views(struct graph *graph) {
     tensor x = graph_input(graph, 0, CLD_F32, SHAPE(6, 10));
     tensor transposed = reshape(transpose(unary(EXP, x)), SHAPE(5, 12));
