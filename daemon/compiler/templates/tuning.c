@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "daemon/compiler/templates/matmul_clblast.h"
-#include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/tiling.h"
 
 bool product_kind_equal(const struct product_kind *a, const struct product_kind *b) {
@@ -63,8 +62,6 @@ int tuned_choice(tensor product, const struct kernel_template *kernel,
     if (options->matmul != CLD_MATMUL_AUTO || !options->choose || product->constant ||
         is_filter_gradient(product))
         return CHOICE_DEFAULT;
-    struct template_use use = {kernel, form_of(product)};
-    if (kernel->tiling->estimate && !is_under_test(use, options->target)) return CHOICE_DEFAULT;
     struct product_sizes sizes = sizes_of(product);
     int bits = sizes.batches == 1 ? 4 : 1;
     struct product_kind kind = {
