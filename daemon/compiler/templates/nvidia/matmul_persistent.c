@@ -86,8 +86,8 @@ static void launch(struct writer *writer, const struct node *product) {
     enum { MAP_FLOATS = 32 };
     const struct tile *tile = product->matmul.tile;
     int64_t count = tiles_in(sizes_of(product), tile->height, tile->width);
-    int64_t wave = MIN(writer->planner->target->compute_units, count),
-            waves = CEIL_DIV(count, wave);
+    int64_t waves = CEIL_DIV(count, writer->planner->target->compute_units);
+    int64_t wave = CEIL_DIV(count, waves);
     int64_t rounds = CEIL_DIV(waves, CEIL_DIV(DEEPEST, product->matmul.depth + EPILOGUE_DEPTH));
     writer->launch.groups = rounds * wave;
     writer->launch.group_size = 2 * (size_t)tile->height + 128;
