@@ -1,6 +1,6 @@
 #include "daemon/worker/scheduling/batch_window.h"
 
-enum { WINDOW_NS = 150000, WINDOW_PER_MEMBER_NS = 15000, BACKOFF_BATCHES = 16 };
+enum { WINDOW_NS = 300000, WINDOW_PER_MEMBER_NS = 15000, BACKOFF_BATCHES = 16 };
 
 void batch_window_add(struct job *job) {
     struct program *program = job->program;
@@ -30,12 +30,13 @@ void batch_window_expect(struct batch_window *window, size_t members, uint64_t n
 }
 
 static bool is_launch_bound(const struct batch_window *window) {
+    enum { WORK_PER_OVERHEAD = 3 };
     if (window->count >= MAX_BATCH_SIZE) return false;
     double work = 0;
     const struct job *job;
     TAILQ_FOREACH (job, &window->jobs, scheduling.window_link)
         work += job->plan->executable->cost.work;
-    return work < TAILQ_FIRST(&window->jobs)->plan->executable->cost.overhead;
+    return work < WORK_PER_OVERHEAD * TAILQ_FIRST(&window->jobs)->plan->executable->cost.overhead;
 }
 
 bool batch_window_stays_open(struct batch_window *window, unsigned runs, uint64_t now,

@@ -1,9 +1,9 @@
 // The ready jobs of one program that could join a batch, and how long it pays to wait for more.
 //
-// A run costs its launches however few rows it has. So while the waiting jobs have less work than
-// the launches cost, they let the run before them end, and give its members a moment to send their
-// next jobs. Otherwise clients that send one job at a time would settle into many small batches. A
-// job that finds its program idle, and no batch just ended, never waits.
+// A run costs its launches however few rows it has. So while the launches would take over a quarter
+// of the waiting jobs' time, they let the run before them end, and give its members a moment to
+// send their next jobs. Otherwise clients that send one job at a time would settle into many small
+// batches. A job that finds its program idle, and no batch just ended, never waits.
 #pragma once
 
 #include "daemon/worker/jobs/job.h"
