@@ -1,7 +1,6 @@
 """Language models through cld-llm's HTTP API, beside PyTorch."""
 
 import contextlib
-import dataclasses
 import importlib
 import sys
 import time
@@ -10,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from support import Daemon
 from tools.bench.llm.camera import Camera, on_cld, on_torch
 from tools.bench.llm.models import LLAMA_1B, LLAMA_8B, f16, q4_k_m, write_random
 from tools.bench.llm.requests import Endpoint, new_prompt
@@ -107,12 +105,6 @@ def warm_up(bench: Bench, endpoint: Endpoint, traffic: Callable[[float], float])
 
 
 def q4_rows(bench: Bench) -> Iterator[Row | Figures]:
-    """Gigabytes of weights would be on their way to the disk just when the camera is alone."""
-    with Daemon(cache_dir=bench.daemon.cache_dir, config="weights_to_disk = 0") as daemon:
-        yield from camera_and_q4_rows(dataclasses.replace(bench, daemon=daemon))
-
-
-def camera_and_q4_rows(bench: Bench) -> Iterator[Row | Figures]:
     with Camera(bench, on_cld) as camera, ThreadPoolExecutor(1) as thread:
         peer = thread.submit(importlib.import_module, "tools.bench.llm.torch_llama")
         size = write_random(path := bench.folder / "8b.gguf", LLAMA_8B, q4_k_m)
