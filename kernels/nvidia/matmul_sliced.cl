@@ -48,7 +48,6 @@ kernel __attribute__((reqd_work_group_size(ALL_ITEMS, 1, 1))) void run(KERNEL_PA
     UNPACK_PARAMETERS
     local uint4 memory[(STAGED_BYTES > HELD_BYTES ? STAGED_BYTES : HELD_BYTES) / 16];
     struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);
-    PREFETCH_EPILOGUE(tile, WIDTH)
     uint item = get_local_id(0);
     int line = item % 32 / 4, place = item % 4;
     int slice = item / 32 / ACROSS, first_column = item / 32 % ACROSS * 8 * BLOCKS;

@@ -79,7 +79,6 @@ kernel __attribute__((reqd_work_group_size(ALL_ITEMS, 1, 1))) void run(KERNEL_PA
     uint base = (((uint)(size_t)memory + 1023) & ~1023u) + slice * STAGES * STAGE_BYTES;
     int item = get_local_id(0) - slice * ITEMS, warpgroup = item >> 7;
     struct tile tile = find_tile(rows, columns, HEIGHT, WIDTH);
-    PREFETCH_EPILOGUE(tile, WIDTH)
 #if SPLIT || IN_PARTS
     index parts = CEIL_DIV(depth, span), skipped = tile.batch * span;
     depth = min(depth - skipped, span);

@@ -62,15 +62,6 @@
                  : SUM_REGISTER(d[0]), SUM_REGISTER(d[1]), SUM_REGISTER(d[2]), SUM_REGISTER(d[3])  \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-// Asks for a tile's part of the biases, which the epilogue reads last. The weights of a large model
-// have driven them from the cache since the last job.
-#define PREFETCH_VECTOR(name) asm volatile("prefetch.global.L2 [%0];" ::"l"(name + wanted));
-#define PREFETCH_EPILOGUE(tile, width)                                                             \
-    index wanted = tile.column + 8 * get_local_id(0);                                              \
-    if (tile.row == 0 && wanted < min(tile.column + width, columns)) {                             \
-        COLUMN_VECTORS(PREFETCH_VECTOR)                                                            \
-    }
-
 // Rows of sums in local memory are padded, so that storing them meets no bank conflict.
 #define PITCH(width) ((width) + 8)
 

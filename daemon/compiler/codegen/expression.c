@@ -505,15 +505,14 @@ static void repeat(struct writer *writer, const struct written_expression *expre
 }
 
 // A program's first plans write every text, which checks that a form leaves out nothing.
-static expression_arguments emit_or_repeat(struct writer *writer, enum traversal traversal,
-                                           int lane_axis) {
+static void emit_or_repeat(struct writer *writer, enum traversal traversal, int lane_axis) {
     const struct compile_options *options = writer->planner->options;
     struct expression_form form = expression_form_of(writer, traversal, lane_axis);
     const struct written_expression *known =
         options->expressions ? expression_cache_find(options->expressions, &form) : NULL;
     if (known && options->is_further_size) {
         repeat(writer, known);
-        return known->arguments;
+        return;
     }
     size_t earlier = argument_count(writer);
     struct written_expression written = emit(writer, traversal, lane_axis);
@@ -522,27 +521,9 @@ static expression_arguments emit_or_repeat(struct writer *writer, enum traversal
                !memcmp(known->text, written.text, written.length));
     else if (options->expressions && argument_count(writer) == earlier + written.arguments.count)
         expression_cache_add(options->expressions, &form, &written);
-    return written.arguments;
-}
-
-// Lists the constants that run along a product's columns alone, as a bias does.
-static void define_column_vectors(struct writer *writer, expression_arguments arguments) {
-    const struct group *group = writer->group;
-    int last = last_with_role(group, ROLE_COLUMN);
-    const char *list = "";
-    for (size_t i = 0; last >= 0 && i < arguments.count; i++) {
-        if (arguments.items[i].kind != ARGUMENT_LOAD) continue;
-        const struct term *term = group->terms.items[arguments.items[i].term];
-        if (term->node->constant && term->access.strides[last] == 1 &&
-            count_of(term->node) == group_count(group, ROLE_COLUMN))
-            list = format(writer, "%s X(%s)", list, arguments.items[i].name);
-    }
-    define(writer, "COLUMN_VECTORS(X)", list);
 }
 
 void write_expression(struct writer *writer, enum traversal traversal, int lane_axis) {
-    expression_arguments arguments = emit_or_repeat(writer, traversal, lane_axis);
-    if (has_features(writer->planner->target, FEATURE_MMA) && traversal == BY_PRODUCT)
-        define_column_vectors(writer, arguments);
+    emit_or_repeat(writer, traversal, lane_axis);
     count_expression_flops(&writer->launch, writer->group, lane_axis);
 }
