@@ -96,6 +96,8 @@ TEST(attention_is_one_launch) {
     assert_string_equal(launches(attention, &cpu, 0), "attention cpu vector");
     assert_string_equal(launches(attention, &portable_gpu, 0), "attention vector");
     assert_string_equal(launches(attention, &hopper, 0), "attention skinny");
+    element = CLD_F32;
+    assert_string_equal(launches(attention, &hopper, 0), "attention vector");
 }
 
 static tensor self_attention(struct graph *graph) {

@@ -28,11 +28,13 @@ void arrange_in_16_bits(tensor attention, const struct compile_options *options)
         attention->operands[i] = in_aligned_rows(attention, attention->operands[i]);
 }
 
-// Under a precision of f16, a later pass may yet narrow the operands in memory.
+// Under a precision of f16, a later pass may yet narrow the operands in memory. Few queries do not
+// repay the splitting of their keys and values.
 bool attends_in_f32(tensor attention, const struct compile_options *options) {
     struct attention it = attention_of(attention);
     return !suits_tensor_cores(attention, options) && attention->type == CLD_F32 &&
-           it.keys->type == CLD_F32 && it.values->type == CLD_F32 && has_aligned_rows(attention, 4);
+           it.keys->type == CLD_F32 && it.values->type == CLD_F32 &&
+           has_aligned_rows(attention, 4) && !has_few_queries(attention);
 }
 
 // Whether the rows of the bias are aligned, and their last four elements within its memory.
@@ -65,7 +67,7 @@ void launch_flash_attention(struct writer *writer, const struct node *attention,
     define_number(writer, "BLOCK", tile.block);
     define_number(writer, "STAGES", tile.stages);
     pass_attention(writer, attention, ROUND_UP(features_of(attention), 16), tile.head);
-    bool is_slow = !attention->matmul.kernel->on_tensor_cores && !has_few_queries(attention);
+    bool is_slow = !attention->matmul.kernel->on_tensor_cores;
     launch_bands(writer, attention,
                  (struct bands){16 * tile.warps, 32 * tile.warps, tile.head,
                                 .longest_span = is_slow ? LONGEST_SPAN_IN_F32 : 0,

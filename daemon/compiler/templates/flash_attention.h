@@ -10,8 +10,8 @@ enum { FLASH_FEATURES = FEATURE_SUBGROUP_SHUFFLE | TENSOR_CORE_FEATURES };
 bool attends_in_16_bits(tensor attention, const struct compile_options *options);
 void arrange_in_16_bits(tensor attention, const struct compile_options *options);
 
-// Whether the attention is in f32, must keep its accuracy, and has operands that can be read as
-// they lie.
+// Whether the attention is in f32, must keep its accuracy, and has many queries and operands that
+// can be read as they lie.
 bool attends_in_f32(tensor attention, const struct compile_options *options);
 // Pads the rows of a constant bias, so that the kernel can read four keys' at once.
 void align_bias(tensor attention, const struct compile_options *options);

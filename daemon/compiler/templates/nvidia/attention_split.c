@@ -2,10 +2,9 @@
 #include "daemon/compiler/templates/flash_attention.h"
 #include "daemon/compiler/templates/test_problems.h"
 
-// The parts of wider queries would not fit the registers. Few queries do not repay the splitting.
+// The parts of wider queries would not fit the registers.
 static bool matches(tensor attention, const struct compile_options *options) {
-    return attends_in_f32(attention, options) && head_of(attention) <= 64 &&
-           !has_few_queries(attention);
+    return attends_in_f32(attention, options) && head_of(attention) <= 64;
 }
 
 static void launch(struct writer *writer, const struct node *attention) {
