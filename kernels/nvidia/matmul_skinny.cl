@@ -13,10 +13,12 @@
 
 typedef float4 Tile[ROWS][PITCH(WIDTH) / 4];
 
-// The work-group's items share a tile's real rows.
-#define FOR_FOURS(i, j)                                                                            \
-    for (int at = get_local_id(0), i, j; i = at / (WIDTH / 4), j = at % (WIDTH / 4), i < rows;     \
-         at += ITEMS)
+// The work-group's items share a tile, each with up to FOURS vectors.
+#define FOURS CEIL_DIV(ROWS *WIDTH / 4, ITEMS)
+#define FOR_FOURS(n, i, j)                                                                         \
+    FOR_UNROLLED (uint n = 0, at = get_local_id(0), i, j; n < FOURS; n++, at += ITEMS)             \
+        if (i = at / (WIDTH / 4), j = at % (WIDTH / 4),                                            \
+            (n + 1) * ITEMS <= ROWS * WIDTH / 4 || i < ROWS)
 
 // A is where the rows lie. Rows past the end repeat the last one, and their sums are dropped.
 #if HAS_PROLOGUE
@@ -57,24 +59,24 @@ INLINE void stage_sums(local Tile *tile, Sums *sums, int column) {
 // Adds up the tiles of the teams' warps, and of the work-groups that share the depth, always in the
 // same order. True for the one work-group whose first tile then holds the totals.
 INLINE bool join_sums(PARAMETERS, local Tile *tiles, local uint *arrivals) {
+    float4 totals[FOURS];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    FOR_FOURS(n, i, j) {
+        totals[n] = tiles[0][i][j];
+        FOR_UNROLLED (int warp = 1; warp < TEAM_WARPS; warp++) totals[n] += tiles[warp][i][j];
+    }
 #if SPLIT > 1
     global float4(*parts)[ROWS][WIDTH / 4] = (global void *)partials;
     parts += GROUP_ID / SPLIT * SPLIT;
-#endif
-    barrier(CLK_LOCAL_MEM_FENCE);
-    FOR_FOURS(i, j) {
-        float4 total = tiles[0][i][j];
-        FOR_UNROLLED (int n = 1; n < TEAM_WARPS; n++) total += tiles[n][i][j];
-#if SPLIT > 1
-        parts[GROUP_ID % SPLIT][i][j] = total;
-    }
+    FOR_FOURS(n, i, j) parts[GROUP_ID % SPLIT][i][j] = totals[n];
     if (!arrives_last(counters + GROUP_ID / SPLIT, SPLIT, arrivals)) return false;
-    FOR_FOURS(i, j) {
-        float4 total = 0;
-        FOR_UNROLLED (int n = 0; n < SPLIT; n++) total += load_fresh(&parts[n][i][j]);
-#endif
-        tiles[0][i][j] = total;
+    FOR_FOURS(n, i, j) {
+        totals[n] = 0;
+        FOR_UNROLLED (int part = 0; part < SPLIT; part++)
+            totals[n] += load_fresh(&parts[part][i][j]);
     }
+#endif
+    FOR_FOURS(n, i, j) tiles[0][i][j] = totals[n];
     barrier(CLK_LOCAL_MEM_FENCE);
     return true;
 }
