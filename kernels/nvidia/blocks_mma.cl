@@ -51,7 +51,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
             fetch_slab(ARGUMENTS, &next, panel_left, eighth, step + 1, quarter);
         copy_rows(ARGUMENTS, stages[(turn + STAGES - 1) % STAGES], tile.row, step + STAGES - 1,
                   end);
-        ISSUE_LOADS;
+        FENCE_LOADS;
         FOR_UNROLLED (int piece = 0; piece < PIECES; piece++) {
             Operand operands[LINES / 2];
             decode_piece(operands, &slab, piece);

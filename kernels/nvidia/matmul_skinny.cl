@@ -97,7 +97,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
     struct slab next;
     if (step < steps) fetch_slab(ARGUMENTS, &next, left, eighth, step, quarter);
 #if HAS_PROLOGUE
-    ISSUE_LOADS;
+    FENCE_LOADS;
 #endif
     RUN_PROLOGUE;
 
@@ -109,7 +109,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         FETCH_PIECES(xs);
         if (step + STRIDE < steps)
             fetch_slab(ARGUMENTS, &next, left, eighth, step + STRIDE, quarter);
-        ISSUE_LOADS;
+        FENCE_LOADS;
         multiply_slab(sums, &slab, xs);
     }
     mend_sums(ARGUMENTS, sums, A, 0, left, first_step, steps, STRIDE);

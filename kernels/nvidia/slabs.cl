@@ -13,6 +13,13 @@
 #define STEP (4 * PIECES * 8)
 #define IS_IN_DEPTH(k) (WHOLE_STEPS || (k) < depth)
 
+// As ISSUE_LOADS, whose barrier the assembler drops where it finds that a warp cannot have
+// diverged. It cannot drop this loop, which never repeats.
+#define FENCE_LOADS                                                                                \
+    asm volatile("{ .reg .pred p; .reg .b32 lanes;\n"                                              \
+                 "again: activemask.b32 lanes; setp.eq.u32 p, lanes, 0; @p bra again; }" ::        \
+                     : "memory")
+
 INLINE uint load4(global const void *at) {
     uint bits;
     asm volatile("ld.global.u32 %0, [%1];" : "=r"(bits) : "l"(at));
@@ -33,12 +40,13 @@ INLINE uint4 load16(global const void *at) {
     return bits;
 }
 
-// Weights would only push a out of the first-level cache. EVICTION is their priority in the second.
+// Weights would only push a out of the first-level cache. EVICTION is their priority in the second,
+// which fetches their whole line at once.
 INLINE uint4 stream16(global const void *at) {
     ulong policy;
     asm("createpolicy.fractional.L2::" EVICTION ".b64 %0, 1.0;" : "=l"(policy));
     uint4 bits;
-    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;"
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::128B.v4.u32 {%0,%1,%2,%3}, [%4], %5;"
                  : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
                  : "l"(at), "l"(policy));
     return bits;

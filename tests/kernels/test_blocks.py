@@ -173,7 +173,7 @@ def test_each_format_in_f16_on_tensor_cores(nvidia, name, rows):
         (None, 12, 9000, 1032),
         (None, 3, 13004, 264),
         (None, 1, 70, 30000),
-        ("Q5_0", 7, 5101, 4000),
+        ("Q5_0", 12, 5101, 4000),
         ("Q8_0", 5, 90004, 96),
     ],
 )

@@ -19,12 +19,19 @@ static bool takes_floats(tensor product, const struct target *target) {
            (count_of(b) <= SMALL || sizes.columns / NARROW_STRIP >= target->compute_units / 4);
 }
 
-// Quantised weights come so fast that more than a few rows must lie in local memory to keep up.
+// Whether MOST_WARPS have the registers for two slabs of these codes, and for this many rows.
+static bool suits_most_warps(const struct node *blocks, int64_t rows) {
+    return blocks->blocks->format.bits <= (rows <= FEW_ROWS ? 8 : 6) && rows <= 2 * FEW_ROWS;
+}
+
+// Quantised weights come so fast that more rows must lie in local memory to keep up.
 static bool matches(tensor product, const struct compile_options *options) {
     int64_t rows = size_of(product, ROW_AXIS);
     if (rows > MOST_ROWS || product->matmul.depth > DEEPEST) return false;
-    if (blocks_of_product(product))
-        return rows <= FEW_ROWS && decodes_for_tensor_cores(product, options);
+    tensor blocks = blocks_of_product(product);
+    if (blocks)
+        return (rows <= FEW_ROWS || suits_most_warps(blocks, rows)) &&
+               decodes_for_tensor_cores(product, options);
     return batch_count(product) == 1 && suits_tensor_cores(product, options) &&
            takes_floats(product, options->target);
 }
@@ -81,12 +88,14 @@ static bool is_possible(struct division division, const struct node *product, in
            (division.split == 1 || (!product->constant && groups_in(division, product) <= units));
 }
 
-// The registers of MOST_WARPS have room for few rows, and for narrow strips of plain weights.
+// With plain weights, MOST_WARPS have the registers only for few rows and narrow strips.
 static struct division divide_work(const struct node *product, int rows, int units) {
     enum { MOST_SPLIT = 8 };
-    int warps = rows <= FEW_ROWS ? MOST_WARPS : FEWEST_WARPS;
-    int narrowest = has_quantized_slabs(product) ? PANEL_LINES : NARROW_STRIP;
-    int widest = rows <= FEW_ROWS ? narrowest : PANEL_LINES;
+    bool is_quantized = has_quantized_slabs(product);
+    bool is_light = is_quantized ? suits_most_warps(product->operands[1], rows) : rows <= FEW_ROWS;
+    int warps = is_light ? MOST_WARPS : FEWEST_WARPS;
+    int narrowest = is_quantized ? PANEL_LINES : NARROW_STRIP;
+    int widest = is_light ? narrowest : PANEL_LINES;
     struct division best = {{rows, warps, 1, narrowest}, 1};
     double shortest = INFINITY;
     for (int columns = narrowest; columns <= widest; columns *= 2)
