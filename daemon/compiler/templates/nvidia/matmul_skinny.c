@@ -72,8 +72,8 @@ static double estimate_time(struct division division, const struct node *product
     int64_t sharers = (int64_t)division.split * (tile.warps / tile.strips);
     double busy = fmax((weights + rows) / second_level_rate,
                        (weights + tile.strips * rows) / first_level_rate);
-    double waiting = turn * (double)CEIL_DIV(sizes.depth, SLAB_STEP * sharers);
-    double waves = (double)CEIL_DIV(groups_in(division, product), units);
+    double waiting = turn * ceil((double)sizes.depth / (double)(SLAB_STEP * sharers));
+    double waves = ceil((double)groups_in(division, product) / units);
     double time = fmax(all_weights / units / memory_rate, waves * fmax(busy, waiting));
     time += waves * (start + (busy + waiting) / 5); // They never overlap in full.
     if (division.split == 1) return time;
