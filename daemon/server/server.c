@@ -68,6 +68,10 @@ static void stop(struct server *server) {
     worker_pool_stop(&server->workers);
     for (size_t i = 0; i < LENGTH(server->signals); i++) {
         int number = server->signals[i].signum;
+        sigset_t held;
+        sigemptyset(&held);
+        sigaddset(&held, number);
+        pthread_sigmask(SIG_BLOCK, &held, NULL); // Closing restores the default action.
         uv_close((uv_handle_t *)&server->signals[i], NULL);
         signal(number, SIG_IGN); // A shell often passes on a signal that has come already.
     }
