@@ -11,10 +11,6 @@ tensor lower_plainly(const struct padded_call *padded) {
     return lower_with_excess_precision(padded->call, padded->info);
 }
 
-void require(const struct padded_call *padded, bool condition) {
-    if (!condition) unsupported(padded->call, "padding could change its result");
-}
-
 tensor numbers_at(struct padded value, tensor slack) {
     tensor x = value.x;
     if (!value.slopes) return x;

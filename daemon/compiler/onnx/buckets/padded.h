@@ -44,7 +44,9 @@ struct padded_call {
 // The operator's ordinary lowering of its inputs' tensors. Returns the first output.
 tensor lower_plainly(const struct padded_call *padded);
 // Unless the condition holds, fails the graph, whose jobs then get plans for their own lengths.
-void require(const struct padded_call *padded, bool condition);
+static inline void require(const struct padded_call *padded, bool condition) {
+    if (!condition) unsupported(padded->call, "padding could change its result");
+}
 
 // The value as a job with this slack has it. Only numbers with slopes differ from x.
 tensor numbers_at(struct padded value, tensor slack);
