@@ -289,12 +289,12 @@ def test_long_sorts_are_stable(any_kernels, shape, largest):
     np.testing.assert_array_equal(run_model(any_kernels, model, {"x": x})[0], expected)
 
 
-@pytest.mark.parametrize("kind", ["float32", "float64", "int8", "int64", "uint32"])
+@pytest.mark.parametrize("kind", ["float32", "double", "int8", "int64", "uint32"])
 def test_sorts_order_extreme_keys(daemon, kind):
     x = np.random.default_rng(0).integers(0, 256, 800, np.uint8).view(kind)[:100].copy()
     if x.dtype.kind == "f":
         x[:9] = [0, -0.0, np.inf, -np.nan, -np.inf, 0, np.nan, -1e-40, -0.0]
-    name = {"float32": "float", "float64": "double"}.get(kind, kind)
+    name = kind.replace("float32", "float")
     model = parse_model(f"""g ({name}[100] x) => (int64[] order) {{
         k = Constant<value_ints=[100]>()  values, order = TopK<largest=0>(x, k) }}""")
     expected = np.argsort(x, kind="stable")
