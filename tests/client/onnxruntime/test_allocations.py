@@ -10,7 +10,7 @@ from provider_sessions import NAME  # noqa: F401  Skips the file in a sanitized 
 from support import preloading, wait_until
 from support.daemon import PATIENCE
 
-RUNS = 200
+RUNS = 1000  # The work by the clock can take over 100 allocations, however few the runs.
 CLIENT = """
 import os, sys, types
 import numpy as np
