@@ -17,14 +17,15 @@ static bool fits(const struct tile *tile, const struct node *product, const stru
     return !tiling->fits || tiling->fits(tile, product, target);
 }
 
-const struct tile *tile_by_estimate(const struct tiling *tiling, const struct node *product,
-                                    const struct target *target) {
-    const struct tile *quickest = NULL;
+const struct tile *quickest_tile(const struct tiling *tiling, const struct node *product,
+                                 const struct target *target) {
+    const struct tile *quickest = tiling->tiles;
     double least = INFINITY;
     for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->tile_count;
          tile++) {
-        double time = tiling->estimate(tile, sizes_of(product), target);
-        if (time < least && tiling->fits(tile, product, target)) quickest = tile, least = time;
+        if (tiling->fits && !tiling->fits(tile, product, target)) continue;
+        double time = tiling->estimate(tile, product, target);
+        if (time < least) quickest = tile, least = time;
     }
     return quickest;
 }
@@ -35,7 +36,7 @@ const struct tile *choose_tile(const struct node *product, const struct target *
     const struct tiling *tiling = product->matmul.kernel->tiling;
     for (int i = 0; i < tiling->tile_count; i++)
         if (wanted == &tiling->tiles[i] && fits(wanted, product, target)) return wanted;
-    if (tiling->estimate) return tile_by_estimate(tiling, product, target);
+    if (tiling->estimate) return quickest_tile(tiling, product, target);
     struct product_sizes sizes = sizes_of(product);
     if (may_split(product)) sizes.batches = MAX(sizes.depth / AMPLE_PART, 1);
     const struct tile *smallest = NULL;

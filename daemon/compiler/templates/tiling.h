@@ -27,7 +27,7 @@ struct tiling {
     // The time that a tile takes over a product, in any unit. The least then decides, in place of
     // the tuner, whose rounded sizes hide how the tiles divide among the compute units. The depth
     // is not cut into parts. May be NULL.
-    double (*estimate)(const struct tile *tile, struct product_sizes sizes,
+    double (*estimate)(const struct tile *tile, const struct node *product,
                        const struct target *target);
 
     // May put a better tile in the place of the default. May be NULL.
@@ -53,9 +53,9 @@ struct tiling {
 const struct tile *choose_tile(const struct node *product, const struct target *target,
                                const struct tile *wanted);
 
-// The tile of the least estimate, among those that fit. The tiling has both functions.
-const struct tile *tile_by_estimate(const struct tiling *tiling, const struct node *product,
-                                    const struct target *target);
+// The tile of the least estimate, among those that fit. The first tile if none has a finite one.
+const struct tile *quickest_tile(const struct tiling *tiling, const struct node *product,
+                                 const struct target *target);
 
 // Whether a work-item can keep so many sums in registers, beside its operands.
 static inline bool has_registers_for(const struct target *target, int sums) {

@@ -36,24 +36,18 @@ static double cycles_with(const struct tile *tile, const struct node *product,
     return loading + ceil(waves) * (LATENCY + multiplying + 0.1 * tile->height * tile->width);
 }
 
-static const struct tile *quickest_tile(const struct node *product, const struct target *target) {
-    const struct tile *best = tiles;
-    for (const struct tile *tile = tiles; tile < tiles + LENGTH(tiles); tile++)
-        if (cycles_with(tile, product, target) < cycles_with(best, product, target)) best = tile;
-    return best;
-}
+static const struct tiling tiling = {tiles, LENGTH(tiles), .estimate = cycles_with};
 
 static bool matches(tensor product, const struct compile_options *options) {
     enum { MOST_CYCLES = 16000 };
     const struct target *target = options->target;
     return is_dynamically_quantized(product) &&
-
-           cycles_with(quickest_tile(product, target), product, target) <= MOST_CYCLES;
+           cycles_with(quickest_tile(&tiling, product, target), product, target) <= MOST_CYCLES;
 }
 
 static void launch(struct writer *writer, const struct node *product) {
     enum { LOADS_AT_ONCE = 12 }; // Of a work-item.
-    const struct tile *tile = quickest_tile(product, writer->planner->target);
+    const struct tile *tile = quickest_tile(&tiling, product, writer->planner->target);
     int64_t steps = CEIL_DIV(product->matmul.depth, STEP);
     int64_t rounds = CEIL_DIV(steps * tile->height / WARPS, LOADS_AT_ONCE);
     define_operand_type(writer, product);

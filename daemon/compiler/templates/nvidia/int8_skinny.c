@@ -28,23 +28,18 @@ static double cycles_with(const struct tile *tile, const struct node *product,
     return (double)waves * (each_depth * (double)pitch_of(product) + 0.1 * area);
 }
 
-static const struct tile *quickest_tile(const struct node *product, const struct target *target) {
-    const struct tile *best = tiles;
-    for (const struct tile *tile = tiles; tile < tiles + LENGTH(tiles); tile++)
-        if (cycles_with(tile, product, target) < cycles_with(best, product, target)) best = tile;
-    return best;
-}
+static const struct tiling tiling = {tiles, LENGTH(tiles), .estimate = cycles_with};
 
 static bool matches(tensor product, const struct compile_options *options) {
     enum { MOST_CYCLES = 12000 };
     const struct target *target = options->target;
     return is_dynamically_quantized(product) &&
-           cycles_with(quickest_tile(product, target), product, target) <= MOST_CYCLES;
+           cycles_with(quickest_tile(&tiling, product, target), product, target) <= MOST_CYCLES;
 }
 
 static void launch(struct writer *writer, const struct node *product) {
     enum { ELEMENTS_AT_ONCE = 12288 }; // Of a work-group's rows.
-    const struct tile *tile = quickest_tile(product, writer->planner->target);
+    const struct tile *tile = quickest_tile(&tiling, product, writer->planner->target);
     define_operand_type(writer, product);
     define_number(writer, "HEIGHT", tile->height);
     define_number(writer, "WIDTH", tile->width);

@@ -26,9 +26,10 @@ static bool fits(const struct tile *tile, const struct node *product, const stru
 }
 
 // Fetching a line of an operand costs as much as so many of a tile's sums.
-static double estimate(const struct tile *tile, struct product_sizes sizes,
+static double estimate(const struct tile *tile, const struct node *product,
                        const struct target *target) {
     enum { LINE_COST = 48 };
+    struct product_sizes sizes = sizes_of(product);
     int64_t area = (int64_t)tile->height * tile->width, lines = tile->height + tile->width;
     int64_t waves = CEIL_DIV(tiles_in(sizes, tile->height, tile->width), target->compute_units);
     return (double)waves *
@@ -58,7 +59,7 @@ static bool is_large_enough(const struct node *product, const struct target *tar
     struct product_sizes sizes = sizes_of(product);
     double units = target->compute_units;
     if (product->matmul.window)
-        return sizes.depth >= DEEP_WINDOW && tile_by_estimate(&tiling, product, target) < middling;
+        return sizes.depth >= DEEP_WINDOW && quickest_tile(&tiling, product, target) < middling;
     if (sizes.depth >= DEEP)
         return (double)tiles_in(sizes, smallest->height, smallest->width) >= 0.7 * units;
     return sizes.depth >= SHALLOW && fits(middling, product, target) &&
