@@ -96,16 +96,22 @@ static void count_allocated(uint64_t size) {
     state.free_heap = minus(state.free_heap, size);
 }
 
-// Under an rlimit, malloc is tuned to spare addresses: each further arena would take 64 MiB of
-// them, and only a block with its own mapping gives them back. Past M_MMAP_MAX the heap serves,
-// which leaves mappings for clients.
+// Tunes malloc to spare addresses. Each further arena would take 64 MiB of them. Only a block with
+// its own mapping gives them back: the heap's stay, cut into pieces by small blocks that live on.
+// So buffers get mappings, as many as leave enough for clients, and find no padding in the heap.
+static void spare_addresses(uint64_t capacity) {
+    enum { MAX_MAPPINGS = 8192 };
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_MMAP_MAX, MAX_MAPPINGS);
+    mallopt(M_MMAP_THRESHOLD, (int)MIN(capacity / 2 / MAX_MAPPINGS, MIB / 4));
+    mallopt(M_TOP_PAD, 0);
+}
+
 void headroom_init(uint32_t sharers) {
     state.sharers = MAX(sharers, 1);
     measure();
-    if (!is_limited(&state.supplies[ADDRESS]) && !is_limited(&state.supplies[DATA])) return;
-    mallopt(M_ARENA_MAX, 1);
-    mallopt(M_MMAP_THRESHOLD, MIB / 4);
-    mallopt(M_MMAP_MAX, 8192);
+    uint64_t capacity = MIN(state.supplies[ADDRESS].capacity, state.supplies[DATA].capacity);
+    if (capacity != UINT64_MAX) spare_addresses(capacity);
 }
 
 struct supply headroom(unsigned kinds, uint64_t wanted) {
