@@ -26,8 +26,8 @@
 #define BIAS_AT(row, key) 0.0f
 #endif
 
-// A bias so low is a mask. It replaces the score, which may be infinite or NaN.
-#define WITH_BIAS(score, shift) ((shift) <= -1e20f ? (shift) : (score) + (shift))
+// A bias that is a mask replaces the score, which may be infinite or NaN.
+#define WITH_BIAS(score, shift) ((shift) <= HIGHEST_MASK ? (shift) : (score) + (shift))
 
 #if RANGED
 #define MOVE_RANGES ranges += MATRIX_OF(ranges)

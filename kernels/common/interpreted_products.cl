@@ -108,14 +108,14 @@ INLINE Reals attend(PARAMETERS, long batch, long row, long column, int count) {
         NOT_UNROLLED for (; j < features; j++) score +=
             read_real(a, a_type, query + j * a_4) * read_real(keys, keys_type, key + j * keys_4);
         float shift = bias_type ? read_real(bias, bias_type, offset) : 0;
-        score = shift <= -1e20f ? shift : score * scale + shift; // See WITH_BIAS in attention.cl.
+        score = shift <= highest_mask ? shift : score * scale + shift;
         if (score > maximum) {
             float rescale = exp(maximum - score);
             sums *= rescale;
             total *= rescale;
             maximum = score;
         }
-        float weight = exp(score - (maximum == -INFINITY ? 0 : maximum));
+        float weight = exp(score - (maximum == -INFINITY ? 0 : maximum)) * weight_factor;
         sums += weight * load_reals(b, b_type, value, b_4, count);
         total += weight;
     }

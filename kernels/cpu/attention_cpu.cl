@@ -3,7 +3,7 @@
 // A work-item takes two vectors' worth of queries, one to a lane, and passes over the keys BLOCK at
 // a time. So the softmax needs no work across lanes. Keys and values are read as they lie, unless
 // they are STAGED: then each block of them is first gathered and widened.
-#include "common/attention.cl"
+#include "cpu/attention_weights.cl"
 
 #define BLOCK (12 * TILE)
 #define EACH_VECTOR FOR_UNROLLED (int v = 0; v < 2; v++)
@@ -96,7 +96,7 @@ KERNEL {
                 maximum = scores[n][v] > maximum ? scores[n][v] : maximum;
             Real offset = OFFSET_FOR(maximum);
             for (index n = 0; n < length; n++)
-                total += scores[n][v] = vector_exp(scores[n][v] - offset);
+                total += scores[n][v] = weights_of(scores[n][v] - offset, WEIGHT_FACTOR);
             rescales[v] = vector_exp(maxima[v] - offset);
             totals[v] = totals[v] * rescales[v] + total;
             maxima[v] = maximum;

@@ -2,7 +2,7 @@
 //
 // A work-item takes one query, and passes over the keys BLOCK at a time. Its vectors run along the
 // features, of which queries, keys and values have HEAD.
-#include "common/attention.cl"
+#include "cpu/attention_weights.cl"
 
 #define BLOCK 64
 #define EACH_VECTOR FOR_UNROLLED (int v = 0; v < HEAD / LANES; v++)
@@ -37,7 +37,7 @@ KERNEL {
         Real rescale = vector_exp((Real)(before - offset)), total = 0, mixed[HEAD / LANES];
 #pragma nounroll
         for (int i = 0; i < CEIL_DIV(length, LANES); i++)
-            total += scores[i] = vector_exp(scores[i] - offset);
+            total += scores[i] = weights_of(scores[i] - offset, WEIGHT_FACTOR);
         totals = totals * rescale + total;
 
         EACH_VECTOR mixed[v] = 0;

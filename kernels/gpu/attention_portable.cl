@@ -79,15 +79,15 @@ INLINE void mask_scores(PARAMETERS, const struct softmax *softmax, int first, bo
 }
 
 // Makes weights of the scores, and leaves in `rescales` the factors by which the rows' sums shrink.
-INLINE void weigh_scores(struct softmax *softmax, local float4 *scores, local const float *peaks,
-                         local float *rescales) {
+INLINE void weigh_scores(PARAMETERS, struct softmax *softmax, local float4 *scores,
+                         local const float *peaks, local float *rescales) {
     float maximum = softmax->maximum;
     FOR_UNROLLED (int i = 0; i < SHARERS; i++) maximum = fmax(maximum, peaks[i * HEIGHT + OWN_ROW]);
     float offset = OFFSET_FOR(maximum), rescale = exp(softmax->maximum - offset);
     float4 total = 0;
     EACH_OWN_QUAD {
         local float4 *four = scores + OWN_ROW * WEIGHTS_PITCH + quad;
-        total += *four = exp(*four - offset);
+        total += *four = exp(*four - offset) * WEIGHT_FACTOR;
     }
     softmax->maximum = maximum;
     softmax->total = softmax->total * rescale + (total.x + total.y + total.z + total.w);

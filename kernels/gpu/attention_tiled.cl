@@ -69,7 +69,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
         barrier(CLK_LOCAL_MEM_FENCE);
         mask_scores(ARGUMENTS, &softmax, first, all.z, weights, peaks);
         barrier(CLK_LOCAL_MEM_FENCE);
-        weigh_scores(&softmax, weights, peaks, rescales);
+        weigh_scores(ARGUMENTS, &softmax, weights, peaks, rescales);
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH_ROW EACH_PAIR sums[i][j] *= rescales[ROW(i)];
 

@@ -82,14 +82,15 @@ INLINE float from_lane(float x, int lane) {
 }
 
 // Turns the scores into weights. `weight` is the query's greatest score, and the member's total.
-INLINE void weigh(float scores[][4], float sums[][4], float2 *weight) {
+INLINE void weigh(PARAMETERS, float scores[][4], float sums[][4], float2 *weight) {
     float peak = (*weight).x;
     EACH_TILE EACH_OF_FOUR peak = fmax(peak, scores[t][n]);
     peak = fmax(peak, NEIGHBOUR(peak, 1));
     peak = fmax(peak, NEIGHBOUR(peak, 2));
     float offset = OFFSET_FOR(peak), rescale = power_of_2(((*weight).x - offset) * M_LOG2E_F);
     float total = (*weight).y * rescale;
-    EACH_TILE EACH_OF_FOUR total += scores[t][n] = power_of_2((scores[t][n] - offset) * M_LOG2E_F);
+    EACH_TILE EACH_OF_FOUR total += scores[t][n] =
+        power_of_2((scores[t][n] - offset) * M_LOG2E_F) * WEIGHT_FACTOR;
     *weight = (float2)(peak, total);
     int lane = get_local_id(0) % 4 * 8;
     float rescales[2] = {from_lane(rescale, lane), from_lane(rescale, lane + 4)};
@@ -176,7 +177,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
             bool is_seen = (key >= own.x) & (key < min(own.y, all.y));
             scores[t][n] = is_seen ? WITH_BIAS(scores[t][n] * scale, shifts[t][n]) : -INFINITY;
         }
-        weigh(scores, sums, &weight);
+        weigh(ARGUMENTS, scores, sums, &weight);
         EACH_TILE mix_values(sums, scores[t], &tiles[t]);
     }
 

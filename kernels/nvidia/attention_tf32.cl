@@ -17,9 +17,10 @@
 #define TEAM 16
 #include "nvidia/attention_stages.cl"
 
-// Tensor cores ignore the low part's last digits.
+// The high part is always finite, and tensor cores ignore the low part's last digits.
 INLINE uint2 split(float x) {
-    uint high = (as_uint(x) + 0x1000) & 0xFFFFE000;
+    const float largest = 0x1.FFCp127f;
+    uint high = (as_uint(fmin(fmax(x, -largest), largest)) + 0x1000) & 0xFFFFE000;
     return (uint2)(high, as_uint(x - as_float(high)));
 }
 
@@ -38,7 +39,7 @@ INLINE void multiply(float *large, float *small, const uint2 *left, float first,
     MMA_TF32(small, left, x, right, y);
 }
 
-// The low part of an infinity is NaN.
+// If the large products overflow, the small ones may do so with the other sign.
 INLINE float joined(float large, float small) { return isinf(large) ? large : large + small; }
 
 // The order of the depth is free. Of every 16 features a work-item takes 4 neighbours, for both

@@ -46,8 +46,10 @@ INLINE bool holds_across_warp(bool condition) {
 //
 // A row's maximum is allowed to lag behind, so that most blocks need not rescale the sums, and take
 // one multiply-add for each score. A large maximum would lose its digits in that, and never lags.
-INLINE void weigh(float *scores, float unit, float *sums, float *maxima, float *totals) {
+INLINE void weigh(PARAMETERS, float *scores, float unit, float *sums, float *maxima,
+                  float *totals) {
     const float lag = 5, large = 64;
+    float factor = WEIGHT_FACTOR == 1 ? 1 : WEIGHT_FACTOR / 256; // A weight can be exp(lag).
     float peaks[2], offsets[2];
     bool is_settled = true;
     EACH_ROW {
@@ -77,7 +79,7 @@ INLINE void weigh(float *scores, float unit, float *sums, float *maxima, float *
     EACH_ROW {
         float added = 0;
         EACH_IN_ROW(BLOCK) {
-            scores[IN_ROW] = power_of_2(fma(scores[IN_ROW], unit, offsets[r]));
+            scores[IN_ROW] = power_of_2(fma(scores[IN_ROW], unit, offsets[r])) * factor;
             added = n ? added + scores[IN_ROW] : scores[IN_ROW];
         }
         totals[r] += added;
@@ -145,7 +147,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(KERNEL_PARAME
                 if (is_early | (KEY_OF_SCORE(n) >= own[r].y - key)) scores[IN_ROW] = -INFINITY;
             }
         }
-        weigh(scores, unit, sums, maxima, totals);
+        weigh(ARGUMENTS, scores, unit, sums, maxima, totals);
         mix_values(ARGUMENTS, &blocks, sums, scores);
     }
 

@@ -101,6 +101,17 @@ LAYERS = {
         "y = Attention(a, b, b, c)",
         *(floats(2, 3, 5, 20), floats(2, 3, 37, 20), MASK),
     ),
+    "attention to huge values": (
+        """keys = Transpose<perm=[0, 2, 1]>(b)  s = MatMul(a, keys)
+           p = Softmax(s)  y = MatMul(p, c)""",
+        *(floats(2, 5, 20) / 9, floats(2, 37, 20), 5e37 * abs(floats(2, 37, 24))),
+    ),
+    "attention below its filler": (
+        """keys = Transpose<perm=[0, 2, 1]>(b)  s = MatMul(a, keys)
+           filler = Constant<value_float=-1e9>()  t = Where(c, s, filler)
+           p = Softmax(t)  y = MatMul(p, b)""",
+        *(-1e9 * abs(floats(2, 5, 20)), abs(floats(2, 37, 20)), floats(5, 37) > 0),
+    ),
     "softmax": ("y = Softmax<axis=1>(a)", IMAGE),
     "layer norm": ("y = LayerNormalization(a, b)", IMAGE, floats(11)),
     "total": ("y = ReduceSum(a)", np.abs(floats(30001)) + 100),

@@ -105,6 +105,20 @@ def test_a_mask_that_fills_in_a_finite_number_is_part_of_attention(daemon, tmp_p
     assert "matmul" not in plan_of(daemon, model, tmp_path)
 
 
+@pytest.mark.parametrize("queries", [1, 40])
+def test_a_filler_outweighs_the_scores_below_it(any_kernels, queries):
+    """Every other query scores all keys far below the filler, and so attends to the hidden ones."""
+    q, (k, v) = numbers(2, queries, 16), numbers(2, 2, 90, 16)
+    q[:, :, 0], k[:, :, 0] = 0, 1
+    q[:, ::2, 0] = -1e12
+    feeds = {"q": q, "k": k, "v": v, "seen": np.tri(queries, 90, 30, dtype=bool)}
+    body = """keys = Transpose<perm=[0,2,1]>(k)  s = MatMul(q, keys)  t = Where(seen, s, filler)
+              p = Softmax(t)  y = MatMul(p, v)"""
+    model = model_of(body, feeds, filler=np.float32(-1e9))
+    scores = np.where(feeds["seen"], q.astype(float) @ k.swapaxes(1, 2), -1e9)
+    assert_gives(any_kernels, model, feeds, attend(0 * q, k, v, scores))
+
+
 @pytest.mark.parametrize("factor", [1e-9, 0.25, 1e4])
 def test_a_factor_after_a_mask_scales_its_filler_too(daemon, factor):
     q, k = numbers(2, 1, 2, 30, 32)
@@ -143,6 +157,14 @@ def test_huge_scores(daemon, kind):
     q, v = numbers(2, 1, 2, 70, 64, kind=kind)
     feeds = {"q": 1e4 * np.sign(q), "k": 1e4 * np.sign(q), "v": v}
     assert_gives(daemon, model_of("y = Attention(q, k, v)", feeds), feeds, v)
+
+
+@pytest.mark.parametrize(("queries", "keys", "head"), [(1, 600, 64), (150, 150, 24)])
+def test_huge_values(any_kernels, queries, keys, head):
+    q, (k, v) = numbers(1, 2, queries, head) / 8, numbers(2, 1, 2, keys, head)
+    feeds = {"q": q, "k": k, "v": np.where(v > -1, -LOWEST, LOWEST / 2)}
+    model = model_of("y = Attention(q, k, v)", feeds)
+    assert_gives(any_kernels, model, feeds, attend(*feeds.values()))
 
 
 @pytest.mark.parametrize("features", [24, 64, 96])

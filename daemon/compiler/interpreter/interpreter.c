@@ -2,7 +2,7 @@
 
 #include "daemon/compiler/codegen/loop_layout.h"
 #include "daemon/compiler/interpreter/bytecode.h"
-#include "daemon/compiler/ir/attention.h"
+#include "daemon/compiler/templates/fused_attention.h"
 #include "daemon/compiler/templates/template.h"
 
 // Rough times, in nanoseconds of one compute unit, for a CPU's vector or a GPU's work-item.
@@ -183,6 +183,8 @@ static void pass_product(struct writer *writer, const struct node *product) {
     pass_index(writer, "zeroes_empty_rows", node->matmul.zeroes_empty_rows);
     pass_geometry(writer, product);
     pass_scalar(writer, "scale", CLD_F32, (union scalar){node->matmul.scale});
+    pass_scalar(writer, "highest_mask", CLD_F32, (union scalar){highest_mask(attention)});
+    pass_weight_factor(writer, node);
 }
 
 static void write_launch(struct planner *planner, const struct group *group,

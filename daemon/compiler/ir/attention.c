@@ -1,5 +1,6 @@
 #include "daemon/compiler/ir/attention.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -36,7 +37,8 @@ struct attention attention_of(const struct node *node) {
                                   node->operands[VALUES],
                                   .scale = node->matmul.scale,
                                   .zeroes_empty_rows = node->matmul.zeroes_empty_rows,
-                                  .zeroes_nans = node->matmul.zeroes_nans};
+                                  .zeroes_nans = node->matmul.zeroes_nans,
+                                  .bias_is_mask = node->matmul.bias_is_mask};
     if (node->matmul.has_bias) attention.bias = *next++;
     if (node->matmul.has_ranges) attention.ranges = *next++;
     if (node->matmul.has_pages) attention.pages = *next;
@@ -54,9 +56,14 @@ void set_attention(tensor node, struct attention attention) {
     node->matmul.scale = attention.scale;
     node->matmul.zeroes_empty_rows = attention.zeroes_empty_rows;
     node->matmul.zeroes_nans = attention.zeroes_nans;
+    node->matmul.bias_is_mask = attention.bias_is_mask;
     node->matmul.has_bias = attention.bias;
     node->matmul.has_ranges = attention.ranges;
     node->matmul.has_pages = attention.pages;
+}
+
+double highest_mask(struct attention attention) {
+    return attention.bias_is_mask ? -FLT_MIN : MASKING;
 }
 
 // A template may have padded the features and the columns.
@@ -185,7 +192,11 @@ tensor scaled_scores(struct attention attention) {
 }
 
 tensor masked_scores(struct attention attention, tensor scores) {
-    if (attention.bias) scores = add(scores, widened_for(attention, attention.bias));
+    if (attention.bias) {
+        tensor bias = widened_for(attention, attention.bias);
+        scores = attention.bias_is_mask ? where(less(bias, like(bias, 0)), bias, scores)
+                                        : add(scores, bias);
+    }
     return attention.ranges ? where(is_in_range(attention), scores, like(scores, -INFINITY))
                             : scores;
 }

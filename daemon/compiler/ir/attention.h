@@ -21,7 +21,13 @@ struct attention {
     double scale;
     bool zeroes_empty_rows; // A row with no score above -inf gives zeros, not NaN.
     bool zeroes_nans;       // So does any row whose weights are NaN.
+    bool bias_is_mask;      // The bias is 0, or else is negative and replaces the score.
 };
+
+// Any bias this low is a mask: it replaces the score, to which adding it would make no difference.
+#define MASKING (-1e30)
+// The highest bias that replaces its score.
+double highest_mask(struct attention attention);
 
 // Marks a node as the padded copy of keys or values that also lie in a pool, for a pass to find.
 struct paged_cache {

@@ -91,7 +91,7 @@ struct node {
             const struct tile *tile;              // If its template has a tiling.
             // The rest is for ATTENTION. See struct attention.
             double scale;
-            bool zeroes_empty_rows, zeroes_nans, has_bias, has_ranges, has_pages;
+            bool zeroes_empty_rows, zeroes_nans, bias_is_mask, has_bias, has_ranges, has_pages;
         } matmul; // MATMUL and ATTENTION
         struct {
             int64_t width;

@@ -1,12 +1,11 @@
 // Recognises attention in its spelled-out form, softmax(scale * queries * keys + bias) * values,
 // and makes it the primitive if a template takes that.
+#include <float.h>
 #include <math.h>
 
 #include "daemon/compiler/ir/attention.h"
 #include "daemon/compiler/passes/product_walk.h"
 
-// Adding a number this low to a score gives that number, so such a mask can become a bias.
-#define MASKING (-1e30)
 enum { MOST_STEPS = 8 };
 
 static bool is_number(tensor x, double *number) {
@@ -80,16 +79,23 @@ struct bias_step {
 struct bias_steps {
     struct bias_step items[MOST_STEPS];
     int count;
-    bool is_lowered; // A mask's filler was made lower, which further steps could tell.
+    bool is_exclusive; // A step is right only if there is no other.
+    bool is_mask;      // See bias_is_mask in struct attention.
 };
 
-// Adding -1e9, or the lowest f16, to a score does not give that number. But such a filler hides its
-// key no less than a lower one, unless the factor that follows brings it near to the other scores.
+// A filler above MASKING can replace scores only if the bias does nothing else, and its keys are
+// not skipped, as other scores may be lower still. No score in f16 is below the lowest f16, though.
+// That filler is lowered, unless the factor that follows brings it near to the other scores.
 static bool add_mask(struct bias_steps *bias, tensor x, int kept, double filler, double factor) {
-    enum { HIGHEST_HIDDEN = -1000 };
+    enum { LOWEST_F16 = -65504, HIGHEST_HIDDEN = -1000 };
     double scaled = filler * factor;
-    if (!(filler <= (x->type == CLD_F16 ? -65504 : -1e9) && scaled <= HIGHEST_HIDDEN)) return false;
-    if (scaled > MASKING) bias->is_lowered = true, scaled = 1e5 * MASKING;
+    if (!(filler < 0 && scaled <= -FLT_MIN)) return false;
+    if (scaled > MASKING) {
+        bias->is_exclusive = true;
+        if (x->type == CLD_F16 && filler <= LOWEST_F16 && scaled <= HIGHEST_HIDDEN)
+            scaled = 1e5 * MASKING;
+        else bias->is_mask = true;
+    }
     bias->items[bias->count++] = (struct bias_step){
         x->operands[0], number(x->graph, type_widened(x->type), scaled), kept, factor};
     return true;
@@ -185,7 +191,7 @@ static bool find_attention(tensor product, struct attention *found) {
         x->operands[1]->type != x->type || product->operands[1]->type != x->type)
         return false;
 
-    if (bias.is_lowered && bias.count > 1) return false;
+    if (bias.is_exclusive && bias.count > 1) return false;
 
     tensor queries = without_factors(x->operands[0], &found->scale, MOST_STEPS);
     tensor keys = transpose(without_factors(x->operands[1], &found->scale, MOST_STEPS));
@@ -196,6 +202,7 @@ static bool find_attention(tensor product, struct attention *found) {
     found->keys = regrouped(&scores, keys);
     found->values = regrouped(&scores, product->operands[1]);
     found->bias = bias_of(&bias, scores);
+    found->bias_is_mask = bias.is_mask;
     return isfinite(found->scale);
 }
 

@@ -13,7 +13,7 @@
 // A key is hidden if its bias is so far below the greatest of its row that no score makes up for
 // it. A row of nothing but the lowest finite number is thus not hidden, and weighs its keys alike.
 static tensor is_hidden(tensor bias) {
-    double far = bias->type == CLD_F16 ? 65000 : 1e30;
+    double far = bias->type == CLD_F16 ? 65000 : -MASKING;
     bias = widen(bias);
     tensor below = subtract(bias, reduce(MAXIMUM, bias, AXIS(COLUMN_AXIS)));
     return binary(OR, less_equal(below, like(bias, -far)), equal(bias, like(bias, -INFINITY)));

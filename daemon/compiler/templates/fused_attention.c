@@ -1,5 +1,7 @@
 #include "daemon/compiler/templates/fused_attention.h"
 
+#include <math.h>
+
 #include "daemon/compiler/templates/packing.h"
 
 int64_t features_of(const struct node *attention) {
@@ -35,6 +37,12 @@ static void discount_unread_pages(struct writer *writer, struct attention attent
     }
 }
 
+const char *pass_weight_factor(struct writer *writer, const struct node *attention) {
+    int bits;
+    frexp((double)attention->matmul.depth, &bits);
+    return pass_scalar(writer, "weight_factor", CLD_F32, (union scalar){ldexp(1, -bits)});
+}
+
 void pass_attention(struct writer *writer, const struct node *attention, int64_t features,
                     int64_t head) {
     struct attention it = attention_of(attention);
@@ -49,6 +57,11 @@ void pass_attention(struct writer *writer, const struct node *attention, int64_t
     pass_index(writer, "features", features_of(attention));
     pass_scalar(writer, "scale", CLD_F32, (union scalar){it.scale});
     define_number(writer, "BIASED", it.bias != NULL);
+    define(writer, "HIGHEST_MASK",
+           arena_format(&attention->graph->arena, "%.9ef", highest_mask(it)));
+    bool has_small_values = memory_of(it.values, &(struct layout){0})->stored == CLD_F16;
+    define(writer, "WEIGHT_FACTOR",
+           has_small_values ? "1.0f" : pass_weight_factor(writer, attention));
     define_number(writer, "RANGED", it.ranges != NULL);
     define_number(writer, "PAGE", it.pages ? size_of(it.keys, ROW_AXIS) : 0);
     define_number(writer, "ZEROES_EMPTY_ROWS", it.zeroes_empty_rows);

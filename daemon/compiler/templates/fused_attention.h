@@ -3,6 +3,8 @@
 //
 //   a, b, keys          the queries, values and keys, with `features` and `scale`
 //   BIASED, RANGED      whether there are `bias` and `ranges`
+//   HIGHEST_MASK        the highest bias that replaces its score
+//   WEIGHT_FACTOR       see pass_weight_factor. It is 1 for values in f16, whose sums stay small
 //   PAGE                the keys in a page, with `pages` and `last_page`; or 0
 //   ZEROES_EMPTY_ROWS   and ZEROES_NANS: see struct attention
 //   FEATURES, HEAD      the widths to which the kernel pads queries and keys, and values
@@ -21,6 +23,9 @@ bool has_few_queries(const struct node *attention);
 // Whether the rows of its queries, keys and values are all dense, and aligned to `count` elements.
 bool has_aligned_rows(const struct node *attention, int64_t count);
 
+// Kernels sum the values before they divide by the total of the weights. So that no sum overflows,
+// they multiply each weight by this argument, a power of two that is less than 1 / depth.
+const char *pass_weight_factor(struct writer *writer, const struct node *attention);
 void pass_attention(struct writer *writer, const struct node *attention, int64_t features,
                     int64_t head);
 
