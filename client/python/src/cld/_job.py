@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
+from functools import cache
 from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar
 
 from ._errors import InvalidError
@@ -32,6 +33,19 @@ def job_options(
     if deadline is not None and not 0 < deadline < 2**64 / 1e6:
         raise InvalidError(f"a deadline is a positive number of seconds, not {deadline}")
     earlier = [job._handle for job in after]
+    return (
+        _new_options(priority, deadline, earlier)
+        if deadline or earlier
+        else _shared_options(priority)
+    )
+
+
+@cache
+def _shared_options(priority: str) -> Pointer:
+    return _new_options(priority, None, [])
+
+
+def _new_options(priority: str, deadline: float | None, earlier: list[Pointer]) -> Pointer:
     options = sized(
         "cld_job_options",
         priority=choice("priority", priority, ("low", "normal", "high")),

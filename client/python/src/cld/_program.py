@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from ._arrays import TYPE_NAMES, Array, ArrayLike, c_shape, copy_result, shape_of, type_of
@@ -180,8 +180,14 @@ class Program:
             arrays.append(copy_result(result) if result.data else None)
         return arrays
 
-    def _collect(self, job: Pointer) -> dict[str, Array]:
-        pairs = zip(self._output_names, self._outputs(job, self._output_names), strict=True)
+    def _returned(self, outputs: Mapping[str, Tensor] | None) -> Collection[str]:
+        """The names of the outputs that go to no tensor."""
+        if not outputs:
+            return self._output_names
+        return [name for name in self._output_names if not isinstance(outputs.get(name), Tensor)]
+
+    def _collect(self, names: Collection[str], job: Pointer) -> dict[str, Array]:
+        pairs = zip(names, self._outputs(job, names), strict=True)
         return {name: array for name, array in pairs if array is not None}
 
     def run(
@@ -193,7 +199,7 @@ class Program:
         """Runs a job, and gives its outputs by name, except those that go to `outputs`."""
         job = self._start(inputs, outputs, options)
         finish(job)
-        return self._collect(job)
+        return self._collect(self._returned(outputs), job)
 
     def submit(
         self,
@@ -202,7 +208,8 @@ class Program:
         **options: Unpack[JobOptions],
     ) -> Job[dict[str, Array]]:
         """Starts what `run` does. The caller may change its arrays as soon as this returns."""
-        return Job(self._client._watcher, self._start(inputs, outputs, options), self._collect)
+        job = self._start(inputs, outputs, options)
+        return Job(self._client._watcher, job, partial(self._collect, self._returned(outputs)))
 
     def _prepare(self, shapes: Shapes, sections: int, after: str | None) -> str:
         types = {port.name: type_of(port.dtype) for port in self.inputs if port.dtype}

@@ -14,8 +14,9 @@ from ..runtime.sequence import Event, Sequence
 from ..text.answer import Answer
 from ..text.tools import Json
 
-PIECE_SECONDS = 0.02
-"""Tokens that come quicker are sent together, which spares the engine's thread the GIL."""
+# Tokens that come quickly are sent together, which spares the engine's thread the GIL.
+SHORTEST_PAUSE = 0.02  # Seconds, between two pieces of a reply.
+MOST_PIECES_A_SECOND = 800  # Of all replies together.
 
 
 @dataclass
@@ -112,7 +113,8 @@ class Reply:
                     await ready.wait()
                 self._is_waiting = False
                 ready.clear()
-                pause = loop.call_later(PIECE_SECONDS, ready.set)
+                seconds = max(SHORTEST_PAUSE, self._engine.running / MOST_PIECES_A_SECOND)
+                pause = loop.call_later(seconds, ready.set)
                 yield self._collect(unfinished)
                 if unfinished:
                     await ready.wait()

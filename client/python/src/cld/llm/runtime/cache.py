@@ -31,7 +31,7 @@ class Holding:
 
     digest: bytes
     """Of the last page that is `known`, or else of the API key."""
-    pages: list[int] = field(default_factory=list)
+    pages: "array[int]" = field(default_factory=lambda: array("i"))
     known: int = 0
     """How many of the pages are full, and have their digests."""
 

@@ -24,12 +24,11 @@ class Chunks:
     def padded(self, count: int) -> int:
         """Powers of two, and from an eighth of the largest chunk on, multiples of that."""
         grain = self._largest // 8
-        length = min(max(power_of_two(count), SHORTEST_PLAN), -(-count // grain) * grain)
-        return length if count > 1 else 1
+        return min(max(power_of_two(count), SHORTEST_PLAN), -(-count // grain) * grain)
 
     def measure(self, count: int, seconds: float) -> None:
-        """A step has read `count` tokens of a sequence."""
-        if count > 1 and seconds:
+        """A step has read `count` tokens of a prompt."""
+        if seconds:
             self._tokens_per_pause = int(self.padded(count) / seconds * LONGEST_PAUSE)
 
     def halve_limit(self) -> None:

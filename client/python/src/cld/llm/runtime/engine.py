@@ -29,10 +29,11 @@ import cld
 from ..errors import RequestError
 from ..loading.checkpoint import Checkpoint
 from .cache import Cache
-from .chunks import Chunks, power_of_two
+from .chunks import Chunks
 from .network import MOST_ROWS, PAGE, cache_type, load_network, vocabulary_of
 from .sampler import NO_DRAW, Draw, Sampler, read_tokens
 from .sequence import Sequence
+from .step_inputs import Inputs, next_tokens, prompt_chunk
 
 MOST_CONTEXT = 1 << 17  # PagedAttention's.
 MOST_WAITING = 1024
@@ -97,6 +98,11 @@ class Engine:
             raise RequestError(message, status=429, code="rate_limit_exceeded")
         self._inbox.put(sequence)
 
+    @property
+    def running(self) -> int:
+        """The number of sequences in the batch."""
+        return len(self._running)
+
     def close(self) -> None:
         self._is_closed = True
         self._inbox.put(None)
@@ -146,9 +152,9 @@ class Engine:
         """The sequences of the next step, and how many tokens each of them has in it."""
         decoding, reading = [], []
         for sequence in self._running:
-            if sequence.length - sequence.computed > 1:
+            if (length := sequence.length) - sequence.computed > 1:
                 reading.append(sequence)
-            elif sequence.length < sequence.limit:
+            elif length < sequence.limit:
                 decoding.append(sequence)
         reads = bool(reading) and (self._prompt_goes_next or not decoding)
         self._prompt_goes_next = not reads
@@ -167,63 +173,42 @@ class Engine:
 
     # Steps
 
-    def _forward(self, sequences: list[Sequence], count: int, rows: list[int]) -> cld.Job[Any]:
-        batch, length = power_of_two(len(sequences)), self._chunks.padded(count)
-        pages = max(len(sequence.holding.pages) for sequence in sequences)
-        width = next(size for size in (128, 512, 2048, 8192) if size >= pages)
-        table = np.zeros((batch, width), np.int32)
-        tokens, positions = np.zeros((batch, length), np.int32), np.full((batch, length), -1, "i4")
-        for row, sequence in enumerate(sequences):
-            table[row, : len(sequence.holding.pages)] = sequence.holding.pages
-            start = sequence.computed
-            if sequence.pending_row is None:
-                tokens[row, :count] = sequence.tokens[start : start + count]
-            else:
-                tokens[row, 0] = -1 - sequence.pending_row
-        starts = np.array([[sequence.computed] for sequence in sequences])
-        positions[: len(sequences), :count] = starts + np.arange(count)
-        slots = table[np.arange(batch)[:, None], positions // PAGE] * PAGE + positions % PAGE
-        slots[positions < 0] = 0
-        inputs = {
-            "tokens": tokens.ravel(),
-            "positions": positions.ravel(),
-            "slots": slots.reshape(-1, 1).astype(np.int64),
-            "page_table": table,
-            "rows": np.array(rows, np.int32),
-            "sampled": self._tensors["sampled"],
-            **self._cache.tensors,
-        }
-        outputs = {"logits": self._tensors["logits"], **self._cache.tensors}
-        return self._network.submit(inputs, outputs, **self._options)
-
-    def _start_step(self, sequences: list[Sequence], count: int) -> None:
+    def _forward(self, inputs: Inputs) -> cld.Job[Any]:
         self._tensors = self._tensors or {
             "logits": self._client.zeros([1, self.vocabulary], resizable=True),
             "sampled": self._client.zeros([MOST_ROWS], np.int32),
         }
-        # Each row of logits gives the token at a position of a sequence.
+        return self._network.submit(
+            {**inputs, "sampled": self._tensors["sampled"], **self._cache.tensors},
+            {"logits": self._tensors["logits"], **self._cache.tensors},
+            **self._options,
+        )
+
+    def _start_step(self, sequences: list[Sequence], count: int) -> None:
+        # Each row of logits gives the token at a position of its owner.
         if count == 1:
-            targets = [(sequence, sequence.computed + 1) for sequence in sequences]
-            rows = list(range(power_of_two(len(sequences))))
+            inputs, owners = next_tokens(sequences), sequences
+            positions = [sequence.computed + 1 for sequence in sequences]
         else:
             (sequence,) = sequences
-            rows = list(range(self._chunks.padded(count))) if sequence.is_scoring else [count - 1]
-            targets = [(sequence, sequence.computed + row + 1) for row in rows if row < count]
+            inputs = prompt_chunk(sequence, count, self._chunks.padded(count))
+            positions = [sequence.computed + row + 1 for row in inputs["rows"][:count].tolist()]
+            owners = sequences * len(positions)
             self._prompt_clock += count
-        forward = self._last_forward = self._forward(sequences, count, rows)
+        forward = self._last_forward = self._forward(inputs)
         for sequence in sequences:
             sequence.computed += count
 
         self._finish_step()
-        draws = [sequence.draw(position) for sequence, position in targets]
-        for row, ((sequence, _), draw) in enumerate(zip(targets, draws, strict=True)):
+        draws = list(map(Sequence.draw, owners, positions))
+        for row, (sequence, draw) in enumerate(zip(owners, draws, strict=True)):
             if draw is not NO_DRAW and draw.given < 0:
                 sequence.pending_row = row
         sample = None
         if any(draw is not NO_DRAW for draw in draws):
-            padded = draws + [NO_DRAW] * (len(rows) - len(draws))
+            padded = draws + [NO_DRAW] * (len(inputs["rows"]) - len(draws))
             sample = self._sampler.submit(padded, **self._tensors, **self._options)
-        self._last_step = Step(forward, count, [sequence for sequence, _ in targets], draws, sample)
+        self._last_step = Step(forward, count, owners, draws, sample)
         for sequence in sequences:
             self._cache.share(sequence.holding, sequence.tokens, sequence.computed)
 
@@ -233,7 +218,8 @@ class Engine:
             return
         self._last_step = None
         step.forward.result()
-        self._chunks.measure(step.length, step.forward.device_seconds)
+        if step.length > 1:
+            self._chunks.measure(step.length, step.forward.device_seconds)
         tokens = read_tokens(step.sample.result(), step.draws) if step.sample else []
         self._failing_since = None
         for sequence, draw, token in zip(step.owners, step.draws, tokens, strict=False):
