@@ -25,6 +25,16 @@ DEPTHWISE = (
     }""",
     {"x": (2, 5, 7, 6), "w": (5, 1, 3, 2)},
 )
+
+
+def recurrent(operator, gates, size, attributes=""):
+    shapes = {"x": (3, 2, 4), "w": (1, gates * size, 4), "r": (1, gates * size, size)}
+    ports = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
+    body = f"""tenth = Constant<value_float=0.1>()  small = Mul(r, tenth)
+               y = {operator}<hidden_size={size}{attributes}>(x, w, small)"""
+    return f"g ({ports}) => (float[] y) {{ {body} }}", shapes
+
+
 SOFTMAX = ("g (float[3, 5000] x) => (float[] y) { y = Softmax(x) }", {"x": (3, 5000)})
 
 WRONG_TILES = "sums += first\nsums -= first\n"
@@ -32,6 +42,7 @@ BROKEN_TILES = "sums += first\nsums @= first\n"
 WRONG_WINDOWS = "tap.x += dilation_x;\ntap.x -= dilation_x;\n"
 WRONG_DEPTHWISE = "sum += READ_RUN\nsum -= READ_RUN\n"
 WRONG_PLAIN = "sum += first\nsum -= first\n"
+WRONG_CELLS = "return SIGMOID(wx[OUTPUT] + rh\nreturn SIGMOID(wx[OUTPUT] - rh\n"
 WRONG_INTERPRETER = "total += weight;\ntotal -= weight;\n"
 
 
@@ -68,6 +79,14 @@ def test_a_miscompiled_template_gives_way(faulty, tmp_path, fault, case, culprit
         assert f"{culprit} failed the self-test" in daemon.cldctl("doctor", check=False).stdout
         daemon.stop()
         assert_right(faulty(), case)
+
+
+def test_a_miscompiled_recurrent_layer_goes_step_by_step(faulty, tmp_path):
+    (tmp_path / "miscompile").write_text(WRONG_CELLS)
+    daemon, culprit = faulty(), "the kernel for recurrent layers"
+    assert_right(daemon, recurrent("LSTM", 4, 8))
+    assert daemon.log.count(f"{culprit} fails its self-test") == 1
+    assert f"{culprit} failed the self-test" in daemon.cldctl("doctor", check=False).stdout
 
 
 def test_with_no_right_kernel_a_job_fails(faulty, tmp_path):

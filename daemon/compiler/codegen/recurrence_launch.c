@@ -138,7 +138,9 @@ void write_recurrence(struct planner *planner, const struct group *group) {
     writer.launch.group_size = group_size(planner->target);
     writer.launch.flops =
         2.0 * (double)count_of(node->operands[RECURRENCE_INPUTS]) * (double)layer.size;
+    bool is_wide = !is_cpu(planner->target) && layer.size > layer.panel;
+    planner->plan->has_recurrence[node->recurrence.cell][is_wide] = true;
     if (is_cpu(planner->target)) write_for_cpu(&writer, &layer);
-    else if (layer.size <= layer.panel) write_narrow(&writer, &layer);
-    else write_wide(&writer, &layer);
+    else if (is_wide) write_wide(&writer, &layer);
+    else write_narrow(&writer, &layer);
 }

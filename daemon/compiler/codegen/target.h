@@ -37,6 +37,8 @@ enum feature {
 typedef uint32_t feature_set;
 // A bit for each template and form of product. See templates/template_use.h.
 typedef uint64_t use_set;
+// The last bit stands for the kernels of recurrent layers, which are no templates.
+#define RECURRENCE_USE ((use_set)1 << 63)
 
 struct target {
     const char *name;

@@ -7,6 +7,7 @@
 #include "daemon/compiler/ir/blocks.h"
 #include "daemon/compiler/ir/fold.h"
 #include "daemon/compiler/ir/product.h"
+#include "daemon/compiler/ir/recurrence.h"
 
 // What a convolution multiplies with element [k, column] of its filters, for the window `row`.
 static double tap_of(const struct node *product, int64_t row, int64_t k, int64_t column) {
@@ -49,6 +50,10 @@ static const union scalar *elements_of(const struct node *node) {
     if (node->primitive == LITERAL)
         return fold_bytes(node->graph, node->type, node->data.bytes, count_of(node));
     union scalar *elements = ARENA_NEW(&node->graph->arena, union scalar, count_of(node));
+    if (node->primitive == RECURRENCE) {
+        recur_on_host(node, elements);
+        return elements;
+    }
     if (node->primitive == DEQUANTIZE) dequantize_on_host(node, elements);
     // Nothing reads the bytes of packed blocks on the host.
     if (node->primitive == DEQUANTIZE || node->primitive == PACK_BLOCKS) return elements;

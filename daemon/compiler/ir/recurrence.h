@@ -13,6 +13,7 @@ enum recurrent_cell {
     CELL_RNN,
     CELL_GRU, // The reset gate applies after the product: ONNX's linear_before_reset.
     CELL_LSTM,
+    CELL_COUNT,
 };
 
 // The operands, in order. Each has a further first axis, for the slots of a batch of jobs.
@@ -41,3 +42,6 @@ bool recurrence_suits(enum recurrent_cell cell, int64_t size, int64_t sequences,
 // direction runs backwards, and so does the first if `reversed`.
 tensor recurrence(enum recurrent_cell cell, bool reversed,
                   const tensor operands[RECURRENCE_OPERANDS]);
+
+// Computes a RECURRENCE whose operands are known, in f64. It has one slot, and no panels.
+void recur_on_host(const struct node *node, union scalar *states);

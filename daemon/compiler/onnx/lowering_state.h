@@ -11,7 +11,8 @@ struct plan_key {
     bool skips_kernels; // For inferring shapes: a client's kernel does not end the lowering.
     int64_t slots;      // If not 0, the last stage is for a batch of this many jobs.
     struct checkpoints *checkpoints; // The model's, or NULL. They only save time.
-    bool on_gpu; // A GPU takes larger recurrent layers as one primitive than a CPU does.
+    bool on_gpu;           // A GPU takes larger recurrent layers as one primitive than a CPU does.
+    bool lacks_recurrence; // That primitive's kernels have failed the self-test.
     const axis_set *padded_axes; // By input, if the plan is for a bucket (buckets/bucket.h).
 };
 

@@ -10,7 +10,7 @@ use_set use_bit(struct template_use use) {
     size_t bit = 0;
     for (size_t n = 0; templates[n / FORM_COUNT] != use.kernel || n % FORM_COUNT != use.form; n++)
         bit += templates[n / FORM_COUNT]->tests[n % FORM_COUNT].build != NULL;
-    assert(bit < 8 * sizeof(use_set));
+    assert(bit < 8 * sizeof(use_set) - 1);
     return (use_set)1 << bit;
 }
 

@@ -16,6 +16,7 @@ use_set use_bit(struct template_use use);
 void find_uses(const struct plan *plan, use_set by_tile[MOST_TILES]);
 // Takes the first use out of the set. False if the set is empty.
 bool next_use(use_set *uses, struct template_use *use);
+#define RECURRENCE_NAME "the kernel for recurrent layers" // Of RECURRENCE_USE.
 // Such as: matmul cpu for convolutions.
 const char *use_name(struct arena *arena, struct template_use use);
 

@@ -135,3 +135,39 @@ tensor padding_problem(struct graph *graph, cld_type type) {
     tensor x = widen(new_input(graph, type, SHAPE(COLUMNS, NARROW_COLUMNS)));
     return pad(x, (int64_t[]){1, 2}, (int64_t[]){3, 1}, like(x, 0));
 }
+
+// Both directions, over sequences of unequal lengths.
+static tensor recurrent_layer(struct graph *graph, cld_type type, enum recurrent_cell cell,
+                              int64_t size) {
+    enum { STEPS = 4, DIRECTIONS = 2, SEQUENCES = 5 };
+    static const int64_t lengths[SEQUENCES] = {4, 2, 4, 3, 4};
+    int64_t gates = gates_of(cell);
+    const struct shape shapes[] = {[RECURRENCE_INPUTS] =
+                                       SHAPE(STEPS, DIRECTIONS, SEQUENCES, gates * size),
+                                   [RECURRENCE_WEIGHTS] = SHAPE(DIRECTIONS, gates, size, size),
+                                   [RECURRENCE_BIAS] = SHAPE(DIRECTIONS, gates * size),
+                                   [RECURRENCE_HIDDEN] = SHAPE(DIRECTIONS, SEQUENCES, size),
+                                   [RECURRENCE_CELL] = SHAPE(DIRECTIONS, SEQUENCES, size)};
+    tensor operands[RECURRENCE_OPERANDS];
+    for (size_t i = 0; i < LENGTH(shapes); i++) operands[i] = new_input(graph, type, shapes[i]);
+    operands[RECURRENCE_LENGTHS] = literal(graph, CLD_I64, SHAPE(SEQUENCES), lengths);
+    return under_reshapes(recurrence(cell, false, operands));
+}
+
+#define RECURRENT_PROBLEM(name, cell, size)                                                        \
+    static tensor name(struct graph *graph, cld_type type) {                                       \
+        return recurrent_layer(graph, type, cell, size);                                           \
+    }
+enum { NARROW_LAYER = 27, WIDE_LAYER = 141 };
+RECURRENT_PROBLEM(narrow_rnn, CELL_RNN, NARROW_LAYER)
+RECURRENT_PROBLEM(narrow_gru, CELL_GRU, NARROW_LAYER)
+RECURRENT_PROBLEM(narrow_lstm, CELL_LSTM, NARROW_LAYER)
+RECURRENT_PROBLEM(wide_rnn, CELL_RNN, WIDE_LAYER)
+RECURRENT_PROBLEM(wide_gru, CELL_GRU, WIDE_LAYER)
+RECURRENT_PROBLEM(wide_lstm, CELL_LSTM, WIDE_LAYER)
+
+const struct test_problem recurrence_problems[CELL_COUNT][2] = {
+    [CELL_RNN] = {{narrow_rnn, CLD_F32}, {wide_rnn, CLD_F32}},
+    [CELL_GRU] = {{narrow_gru, CLD_F32}, {wide_gru, CLD_F32}},
+    [CELL_LSTM] = {{narrow_lstm, CLD_F32}, {wide_lstm, CLD_F32}},
+};

@@ -2,7 +2,8 @@
 // inputs of `type` to the graph, and gives its result in the widened type.
 #pragma once
 
-#include "daemon/compiler/ir/builder.h"
+#include "daemon/compiler/ir/recurrence.h"
+#include "daemon/compiler/templates/template.h"
 
 tensor product_problem(struct graph *graph, cld_type type);
 // A deep product whose right operand lies as [columns, depth], as weights do for tensor cores.
@@ -29,3 +30,6 @@ tensor paged_attention_problem(struct graph *graph, cld_type type);
 tensor reduction_problem(struct graph *graph, cld_type type);
 // Zeros around a matrix. It needs no template, and tests integers, comparisons and gathering.
 tensor padding_problem(struct graph *graph, cld_type type);
+
+// Recurrent layers, as has_recurrence in struct plan tells them apart.
+extern const struct test_problem recurrence_problems[CELL_COUNT][2];

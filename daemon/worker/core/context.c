@@ -27,8 +27,9 @@ static void refresh_counters(struct worker *worker) {
 }
 
 static char *name_failed_self_tests(const struct worker *worker, struct arena *arena) {
-    char *names = "";
     use_set uses = worker->rejected_templates;
+    char *names = uses & RECURRENCE_USE ? RECURRENCE_NAME : "";
+    uses &= ~RECURRENCE_USE;
     for (struct template_use use; next_use(&uses, &use);)
         names = arena_format(arena, "%s%s%s", names, *names ? ", " : "", use_name(arena, use));
     return names;

@@ -48,6 +48,7 @@ bool program_plan(const struct program *program, const struct compile_options *o
     struct plan_key given = plan_key_unpack(&graph.arena, key, program_block(program)->n_inputs);
     given.slots = slots;
     given.on_gpu = !is_cpu(options->target);
+    given.lacks_recurrence = options->target->rejected & RECURRENCE_USE;
     graph.quantizes_coarsely = given.on_gpu && options->precision == CLD_PRECISION_F16;
     given.checkpoints = program->checkpoints;
     bool planned = lower_stage(&graph, &program->model, &given, stage) &&

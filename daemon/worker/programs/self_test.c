@@ -16,6 +16,7 @@
 struct self_test {
     struct side_stream *side_stream;
     _Atomic use_set passed[MOST_TILES];
+    _Atomic use_set recurrences_passed[CELL_COUNT][2]; // RECURRENCE_USE, or 0.
     atomic_bool interpreter_passed;
     pthread_mutex_t features_lock;
     bool knows_features;
@@ -130,18 +131,20 @@ void self_test_interpreter(struct self_test *self_test, struct error *error) {
     self_test->interpreter_passed = true;
 }
 
-// Templates
+// Templates and recurrent layers
 
-// One template's test for one form of product and one tile.
-struct template_test {
-    struct template_use use;
-    int tile;
+// The test of one template for one form of product and one tile, or of one kind of recurrent layer.
+struct kernel_test {
+    const struct test_problem *problem;
     const char *name, *key;
+    use_set use;
+    _Atomic use_set *passed; // A pass adds the use to this set.
     struct target target;
     struct compile_options options;
+    int tile;
 };
 
-typedef LIST(struct template_test *) test_list;
+typedef LIST(struct kernel_test *) test_list;
 
 static const char *test_key(struct arena *arena, struct template_use use, int tile) {
     return arena_format(arena, "%s, tile %d", use_name(arena, use), tile);
@@ -160,22 +163,53 @@ bool self_test_has_passed(struct self_test *self_test, const struct launch *laun
     return has_passed;
 }
 
-static test_list tests_to_run(struct self_test *self_test, const struct plan *plan,
-                              const struct target *target, struct arena *arena) {
-    test_list tests = {0};
+static void list_template_tests(struct self_test *self_test, const struct plan *plan,
+                                const struct target *target, struct arena *arena,
+                                test_list *tests) {
     use_set uses[MOST_TILES] = {0};
     find_uses(plan, uses);
     for (int tile = 0; tile < MOST_TILES; tile++) {
         use_set untested = uses[tile] & ~self_test->passed[tile];
         for (struct template_use use; next_use(&untested, &use);) {
-            struct template_test *test = ARENA_NEW(arena, struct template_test, 1);
-            const char *name = use_name(arena, use);
-            *test = (struct template_test){use, tile, name, test_key(arena, use, tile), *target};
+            struct kernel_test *test = ARENA_NEW(arena, struct kernel_test, 1);
+            *test = (struct kernel_test){
+                problem_of(use), use_name(arena, use),     test_key(arena, use, tile),
+                use_bit(use),    &self_test->passed[tile], *target,
+                .tile = tile};
             test->options = options_for_test(use, &test->tile, &test->target);
-            if (has_cached_pass(self_test->side_stream->worker->device, test->key, target))
-                self_test->passed[tile] |= use_bit(use);
-            else LIST_ADD(arena, tests, test);
+            LIST_ADD(arena, *tests, test);
         }
+    }
+}
+
+static void list_recurrence_tests(struct self_test *self_test, const struct plan *plan,
+                                  const struct target *target, struct arena *arena,
+                                  test_list *tests) {
+    for (int cell = 0; cell < CELL_COUNT; cell++)
+        for (int wide = 0; wide < 2; wide++) {
+            _Atomic use_set *passed = &self_test->recurrences_passed[cell][wide];
+            if (!plan->has_recurrence[cell][wide] || *passed) continue;
+            struct kernel_test *test = ARENA_NEW(arena, struct kernel_test, 1);
+            *test = (struct kernel_test){&recurrence_problems[cell][wide],
+                                         RECURRENCE_NAME,
+                                         arena_format(arena, "recurrence %d, %d", cell, wide),
+                                         RECURRENCE_USE,
+                                         passed,
+                                         .options = {target}};
+            LIST_ADD(arena, *tests, test);
+        }
+}
+
+static test_list tests_to_run(struct self_test *self_test, const struct plan *plan,
+                              const struct target *target, struct arena *arena) {
+    test_list all = {0}, tests = {0};
+    list_template_tests(self_test, plan, target, arena, &all);
+    list_recurrence_tests(self_test, plan, target, arena, &all);
+    for (size_t i = 0; i < all.count; i++) {
+        struct kernel_test *test = all.items[i];
+        if (has_cached_pass(self_test->side_stream->worker->device, test->key, target))
+            *test->passed |= test->use;
+        else LIST_ADD(arena, tests, test);
     }
     return tests;
 }
@@ -185,8 +219,7 @@ static void compile_together(struct device *device, const test_list *tests, cons
                              struct arena *arena) {
     source_list sources = {0};
     for (size_t i = 0; i < tests->count; i++)
-        test_problem_sources(problem_of(tests->items[i]->use), &tests->items[i]->options, arena,
-                             &sources);
+        test_problem_sources(tests->items[i]->problem, &tests->items[i]->options, arena, &sources);
     plan_list_sources(plan, arena, &sources);
     task_end_planning();
     kernels_precompile(device, &sources, &(struct error){0});
@@ -194,15 +227,15 @@ static void compile_together(struct device *device, const test_list *tests, cons
 
 // A wrong number rejects the template for good. An error of the driver's may be a passing one, and
 // so rejects it only for this target: see build_for_tested_target.
-static void run_test(struct self_test *self_test, const struct template_test *test,
+static void run_test(struct self_test *self_test, const struct kernel_test *test,
                      struct target *target, struct error *error) {
     struct worker *worker = self_test->side_stream->worker;
     struct error failure = {0};
-    use_set bit = use_bit(test->use);
+    use_set bit = test->use;
     enum test_outcome outcome =
-        test_problem_run(problem_of(test->use), &test->options, self_test->side_stream, &failure);
+        test_problem_run(test->problem, &test->options, self_test->side_stream, &failure);
     if (outcome == TEST_RIGHT) {
-        self_test->passed[test->tile] |= bit;
+        *test->passed |= bit;
         cache_pass(worker->device, test->key, target);
         return;
     }

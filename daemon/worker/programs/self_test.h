@@ -1,6 +1,7 @@
 // The self-test: no driver is trusted to compile a template rightly. Before a template first serves
 // a form of product on a device, it must give the host's answer to a small problem. One that does
-// not is taken out of the worker's target, so that the next template in the table serves.
+// not is taken out of the worker's target, so that the next template in the table serves. The
+// kernels of recurrent layers are tested likewise, and give way to a product for each step.
 //
 // All but `new` and `free` are for tasks, since they may compile for seconds.
 #pragma once

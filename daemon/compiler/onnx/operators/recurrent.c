@@ -239,7 +239,7 @@ static bool suits_one_kernel(struct operator_call *call, const struct rnn_setup 
                     !int_attribute(call, "input_forget", 0) &&
                     (call->variant != GRU || int_attribute(call, "linear_before_reset", 0));
     return is_usual && rnn->steps && rnn->sequence->type == CLD_F32 &&
-           !call->lowering->model->has_gradients &&
+           !call->lowering->model->has_gradients && !call->lowering->key->lacks_recurrence &&
            recurrence_suits(kinds[call->variant].cell, rnn->size, rnn->directions * rnn->batch,
                             call->lowering->key->on_gpu);
 }
