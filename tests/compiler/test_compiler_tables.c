@@ -96,7 +96,9 @@ TEST(a_test_problem_gets_its_template_and_no_other) {
                 build_problem(problem_of(use));
                 plan(&options, NULL);
                 assert_int_equal(planned_uses(), use_bit(use));
-                assert_int_equal(launch_of(use.kernel)->tile, tile);
+                for (size_t i = 0; i < it.plan.launches.count; i++)
+                    if (it.plan.launches.items[i].use)
+                        assert_int_equal(it.plan.launches.items[i].tile, tile);
                 assert_int_equal(it.plan.results.items[0].type, CLD_F32);
             }
         }

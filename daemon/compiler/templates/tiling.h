@@ -16,7 +16,8 @@ struct tile {
     int least_depth;
 };
 
-// A template with a tiling also takes a product's depth in parts: see IN_PARTS in product_launch.c.
+// A template with a tiling also takes a product's depth in parts (see IN_PARTS in
+// product_launch.c), unless it has an estimate and matches no product beyond its deepest.
 struct tiling {
     // Largest first. Large tiles move the fewest bytes, and small ones keep the whole device busy.
     const struct tile *tiles;
@@ -56,6 +57,11 @@ const struct tile *choose_tile(const struct node *product, const struct target *
 // The tile of the least estimate, among those that fit. The first tile if none has a finite one.
 const struct tile *quickest_tile(const struct tiling *tiling, const struct node *product,
                                  const struct target *target);
+
+static inline double least_estimate(const struct tiling *tiling, const struct node *product,
+                                    const struct target *target) {
+    return tiling->estimate(quickest_tile(tiling, product, target), product, target);
+}
 
 // Whether a work-item can keep so many sums in registers, beside its operands.
 static inline bool has_registers_for(const struct target *target, int sums) {

@@ -32,14 +32,13 @@ static const struct tiling tiling = {tiles, LENGTH(tiles), .estimate = cycles_wi
 
 static bool matches(tensor product, const struct compile_options *options) {
     enum { MOST_CYCLES = 12000 };
-    const struct target *target = options->target;
     return is_dynamically_quantized(product) &&
-           cycles_with(quickest_tile(&tiling, product, target), product, target) <= MOST_CYCLES;
+           least_estimate(&tiling, product, options->target) <= MOST_CYCLES;
 }
 
 static void launch(struct writer *writer, const struct node *product) {
     enum { ELEMENTS_AT_ONCE = 12288 }; // Of a work-group's rows.
-    const struct tile *tile = quickest_tile(&tiling, product, writer->planner->target);
+    const struct tile *tile = product->matmul.tile;
     define_operand_type(writer, product);
     define_number(writer, "HEIGHT", tile->height);
     define_number(writer, "WIDTH", tile->width);
@@ -58,6 +57,7 @@ const struct kernel_template int8_skinny_template = {
     .operands = INT8_OPERANDS,
     .matches = matches,
     .deepest = DEEPEST_INT8,
+    .tiling = &tiling,
     .on_tensor_cores = true,
     .has_pointwise_prologue = true,
     .arrange = arrange_int8_in_rows,
