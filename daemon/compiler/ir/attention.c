@@ -102,6 +102,12 @@ tensor key_ranges(tensor begins, tensor ends, int64_t depth) {
                clamp(begins, zero, most));
 }
 
+tensor range_begins(tensor ranges) {
+    return binary(AND, ranges, integer(ranges->graph, UNBIASED - 1));
+}
+
+tensor range_ends(tensor ranges) { return binary(SHIFT_RIGHT, ranges, integer(ranges->graph, 32)); }
+
 // Kernels widen 16-bit floats themselves.
 static tensor readable_with(tensor queries, tensor x) {
     return type_widened(x->type) == type_widened(queries->type) ? x : cast(x, queries->type);
@@ -163,8 +169,7 @@ static tensor is_in_range(struct attention attention) {
     struct graph *graph = attention.ranges->graph;
     tensor ranges = without_repeats(broadcast(attention.ranges, rows_of(attention, 1)));
     tensor key = iota(graph, depth_of(attention));
-    return binary(AND, less_equal(binary(AND, ranges, integer(graph, UNBIASED - 1)), key),
-                  less(key, binary(SHIFT_RIGHT, ranges, integer(graph, 32))));
+    return binary(AND, less_equal(range_begins(ranges), key), less(key, range_ends(ranges)));
 }
 
 static tensor gathered_from_pages(tensor pool, tensor pages) {

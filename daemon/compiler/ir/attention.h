@@ -52,6 +52,8 @@ void set_attention(tensor node, struct attention attention);
 static inline int64_t key_range(int64_t begin, int64_t end) { return end << 32 | begin; }
 // The ranges from `begins` to just before `ends`, which are i64 and are clamped to `depth` keys.
 tensor key_ranges(tensor begins, tensor ends, int64_t depth);
+tensor range_begins(tensor ranges);
+tensor range_ends(tensor ranges);
 
 // Attention in other primitives, and its steps. The steps are in the widened type, and take no
 // pages.

@@ -24,13 +24,18 @@ static tensor in_one_batch_axis(tensor x) {
 static bool read_caches_in_place(tensor node, const struct compile_options *options) {
     struct attention it = attention_of(node);
     const struct paged_cache *keys = cache_under(it.keys), *values = cache_under(it.values);
-    if (!keys || !values || it.pages || it.ranges) return false;
+    if (!keys || !values || it.pages) return false;
     it.queries = in_one_batch_axis(it.queries);
     if (it.bias) it.bias = in_one_batch_axis(it.bias);
     it.keys = keys->pool;
     it.values = values->pool;
     it.pages = keys->pages;
-    it.ranges = key_ranges(like(keys->length, 0), keys->length, node->matmul.depth);
+    tensor begins = like(keys->length, 0), ends = keys->length;
+    if (it.ranges) {
+        tensor given = without_repeats(in_one_batch_axis(it.ranges));
+        begins = range_begins(given), ends = minimum(range_ends(given), ends);
+    }
+    it.ranges = key_ranges(begins, ends, node->matmul.depth);
     tensor paged = attend(it);
     if (!find_template(under_reshapes(paged), options)) return false;
     replace_node(node, paged);

@@ -30,6 +30,19 @@ START = """
 HIDE = "s = Unsqueeze(shown, middle)  hidden = Where(s, scores, lowest)"
 SQUARE = "rows = Unsqueeze(ones, second)  columns = Unsqueeze(ones, third)  m = Add(rows, columns)"
 
+
+def grouped(more_inputs="", attributes="", heads=2 * HEADS):
+    """As ONNX Runtime's model builder writes it. The mask's sums give unequal lengths."""
+    return f"""
+        n = Constant<value_ints = [0, 1, -1]>()  fresh = Reshape(x, n)  c = Cos(fresh)
+        q = Concat<axis = 2>({", ".join(["fresh", "c"][: heads // HEADS])})
+        sums = ReduceSum<keepdims = 0>(mask, second)  ends = Sub(sums, one)
+        ends32 = Cast<to = 6>(ends)  total32 = Cast<to = 6>(total)  other = Sin(past)
+        bias = Unsqueeze(ones, middle)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads = {heads}, kv_num_heads = {HEADS}
+            {attributes}>(q, fresh, c, past, other, ends32, total32 {more_inputs})"""
+
+
 IN_ONE_PLAN = {
     "attention": f"{HIDE}  p = Softmax(hidden)  y = MatMul(p, present)",
     "attention that sees nothing": """
@@ -82,6 +95,10 @@ IN_ONE_PLAN = {
         n = Constant<value_ints = [0, 1, -1]>()  q = Reshape(x, n)  m = Cast<to = 6>(mask)
         y, k, v = com.microsoft.MultiHeadAttention<num_heads = {HEADS}, unidirectional = 1>(
             q, q, q, "", m, "", past, past)""",
+    "GroupQueryAttention": grouped(),
+    "GroupQueryAttention's cache": grouped().replace("y, k, v =", "z, k, y ="),
+    "GroupQueryAttention in a window": grouped("", ", local_window_size = 9, softcap = 2.0", HEADS),
+    "GroupQueryAttention with a bias": grouped(', "", "", "", bias'),
     "ONNX Runtime's Attention": f"""
         n = Constant<value_ints = [0, 1, -1]>()  q = Reshape(x, n)  m = Cast<to = 6>(mask)
         width = Constant<value_ints = [{HEADS * FEATURES}, {3 * HEADS * FEATURES}]>()
@@ -177,6 +194,12 @@ def test_heavy_padding_is_not_worth_a_bucket(interpreting, tmp_path):
 def test_an_index_into_the_padding_is_out_of_range(interpreting):
     with pytest.raises(RefusedError, match=r"index 41 .* 41"):
         run_model(interpreting, decoder("y = Gather<axis = 2>(present, total)"), inputs_at(40))
+
+
+def test_a_sequence_that_ends_in_the_padding_is_out_of_range(interpreting):
+    nodes = grouped().replace("Sub(sums, one)", "Add(sums, total)")
+    with pytest.raises(RefusedError, match="out of range"):
+        run_model(interpreting, decoder(nodes), inputs_at(40))
 
 
 def test_a_size_that_fits_only_the_longest_cache_is_refused(interpreting):

@@ -1,9 +1,9 @@
-// How padding passes through the operators that are a whole attention. Each takes a bias, which
+// How padding passes through the operators that are a whole attention. Most take a bias, which
 // hides the padding.
 #include <math.h>
 
 #include "daemon/compiler/onnx/buckets/bucket.h"
-#include "daemon/compiler/onnx/operator.h"
+#include "daemon/compiler/onnx/operators/contrib_attention.h"
 
 // The numbers of an operator's inputs. Its pasts are consecutive, and extend into its outputs from
 // the second on.
@@ -102,6 +102,27 @@ static struct padded pad_multi_head_attention(const struct padded_call *padded) 
     return attend_with_past(padded, (struct attention_inputs){6, 2, 5, 4});
 }
 
+// The operator finds its keys by each sequence's length, and so never meets the padding. The cache
+// must grow by the new tokens.
+static struct padded pad_group_query_attention(const struct padded_call *padded) {
+    struct operator_call *call = padded->call;
+    struct bucket *bucket = padded->bucket;
+    const struct padded *pasts = &padded->inputs[PAST_KEYS], *total = &padded->inputs[TOTAL_LENGTH];
+    lower_plainly(padded);
+    require(padded, pasts[0].axes == AXIS(TOKEN) && pasts[1].axes == AXIS(TOKEN) && total->slopes &&
+                        total->slopes[0] == 1);
+    struct grouped_step step = read_grouped_step(call);
+    require(padded, step.total == size_of(pasts->x, TOKEN) + size_of(step.heads.keys, TOKEN));
+    if (call->input_count > SCORE_BIAS) check_mask(padded, padded->inputs[SCORE_BIAS], step.total);
+
+    struct padded keys = write_into_past(bucket, pasts[0], step.heads.keys, step.cached);
+    struct padded values = write_into_past(bucket, pasts[1], step.heads.values, step.cached);
+    if (wants_output(call, 1)) padded->outputs[1] = keys;
+    if (wants_output(call, 2)) padded->outputs[2] = values;
+    step.lengths = check_index_below(step.lengths, plus(true_size(bucket, keys, TOKEN), 1));
+    return (struct padded){attend_to_cache(call, step, keys.x, values.x)};
+}
+
 #define INPUTS(first, last) (INPUT_AT((last) + 1) - INPUT_AT(first))
 
 const struct padding_rule attention_padding_rules[] = {
@@ -110,5 +131,8 @@ const struct padding_rule attention_padding_rules[] = {
     {"Attention", pad_projecting_attention, INPUTS(3, 5), .domain = CONTRIB_DOMAIN, 1 + 4, 1},
     {"MultiHeadAttention", pad_multi_head_attention, INPUTS(4, 7), .domain = CONTRIB_DOMAIN, 1 + 6,
      1},
+    {"GroupQueryAttention", pad_group_query_attention,
+     INPUTS(PAST_KEYS, PAST_VALUES) | INPUT_AT(SCORE_BIAS), INPUT_AT(TOTAL_LENGTH), CONTRIB_DOMAIN,
+     1 + PAST_KEYS, 1},
     {0},
 };

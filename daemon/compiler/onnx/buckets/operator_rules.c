@@ -259,13 +259,8 @@ static void confine_indices(const struct padded_call *padded, int axis, int coun
         literal(graph, CLD_I64, count == 1 ? SCALAR : SHAPE(count), x.x->shape.dims + axis),
         .slopes = slopes};
     tensor checked = cast(zero_filled(bucket, *indices).x, CLD_I64);
-    if (x.axes & AXES(axis, axis + count)) {
-        tensor limits = broadcast(numbers_at(sizes, bucket->slack), checked->shape);
-        checked = graph_add(graph, &(struct node){.primitive = CHECK_INDEX,
-                                                  CLD_I64,
-                                                  .shape = checked->shape,
-                                                  OPERANDS(checked, limits)});
-    }
+    if (x.axes & AXES(axis, axis + count))
+        checked = check_index_below(checked, numbers_at(sizes, bucket->slack));
     indices->x = where(is_real(bucket, *indices), checked, plus(sizes.x, -1));
 }
 

@@ -23,6 +23,13 @@ tensor true_size(struct bucket *bucket, struct padded value, int axis) {
     return value.axes & AXIS(axis) ? subtract(size, bucket->slack) : size;
 }
 
+tensor check_index_below(tensor index, tensor size) {
+    return graph_add(index->graph, &(struct node){.primitive = CHECK_INDEX,
+                                                  CLD_I64,
+                                                  .shape = index->shape,
+                                                  OPERANDS(index, broadcast(size, index->shape))});
+}
+
 tensor shared_iota(struct bucket *bucket, int64_t count) {
     struct graph *graph = bucket->slack->graph;
     size_t searched = MIN(bucket->iotas.count, MOST_SHARED_IOTAS);
@@ -116,8 +123,16 @@ static void offer_as_pages(struct bucket *bucket, struct padded cache, int axis)
     cache.x->paged_cache = arena_duplicate(&rows->graph->arena, &paged, sizeof paged);
 }
 
+// A condition on each row, for all the elements of a value of this shape.
+static tensor for_whole_rows(tensor condition, tensor lines, struct shape shape) {
+    int64_t rows = count_of(condition);
+    condition = unsqueeze(in_each_reader(condition, lines), AXIS(1));
+    return reshape(broadcast(condition, SHAPE(rows, shape_count(&shape) / MAX(rows, 1))), shape);
+}
+
 // The packed form is made first, since it is mostly an output, and is all that attention needs.
-struct padded append_to_past(struct bucket *bucket, struct padded past, tensor fresh) {
+struct padded write_into_past(struct bucket *bucket, struct padded past, tensor fresh,
+                              tensor kept) {
     int axis = __builtin_ctz(past.axes);
     double added = (double)size_of(fresh, axis);
     struct shape shape = past.x->shape;
@@ -125,16 +140,26 @@ struct padded append_to_past(struct bucket *bucket, struct padded past, tensor f
     tensor lines =
         lines_of_rows(bucket, (struct padded){broadcast(like(fresh, 0), shape), past.axes}, axis);
     // Each row's number among the past's rows, and where its line ends among them.
+    tensor length = true_size(bucket, past, axis);
     tensor row = subtract(shared_iota(bucket, count_of(lines)), times(lines, added));
-    tensor end = multiply(plus(lines, 1), true_size(bucket, past, axis));
-    tensor old_rows = in_each_reader(minimum(row, plus(end, -1)), lines);
+    tensor line_end = multiply(plus(lines, 1), length), end = line_end;
+    if (kept) {
+        struct shape by_line = shape;
+        for (int i = axis; i < shape.rank; i++) by_line.dims[i] = 1;
+        end = add(multiply(lines, length), gather(flatten(broadcast(kept, by_line)), lines, 0));
+    }
+    tensor old_rows = in_each_reader(minimum(row, plus(line_end, -1)), lines);
     tensor new_rows = in_each_reader(add(times(lines, added), subtract(row, end)), lines);
-    tensor is_old = unsqueeze(in_each_reader(less(row, end), lines), AXIS(1));
     tensor old = gather(as_rows(packed_form(bucket, past), axis), old_rows, 0);
-    tensor new = gather(as_rows(fresh, axis), new_rows, 0);
-    tensor packed = where(reshape(broadcast(is_old, old->shape), shape), reshape(old, shape),
-                          reshape(new, shape));
+    tensor new = reshape(gather(as_rows(fresh, axis), new_rows, 0), shape);
+    if (kept)
+        new = where(for_whole_rows(less(row, plus(end, added)), lines, shape), new, like(new, 0));
+    tensor packed = where(for_whole_rows(less(row, end), lines, shape), reshape(old, shape), new);
     struct padded cache = unpacked(bucket, packed, axis);
     offer_as_pages(bucket, cache, axis);
     return cache;
+}
+
+struct padded append_to_past(struct bucket *bucket, struct padded past, tensor fresh) {
+    return write_into_past(bucket, past, fresh, NULL);
 }

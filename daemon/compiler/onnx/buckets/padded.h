@@ -52,6 +52,8 @@ static inline void require(const struct padded_call *padded, bool condition) {
 tensor numbers_at(struct padded value, tensor slack);
 // A job's size along one of the value's axes, as an i64 scalar.
 tensor true_size(struct bucket *bucket, struct padded value, int axis);
+// As check_index, for a size that is data.
+tensor check_index_below(tensor index, tensor size);
 // One node for each count, so that the layers' equal work on places can be merged.
 tensor shared_iota(struct bucket *bucket, int64_t count);
 // False for the elements of the value that are padding. It broadcasts to the value.
@@ -67,3 +69,7 @@ struct padded unpacked(struct bucket *bucket, tensor packed, int axis);
 tensor packed_form(struct bucket *bucket, struct padded value);
 // Puts `fresh` between the job's elements of `past` and their padding, along its one padded axis.
 struct padded append_to_past(struct bucket *bucket, struct padded past, tensor fresh);
+// The result is as long, but `fresh` follows only the first `kept` places of the past, and zeros
+// follow `fresh`. `kept` is i64, and has the rank of the past, with sizes of 1 from the padded axis
+// on.
+struct padded write_into_past(struct bucket *bucket, struct padded past, tensor fresh, tensor kept);

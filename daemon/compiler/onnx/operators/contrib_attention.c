@@ -1,8 +1,9 @@
 // ONNX Runtime's forms of attention, and its rotary embedding.
+#include "daemon/compiler/onnx/operators/contrib_attention.h"
+
 #include <inttypes.h>
 #include <math.h>
 
-#include "daemon/compiler/onnx/operators/attention_operators.h"
 #include "daemon/compiler/onnx/operators/contrib_quantized.h"
 
 enum { KEY = 3 }; // The last axis of scores.
@@ -162,18 +163,6 @@ static tensor lower_multi_head_attention(struct operator_call *call) {
 
 // GroupQueryAttention
 
-enum {
-    PAST_KEYS = 3,
-    PAST_VALUES,
-    LAST_POSITIONS,
-    TOTAL_LENGTH,
-    COSINES,
-    SINES,
-    POSITIONS,
-    SCORE_BIAS,
-    SINKS
-};
-
 static struct heads grouped_inputs(struct operator_call *call) {
     int64_t heads = required_int(call, "num_heads"), groups = required_int(call, "kv_num_heads");
     tensor x = ranked_input(call, 0, 3);
@@ -250,15 +239,15 @@ static tensor softmax_with_sinks(struct operator_call *call, tensor scores) {
 
 // A step with as many tokens as the total length is a prompt, in which shorter sequences are padded
 // at their ends. Any other step adds all its tokens to every sequence.
-static tensor lower_group_query_attention(struct operator_call *call) {
+struct grouped_step read_grouped_step(struct operator_call *call) {
     struct heads heads = grouped_inputs(call);
     int64_t tokens = size_of(heads.queries, TOKEN),
             total = host_int(call, input(call, TOTAL_LENGTH));
-    tensor past_keys = NULL, past_values = NULL, cached = NULL;
+    tensor past_keys = NULL, cached = NULL;
     if (optional_input(call, PAST_KEYS) || optional_input(call, PAST_VALUES)) {
         past_keys = ranked_input(call, PAST_KEYS, HEADS_RANK);
-        past_values = ranked_input(call, PAST_VALUES, HEADS_RANK);
-        match_axis(TOKEN, "the lengths of the caches differ", past_keys, past_values);
+        match_axis(TOKEN, "the lengths of the caches differ", past_keys,
+                   ranked_input(call, PAST_VALUES, HEADS_RANK));
     }
     int64_t room = past_keys ? size_of(past_keys, TOKEN) : 0;
     if (tokens < 1 || total < tokens || total > room + tokens)
@@ -281,22 +270,34 @@ static tensor lower_group_query_attention(struct operator_call *call) {
         heads.queries = cast(rotate(call, widen(x), by), x->type);
         heads.keys = cast(rotate(call, widen(heads.keys), by), heads.keys->type);
     }
-    tensor keys = extend_cache(past_keys, heads.keys, cached, MAX(room, total));
-    tensor values = extend_cache(past_values, heads.values, cached, MAX(room, total));
-    set_output(call, 1, keys);
-    set_output(call, 2, values);
-    heads.keys = slice(keys, TOKEN, 0, total, 1);
-    heads.values = slice(values, TOKEN, 0, total, 1);
+    return (struct grouped_step){heads, total, lengths, cached};
+}
 
+tensor attend_to_cache(struct operator_call *call, struct grouped_step step, tensor keys,
+                       tensor values) {
+    struct heads heads = {step.heads.queries, keys, values};
     struct attention attention = scaled_attention(call, heads);
     add_to_bias(&attention, optional_input(call, SCORE_BIAS));
-    mask_cache(call, &attention, lengths, cached);
+    mask_cache(call, &attention, step.lengths, step.cached);
     double cap = float_attribute(call, "softcap", 0);
     if (!(cap > 0) && !has_sinks(call)) return joined_result(attention);
     tensor scores = masked_scores(attention, soft_capped(scaled_scores(attention), cap));
     tensor weights =
         has_sinks(call) ? softmax_with_sinks(call, scores) : attention_weights(attention, scores);
     return as_output(call, join_heads(mix_values(attention, weights)));
+}
+
+static tensor lower_group_query_attention(struct operator_call *call) {
+    struct grouped_step step = read_grouped_step(call);
+    tensor caches[] = {step.heads.keys, step.heads.values};
+    for (size_t i = 0; i < LENGTH(caches); i++) {
+        tensor past = optional_input(call, PAST_KEYS + i);
+        int64_t capacity = MAX(past ? size_of(past, TOKEN) : 0, step.total);
+        tensor extended = extend_cache(past, caches[i], step.cached, capacity);
+        set_output(call, 1 + i, extended);
+        caches[i] = slice(extended, TOKEN, 0, step.total, 1);
+    }
+    return attend_to_cache(call, step, caches[0], caches[1]);
 }
 
 // Without num_heads, the tables say how many features a head has. A single position is that of the
