@@ -5,7 +5,8 @@
 
 // Sizes at which a GPU is busy, and a CPU takes a fraction of a second.
 enum { SIZE = 1024, SIDE = 112, CHANNELS = 64, TAPS = 9, HEADS = 8, LENGTH = 512, FEATURES = 64 };
-enum { STEPS = 64 }; // Of 8-bit numbers, from 0 to 1.
+enum { TIMES = 8, SEQUENCES = 32, UNITS = 64, GATES = 4 }; // Of a recurrent layer.
+enum { STEPS = 64 };                                       // Of 8-bit numbers, from 0 to 1.
 #define PIXELS ((int64_t)SIDE * SIDE)
 
 static cld_value product(cld_graph *graph, const cld_value *x) {
@@ -92,6 +93,38 @@ static double attention_answer(const float *const *x, int64_t index) {
     return sum / total;
 }
 
+// Smaller weights keep the layer from amplifying its rounding errors.
+#define DAMPING 0.125f
+
+static cld_value lstm(cld_graph *graph, const cld_value *x) {
+    cld_value first = cld_constant(graph, CLD_I64, CLD_SHAPE(1), &(int64_t){0}), inputs[3];
+    for (int i = 0; i < 3; i++) inputs[i] = CLD_OP(graph, "Squeeze", x[i], first);
+    for (int i = 1; i < 3; i++)
+        inputs[i] = CLD_OP(graph, "Mul", inputs[i], cld_f32(graph, DAMPING));
+    return cld_op(graph, "LSTM", 3, inputs);
+}
+
+static double logistic(double x) { return 1 / (1 + exp(-x)); }
+
+static double lstm_answer(const float *const *x, int64_t index) {
+    enum { INPUT, OUTPUT, FORGET, CANDIDATE };
+    double hidden[UNITS] = {0}, cells[UNITS] = {0};
+    for (int64_t row = index / UNITS % SEQUENCES; row <= index / UNITS; row += SEQUENCES) {
+        double sums[GATES][UNITS] = {0};
+        for (int64_t i = 0; i < (int64_t)GATES * UNITS; i++)
+            for (int64_t k = 0; k < UNITS; k++)
+                sums[i / UNITS][i % UNITS] +=
+                    DAMPING * ((double)x[0][row * UNITS + k] * x[1][i * UNITS + k] +
+                               hidden[k] * x[2][i * UNITS + k]);
+        for (int i = 0; i < UNITS; i++) {
+            cells[i] = logistic(sums[FORGET][i]) * cells[i] +
+                       logistic(sums[INPUT][i]) * tanh(sums[CANDIDATE][i]);
+            hidden[i] = logistic(sums[OUTPUT][i]) * tanh(cells[i]);
+        }
+    }
+    return hidden[index % UNITS];
+}
+
 const struct workload workloads[] = {
     {"product",
      product,
@@ -123,5 +156,12 @@ const struct workload workloads[] = {
      attention_answer,
      4.0 * HEADS *LENGTH *LENGTH *FEATURES,
      {{1, HEADS, LENGTH, FEATURES}, {1, HEADS, LENGTH, FEATURES}, {1, HEADS, LENGTH, FEATURES}}},
+    {"LSTM",
+     lstm,
+     lstm_answer,
+     4.0 * TIMES *SEQUENCES *GATES *UNITS *UNITS,
+     {{1, TIMES, SEQUENCES, UNITS},
+      {1, 1, (int64_t)GATES *UNITS, UNITS},
+      {1, 1, (int64_t)GATES *UNITS, UNITS}}},
     {0},
 };

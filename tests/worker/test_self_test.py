@@ -25,16 +25,12 @@ DEPTHWISE = (
     }""",
     {"x": (2, 5, 7, 6), "w": (5, 1, 3, 2)},
 )
-
-
-def recurrent(operator, gates, size, attributes=""):
-    shapes = {"x": (3, 2, 4), "w": (1, gates * size, 4), "r": (1, gates * size, size)}
-    ports = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
-    body = f"""tenth = Constant<value_float=0.1>()  small = Mul(r, tenth)
-               y = {operator}<hidden_size={size}{attributes}>(x, w, small)"""
-    return f"g ({ports}) => (float[] y) {{ {body} }}", shapes
-
-
+LSTM = (
+    """g (float[3, 2, 4] x, float[1, 32, 4] w, float[1, 32, 8] r) => (float[] y) {
+        y = LSTM<hidden_size=8, direction="reverse">(x, w, r)
+    }""",
+    {"x": (3, 2, 4), "w": (1, 32, 4), "r": (1, 32, 8)},
+)
 SOFTMAX = ("g (float[3, 5000] x) => (float[] y) { y = Softmax(x) }", {"x": (3, 5000)})
 
 WRONG_TILES = "sums += first\nsums -= first\n"
@@ -43,6 +39,8 @@ WRONG_WINDOWS = "tap.x += dilation_x;\ntap.x -= dilation_x;\n"
 WRONG_DEPTHWISE = "sum += READ_RUN\nsum -= READ_RUN\n"
 WRONG_PLAIN = "sum += first\nsum -= first\n"
 WRONG_CELLS = "return SIGMOID(wx[OUTPUT] + rh\nreturn SIGMOID(wx[OUTPUT] - rh\n"
+WRONG_DIRECTION = "direction || reversed ?\ndirection || 0        ?\n"
+LOST_CELLS = "(first_step ? READ(out, CELL_AT\n(0          ? READ(out, CELL_AT\n"
 WRONG_INTERPRETER = "total += weight;\ntotal -= weight;\n"
 
 
@@ -81,10 +79,13 @@ def test_a_miscompiled_template_gives_way(faulty, tmp_path, fault, case, culprit
         assert_right(faulty(), case)
 
 
-def test_a_miscompiled_recurrent_layer_goes_step_by_step(faulty, tmp_path):
-    (tmp_path / "miscompile").write_text(WRONG_CELLS)
+@pytest.mark.parametrize(
+    "fault", [WRONG_CELLS, WRONG_DIRECTION, LOST_CELLS], ids=["cell", "direction", "rounds"]
+)
+def test_a_miscompiled_recurrent_layer_goes_step_by_step(faulty, tmp_path, fault):
+    (tmp_path / "miscompile").write_text(fault)
     daemon, culprit = faulty(), "the kernel for recurrent layers"
-    assert_right(daemon, recurrent("LSTM", 4, 8))
+    assert_right(daemon, LSTM)
     assert daemon.log.count(f"{culprit} fails its self-test") == 1
     assert f"{culprit} failed the self-test" in daemon.cldctl("doctor", check=False).stdout
 

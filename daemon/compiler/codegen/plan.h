@@ -135,7 +135,7 @@ struct plan {
     size_t scratch_size;                        // Of all its blocks.
     size_t scratch_blocks[MOST_SCRATCH_BLOCKS]; // Their sizes, or 0.
     size_t constant_bytes;                      // Of the constants that jobs read.
-    bool has_recurrence[CELL_COUNT][2]; // By cell, and by whether its kernel is the wide one.
+    LIST(struct recurrence_form) recurrences;   // The layers that would test its recurrent kernels.
     bool uses_header;
     bool is_provisional; // The interpreter stands in for some of its kernels.
     // These two are set only if the interpreter may stand in.

@@ -39,10 +39,18 @@ static void pass_operands(struct writer *writer, const struct node *node) {
     pass_result(writer, 0);
 }
 
+static int64_t products_of_step(int gates, int64_t size, int64_t rows) {
+    return rows * gates * size * size + STEP_OVERHEAD;
+}
+
+int64_t most_steps_of_round(struct recurrence_form form) {
+    return CEIL_DIV(ROUND_PRODUCTS, products_of_step(gates_of(form.cell), form.size, 1));
+}
+
 // Each work-group takes all units of `band` rows through a round of steps.
 static void launch_sequences(struct writer *writer, const struct layer *layer, int64_t band) {
     const struct target *target = writer->planner->target;
-    int64_t products = band * layer->gates * layer->size * layer->size + STEP_OVERHEAD;
+    int64_t products = products_of_step(layer->gates, layer->size, band);
     int64_t span = CEIL_DIV(ROUND_PRODUCTS, products);
     pass_index(writer, "band", band);
     pass_index(writer, "span", span);
@@ -139,7 +147,14 @@ void write_recurrence(struct planner *planner, const struct group *group) {
     writer.launch.flops =
         2.0 * (double)count_of(node->operands[RECURRENCE_INPUTS]) * (double)layer.size;
     bool is_wide = !is_cpu(planner->target) && layer.size > layer.panel;
-    planner->plan->has_recurrence[node->recurrence.cell][is_wide] = true;
+    struct recurrence_form form = {
+        node->recurrence.cell, is_wide || is_cpu(planner->target) ? TESTED_SIZE : (int)layer.size,
+        node->recurrence.reversed};
+    LIST_ADD(&planner->plan->arena, planner->plan->recurrences, form);
+    // Only in a forward layer do the problem's sequences end before its last round.
+    form.reversed = false;
+    if (node->recurrence.reversed)
+        LIST_ADD(&planner->plan->arena, planner->plan->recurrences, form);
     if (is_cpu(planner->target)) write_for_cpu(&writer, &layer);
     else if (is_wide) write_wide(&writer, &layer);
     else write_narrow(&writer, &layer);

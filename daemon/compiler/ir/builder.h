@@ -65,6 +65,8 @@ tensor not_precomputed(tensor x);
 tensor modulo(tensor a, tensor b);
 // Integers from -size to size - 1 become i64 from 0 to size - 1. Any other fails the job.
 tensor check_index(tensor index, int64_t size);
+// The same, for an i64 index and a positive size that is data.
+tensor check_index_below(tensor index, tensor size);
 
 static inline tensor add(tensor a, tensor b) { return binary(ADD, a, b); }
 static inline tensor subtract(tensor a, tensor b) { return binary(SUBTRACT, a, b); }

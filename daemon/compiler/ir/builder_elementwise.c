@@ -162,10 +162,12 @@ tensor check_index(tensor index, int64_t size) {
         graph_refute(graph, "indices are %s, not integers", type_name(index->type));
     if (size <= 0 && count_of(index))
         graph_fail(graph, CLD_INVALID, "an empty dimension cannot be indexed");
-    return graph_add(graph,
-                     &(struct node){.primitive = CHECK_INDEX,
-                                    CLD_I64,
-                                    .shape = index->shape,
-                                    OPERANDS(cast(index, CLD_I64),
-                                             broadcast(integer(graph, size), index->shape))});
+    return check_index_below(cast(index, CLD_I64), integer(graph, size));
+}
+
+tensor check_index_below(tensor index, tensor size) {
+    return graph_add(index->graph, &(struct node){.primitive = CHECK_INDEX,
+                                                  CLD_I64,
+                                                  .shape = index->shape,
+                                                  OPERANDS(index, broadcast(size, index->shape))});
 }

@@ -1,6 +1,7 @@
 #include "daemon/compiler/ir/recurrence.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "daemon/compiler/ir/validator.h"
 
@@ -100,7 +101,9 @@ static void run_sequence(const struct node *node, int64_t direction, int64_t row
         const union scalar *x =
             operands[RECURRENCE_INPUTS]->known + (time * sequences + own) * gates * size;
         union scalar *next = states + (time * sequences + own) * size;
-        for (int64_t unit = 0; unit < size; unit++) {
+        bool has_ended = time >= operands[RECURRENCE_LENGTHS]->known[row].whole;
+        if (has_ended) memcpy(next, hidden, size * sizeof *next);
+        for (int64_t unit = 0; !has_ended && unit < size; unit++) {
             double wx[4] = {0}, rh[4] = {0};
             for (int64_t gate = 0; gate < gates; gate++) {
                 wx[gate] = x[gate * size + unit].real, rh[gate] = bias[gate * size + unit].real;
@@ -108,9 +111,7 @@ static void run_sequence(const struct node *node, int64_t direction, int64_t row
                     rh[gate] += hidden[k].real * weights[(gate * size + k) * size + unit].real;
             }
             next[unit].real =
-                time < operands[RECURRENCE_LENGTHS]->known[row].whole
-                    ? next_hidden(node->recurrence.cell, wx, rh, hidden[unit].real, &cells[unit])
-                    : hidden[unit].real;
+                next_hidden(node->recurrence.cell, wx, rh, hidden[unit].real, &cells[unit]);
         }
         hidden = next;
     }

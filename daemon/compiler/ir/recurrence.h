@@ -13,7 +13,13 @@ enum recurrent_cell {
     CELL_RNN,
     CELL_GRU, // The reset gate applies after the product: ONNX's linear_before_reset.
     CELL_LSTM,
-    CELL_COUNT,
+};
+
+// What decides the paths that a layer takes through its kernel.
+struct recurrence_form {
+    enum recurrent_cell cell;
+    int size;
+    bool reversed;
 };
 
 // The operands, in order. Each has a further first axis, for the slots of a batch of jobs.

@@ -31,7 +31,8 @@ enum { ROW_TEAM = 16 }; // See suits_prologue.
 // A small graph that is planned with the template. Its result is f32.
 struct test_problem {
     tensor (*build)(struct graph *graph, cld_type type);
-    cld_type type; // Of its inputs.
+    cld_type type;                     // Of its inputs.
+    struct recurrence_form recurrence; // In place of `build`: see recurrence_problem.
 };
 
 struct kernel_template {

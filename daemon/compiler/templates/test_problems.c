@@ -1,5 +1,6 @@
 #include "daemon/compiler/templates/test_problems.h"
 
+#include "daemon/compiler/codegen/recurrence_launch.h"
 #include "daemon/compiler/ir/attention.h"
 #include "daemon/compiler/ir/channels.h"
 #include "daemon/compiler/ir/convolve.h"
@@ -136,38 +137,21 @@ tensor padding_problem(struct graph *graph, cld_type type) {
     return pad(x, (int64_t[]){1, 2}, (int64_t[]){3, 1}, like(x, 0));
 }
 
-// Both directions, over sequences of unequal lengths.
-static tensor recurrent_layer(struct graph *graph, cld_type type, enum recurrent_cell cell,
-                              int64_t size) {
-    enum { STEPS = 4, DIRECTIONS = 2, SEQUENCES = 5 };
+// The sequences are short, since a long one would amplify its rounding errors. Their states must
+// still pass through the other steps.
+tensor recurrence_problem(struct graph *graph, struct recurrence_form form) {
+    enum { SEQUENCES = 5 };
     static const int64_t lengths[SEQUENCES] = {4, 2, 4, 3, 4};
-    int64_t gates = gates_of(cell);
+    int64_t steps = most_steps_of_round(form) + 2, directions = form.reversed ? 1 : 2;
+    int64_t gates = gates_of(form.cell), size = form.size;
     const struct shape shapes[] = {[RECURRENCE_INPUTS] =
-                                       SHAPE(STEPS, DIRECTIONS, SEQUENCES, gates * size),
-                                   [RECURRENCE_WEIGHTS] = SHAPE(DIRECTIONS, gates, size, size),
-                                   [RECURRENCE_BIAS] = SHAPE(DIRECTIONS, gates * size),
-                                   [RECURRENCE_HIDDEN] = SHAPE(DIRECTIONS, SEQUENCES, size),
-                                   [RECURRENCE_CELL] = SHAPE(DIRECTIONS, SEQUENCES, size)};
+                                       SHAPE(steps, directions, SEQUENCES, gates * size),
+                                   [RECURRENCE_WEIGHTS] = SHAPE(directions, gates, size, size),
+                                   [RECURRENCE_BIAS] = SHAPE(directions, gates * size),
+                                   [RECURRENCE_HIDDEN] = SHAPE(directions, SEQUENCES, size),
+                                   [RECURRENCE_CELL] = SHAPE(directions, SEQUENCES, size)};
     tensor operands[RECURRENCE_OPERANDS];
-    for (size_t i = 0; i < LENGTH(shapes); i++) operands[i] = new_input(graph, type, shapes[i]);
+    for (size_t i = 0; i < LENGTH(shapes); i++) operands[i] = new_input(graph, CLD_F32, shapes[i]);
     operands[RECURRENCE_LENGTHS] = literal(graph, CLD_I64, SHAPE(SEQUENCES), lengths);
-    return under_reshapes(recurrence(cell, false, operands));
+    return under_reshapes(recurrence(form.cell, form.reversed, operands));
 }
-
-#define RECURRENT_PROBLEM(name, cell, size)                                                        \
-    static tensor name(struct graph *graph, cld_type type) {                                       \
-        return recurrent_layer(graph, type, cell, size);                                           \
-    }
-enum { NARROW_LAYER = 27, WIDE_LAYER = 141 };
-RECURRENT_PROBLEM(narrow_rnn, CELL_RNN, NARROW_LAYER)
-RECURRENT_PROBLEM(narrow_gru, CELL_GRU, NARROW_LAYER)
-RECURRENT_PROBLEM(narrow_lstm, CELL_LSTM, NARROW_LAYER)
-RECURRENT_PROBLEM(wide_rnn, CELL_RNN, WIDE_LAYER)
-RECURRENT_PROBLEM(wide_gru, CELL_GRU, WIDE_LAYER)
-RECURRENT_PROBLEM(wide_lstm, CELL_LSTM, WIDE_LAYER)
-
-const struct test_problem recurrence_problems[CELL_COUNT][2] = {
-    [CELL_RNN] = {{narrow_rnn, CLD_F32}, {wide_rnn, CLD_F32}},
-    [CELL_GRU] = {{narrow_gru, CLD_F32}, {wide_gru, CLD_F32}},
-    [CELL_LSTM] = {{narrow_lstm, CLD_F32}, {wide_lstm, CLD_F32}},
-};

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "daemon/compiler/ir/recurrence.h"
-#include "daemon/compiler/templates/template.h"
 
 tensor product_problem(struct graph *graph, cld_type type);
 // A deep product whose right operand lies as [columns, depth], as weights do for tensor cores.
@@ -30,6 +29,5 @@ tensor paged_attention_problem(struct graph *graph, cld_type type);
 tensor reduction_problem(struct graph *graph, cld_type type);
 // Zeros around a matrix. It needs no template, and tests integers, comparisons and gathering.
 tensor padding_problem(struct graph *graph, cld_type type);
-
-// Recurrent layers, as has_recurrence in struct plan tells them apart.
-extern const struct test_problem recurrence_problems[CELL_COUNT][2];
+// A recurrent layer in f32, whose steps take more than one round.
+tensor recurrence_problem(struct graph *graph, struct recurrence_form form);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
+#include "daemon/compiler/codegen/recurrence_launch.h"
 #include "daemon/compiler/interpreter/interpreter.h"
 #include "daemon/compiler/templates/template_use.h"
 #include "daemon/compiler/templates/test_problems.h"
@@ -16,7 +17,8 @@
 struct self_test {
     struct side_stream *side_stream;
     _Atomic use_set passed[MOST_TILES];
-    _Atomic use_set recurrences_passed[CELL_COUNT][2]; // RECURRENCE_USE, or 0.
+    // By the members of struct recurrence_form. Each is RECURRENCE_USE, or 0.
+    _Atomic use_set recurrences_passed[CELL_LSTM + 1][TESTED_SIZE + 1][2];
     atomic_bool interpreter_passed;
     pthread_mutex_t features_lock;
     bool knows_features;
@@ -185,19 +187,22 @@ static void list_template_tests(struct self_test *self_test, const struct plan *
 static void list_recurrence_tests(struct self_test *self_test, const struct plan *plan,
                                   const struct target *target, struct arena *arena,
                                   test_list *tests) {
-    for (int cell = 0; cell < CELL_COUNT; cell++)
-        for (int wide = 0; wide < 2; wide++) {
-            _Atomic use_set *passed = &self_test->recurrences_passed[cell][wide];
-            if (!plan->has_recurrence[cell][wide] || *passed) continue;
-            struct kernel_test *test = ARENA_NEW(arena, struct kernel_test, 1);
-            *test = (struct kernel_test){&recurrence_problems[cell][wide],
-                                         RECURRENCE_NAME,
-                                         arena_format(arena, "recurrence %d, %d", cell, wide),
-                                         RECURRENCE_USE,
-                                         passed,
-                                         .options = {target}};
-            LIST_ADD(arena, *tests, test);
-        }
+    for (size_t n = 0; n < plan->recurrences.count; n++) {
+        struct recurrence_form form = plan->recurrences.items[n];
+        _Atomic use_set *passed =
+            &self_test->recurrences_passed[form.cell][form.size][form.reversed];
+        bool is_due = !*passed;
+        for (size_t i = 0; i < tests->count; i++) is_due &= tests->items[i]->passed != passed;
+        if (!is_due) continue;
+        struct test_problem *problem = ARENA_NEW(arena, struct test_problem, 1);
+        *problem = (struct test_problem){.type = CLD_F32, .recurrence = form};
+        const char *key =
+            arena_format(arena, "recurrence %d, %d, %d", form.cell, form.size, form.reversed);
+        struct kernel_test *test = ARENA_NEW(arena, struct kernel_test, 1);
+        *test = (struct kernel_test){problem,        RECURRENCE_NAME, key,
+                                     RECURRENCE_USE, passed,          .options = {target}};
+        LIST_ADD(arena, *tests, test);
+    }
 }
 
 static test_list tests_to_run(struct self_test *self_test, const struct plan *plan,

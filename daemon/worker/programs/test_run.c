@@ -5,11 +5,16 @@
 
 #include "daemon/compiler/compile.h"
 #include "daemon/compiler/ir/evaluate.h"
+#include "daemon/compiler/templates/test_problems.h"
 #include "daemon/worker/programs/sample.h"
 
+static tensor build_problem(const struct test_problem *problem, struct graph *graph) {
+    return problem->build ? problem->build(graph, problem->type)
+                          : recurrence_problem(graph, problem->recurrence);
+}
+
 static void add_problem(struct graph *graph, const void *context, node_list *results) {
-    const struct test_problem *problem = context;
-    LIST_ADD(&graph->arena, *results, problem->build(graph, problem->type));
+    LIST_ADD(&graph->arena, *results, build_problem(context, graph));
 }
 
 // The problems are the compiler's own, so building and planning them cannot fail.
@@ -52,7 +57,7 @@ struct host_run {
 
 static void run_on_host(void *context) {
     struct host_run *run = context;
-    run->result = run->problem->build(&run->graph, run->problem->type);
+    run->result = build_problem(run->problem, &run->graph);
     node_list order = graph_order(&run->graph, &(node_list){&run->result, 1});
     for (size_t i = 0; i < order.count; i++)
         if (order.items[i]->primitive == INPUT) fill_input(order.items[i], run->sample, run->error);

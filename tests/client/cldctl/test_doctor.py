@@ -60,7 +60,7 @@ def test_doctor_builds_a_new_kernel_each_time_and_so_sees_a_broken_cache(start_d
 def test_the_full_report_checks_and_times_and_holds_nothing_private(daemon):
     said = daemon.cldctl("doctor", "--full").stdout
     rows = re.findall(r"^ok +(.+?) +f(32|16) +error (\S+) +\S+ ms +(\S+) GFLOP/s$", said, re.M)
-    assert {"product", "product in 8 bits", "convolution", "attention"} < {
+    assert {"product", "product in 8 bits", "convolution", "attention", "LSTM"} < {
         name for name, *_ in rows
     }
     assert all(0 <= float(error) < 4e-3 and float(speed) >= 0 for *_, error, speed in rows)

@@ -196,9 +196,10 @@ def test_an_index_into_the_padding_is_out_of_range(interpreting):
         run_model(interpreting, decoder("y = Gather<axis = 2>(present, total)"), inputs_at(40))
 
 
-def test_a_sequence_that_ends_in_the_padding_is_out_of_range(interpreting):
-    nodes = grouped().replace("Sub(sums, one)", "Add(sums, total)")
-    with pytest.raises(RefusedError, match="out of range"):
+@pytest.mark.parametrize("outputs", ["y, k, v =", "z, k, y ="])
+def test_a_sequence_that_ends_in_the_padding_is_out_of_range(interpreting, outputs):
+    nodes = grouped().replace("Sub(sums, one)", "Max(sums, total)").replace("y, k, v =", outputs)
+    with pytest.raises(RefusedError, match=r"index 41 .* 41"):
         run_model(interpreting, decoder(nodes), inputs_at(40))
 
 

@@ -23,13 +23,6 @@ tensor true_size(struct bucket *bucket, struct padded value, int axis) {
     return value.axes & AXIS(axis) ? subtract(size, bucket->slack) : size;
 }
 
-tensor check_index_below(tensor index, tensor size) {
-    return graph_add(index->graph, &(struct node){.primitive = CHECK_INDEX,
-                                                  CLD_I64,
-                                                  .shape = index->shape,
-                                                  OPERANDS(index, broadcast(size, index->shape))});
-}
-
 tensor shared_iota(struct bucket *bucket, int64_t count) {
     struct graph *graph = bucket->slack->graph;
     size_t searched = MIN(bucket->iotas.count, MOST_SHARED_IOTAS);

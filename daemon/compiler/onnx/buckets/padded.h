@@ -52,8 +52,6 @@ static inline void require(const struct padded_call *padded, bool condition) {
 tensor numbers_at(struct padded value, tensor slack);
 // A job's size along one of the value's axes, as an i64 scalar.
 tensor true_size(struct bucket *bucket, struct padded value, int axis);
-// As check_index, for a size that is data.
-tensor check_index_below(tensor index, tensor size);
 // One node for each count, so that the layers' equal work on places can be merged.
 tensor shared_iota(struct bucket *bucket, int64_t count);
 // False for the elements of the value that are padding. It broadcasts to the value.

@@ -181,9 +181,9 @@ static struct heads grouped_inputs(struct operator_call *call) {
 }
 
 // Fails the job unless every number is from 0 to `most`.
-static tensor check_count(tensor numbers, int64_t most) {
-    tensor is_negative = less(numbers, like(numbers, 0));
-    return check_index(where(is_negative, like(numbers, (double)most + 1), numbers), most + 1);
+static tensor check_count(tensor numbers, tensor most) {
+    tensor size = plus(most, 1);
+    return check_index_below(where(less(numbers, like(numbers, 0)), size, numbers), size);
 }
 
 // `first` and the numbers after it, for each token of x.
@@ -239,7 +239,7 @@ static tensor softmax_with_sinks(struct operator_call *call, tensor scores) {
 
 // A step with as many tokens as the total length is a prompt, in which shorter sequences are padded
 // at their ends. Any other step adds all its tokens to every sequence.
-struct grouped_step read_grouped_step(struct operator_call *call) {
+struct grouped_step read_grouped_step(struct operator_call *call, tensor slack) {
     struct heads heads = grouped_inputs(call);
     int64_t tokens = size_of(heads.queries, TOKEN),
             total = host_int(call, input(call, TOTAL_LENGTH));
@@ -256,8 +256,10 @@ struct grouped_step read_grouped_step(struct operator_call *call) {
                " new tokens and a cache of %" PRId64,
                total, tokens, room);
     tensor last = per_sequence(input(call, LAST_POSITIONS), size_of(heads.queries, BATCH));
-    tensor lengths = plus(check_count(last, total - 1), 1);
-    if (total > tokens) cached = check_count(plus(lengths, (double)-tokens), total - tokens);
+    tensor most = subtract(integer(call->graph, total), slack);
+    tensor lengths = plus(check_count(last, plus(most, -1)), 1);
+    if (total > tokens)
+        cached = check_count(plus(lengths, (double)-tokens), plus(most, (double)-tokens));
 
     if (int_attribute(call, "do_rotary", 0)) {
         tensor positions = optional_input(call, POSITIONS), x = heads.queries;
@@ -288,7 +290,7 @@ tensor attend_to_cache(struct operator_call *call, struct grouped_step step, ten
 }
 
 static tensor lower_group_query_attention(struct operator_call *call) {
-    struct grouped_step step = read_grouped_step(call);
+    struct grouped_step step = read_grouped_step(call, integer(call->graph, 0));
     tensor caches[] = {step.heads.keys, step.heads.values};
     for (size_t i = 0; i < LENGTH(caches); i++) {
         tensor past = optional_input(call, PAST_KEYS + i);

@@ -24,7 +24,8 @@ struct grouped_step {
     tensor lengths, cached;
 };
 
-struct grouped_step read_grouped_step(struct operator_call *call);
+// The lengths are checked against the total less `slack`, an i64 scalar (see buckets/padded.h).
+struct grouped_step read_grouped_step(struct operator_call *call, tensor slack);
 // The operator's result. `keys` and `values` are the first `total` tokens of the extended cache.
 tensor attend_to_cache(struct operator_call *call, struct grouped_step step, tensor keys,
                        tensor values);

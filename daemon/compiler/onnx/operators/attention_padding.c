@@ -1,5 +1,5 @@
-// How padding passes through the operators that are a whole attention. Most take a bias, which
-// hides the padding.
+// How a bucket's padding passes through the operators that are a whole attention. Most take a bias,
+// which hides the padding.
 #include <math.h>
 
 #include "daemon/compiler/onnx/buckets/bucket.h"
@@ -111,7 +111,7 @@ static struct padded pad_group_query_attention(const struct padded_call *padded)
     lower_plainly(padded);
     require(padded, pasts[0].axes == AXIS(TOKEN) && pasts[1].axes == AXIS(TOKEN) && total->slopes &&
                         total->slopes[0] == 1);
-    struct grouped_step step = read_grouped_step(call);
+    struct grouped_step step = read_grouped_step(call, bucket->slack);
     require(padded, step.total == size_of(pasts->x, TOKEN) + size_of(step.heads.keys, TOKEN));
     if (call->input_count > SCORE_BIAS) check_mask(padded, padded->inputs[SCORE_BIAS], step.total);
 
@@ -119,7 +119,6 @@ static struct padded pad_group_query_attention(const struct padded_call *padded)
     struct padded values = write_into_past(bucket, pasts[1], step.heads.values, step.cached);
     if (wants_output(call, 1)) padded->outputs[1] = keys;
     if (wants_output(call, 2)) padded->outputs[2] = values;
-    step.lengths = check_index_below(step.lengths, plus(true_size(bucket, keys, TOKEN), 1));
     return (struct padded){attend_to_cache(call, step, keys.x, values.x)};
 }
 
