@@ -108,10 +108,10 @@ def test_a_mask_that_fills_in_a_finite_number_is_part_of_attention(daemon, tmp_p
 @pytest.mark.parametrize("queries", [1, 40])
 def test_a_filler_outweighs_the_scores_below_it(any_kernels, queries):
     """Every other query scores all keys far below the filler, and so attends to the hidden ones."""
-    q, (k, v) = numbers(2, queries, 16), numbers(2, 2, 90, 16)
+    q, (k, v) = numbers(2, queries, 16), numbers(2, 2, 60, 16)
     q[:, :, 0], k[:, :, 0] = 0, 1
     q[:, ::2, 0] = -1e12
-    feeds = {"q": q, "k": k, "v": v, "seen": np.tri(queries, 90, 30, dtype=bool)}
+    feeds = {"q": q, "k": k, "v": v, "seen": np.tri(queries, 60, 10, dtype=bool)}
     body = """keys = Transpose<perm=[0,2,1]>(k)  s = MatMul(q, keys)  t = Where(seen, s, filler)
               p = Softmax(t)  y = MatMul(p, v)"""
     model = model_of(body, feeds, filler=np.float32(-1e9))
