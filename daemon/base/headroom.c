@@ -39,6 +39,11 @@ static struct supply under_rlimit(int resource, uint64_t used) {
 
 static bool is_limited(const struct supply *supply) { return supply->capacity != UINT64_MAX; }
 
+// The capacity under the tighter rlimit, or UINT64_MAX.
+static uint64_t rlimit_capacity(void) {
+    return MIN(state.supplies[ADDRESS].capacity, state.supplies[DATA].capacity);
+}
+
 static void measure(void) {
     struct process_memory own = meminfo_process();
     struct supply pages = meminfo_physical("");
@@ -110,7 +115,7 @@ static void spare_addresses(uint64_t capacity) {
 void headroom_init(uint32_t sharers) {
     state.sharers = MAX(sharers, 1);
     measure();
-    uint64_t capacity = MIN(state.supplies[ADDRESS].capacity, state.supplies[DATA].capacity);
+    uint64_t capacity = rlimit_capacity();
     if (capacity != UINT64_MAX) spare_addresses(capacity);
 }
 
@@ -169,7 +174,7 @@ void headroom_put_back(uint64_t size) {
 uint64_t headroom_max_transient(void) {
     pthread_mutex_lock(&state.lock);
     uint64_t pages = refreshed_supply(HOST_PAGES, MIB).free + PAGES_MARGIN,
-             limit = MIN(state.supplies[ADDRESS].capacity, state.supplies[DATA].capacity);
+             limit = rlimit_capacity();
     pthread_mutex_unlock(&state.lock);
     return MIN(pages, limit == UINT64_MAX ? limit : MIN(limit / 2, RLIMIT_MARGIN)) / 4;
 }

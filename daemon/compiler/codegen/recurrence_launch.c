@@ -146,16 +146,11 @@ void write_recurrence(struct planner *planner, const struct group *group) {
     writer.launch.group_size = group_size(planner->target);
     writer.launch.flops =
         2.0 * (double)count_of(node->operands[RECURRENCE_INPUTS]) * (double)layer.size;
-    bool is_wide = !is_cpu(planner->target) && layer.size > layer.panel;
-    struct recurrence_form form = {
-        node->recurrence.cell, is_wide || is_cpu(planner->target) ? TESTED_SIZE : (int)layer.size,
-        node->recurrence.reversed};
+    bool is_narrow = !is_cpu(planner->target) && layer.size <= layer.panel;
+    struct recurrence_form form = {node->recurrence.cell, is_narrow ? (int)layer.size : TESTED_SIZE,
+                                   node->recurrence.reversed};
     LIST_ADD(&planner->plan->arena, planner->plan->recurrences, form);
-    // Only in a forward layer do the problem's sequences end before its last round.
-    form.reversed = false;
-    if (node->recurrence.reversed)
-        LIST_ADD(&planner->plan->arena, planner->plan->recurrences, form);
     if (is_cpu(planner->target)) write_for_cpu(&writer, &layer);
-    else if (is_wide) write_wide(&writer, &layer);
-    else write_narrow(&writer, &layer);
+    else if (is_narrow) write_narrow(&writer, &layer);
+    else write_wide(&writer, &layer);
 }

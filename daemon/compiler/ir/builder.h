@@ -67,6 +67,8 @@ tensor modulo(tensor a, tensor b);
 tensor check_index(tensor index, int64_t size);
 // The same, for an i64 index and a positive size that is data.
 tensor check_index_below(tensor index, tensor size);
+// Fails the job unless every number is from 0 to `most`. Both are i64.
+tensor check_count(tensor numbers, tensor most);
 
 static inline tensor add(tensor a, tensor b) { return binary(ADD, a, b); }
 static inline tensor subtract(tensor a, tensor b) { return binary(SUBTRACT, a, b); }

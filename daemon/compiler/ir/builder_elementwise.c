@@ -171,3 +171,9 @@ tensor check_index_below(tensor index, tensor size) {
                                                   .shape = index->shape,
                                                   OPERANDS(index, broadcast(size, index->shape))});
 }
+
+// A count is an index that may not count from the end.
+tensor check_count(tensor numbers, tensor most) {
+    tensor size = plus(most, 1);
+    return check_index_below(where(less(numbers, like(numbers, 0)), size, numbers), size);
+}

@@ -12,8 +12,8 @@ static bool may_split(const struct node *product) {
            (!tiling->gains_from_parts || tiling->gains_from_parts(product));
 }
 
-static bool fits(const struct tile *tile, const struct node *product, const struct target *target) {
-    const struct tiling *tiling = product->matmul.kernel->tiling;
+static bool fits(const struct tiling *tiling, const struct tile *tile, const struct node *product,
+                 const struct target *target) {
     return !tiling->fits || tiling->fits(tile, product, target);
 }
 
@@ -23,7 +23,7 @@ const struct tile *quickest_tile(const struct tiling *tiling, const struct node 
     double least = INFINITY;
     for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->tile_count;
          tile++) {
-        if (tiling->fits && !tiling->fits(tile, product, target)) continue;
+        if (!fits(tiling, tile, product, target)) continue;
         double time = tiling->estimate(tile, product, target);
         if (time < least) quickest = tile, least = time;
     }
@@ -35,14 +35,14 @@ const struct tile *choose_tile(const struct node *product, const struct target *
     enum { AMPLE_PART = 1024 };
     const struct tiling *tiling = product->matmul.kernel->tiling;
     for (int i = 0; i < tiling->tile_count; i++)
-        if (wanted == &tiling->tiles[i] && fits(wanted, product, target)) return wanted;
+        if (wanted == &tiling->tiles[i] && fits(tiling, wanted, product, target)) return wanted;
     if (tiling->estimate) return quickest_tile(tiling, product, target);
     struct product_sizes sizes = sizes_of(product);
     if (may_split(product)) sizes.batches = MAX(sizes.depth / AMPLE_PART, 1);
     const struct tile *smallest = NULL;
     for (int i = 0; i < tiling->tile_count; i++) {
         const struct tile *tile = &tiling->tiles[i];
-        if (!fits(tile, product, target)) continue;
+        if (!fits(tiling, tile, product, target)) continue;
         double waves = (double)tiles_in(sizes, tile->height, tile->width) / target->compute_units;
         bool filled = sizes.columns > tile->width / 2 && sizes.rows > tile->height / 2;
         if (tile->least_waves == 0 ||

@@ -184,32 +184,34 @@ static void list_template_tests(struct self_test *self_test, const struct plan *
     }
 }
 
-static void list_recurrence_tests(struct self_test *self_test, const struct plan *plan,
-                                  const struct target *target, struct arena *arena,
-                                  test_list *tests) {
-    for (size_t n = 0; n < plan->recurrences.count; n++) {
-        struct recurrence_form form = plan->recurrences.items[n];
-        _Atomic use_set *passed =
-            &self_test->recurrences_passed[form.cell][form.size][form.reversed];
-        bool is_due = !*passed;
-        for (size_t i = 0; i < tests->count; i++) is_due &= tests->items[i]->passed != passed;
-        if (!is_due) continue;
-        struct test_problem *problem = ARENA_NEW(arena, struct test_problem, 1);
-        *problem = (struct test_problem){.type = CLD_F32, .recurrence = form};
-        const char *key =
-            arena_format(arena, "recurrence %d, %d, %d", form.cell, form.size, form.reversed);
-        struct kernel_test *test = ARENA_NEW(arena, struct kernel_test, 1);
-        *test = (struct kernel_test){problem,        RECURRENCE_NAME, key,
-                                     RECURRENCE_USE, passed,          .options = {target}};
-        LIST_ADD(arena, *tests, test);
-    }
+static void list_recurrence_test(struct self_test *self_test, struct recurrence_form form,
+                                 const struct target *target, struct arena *arena,
+                                 test_list *tests) {
+    _Atomic use_set *passed = &self_test->recurrences_passed[form.cell][form.size][form.reversed];
+    if (*passed) return;
+    for (size_t i = 0; i < tests->count; i++)
+        if (tests->items[i]->passed == passed) return;
+    struct test_problem *problem = ARENA_NEW(arena, struct test_problem, 1);
+    *problem = (struct test_problem){.type = CLD_F32, .recurrence = form};
+    const char *key =
+        arena_format(arena, "recurrence %d, %d, %d", form.cell, form.size, form.reversed);
+    struct kernel_test *test = ARENA_NEW(arena, struct kernel_test, 1);
+    *test = (struct kernel_test){problem,        RECURRENCE_NAME, key,
+                                 RECURRENCE_USE, passed,          .options = {target}};
+    LIST_ADD(arena, *tests, test);
 }
 
 static test_list tests_to_run(struct self_test *self_test, const struct plan *plan,
                               const struct target *target, struct arena *arena) {
     test_list all = {0}, tests = {0};
     list_template_tests(self_test, plan, target, arena, &all);
-    list_recurrence_tests(self_test, plan, target, arena, &all);
+    for (size_t i = 0; i < plan->recurrences.count; i++) {
+        struct recurrence_form form = plan->recurrences.items[i];
+        list_recurrence_test(self_test, form, target, arena, &all);
+        // Only a forward problem has states to carry into its last round.
+        form.reversed = false;
+        list_recurrence_test(self_test, form, target, arena, &all);
+    }
     for (size_t i = 0; i < all.count; i++) {
         struct kernel_test *test = all.items[i];
         if (has_cached_pass(self_test->side_stream->worker->device, test->key, target))

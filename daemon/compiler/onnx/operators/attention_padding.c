@@ -108,7 +108,7 @@ static struct padded pad_group_query_attention(const struct padded_call *padded)
     struct operator_call *call = padded->call;
     struct bucket *bucket = padded->bucket;
     const struct padded *pasts = &padded->inputs[PAST_KEYS], *total = &padded->inputs[TOTAL_LENGTH];
-    lower_plainly(padded);
+    lower_plainly(padded); // It checks the shapes.
     require(padded, pasts[0].axes == AXIS(TOKEN) && pasts[1].axes == AXIS(TOKEN) && total->slopes &&
                         total->slopes[0] == 1);
     struct grouped_step step = read_grouped_step(call, bucket->slack);

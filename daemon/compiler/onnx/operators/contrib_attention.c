@@ -180,12 +180,6 @@ static struct heads grouped_inputs(struct operator_call *call) {
         call, x, (int64_t[]){heads * features, groups * features, groups * features}, groups);
 }
 
-// Fails the job unless every number is from 0 to `most`.
-static tensor check_count(tensor numbers, tensor most) {
-    tensor size = plus(most, 1);
-    return check_index_below(where(less(numbers, like(numbers, 0)), size, numbers), size);
-}
-
 // `first` and the numbers after it, for each token of x.
 static tensor positions_from(tensor first, tensor x) {
     return add(reshape(cast(first, CLD_I64), SHAPE(count_of(first), 1)),

@@ -335,13 +335,10 @@ static tensor run_step_by_step(struct operator_call *call, const struct rnn_setu
     return concat(outputs, rnn->directions, 1);
 }
 
-// A length is an index into 0 to `steps`, except that it may not count from the end.
 static tensor lengths_input(struct operator_call *call, int64_t batch, int64_t steps) {
     tensor lengths = shaped_input(call, LENGTHS, SHAPE(batch));
     if (!lengths) return NULL;
-    lengths = unsqueeze(cast(lengths, CLD_I64), AXIS(1));
-    tensor is_negative = less(lengths, like(lengths, 0));
-    return check_index(where(is_negative, like(lengths, steps + 1), lengths), steps + 1);
+    return check_count(unsqueeze(cast(lengths, CLD_I64), AXIS(1)), integer(call->graph, steps));
 }
 
 static struct rnn_setup read_setup(struct operator_call *call, enum rnn_direction direction) {
