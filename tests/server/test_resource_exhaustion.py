@@ -161,10 +161,18 @@ def test_a_leak_is_refused_under_an_rlimit(scene, limit, add, size):
     greedy.close()
     with Connection(daemon.socket) as next_one:
         wait_until(lambda: len(next_one.report().clients) == 3)
-        # The heap gives its last addresses back a moment later, so a refused tensor tries again.
         handles = itertools.count(1000)
+
+        def adds_a_tensor():
+            """A refused tensor is released, or the tries would use up the account's quota."""
+            status = status_of(add_tensor(next_one, handle := next(handles), 16 * MIB))
+            if status != "OK":
+                next_one.send(release=[handle])
+            return status == "OK"
+
+        # The heap gives its last addresses back a moment later, so a refused tensor tries again.
         for _ in range(math.ceil(taken * 0.8 / (16 * MIB))):
-            wait_until(lambda: status_of(add_tensor(next_one, next(handles), 16 * MIB)) == "OK")
+            wait_until(adds_a_tensor, "the leaked memory to come back")
 
 
 def test_jobs_that_wait_for_ever_are_refused_under_an_rlimit(scene):
