@@ -12,6 +12,12 @@ from support.inference import parse_model, range_error, run_model
 pytestmark = pytest.mark.usefixtures("needs_pocl")
 
 FUNCTIONS = ["Abs", "Neg", "Relu", "Sin", "Cos", "Erf", "Sigmoid", "Softsign", "HardSigmoid"]
+# Each layer is a product with an epilogue of its own, and so needs a kernel of its own.
+LAYERS = "".join(
+    f"p{i} = MatMul(x{i}, x0) f{i} = {name}(p{i}) t{i} = Tanh(f{i}) x{i + 1} = Mul(x0, t{i}) "
+    for i, name in enumerate(FUNCTIONS)
+)
+LAST = f"x{len(FUNCTIONS)}"
 FEEDS = {"x0": np.random.default_rng(0).standard_normal((16, 16), np.float32) / 2}
 STAGES = 20
 IN_THE_INTERPRETER = "apply_formula"
@@ -29,12 +35,7 @@ def cold(start_daemon, compiler):
 
 @pytest.fixture
 def model(tmp_path):
-    """Each layer is a product with an epilogue of its own, and so needs a kernel of its own."""
-    layers = "".join(
-        f"p{i} = MatMul(x{i}, x0) f{i} = {name}(p{i}) t{i} = Tanh(f{i}) x{i + 1} = Mul(x0, t{i}) "
-        for i, name in enumerate(FUNCTIONS)
-    )
-    graph = f"g (float[16, 16] x0) => (float[16, 16] x{len(FUNCTIONS)}) {{ {layers} }}"
+    graph = f"g (float[16, 16] x0) => (float[16, 16] {LAST}) {{ {LAYERS} }}"
     onnx.save(parse_model(graph), tmp_path / "model.onnx")
     return tmp_path / "model.onnx"
 
@@ -62,6 +63,17 @@ def test_the_first_result_comes_before_the_kernels_and_they_follow_unasked(cold,
     assert worker(cold)["compilations"] > len(FUNCTIONS)
     assert not is_interpreted(cold, model)
     check(cold, model)
+
+
+def test_the_operators_of_a_branch_make_a_graph_large_too(cold, compiler, tmp_path):
+    graph = f"""g (float[16, 16] x0) => (float[16, 16] y) <bool yes = {{1}}> {{
+        y = If<then_branch = a () => (float[16, 16] {LAST}) {{ {LAYERS} }},
+            else_branch = b () => (float[16, 16] n) {{ n = Neg(x0) }}>(yes) }}"""
+    onnx.save(parse_model(graph), path := tmp_path / "branches.onnx")
+    compiler.gate.write_text("A product on a CPU")
+    check(cold, path)
+    assert worker(cold)["provisional"] == 1
+    compiler.gate.unlink()
 
 
 def test_every_stage_of_a_first_job_gets_its_final_plan(cold):

@@ -223,6 +223,7 @@ static bool check_node(struct model_checker *checker, uint32_t block, uint32_t p
                          "%s: ONNX Runtime saved this model with nchwc operators, which suit one "
                          "kind of processor; use the original .onnx file",
                          label);
+    model->node_count++;
     model->operators[block][position] = info;
     model->labels[block][position] = label;
     if (!info) note_missing(checker, node, label);

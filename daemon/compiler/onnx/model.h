@@ -30,6 +30,7 @@ struct model {
     const char ***labels; // Likewise, what messages call each: MatMul "fc1", or MatMul #7.
     Cld__Port **outputs;  // With the types and shapes that model_infer_shapes found.
     size_t weight_bytes;  // Of all constants.
+    size_t node_count;    // Of all blocks.
     bool has_gradients;
     struct arena arena;
 };

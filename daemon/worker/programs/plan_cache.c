@@ -270,7 +270,7 @@ static bool expects_new_sizes(const struct cached_plan *cached) {
 static bool wants_quick_first_result(const struct program *program) {
     enum { MANY_OPERATORS = 32 };
     return !program->has_last_stage && !program->awaits_kernels &&
-           program_block(program)->n_nodes >= MANY_OPERATORS;
+           program->model.node_count >= MANY_OPERATORS;
 }
 
 // For a plan whose task has not started. The interpreter sums in another order than the kernels do,
