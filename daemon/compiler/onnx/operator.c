@@ -225,6 +225,10 @@ void check_repeats(struct operator_call *call, int64_t count, const char *unit) 
         graph_fail(call->graph, CLD_OVER_QUOTA, "it takes over %d %s", MAX_REPEATS, unit);
 }
 
+const Cld__Block *branch_taken(struct operator_call *call) {
+    return block_attribute(call, host_int(call, input(call, 0)) ? "then_branch" : "else_branch");
+}
+
 tensor *lower_block(struct operator_call *call, const Cld__Block *block, const tensor *inputs,
                     size_t count) {
     if (block->n_inputs != count)

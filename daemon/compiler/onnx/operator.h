@@ -100,6 +100,8 @@ tensor lower_as(struct operator_call *call, const char *name, int opset, tensor 
 void check_repeats(struct operator_call *call, int64_t count, const char *unit);
 // Fails if the attribute is missing.
 const Cld__Block *block_attribute(struct operator_call *call, const char *name);
+// Of an If. Its condition is read back unless the host knows it.
+const Cld__Block *branch_taken(struct operator_call *call);
 // Inlines one more copy of the block, and returns its n_outputs outputs.
 tensor *lower_block(struct operator_call *call, const Cld__Block *block, const tensor *inputs,
                     size_t count);

@@ -13,7 +13,7 @@ static axis_set growing_axis(const struct job *job, size_t index, int64_t length
     for (int axis = 1; input->wire && axis < (int)port->n_dims; axis++) {
         int64_t size = input->shape.dims[axis];
         bool fits = port->dims[axis] == CLD_ANY && (size == length || size == length + 1);
-        if (fits && found != job->program->cache_axis.axis) found = axis;
+        if (fits && found != job->program->decoder_cache.axis) found = axis;
     }
     return found ? AXIS(found) : 0;
 }
@@ -40,12 +40,21 @@ static bool has_light_padding(const struct job *job, int64_t length, int64_t sla
     return bytes <= (double)MAX(job->program->model.weight_bytes, ALWAYS_LIGHT);
 }
 
+// Only a flag that came in the job's own frame is sure to stay as it is until the job runs. A job
+// that prepares or explains a plan has no data, and stands for the steps.
+static bool extends_cache(const struct job *job, struct branch_flag flag) {
+    const struct operand *input = &job->operands.inputs[flag.input];
+    if (!input->wire || input->size != 1) return false;
+    return !job->kind->bind || (operand_is_inline(input) && (bool)*input->host == flag.value);
+}
+
 // With the new token, a bucket's greatest length is a round number, as are the limits of models.
 // A client that has jobs padded for batches keeps its batches.
 bool job_enter_bucket(struct job *job) {
     struct job_operands *operands = &job->operands;
-    struct cache_axis cache = job->program->cache_axis;
+    struct decoder_cache cache = job->program->decoder_cache;
     if (!cache.axis || *job->program->order->load->padded_dimension) return false;
+    if (cache.flag.exists && !extends_cache(job, cache.flag)) return false;
     int64_t length = operands->inputs[cache.input].shape.dims[cache.axis];
     if (!operands->inputs[cache.input].wire || length < LEAST_PADDED_SIZE) return false;
     int64_t slack = ROUND_UP(length + 1, BUCKET_SIZE) - (length + 1);

@@ -23,6 +23,11 @@ struct operand {
     Cld__Region region;  // Where a large output was put.
 };
 
+// Whether the input's elements came in the job's own frame.
+static inline bool operand_is_inline(const struct operand *input) {
+    return input->host && !input->shared;
+}
+
 enum operand_use {
     OPERAND_INPUT,
     OPERAND_OUTPUT,

@@ -79,8 +79,6 @@ static void demand_memory(const struct job *job, struct demand *demand) {
 
 // Binding
 
-static bool is_inline(const struct operand *input) { return input->host && !input->shared; }
-
 // An inline input gets its place later, from upload_inline_inputs.
 static struct place place_input(struct job *job, const struct operand *input) {
     struct place pinned = operand_pinned_place(job, input);
@@ -100,13 +98,13 @@ static void upload_inline_inputs(struct job *job) {
     const struct operand *inputs = job->operands.inputs;
     size_t size = BUFFER_ALIGNMENT;
     for (size_t i = 0; i < job->operands.input_count; i++)
-        if (is_inline(&inputs[i])) size += ROUND_UP(inputs[i].size, BUFFER_ALIGNMENT);
+        if (operand_is_inline(&inputs[i])) size += ROUND_UP(inputs[i].size, BUFFER_ALIGNMENT);
     if (size == BUFFER_ALIGNMENT) return;
 
     char *bytes = commands_upload_header(&job->commands, size);
     struct place start = job->commands.bindings.header;
     for (size_t i = 0, at = BUFFER_ALIGNMENT; i < job->operands.input_count; i++) {
-        if (!is_inline(&inputs[i])) continue;
+        if (!operand_is_inline(&inputs[i])) continue;
         memcpy(bytes + at, inputs[i].host, inputs[i].size);
         run_of(job)->values.places[i] = (struct place){start.memory, start.offset + at};
         at += ROUND_UP(inputs[i].size, BUFFER_ALIGNMENT);

@@ -87,7 +87,7 @@ bool program_check(struct program *program, size_t limit, struct error *error) {
             "the program needs %zu bytes of device memory; the device_memory quota is %zu",
             program->model.weight_bytes, limit);
     compute_digest(program);
-    program->cache_axis = find_cache_axis(&program->model);
+    program->decoder_cache = find_decoder_cache(&program->model);
     return batching_init(&program->batching, &program->model, load, error) &&
            model_infer_shapes(&program->model, error);
 }

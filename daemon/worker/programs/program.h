@@ -48,7 +48,7 @@ struct program {
     struct target target; // As it stood when the program was loaded.
     struct compile_options options;
     struct batching batching;
-    struct cache_axis cache_axis;
+    struct decoder_cache decoder_cache;
 
     struct module **modules; // The client's own OpenCL C, by source.
     size_t module_count;

@@ -43,6 +43,14 @@ def grouped(more_inputs="", attributes="", heads=2 * HEADS):
             {attributes}>(q, fresh, c, past, other, ends32, total32 {more_inputs})"""
 
 
+def branches(condition, then, otherwise, output="y"):
+    return f"""
+        holds = {condition}
+        {output} = If<then_branch = a () => (t) {{ t = {then} }},
+            else_branch = b () => (e) {{ e = {otherwise} }}>(holds)
+    """
+
+
 IN_ONE_PLAN = {
     "attention": f"{HIDE}  p = Softmax(hidden)  y = MatMul(p, present)",
     "attention that sees nothing": """
@@ -58,6 +66,12 @@ IN_ONE_PLAN = {
     "TorchScript's expand": """
         s = Concat<axis = 0>(last, last, totals, last)  open = Equal(s, last)
         to = Where(open, second, s)  y = Expand(x, to)""",
+    "TorchScript's reshape before an assignment": """
+        rest = Slice(sizes, end, end)  to = Concat<axis = 0>(sizes, rest)
+        y = Reshape(present, to)""",
+    "a branch that all lengths take": branches("Greater(total, one)", "Exp(scores)", "Neg(ones)"),
+    "a length from a branch": branches("Less(total, one)", "Neg(totals)", "Identity(lengths)", "n")
+    + "y = Slice(ones, first, n, second)",
     "the length as a position": "r = Range(length, total, one)  y = Cast<to = 1>(r)",
     "the length as a size and as data": """
         c = ConstantOfShape<value = float[1] {2}>(totals)
@@ -119,14 +133,35 @@ IN_MANY_PLANS = {
     "twice the length": "y = Concat<axis = 1>(ones, ones)",
     "a square": f"{SQUARE}  y = Identity(m)",
     "a softmax over the batch": "y = Softmax<axis = 0>(ones)",
+    "a branch that only some lengths take": "n = Constant<value_int = 50>()"
+    + branches("Greater(total, n)", "Exp(scores)", "Neg(scores)"),
+    "a loop that reads the cache": """
+        y = Loop<body = b (int64 i, bool on, float[] a) => (bool more, float[] s) {
+            more = Identity(on)  e = Exp(scores)  s = Add(a, e) }>(two, "", half)""",
     "Attention in a window": 'y, k, v = Attention<left_window_size = 5>(x, x, x, "", past, past)',
 }
 
 
-def decoder(nodes):
+def model_of(ports, nodes):
     head = '<ir_version: 10, opset_import: ["" : 25, "com.microsoft" : 1]>'
-    graph = f"g ({PORTS}) => (float[] y, float[] present) {CONSTANTS} {{ {START} {nodes} }}"
+    graph = f"g ({ports}) => (float[] y, float[] present) {CONSTANTS} {{ {nodes} }}"
     return onnx.parser.parse_model(f"{head}\n{graph}")
+
+
+def decoder(nodes):
+    return model_of(PORTS, START + nodes)
+
+
+def merged_decoder(step_flag):
+    """As Optimum writes it. A flag chooses between a step, and a prompt that ignores the past."""
+    step = re.sub(r"\b(y|present)\b", r"step_\1", START + IN_ONE_PLAN["attention"])
+    graphs = [
+        f"step () => (float[] step_y, float[] step_present) {{ {step} }}",
+        "prompt () => (float[] u, float[] v) { u = Exp(x)  v = Neg(x) }",
+    ]
+    then, otherwise = graphs if step_flag else reversed(graphs)
+    nodes = f"y, present = If<then_branch = {then}, else_branch = {otherwise}>(flag)"
+    return model_of(f"{PORTS}, bool[1] flag", nodes)
 
 
 def inputs_at(length):
@@ -144,10 +179,10 @@ def interpreting(kernel_cache):
         yield daemon
 
 
-def plans_for(daemon, nodes, lengths):
+def plans_for(daemon, model, lengths, **more_inputs):
     """Checks the results at these lengths, and counts the plans that they took."""
-    model, before = decoder(nodes), daemon.status()["workers"][0]["plans"]
-    for inputs in map(inputs_at, lengths):
+    before = daemon.status()["workers"][0]["plans"]
+    for inputs in (inputs_at(length) | more_inputs for length in lengths):
         results = run_model(daemon, model, inputs), run_onnx_runtime(model, inputs)
         for actual, expected in zip(*results, strict=True):
             np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4, strict=True)
@@ -156,12 +191,20 @@ def plans_for(daemon, nodes, lengths):
 
 @pytest.mark.parametrize("case", IN_ONE_PLAN)
 def test_a_bucket_has_one_plan(interpreting, case):
-    assert plans_for(interpreting, IN_ONE_PLAN[case], LENGTHS) == 1
+    assert plans_for(interpreting, decoder(IN_ONE_PLAN[case]), LENGTHS) == 1
 
 
 @pytest.mark.parametrize("case", IN_MANY_PLANS)
 def test_what_padding_would_change_has_a_plan_for_each_length(interpreting, case):
-    assert plans_for(interpreting, IN_MANY_PLANS[case], LENGTHS) == len(LENGTHS)
+    assert plans_for(interpreting, decoder(IN_MANY_PLANS[case]), LENGTHS) == len(LENGTHS)
+
+
+@pytest.mark.parametrize("step_flag", [True, False])
+def test_only_the_steps_of_a_merged_decoder_take_the_bucket(interpreting, step_flag):
+    model, flag = merged_decoder(step_flag), np.array([step_flag])
+    assert plans_for(interpreting, model, LENGTHS, flag=flag) == 1
+    # One stage reads the flag back, and the next is the prompt's branch.
+    assert plans_for(interpreting, model, [64], flag=~flag) == 2
 
 
 def test_an_input_that_is_given_back_is_not_read_beyond_its_end(daemon):
@@ -205,7 +248,7 @@ def test_a_sequence_that_ends_in_the_padding_is_out_of_range(interpreting, outpu
 
 def test_a_size_that_fits_only_the_longest_cache_is_refused(interpreting):
     nodes = f"n = Constant<value_ints = [{BUCKET}]>()  c = ConstantOfShape(n)  y = Add(ones, c)"
-    assert plans_for(interpreting, nodes, [BUCKET - 1]) == 1
+    assert plans_for(interpreting, decoder(nodes), [BUCKET - 1]) == 1
     with pytest.raises(RefusedError, match="Add"):
         run_model(interpreting, decoder(nodes), inputs_at(40))
 

@@ -5,6 +5,7 @@
 
 #include "daemon/compiler/onnx/buckets/size_arithmetic.h"
 #include "daemon/compiler/onnx/excess_precision.h"
+#include "daemon/compiler/onnx/operator.h"
 
 // An operator without a rule takes no padding, and gets its numbers as data.
 static const struct padding_rule *rule_for(const struct operator_info *info) {
@@ -16,6 +17,10 @@ static const struct padding_rule *rule_for(const struct operator_info *info) {
                 !strcmp(rule->domain ? rule->domain : "", info->domain ? info->domain : ""))
                 return rule;
     return &none;
+}
+
+static bool is_subgraph(const Cld__Attribute *attribute) {
+    return attribute->kind == CLD__ATTRIBUTE__KIND__KIND_BLOCK;
 }
 
 // Finding the cache. A wrong guess costs one lowering for each bucket, and changes no result.
@@ -31,11 +36,30 @@ static int token_axis(const Cld__Port *port) {
 
 // How a value comes from one of the model's inputs.
 struct descent {
-    struct cache_axis cache; // Its axis is 0 if the value comes from no input that has tokens.
+    struct decoder_cache cache; // Its axis is 0 if the value comes from no input that has tokens.
     bool is_extended;
 };
 
-static void follow_node(struct descent *values, const Cld__Node *node,
+static void follow_block(const struct model *model, struct descent *values, uint32_t index);
+
+static void follow_branch(const struct model *model, struct descent *values, const Cld__Node *node,
+                          const Cld__Attribute *attribute) {
+    follow_block(model, values, attribute->block);
+    const Cld__Block *program = model->graph->blocks[0],
+                     *branch = model->graph->blocks[attribute->block];
+    struct branch_flag flag = {.value = !strcmp(attribute->name, "then_branch"),
+                               .input = values[node->inputs[0]].cache.input};
+    flag.exists = flag.input < program->n_inputs &&
+                  program->inputs[flag.input]->value == node->inputs[0] &&
+                  program->inputs[flag.input]->type == CLD__TYPE__TYPE_BOOL;
+    for (size_t i = 0; i < MIN(node->n_outputs, branch->n_outputs); i++) {
+        struct descent output = values[branch->outputs[i]->value];
+        if (flag.exists) output.cache.flag = flag;
+        if (output.is_extended) values[node->outputs[i]] = output;
+    }
+}
+
+static void follow_node(const struct model *model, struct descent *values, const Cld__Node *node,
                         const struct operator_info *info) {
     const struct padding_rule *rule = rule_for(info);
     if (rule->past && node->n_inputs >= MAX(rule->past, 2) && node->n_outputs > rule->present) {
@@ -45,20 +69,29 @@ static void follow_node(struct descent *values, const Cld__Node *node,
     } else if (word_index("Cast Concat Gather Identity Split Squeeze Unsqueeze", info->name) >= 0) {
         for (size_t i = 0; i < node->n_outputs; i++)
             values[node->outputs[i]] = values[node->inputs[0]];
+    } else if (!strcmp(info->name, "If")) {
+        for (size_t i = 0; i < node->n_attributes; i++)
+            if (is_subgraph(node->attributes[i]))
+                follow_branch(model, values, node, node->attributes[i]);
     }
 }
 
+static void follow_block(const struct model *model, struct descent *values, uint32_t index) {
+    const Cld__Block *block = model->graph->blocks[index];
+    for (size_t n = 0; n < block->n_nodes; n++)
+        follow_node(model, values, block->nodes[n], model->operators[index][n]);
+}
+
 // A cache is an input that comes out again, extended.
-struct cache_axis find_cache_axis(const struct model *model) {
+struct decoder_cache find_decoder_cache(const struct model *model) {
     const Cld__Block *block = model->graph->blocks[0];
-    struct cache_axis found = {0};
-    if (model->graph->n_blocks > 1 || model->has_gradients) return found;
+    struct decoder_cache found = {0};
+    if (model->has_gradients) return found;
     struct descent *values = allocate(model->graph->value_count + 1, sizeof *values);
     for (size_t i = 0; i < block->n_inputs; i++)
         values[block->inputs[i]->value].cache =
-            (struct cache_axis){i, token_axis(block->inputs[i])};
-    for (size_t n = 0; n < block->n_nodes; n++)
-        follow_node(values, block->nodes[n], model->operators[0][n]);
+            (struct decoder_cache){i, token_axis(block->inputs[i])};
+    follow_block(model, values, 0);
     for (size_t i = 0; i < block->n_outputs && !found.axis; i++) {
         struct descent output = values[block->outputs[i]->value];
         if (output.is_extended) found = output.cache;
@@ -84,6 +117,10 @@ struct bucket *bucket_new(struct graph *graph, const struct model *model, tensor
         *value = unpacked(bucket, inputs[i], axis);
         inputs[i] = value->x;
     }
+    struct branch_flag flag = find_decoder_cache(model).flag;
+    if (flag.exists)
+        inputs[flag.input] =
+            reshape(number(graph, CLD_BOOL, flag.value), inputs[flag.input]->shape);
     return bucket;
 }
 
@@ -100,6 +137,26 @@ static struct padded lower_by_rule(const struct padded_call *padded) {
     return is_plain ? (struct padded){lower_plainly(padded)} : rule->lower(padded);
 }
 
+static bool has_subgraph(const Cld__Node *node) {
+    for (size_t i = 0; i < node->n_attributes; i++)
+        if (is_subgraph(node->attributes[i])) return true;
+    return false;
+}
+
+// A subgraph can read padded values that are no inputs of its operator. A branch is inlined, so its
+// operators follow their own rules, and its outputs keep their padding.
+static struct padded lower_branch(const struct padded_call *padded) {
+    struct operator_call *call = padded->call;
+    require(padded, !strcmp(padded->info->name, "If") && !padded->inputs[0].slopes);
+    lower_plainly(padded);
+    const Cld__Block *branch = branch_taken(call);
+    for (size_t i = 0; i < call->output_count; i++) {
+        padded->outputs[i] = padded->bucket->values[branch->outputs[i]->value];
+        padded->outputs[i].x = call->outputs[i];
+    }
+    return padded->outputs[0];
+}
+
 tensor bucket_lower(struct bucket *bucket, struct operator_call *call,
                     const struct operator_info *info) {
     struct arena *arena = &call->graph->arena;
@@ -113,8 +170,10 @@ tensor bucket_lower(struct bucket *bucket, struct operator_call *call,
         has_axes |= padded.inputs[i].axes;
         has_slopes |= padded.inputs[i].slopes != NULL;
     }
-    if (!has_axes && !has_slopes) return lower_with_excess_precision(call, info);
-    if (has_axes || !lower_size_arithmetic(&padded)) padded.outputs[0] = lower_by_rule(&padded);
+    if (has_subgraph(call->node)) padded.outputs[0] = lower_branch(&padded);
+    else if (!has_axes && !has_slopes) return lower_with_excess_precision(call, info);
+    else if (has_axes || !lower_size_arithmetic(&padded))
+        padded.outputs[0] = lower_by_rule(&padded);
 
     for (size_t i = 0; i < call->output_count; i++) {
         struct padded output = padded.outputs[i];

@@ -30,16 +30,25 @@ struct padding_rule {
 // Tables that a row of zeros ends.
 extern const struct padding_rule attention_padding_rules[], operator_padding_rules[];
 
-// The input and the axis whose size is the length of a decoder's cache.
-struct cache_axis {
+// A merged decoder has one branch for a prompt and one that extends the cache, and a bool input
+// chooses between them. Its buckets are only for jobs that give that input this value.
+struct branch_flag {
+    bool exists, value;
     size_t input;
-    int axis; // 0 if the model is no decoder.
 };
 
-struct cache_axis find_cache_axis(const struct model *model);
+// The input and the axis whose size is the length of a decoder's cache.
+struct decoder_cache {
+    size_t input;
+    int axis; // 0 if the model is no decoder.
+    struct branch_flag flag;
+};
+
+struct decoder_cache find_decoder_cache(const struct model *model);
 
 // `axes` has, for each of the model's `inputs`, its one padded axis or none. The inputs are
-// replaced by their values. The slack is one more input of the job, after the model's own.
+// replaced by their values, and so is the flag. The slack is one more input of the job, after the
+// model's own.
 struct bucket *bucket_new(struct graph *graph, const struct model *model, tensor *inputs,
                           const axis_set *axes);
 // Lowers a call, and returns its first output.

@@ -23,7 +23,8 @@ static bool has_known_form(const struct padded_call *padded) {
     size_t sloped = is_named(padded, ON_ALL_INPUTS) ? MANY : is_named(padded, ON_FIRST_INPUT);
     for (size_t i = 0; i < padded->call->input_count; i++) {
         const struct padded *input = &padded->inputs[i];
-        if ((input->x && !input->x->known) || (input->slopes && i >= sloped)) return false;
+        bool is_data = input->x && !input->x->known && count_of(input->x);
+        if (is_data || (input->slopes && i >= sloped)) return false;
     }
     return true;
 }

@@ -15,8 +15,7 @@ static tensor set_outputs(struct operator_call *call, const tensor *outputs, siz
 }
 
 static tensor lower_if(struct operator_call *call) {
-    bool holds = host_int(call, input(call, 0));
-    const Cld__Block *branch = block_attribute(call, holds ? "then_branch" : "else_branch");
+    const Cld__Block *branch = branch_taken(call);
     return set_outputs(call, lower_block(call, branch, NULL, 0), branch->n_outputs);
 }
 
