@@ -66,6 +66,12 @@ void emit_input(struct emitter *emitter, struct value *value, bool with_shape) {
     set_id(emitter, value, cld_input_port(emitter->target, &port));
 }
 
+void emit_stand_in(struct emitter *emitter, struct value *weight) {
+    cld_port port = port_of(weight);
+    port.name = scratch_format(emitter->scratch, "%s #%zu", port.name, ++emitter->stand_in_count);
+    set_id(emitter, weight, cld_input_port(emitter->target, &port));
+}
+
 void emit_optional_input(struct emitter *emitter, struct value *value, const OrtValue *fallback) {
     cld_port port = port_of(value);
     port.default_value = emit_tensor(emitter, fallback, value->name);

@@ -7,13 +7,15 @@ struct emitter {
     struct scratch *scratch;
     struct graph *graph; // The outermost graph.
     cld_graph *target;   // The caller's.
-    size_t serial;
+    size_t serial, stand_in_count;
 };
 
 struct emitter emitter_new(struct scratch *scratch, struct graph *graph, cld_graph *target);
 
 // Without `with_shape`, the input takes any shape.
 void emit_input(struct emitter *emitter, struct value *value, bool with_shape);
+// An input in the place of a weight. Its name is numbered, since subgraphs may use the same names.
+void emit_stand_in(struct emitter *emitter, struct value *weight);
 // An input that a job may leave out.
 void emit_optional_input(struct emitter *emitter, struct value *value, const OrtValue *fallback);
 // A constant is added at its first use. Any other value that the node needs must be emitted first.

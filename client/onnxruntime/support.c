@@ -61,7 +61,8 @@ const char *describe_obstacle(struct scratch *scratch, const struct value *value
 // A question has inputs in the place of weights, so that they are not copied.
 static void declare_if_foreign(struct emitter *emitter, struct value *value) {
     if (is_emitted(emitter, value)) return;
-    if (value->is_constant ? is_weight(value) : value->graph == emitter->graph)
+    if (is_weight(value)) emit_stand_in(emitter, value);
+    else if (!value->is_constant && value->graph == emitter->graph)
         emit_input(emitter, value, true);
 }
 

@@ -162,6 +162,19 @@ def test_an_if_with_weights_that_alone_uses_an_input(place):
     assert ran["cld"] == (1 if passes_captures else 2 if fuses_in_subgraphs else 0)
 
 
+def test_an_if_whose_branches_have_weights_of_one_name(place):
+    """As in a merged decoder, once ONNX Runtime has folded each branch's constants."""
+    graph = """g (float[2, 3] x, bool c) => (float[2, 200] y) {
+        a = Neg(x)
+        y = If(c) <then_branch = t () => (float[2, 200] p) { v = Transpose(w)  p = MatMul(a, v) },
+                   else_branch = e () => (float[2, 200] q) { v = Cos(u)  q = MatMul(a, v) }> }"""
+    w = np.arange(600, dtype=np.float32)
+    model = parse(graph, w=w.reshape(200, 3), u=w.reshape(3, 200))
+    ran = place(model, {"x": X, "c": TRUE}, {"x": X, "c": FALSE})
+    assert ran["cld"] == (3 if fuses_in_subgraphs and not passes_captures else 1)
+    assert "MatMul" not in ran
+
+
 def test_an_if_with_a_node_that_cld_lacks(place, capfd):
     graph = f"""g (float[2, 3] x, bool c) => (float[2, 3] y) {{
         a = Neg(x)
