@@ -99,6 +99,7 @@ IN_ONE_PLAN = {
         t = Transpose(ones)  back = Sub(length, key)  tuples = Unsqueeze(back, last)
         h = Mul(t, half)  s = ScatterND(t, tuples, h)  y = Transpose(s)""",
     "the past as it came": "y = Identity(past)",
+    "a cache in 8 bits": "q = QuantizeLinear(present, half)  y = DequantizeLinear(q, half)",
     "halves": "y, z = Split<axis = 3, num_outputs = 2>(present)",
     "Attention on the keys": """
         s = Unsqueeze(shown, middle)  y = Attention(x, present, present, s)""",

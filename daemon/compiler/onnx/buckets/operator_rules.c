@@ -62,6 +62,12 @@ static struct padded pad_elementwise(const struct padded_call *padded) {
     return y;
 }
 
+// A list of scales could lie along the padded axis.
+static struct padded pad_quantization(const struct padded_call *padded) {
+    require(padded, count_of(padded->inputs[1].x) == 1);
+    return padded_alike(padded);
+}
+
 // Sizes
 
 static struct padded pad_shape(const struct padded_call *padded) {
@@ -366,6 +372,7 @@ const struct padding_rule operator_padding_rules[] = {
     {"Concat", pad_concat, ALL_INPUTS, .past = 1 + 0},
     {"ConstantOfShape", pad_constant_of_shape, 0, FIRST},
     {"CumSum", pad_running_sum, FIRST},
+    {"DequantizeLinear QuantizeLinear", pad_quantization, FIRST},
     {"Expand", pad_expand, FIRST, SECOND},
     {"Flatten Squeeze Unsqueeze", pad_regrouping, FIRST},
     {"Gather", pad_gather, FIRST | SECOND},
