@@ -105,6 +105,22 @@ def test_a_mask_that_fills_in_a_finite_number_is_part_of_attention(daemon, tmp_p
     assert "matmul" not in plan_of(daemon, model, tmp_path)
 
 
+@pytest.mark.usefixtures("needs_large_groups")
+@pytest.mark.parametrize("factors", [(3, 1, 1), (2, 1, 30, 1), (3, 1, 30)])
+def test_a_factor_for_each_head_and_a_bias_with_its_heads_last(daemon, tmp_path, factors):
+    """As in Swin V2 and T5. Only a factor that differs by key has to store the scores."""
+    q, k = numbers(2, 2, 3, 30, 32)
+    feeds = {"q": q / 6, "k": k, "factor": numbers(*factors), "table": numbers(1, 30, 30, 3)}
+    body = """keys = Transpose<perm=[0,1,3,2]>(k)  bias = Transpose<perm=[0,3,1,2]>(table)
+              s = MatMul(q, keys)  t = Mul(factor, s)  u = Add(t, bias)  p = Softmax(u)
+              y = MatMul(p, k)"""
+    model = model_of(body, feeds)
+    scores = feeds["q"].astype(float) @ k.swapaxes(2, 3) * feeds["factor"]
+    bias = np.moveaxis(feeds["table"], 3, 1)
+    assert_gives(daemon, model, feeds, attend(0 * q, k, k, scores + bias))
+    assert ("matmul" in plan_of(daemon, model, tmp_path)) == (factors[-1] > 1)
+
+
 @pytest.mark.parametrize("queries", [1, 40])
 def test_a_filler_outweighs_the_scores_below_it(any_kernels, queries):
     """Every other query scores all keys far below the filler, and so attends to the hidden ones."""

@@ -65,12 +65,26 @@ static void check_same_type(tensor a, tensor b) {
         graph_refute(a->graph, "types differ, %s and %s", type_name(a->type), type_name(b->type));
 }
 
+// Whether x comes by a few elementwise steps from a product that has a matrix for each "channel".
+// Such are attention's scores, which are no image, though their bias may have its heads last.
+static bool is_stack_of_matrices(tensor x, int steps) {
+    tensor source = under_reshapes(x);
+    if (source->primitive == MATMUL)
+        return !source->matmul.window && rank_of(x) > 3 && size_of(x, -1) == size_of(source, -1) &&
+               size_of(x, -2) == size_of(source, -2);
+    for (size_t i = 0; steps && is_elementwise(x->primitive) && i < x->operand_count; i++)
+        if (is_stack_of_matrices(x->operands[i], steps - 1)) return true;
+    return false;
+}
+
 // Adds an elementwise node on operands of one shape, beneath the views of any that lie channels
 // last (see channels.h).
 static tensor apply(enum primitive primitive, cld_type type, size_t count, tensor *operands) {
     bool is_channels_last = false;
     for (size_t i = 0; i < count; i++) is_channels_last |= runs_along_channels(operands[i]);
     is_channels_last &= primitive != COPY; // The purpose of a copy is the dense order.
+    for (size_t i = 0; is_channels_last && i < count; i++)
+        is_channels_last = !is_stack_of_matrices(operands[i], 3);
     for (size_t i = 0; is_channels_last && i < count; i++) operands[i] = channels_last(operands[i]);
     struct node draft = {
         .primitive = primitive, type, .shape = operands[0]->shape, operands, count};

@@ -121,6 +121,19 @@ static bool take_step(tensor *x, double *scale, struct bias_steps *bias) {
     return false;
 }
 
+// Takes a factor that is the same for all keys off the product x, as cosine attention has one for
+// each head. Returns it, or NULL.
+static tensor take_row_factor(tensor *x, struct shape scores) {
+    for (int side = 0; side < 2 && (*x)->primitive == MULTIPLY; side++) {
+        tensor product = under_reshapes((*x)->operands[side]);
+        tensor factor = without_repeats(reshape((*x)->operands[!side], scores));
+        if (product->primitive != MATMUL || size_of(factor, -1) > 1) continue;
+        *x = product;
+        return factor;
+    }
+    return NULL;
+}
+
 // x with the batch axes of `model`.
 static tensor regrouped(const struct shape *model, tensor x) {
     struct shape shape = *model;
@@ -186,6 +199,7 @@ static bool find_attention(tensor product, struct attention *found) {
     x = under_casts(x->softmax.scores);
     for (int step = 0; step < MOST_STEPS && take_step(&x, &found->scale, &bias); step++)
         x = under_casts(x);
+    tensor row_factor = take_row_factor(&x, scores);
     if (x->primitive != MATMUL || x->matmul.window || !shape_equal(&x->shape, &scores) ||
         x->type != product->type || x->operands[0]->type != x->type ||
         x->operands[1]->type != x->type || product->operands[1]->type != x->type)
@@ -194,6 +208,7 @@ static bool find_attention(tensor product, struct attention *found) {
     if (bias.is_exclusive && bias.count > 1) return false;
 
     tensor queries = without_factors(x->operands[0], &found->scale, MOST_STEPS);
+    if (row_factor) queries = multiply(queries, row_factor);
     tensor keys = transpose(without_factors(x->operands[1], &found->scale, MOST_STEPS));
     split_batches_for(keys, &scores);
     for (int i = 0; i < bias.count; i++)
