@@ -85,6 +85,10 @@ def attention(dice: Dice) -> Case:
     if masking != "none":
         feeds["mask"] = mask
 
+    is_spelled, scale = dice.chance(0.5), np.array(features**-0.5, np.float32)
+    if is_spelled and dice.chance(0.3):
+        scale = dice.numbers(heads, 1, 1, scale=features**-0.5)  # As in cosine attention.
+
     spelled = case_of(
         f"""k1 = Unsqueeze(k, two) k2 = Expand(k1, repeats) k3 = Reshape(k2, merged)
         v1 = Unsqueeze(v, two) v2 = Expand(v1, repeats) v3 = Reshape(v2, merged)
@@ -95,10 +99,10 @@ def attention(dice: Dice) -> Case:
         two=[2],
         repeats=[1, 1, group, 1, 1],
         merged=[batch, heads, keys, -1],
-        scale=np.float32(features**-0.5),
+        scale=scale,
     )
     shapes = f"{spelled.summary.split(' two')[0]}: {masking}"
-    if dice.chance(0.5):
+    if is_spelled:
         return Case(f"{shapes}, spelled out", spelled.model, feeds)
     call = {"none": "(q, k, v)", "causal": "<is_causal=1>(q, k, v)"}.get(masking, "(q, k, v, mask)")
     return Case(shapes, case_of(f"y = Attention{call}", feeds, 23).model, feeds, spelled.model)

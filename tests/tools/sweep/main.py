@@ -4,6 +4,7 @@ import argparse
 import copy
 import itertools
 import sys
+import threading
 import time
 import zlib
 from collections.abc import Callable
@@ -41,6 +42,7 @@ MODES: dict[str, tuple[np.dtype, str, float]] = {
     "bf16": (BFLOAT16, "f32", 3e-2),
 }
 BATCH, LARGEST_IN_BATCH = 3, 1 << 15  # Jobs, and the bytes of a result that travels in a message.
+FREEZING = threading.Lock()  # `together` stops the worker, and another case would let it go on.
 
 
 def case_number(family: str, seed: int, scale: float) -> Case:
@@ -92,7 +94,8 @@ def run_as_batch(daemon: Daemon, case: Case, jobs: list[Feeds], flags: list[str]
     with Connection(daemon.socket) as client:
         open_name(client, 1, name)
         for _ in range(40):
-            done = together([(client, run_of(1, **feeds)) for feeds in jobs])
+            with FREEZING:
+                done = together([(client, run_of(1, **feeds)) for feeds in jobs])
             if done[0].batch_size > 1:
                 break
             time.sleep(0.1)
