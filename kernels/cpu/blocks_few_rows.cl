@@ -21,6 +21,8 @@ INLINE float sum_of_lanes(Weights total) {
 
 #if ROUNDS
 // The rows become 16-bit integers, and one instruction multiplies both halves of a word.
+#define REGISTER_LANES LANES
+typedef VECTOR(int) Lanes;
 #include "cpu/pmaddwd.cl"
 
 #define STEP 2

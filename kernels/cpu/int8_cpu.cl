@@ -27,23 +27,10 @@ typedef short __attribute__((vector_size(4 * LANES))) Shorts;
 #define LOAD_SECONDS(at)                                                                           \
     __builtin_astype(__builtin_convertvector(*(global const Bytes *)(at), Shorts), VECTOR(int))
 
-#if REGISTER_LANES == 16 && defined(__AVX512BW__)
-#define PMADDWD __builtin_ia32_pmaddwd512
-#elif REGISTER_LANES == 8 && defined(__AVX2__)
-#define PMADDWD __builtin_ia32_pmaddwd256
-#elif REGISTER_LANES == 4 && defined(__SSE2__)
-#define PMADDWD __builtin_ia32_pmaddwd128
-#endif
+#include "cpu/pmaddwd.cl"
 
 INLINE Lanes multiply_add(Lanes sums, Lanes first, Lanes second) {
-#ifdef PMADDWD
-    typedef short __attribute__((vector_size(sizeof(Lanes)))) Pairs;
-    return sums +
-           __builtin_astype(
-               PMADDWD(__builtin_astype(first, Pairs), __builtin_astype(second, Pairs)), Lanes);
-#else
-    return sums + (first << 16 >> 16) * (second << 16 >> 16) + (first >> 16) * (second >> 16);
-#endif
+    return sums + pmaddwd(first, second);
 }
 #endif
 
