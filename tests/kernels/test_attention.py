@@ -106,19 +106,36 @@ def test_a_mask_that_fills_in_a_finite_number_is_part_of_attention(daemon, tmp_p
 
 
 @pytest.mark.usefixtures("needs_large_groups")
-@pytest.mark.parametrize("factors", [(3, 1, 1), (2, 1, 30, 1), (3, 1, 30)])
-def test_a_factor_for_each_head_and_a_bias_with_its_heads_last(daemon, tmp_path, factors):
+@pytest.mark.parametrize(
+    ("kind", "factors"),
+    [(np.float16, (3, 1, 1)), (np.float32, (2, 1, 30, 1)), (np.float32, (3, 1, 30))],
+)
+def test_cosine_attention_and_a_bias_with_its_heads_last(daemon, tmp_path, kind, factors):
     """As in Swin V2 and T5. Only a factor that differs by key has to store the scores."""
-    q, k = numbers(2, 2, 3, 30, 32)
-    feeds = {"q": q / 6, "k": k, "factor": numbers(*factors), "table": numbers(1, 30, 30, 3)}
-    body = """keys = Transpose<perm=[0,1,3,2]>(k)  bias = Transpose<perm=[0,3,1,2]>(table)
-              s = MatMul(q, keys)  t = Mul(factor, s)  u = Add(t, bias)  p = Softmax(u)
+    q, k = numbers(2, 2, 3, 30, 32, kind=kind)
+    feeds = {"q": q, "k": k, "factor": numbers(*factors, kind=kind)}
+    feeds["table"] = numbers(1, 30, 30, 3, kind=kind)
+    body = """norm = ReduceL2(q, last)  clipped = Clip(norm, least)  unit = Div(q, clipped)
+              keys = Transpose<perm=[0,1,3,2]>(k)  bias = Transpose<perm=[0,3,1,2]>(table)
+              s = MatMul(unit, keys)  t = Mul(factor, s)  u = Add(t, bias)  p = Softmax(u)
               y = MatMul(p, k)"""
-    model = model_of(body, feeds)
-    scores = feeds["q"].astype(float) @ k.swapaxes(2, 3) * feeds["factor"]
-    bias = np.moveaxis(feeds["table"], 3, 1)
-    assert_gives(daemon, model, feeds, attend(0 * q, k, k, scores + bias))
+    model = model_of(body, feeds, last=[-1], least=kind(1e-4))
+    unit = q / np.linalg.norm(q.astype(float), axis=3, keepdims=True)
+    scores = unit @ k.swapaxes(2, 3) * feeds["factor"] + np.moveaxis(feeds["table"], 3, 1)
+    assert_gives(daemon, model, feeds, attend(0 * q, k, k, scores))
     assert ("matmul" in plan_of(daemon, model, tmp_path)) == (factors[-1] > 1)
+
+
+def test_a_factor_for_each_head_makes_no_queries_overflow(daemon):
+    """The queries times the factor are beyond f16, and the scores are far from it."""
+    q, k = np.full((1, 2, 30, 32), 1024, np.float16), np.zeros((1, 2, 30, 32), np.float16)
+    k[:, :, ::2, 0] = 2.0**-14
+    feeds = {"q": q, "k": k, "v": numbers(1, 2, 30, 32, kind=np.float16)}
+    factor = np.float16([[[64]], [[128]]])
+    body = """keys = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, keys)  t = Mul(s, factor)
+              p = Softmax(t)  y = MatMul(p, v)"""
+    expected = attend(0 * q, k, feeds["v"], q.astype(float) @ k.swapaxes(2, 3) * factor)
+    assert_gives(daemon, model_of(body, feeds, factor=factor), feeds, expected)
 
 
 @pytest.mark.parametrize("queries", [1, 40])

@@ -121,13 +121,34 @@ static bool take_step(tensor *x, double *scale, struct bias_steps *bias) {
     return false;
 }
 
-// Takes a factor that is the same for all keys off the product x, as cosine attention has one for
-// each head. Returns it, or NULL.
-static tensor take_row_factor(tensor *x, struct shape scores) {
+static tensor under_views_and_casts(tensor x) {
+    tensor memory = memory_of(x, &(struct layout){0});
+    return is_precision_cast(memory) ? under_views_and_casts(memory->operands[0]) : memory;
+}
+
+// Whether x is a tensor divided by its own Euclidean norm, which may be clipped.
+static bool is_normalized(tensor x) {
+    x = under_views_and_casts(x);
+    if (x->primitive != DIVIDE) return false;
+    tensor norm = under_views_and_casts(x->operands[1]);
+    while (norm->primitive == MAXIMUM || norm->primitive == MINIMUM)
+        norm = under_views_and_casts(norm->operands[0]);
+    if (norm->primitive != SQRT) return false;
+    tensor sum = under_views_and_casts(norm->operands[0]);
+    if (sum->primitive != REDUCE) return false;
+    tensor squares = under_views_and_casts(sum->operands[0]);
+    return squares->primitive == MULTIPLY && squares->operands[0] == squares->operands[1] &&
+           under_views_and_casts(squares->operands[0]) == under_views_and_casts(x->operands[0]);
+}
+
+// Cosine attention multiplies its scores x by a factor for each head. This takes it off x and
+// returns it, or NULL. It can move to the queries, which are at most 1 and so cannot overflow.
+static tensor take_cosine_factor(tensor *x, struct shape scores) {
     for (int side = 0; side < 2 && (*x)->primitive == MULTIPLY; side++) {
         tensor product = under_reshapes((*x)->operands[side]);
+        if (product->primitive != MATMUL || !is_normalized(product->operands[0])) continue;
         tensor factor = without_repeats(reshape((*x)->operands[!side], scores));
-        if (product->primitive != MATMUL || size_of(factor, -1) > 1) continue;
+        if (size_of(factor, -1) > 1) continue;
         *x = product;
         return factor;
     }
@@ -199,7 +220,7 @@ static bool find_attention(tensor product, struct attention *found) {
     x = under_casts(x->softmax.scores);
     for (int step = 0; step < MOST_STEPS && take_step(&x, &found->scale, &bias); step++)
         x = under_casts(x);
-    tensor row_factor = take_row_factor(&x, scores);
+    tensor factor = take_cosine_factor(&x, scores);
     if (x->primitive != MATMUL || x->matmul.window || !shape_equal(&x->shape, &scores) ||
         x->type != product->type || x->operands[0]->type != x->type ||
         x->operands[1]->type != x->type || product->operands[1]->type != x->type)
@@ -208,7 +229,7 @@ static bool find_attention(tensor product, struct attention *found) {
     if (bias.is_exclusive && bias.count > 1) return false;
 
     tensor queries = without_factors(x->operands[0], &found->scale, MOST_STEPS);
-    if (row_factor) queries = multiply(queries, row_factor);
+    if (factor) queries = multiply(queries, factor);
     tensor keys = transpose(without_factors(x->operands[1], &found->scale, MOST_STEPS));
     split_batches_for(keys, &scores);
     for (int i = 0; i < bias.count; i++)

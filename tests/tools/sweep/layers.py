@@ -86,17 +86,19 @@ def attention(dice: Dice) -> Case:
         feeds["mask"] = mask
 
     is_spelled, scale = dice.chance(0.5), np.array(features**-0.5, np.float32)
-    if is_spelled and dice.chance(0.3):
-        scale = dice.numbers(heads, 1, 1, scale=features**-0.5)  # As in cosine attention.
+    unit = "unit = Identity(q)"
+    if is_spelled and dice.chance(0.3):  # Cosine attention.
+        unit, scale = "n = ReduceL2(q, last) unit = Div(q, n)", dice.numbers(heads, 1, 1)
 
     spelled = case_of(
         f"""k1 = Unsqueeze(k, two) k2 = Expand(k1, repeats) k3 = Reshape(k2, merged)
         v1 = Unsqueeze(v, two) v2 = Expand(v1, repeats) v3 = Reshape(v2, merged)
-        kt = Transpose<perm=[0, 1, 3, 2]>(k3) s = MatMul(q, kt) t = Mul(s, scale)
+        {unit} kt = Transpose<perm=[0, 1, 3, 2]>(k3) s = MatMul(unit, kt) t = Mul(s, scale)
         u = {"Identity(t)" if masking == "none" else "Add(t, mask)"}
         p = Softmax(u) y = MatMul(p, v3)""",
         feeds,
         two=[2],
+        last=[-1],
         repeats=[1, 1, group, 1, 1],
         merged=[batch, heads, keys, -1],
         scale=scale,
