@@ -11,16 +11,19 @@ struct sample_lowering {
     bool finished; // The lowering reached the outputs, with no error and no readback.
 };
 
-static void lower_at_size(struct sample_lowering *sample, const struct model *model, int64_t size) {
+// `rank` is for the inputs that have none. If it is CLD_ANY, such a model is not lowered.
+static void lower_sample(struct sample_lowering *sample, const struct model *model, int64_t size,
+                         int rank) {
     const Cld__Block *program = model->graph->blocks[0];
     struct arena *arena = &sample->graph.arena;
     const struct shape **shapes = ARENA_NEW(arena, const struct shape *, program->n_inputs);
     for (size_t i = 0; i < program->n_inputs; i++) {
         const Cld__Port *port = program->inputs[i];
         if (port->default_value) continue;
-        if (port->unranked) return;
+        if (port->unranked && rank == CLD_ANY) return;
         struct shape *shape = ARENA_NEW(arena, struct shape, 1);
-        for (size_t d = 0; d < port->n_dims; d++)
+        while (port->unranked && shape->rank < rank) shape->dims[shape->rank++] = size;
+        for (size_t d = 0; !port->unranked && d < port->n_dims; d++)
             shape->dims[shape->rank++] = port->dims[d] == CLD_ANY ? size : port->dims[d];
         shapes[i] = shape;
     }
@@ -67,13 +70,40 @@ bool model_infer_shapes(struct model *model, struct error *error) {
     const Cld__Block *program = model->graph->blocks[0];
     struct sample_lowering samples[2] = {0}, *first = &samples[0];
     struct sample_lowering *second = has_open_dims(program) ? &samples[1] : first;
-    lower_at_size(first, model, 1);
-    if (second != first) lower_at_size(second, model, 96);
+    lower_sample(first, model, 1, CLD_ANY);
+    if (second != first) lower_sample(second, model, 96, CLD_ANY);
     if (second == first || fail_alike(&first->graph, &second->graph)) *error = first->graph.error;
 
     model->outputs = ARENA_NEW(&model->arena, Cld__Port *, program->n_outputs);
     for (size_t i = 0; i < program->n_outputs; i++)
         model->outputs[i] = describe_output(model, i, first, second);
     for (size_t i = 0; i < LENGTH(samples); i++) graph_deinit(&samples[i].graph);
+    return !error->status;
+}
+
+static bool has_unranked_input(const Cld__Block *program) {
+    for (size_t i = 0; i < program->n_inputs; i++)
+        if (program->inputs[i]->unranked) return true;
+    return false;
+}
+
+bool model_try_ranks(const struct model *model, struct error *error) {
+    enum { RANKS = 6 };
+    if (!has_unranked_input(model->graph->blocks[0])) return true;
+    struct sample_lowering samples[2] = {0};
+    struct error lack = {0};
+    bool all_fail = true;
+    for (int rank = 0; rank < RANKS && all_fail; rank++) {
+        struct sample_lowering *sample = &samples[rank % 2], *last = &samples[!(rank % 2)];
+        graph_deinit(&sample->graph);
+        *sample = (struct sample_lowering){0};
+        lower_sample(sample, model, 1, rank);
+        all_fail = sample->graph.error.status;
+        if (sample->graph.error.status == CLD_UNSUPPORTED &&
+            fail_alike(&sample->graph, &last->graph))
+            lack = sample->graph.error;
+    }
+    for (size_t i = 0; i < LENGTH(samples); i++) graph_deinit(&samples[i].graph);
+    if (all_fail) *error = lack;
     return !error->status;
 }

@@ -41,7 +41,8 @@ static void judge_graph(const Cld__Graph *graph, const struct target *target,
     struct model model;
     if (model_init(&model, graph, NULL, 0, verdict)) {
         model_hash(&model, &(struct digest){0});
-        if (model_infer_shapes(&model, verdict)) check_port_types(&model, target, verdict);
+        if (model_infer_shapes(&model, verdict) && model_try_ranks(&model, verdict))
+            check_port_types(&model, target, verdict);
     }
     model_deinit(&model);
 }

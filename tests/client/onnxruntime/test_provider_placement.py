@@ -118,6 +118,19 @@ def test_a_sequence_that_would_leave_a_piece_is_not(place, capfd):
     assert capfd.readouterr().err.count('SequenceConstruct: "s" is a sequence') == 2
 
 
+@pytest.mark.parametrize(("port", "x"), [("float", X[0, 0]), ("float[]", X)])
+def test_what_cld_lacks_stays_on_the_cpu_when_no_rank_is_known(place, port, x):
+    graph = (
+        f"g ({port} x) => (float[] y) {{ n = Neg(x)  s = Cast<to = 8>(n)  y = Cast<to = 1>(s) }}"
+    )
+    assert place(graph, {"x": np.asarray(x)}) == {"cld": 1, "Cast": 2}
+
+
+def test_an_operator_that_needs_some_rank_is_taken_when_no_rank_is_known(place):
+    graph = "g (float[] x) => (float[] y) { y = MaxPool<kernel_shape = [2, 2]>(x) }"
+    assert place(graph, {"x": X[None, None]}) == {"cld": 1}
+
+
 def test_an_if_is_taken_whole(place, capfd):
     graph = """g (float[2, 3] x, bool c) => (float[2, 3] y) {
         a = Neg(x)
