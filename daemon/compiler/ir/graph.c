@@ -91,23 +91,23 @@ order_by(struct graph *graph, const node_list *results,
          node_list (*sources_of)(const struct node *node)) {
     struct visit {
         struct node *node;
-        struct node **next, **end; // Its sources that are still to be visited.
+        node_list sources; // Those that are still to be visited.
     } *stack = reallocate(NULL, graph->node_count + 1, sizeof *stack), *top = stack;
     bool *seen = ARENA_NEW(&graph->arena, bool, graph->node_count);
     node_list order = {ARENA_NEW(&graph->arena, struct node *, graph->node_count)};
-    struct visit visit = {NULL, results->items, results->items + results->count};
-    while (visit.node || visit.next != visit.end) {
-        if (visit.next == visit.end) {
+    struct visit visit = {NULL, *results};
+    while (visit.node || visit.sources.count) {
+        if (!visit.sources.count) {
             order.items[order.count++] = visit.node;
             visit = *--top;
             continue;
         }
-        struct node *source = *visit.next++;
+        struct node *source = *visit.sources.items++;
+        visit.sources.count--;
         if (seen[source->id]) continue;
         seen[source->id] = true;
-        node_list sources = sources_of(source);
         *top++ = visit;
-        visit = (struct visit){source, sources.items, sources.items + sources.count};
+        visit = (struct visit){source, sources_of(source)};
     }
     free(stack);
     return order;

@@ -132,7 +132,8 @@ bool concatenate_in_place(struct compilation *compilation) {
         if (!piece || !move_piece(piece, group, &uses[piece->id]))
             groups->items[--first_kept] = group;
     }
+    if (!first_kept) return false;
     groups->items += first_kept;
     groups->count -= first_kept;
-    return first_kept > 0;
+    return true;
 }
