@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/compiler/compile.h"
+#include "daemon/compiler/onnx/buckets/bucket.h"
 #include "daemon/compiler/onnx/checkpoints.h"
 #include "daemon/compiler/onnx/shape_inference.h"
 #include "daemon/worker/programs/padding.h"
@@ -79,6 +80,26 @@ static void plan_stages(const struct model *model, const Cld__Load *load,
     text_deinit(&answers);
 }
 
+// Each input's last open axis grows, unless it is the first: with the cache, or as its mask does.
+static void plan_bucket(struct model *model, const Cld__Load *load, const struct shape **shapes) {
+    struct decoder_cache cache = find_decoder_cache(model);
+    if (!cache.axis || (cache.flag.exists && shape_count(shapes[cache.flag.input]) != 1)) return;
+    const Cld__Block *program = load->graph->blocks[0];
+    axis_set *axes = ARENA_NEW(&model->arena, axis_set, program->n_inputs);
+    for (size_t i = 0, size; i < program->n_inputs; i++) {
+        const Cld__Port *port = program->inputs[i];
+        int axis = (int)port->n_dims - 1;
+        while (axis > 0 && port->dims[axis] != CLD_ANY) axis--;
+        if (axis <= 0) continue;
+        struct shape *shape = arena_duplicate(&model->arena, shapes[i], sizeof *shape);
+        shape->dims[axis] = BUCKET_SIZE - (axis == cache.axis);
+        if (!tensor_bytes(port->type, port->n_dims, shape->dims, &size)) return;
+        shapes[i] = shape;
+        axes[i] = AXIS(axis);
+    }
+    plan_stage(model, load, &(struct plan_key){shapes, .padded_axes = axes}, NULL);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static const char zeros[4096];
     Cld__Load *load = message_unpack(&cld__load__descriptor, bytes, size);
@@ -93,6 +114,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
             shapes) {
             plan_stages(&model, load, shapes);
             plan_stage(&model, load, &(struct plan_key){shapes, .slots = OPEN_SIZE}, NULL);
+            plan_bucket(&model, load, shapes);
+            model_try_ranks(&model, &error);
         }
     }
     assert(!error.status || *error.message);

@@ -30,6 +30,13 @@ MODELS = [
     """branch (bool c, float[4] x) => (float[4] y) {
         y = If(c) <then_branch = a () => (float[4] p) { p = Neg(x) },
                    else_branch = b () => (float[4] q) { q = Exp(x) }> }""",
+    """decoder (bool[1] flag, float[1, 2, 1, 8] x, float[1, 2, P, 8] past, float[1, T] mask)
+        => (float[] y, float[] present) {
+        y, present = If(flag) <
+            then_branch = step () => (float[] a, float[] keys) {
+                keys = Concat<axis = 2>(past, x)  t = Transpose<perm = [0, 1, 3, 2]>(keys)
+                s = MatMul(x, t)  m = Add(s, mask)  p = Softmax(m)  a = MatMul(p, keys) },
+            else_branch = prompt () => (float[] b, float[] c) { b = Neg(x)  c = Exp(x) }> }""",
 ]
 
 KERNEL = """own (float[N] x) => (float[N] y) <float k = {2}> {
