@@ -5,7 +5,6 @@
 
 #include "daemon/compiler/onnx/buckets/size_arithmetic.h"
 #include "daemon/compiler/onnx/excess_precision.h"
-#include "daemon/compiler/onnx/operator.h"
 
 // An operator without a rule takes no padding, and gets its numbers as data.
 static const struct padding_rule *rule_for(const struct operator_info *info) {
@@ -143,18 +142,10 @@ static bool has_subgraph(const Cld__Node *node) {
     return false;
 }
 
-// A subgraph can read padded values that are no inputs of its operator. A branch is inlined, so its
-// operators follow their own rules, and its outputs keep their padding.
-static struct padded lower_branch(const struct padded_call *padded) {
-    struct operator_call *call = padded->call;
+// A subgraph can read padded values that are no inputs of its operator, so the rule always applies.
+static struct padded lower_with_subgraph(const struct padded_call *padded) {
     require(padded, !strcmp(padded->info->name, "If") && !padded->inputs[0].slopes);
-    lower_plainly(padded);
-    const Cld__Block *branch = branch_taken(call);
-    for (size_t i = 0; i < call->output_count; i++) {
-        padded->outputs[i] = padded->bucket->values[branch->outputs[i]->value];
-        padded->outputs[i].x = call->outputs[i];
-    }
-    return padded->outputs[0];
+    return rule_for(padded->info)->lower(padded);
 }
 
 tensor bucket_lower(struct bucket *bucket, struct operator_call *call,
@@ -170,7 +161,7 @@ tensor bucket_lower(struct bucket *bucket, struct operator_call *call,
         has_axes |= padded.inputs[i].axes;
         has_slopes |= padded.inputs[i].slopes != NULL;
     }
-    if (has_subgraph(call->node)) padded.outputs[0] = lower_branch(&padded);
+    if (has_subgraph(call->node)) padded.outputs[0] = lower_with_subgraph(&padded);
     else if (!has_axes && !has_slopes) return lower_with_excess_precision(call, info);
     else if (has_axes || !lower_size_arithmetic(&padded))
         padded.outputs[0] = lower_by_rule(&padded);

@@ -361,6 +361,20 @@ static struct padded pad_matmul(const struct padded_call *padded) {
     return (struct padded){lower_plainly(padded), batches | (left & rows) | (right & columns)};
 }
 
+// Control flow
+
+// The branch is inlined, so its operators follow their own rules. Its outputs keep their padding.
+static struct padded pad_if(const struct padded_call *padded) {
+    struct operator_call *call = padded->call;
+    lower_plainly(padded);
+    const Cld__Block *branch = branch_taken(call);
+    for (size_t i = 0; i < call->output_count; i++) {
+        padded->outputs[i] = padded->bucket->values[branch->outputs[i]->value];
+        padded->outputs[i].x = call->outputs[i];
+    }
+    return padded->outputs[0];
+}
+
 #define FIRST INPUT_AT(0)
 #define SECOND INPUT_AT(1)
 #define THIRD INPUT_AT(2)
@@ -377,6 +391,7 @@ const struct padding_rule operator_padding_rules[] = {
     {"Flatten Squeeze Unsqueeze", pad_regrouping, FIRST},
     {"Gather", pad_gather, FIRST | SECOND},
     {"GatherND", pad_gather_nd, FIRST | SECOND},
+    {"If", pad_if},
     {"MatMul", pad_matmul, FIRST | SECOND},
     {"Range", pad_range, 0, FIRST | SECOND},
     {"ReduceMax ReduceMin ReduceSum", pad_reduce, FIRST},
