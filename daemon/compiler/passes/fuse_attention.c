@@ -122,8 +122,9 @@ static bool take_step(tensor *x, double *scale, struct bias_steps *bias) {
 }
 
 static tensor under_views_and_casts(tensor x) {
-    tensor memory = memory_of(x, &(struct layout){0});
-    return is_precision_cast(memory) ? under_views_and_casts(memory->operands[0]) : memory;
+    struct layout layout;
+    for (x = memory_of(x, &layout); is_precision_cast(x);) x = memory_of(x->operands[0], &layout);
+    return x;
 }
 
 // Whether x is a tensor divided by its own Euclidean norm, which may be clipped.
