@@ -22,9 +22,9 @@ static void lower_sample(struct sample_lowering *sample, const struct model *mod
         if (port->default_value) continue;
         if (port->unranked && rank == CLD_ANY) return;
         struct shape *shape = ARENA_NEW(arena, struct shape, 1);
-        while (port->unranked && shape->rank < rank) shape->dims[shape->rank++] = size;
-        for (size_t d = 0; !port->unranked && d < port->n_dims; d++)
-            shape->dims[shape->rank++] = port->dims[d] == CLD_ANY ? size : port->dims[d];
+        shape->rank = port->unranked ? rank : (int)port->n_dims;
+        for (int d = 0; d < shape->rank; d++)
+            shape->dims[d] = port->unranked || port->dims[d] == CLD_ANY ? size : port->dims[d];
         shapes[i] = shape;
     }
     struct plan_key key = {shapes, .skips_kernels = true};
