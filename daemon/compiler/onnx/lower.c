@@ -322,7 +322,8 @@ static void lower_program(void *context) {
     }
     lowering->job_values = program->n_inputs;
     if (lowering->key->padded_axes)
-        lowering->bucket = bucket_new(graph, lowering->model, inputs, lowering->key->padded_axes);
+        lowering->bucket = bucket_new(graph, lowering->model, inputs, lowering->key->padded_axes,
+                                      *lowering->key->flag);
 
     tensor *outputs = lowering_block(lowering, program, inputs);
     for (size_t i = 0; i < program->n_outputs; i++) {

@@ -13,7 +13,8 @@ struct plan_key {
     struct checkpoints *checkpoints; // The model's, or NULL. They only save time.
     bool on_gpu;           // A GPU takes larger recurrent layers as one primitive than a CPU does.
     bool lacks_recurrence; // That primitive's kernels have failed the self-test.
-    const axis_set *padded_axes; // By input, if the plan is for a bucket (buckets/bucket.h).
+    const axis_set *padded_axes;    // By input, if the plan is for a bucket (buckets/bucket.h).
+    const struct branch_flag *flag; // The model's. Only a bucket's plan needs it.
 };
 
 // One walk over a model's operators.

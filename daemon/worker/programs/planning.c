@@ -51,6 +51,7 @@ bool program_plan(const struct program *program, const struct compile_options *o
     given.lacks_recurrence = options->target->rejected & RECURRENCE_USE;
     graph.quantizes_coarsely = given.on_gpu && options->precision == CLD_PRECISION_F16;
     given.checkpoints = program->checkpoints;
+    given.flag = &program->decoder_cache.flag;
     bool planned = lower_stage(&graph, &program->model, &given, stage) &&
                    plan_init(plan, &graph, &stage->results, options, listing);
     if (!planned) *error = graph.error;

@@ -97,7 +97,8 @@ static void plan_bucket(struct model *model, const Cld__Load *load, const struct
         shapes[i] = shape;
         axes[i] = AXIS(axis);
     }
-    plan_stage(model, load, &(struct plan_key){shapes, .padded_axes = axes}, NULL);
+    plan_stage(model, load, &(struct plan_key){shapes, .padded_axes = axes, .flag = &cache.flag},
+               NULL);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {

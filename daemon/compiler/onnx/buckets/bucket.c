@@ -102,7 +102,7 @@ struct decoder_cache find_decoder_cache(const struct model *model) {
 // Lowering
 
 struct bucket *bucket_new(struct graph *graph, const struct model *model, tensor *inputs,
-                          const axis_set *axes) {
+                          const axis_set *axes, struct branch_flag flag) {
     const Cld__Block *block = model->graph->blocks[0];
     struct bucket *bucket = ARENA_NEW(&graph->arena, struct bucket, 1);
     *bucket =
@@ -116,7 +116,6 @@ struct bucket *bucket_new(struct graph *graph, const struct model *model, tensor
         *value = unpacked(bucket, inputs[i], axis);
         inputs[i] = value->x;
     }
-    struct branch_flag flag = find_decoder_cache(model).flag;
     if (flag.exists)
         inputs[flag.input] =
             reshape(number(graph, CLD_BOOL, flag.value), inputs[flag.input]->shape);

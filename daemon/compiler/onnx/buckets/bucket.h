@@ -50,7 +50,7 @@ struct decoder_cache find_decoder_cache(const struct model *model);
 // replaced by their values, and so is the flag. The slack is one more input of the job, after the
 // model's own.
 struct bucket *bucket_new(struct graph *graph, const struct model *model, tensor *inputs,
-                          const axis_set *axes);
+                          const axis_set *axes, struct branch_flag flag);
 // Lowers a call, and returns its first output.
 tensor bucket_lower(struct bucket *bucket, struct operator_call *call,
                     const struct operator_info *info);
