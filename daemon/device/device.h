@@ -40,6 +40,7 @@ struct device_info {
     uint64_t capacity;           // The most of its memory that cld may use. See also device_supply.
     bool shares_host_memory;
     bool has_f64;
+    bool has_fixed_addresses;    // See memory_address.
     bool takes_direct_calls;     // See direct_kernel_new.
     bool is_simulator;           // Oclgrind, which reports kernels' faults on standard error.
     bool works_in_host_memory;   // Kernels can work in a client's memory. See memory_wrap.
@@ -91,6 +92,14 @@ void memory_free(struct memory *memory);
 // A number that no other memory has had, or will have.
 uint64_t memory_id(const struct memory *memory);
 
+// Where the memory lies on the device, or 0. It is known if the device has_fixed_addresses, and had
+// its locator when memory_new made the memory. A launch that reaches memory by its address does not
+// keep the memory alive.
+uint64_t memory_address(const struct memory *memory);
+// The locator is the kernel of kernels/gpu/locate.cl.
+bool device_needs_locator(const struct device *device);
+void device_set_locator(struct device *device, struct kernel *taken);
+
 // Where the memory lies, on a device that works in the host's memory.
 char *memory_bytes(const struct memory *memory);
 
@@ -125,6 +134,7 @@ void kernel_free(struct kernel *kernel);
 size_t kernel_group_limit(const struct device *device, const struct kernel *kernel);
 void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, size_t size,
                       struct error *error);
+// `memory` may be NULL.
 void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *memory,
                        struct error *error);
 // Gives the kernel these bytes as a buffer. They must start at a multiple of the device's

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "daemon/base/fair_semaphore.h"
+#include "daemon/device/addresses.h"
 #include "daemon/device/device.h"
 #include "daemon/device/disk_cache.h"
 #include "daemon/device/opencl.h"
@@ -33,6 +34,7 @@ struct memory {
     cl_mem handle;
     size_t charged; // The bytes that count against the device's capacity.
     uint64_t id;
+    uint64_t address;               // On the device, or 0. See addresses.h.
     char *bytes;                    // On the host, or NULL if only the driver knows.
     struct sub_buffer *sub_buffers; // The latest for each index of kernel_set_sub_buffer.
     size_t sub_buffer_count;
@@ -64,6 +66,7 @@ struct device {
     cl_mem (*create_buffer_nv)(cl_context, cl_mem_flags, cl_bitfield, size_t, void *, cl_int *);
     cl_mem pinned; // The buffer of device_pin.
     void *pinned_bytes;
+    struct locator locator;
     struct device_info info;
     const char *build_options; // For cld's own kernels.
     struct arena arena;

@@ -71,7 +71,7 @@ static struct memory *make_memory(struct device *device, void *bytes, size_t siz
                         : clCreateBuffer(device->context, flags, size, bytes, &code);
     if (!opencl_check(code, "allocating device memory", error)) return NULL;
     struct memory *memory = allocate(1, sizeof *memory);
-    *memory = (struct memory){device, handle, charged, ++device->memory_ids, bytes};
+    *memory = (struct memory){device, handle, charged, ++device->memory_ids, .bytes = bytes};
     device->memory += memory->charged;
     return memory;
 }
@@ -119,8 +119,12 @@ struct memory *memory_new(struct device *device, size_t size, struct error *erro
                   "%zu bytes are needed, and %" PRIu64 " of the %" PRIu64 " on %s are in use", size,
                   used, device->info.capacity, description->name);
     if (error->status) return NULL;
-    return device->info.shares_host_memory ? take_from_host(device, MAX(size, 1), error)
-                                           : make_memory(device, NULL, MAX(size, 1), error);
+    struct memory *memory = device->info.shares_host_memory
+                                ? take_from_host(device, MAX(size, 1), error)
+                                : make_memory(device, NULL, MAX(size, 1), error);
+    if (!memory || memory_locate(memory, error)) return memory;
+    memory_free(memory);
+    return NULL;
 }
 
 struct memory *memory_wrap(struct device *device, void *bytes, size_t size, struct error *error) {

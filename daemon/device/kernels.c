@@ -119,7 +119,7 @@ void kernel_set_value(struct kernel *kernel, unsigned index, const void *value, 
 
 void kernel_set_memory(struct kernel *kernel, unsigned index, struct memory *memory,
                        struct error *error) {
-    if (!error->status) kernel_set_value(kernel, index, &memory->handle, sizeof(cl_mem), error);
+    kernel_set_value(kernel, index, memory ? &memory->handle : NULL, sizeof(cl_mem), error);
 }
 
 // Making a sub-buffer shows in the time of a small job, so the memory keeps it for the next job.

@@ -169,7 +169,8 @@ static void start_direct_calls(struct device *device, const struct worker_settin
 
 struct device *device_open(const struct worker_settings *settings, struct error *error) {
     struct device *device = allocate(1, sizeof *device);
-    if (!open_context(device, settings, error) || !start_building(device, settings, error)) {
+    if (!open_context(device, settings, error) || !start_building(device, settings, error) ||
+        !locator_init(device, settings, error)) {
         device_close(device);
         return NULL;
     }
@@ -183,6 +184,7 @@ void device_close(struct device *device) {
     housekeeping_stop(device->housekeeping);
     compiler_pool_free(device->compilers);
     blas_release();
+    locator_deinit(&device->locator);
     loaded_programs_free(device->programs);
     if (device->pinned_bytes) {
         clEnqueueUnmapMemObject(device->side.handle, device->pinned, device->pinned_bytes, 0, NULL,

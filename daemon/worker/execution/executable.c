@@ -28,17 +28,27 @@ static struct place locate(const struct executable *executable, const struct bin
     return place;
 }
 
+// The driver takes longer over a launch that names its buffers. Kernels count a place in elements.
+static struct place by_address(struct place place, const struct argument *argument) {
+    uint64_t address = memory_address(place.memory);
+    return address && address % argument->size == 0 ? (struct place){NULL, address + place.offset}
+                                                    : place;
+}
+
 static void enqueue(const struct executable *executable, struct launcher *launcher, size_t index,
                     struct range part, const struct bindings *bindings, struct event **timed,
                     struct error *error) {
     if (error->status) return;
     const struct launch *launch = &launcher->list->items[index];
+    // A job keeps its memory until its slices have ended. A task leaves that to the driver.
+    bool takes_addresses = bindings->stream != SIDE_STREAM && !launch->library;
     struct place places[MAX_KERNEL_BUFFERS];
     for (size_t i = 0, count = 0; i < launch->arguments.count; i++) {
         const struct argument *argument = &launch->arguments.items[i];
         if (argument->buffer == NOT_A_BUFFER) continue;
         assert(count < MAX_KERNEL_BUFFERS);
-        places[count++] = locate(executable, bindings, argument);
+        struct place place = locate(executable, bindings, argument);
+        places[count++] = takes_addresses ? by_address(place, argument) : place;
     }
     struct queue *queue = device_queue(executable->device, bindings->stream);
     if (bindings->way == BY_DRIVER) {

@@ -53,6 +53,14 @@ void kernels_precompile(struct device *device, const source_list *sources, struc
     free(kernels);
 }
 
+// If the locator cannot be built, launches name their buffers, and the next plan tries again.
+static void build_locator(struct device *device) {
+    const char *source = "#include \"gpu/locate.cl\"\n";
+    struct kernel *kernel = NULL;
+    compile(device, &(source_list){&source, 1}, &kernel, &(struct error){0});
+    device_set_locator(device, kernel);
+}
+
 void plan_kernels_init(struct plan_kernels *kernels, struct device *device, struct plan *plan,
                        struct error *error) {
     *kernels = (struct plan_kernels){0};
@@ -63,6 +71,7 @@ void plan_kernels_init(struct plan_kernels *kernels, struct device *device, stru
     kernels->kernels = ARENA_NEW(&plan->arena, struct kernel *, kernels->sources.count);
     kernels->direct = ARENA_NEW(&plan->arena, struct direct_kernel *, kernels->sources.count);
     compile(device, &kernels->sources, kernels->kernels, error);
+    if (!error->status && device_needs_locator(device)) build_locator(device);
 }
 
 size_t exceeded_group_limit(const struct plan_kernels *kernels, const struct device *device,
@@ -137,20 +146,21 @@ static struct gemm gemm_of(const struct library_product *call, const struct plac
 
 static void set_arguments(struct bound_launch *bound, struct kernel *kernel,
                           const struct place *places, struct error *error) {
+    const uint64_t no_memory = UINT64_MAX;
     bool moved = false;
     for (unsigned i = 0; i < bound->buffer_count; i++) {
         struct bound_buffer *buffer = &bound->buffers[i];
         uint64_t start = places[i].offset / buffer->argument->size,
-                 id = memory_id(places[i].memory);
+                 id = places[i].memory ? memory_id(places[i].memory) : no_memory;
         if (id != buffer->memory_id) kernel_set_memory(kernel, i, places[i].memory, error);
         moved |= start != *buffer->start || !buffer->memory_id;
         *buffer->start = start;
+        buffer->memory_id = id;
     }
     if (moved)
         kernel_set_value(kernel, bound->buffer_count, bound->numbers, bound->numbers_size, error);
-    for (unsigned i = 0; i < bound->buffer_count; i++)
-        bound->buffers[i].memory_id =
-            bound->own && !error->status ? memory_id(places[i].memory) : 0;
+    if (bound->own && !error->status) return;
+    for (unsigned i = 0; i < bound->buffer_count; i++) bound->buffers[i].memory_id = 0;
 }
 
 void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t index,

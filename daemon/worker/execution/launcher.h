@@ -41,8 +41,8 @@ void launcher_init(struct launcher *launcher, struct arena *arena, const launch_
                    const struct plan_kernels *kernels);
 void launcher_deinit(struct launcher *launcher);
 
-// `places` has the place of each of the launch's buffers, in order. `part` comes from step_part
-// (step.h).
+// `places` has the place of each of the launch's buffers, in order. A kernel's place may have no
+// memory, and its offset is then an address. `part` comes from step_part (step.h).
 void launcher_enqueue(struct launcher *launcher, struct queue *queue, size_t index,
                       struct range part, const struct place *places, struct event **timed,
                       struct error *error);

@@ -1,0 +1,27 @@
+// The addresses of buffers on the device.
+//
+// NVIDIA's driver spends a third of a launch on tracking the launch's buffers, and nothing on an
+// argument that is NULL. So where buffers never move, a launch passes NULL, and puts the buffer's
+// address into the offset that the kernel adds to it. OpenCL has no call that tells the address, so
+// a kernel reports it when the buffer is made.
+#pragma once
+
+#include <pthread.h>
+
+#include "daemon/device/device.h"
+#include "daemon/device/opencl.h"
+
+struct locator {
+    pthread_mutex_t lock;
+    struct kernel *_Atomic kernel; // NULL until device_set_locator.
+    cl_command_queue queue;
+    cl_mem answer;
+};
+
+// Sets `has_fixed_addresses`, and prepares the locator if it is true.
+bool locator_init(struct device *device, const struct worker_settings *settings,
+                  struct error *error);
+void locator_deinit(struct locator *locator);
+// Finds the address of new memory, if the locator has its kernel. This makes a lazy driver allocate
+// the memory, and so fails if the device is full.
+bool memory_locate(struct memory *memory, struct error *error);
