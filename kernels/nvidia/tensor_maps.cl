@@ -1,5 +1,5 @@
 // Tensor maps, by which the copy engine (TMA) brings a box of a matrix to local memory, swizzled
-// for wgmma and filled with zeros where it overhangs. OpenCL hides addresses from the host, so a
+// for wgmma and filled with zeros where it overhangs. OpenCL has no call that makes one, so a
 // kernel makes its own maps.
 #define MAP_BYTES 128
 

@@ -106,9 +106,13 @@ def is_compiler(pid: int) -> bool:
     return False
 
 
-def gpu_mebibytes() -> float:
-    """The GPU memory in use, once the compiler's process has exited and freed its context."""
+def await_compilers() -> None:
+    """Compiler processes keep their contexts for a while after the last build, and then exit."""
     wait_until(lambda: not any(map(is_compiler, descendants(os.getpid()))), "the compiler")
+
+
+def gpu_mebibytes() -> float:
+    await_compilers()
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     return sum(map(float, subprocess.check_output(query, text=True).split()))
 
@@ -144,6 +148,7 @@ def crowd_figures(bench: Bench) -> Iterator[Figures]:
                     check_beside_others(
                         daemon, model_in(bench.folder, name), [{"image": x} for x in images]
                     )
+            await_compilers()
             run = timed(daemon, name, ROUNDS * bench.seconds, "--clients", clients)
             yield Figures(
                 f"cld, {clients} clients" + ", exported at batch 1" * (name != "resnet50"),
