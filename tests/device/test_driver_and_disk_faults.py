@@ -51,6 +51,17 @@ def test_any_allocation_can_fail_and_costs_at_most_its_job(faulty, tmp_path, cal
     assert successes > 0
 
 
+@pytest.mark.parametrize(("kernels", "by_address"), [("gpu", True), ("portable", False)])
+def test_launches_pass_addresses_only_where_buffers_never_move(
+    faulty, tmp_path, needs_pocl, kernels, by_address
+):
+    daemon = faulty(f"kernels = {kernels}\nmatmul = native")
+    allowed = 1000
+    (tmp_path / "clSetKernelArg").write_bytes(bytes(allowed))
+    assert range_error(run_model(daemon, MODEL, {"x": X})[0], Y) <= 1e-6
+    assert ((tmp_path / "clSetKernelArg").stat().st_size < allowed) == by_address
+
+
 def test_a_device_that_reports_a_fault_gets_a_new_worker(faulty, tmp_path):
     daemon = faulty()
     (tmp_path / "clWaitForEvents").touch()

@@ -67,6 +67,12 @@ cl_int clEnqueueNativeKernel(cl_command_queue command_queue, void (*user_func)(v
                                        event_wait_list, event);
 }
 
+// Only an argument that is NULL can fail, so a test can tell whether launches pass any.
+cl_int clSetKernelArg(cl_kernel kernel, cl_uint arg_index, size_t arg_size, const void *arg_value) {
+    if (!arg_value && fails(__func__)) return CL_INVALID_ARG_VALUE;
+    return REAL(clSetKernelArg)(kernel, arg_index, arg_size, arg_value);
+}
+
 // Waiting fails after a fault on the device.
 cl_int clWaitForEvents(cl_uint num_events, const cl_event *event_list) {
     cl_int code = REAL(clWaitForEvents)(num_events, event_list);
