@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/base/log.h"
 #include "daemon/device/device_internal.h"
 
 // OpenCL lets a driver move a buffer that no command names. NVIDIA's release 580 has been seen to
@@ -20,8 +21,8 @@ static bool has_fixed_addresses(const struct device *device,
 bool locator_init(struct device *device, const struct worker_settings *settings,
                   struct error *error) {
     struct locator *locator = &device->locator;
-    device->info.has_fixed_addresses = has_fixed_addresses(device, settings);
-    if (!device->info.has_fixed_addresses) return true;
+    if (!has_fixed_addresses(device, settings)) return true;
+    locator->needs_kernel = true;
     pthread_mutex_init(&locator->lock, NULL);
     cl_int code;
     locator->queue = clCreateCommandQueue(device->context, device->id, 0, &code);
@@ -36,29 +37,58 @@ void locator_deinit(struct locator *locator) {
     if (locator->queue) clReleaseCommandQueue(locator->queue);
 }
 
-bool device_needs_locator(const struct device *device) {
-    return device->info.has_fixed_addresses && !device->locator.kernel;
+bool device_needs_locator(const struct device *device) { return device->locator.needs_kernel; }
+
+// Runs the kernel, and reads its answer. If `start` is not 0, the launch does not name the answer's
+// buffer. The caller holds the lock.
+static uint64_t ask(struct locator *locator, struct kernel *kernel, cl_mem buffer, cl_ulong start,
+                    struct error *error) {
+    cl_ulong answer = 0;
+    kernel_set_value(kernel, 0, buffer ? &buffer : NULL, sizeof(cl_mem), error);
+    kernel_set_value(kernel, 1, start ? NULL : &locator->answer, sizeof(cl_mem), error);
+    kernel_set_value(kernel, 2, &start, sizeof start, error);
+    queue_launch(&(struct queue){locator->queue}, kernel, (struct range){0, 1}, 0, 1, NULL, error);
+    if (!error->status)
+        opencl_check(clEnqueueReadBuffer(locator->queue, locator->answer, CL_TRUE, 0, sizeof answer,
+                                         &answer, 0, NULL, NULL),
+                     "reading from the device", error);
+    return answer;
 }
 
-void device_set_locator(struct device *device, struct kernel *taken) {
-    if (!atomic_compare_exchange_strong(&device->locator.kernel, &(struct kernel *){NULL}, taken))
-        kernel_free(taken);
+// NULL must be the address 0, and a read must see what a launch wrote to a buffer that it did not
+// name.
+static bool passes_self_test(struct locator *locator, struct kernel *kernel, struct error *error) {
+    if (ask(locator, kernel, NULL, 0, error)) return false;
+    cl_ulong start = ask(locator, kernel, locator->answer, 0, error) / sizeof start;
+    return start && ask(locator, kernel, NULL, start, error) == start;
+}
+
+void device_set_locator(struct device *device, const struct kernel *built, const char *name) {
+    struct locator *locator = &device->locator;
+    struct error error = {0};
+    pthread_mutex_lock(&locator->lock);
+    struct kernel *kernel = locator->needs_kernel ? kernel_copy(built, name, &error) : NULL;
+    if (kernel && passes_self_test(locator, kernel, &error)) locator->kernel = kernel;
+    else kernel_free(kernel);
+    // After a lack of memory, the next plan tries again.
+    if (locator->needs_kernel && error.status != CLD_NO_MEMORY) {
+        locator->needs_kernel = false;
+        if (!locator->kernel) log_warning("passing addresses fails its self-test, and is not used");
+    }
+    pthread_mutex_unlock(&locator->lock);
 }
 
 bool memory_locate(struct memory *memory, struct error *error) {
     struct locator *locator = &memory->device->locator;
-    struct kernel *kernel = locator->kernel;
-    if (!kernel) return true;
+    if (!locator->kernel) return true;
     pthread_mutex_lock(&locator->lock);
-    kernel_set_memory(kernel, 0, memory, error);
-    kernel_set_value(kernel, 1, &locator->answer, sizeof(cl_mem), error);
-    queue_launch(&(struct queue){locator->queue}, kernel, (struct range){0, 1}, 0, 1, NULL, error);
-    if (!error->status)
-        opencl_check(clEnqueueReadBuffer(locator->queue, locator->answer, CL_TRUE, 0,
-                                         sizeof memory->address, &memory->address, 0, NULL, NULL),
-                     "allocating device memory", error);
+    memory->address = ask(locator, locator->kernel, memory->handle, 0, error);
     pthread_mutex_unlock(&locator->lock);
-    return !error->status;
+    if (error->status != CLD_NO_MEMORY) return !error->status;
+    *error = (struct error){0};
+    return error_set(error, CLD_NO_MEMORY,
+                     "%zu bytes are needed, and the driver of %s has no room for them",
+                     memory->charged, memory->device->info.description->name);
 }
 
 uint64_t memory_address(const struct memory *memory) { return memory->address; }

@@ -1,9 +1,9 @@
 // The addresses of buffers on the device.
 //
-// NVIDIA's driver spends a third of a launch on tracking the launch's buffers, and nothing on an
-// argument that is NULL. So where buffers never move, a launch passes NULL, and puts the buffer's
-// address into the offset that the kernel adds to it. OpenCL has no call that tells the address, so
-// a kernel reports it when the buffer is made.
+// NVIDIA's driver spends up to a third of a launch on tracking the launch's buffers, and nothing on
+// an argument that is NULL. So where buffers never move, a launch passes NULL, and puts the
+// buffer's address into the offset that the kernel adds to it. OpenCL has no call that tells the
+// address, so a kernel reports it when the buffer is made.
 #pragma once
 
 #include <pthread.h>
@@ -13,12 +13,13 @@
 
 struct locator {
     pthread_mutex_t lock;
-    struct kernel *_Atomic kernel; // NULL until device_set_locator.
+    _Atomic bool needs_kernel;
+    struct kernel *_Atomic kernel; // NULL until it has passed its self-test.
     cl_command_queue queue;
     cl_mem answer;
 };
 
-// Sets `has_fixed_addresses`, and prepares the locator if it is true.
+// Prepares the locator, if the device's buffers never move.
 bool locator_init(struct device *device, const struct worker_settings *settings,
                   struct error *error);
 void locator_deinit(struct locator *locator);

@@ -40,7 +40,6 @@ struct device_info {
     uint64_t capacity;           // The most of its memory that cld may use. See also device_supply.
     bool shares_host_memory;
     bool has_f64;
-    bool has_fixed_addresses;    // See memory_address.
     bool takes_direct_calls;     // See direct_kernel_new.
     bool is_simulator;           // Oclgrind, which reports kernels' faults on standard error.
     bool works_in_host_memory;   // Kernels can work in a client's memory. See memory_wrap.
@@ -92,13 +91,13 @@ void memory_free(struct memory *memory);
 // A number that no other memory has had, or will have.
 uint64_t memory_id(const struct memory *memory);
 
-// Where the memory lies on the device, or 0. It is known if the device has_fixed_addresses, and had
-// its locator when memory_new made the memory. A launch that reaches memory by its address does not
-// keep the memory alive.
+// Where the memory lies on the device, or 0. It is known if the device had a locator when
+// memory_new made the memory. A launch that reaches memory by its address does not keep the memory
+// alive.
 uint64_t memory_address(const struct memory *memory);
-// The locator is the kernel of kernels/gpu/locate.cl.
+// The locator is the kernel of kernels/gpu/locate.cl. The device tests it, and keeps a copy.
 bool device_needs_locator(const struct device *device);
-void device_set_locator(struct device *device, struct kernel *taken);
+void device_set_locator(struct device *device, const struct kernel *built, const char *name);
 
 // Where the memory lies, on a device that works in the host's memory.
 char *memory_bytes(const struct memory *memory);

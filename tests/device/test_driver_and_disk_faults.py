@@ -24,7 +24,9 @@ Y = np.maximum(X @ W, 0) @ W
 def faulty(start_daemon, tmp_path):
     """Starts a daemon whose driver obeys the files in `tmp_path`."""
     env = {**preloading("faulty_driver"), "CLD_FAULTS": str(tmp_path)}
-    return lambda config="": start_daemon(env=env, config=f"keep_warm = 0\n{config}")
+    return lambda config="", **options: start_daemon(
+        env=env, config=f"keep_warm = 0\n{config}", **options
+    )
 
 
 @pytest.mark.parametrize("kernels", ["auto", "gpu"])
@@ -51,14 +53,27 @@ def test_any_allocation_can_fail_and_costs_at_most_its_job(faulty, tmp_path, cal
     assert successes > 0
 
 
-@pytest.mark.parametrize(("kernels", "by_address"), [("gpu", True), ("portable", False)])
-def test_launches_pass_addresses_only_where_buffers_never_move(
-    faulty, tmp_path, needs_pocl, kernels, by_address
+@pytest.mark.parametrize(
+    ("kernels", "fault", "by_address"),
+    [
+        ("gpu", "", True),
+        ("portable", "", False),
+        ("gpu", "(size_t)buffer\n(size_t)answer\n", False),
+        ("gpu", "answer[start] = (ulong)\nif(!start) *answer =   \n", False),
+    ],
+    ids=["fixed buffers", "portable", "NULL is not 0", "a write is lost"],
+)
+def test_launches_pass_addresses_only_where_that_works(
+    faulty, tmp_path, needs_pocl, kernels, fault, by_address
 ):
-    daemon = faulty(f"kernels = {kernels}\nmatmul = native")
+    (tmp_path / "miscompile").write_text(fault)
+    daemon = faulty(f"kernels = {kernels}", cache_dir=None)  # It would keep the wrong kernel.
+    model = parse_model("g (float[8, 64] x) => (float[8, 64] y) { y = Neg(x) }")
+    run_model(daemon, model, {"x": X})
+    assert ("passing addresses fails its self-test" in daemon.log) == bool(fault)
     allowed = 1000
     (tmp_path / "clSetKernelArg").write_bytes(bytes(allowed))
-    assert range_error(run_model(daemon, MODEL, {"x": X})[0], Y) <= 1e-6
+    assert np.array_equal(run_model(daemon, model, {"x": X})[0], -X)
     assert ((tmp_path / "clSetKernelArg").stat().st_size < allowed) == by_address
 
 

@@ -226,14 +226,14 @@ void pass_table(struct writer *writer, const char *name, const void *bytes, size
     text_add_bytes(&planner->table_bytes, bytes, size);
 }
 
-void pass_filler(struct writer *writer, const char *type, const char *name) {
-    pass_memory(writer, "", type, name, (struct argument){writer->planner->table - 1, 1});
+void pass_filler(struct writer *writer, const char *type, uint32_t size, const char *name) {
+    pass_memory(writer, "", type, name, (struct argument){writer->planner->table - 1, size});
 }
 
 int32_t pass_bytes(struct writer *writer, const char *type, const char *name,
                    const struct node *node, int64_t start) {
     if (!node) {
-        pass_filler(writer, type, name);
+        pass_filler(writer, type, 1, name);
         return writer->planner->table - 1;
     }
     int32_t buffer = planner_buffer(writer->planner, node);

@@ -69,8 +69,8 @@ const char *pass_counters(struct writer *writer);
 //
 // Passes a copy of `size` bytes, a multiple of 8.
 void pass_table(struct writer *writer, const char *name, const void *bytes, size_t size);
-// After pass_table: passes a pointer to `type` that the kernel will not use.
-void pass_filler(struct writer *writer, const char *type, const char *name);
+// After pass_table: passes a pointer that the kernel will not use, to a `type` of `size` bytes.
+void pass_filler(struct writer *writer, const char *type, uint32_t size, const char *name);
 // Passes the node's memory as bytes, or a filler for NULL. Returns the index of the buffer.
 int32_t pass_bytes(struct writer *writer, const char *type, const char *name,
                    const struct node *node, int64_t start);

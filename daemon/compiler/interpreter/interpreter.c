@@ -97,7 +97,7 @@ static void pass_bytecode(struct writer *writer, const struct bytecode *bytecode
     pass_table(writer, "code", bytecode->instructions.items,
                bytecode->instructions.count * sizeof(struct instruction));
     if (bytecode->checks.count) pass_header(writer);
-    else pass_filler(writer, "struct job_header", "header");
+    else pass_filler(writer, "struct job_header", sizeof(struct job_header), "header");
 
     struct text inputs = {0};
     for (size_t i = 0; i < INTERPRETED_INPUTS; i++) {

@@ -53,12 +53,10 @@ void kernels_precompile(struct device *device, const source_list *sources, struc
     free(kernels);
 }
 
-// If the locator cannot be built, launches name their buffers, and the next plan tries again.
-static void build_locator(struct device *device) {
-    const char *source = "#include \"gpu/locate.cl\"\n";
-    struct kernel *kernel = NULL;
-    compile(device, &(source_list){&source, 1}, &kernel, &(struct error){0});
-    device_set_locator(device, kernel);
+bool list_locator_source(struct device *device, struct arena *arena, source_list *sources) {
+    if (!device_needs_locator(device)) return false;
+    LIST_ADD(arena, *sources, "#include \"gpu/locate.cl\"\n");
+    return true;
 }
 
 void plan_kernels_init(struct plan_kernels *kernels, struct device *device, struct plan *plan,
@@ -67,11 +65,12 @@ void plan_kernels_init(struct plan_kernels *kernels, struct device *device, stru
     const struct launch *launch;
     for (size_t n = 0; (launch = nth_launch(plan, n)); n++)
         if (launch->library) blas_prepare(device, GEMM, launch->library->type, error);
+    bool has_locator = list_locator_source(device, &plan->arena, &kernels->sources);
     plan_list_sources(plan, &plan->arena, &kernels->sources);
     kernels->kernels = ARENA_NEW(&plan->arena, struct kernel *, kernels->sources.count);
     kernels->direct = ARENA_NEW(&plan->arena, struct direct_kernel *, kernels->sources.count);
     compile(device, &kernels->sources, kernels->kernels, error);
-    if (!error->status && device_needs_locator(device)) build_locator(device);
+    if (has_locator && !error->status) device_set_locator(device, kernels->kernels[0], KERNEL_NAME);
 }
 
 size_t exceeded_group_limit(const struct plan_kernels *kernels, const struct device *device,

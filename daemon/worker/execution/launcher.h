@@ -11,6 +11,8 @@ typedef LIST(const char *) source_list;
 
 // Adds each distinct source of the plan, those of its setup included.
 void plan_list_sources(const struct plan *plan, struct arena *arena, source_list *sources);
+// Adds the source of the device's locator, if the device still needs one (device.h).
+bool list_locator_source(struct device *device, struct arena *arena, source_list *sources);
 // Compiles the sources side by side, and leaves their programs in the device's caches.
 void kernels_precompile(struct device *device, const source_list *sources, struct error *error);
 

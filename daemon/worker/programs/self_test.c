@@ -228,6 +228,7 @@ static void compile_together(struct device *device, const test_list *tests, cons
     for (size_t i = 0; i < tests->count; i++)
         test_problem_sources(tests->items[i]->problem, &tests->items[i]->options, arena, &sources);
     plan_list_sources(plan, arena, &sources);
+    list_locator_source(device, arena, &sources);
     task_end_planning();
     kernels_precompile(device, &sources, &(struct error){0});
 }
