@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/device/device_internal.h"
 
 // OpenCL lets a driver move a buffer that no command names. NVIDIA's release 580 has been seen to
 // refuse a new buffer rather than evict an old one. PoCL's buffers are the host's own memory, so it

@@ -6,18 +6,7 @@
 // address, so a kernel reports it when the buffer is made.
 #pragma once
 
-#include <pthread.h>
-
-#include "daemon/device/device.h"
-#include "daemon/device/opencl.h"
-
-struct locator {
-    pthread_mutex_t lock;
-    _Atomic bool needs_kernel;
-    struct kernel *_Atomic kernel; // NULL until it has passed its self-test.
-    cl_command_queue queue;
-    cl_mem answer;
-};
+#include "daemon/device/device_internal.h"
 
 // Prepares the locator, if the device's buffers never move.
 bool locator_init(struct device *device, const struct worker_settings *settings,

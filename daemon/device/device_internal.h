@@ -4,7 +4,6 @@
 #include <stdatomic.h>
 
 #include "daemon/base/fair_semaphore.h"
-#include "daemon/device/addresses.h"
 #include "daemon/device/device.h"
 #include "daemon/device/disk_cache.h"
 #include "daemon/device/opencl.h"
@@ -56,6 +55,15 @@ struct source_keys {
     struct {
         struct digest abridged, key;
     } entries[4096];
+};
+
+// What finds the addresses of buffers: see addresses.h.
+struct locator {
+    pthread_mutex_t lock;
+    _Atomic bool needs_kernel;
+    struct kernel *_Atomic kernel; // NULL until it has passed its self-test.
+    cl_command_queue queue;
+    cl_mem answer;
 };
 
 struct device {

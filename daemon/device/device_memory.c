@@ -6,6 +6,7 @@
 
 #include "daemon/base/deferred_free.h"
 #include "daemon/base/headroom.h"
+#include "daemon/device/addresses.h"
 #include "daemon/device/device_internal.h"
 
 void *device_pin(struct device *device, size_t size) {

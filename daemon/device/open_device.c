@@ -5,6 +5,7 @@
 #include "daemon/base/confinement.h"
 #include "daemon/base/headroom.h"
 #include "daemon/base/processors.h"
+#include "daemon/device/addresses.h"
 #include "daemon/device/cache_layout.h"
 #include "daemon/device/clblast_calls.h"
 #include "daemon/device/compiler_pool.h"
