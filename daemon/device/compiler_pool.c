@@ -14,6 +14,8 @@
 
 // How long an idle compiler is kept. A new one spends up to half a second on opening its driver.
 #define IDLE_NS (8 * SECOND_NS)
+// How long after an urgent job the next one is expected.
+#define URGENT_NS (60 * SECOND_NS)
 // The least time that counts as a hang: a compiler's processor time stands still while its linker
 // runs.
 #define SHORTEST_STALL_NS (5 * SECOND_NS)
@@ -37,22 +39,25 @@ struct compiler_pool {
     const struct worker_settings *settings;
     const char *scratch;
     size_t threads;
+    bool spreads;
     struct build_limits limits; // For one build.
     pthread_mutex_t retry_lock; // Held while a build is retried in a compiler of its own.
 
     pthread_mutex_t lock; // Guards the rest, and each compiler's fields.
     uint64_t started;
     uint64_t unavailable_until_ns;
+    _Atomic uint64_t shares_until_ns; // Needs no lock.
     // The most recently used first, so that the others can retire.
     LIST_HEAD(, pooled_compiler) list;
 };
 
 struct compiler_pool *compiler_pool_new(const struct worker_settings *settings, const char *scratch,
-                                        size_t threads) {
+                                        size_t threads, bool spreads) {
     struct compiler_pool pool = {
         settings,
         scratch,
         MIN(threads, MOST_COMPILER_THREADS),
+        spreads,
         {MIN(MAX(host_memory_capacity() / 8, LEAST_LIMIT_BYTES), MOST_LIMIT_BYTES),
          settings->hang_us ? MAX(1000 * settings->hang_us, SHORTEST_STALL_NS) : 0},
         PTHREAD_MUTEX_INITIALIZER,
@@ -76,14 +81,21 @@ static struct pooled_compiler *start_compiler(struct compiler_pool *pool, struct
     return compiler;
 }
 
-// Called with the lock held.
+void compiler_pool_note_urgent_job(struct compiler_pool *pool) {
+    if (pool) pool->shares_until_ns = monotonic_ns() + URGENT_NS;
+}
+
+// The least busy compiler that may take another build, or NULL. Called with the lock held.
 static struct pooled_compiler *find_with_free_thread(struct compiler_pool *pool) {
-    struct pooled_compiler *compiler;
+    size_t too_busy = pool->spreads && monotonic_ns() >= pool->shares_until_ns ? 1 : pool->threads;
+    struct pooled_compiler *compiler, *found = NULL;
     LIST_FOREACH (compiler, &pool->list, link) {
         compiler->retired |= !compiler_process_is_usable(compiler->process);
-        if (!compiler->retired && compiler->busy_count < pool->threads) break;
+        if (compiler->retired || compiler->busy_count >= too_busy) continue;
+        found = compiler;
+        too_busy = compiler->busy_count;
     }
-    return compiler;
+    return found;
 }
 
 // One thread of one compiler, taken for one build.

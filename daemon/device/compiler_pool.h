@@ -12,9 +12,12 @@
 struct compiler_pool;
 
 // Each compiler builds up to `threads` programs at once. The caller bounds the builds of all
-// together.
+// together. With `spreads`, a build gets a compiler to itself all the same, unless urgent jobs run.
 struct compiler_pool *compiler_pool_new(const struct worker_settings *settings, const char *scratch,
-                                        size_t threads);
+                                        size_t threads, bool spreads);
+// Making a context on a GPU can hold up another process's launches. So for a while after an urgent
+// job, builds share the compilers that are there.
+void compiler_pool_note_urgent_job(struct compiler_pool *pool);
 // No build may be under way.
 void compiler_pool_free(struct compiler_pool *pool);
 // For a process that is about to exit: ends all compilers. Builds under way never return.

@@ -58,6 +58,8 @@ struct device *device_open(const struct worker_settings *settings, struct error 
 void device_close(struct device *device);
 // For a process that exits without closing: removes the drivers' temporary files.
 void device_remove_scratch(struct device *device);
+// A job of high priority runs, so compiling is to disturb the device as little as it can.
+void device_note_urgent_job(struct device *device);
 const struct device_info *device_info(const struct device *device);
 struct device_counters device_counters(const struct device *device);
 

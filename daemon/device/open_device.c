@@ -141,15 +141,13 @@ static bool start_building(struct device *device, const struct worker_settings *
     if (device->info.is_simulator) count = 1;
     size_t contexts = spare_contexts(&device->info);
     bool is_serial = device->is_pocl || device->info.is_simulator;
-    if (device->info.nvidia_capability && contexts > SPARE_PERMITS + 1) {
-        count = MIN(count, contexts - SPARE_PERMITS);
-        is_serial = true;
-    }
+    bool spreads = device->info.nvidia_capability && contexts > SPARE_PERMITS + 1;
+    if (spreads) count = MIN(count, contexts - SPARE_PERMITS);
     semaphore_init(&device->build_permits, device->is_pocl && settings->privacy ? 1 : count);
     pthread_mutex_init(&device->building, NULL);
     size_t threads = is_serial ? 1 : count + SPARE_PERMITS;
     if (!settings->privacy)
-        device->compilers = compiler_pool_new(settings, device->scratch.path, threads);
+        device->compilers = compiler_pool_new(settings, device->scratch.path, threads, spreads);
     device->programs = loaded_programs_new(device);
     device->housekeeping = housekeeping_start(device, error);
     return device->housekeeping;
@@ -208,6 +206,10 @@ void device_close(struct device *device) {
 void device_remove_scratch(struct device *device) {
     compiler_pool_abandon(device->compilers);
     scratch_remove(&device->scratch);
+}
+
+void device_note_urgent_job(struct device *device) {
+    compiler_pool_note_urgent_job(device->compilers);
 }
 
 const struct device_info *device_info(const struct device *device) { return &device->info; }

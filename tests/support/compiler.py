@@ -19,7 +19,7 @@ class Compiler:
             # A compiler process that is large from its first build on would be replaced at once.
             "ASAN_OPTIONS": "verify_asan_link_order=0:quarantine_size_mb=16",
             "CLD_COMPILER": str(folder),
-            **({"CLD_AS_NVIDIA": "1"} if as_nvidia else {}),
+            **({"CLD_AS_NVIDIA": "8"} if as_nvidia else {}),
         }
 
     def calls(self) -> list[tuple[str, int]]:

@@ -146,6 +146,26 @@ def test_builds_share_one_compiler_process_and_are_tried_again_if_it_dies(start,
     assert compiler.names() == {"cld-compiler"}
 
 
+@only("nvidia")
+@pytest.mark.parametrize(("priority", "processes"), [("PRIORITY_NORMAL", 2), ("PRIORITY_HIGH", 1)])
+def test_a_large_gpu_gets_further_compiler_processes_unless_urgent_jobs_run(
+    start, compiler, priority, processes
+):
+    compiler.env["CLD_AS_NVIDIA"] = "80"
+    daemon = start("interpreter = never")
+    with Connection(daemon.socket) as first, Connection(daemon.socket) as second:
+        first.load(1)
+        assert result(first.job(priority=priority, **add_one())) == Y
+        compiler.forget()
+        compiler.gate.touch()
+        submit_new(first, "Mul")
+        submit_new(second, "Sub")
+        assert len(set(compiler.await_calls(2))) == processes
+        compiler.gate.unlink()
+        assert result(first.receive("completion")) == SQUARES
+        assert result(second.receive("completion")) == floats(0, 0, 0, 0)
+
+
 @only("pocl")
 def test_a_compiler_process_that_dies_fails_its_own_build_alone(start, compiler):
     daemon = start()

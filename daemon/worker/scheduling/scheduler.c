@@ -40,6 +40,7 @@ static bool fill_slice(struct scheduler *scheduler, struct job *owner, int strea
     struct slice_users users = users_of(&owner);
     for (size_t i = 0; i < users.count; i++)
         fairness_start_slice(&scheduler->queues.fairness, &run_queue_of(users.jobs[i])->entity);
+    if (owner->scheduling.class == CLASS_HIGH) device_note_urgent_job(scheduler->worker->device);
     users.commands->bindings.stream = stream;
     users.commands->slices++;
     struct slice *slice = streams_open_slice(scheduler->streams, stream, owner);

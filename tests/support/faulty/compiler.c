@@ -5,8 +5,8 @@
 //   gate        A compilation waits. If the file has text, only a source with that text does.
 //   fatal       A compilation kills its process. The file's text selects sources as the gate's
 //   does. hog         A compilation takes more and more memory. no_context  Helpers get no context.
-// With $CLD_AS_NVIDIA the driver passes for that of an NVIDIA GPU, and so compiles a binary once
-// more, unless $CUDA_CACHE_PATH has it with the same options.
+// With $CLD_AS_NVIDIA the driver passes for that of an NVIDIA GPU of that many GiB, and so compiles
+// a binary once more, unless $CUDA_CACHE_PATH has it with the same options.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <CL/cl_ext.h>
@@ -145,13 +145,17 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name, size_t pa
     static const char extensions[] = "cl_nv_device_attribute_query";
     static const cl_uint digit = 3; // Too old for any kernel in PTX.
     static const cl_device_type type = CL_DEVICE_TYPE_GPU;
-    if (getenv("CLD_AS_NVIDIA") && param_name == CL_DEVICE_TYPE)
+    const char *gibibytes = getenv("CLD_AS_NVIDIA");
+    if (gibibytes && param_name == CL_DEVICE_GLOBAL_MEM_SIZE)
+        return answer(&(cl_ulong){strtoull(gibibytes, NULL, 0) << 30}, sizeof(cl_ulong),
+                      param_value_size, param_value, param_value_size_ret);
+    if (gibibytes && param_name == CL_DEVICE_TYPE)
         return answer(&type, sizeof type, param_value_size, param_value, param_value_size_ret);
-    if (getenv("CLD_AS_NVIDIA") && param_name == CL_DEVICE_EXTENSIONS)
+    if (gibibytes && param_name == CL_DEVICE_EXTENSIONS)
         return answer(extensions, sizeof extensions, param_value_size, param_value,
                       param_value_size_ret);
-    if (getenv("CLD_AS_NVIDIA") && (param_name == CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV ||
-                                    param_name == CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV))
+    if (gibibytes && (param_name == CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV ||
+                      param_name == CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV))
         return answer(&digit, sizeof digit, param_value_size, param_value, param_value_size_ret);
     return REAL(clGetDeviceInfo)(device, param_name, param_value_size, param_value,
                                  param_value_size_ret);
