@@ -9,12 +9,12 @@
 // stands in for NVIDIA's driver where it runs the GPU kernels.
 static bool has_fixed_addresses(const struct device *device,
                                 const struct worker_settings *settings) {
-    enum { FIRST_NVIDIA_RELEASE = 580, DECIMAL = 10 };
+    enum { FIRST_NVIDIA_RELEASE = 580 };
     const struct device_info *info = &device->info;
     if (settings->privacy) return false;
     if (device->is_pocl) return wants_gpu_kernels(settings->kernels);
     return info->nvidia_capability && settings->kernels != KERNELS_PORTABLE &&
-           strtol(info->description->driver, NULL, DECIMAL) >= FIRST_NVIDIA_RELEASE;
+           strtol(info->description->driver, NULL, 10) >= FIRST_NVIDIA_RELEASE;
 }
 
 bool locator_init(struct device *device, const struct worker_settings *settings,
@@ -23,9 +23,8 @@ bool locator_init(struct device *device, const struct worker_settings *settings,
     if (!has_fixed_addresses(device, settings)) return true;
     locator->needs_kernel = true;
     pthread_mutex_init(&locator->lock, NULL);
+    if (!open_queue(device, &locator->queue.handle, false, error)) return false;
     cl_int code;
-    locator->queue = clCreateCommandQueue(device->context, device->id, 0, &code);
-    if (!opencl_check(code, "making a queue", error)) return false;
     locator->answer = clCreateBuffer(device->context, 0, sizeof(cl_ulong), NULL, &code);
     return opencl_check(code, "allocating device memory", error);
 }
@@ -33,7 +32,7 @@ bool locator_init(struct device *device, const struct worker_settings *settings,
 void locator_deinit(struct locator *locator) {
     kernel_free(locator->kernel);
     if (locator->answer) clReleaseMemObject(locator->answer);
-    if (locator->queue) clReleaseCommandQueue(locator->queue);
+    if (locator->queue.handle) clReleaseCommandQueue(locator->queue.handle);
 }
 
 bool device_needs_locator(const struct device *device) { return device->locator.needs_kernel; }
@@ -46,10 +45,10 @@ static uint64_t ask(struct locator *locator, struct kernel *kernel, cl_mem buffe
     kernel_set_value(kernel, 0, buffer ? &buffer : NULL, sizeof(cl_mem), error);
     kernel_set_value(kernel, 1, start ? NULL : &locator->answer, sizeof(cl_mem), error);
     kernel_set_value(kernel, 2, &start, sizeof start, error);
-    queue_launch(&(struct queue){locator->queue}, kernel, (struct range){0, 1}, 0, 1, NULL, error);
+    queue_launch(&locator->queue, kernel, (struct range){0, 1}, 0, 1, NULL, error);
     if (!error->status)
-        opencl_check(clEnqueueReadBuffer(locator->queue, locator->answer, CL_TRUE, 0, sizeof answer,
-                                         &answer, 0, NULL, NULL),
+        opencl_check(clEnqueueReadBuffer(locator->queue.handle, locator->answer, CL_TRUE, 0,
+                                         sizeof answer, &answer, 0, NULL, NULL),
                      "reading from the device", error);
     return answer;
 }

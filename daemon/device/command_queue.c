@@ -17,6 +17,13 @@ void queues_take_turns(void) { takes_turns = true; }
         code;                                                                                      \
     })
 
+bool open_queue(struct device *device, cl_command_queue *queue, bool timed, struct error *error) {
+    cl_int code;
+    *queue = clCreateCommandQueue(device->context, device->id,
+                                  timed ? CL_QUEUE_PROFILING_ENABLE : 0, &code);
+    return opencl_check(code, "making a queue", error);
+}
+
 void queue_set_timed(struct queue *queue, bool timed, struct error *error) {
     if (error->status || queue->timed == timed) return;
     cl_event last = (cl_event)queue_record_event(queue, error);

@@ -20,6 +20,7 @@ struct queue {
     struct call_list *calls;     // Those that queue_call has collected, or NULL.
 };
 
+bool open_queue(struct device *device, cl_command_queue *queue, bool timed, struct error *error);
 // From now on, only one thread at a time starts a queue or waits for one.
 void queues_take_turns(void);
 
@@ -62,7 +63,7 @@ struct locator {
     pthread_mutex_t lock;
     _Atomic bool needs_kernel;
     struct kernel *_Atomic kernel; // NULL until it has passed its self-test.
-    cl_command_queue queue;
+    struct queue queue;
     cl_mem answer;
 };
 

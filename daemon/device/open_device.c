@@ -79,14 +79,6 @@ static void read_info(struct device *device) {
     if (info->is_simulator) device->build_options = "-w -Drestrict=";
 }
 
-static bool open_queue(struct device *device, cl_command_queue *queue, bool timed,
-                       struct error *error) {
-    cl_int code;
-    *queue = clCreateCommandQueue(device->context, device->id,
-                                  timed ? CL_QUEUE_PROFILING_ENABLE : 0, &code);
-    return opencl_check(code, "making a queue", error);
-}
-
 static bool open_context(struct device *device, const struct worker_settings *settings,
                          struct error *error) {
     device->cache = disk_cache_open(settings->cache_dir, settings->cache_bytes, settings->privacy);
