@@ -24,9 +24,7 @@ Y = np.maximum(X @ W, 0) @ W
 def faulty(start_daemon, tmp_path):
     """Starts a daemon whose driver obeys the files in `tmp_path`."""
     env = {**preloading("faulty_driver"), "CLD_FAULTS": str(tmp_path)}
-    return lambda config="", **options: start_daemon(
-        env=env, config=f"keep_warm = 0\n{config}", **options
-    )
+    return lambda config="": start_daemon(env=env, config=f"keep_warm = 0\n{config}")
 
 
 @pytest.mark.parametrize("kernels", ["auto", "gpu"])
@@ -51,30 +49,6 @@ def test_any_allocation_can_fail_and_costs_at_most_its_job(faulty, tmp_path, cal
             if not reached:
                 break
     assert successes > 0
-
-
-@pytest.mark.parametrize(
-    ("kernels", "fault", "by_address"),
-    [
-        ("gpu", "", True),
-        ("portable", "", False),
-        ("gpu", "(size_t)buffer\n(size_t)answer\n", False),
-        ("gpu", "answer[start] = (ulong)\nif(!start) *answer =   \n", False),
-    ],
-    ids=["fixed buffers", "portable", "NULL is not 0", "a write is lost"],
-)
-def test_launches_pass_addresses_only_where_that_works(
-    faulty, tmp_path, needs_pocl, kernels, fault, by_address
-):
-    (tmp_path / "miscompile").write_text(fault)
-    daemon = faulty(f"kernels = {kernels}", cache_dir=None)  # It would keep the wrong kernel.
-    model = parse_model("g (float[8, 64] x) => (float[8, 64] y) { y = Neg(x) }")
-    run_model(daemon, model, {"x": X})
-    assert ("passing addresses fails its self-test" in daemon.log) == bool(fault)
-    allowed = 1000
-    (tmp_path / "clSetKernelArg").write_bytes(bytes(allowed))
-    assert np.array_equal(run_model(daemon, model, {"x": X})[0], -X)
-    assert ((tmp_path / "clSetKernelArg").stat().st_size < allowed) == by_address
 
 
 def test_a_device_that_reports_a_fault_gets_a_new_worker(faulty, tmp_path):

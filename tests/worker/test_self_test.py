@@ -6,6 +6,7 @@ import pytest
 
 from support import preloading, wait_until
 from support.inference import RefusedError, parse_model, range_error, run_model
+from support.named import numbers
 
 pytestmark = pytest.mark.usefixtures("needs_pocl")
 
@@ -116,6 +117,31 @@ def test_a_miscompiled_interpreter_is_not_used(faulty, tmp_path):
         run_model(daemon, model, {"x": np.ones(size, "f")})
     wait_until(lambda: "interpreter" in daemon.log)
     assert "the interpreter fails its self-test: the device gives" in daemon.log
+
+
+@pytest.mark.parametrize(
+    ("kernels", "fault", "by_address"),
+    [
+        ("gpu", "", True),
+        ("portable", "", False),
+        ("gpu", "(size_t)buffer\n(size_t)answer\n", False),
+        ("gpu", "answer[start] = (ulong)\nif(!start) *answer =   \n", False),
+    ],
+    ids=["fixed buffers", "portable", "NULL is not 0", "a write is lost"],
+)
+def test_launches_pass_addresses_only_where_that_works(
+    faulty, tmp_path, kernels, fault, by_address
+):
+    (tmp_path / "miscompile").write_text(fault)
+    daemon = faulty(config=f"kernels = {kernels}")
+    x = numbers(8, 64)
+    model = parse_model("g (float[8, 64] x) => (float[8, 64] y) { y = Neg(x) }")
+    run_model(daemon, model, {"x": x})
+    assert ("passing addresses fails its self-test" in daemon.log) == bool(fault)
+    allowed = 1000
+    (tmp_path / "clSetKernelArg").write_bytes(bytes(allowed))
+    assert np.array_equal(run_model(daemon, model, {"x": x})[0], -x)
+    assert ((tmp_path / "clSetKernelArg").stat().st_size < allowed) == by_address
 
 
 def test_a_pass_is_kept(faulty):
