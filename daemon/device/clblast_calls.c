@@ -60,6 +60,10 @@ struct clblast_caller {
     struct error *error;
 };
 
+static _Atomic uint64_t queued_blocks;
+
+uint64_t blas_queued_blocks(void) { return queued_blocks; }
+
 // Calls the routine for the caller's type.
 #define RUN(name, ...)                                                                             \
     (void)(caller->error->status ||                                                                \
@@ -114,6 +118,7 @@ void queue_gemm(struct queue *queue, const struct gemm *gemm, size_t number, str
                 struct error *error) {
     const struct clblast_caller caller = {queue, gemm->type, timed, error};
     struct matrices c = {gemm->c, false, gemm->columns, gemm->rows * gemm->columns};
+    queued_blocks++;
     check_addressable(&caller, gemm->a.place);
     check_addressable(&caller, gemm->b.place);
     check_addressable(&caller, gemm->c);
@@ -251,6 +256,7 @@ static void run_block(const struct clblast_caller *caller, const struct blas *ca
 
 void queue_blas(struct queue *queue, const struct blas *call, size_t number, struct error *error) {
     const struct clblast_caller caller = {queue, call->type, .error = error};
+    queued_blocks++;
     for (size_t i = 0; i < LENGTH(call->operands); i++)
         check_addressable(&caller, call->operands[i]);
     if (!error->status) run_block(&caller, call, number);

@@ -46,7 +46,7 @@ struct compiler_pool {
     pthread_mutex_t lock; // Guards the rest, and each compiler's fields.
     uint64_t started;
     uint64_t unavailable_until_ns;
-    _Atomic uint64_t shares_until_ns; // Needs no lock.
+    _Atomic uint64_t urgent_until_ns; // Needs no lock.
     // The most recently used first, so that the others can retire.
     LIST_HEAD(, pooled_compiler) list;
 };
@@ -82,12 +82,16 @@ static struct pooled_compiler *start_compiler(struct compiler_pool *pool, struct
 }
 
 void compiler_pool_note_urgent_job(struct compiler_pool *pool) {
-    if (pool) pool->shares_until_ns = monotonic_ns() + URGENT_NS;
+    if (pool) pool->urgent_until_ns = monotonic_ns() + URGENT_NS;
+}
+
+static bool expects_urgent_jobs(const struct compiler_pool *pool) {
+    return monotonic_ns() < pool->urgent_until_ns;
 }
 
 // The least busy compiler that may take another build, or NULL. Called with the lock held.
 static struct pooled_compiler *find_with_free_thread(struct compiler_pool *pool) {
-    size_t too_busy = pool->spreads && monotonic_ns() >= pool->shares_until_ns ? 1 : pool->threads;
+    size_t too_busy = pool->spreads && !expects_urgent_jobs(pool) ? 1 : pool->threads;
     struct pooled_compiler *compiler, *found = NULL;
     LIST_FOREACH (compiler, &pool->list, link) {
         compiler->retired |= !compiler_process_is_usable(compiler->process);
@@ -162,9 +166,10 @@ static void release_thread(struct compiler_pool *pool, struct compiler_thread ta
     end_idle(pool, 0);
 }
 
-void compiler_pool_end_idle(struct compiler_pool *pool) {
+void compiler_pool_end_idle(struct compiler_pool *pool, bool would_stall_jobs) {
+    if (!pool || (would_stall_jobs && expects_urgent_jobs(pool))) return;
     uint64_t now = monotonic_ns();
-    if (pool) end_idle(pool, now - MIN(now, IDLE_NS));
+    end_idle(pool, now - MIN(now, IDLE_NS));
 }
 
 // The lock is never released, so no thread starts another compiler, or builds in its place.

@@ -15,8 +15,8 @@ struct compiler_pool;
 // together. With `spreads`, a build gets a compiler to itself all the same, unless urgent jobs run.
 struct compiler_pool *compiler_pool_new(const struct worker_settings *settings, const char *scratch,
                                         size_t threads, bool spreads);
-// Making a context on a GPU can hold up another process's launches. So for a while after an urgent
-// job, builds share the compilers that are there.
+// A compiler's start and end can stall the worker. So for a while after an urgent job, builds share
+// the compilers that are there, and an idle compiler ends only if that stalls no job.
 void compiler_pool_note_urgent_job(struct compiler_pool *pool);
 // No build may be under way.
 void compiler_pool_free(struct compiler_pool *pool);
@@ -29,4 +29,4 @@ void compiler_pool_abandon(struct compiler_pool *pool);
 struct text compiler_pool_build(struct compiler_pool *pool, const Cld__CompileOrder *order,
                                 struct error *error);
 // Ends the compilers that have been idle for long.
-void compiler_pool_end_idle(struct compiler_pool *pool);
+void compiler_pool_end_idle(struct compiler_pool *pool, bool would_stall_jobs);

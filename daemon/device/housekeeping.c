@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/clock.h"
+#include "daemon/device/clblast_calls.h"
 #include "daemon/device/compiler_pool.h"
 #include "daemon/device/device_internal.h"
 #include "daemon/device/loaded_programs.h"
@@ -16,13 +17,28 @@ struct housekeeping {
     pthread_mutex_t lock;
     pthread_cond_t stop;
     bool stopping;
-    uint64_t activity; // The latest result of activity_of.
+    uint64_t activity;    // The latest result of activity_of.
+    uint64_t allocations; // The latest result of allocations_of.
     bool has_trimmed;
 };
 
 // A number that changes whenever a plan is made, or memory is taken or given back on the device.
 static uint64_t activity_of(const struct device *device) {
     return device->kernel_requests + device->memory_ids + device->memory;
+}
+
+// A number that changes whenever cld or CLBlast may have allocated or freed device memory.
+static uint64_t allocations_of(const struct device *device) {
+    return device->memory_ids + device->memory + blas_queued_blocks();
+}
+
+// While NVIDIA's driver destroys a context, other processes can launch, but not allocate or free.
+static void end_idle_compilers(struct housekeeping *housekeeping) {
+    struct device *device = housekeeping->device;
+    uint64_t allocations = allocations_of(device);
+    bool allocates = allocations != housekeeping->allocations;
+    compiler_pool_end_idle(device->compilers, allocates && device->info.nvidia_capability);
+    housekeeping->allocations = allocations;
 }
 
 // Each thread's heap keeps what was freed in it. Trimming locks the heaps, and the next plan would
@@ -42,7 +58,7 @@ static void *run_housekeeping(void *argument) {
     while (!housekeeping->stopping) {
         if (condition_wait_for(&housekeeping->stop, &housekeeping->lock, PERIOD_NS)) continue;
         scratch_check(&device->scratch, &(struct error){0});
-        compiler_pool_end_idle(device->compilers);
+        end_idle_compilers(housekeeping);
         loaded_programs_trim(device->programs);
         disk_cache_maintain(device->cache);
         trim_heaps(housekeeping);

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,9 @@ from support.wire import Connection, adder, floats, operand
 pytestmark = pytest.mark.usefixtures("needs_pocl")
 
 SQUARES = floats(1, 4, 9, 16)
+VECTOR = {"kind": "KIND_READ", "operand": operand(data=X)}
+SCALAR = {"kind": "KIND_RETURN", "operand": {"type": "TYPE_F32"}}
+DOT = {"routine": "dot", "arguments": [VECTOR, VECTOR, SCALAR]}
 
 
 @pytest.fixture(params=["pocl", "nvidia"])
@@ -82,13 +86,11 @@ def test_a_warm_job_runs_while_a_kernel_is_compiled(start, compiler):
 
 
 def test_clblast_is_compiled_in_a_compiler_process_and_kept_on_disk(start, compiler):
-    vector = {"kind": "KIND_READ", "operand": operand(data=X)}
-    scalar = {"kind": "KIND_RETURN", "operand": {"type": "TYPE_F32"}}
     for expected in [{"cld-compiler"}, set()]:
         compiler.forget()
         daemon = start()
         with Connection(daemon.socket) as client:
-            done = client.job(blas={"routine": "dot", "arguments": [vector, vector, scalar]})
+            done = client.job(blas=DOT)
         assert result(done) == floats(30)
         assert compiler.names() == expected
         daemon.stop()
@@ -235,6 +237,22 @@ def test_an_idle_compiler_process_ends_and_the_next_build_starts_another(start, 
         assert result(client.receive("completion")) == SQUARES
     assert compiler.names() == {"cld-compiler"}
     assert len({pid for _, pid in compiler.calls()}) == 2
+
+
+@only("nvidia")
+def test_beside_urgent_jobs_a_compiler_process_ends_only_when_nothing_is_allocated(start):
+    daemon = start()
+    with Connection(daemon.socket) as client:
+        client.load(1)
+        assert result(client.job(blas=DOT)) == floats(30)
+        assert result(client.job(priority="PRIORITY_HIGH", **add_one())) == Y
+        idle = compiler_processes(client)
+        end = time.monotonic() + 11  # Past the 8 s of idleness, and the 2 s between two checks.
+        while time.monotonic() < end:
+            assert result(client.job(blas=DOT)) == floats(30)
+            time.sleep(0.05)
+        assert compiler_processes(client) == idle != []
+        wait_until(lambda: not compiler_processes(client), "the compiler process to end")
 
 
 @only("nvidia")
