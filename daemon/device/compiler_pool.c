@@ -89,9 +89,13 @@ static bool expects_urgent_jobs(const struct compiler_pool *pool) {
     return monotonic_ns() < pool->urgent_until_ns;
 }
 
+static bool shares_compilers(const struct compiler_pool *pool) {
+    return pool->threads > 1 && (!pool->spreads || expects_urgent_jobs(pool));
+}
+
 // The least busy compiler that may take another build, or NULL. Called with the lock held.
 static struct pooled_compiler *find_with_free_thread(struct compiler_pool *pool) {
-    size_t too_busy = pool->spreads && !expects_urgent_jobs(pool) ? 1 : pool->threads;
+    size_t too_busy = shares_compilers(pool) ? pool->threads : 1;
     struct pooled_compiler *compiler, *found = NULL;
     LIST_FOREACH (compiler, &pool->list, link) {
         compiler->retired |= !compiler_process_is_usable(compiler->process);
@@ -203,7 +207,7 @@ static Cld__CompileResult *try_build(struct compiler_pool *pool, const Cld__Comp
                                      bool alone, struct error *error) {
     struct build_limits limits = pool->limits;
     // Builds that share a process share its limit, and are seldom all large.
-    if (!alone && pool->threads > 1) limits.memory *= 2;
+    if (!alone && shares_compilers(pool)) limits.memory *= 2;
     struct error start_error = {0};
     Cld__CompileResult *result = NULL;
     struct compiler_thread taken = take_thread(pool, alone, &start_error);

@@ -2,16 +2,18 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from support import wait_until
 from support.compiler import Compiler
-from support.processes import descendants, frozen, is_running
+from support.processes import descendants, frozen, is_running, memory_of
 from support.serving import X, Y, add_one, assert_fails, ready_worker, result
 from support.wire import Connection, adder, floats, operand
 
@@ -195,6 +197,23 @@ def test_a_build_that_takes_too_much_memory_fails_alone(start, compiler):
         compiler.hog.unlink()
         assert result(client.job(**add_one(2))) == SQUARES
         assert ready_worker(client).restarts == 0
+
+
+@only("nvidia")
+def test_on_a_large_gpu_a_compiler_process_gets_the_memory_of_one_build(start, compiler):
+    compiler.env["CLD_AS_NVIDIA"] = "80"
+    daemon = start("interpreter = never")
+    with Connection(daemon.socket) as client, ThreadPoolExecutor() as threads:
+        worker, peak = ready_worker(client).pid, 0
+        compiler.hog.touch()
+        submit_new(client, "Mul")
+        completion = threads.submit(client.receive, "completion")
+        while not completion.done():
+            with contextlib.suppress(OSError):  # The process has just been ended.
+                peak = max([peak, *(memory_of([pid]) for pid in descendants(worker))])
+            time.sleep(0.02)
+    limit = int(re.search(r"(\d+) MiB of memory for one kernel", completion.result().message)[1])
+    assert 0.5 < peak / (limit << 20) < 1.5
 
 
 @only("pocl")
