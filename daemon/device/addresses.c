@@ -25,13 +25,13 @@ bool locator_init(struct device *device, const struct worker_settings *settings,
     pthread_mutex_init(&locator->lock, NULL);
     if (!open_queue(device, &locator->queue.handle, false, error)) return false;
     cl_int code;
-    locator->answer = clCreateBuffer(device->context, 0, sizeof(cl_ulong), NULL, &code);
+    locator->answer.handle = clCreateBuffer(device->context, 0, sizeof(cl_ulong), NULL, &code);
     return opencl_check(code, "allocating device memory", error);
 }
 
 void locator_deinit(struct locator *locator) {
     kernel_free(locator->kernel);
-    if (locator->answer) clReleaseMemObject(locator->answer);
+    if (locator->answer.handle) clReleaseMemObject(locator->answer.handle);
     if (locator->queue.handle) clReleaseCommandQueue(locator->queue.handle);
 }
 
@@ -39,17 +39,15 @@ bool device_needs_locator(const struct device *device) { return device->locator.
 
 // Runs the kernel, and reads its answer. If `start` is not 0, the launch does not name the answer's
 // buffer. The caller holds the lock.
-static uint64_t ask(struct locator *locator, struct kernel *kernel, cl_mem buffer, cl_ulong start,
-                    struct error *error) {
+static uint64_t ask(struct locator *locator, struct kernel *kernel, struct memory *memory,
+                    cl_ulong start, struct error *error) {
     cl_ulong answer = 0;
-    kernel_set_value(kernel, 0, buffer ? &buffer : NULL, sizeof(cl_mem), error);
-    kernel_set_value(kernel, 1, start ? NULL : &locator->answer, sizeof(cl_mem), error);
+    kernel_set_memory(kernel, 0, memory, error);
+    kernel_set_memory(kernel, 1, start ? NULL : &locator->answer, error);
     kernel_set_value(kernel, 2, &start, sizeof start, error);
     queue_launch(&locator->queue, kernel, (struct range){0, 1}, 0, 1, NULL, error);
-    if (!error->status)
-        opencl_check(clEnqueueReadBuffer(locator->queue.handle, locator->answer, CL_TRUE, 0,
-                                         sizeof answer, &answer, 0, NULL, NULL),
-                     "reading from the device", error);
+    queue_read(&locator->queue, &answer, (struct place){&locator->answer}, sizeof answer, error);
+    queue_finish(&locator->queue, error);
     return answer;
 }
 
@@ -57,7 +55,7 @@ static uint64_t ask(struct locator *locator, struct kernel *kernel, cl_mem buffe
 // name.
 static bool passes_self_test(struct locator *locator, struct kernel *kernel, struct error *error) {
     if (ask(locator, kernel, NULL, 0, error)) return false;
-    cl_ulong start = ask(locator, kernel, locator->answer, 0, error) / sizeof start;
+    cl_ulong start = ask(locator, kernel, &locator->answer, 0, error) / sizeof start;
     return start && ask(locator, kernel, NULL, start, error) == start;
 }
 
@@ -80,7 +78,7 @@ bool memory_locate(struct memory *memory, struct error *error) {
     struct locator *locator = &memory->device->locator;
     if (!locator->kernel) return true;
     pthread_mutex_lock(&locator->lock);
-    memory->address = ask(locator, locator->kernel, memory->handle, 0, error);
+    memory->address = ask(locator, locator->kernel, memory, 0, error);
     pthread_mutex_unlock(&locator->lock);
     if (error->status != CLD_NO_MEMORY) return !error->status;
     *error = (struct error){0};

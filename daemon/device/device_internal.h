@@ -64,7 +64,7 @@ struct locator {
     _Atomic bool needs_kernel;
     struct kernel *_Atomic kernel; // NULL until it has passed its self-test.
     struct queue queue;
-    cl_mem answer;
+    struct memory answer; // Only a handle: it does not count as the device's memory in use.
 };
 
 struct device {
