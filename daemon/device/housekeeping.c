@@ -17,25 +17,20 @@ struct housekeeping {
     pthread_mutex_t lock;
     pthread_cond_t stop;
     bool stopping;
-    uint64_t activity;    // The latest result of activity_of.
-    uint64_t allocations; // The latest result of allocations_of.
+    uint64_t allocations; // What end_idle_compilers counted last time.
+    uint64_t activity;    // What trim_heaps counted last time.
     bool has_trimmed;
 };
 
-// A number that changes whenever a plan is made, or memory is taken or given back on the device.
-static uint64_t activity_of(const struct device *device) {
-    return device->kernel_requests + device->memory_ids + device->memory;
-}
-
-// A number that changes whenever cld or CLBlast may have allocated or freed device memory.
-static uint64_t allocations_of(const struct device *device) {
-    return device->memory_ids + device->memory + blas_queued_blocks();
+// A number that changes whenever memory is taken or given back on the device.
+static uint64_t memory_changes(const struct device *device) {
+    return device->memory_ids + device->memory;
 }
 
 // While NVIDIA's driver destroys a context, other processes can launch, but not allocate or free.
 static void end_idle_compilers(struct housekeeping *housekeeping) {
     struct device *device = housekeeping->device;
-    uint64_t allocations = allocations_of(device);
+    uint64_t allocations = memory_changes(device) + blas_queued_blocks();
     bool allocates = allocations != housekeeping->allocations;
     compiler_pool_end_idle(device->compilers, allocates && device->info.nvidia_capability);
     housekeeping->allocations = allocations;
@@ -44,7 +39,8 @@ static void end_idle_compilers(struct housekeeping *housekeeping) {
 // Each thread's heap keeps what was freed in it. Trimming locks the heaps, and the next plan would
 // fault the pages in again, so trimming waits until the worker is quiet.
 static void trim_heaps(struct housekeeping *housekeeping) {
-    uint64_t activity = activity_of(housekeeping->device);
+    const struct device *device = housekeeping->device;
+    uint64_t activity = memory_changes(device) + device->kernel_requests;
     bool is_quiet = activity == housekeeping->activity;
     if (is_quiet && !housekeeping->has_trimmed) malloc_trim(0);
     housekeeping->has_trimmed = is_quiet;
