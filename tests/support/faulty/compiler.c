@@ -3,8 +3,9 @@
 // $CLD_COMPILER names a folder. Each compilation adds a line to the file `log` there, with the name
 // and the id of its process. These files steer it while they exist:
 //   gate        A compilation waits. If the file has text, only a source with that text does.
-//   fatal       A compilation kills its process. The file's text selects sources as the gate's
-//   does. hog         A compilation takes more and more memory. no_context  Helpers get no context.
+//   fatal       A compilation kills its process. Text in the file selects sources, as in `gate`.
+//   hog         A compilation takes more and more memory.
+//   no_context  Helpers get no context.
 // With $CLD_AS_NVIDIA the driver passes for that of an NVIDIA GPU of that many GiB, and so compiles
 // a binary once more, unless $CUDA_CACHE_PATH has it with the same options.
 #define CL_TARGET_OPENCL_VERSION 120
